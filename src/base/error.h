@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/macro.h"
+
+/* Why something failed, in words for an operator. It travels beside the negative errno. */
+typedef struct Error {
+        char message[1024];
+} Error;
+
+void error_format(Error *error, const char *format, ...) _printf_(2, 3);
+
+/* Fills in the error and yields r, for a return statement. */
+#define fail(error, r, ...)                       \
+        ({                                        \
+                int failure_ = (r);               \
+                error_format(error, __VA_ARGS__); \
+                failure_;                         \
+        })
+
+/* Like strerror() for a negative errno, but it speaks of files. */
+const char *describe_errno(int r);

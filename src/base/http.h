@@ -1,0 +1,49 @@
+#pragma once
+
+#include "base/file.h"
+#include "base/timer.h"
+
+/* A reply, or one line of a streamed reply, may be this large. */
+#define HTTP_BODY_MAX (64 * MEBIBYTE)
+
+typedef struct Http Http;
+typedef struct HttpCall HttpCall;
+
+/* Whom to talk to, and as whom. Certificates and keys are paths. */
+typedef struct HttpPeer {
+        const char *url;
+        const char *ca, *certificate, *key, *token;
+        const char *proxy;
+        const char *server_name; /* the name to expect in the server's certificate, if not the URL's */
+        bool insecure;
+} HttpPeer;
+
+typedef struct HttpReply {
+        long status; /* 0 if no whole reply came; then failure says why, in the same words each time */
+        const char *failure;
+        usec_t retry_after; /* 0 if the server gave none */
+        Bytes body;
+} HttpReply;
+
+typedef struct HttpRequest {
+        const char *method; /* NULL is GET */
+        const char *path;
+        const char *content_type, *body;
+        usec_t timeout;
+        /* If set, gets each line of a successful reply as it comes. False ends the call. It must not start or free
+         * a call: libcurl is not re-entrant. */
+        bool (*on_line)(Bytes line, void *userdata);
+        /* Called once, from the event loop. It may free the call. */
+        void (*on_reply)(const HttpReply *reply, void *userdata);
+        void *userdata;
+} HttpRequest;
+
+Http *http_new(sd_event *event);
+/* Its connections close once its calls are freed too. */
+void http_unref(Http *http);
+
+HttpCall *http_call(Http *http, const HttpPeer *peer, const HttpRequest *request);
+/* Cancels the call if it still runs. */
+HttpCall *http_call_free(HttpCall *call);
+
+const char *url_escape(Arena *arena, const char *text);

@@ -1,0 +1,44 @@
+#define SD_JOURNAL_SUPPRESS_LOCATION
+
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <systemd/sd-journal.h>
+
+#include "base/log.h"
+
+static bool stderr_is_journal(Arena *arena) {
+        struct stat st;
+
+        /* The variable alone is not enough: children inherit it, wherever their output goes. */
+        return fstat(STDERR_FILENO, &st) == 0 &&
+               streq(getenv("JOURNAL_STREAM"),
+                     arena_printf(arena, "%ju:%ju", (uintmax_t) st.st_dev, (uintmax_t) st.st_ino));
+}
+
+static int journal_send(Arena *arena, int priority, Strings fields, const char *message) {
+        Strings all = {};
+        LIST(struct iovec) vector = {};
+
+        APPEND(arena, all, arena_printf(arena, "MESSAGE=%s", message));
+        APPEND(arena, all, arena_printf(arena, "PRIORITY=%d", priority));
+        APPEND(arena, all, "SYSLOG_IDENTIFIER=gpu-lockstep");
+        FOREACH(field, fields)
+                APPEND(arena, all, *field);
+
+        FOREACH(field, all)
+                APPEND(arena, vector, { .iov_base = (char *) *field, .iov_len = strlen(*field) });
+        return sd_journal_sendv(vector.items, (int) vector.n);
+}
+
+void log_fields(int priority, Strings fields, const char *format, ...) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        va_list arguments;
+
+        va_start(arguments, format);
+        const char *message = text_printable(arena, arena_vprintf(arena, format, arguments));
+        va_end(arguments);
+
+        if (!stderr_is_journal(arena) || journal_send(arena, priority, fields, message) < 0)
+                fprintf(stderr, "%s\n", message);
+}

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define ARGV(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* Where standard error goes. */
+typedef enum Errors { ERRORS_MERGE, ERRORS_INHERIT, ERRORS_DISCARD } Errors;
+
+typedef struct Command {
+        const char *const *argv;        /* argv[0] is a path; no shell is involved */
+        const char *const *environment; /* NULL for a bare one */
+        usec_t timeout;
+        int input; /* 0 for none */
+        Errors errors;
+        bool no_modules; /* neither it nor a setuid helper of its can load a module */
+} Command;
+
+typedef struct Exit {
+        int status; /* 128 + the signal, if one ended it */
+        bool timed_out;
+        const char *output;
+} Exit;
+
+/* Looks in the system's folders and never in $PATH: we run as root. NULL if it is not installed. */
+const char *program_find(Arena *arena, const char *name);
+const char *program_find_in(Arena *arena, const char *name, const char *search_path);
+
+/* Starts the command in a process group of its own. Returns the pipe that carries its output. */
+int process_spawn(const Command *command, pid_t *ret_pid);
+/* Kills the group and reaps its leader, unless that is stuck in the kernel. */
+void process_end(pid_t pid);
+
+Exit exit_make(bool ended, int wait_status, const char *output);
+
+int process_run(Arena *arena, const Command *command, Exit *ret);
+/* "exited 18: ..." */
+const char *exit_describe(Arena *arena, const Exit *exit);
+
+/* Runs an installed program by name, and fails with its output unless it exits 0. */
+int program_run(const char *const *argv, usec_t timeout, Error *error);

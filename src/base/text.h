@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string.h>
+
+#include "base/arena.h"
+
+#define WHITESPACE " \t\r\n"
+
+/* NULL equals only NULL. */
+static inline bool streq(const char *a, const char *b) {
+        return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static inline bool isempty(const char *text) {
+        return !text || text[0] == '\0';
+}
+
+static inline const char *or_else(const char *text, const char *fallback) {
+        return isempty(text) ? fallback : text;
+}
+
+/* Returns what follows the prefix, or NULL. */
+const char *startswith(const char *text, const char *prefix);
+bool endswith(const char *text, const char *suffix);
+const char *path_basename(const char *path);
+
+/* Whether the text matches one of the space-separated globs. */
+bool matches(const char *text, const char *globs);
+
+char *text_trim(Arena *arena, const char *text);
+/* Leaves out empty parts. */
+Strings text_split(Arena *arena, const char *text, const char *separators);
+/* The nth (from 0) word of a line, or "". */
+const char *text_word(Arena *arena, const char *line, size_t n);
+/* Others' text as one line of valid UTF-8 that is safe on a terminal: anything else becomes \xNN. */
+char *text_printable(Arena *arena, const char *text);
+/* The same, but with ASCII's control characters left for JSON to escape. */
+char *text_valid(Arena *arena, const char *text);
+/* A program's output as one short line. */
+char *text_excerpt(Arena *arena, const char *text);
+
+int parse_number(const char *text, uint64_t *ret);
+
+bool strings_contain(Strings list, const char *text);
+/* Appends the text unless it is there already. */
+void strings_add(Arena *arena, Strings *list, const char *text);
+char *strings_join(Arena *arena, Strings list, const char *separator);
+/* By bytes, as systemd and kmod order their drop-ins. */
+void strings_sort(Strings list);
+
+/* The names of an enum's values. */
+typedef struct Names {
+        const char *const *items;
+        size_t n;
+} Names;
+
+#define DEFINE_NAMES(variable, ...)                                    \
+        static const char *const variable##_items[] = { __VA_ARGS__ }; \
+        const Names variable = { variable##_items, ELEMENTSOF(variable##_items) }
+
+const char *name_of(const Names *names, unsigned value);
+int value_of(const Names *names, const char *name);
