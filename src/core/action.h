@@ -1,0 +1,59 @@
+#pragma once
+
+/* What the core asks of the world, and what came of it. */
+
+#include "core/cluster.h"
+
+typedef enum ActionType {
+        ACTION_OBSERVE_DRIVER,
+        ACTION_OBSERVE_USAGE,
+        ACTION_STOP_UNIT,
+        ACTION_START_UNIT,
+        ACTION_RUN_ORDER,
+        ACTION_PATCH_NODE,
+        ACTION_SET_CONDITION,
+        ACTION_EVICT,
+        ACTION_CLAIM_SLOT,
+        ACTION_UPDATE_SLOT,
+        ACTION_DELETE_SLOT,
+        _ACTION_TYPE_MAX,
+} ActionType;
+
+/* One write, made only if the Node is still at that version. A NULL value removes its key. */
+typedef struct NodePatch {
+        const char *if_version;
+        Answer unschedulable; /* unknown leaves it */
+        Labels labels, annotations;
+} NodePatch;
+
+typedef struct Action {
+        ActionType type;
+        const char *target; /* with the type, what makes two actions the same: a unit, an order, or a UID */
+        bool needs_record;  /* it changes something that only the saved record could put back */
+
+        NodePatch patch;
+        Condition condition;
+        bool condition_flips;
+        const Pod *pod;
+        bool bypass_budgets;
+        Slot slot;
+        const char *repair_id;
+} Action;
+
+typedef enum Status {
+        STATUS_RUNNING,
+        STATUS_DONE,
+        STATUS_FAILED,   /* or no answer came: it may have happened all the same */
+        STATUS_DEFERRED, /* an order's guard said not now; nothing was touched */
+        STATUS_REFUSED,  /* the kernel or a tool said no; the host is as it was */
+} Status;
+
+extern const Names status_names;
+
+typedef struct Outcome {
+        ActionType type;
+        const char *target;
+        Status status;
+        uint64_t failures;  /* in a row */
+        const char *detail; /* why it last failed; for a slot that was claimed, its UID */
+} Outcome;

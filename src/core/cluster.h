@@ -1,0 +1,89 @@
+#pragma once
+
+/* What the API server says of this node. */
+
+#include "base/clock.h"
+#include "core/answer.h"
+#include "core/selector.h"
+
+#define POLICY_NAMESPACE "kube-system"
+#define POLICY_NAME "gpu-lockstep"
+#define SLOT_NAMESPACE "gpu-lockstep"
+#define CONDITION_TYPE "GPUDriverHealthy"
+
+#define LABEL_STATE "gpu-lockstep.io/state"
+#define LABEL_HOLD "gpu-lockstep.io/hold"
+#define ANNOTATION_REASON "gpu-lockstep.io/reason"
+#define ANNOTATION_CORDON "gpu-lockstep.io/cordon"
+#define ANNOTATION_RELEASED "gpu-lockstep.io/released"
+#define ANNOTATION_REQUEST "gpu-lockstep.io/request"
+
+typedef struct Condition {
+        const char *status, *reason, *message;
+} Condition;
+
+typedef struct Node {
+        const char *uid, *version;
+        Labels labels, annotations;
+        bool unschedulable, ready;
+        const char *boot_id;
+        uint64_t gpus;       /* allocatable, of every kind */
+        Condition condition; /* ours */
+} Node;
+
+typedef enum PodKind { POD_BARE, POD_CONTROLLED, POD_DAEMON_SET, POD_STATIC } PodKind;
+
+typedef struct Pod {
+        const char *namespace, *name, *uid;
+        const char *cgroup_uid; /* a static pod's is not its mirror's */
+        const char *controller_uid;
+        PodKind kind;
+        Labels labels, node_selector;
+
+        const char *gpu_request; /* "sidecar gpu asks for nvidia.com/gpu" */
+        Strings claims;
+        const char *mark;      /* the annotation that asks not to evict it */
+        const char *empty_dir; /* the first that is on disk */
+        bool runs_to_completion;
+        bool device_plugin; /* NVIDIA's */
+
+        bool pending, ready, failing, terminating, finished;
+} Pod;
+
+typedef struct Budget {
+        const char *namespace, *name;
+        bool has_selector; /* with none it covers no pod; with an empty one, all */
+        Selector selector;
+        bool current; /* the controller has seen its latest spec */
+        bool always_allows_unready;
+        int64_t allowed, healthy, desired, expected;
+} Budget;
+
+typedef struct Slot {
+        const char *name, *uid;
+        const char *pool, *node;
+        const char *owner_uid; /* NULL once it is pinned */
+        usec_t deadline;
+        const char *failure;
+} Slot;
+
+typedef struct Policy {
+        Labels data;
+} Policy;
+
+/* Whether a list is current. If not, error says why; with no error, the answer is on its way. */
+typedef struct Source {
+        bool known;
+        bool forbidden;
+        const char *error;
+} Source;
+
+typedef struct ClusterFacts {
+        const char *node_name;
+        Source node_source, policy_source, slot_source, pod_source, budget_source;
+        const Node *node;     /* NULL if unknown or not registered */
+        const Policy *policy; /* NULL if unknown or not applied */
+        LIST(Slot) slots;
+        LIST(Pod) pods;
+        LIST(Budget) budgets;
+} ClusterFacts;

@@ -1,0 +1,16 @@
+#include "core/facts.h"
+
+DEFINE_NAMES(status_names, "running", "done", "failed", "deferred", "refused");
+
+const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target) {
+        FOREACH(outcome, f->outcomes)
+                if (outcome->type == type && streq(outcome->target, target))
+                        return outcome;
+        return NULL;
+}
+
+Answer cluster_membership(const Settings *settings, const Kubelet *kubelet) {
+        if (settings->kubernetes != ANSWER_UNKNOWN)
+                return settings->kubernetes;
+        return settings->kubeconfig ? ANSWER_YES : kubelet->present;
+}

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/action.h"
+#include "core/diagnosis.h"
+#include "core/settings.h"
+#include "core/usage.h"
+
+/* Everything a decision may depend on. A NULL pointer is a fact that is not known now: never read yet, or read before
+ * an action that may have changed it had finished. */
+typedef struct Facts {
+        usec_t now; /* wall clock */
+        usec_t uptime;
+        usec_t started; /* uptime at the daemon's start */
+        const char *boot_id;
+        const char *fresh_id;
+        Settings settings;
+
+        const DriverFacts *driver;
+        const Diagnosis *diagnosis; /* of that driver */
+        const Usage *usage;
+        usec_t driver_seen, usage_seen; /* uptime */
+
+        bool kubelet_sought; /* by a look at the usage, at any time */
+        Answer in_cluster;
+        ClusterFacts cluster;
+
+        LIST(Outcome) outcomes; /* of what runs, and of what has finished in this state */
+} Facts;
+
+const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target);
+Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);

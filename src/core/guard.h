@@ -1,0 +1,7 @@
+#pragma once
+
+#include "core/plan.h"
+
+/* The last check before an order is carried out, on facts that were read for it under the package lock. Returns why
+ * not, or NULL. */
+const char *guard_objection(Arena *arena, const Facts *f, const Record *record);

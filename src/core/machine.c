@@ -1,0 +1,141 @@
+#include "core/machine.h"
+#include "core/cordon.h"
+#include "core/publish.h"
+#include "core/request.h"
+#include "core/slots.h"
+#include "core/steps.h"
+
+#define SAVE_RETRY (5 * USEC_PER_SEC)
+
+static State (*const steps[])(Decision *d) = {
+        [STATE_IDLE] = step_idle,           [STATE_WAITING] = step_waiting,     [STATE_DRAINING] = step_draining,
+        [STATE_QUIESCING] = step_quiescing, [STATE_RELOADING] = step_reloading, [STATE_VALIDATING] = step_validating,
+        [STATE_RESTORING] = step_restoring, [STATE_FAILED] = step_failed,
+};
+
+static void notice_boot(Decision *d) {
+        Record *r = &d->next;
+
+        if (streq(r->boot_id, d->f->boot_id))
+                return;
+
+        /* Uptimes of another boot mean nothing, and an order has died with it. The steps find out the rest. */
+        r->boot_id = d->f->boot_id;
+        r->entered = d->f->uptime;
+        r->repair.not_before = 0;
+        r->attempt.order = NULL;
+}
+
+static void notice_pause_end(Decision *d) {
+        Record *r = &d->next;
+
+        if (!r->paused || r->paused_until == 0)
+                return;
+
+        if (d->f->now < r->paused_until)
+                wake_at(d, d->f->uptime + (r->paused_until - d->f->now));
+        else
+                request_apply(r, &(Request){ .verb = VERB_RESUME }, NULL, &(Error){});
+}
+
+static void take_request(Decision *d) {
+        const Node *node = d->f->cluster.node;
+        Record *r = &d->next;
+        Request request;
+        Error error;
+
+        if (!node)
+                return;
+
+        /* Remembered until it is gone, so that a failed removal does not repeat it. */
+        const char *text = label_get(node->annotations, ANNOTATION_REQUEST);
+        if (text && !streq(text, r->request_taken)) {
+                bool taken = request_parse(text, &request, &error) >= 0 &&
+                             request_apply(r, &request, d->f->fresh_id, &error) >= 0;
+
+                d->notice = arena_printf(d->arena, "The request \"%s\" on the Node was %s%s", text,
+                                         taken ? "taken." : "refused. ", taken ? "" : error.message);
+        }
+        r->request_taken = text;
+}
+
+static State cancel(Decision *d, const char *cause) {
+        Record *r = &d->next;
+
+        request_apply(r, &(Request){ .verb = VERB_PAUSE, .reason = cause }, NULL, &(Error){});
+        r->repair.cancel = r->repair.retry = false;
+        r->repair.setback = arena_printf(
+                d->arena, "The repair has ended, since %s. Repairs are paused on this host until: lockstepctl resume",
+                cause);
+        r->attempt.ending = RESULT_CANCELLED;
+        return STATE_RESTORING;
+}
+
+static State step(Decision *d) {
+        Record *r = &d->next;
+        const Node *node = attempt_node(d->f, &r->attempt);
+
+        /* An order runs to its end: half a reload is worse than either side of it. */
+        if (r->attempt.order)
+                return steps[r->state](d);
+
+        if (r->attempt.lost && !attempt_recover(d)) {
+                have_driver(d);
+                return stay(d, "%s The Node's marks will show what to undo, once the cluster can be read.",
+                            r->repair.setback);
+        }
+
+        if (r->repair.cancel)
+                return cancel(d, "it was cancelled");
+        if (node && r->attempt.cordon_seen && !node->unschedulable && r->state >= STATE_DRAINING &&
+            r->state <= STATE_RELOADING)
+                return r->attempt.taken_apart ? give_up(d, "Somebody uncordoned the node.") :
+                                                cancel(d, "somebody uncordoned the node");
+
+        return steps[r->state](d);
+}
+
+Decision decide(Arena *arena, const Facts *f, const Record *record) {
+        Decision d = { .arena = arena, .f = f, .next = *record };
+
+        notice_boot(&d);
+        notice_pause_end(&d);
+        take_request(&d);
+
+        State next = step(&d);
+        if (next != record->state) {
+                d.next.state = next;
+                d.next.since = f->now;
+                d.next.entered = f->uptime;
+                return (Decision){ .arena = arena, .f = f, .next = d.next, .notice = d.notice };
+        }
+
+        /* The cluster is found through the kubelet, so that has to be looked for even when all is well. */
+        if (!f->kubelet_sought && !d.next.attempt.order)
+                want(&d, (Action){ .type = ACTION_OBSERVE_USAGE });
+
+        if (f->cluster.node)
+                edit_annotation(&d, ANNOTATION_REQUEST, NULL);
+        slots_tend(&d);
+        publish(&d);
+        return d;
+}
+
+Decision reconcile(Arena *arena, const Facts *f, const Record *record, const Effects *effects) {
+        Decision d = decide(arena, f, record);
+        bool held_back = false;
+
+        /* With a full disk nothing new is begun, but looking and undoing go on. */
+        int r = effects->save(&d.next, effects->userdata);
+        FOREACH(action, d.actions)
+                if (r >= 0 || !action->needs_record)
+                        effects->act(action, effects->userdata);
+                else
+                        held_back = true;
+
+        if (r < 0)
+                wake_at(&d, f->uptime + SAVE_RETRY);
+        if (held_back)
+                stay(&d, "Cannot save the record: %s. Nothing is changed until it can be.", strerror(-r));
+        return d;
+}

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/decision.h"
+
+typedef struct Effects {
+        /* Makes this the current record. Negative if it could not be put on disk. */
+        int (*save)(const Record *record, void *userdata);
+        /* Called for every wanted action each time, also if it is running already. */
+        void (*act)(const Action *action, void *userdata);
+        void *userdata;
+} Effects;
+
+/* Turns facts and a record into the next record and actions. After a change of state, decide again. */
+Decision decide(Arena *arena, const Facts *f, const Record *record);
+
+/* Decide, save, act: the one way in which anything happens. */
+Decision reconcile(Arena *arena, const Facts *f, const Record *record, const Effects *effects);
+
+/* Pods and budgets are watched only in these states. */
+static inline bool state_needs_pods(State state) {
+        return state != STATE_IDLE && state != STATE_FAILED;
+}

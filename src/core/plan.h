@@ -1,0 +1,54 @@
+#pragma once
+
+/* What a repair would do, and what stands in its way. */
+
+#include "core/facts.h"
+#include "core/record.h"
+
+typedef enum PodAction { POD_KEEP, POD_EVICT, POD_PAUSE, POD_WAIT, POD_BLOCK } PodAction;
+
+extern const Names pod_action_names;
+
+/* When an evicted pod's turn comes. */
+typedef enum Turn {
+        TURN_STUCK,    /* it cannot start anyway: tried once, and never waited for */
+        TURN_BUDGETED, /* it may be refused, so it goes before those that cannot be */
+        TURN_REST,
+        TURN_LAST, /* a DaemonSet's, which comes straight back */
+} Turn;
+
+typedef struct PodPlan {
+        const char *namespace, *name;
+        PodAction action;
+        const char *reason;
+        Turn turn;
+        const Pod *pod;
+} PodPlan;
+
+/* Each code has an entry in docs/blockers.md. */
+typedef struct Blocker {
+        const char *code, *object, *message, *advice;
+} Blocker;
+
+typedef LIST(Blocker) Blockers;
+
+typedef struct Plan {
+        Remedy remedy;
+        bool blocked;
+        bool uncertain; /* something could not be read, so there may be more blockers */
+        LIST(PodPlan) pods;
+        Strings units;   /* in the order of stopping */
+        Strings modules; /* in the order of unloading */
+        Blockers blockers;
+} Plan;
+
+/* Needs the driver and its usage, and on a cluster an answer or an error from every source. */
+Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options);
+
+static inline bool remedy_disturbs(Remedy remedy) {
+        return remedy == REMEDY_RELOAD || remedy == REMEDY_REBOOT;
+}
+
+void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, const char *advice, const char *format,
+                ...) _printf_(6, 7);
+const char *blocker_explain(Arena *arena, const Blocker *blocker);

@@ -1,0 +1,54 @@
+#include <inttypes.h>
+
+#include "core/usage.h"
+
+DEFINE_NAMES(use_names, "device", "mapped-device", "mapped-library", "mounted-library");
+
+/* Never nvidia-mig-manager.service: starting it can stop the kubelet or reboot. */
+DEFINE_NAMES(driver_services, "nvsm.service", "nvidia-dcgm-exporter.service", "nvidia-dcgm.service",
+             "nvidia-powerd.service", "nvidia-gridd.service", "nvidia-topologyd.service", "nvidia-vgpu-mgr.service",
+             "nvidia-vgpud.service", "nvidia-imex.service", "nvidia-fabricmanager.service",
+             "nvidia-persistenced.service");
+
+Answer driver_in_use(const Usage *usage) {
+        if (usage->users.n > 0)
+                return ANSWER_YES;
+        return usage->unreadable.n == 0 ? ANSWER_NO : ANSWER_UNKNOWN;
+}
+
+const LoadedModule *usage_unexplained_module(const Usage *usage) {
+        if (usage->unreadable.n > 0)
+                return NULL;
+
+        FOREACH(user, usage->users)
+                if (user->use == USE_DEVICE || user->use == USE_MAPPED_DEVICE)
+                        return NULL;
+
+        FOREACH(module, usage->modules)
+                if (module->references > 0)
+                        return module;
+        return NULL;
+}
+
+const Unit *usage_find_unit(const Usage *usage, const char *name) {
+        FOREACH(unit, usage->units)
+                if (streq(unit->name, name))
+                        return unit;
+        return NULL;
+}
+
+const char *user_describe(Arena *arena, const User *user) {
+        const char *how = user->use == USE_DEVICE ? "open" : user->use == USE_MOUNTED_LIBRARY ? "mounted" : "mapped";
+
+        return arena_printf(arena, "%s (PID %" PRIu64 ") has %s %s", user->comm, user->pid, user->path, how);
+}
+
+const char *user_owner(Arena *arena, const User *user) {
+        if (user->pod_uid)
+                return arena_printf(arena, "pod %s", user->pod_uid);
+        if (user->container)
+                return arena_printf(arena, "container %.12s", user->container);
+        if (user->machine)
+                return arena_printf(arena, "virtual machine %s", user->machine);
+        return user->unit;
+}

@@ -1,0 +1,59 @@
+#pragma once
+
+/* Who and what depends on the loaded driver. */
+
+#include "base/clock.h"
+#include "core/answer.h"
+
+typedef enum Use { USE_DEVICE, USE_MAPPED_DEVICE, USE_MAPPED_LIBRARY, USE_MOUNTED_LIBRARY } Use;
+
+extern const Names use_names;
+
+typedef struct User {
+        uint64_t pid;
+        const char *comm;
+        Use use; /* the strongest, if there are several */
+        const char *path;
+        const char *pod_uid, *container, *machine, *unit; /* from its cgroup; any may be NULL */
+} User;
+
+typedef struct LoadedModule {
+        const char *name;
+        uint64_t references; /* other than those of the modules on top of it */
+} LoadedModule;
+
+typedef struct Unit {
+        const char *name;
+        bool active, failed;
+        usec_t stopped_at;
+        Strings dependants; /* active units that systemd would stop with it */
+} Unit;
+
+typedef struct Kubelet {
+        Answer present;
+        const char *kubeconfig; /* NULL if none was found */
+} Kubelet;
+
+typedef struct Usage {
+        LIST(User) users;
+        Strings unreadable;         /* if there are any, there may be more users */
+        LIST(LoadedModule) modules; /* in the order of unloading */
+        Strings partitions;         /* MIG instances, virtual functions and mediated devices, which a reload loses */
+        LIST(Unit) units;           /* NVIDIA's services, StopUnits= and slurmd */
+        Kubelet kubelet;
+} Usage;
+
+#define SLURM_UNIT "slurmd.service"
+
+/* NVIDIA's services that hold the driver, in the order in which they are stopped. */
+extern const Names driver_services;
+
+Answer driver_in_use(const Usage *usage);
+/* A module with references although no process holds it, or NULL. */
+const LoadedModule *usage_unexplained_module(const Usage *usage);
+const Unit *usage_find_unit(const Usage *usage, const char *name);
+
+/* "python (PID 7) has /dev/nvidia0 open" */
+const char *user_describe(Arena *arena, const User *user);
+/* "container 0123456789ab", "gdm.service" */
+const char *user_owner(Arena *arena, const User *user);
