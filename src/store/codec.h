@@ -1,0 +1,47 @@
+#pragma once
+
+/* Plain structs to and from JSON, by table. */
+
+#include "base/json.h"
+
+typedef enum FieldType {
+        FIELD_STRING,
+        FIELD_BOOL,
+        FIELD_NUMBER,
+        FIELD_ENUM,
+        FIELD_STRINGS,
+        FIELD_OBJECT,
+        FIELD_LIST
+} FieldType;
+
+typedef struct Field {
+        const char *name;
+        FieldType type;
+        size_t offset;
+        const void *detail; /* an enum's Names, or the Schema of an object or of a list's items */
+} Field;
+
+typedef struct Schema {
+        const Field *fields;
+        size_t n_fields;
+        size_t size;
+} Schema;
+
+/* These name the members of the struct that the macro SELF stands for. A member of another type does not compile. */
+#define FIELD_OF(member, type, c_type, detail) \
+        { #member, type, _Generic(((SELF *) NULL)->member, c_type : offsetof(SELF, member)), detail }
+#define STRING(member) FIELD_OF(member, FIELD_STRING, const char *, NULL)
+#define BOOL(member) FIELD_OF(member, FIELD_BOOL, bool, NULL)
+#define NUMBER(member) FIELD_OF(member, FIELD_NUMBER, uint64_t, NULL)
+#define ENUM(member, names) FIELD_OF(member, FIELD_ENUM, unsigned, &(names))
+#define STRINGS(member) FIELD_OF(member, FIELD_STRINGS, Strings, NULL)
+#define OBJECT(member, schema) FIELD_OF(member, FIELD_OBJECT, default, &(schema))
+#define OBJECTS(member, schema) FIELD_OF(member, FIELD_LIST, default, &(schema))
+
+#define SCHEMA(...) \
+        { (const Field[]){ __VA_ARGS__ }, sizeof((const Field[]){ __VA_ARGS__ }) / sizeof(Field), sizeof(SELF) }
+
+Json *codec_encode(const Schema *schema, const void *object);
+/* A field that is missing stays zero and one that is not known is skipped, so that fields can be added. A value of
+ * the wrong kind is an error. */
+int codec_decode(Arena *arena, const Schema *schema, Json *json, void *object, Error *error);
