@@ -1,0 +1,9 @@
+#pragma once
+
+#include "host/probe.h"
+
+/* Finds CDI specs that no longer fit the driver. Needs the libraries. */
+void probe_cdi(const Probe *p);
+
+/* Generates the spec anew, and leaves the old one in the backup folder. */
+int cdi_regenerate(const char *path, const char *backup_folder, Error *error);

@@ -1,0 +1,69 @@
+#include <inttypes.h>
+
+#include "host/kubelet.h"
+#include "host/processes.h"
+
+/* k3s and MicroK8s have the kubelet inside a process of another name. */
+#define KUBELET_NAMES "kubelet kubelite k3s k3s-agent k3s-server rke2 k0s"
+
+static const char *const kubeconfigs[] = {
+        "/etc/kubernetes/kubelet.conf",
+        "/var/lib/kubelet/kubeconfig",
+        "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+        "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+        "/var/snap/microk8s/current/credentials/kubelet.config",
+        "/var/lib/k0s/kubelet.conf",
+};
+
+/* A node that is still joining has only these. They are never used as credentials. */
+static const char *const other_signs[] = {
+        "/etc/kubernetes/bootstrap-kubelet.conf",
+        "/etc/kubernetes/kubeconfig",
+        "/var/lib/kubelet/config.yaml",
+};
+
+static const char *kubeconfig_argument(Arena *arena, const Process *process) {
+        const char *path = NULL;
+
+        /* The others' --kubeconfig, if they have one, is not the kubelet's. */
+        if (!streq(process->comm, "kubelet"))
+                return NULL;
+
+        FOREACH(word, process->arguments) {
+                path = or_else(startswith(*word, "--kubeconfig="), path);
+                if (word > process->arguments.items && streq(word[-1], "--kubeconfig"))
+                        path = *word;
+        }
+        return path && path[0] != '/' ? arena_printf(arena, "/proc/%" PRIu64 "/cwd/%s", process->pid, path) : path;
+}
+
+static bool look_for(const Root *root, const char *path, Kubelet *kubelet) {
+        struct stat st;
+
+        int r = root_stat(root, path, &st);
+        if (r >= 0)
+                kubelet->present = ANSWER_YES;
+        else if (!errno_is_absent(r) && kubelet->present == ANSWER_NO)
+                kubelet->present = ANSWER_UNKNOWN;
+        return r >= 0;
+}
+
+Kubelet kubelet_find(const Root *root) {
+        Processes processes = {};
+        Kubelet kubelet = {};
+
+        if (processes_named(root, KUBELET_NAMES, &processes) >= 0)
+                kubelet.present = answer(processes.n > 0);
+
+        FOREACH(process, processes) {
+                kubelet.kubeconfig = or_else(kubeconfig_argument(root->arena, process), kubelet.kubeconfig);
+                root_keep_text(root, arena_printf(root->arena, "/proc/%" PRIu64 "/comm", process->pid), process->comm);
+        }
+
+        FOREACH_ELEMENT(path, kubeconfigs)
+                if (look_for(root, *path, &kubelet) && !kubelet.kubeconfig)
+                        kubelet.kubeconfig = *path;
+        FOREACH_ELEMENT(path, other_signs)
+                look_for(root, *path, &kubelet);
+        return kubelet;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <libkmod.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+DEFINE_CLEANUP(struct kmod_ctx *, kmod_unref)
+DEFINE_CLEANUP(struct kmod_module *, kmod_module_unref)
+
+/* The fields of a module's file that we go by. */
+typedef struct Modinfo {
+        const char *version;
+        Strings firmware;
+        bool is_signed;
+        const char *signer; /* NULL if libkmod was built without OpenSSL */
+} Modinfo;
+
+/* A context that logs nothing. It caches the indexes, so it must not outlive an upgrade. */
+struct kmod_ctx *kmod_context(const char *folder, const char *const *configuration);
+
+/* The path is on this machine. */
+int modinfo_read(Arena *arena, const char *path, Modinfo *ret);
+/* A module file with these fields and nothing else, for a report. */
+Bytes modinfo_stub(Arena *arena, const Modinfo *info);

@@ -1,0 +1,149 @@
+#include <arpa/inet.h>
+
+#include "host/modinfo.h"
+#include "host/modprobe.h"
+
+#define INDEX_MAX (64 * MEBIBYTE)
+#define INDEX_MAGIC 0xb007f457
+
+DEFINE_CLEANUP(struct kmod_list *, kmod_module_unref_list)
+
+const char *modprobe_rule_target(Arena *arena, const char *command) {
+        Strings commands = text_split(arena, command, ";&|(){}");
+
+        FOREACH(one, commands) {
+                Strings words = text_split(arena, *one, WHITESPACE);
+                bool is_modprobe = false;
+
+                FOREACH(word, words) {
+                        if (is_modprobe && matches(*word, "nvidia*") &&
+                            !matches(*word, "*[-_]uvm *[-_]drm *[-_]modeset *[-_]peermem"))
+                                return *word;
+                        is_modprobe |= streq(path_basename(*word), "modprobe");
+                }
+        }
+        return NULL;
+}
+
+/* libkmod would follow absolute links, such as Debian's alternatives, out of the root. So it is given resolved files.
+ */
+static const char *const *configuration_files(const Probe *p, ModprobeChoice *choice) {
+        static const char *const folders[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib" };
+        Strings seen = {}, files = {};
+
+        FOREACH_ELEMENT(parent, folders) {
+                const char *folder = arena_printf(p->arena, "%s/modprobe.d", *parent);
+                Strings names = probe_list(p, folder, "*.conf", NEED_IF_PERMITTED);
+
+                FOREACH(name, names) {
+                        const char *path = arena_printf(p->arena, "%s/%s", folder, *name), *resolved = NULL;
+                        Strings rules = {};
+
+                        if (strings_contain(seen, *name))
+                                continue;
+                        APPEND(p->arena, seen, *name);
+
+                        /* A link to /dev/null only masks a file of the same name. */
+                        int r = root_resolve(p->root, path, &resolved);
+                        if (r >= 0 && !streq(resolved, "/dev/null"))
+                                r = root_grep(p->root, resolved, "alias*nvidia* blacklist*nvidia* install*nvidia*",
+                                              &rules);
+                        if (probe_check(p, r, path, NEED_IF_PERMITTED) && rules.n > 0)
+                                APPEND(p->arena, files, root_outer_path(p->root, resolved));
+
+                        FOREACH(rule, rules) {
+                                const char *verb = text_word(p->arena, *rule, 0),
+                                           *argument = text_word(p->arena, *rule, 2);
+
+                                if (streq(text_word(p->arena, *rule, 1), "nvidia") &&
+                                    (streq(verb, "blacklist") ||
+                                     matches(path_basename(argument), "false true off null")))
+                                        choice->blacklist = arena_printf(p->arena, "\"%s\" in %s", *rule, path);
+                        }
+                }
+        }
+
+        APPEND(p->arena, files, NULL);
+        return files.items;
+}
+
+static void read_command_line(const Probe *p, ModprobeChoice *choice) {
+        Strings words = text_split(p->arena, probe_line(p, "/proc/cmdline", NEED_OPTIONAL), WHITESPACE), kept = {};
+
+        FOREACH(word, words)
+                if (matches(*word, "modprobe.blacklist=* module_blacklist=*") &&
+                    strings_contain(text_split(p->arena, *word, "=,"), "nvidia")) {
+                        choice->blacklist = arena_printf(p->arena, "%s on the kernel's command line", *word);
+                        APPEND(p->arena, kept, *word);
+                }
+
+        /* The rest of it can hold secrets. */
+        root_keep_text(p->root, "/proc/cmdline", strings_join(p->arena, kept, " "));
+}
+
+/* libkmod opens the indexes itself: it would hang on a FIFO, leave the root by a link, and take damage for "no such
+ * module". */
+static bool indexes_are_sound(const Probe *p, const char *folder) {
+        Strings names = probe_list(p, folder, "modules.*.bin", NEED_ESSENTIAL);
+
+        FOREACH(name, names) {
+                const char *path = arena_printf(p->arena, "%s/%s", folder, *name), *link;
+                uint32_t header[3] = {};
+                struct stat st = {};
+                Bytes index;
+
+                _cleanup_(closep) int fd = root_open(p->root, path);
+                int r = !root_is_live(p->root) && root_readlink(p->root, path, &link) >= 0 ? -EXDEV : fd;
+
+                /* The root node is written last, so its offset shows whether the file is whole. */
+                if (r >= 0 && (fstat(fd, &st) < 0 || st.st_size > 0 || streq(*name, "modules.dep.bin")) &&
+                    (read(fd, header, sizeof header) != sizeof header || ntohl(header[0]) != INDEX_MAGIC ||
+                     (ntohl(header[2]) & 0x0fffffff) > st.st_size))
+                        r = -EBADMSG;
+                if (r < 0) {
+                        probe_unreadable(p, path, describe_errno(r), true);
+                        return false;
+                }
+
+                if (p->root->sightings && root_read(p->root, path, INDEX_MAX, &index) >= 0)
+                        root_keep(p->root, path, index);
+        }
+        return true;
+}
+
+static struct kmod_module *lookup(struct kmod_ctx *context, const char *name) {
+        _cleanup_(kmod_module_unref_listp) struct kmod_list *list = NULL;
+
+        return kmod_module_new_from_lookup(context, name, &list) >= 0 && list ? kmod_module_get_module(list) : NULL;
+}
+
+static const char *path_of(const Probe *p, struct kmod_module *module) {
+        const char *path = module ? kmod_module_get_path(module) : NULL;
+
+        return arena_strdup(p->arena, or_else(startswith(path, or_else(p->root->folder, "")), path));
+}
+
+ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
+        const char *folder = arena_printf(p->arena, "/lib/modules/%s", release);
+        ModprobeChoice choice = {};
+
+        const char *const *configuration = configuration_files(p, &choice);
+        read_command_line(p, &choice);
+
+        int r = root_resolve(p->root, folder, &choice.folder);
+        if (errno_is_absent(r))
+                r = root_resolve(p->root, arena_printf(p->arena, "/usr%s", folder), &choice.folder);
+        if (!probe_check(p, r, folder, NEED_ESSENTIAL) || !indexes_are_sound(p, choice.folder))
+                return choice;
+
+        _cleanup_(kmod_unrefp) struct kmod_ctx *context =
+                kmod_context(root_outer_path(p->root, choice.folder), configuration);
+        _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, "nvidia");
+        const char *target = module ? modprobe_rule_target(p->arena, kmod_module_get_install_commands(module)) : NULL;
+        _cleanup_(kmod_module_unrefp) struct kmod_module *ruled = target ? lookup(context, target) : NULL;
+        _cleanup_(kmod_module_unrefp) struct kmod_module *vgpu = lookup(context, "nvidia_vgpu_vfio");
+
+        choice.path = path_of(p, target ? ruled : module);
+        choice.vgpu = path_of(p, vgpu);
+        return choice;
+}

@@ -1,0 +1,171 @@
+#include "host/packages.h"
+#include "base/process.h"
+
+#define DPKG_STATUS "/var/lib/dpkg/status"
+#define FABRIC_MANAGER "/usr/bin/nv-fabricmanager"
+#define QUERY_TIMEOUT (20 * USEC_PER_SEC)
+
+bool package_moves_with_driver(const char *name) {
+        if (matches(name,
+                    "*nvidia-container* nvidia-docker* nvidia-cuda-* firmware-nvidia-graphics cuda-compat-* "
+                    "linux-image-* linux-headers-* linux-tools-* linux-nvidia* linux-modules-[0-9]* "
+                    "linux-modules-extra-* "
+                    "libnvidia-egl-* nvidia-settings nvidia-prime nvidia-detect nvidia-profiler nvidia-gpu-firmware "
+                    "*nvidia-ml-dev nvidia-opencl-dev nvidia-visual-profiler *-repo-*"))
+                return false;
+        return matches(name, "*nvidia* libcuda1* libcudadebugger1 libnvcuvid1 libnvoptix1 cuda-drivers*");
+}
+
+/* Runs one of this machine's programs, and gives its lines. Nothing is run for a folder. */
+static Strings query(const Probe *p, const char *const *argv) {
+        Exit exit;
+
+        if (!root_is_live(p->root) || access(argv[0], X_OK) < 0 ||
+            process_run(p->arena, &(Command){ .argv = argv, .timeout = QUERY_TIMEOUT, .no_modules = true }, &exit) <
+                    0 ||
+            exit.status != 0)
+                return (Strings){};
+        return text_split(p->arena, exit.output, "\n");
+}
+
+static bool has_rpm_database(const Probe *p) {
+        const Root quiet = root_unrecorded(p->root, p->arena);
+
+        return root_glob(&quiet, "/var/lib/rpm/Packages* rpmdb.sqlite").n > 0 ||
+               root_glob(&quiet, "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite").n > 0;
+}
+
+static const char *first_version(Arena *arena, const char *text) {
+        Strings words = text_split(arena, text, WHITESPACE ":-+~");
+
+        FOREACH(word, words)
+                if (version_is_valid(*word))
+                        return *word;
+        return NULL;
+}
+
+static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
+        Strings lines = probe_grep(p, DPKG_STATUS, "Package:* Status:* Version:*", NEED_IF_PERMITTED), kept = {};
+        const char *name = NULL, *state = NULL;
+
+        FOREACH(line, lines) {
+                if (startswith(*line, "Package:")) {
+                        name = text_word(p->arena, *line, 1);
+                        name = package_moves_with_driver(name) ? name : NULL;
+                }
+                if (!name)
+                        continue;
+                APPEND(p->arena, kept, *line);
+
+                if (startswith(*line, "Status:")) {
+                        state = text_word(p->arena, *line, 3);
+                        if (matches(state, "unpacked half-* triggers-*")) {
+                                APPEND(p->arena, p->facts->unfinished_packages,
+                                       arena_printf(p->arena, "%s (%s)", name, state));
+                                p->facts->unfinished_cure = "dpkg --configure -a && apt-get --fix-broken install";
+                        }
+                } else if (startswith(*line, "Version:") && has_fabric_manager &&
+                           matches(name, "nvidia-fabric*manager*") && !matches(name, "*-dev *-dev-*") &&
+                           !matches(state, "config-files not-installed"))
+                        p->facts->fabric_manager = or_else(first_version(p->arena, *line), p->facts->fabric_manager);
+        }
+        root_keep_text(p->root, DPKG_STATUS, strings_join(p->arena, kept, "\n"));
+}
+
+/* rpm installs the new version before it removes the old, so a run that was cut off leaves both. */
+static void read_rpm_duplicates(const Probe *p) {
+        static const char note[] = "/var/lib/rpm/driver-packages.txt";
+        Strings installed = {}, seen = {};
+
+        if (has_rpm_database(p))
+                installed = query(p, ARGV("/usr/bin/rpm", "-qa", "--nodigest", "--nosignature", "--qf",
+                                          "%{NAME}.%{ARCH}\\n", "*nvidia*"));
+        if (!root_is_live(p->root))
+                installed = probe_grep(p, note, "*", NEED_OPTIONAL);
+        if (installed.n > 0)
+                root_note(p->root, note, strings_join(p->arena, installed, "\n"));
+
+        FOREACH(package, installed) {
+                const char *name = arena_strndup(p->arena, *package, strcspn(*package, "."));
+
+                /* Module packages stand side by side, one for each kernel. */
+                if (strings_contain(seen, *package) && package_moves_with_driver(name) &&
+                    !matches(name, "*kmp* kmod-*")) {
+                        strings_add(p->arena, &p->facts->unfinished_packages,
+                                    arena_printf(p->arena, "%s (installed twice)", *package));
+                        p->facts->unfinished_cure = "dnf remove --duplicates";
+                }
+                APPEND(p->arena, seen, *package);
+        }
+}
+
+static void ask_fabric_manager(const Probe *p) {
+        static const char note[] = FABRIC_MANAGER ".version";
+        const char *answer = strings_join(p->arena, query(p, ARGV(FABRIC_MANAGER, "-v")), " ");
+
+        if (!root_is_live(p->root))
+                answer = probe_line(p, note, NEED_OPTIONAL);
+
+        const char *version = first_version(p->arena, answer);
+        if (version) {
+                p->facts->fabric_manager = version;
+                root_note(p->root, note, version);
+        } else if (!p->facts->fabric_manager)
+                probe_unreadable(p, FABRIC_MANAGER, "Neither it nor a package gives its version",
+                                 root_is_live(p->root) && p->facts->has_switch);
+}
+
+void probe_packages(const Probe *p) {
+        bool has_fabric_manager = root_exists(p->root, FABRIC_MANAGER);
+
+        read_dpkg_status(p, has_fabric_manager);
+        read_rpm_duplicates(p);
+
+        /* From Blackwell on, the switches are not on the PCI bus, and this manages them. */
+        p->facts->has_switch |=
+                root_exists(p->root, "/opt/nvidia/nvlsm/sbin/nvlsm") && root_exists(p->root, "/dev/infiniband/umad0");
+        if (has_fabric_manager)
+                ask_fabric_manager(p);
+}
+
+static const char *package_of_file(const Probe *p, const char *path) {
+        /* dpkg lists a file by the path it was shipped with, which may lack the /usr. */
+        const char *short_path = or_else(startswith(path, "/usr"), path);
+        const char *globs = arena_printf(p->arena, "%s /usr%s", short_path, short_path);
+        const Root quiet = root_unrecorded(p->root, p->arena);
+        Strings lists = root_glob(&quiet, "/var/lib/dpkg/info/*nvidia*.list");
+
+        FOREACH(list, lists) {
+                const char *name = path_basename(*list);
+                Strings lines = {};
+
+                if (root_grep(&quiet, *list, globs, &lines) >= 0 && lines.n > 0) {
+                        root_note(p->root, *list, path);
+                        return arena_strndup(p->arena, name, MIN(strcspn(name, ":"), strlen(name) - strlen(".list")));
+                }
+        }
+
+        Strings names = has_rpm_database(p) ? query(p, ARGV("/usr/bin/rpm", "-qf", "--qf", "%{NAME}\\n", "--", path)) :
+                                              (Strings){};
+        if (names.n == 0)
+                return NULL;
+
+        root_note(p->root, arena_printf(p->arena, "/var/lib/dpkg/info/%s.list", names.items[0]), path);
+        return names.items[0];
+}
+
+const char *package_of_module(const Probe *p, const char *path, const char *version) {
+        const char *package = package_of_file(p, path);
+        if (package)
+                return arena_printf(p->arena, "the package %s", package);
+
+        /* What DKMS builds belongs to no package, but its source does. */
+        Strings trees = root_glob(p->root, arena_printf(p->arena, "/var/lib/dkms/nvidia*/%s", version));
+        if (trees.n == 0 || !matches(path, "*/updates/* */extra/*"))
+                return NULL;
+
+        const char *name = text_split(p->arena, trees.items[0], "/").items[3];
+        package = package_of_file(p, arena_printf(p->arena, "/usr/src/%s-%s/dkms.conf", name, version));
+        return package ? arena_printf(p->arena, "the package %s (DKMS %s/%s)", package, name, version) :
+                         arena_printf(p->arena, "the DKMS module %s/%s", name, version);
+}

@@ -1,0 +1,76 @@
+#include "host/reload.h"
+#include "base/process.h"
+#include "host/kernel.h"
+#include "host/modinfo.h"
+
+/* For whoever opens the device for a moment, such as a monitoring agent. */
+#define BUSY_PATIENCE (3 * USEC_PER_SEC)
+#define BUSY_PAUSE (100 * USEC_PER_MSEC)
+#define LOAD_TIMEOUT (5 * USEC_PER_MINUTE)
+
+static int remove_module(const char *name) {
+        _cleanup_(kmod_unrefp) struct kmod_ctx *context = kmod_context(NULL, ARGV(NULL));
+        _cleanup_(kmod_module_unrefp) struct kmod_module *module = NULL;
+
+        int r = kmod_module_new_from_name(context, name, &module);
+        if (r >= 0)
+                r = kmod_module_remove_module(module, 0);
+        /* Ubuntu's udev rules remove the siblings by themselves. */
+        return r == -ENOENT ? 0 : r;
+}
+
+static int reload_list(Arena *arena, Usage *ret, Error *error) {
+        *ret = (Usage){};
+
+        int r = kernel_modules(&(Root){ .arena = arena }, ret);
+        return r < 0 ? fail(error, r, "cannot read /sys/module/nvidia: %s", describe_errno(r)) : 0;
+}
+
+int modules_unload(Arena *arena, Strings *names, Error *error) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + BUSY_PATIENCE;
+        Strings removed = {};
+
+        for (;;) {
+                Usage usage;
+
+                int r = reload_list(arena, &usage, error);
+                if (r >= 0 && usage.modules.n == 0)
+                        return 0;
+
+                /* Nothing goes until all of them can: the old nvidia-uvm is no longer on disk, and the new one refuses
+                 * to load beside the old nvidia. */
+                const LoadedModule *pinned = r >= 0 ? usage_unexplained_module(&usage) : NULL;
+                if (pinned)
+                        r = fail(error, -EBUSY, "%s is still in use", pinned->name);
+                else if (r >= 0) {
+                        const char *name = usage.modules.items[0].name;
+
+                        r = remove_module(name);
+                        if (r < 0)
+                                error_format(error, "the kernel refused to remove %s: %s", name, strerror(-r));
+                        else if (!strings_contain(removed, name)) {
+                                APPEND(arena, removed, name);
+                                strings_add(arena, names, name);
+                                deadline = clock_now(CLOCK_MONOTONIC) + BUSY_PATIENCE;
+                                continue;
+                        } else
+                                error_format(error, "something keeps loading %s again", name);
+                }
+
+                if (clock_now(CLOCK_MONOTONIC) >= deadline)
+                        return removed.n == 0 ? -EBUSY :
+                                                fail(error, -EIO, "%s, after %s had been removed", error->message,
+                                                     strings_join(arena, removed, ", "));
+                usleep(BUSY_PAUSE);
+        }
+}
+
+int modules_load(Strings names, Error *error) {
+        /* Through modprobe itself, which runs the "install" rules and gives the options of modprobe.d. */
+        int r = program_run(ARGV("modprobe", "nvidia"), LOAD_TIMEOUT, error);
+
+        for (size_t i = names.n; r >= 0 && i-- > 0;)
+                if (!streq(names.items[i], "nvidia"))
+                        r = program_run(ARGV("modprobe", "--", names.items[i]), LOAD_TIMEOUT, error);
+        return r;
+}

@@ -1,0 +1,246 @@
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/error.h"
+#include "host/cgroup.h"
+#include "host/kernel.h"
+#include "host/pci.h"
+#include "host/users.h"
+
+#define DELETED " (deleted)"
+
+DEFINE_CLEANUP(DIR *, closedir)
+DEFINE_CLEANUP(FILE *, fclose)
+
+typedef struct Scan {
+        const Root *root;
+        const char *incoming;
+        Majors majors;
+        Strings drm_devices; /* "226:0": the major is shared with other vendors */
+        Strings namespaces;  /* whose mounts have been looked at */
+} Scan;
+
+/* One process, in an arena that lasts only as long as the look at it. */
+typedef struct Subject {
+        Root root;
+        const char *folder;
+        User user;
+} Subject;
+
+static bool is_driver_device(const Scan *scan, dev_t device) {
+        char number[32];
+
+        FOREACH(major, scan->majors)
+                if (major(device) == major->number)
+                        return true;
+        if (scan->drm_devices.n == 0)
+                return false;
+
+        snprintf(number, sizeof number, "%u:%u", major(device), minor(device));
+        return strings_contain(scan->drm_devices, number);
+}
+
+static bool is_outgoing_library(const Scan *scan, const char *path) {
+        const char *version = library_name_version(path_basename(path));
+
+        /* A CUDA image's compat/ libcuda is its own, and is made to work with other versions. */
+        return version && !streq(version, scan->incoming) && !matches(path, "*/compat/*");
+}
+
+static const char *subject_path(const Subject *s, const char *name) {
+        return arena_printf(s->root.arena, "%s/%s", s->folder, name);
+}
+
+static int found(Subject *s, Use use, const char *path) {
+        s->user.use = use;
+        s->user.path =
+                arena_strndup(s->root.arena, path, strlen(path) - (endswith(path, DELETED) ? strlen(DELETED) : 0));
+        return 1;
+}
+
+/* By number and not by path, since containers make their own nodes. */
+static bool leads_to_driver(const Scan *scan, const Subject *s, int folder, const char *prefix, const char *name) {
+        struct statx stx;
+        dev_t device;
+
+        if (!root_is_live(&s->root))
+                return root_device(&s->root, arena_printf(s->root.arena, "%s/%s", prefix, name), &device) >= 0 &&
+                       is_driver_device(scan, device);
+
+        /* From the cache alone: a plain stat() would wait for a dead NFS server. */
+        return statx(folder, name, AT_STATX_DONT_SYNC, STATX_TYPE, &stx) == 0 && S_ISCHR(stx.stx_mode) &&
+               is_driver_device(scan, makedev(stx.stx_rdev_major, stx.stx_rdev_minor));
+}
+
+static int scan_descriptors(Scan *scan, Subject *s) {
+        const char *folder;
+
+        int r = root_resolve(&s->root, subject_path(s, "fd"), &folder);
+        if (r < 0)
+                return r;
+
+        _cleanup_(closedirp) DIR *dir = opendir(root_outer_path(&s->root, folder));
+        if (!dir)
+                return negative_errno();
+
+        for (const struct dirent *entry; (entry = readdir(dir));) {
+                char target[PATH_MAX] = "";
+
+                if (entry->d_name[0] != '.' && leads_to_driver(scan, s, dirfd(dir), folder, entry->d_name))
+                        return found(s, USE_DEVICE,
+                                     readlinkat(dirfd(dir), entry->d_name, target, sizeof target - 1) > 0 ?
+                                             target :
+                                             "a GPU device");
+        }
+        return 0;
+}
+
+/* Calls the function with each line, until it returns other than 0. These files can have millions. */
+static int scan_lines(Scan *scan, Subject *s, const char *name,
+                      int (*function)(Scan *scan, Subject *s, const char *line)) {
+        _cleanup_(freep) char *line = NULL;
+        size_t size = 0;
+        int r = 0;
+
+        int fd = root_open(&s->root, subject_path(s, name));
+        if (fd < 0)
+                return fd;
+
+        _cleanup_(fclosep) FILE *file = must(fdopen(fd, "r"));
+        while (r == 0 && getline(&line, &size, file) > 0) {
+                line[strcspn(line, "\n")] = '\0';
+                r = function(scan, s, line);
+        }
+        return r == 0 && ferror(file) ? negative_errno() : r;
+}
+
+static bool maps_driver_device(const Scan *scan, const Subject *s, const char *line, const char *path) {
+        const char *permissions = strchr(line, ' ');
+        char *end;
+
+        if (matches(path, "/dev/nvidia*"))
+                return true;
+        if (!permissions || strnlen(permissions, 5) < 5 || permissions[4] != 's')
+                return false;
+
+        /* map_files names a range without the leading zeroes that it has here. */
+        unsigned long long from = strtoull(line, &end, 16), to = strtoull(end + 1, NULL, 16);
+        const char *link = arena_printf(s->root.arena, "%s/map_files/%llx-%llx", s->folder, from, to);
+        return leads_to_driver(scan, s, AT_FDCWD, "", link);
+}
+
+static int scan_mapping(Scan *scan, Subject *s, const char *line) {
+        const char *path = strchr(line, '/');
+
+        if (!path)
+                return 0;
+        if (maps_driver_device(scan, s, line, path))
+                return found(s, USE_MAPPED_DEVICE, path);
+
+        /* Noted, but the search goes on: a mapped device says more. */
+        if (!s->user.path && (strstr(path, "nv") || strstr(path, "libcuda"))) {
+                found(s, USE_MAPPED_LIBRARY, path);
+                if (!is_outgoing_library(scan, s->user.path))
+                        s->user.path = NULL;
+        }
+        return 0;
+}
+
+static int scan_mount(Scan *scan, Subject *s, const char *line) {
+        if (!strstr(line, ".so."))
+                return 0;
+
+        /* The source tells the version where the mount point is just libcuda.so.1. */
+        const char *source = text_word(s->root.arena, line, 3), *point = text_word(s->root.arena, line, 4);
+        if (endswith(source, "//deleted"))
+                source = arena_strndup(s->root.arena, source, strlen(source) - strlen("//deleted"));
+
+        if (is_outgoing_library(scan, source))
+                return found(s, USE_MOUNTED_LIBRARY, source);
+        return is_outgoing_library(scan, point) ? found(s, USE_MOUNTED_LIBRARY, point) : 0;
+}
+
+/* True for the first process of each mount namespace, which then stands for its container. */
+static bool is_new_namespace(Scan *scan, const Subject *s) {
+        const char *name;
+
+        if (root_readlink(&s->root, subject_path(s, "ns/mnt"), &name) < 0)
+                return true;
+        if (strings_contain(scan->namespaces, name))
+                return false;
+
+        APPEND(scan->root->arena, scan->namespaces, arena_strdup(scan->root->arena, name));
+        return true;
+}
+
+static bool is_gone(int r) {
+        /* EINVAL: the mounts of a process that is exiting. */
+        return errno_is_absent(r) || r == -ESRCH || r == -EINVAL;
+}
+
+static void add_user(const Scan *scan, const Subject *s, const char *pid, Usage *usage) {
+        const Root lasting = root_unrecorded(scan->root, scan->root->arena);
+        User user = { .use = s->user.use, .path = arena_strdup(lasting.arena, s->user.path), .comm = "?" };
+        Bytes text;
+
+        parse_number(pid, &user.pid);
+        if (root_read(&lasting, subject_path(s, "comm"), MEBIBYTE, &text) >= 0)
+                user.comm = arena_strndup(lasting.arena, text.data, text.size - endswith(text.data, "\n"));
+        if (root_read(&lasting, subject_path(s, "cgroup"), MEBIBYTE, &text) >= 0)
+                cgroup_trace(lasting.arena, text.data, &user);
+        APPEND(lasting.arena, usage->users, user);
+}
+
+static void scan_process(Scan *scan, const char *pid, Usage *usage) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Subject s = { .root = root_unrecorded(scan->root, arena), .folder = arena_printf(arena, "/proc/%s", pid) };
+
+        int r = scan_descriptors(scan, &s);
+        if (r == 0 || is_gone(r))
+                r = scan_lines(scan, &s, "maps", scan_mapping);
+        /* What the host itself has mounted belongs to no container. */
+        if ((r == 0 || is_gone(r)) && !s.user.path && is_new_namespace(scan, &s) && !streq(pid, "1"))
+                r = scan_lines(scan, &s, "mountinfo", scan_mount);
+
+        if (s.user.path)
+                add_user(scan, &s, pid, usage);
+        else if (r < 0 && !is_gone(r))
+                APPEND(scan->root->arena, usage->unreadable,
+                       arena_printf(scan->root->arena, "/proc/%s (%s)", pid, describe_errno(r)));
+}
+
+static int compare_pids(const void *a, const void *b) {
+        return strverscmp(*(const char *const *) a, *(const char *const *) b);
+}
+
+void users_scan(const Root *root, const DriverFacts *driver, Usage *usage) {
+        Scan scan = { .root = root, .incoming = driver->loaded ? driver_incoming_version(driver) : NULL };
+        Strings pids = {};
+
+        int r = kernel_majors(root, &scan.majors);
+        if (r < 0)
+                APPEND(root->arena, usage->unreadable,
+                       arena_printf(root->arena, "/proc/devices (%s)", describe_errno(r)));
+        APPEND(root->arena, scan.majors, { "nvidia", NVIDIA_MAJOR });
+
+        FOREACH(gpu, driver->gpus) {
+                Strings paths = root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/drm/*/dev", gpu->address));
+                const char *number;
+
+                FOREACH(path, paths)
+                        if (streq(gpu->driver, "nvidia") && root_read_line(root, *path, &number) >= 0)
+                                APPEND(root->arena, scan.drm_devices, number);
+        }
+
+        r = root_list(root, "/proc", "[1-9]*", &pids);
+        if (r < 0)
+                APPEND(root->arena, usage->unreadable, arena_printf(root->arena, "/proc (%s)", describe_errno(r)));
+
+        if (pids.n > 1)
+                qsort(pids.items, pids.n, sizeof(*pids.items), compare_pids);
+        FOREACH(pid, pids)
+                scan_process(&scan, *pid, usage);
+}
