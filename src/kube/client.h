@@ -1,0 +1,39 @@
+#pragma once
+
+/* Calls to the API server. */
+
+#include "base/json.h"
+#include "kube/session.h"
+
+#define PATCH_MERGE "application/merge-patch+json"
+#define PATCH_STRATEGIC "application/strategic-merge-patch+json"
+
+typedef struct Client Client;
+typedef struct Call Call;
+
+typedef struct Response {
+        long status; /* 0 if no usable answer came */
+        Json *json;
+        const char *error; /* NULL for 2xx. The same cause gives the same words, so that it is logged once. */
+        usec_t retry_after;
+} Response;
+
+typedef struct Query {
+        const char *method, *path;
+        const char *content_type; /* NULL for plain JSON */
+        Json *body;
+        usec_t timeout;                              /* 0 for the usual */
+        bool (*on_line)(Bytes line, void *userdata); /* see HttpRequest */
+        /* Called once, and never from within client_call(). It may free the call. */
+        void (*on_response)(const Response *response, void *userdata);
+        void *userdata;
+} Query;
+
+Client *client_new(sd_event *event, const KubeSource *source);
+/* Frees the calls that are left, too. */
+void client_free(Client *client);
+
+/* With no on_response, nobody waits for it, and the call frees itself. */
+Call *client_call(Client *client, const Query *query);
+/* Cancels the call if it still runs. */
+Call *call_free(Call *call);

@@ -1,0 +1,262 @@
+#include "kube/cluster.h"
+#include "kube/claims.h"
+#include "kube/objects.h"
+
+enum { NODE, POLICY, SLOTS, PODS, BUDGETS, N_MIRRORS };
+
+struct Cluster {
+        Arena *arena;
+        ClusterAccess access;
+        Reading reading;
+        void (*on_change)(void *userdata);
+        void *userdata;
+
+        const char *node_name; /* nothing is read before this is known */
+        Call *naming;
+        Timer naming_timer;
+        unsigned naming_failures;
+        Error naming_error;
+
+        Mirror mirrors[N_MIRRORS];
+        Claims *claims;
+        bool slots_await_policy;
+};
+
+static bool is_settled(const Source *source) {
+        return source->known || source->error;
+}
+
+static void on_change(void *userdata) {
+        Cluster *c = userdata;
+
+        if (c->slots_await_policy && is_settled(&c->mirrors[POLICY].source)) {
+                c->slots_await_policy = false;
+                mirror_release(&c->mirrors[SLOTS]);
+        }
+        if (c->on_change)
+                c->on_change(c->userdata);
+}
+
+static void start_reading(Cluster *c, const char *name) {
+        c->node_name = arena_strdup(c->arena, name);
+        name = url_escape(c->arena, name);
+
+        c->mirrors[NODE].path = arena_printf(c->arena, "/api/v1/nodes?fieldSelector=metadata.name%%3D%s", name);
+        c->mirrors[PODS].path = arena_printf(c->arena, "/api/v1/pods?fieldSelector=spec.nodeName%%3D%s", name);
+        FOREACH_ELEMENT(mirror, c->mirrors)
+                mirror_release(mirror);
+}
+
+static void on_identity(const Response *response, void *userdata) {
+        Cluster *c = userdata;
+        const char *user = json_string(response->json, "status.userInfo.username"),
+                   *name = startswith(user, "system:node:");
+
+        c->naming = call_free(c->naming);
+        if (!response->error && !isempty(name)) {
+                start_reading(c, name);
+                return;
+        }
+
+        if (response->status == 404)
+                error_format(&c->naming_error,
+                             "Before Kubernetes 1.28 the API server cannot tell a node its name; set NodeName=");
+        else if (response->error)
+                error_format(&c->naming_error, "%s", response->error);
+        else
+                error_format(&c->naming_error,
+                             "The credential in %s is that of %s, not of a node; set NodeName= or give --node",
+                             c->access.source.path, or_else(user, "nobody"));
+
+        if (!c->reading.once)
+                timer_after(&c->naming_timer,
+                            reading_back_off(&c->reading, ++c->naming_failures, response->retry_after));
+        on_change(c);
+}
+
+/* The server's word covers certificates, tokens and plugins alike. The host's name is often not the Node's. */
+static void ask_identity(void *userdata) {
+        _cleanup_json_ Json *review = must(json_object_new_object());
+        Cluster *c = userdata;
+
+        json_set_string(review, "apiVersion", "authentication.k8s.io/v1");
+        json_set_string(review, "kind", "SelfSubjectReview");
+        c->naming =
+                client_call(c->reading.client, &(Query){ .method = "POST",
+                                                         .path = "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+                                                         .body = review,
+                                                         .on_response = on_identity,
+                                                         .userdata = c });
+}
+
+Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*callback)(void *userdata),
+                        void *userdata) {
+        Arena *arena = arena_new();
+        Cluster *c = NEW(arena, Cluster);
+
+        *c = (Cluster){
+                .arena = arena,
+                .access = { { arena_strdup(arena, access->source.folder), arena_strdup(arena, access->source.path),
+                              arena_strdup(arena, access->source.context) },
+                            arena_strdup(arena, access->node_name) },
+                .on_change = callback,
+                .userdata = userdata,
+        };
+        c->reading = (Reading){ .event = sd_event_ref(event),
+                                .client = client_new(event, &c->access.source),
+                                .on_change = on_change,
+                                .userdata = c };
+        c->claims = claims_new(&c->reading);
+
+        mirror_init(&c->mirrors[NODE], &c->reading, NULL, node_from_json);
+        mirror_init(&c->mirrors[POLICY], &c->reading,
+                    "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME,
+                    policy_from_json);
+        mirror_init(&c->mirrors[SLOTS], &c->reading,
+                    "/api/v1/namespaces/" SLOT_NAMESPACE "/configmaps?labelSelector=" SLOT_LABEL, slot_from_json);
+        mirror_init(&c->mirrors[PODS], &c->reading, NULL, pod_from_json);
+        mirror_init(&c->mirrors[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
+        mirror_hold(&c->mirrors[PODS]);
+        mirror_hold(&c->mirrors[BUDGETS]);
+
+        timer_init(&c->naming_timer, event, ask_identity, c);
+        if (access->node_name)
+                start_reading(c, access->node_name);
+        else
+                timer_after(&c->naming_timer, 0);
+        return c;
+}
+
+static bool all_settled(Cluster *c) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        ClusterFacts f = cluster_facts(c, arena);
+
+        return is_settled(&f.node_source) && is_settled(&f.policy_source) && is_settled(&f.slot_source) &&
+               is_settled(&f.pod_source) && is_settled(&f.budget_source);
+}
+
+Cluster *cluster_read(const ClusterAccess *access) {
+        _cleanup_(sd_event_unrefp) sd_event *event = NULL;
+
+        if (sd_event_new(&event) < 0)
+                abort();
+
+        Cluster *c = cluster_follow(event, access, NULL, NULL);
+        c->reading.once = true;
+        cluster_set_repairing(c, true);
+
+        /* Every call has a deadline, so this ends. */
+        while (!all_settled(c) && sd_event_run(event, UINT64_MAX) >= 0)
+                ;
+        return c;
+}
+
+void cluster_free(Cluster *c) {
+        if (!c)
+                return;
+
+        claims_free(c->claims);
+        FOREACH_ELEMENT(mirror, c->mirrors)
+                mirror_done(mirror);
+        timer_done(&c->naming_timer);
+        client_free(c->reading.client);
+        sd_event_unref(c->reading.event);
+        arena_free(c->arena);
+}
+
+bool cluster_is_reached_by(const Cluster *c, const ClusterAccess *access) {
+        return streq(c->access.source.path, access->source.path) && streq(c->access.node_name, access->node_name);
+}
+
+static size_t n_known(const Mirror *mirror) {
+        return mirror->source.known ? mirror->n_items : 0;
+}
+
+ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
+        const Mirror *m = c->mirrors;
+
+        if (!c->node_name) {
+                Source source = { .error = or_else(c->naming_error.message, NULL) };
+
+                return (ClusterFacts){ NULL, source, source, source, source, source, .node = NULL };
+        }
+
+        ClusterFacts facts = {
+                .node_name = c->node_name,
+                .node_source = m[NODE].source,
+                .policy_source = m[POLICY].source,
+                .slot_source = m[SLOTS].source,
+                .pod_source = m[PODS].source,
+                .budget_source = m[BUDGETS].source,
+                .node = n_known(&m[NODE]) > 0 ? m[NODE].items[0].object : NULL,
+                .policy = n_known(&m[POLICY]) > 0 ? m[POLICY].items[0].object : NULL,
+        };
+
+        for (size_t i = 0; i < n_known(&m[SLOTS]); i++)
+                APPEND(arena, facts.slots, *(const Slot *) m[SLOTS].items[i].object);
+        for (size_t i = 0; i < n_known(&m[PODS]); i++)
+                APPEND(arena, facts.pods, *(const Pod *) m[PODS].items[i].object);
+        for (size_t i = 0; i < n_known(&m[BUDGETS]); i++)
+                APPEND(arena, facts.budgets, *(const Budget *) m[BUDGETS].items[i].object);
+
+        claims_apply(c->claims, arena, &facts);
+        return facts;
+}
+
+void cluster_set_repairing(Cluster *c, bool repairing) {
+        void (*change)(Mirror *) = repairing ? mirror_release : mirror_hold;
+
+        if (repairing == c->reading.hurried)
+                return;
+
+        c->reading.hurried = repairing;
+        change(&c->mirrors[PODS]);
+        change(&c->mirrors[BUDGETS]);
+
+        if (!repairing)
+                return;
+
+        /* A watch that was idle for long may have died in silence, and one in back-off would keep the repair waiting.
+         */
+        for (size_t i = NODE; i <= SLOTS; i++) {
+                mirror_hold(&c->mirrors[i]);
+                mirror_release(&c->mirrors[i]);
+        }
+        c->naming_failures = 0;
+        if (timer_armed(&c->naming_timer))
+                timer_after(&c->naming_timer, 0);
+}
+
+Client *cluster_client(const Cluster *c) {
+        return c->reading.client;
+}
+
+const char *cluster_node_name(const Cluster *c) {
+        return c->node_name;
+}
+
+static void for_written_mirrors(Cluster *c, ActionType type, bool cordons, void (*function)(Mirror *)) {
+        if (type == ACTION_PATCH_NODE || type == ACTION_SET_CONDITION)
+                function(&c->mirrors[NODE]);
+        if (type == ACTION_UPDATE_SLOT || type == ACTION_DELETE_SLOT)
+                function(&c->mirrors[SLOTS]);
+        if (type == ACTION_CLAIM_SLOT)
+                function(&c->mirrors[POLICY]);
+        /* A pod may have been bound just before the cordon, with its event still on the way. */
+        if (cordons)
+                function(&c->mirrors[PODS]);
+}
+
+void cluster_write_begin(Cluster *c, ActionType type, bool cordons) {
+        for_written_mirrors(c, type, cordons, mirror_hold);
+        if (type == ACTION_CLAIM_SLOT)
+                mirror_hold(&c->mirrors[SLOTS]);
+}
+
+void cluster_write_end(Cluster *c, ActionType type, bool cordons) {
+        for_written_mirrors(c, type, cordons, mirror_release);
+
+        /* After a claim, first the limit and then the count. */
+        if (type == ACTION_CLAIM_SLOT && TAKE(c->slots_await_policy, true))
+                mirror_release(&c->mirrors[SLOTS]);
+}

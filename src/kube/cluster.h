@@ -1,0 +1,36 @@
+#pragma once
+
+/* This node's view of its cluster. */
+
+#include "core/action.h"
+#include "kube/client.h"
+
+#define SLOT_LABEL "gpu-lockstep.io/slot"
+
+typedef struct Cluster Cluster;
+
+typedef struct ClusterAccess {
+        KubeSource source;
+        const char *node_name; /* NULL for the one that the credential belongs to */
+} ClusterAccess;
+
+/* Follows the cluster from now on. on_change must only arm a timer. */
+Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*on_change)(void *userdata),
+                        void *userdata);
+/* Reads everything once, on an event loop of its own. */
+Cluster *cluster_read(const ClusterAccess *access);
+void cluster_free(Cluster *cluster);
+DEFINE_CLEANUP(Cluster *, cluster_free)
+
+bool cluster_is_reached_by(const Cluster *cluster, const ClusterAccess *access);
+
+/* Good until the event loop runs again. */
+ClusterFacts cluster_facts(Cluster *cluster, Arena *arena);
+/* Pods and budgets are followed only while a repair needs them. */
+void cluster_set_repairing(Cluster *cluster, bool repairing);
+
+/* For writes.c. What a write may change is unknown from its start, and is read anew after its end. */
+Client *cluster_client(const Cluster *cluster);
+const char *cluster_node_name(const Cluster *cluster);
+void cluster_write_begin(Cluster *cluster, ActionType type, bool cordons);
+void cluster_write_end(Cluster *cluster, ActionType type, bool cordons);

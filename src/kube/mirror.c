@@ -1,0 +1,232 @@
+#include <sys/random.h>
+
+#include "kube/mirror.h"
+
+#define PAGE_SIZE 250
+#define PAGES_MAX 1000
+#define WATCH_SECONDS 300
+/* A watch that outlasts what the server was asked for has died in silence. */
+#define WATCH_TIMEOUT ((WATCH_SECONDS + 20) * USEC_PER_SEC)
+#define WATCH_HEALTHY_AFTER (5 * USEC_PER_SEC)
+
+static void list_page(Mirror *m, const char *token);
+static void watch(Mirror *m);
+
+usec_t reading_back_off(const Reading *reading, unsigned failures, usec_t retry_after) {
+        usec_t span =
+                back_off(failures, 500 * USEC_PER_MSEC, reading->hurried ? 15 * USEC_PER_SEC : 5 * USEC_PER_MINUTE);
+        uint32_t random = 0;
+
+        if (getrandom(&random, sizeof random, GRND_NONBLOCK) < 0)
+                random = 0;
+        return MAX(span / 2 + random % (span / 2), retry_after);
+}
+
+static void set_text(char **slot, const char *text) {
+        char *copy = text ? must(strdup(text)) : NULL;
+
+        free(*slot);
+        *slot = copy;
+}
+
+static void clear(Mirror *m) {
+        for (size_t i = 0; i < m->n_items; i++)
+                arena_free(m->items[i].arena);
+        free(TAKE_PTR(m->items));
+        m->n_items = 0;
+}
+
+static void remove_item(Mirror *m, const char *uid) {
+        for (size_t i = 0; i < m->n_items; i++)
+                if (streq(m->items[i].uid, uid)) {
+                        arena_free(m->items[i].arena);
+                        memmove(m->items + i, m->items + i + 1, (--m->n_items - i) * sizeof(Item));
+                        return;
+                }
+}
+
+static Item *find_item(Mirror *m, const char *uid) {
+        for (size_t i = 0; i < m->n_items; i++)
+                if (streq(m->items[i].uid, uid))
+                        return m->items + i;
+        return NULL;
+}
+
+/* In place if there is one, so that the order stays and messages that name the first do not flicker. */
+static void put_item(Mirror *m, Item *old, Json *json) {
+        Arena *arena = arena_new();
+
+        if (old)
+                arena_free(old->arena);
+        else {
+                m->items = must(reallocarray(m->items, m->n_items + 1, sizeof(Item)));
+                old = m->items + m->n_items++;
+        }
+        *old = (Item){ arena, arena_strdup(arena, json_string(json, "metadata.uid")), m->parse(arena, json) };
+}
+
+static void changed(const Mirror *m) {
+        m->reading->on_change(m->reading->userdata);
+}
+
+/* The last error stands until a list succeeds, so that it is reported once and not for each try. */
+static void start_over(Mirror *m, usec_t retry_after) {
+        m->source.known = false;
+        clear(m);
+        if (!m->reading->once)
+                timer_after(&m->timer, reading_back_off(m->reading, ++m->failures, retry_after));
+        changed(m);
+}
+
+static void set_error(Mirror *m, const char *error, bool forbidden) {
+        set_text(&m->error, error);
+        m->source.error = m->error;
+        m->source.forbidden = forbidden;
+}
+
+static bool take_page(Mirror *m, Json *page) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        JsonList items = json_items(arena, page, "items");
+
+        /* Some other JSON must not pass for an empty list: "no pods" would authorise a reload. */
+        if (!endswith(json_string(page, "kind"), "List") || !json_string(page, "metadata.resourceVersion") ||
+            !json_object_is_type(json_at(page, "items"), json_type_array) ||
+            m->n_items > (size_t) PAGE_SIZE * PAGES_MAX)
+                return false;
+
+        FOREACH(item, items) {
+                if (!json_string(*item, "metadata.uid"))
+                        return false;
+                put_item(m, NULL, *item);
+        }
+        return true;
+}
+
+static void on_page(const Response *response, void *userdata) {
+        Mirror *m = userdata;
+
+        m->call = call_free(m->call);
+        if (response->error || !take_page(m, response->json)) {
+                /* 410: the list changed too much between two pages. */
+                if (response->status != 410 || m->reading->once)
+                        set_error(m, or_else(response->error, "The API server sent a reply that is not a list"),
+                                  response->status == 403);
+                start_over(m, response->retry_after);
+                return;
+        }
+
+        const char *token = json_string(response->json, "metadata.continue");
+        if (!isempty(token)) {
+                list_page(m, token);
+                return;
+        }
+
+        set_text(&m->version, json_string(response->json, "metadata.resourceVersion"));
+        set_error(m, NULL, false);
+        m->source.known = true;
+        if (!m->reading->once)
+                watch(m);
+        changed(m);
+}
+
+static void list_page(Mirror *m, const char *token) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *path = arena_printf(arena, "%s%climit=%d%s%s", m->path, strchr(m->path, '?') ? '&' : '?', PAGE_SIZE,
+                                        token ? "&continue=" : "", url_escape(arena, token));
+
+        m->call = client_call(m->reading->client, &(Query){ .path = path, .on_response = on_page, .userdata = m });
+}
+
+static bool on_event(Bytes line, void *userdata) {
+        _cleanup_json_ Json *event = NULL;
+        Mirror *m = userdata;
+
+        json_parse(line, &event, &(Error){});
+        Json *object = json_at(event, "object");
+        const char *type = json_string(event, "type"), *uid = json_string(object, "metadata.uid");
+        const char *version = json_string(object, "metadata.resourceVersion");
+
+        /* An ERROR event is mostly 410: our version is too old to go on from. */
+        if (m->broken || !version || !(streq(type, "BOOKMARK") || (uid && matches(type, "ADDED MODIFIED DELETED")))) {
+                m->broken = true;
+                m->source.known = false;
+                return false;
+        }
+
+        set_text(&m->version, version);
+        if (streq(type, "BOOKMARK"))
+                return true;
+
+        if (streq(type, "DELETED"))
+                remove_item(m, uid);
+        else
+                put_item(m, find_item(m, uid), object);
+        changed(m);
+        return true;
+}
+
+static void on_watch_end(const Response *response, void *userdata) {
+        Mirror *m = userdata;
+        bool lasted = clock_now(CLOCK_MONOTONIC) >= m->watching_since + WATCH_HEALTHY_AFTER;
+
+        m->call = call_free(m->call);
+        if (lasted)
+                m->failures = 0;
+
+        if (!response->error && !m->broken && lasted)
+                watch(m);
+        else
+                start_over(m, response->retry_after);
+}
+
+static void watch(Mirror *m) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *path =
+                arena_printf(arena, "%s%cwatch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%s",
+                             m->path, strchr(m->path, '?') ? '&' : '?', WATCH_SECONDS, url_escape(arena, m->version));
+
+        m->broken = false;
+        m->watching_since = clock_now(CLOCK_MONOTONIC);
+        m->call = client_call(m->reading->client, &(Query){ .path = path,
+                                                            .timeout = WATCH_TIMEOUT,
+                                                            .on_line = on_event,
+                                                            .on_response = on_watch_end,
+                                                            .userdata = m });
+}
+
+static void on_timer(void *userdata) {
+        Mirror *m = userdata;
+
+        clear(m);
+        list_page(m, NULL);
+}
+
+void mirror_init(Mirror *m, const Reading *reading, const char *path, void *(*parse)(Arena *arena, Json *json)) {
+        *m = (Mirror){ .reading = reading, .path = path, .parse = parse, .holds = 1 };
+        timer_init(&m->timer, reading->event, on_timer, m);
+}
+
+void mirror_done(Mirror *m) {
+        call_free(m->call);
+        timer_done(&m->timer);
+        clear(m);
+        free(m->version);
+        free(m->error);
+}
+
+void mirror_hold(Mirror *m) {
+        /* The items stay until the next list: the decision that led here may still point into them. */
+        m->holds++;
+        m->source.known = false;
+        m->call = call_free(m->call);
+        timer_stop(&m->timer);
+}
+
+void mirror_release(Mirror *m) {
+        if (--m->holds > 0)
+                return;
+
+        set_error(m, NULL, false);
+        m->failures = 0;
+        timer_after(&m->timer, 0);
+}

@@ -1,0 +1,51 @@
+#pragma once
+
+/* A list in the API server, kept current by a watch. */
+
+#include "core/cluster.h"
+#include "kube/client.h"
+
+/* What all of one cluster's readers share. */
+typedef struct Reading {
+        sd_event *event;
+        Client *client;
+        bool once;    /* list, but neither watch nor try again */
+        bool hurried; /* a repair waits for it, so failures are retried sooner */
+        /* It must only arm a timer: it can be called from within libcurl. */
+        void (*on_change)(void *userdata);
+        void *userdata;
+} Reading;
+
+typedef struct Item {
+        Arena *arena;
+        const char *uid;
+        void *object;
+} Item;
+
+typedef struct Mirror {
+        const Reading *reading;
+        const char *path; /* with its query */
+        void *(*parse)(Arena *arena, Json *json);
+
+        Source source;
+        Item *items;
+        size_t n_items;
+
+        unsigned holds, failures;
+        char *version, *error;
+        bool broken; /* the watch sent something that ends it */
+        usec_t watching_since;
+        Call *call;
+        Timer timer;
+} Mirror;
+
+/* It starts out with one hold. The path has to outlive it. */
+void mirror_init(Mirror *mirror, const Reading *reading, const char *path, void *(*parse)(Arena *arena, Json *json));
+void mirror_done(Mirror *mirror);
+
+/* While it is held, nothing is known. After the last release it is listed anew, and not from a cache. */
+void mirror_hold(Mirror *mirror);
+void mirror_release(Mirror *mirror);
+
+/* How long to wait after so many failures. Spread out, since a whole fleet loses its API server at once. */
+usec_t reading_back_off(const Reading *reading, unsigned failures, usec_t retry_after);

@@ -1,0 +1,277 @@
+#include "kube/objects.h"
+
+/* Not all of nvidia.com/: network cards have that prefix too. */
+#define GPU_RESOURCES "nvidia.com/gpu* nvidia.com/mig-*"
+#define GPU_DRIVERS "gpu.nvidia.com compute-domain.nvidia.com"
+#define GPU_CLASSES "gpu.nvidia.com mig.nvidia.com compute-domain-*.nvidia.com"
+#define CANNOT_START "CrashLoopBackOff RunContainerError CreateContainerError StartError"
+
+static const char *text_at(Arena *arena, Json *json, const char *path) {
+        return arena_strdup(arena, json_string(json, path));
+}
+
+static const char *member_text(Json *object, const char *key) {
+        return json_string(json_member(object, key), "");
+}
+
+static Labels labels_at(Arena *arena, Json *json, const char *path) {
+        Json *object = json_at(json, path);
+        Strings keys = json_keys(arena, object);
+        Labels labels = {};
+
+        FOREACH(key, keys)
+                APPEND(arena, labels, { *key, or_else(arena_strdup(arena, member_text(object, *key)), "") });
+        return labels;
+}
+
+static Json *condition_of(Arena *arena, Json *json, const char *type) {
+        JsonList conditions = json_items(arena, json, "status.conditions");
+
+        FOREACH(condition, conditions)
+                if (streq(json_string(*condition, "type"), type))
+                        return *condition;
+        return NULL;
+}
+
+static bool is_ready(Arena *arena, Json *json) {
+        return streq(json_string(condition_of(arena, json, "Ready"), "status"), "True");
+}
+
+/* A count of devices, which the API writes as "8" or as "1k". */
+static uint64_t quantity(const char *text) {
+        char *suffix;
+        uint64_t n = strtoull(text, &suffix, 10);
+
+        return MIN(n, UINT32_MAX) * (streq(suffix, "k") ? 1000 : 1);
+}
+
+void *node_from_json(Arena *arena, Json *json) {
+        Json *ours = condition_of(arena, json, CONDITION_TYPE);
+        Labels allocatable = labels_at(arena, json, "status.allocatable");
+        Node *node = NEW(arena, Node);
+
+        *node = (Node){
+                .uid = text_at(arena, json, "metadata.uid"),
+                .version = text_at(arena, json, "metadata.resourceVersion"),
+                .labels = labels_at(arena, json, "metadata.labels"),
+                .annotations = labels_at(arena, json, "metadata.annotations"),
+                .unschedulable = json_true(json, "spec.unschedulable"),
+                .ready = is_ready(arena, json),
+                .boot_id = text_at(arena, json, "status.nodeInfo.bootID"),
+                .condition = { text_at(arena, ours, "status"), text_at(arena, ours, "reason"),
+                               text_at(arena, ours, "message") },
+        };
+
+        FOREACH(resource, allocatable)
+                if (matches(resource->key, GPU_RESOURCES))
+                        node->gpus += quantity(resource->value);
+        return node;
+}
+
+static const char *container_gpu_request(Arena *arena, Json *container) {
+        static const char *const lists[] = { "resources.limits", "resources.requests" };
+
+        FOREACH_ELEMENT(list, lists) {
+                Labels resources = labels_at(arena, container, *list);
+
+                FOREACH(resource, resources)
+                        if (matches(resource->key, GPU_RESOURCES) && quantity(resource->value) > 0)
+                                return arena_printf(arena, "asks for %s", resource->key);
+        }
+
+        JsonList variables = json_items(arena, container, "env");
+        FOREACH(variable, variables)
+                if (streq(json_string(*variable, "name"), "NVIDIA_VISIBLE_DEVICES") &&
+                    !matches(or_else(json_string(*variable, "value"), "void"), "void none"))
+                        return "sets NVIDIA_VISIBLE_DEVICES";
+        return NULL;
+}
+
+static void read_containers(Arena *arena, Json *json, Pod *pod) {
+        static const struct {
+                const char *list, *kind;
+        } kinds[] = { { "spec.containers", "container" },
+                      { "spec.initContainers", "init container" },
+                      { "spec.ephemeralContainers", "ephemeral container" } };
+
+        FOREACH_ELEMENT(kind, kinds) {
+                JsonList containers = json_items(arena, json, kind->list);
+
+                FOREACH(container, containers) {
+                        const char *request = container_gpu_request(arena, *container);
+                        bool sidecar = startswith(kind->kind, "init") &&
+                                       streq(json_string(*container, "restartPolicy"), "Always");
+
+                        if (request && !pod->gpu_request)
+                                pod->gpu_request = arena_printf(arena, "%s %s %s", sidecar ? "sidecar" : kind->kind,
+                                                                or_else(json_string(*container, "name"), "?"), request);
+                        pod->device_plugin |=
+                                matches(json_string(*container, "image"), "*nvidia*device-plugin*") &&
+                                !matches(json_string(*container, "name"), "*feature-discovery* mps-control*");
+                }
+        }
+
+        /* The claim of a template gets its name only in the status. */
+        JsonList named = json_items(arena, json, "spec.resourceClaims"),
+                 made = json_items(arena, json, "status.resourceClaimStatuses");
+        FOREACH(claim, made)
+                APPEND(arena, named, *claim);
+        FOREACH(claim, named)
+                if (json_string(*claim, "resourceClaimName"))
+                        strings_add(arena, &pod->claims, text_at(arena, *claim, "resourceClaimName"));
+}
+
+static void read_owner(Arena *arena, Json *json, Pod *pod) {
+        Json *annotations = json_at(json, "metadata.annotations");
+        JsonList owners = json_items(arena, json, "metadata.ownerReferences");
+
+        FOREACH(owner, owners)
+                if (json_true(*owner, "controller")) {
+                        pod->kind = streq(json_string(*owner, "kind"), "DaemonSet") ? POD_DAEMON_SET : POD_CONTROLLED;
+                        pod->controller_uid = or_else(text_at(arena, *owner, "uid"), "");
+                }
+
+        if (json_member(annotations, "kubernetes.io/config.mirror")) {
+                pod->kind = POD_STATIC;
+                pod->cgroup_uid =
+                        or_else(arena_strdup(arena, member_text(annotations, "kubernetes.io/config.hash")), pod->uid);
+        }
+}
+
+static void read_protection(Arena *arena, Json *json, Pod *pod) {
+        static const Label marks[] = {
+                { "gpu-lockstep.io/do-not-evict", "true" },
+                { "cluster-autoscaler.kubernetes.io/safe-to-evict", "false" },
+                { "karpenter.sh/do-not-disrupt", "true" },
+        };
+        JsonList volumes = json_items(arena, json, "spec.volumes");
+
+        FOREACH_ELEMENT(mark, marks)
+                if (!pod->mark && streq(member_text(json_at(json, "metadata.annotations"), mark->key), mark->value))
+                        pod->mark = mark->key;
+
+        FOREACH(volume, volumes)
+                if (!pod->empty_dir && json_at(*volume, "emptyDir") &&
+                    !matches(json_string(*volume, "emptyDir.medium"), "Memory HugePages*"))
+                        pod->empty_dir = text_at(arena, *volume, "name");
+
+        pod->runs_to_completion = matches(json_string(json, "spec.restartPolicy"), "Never OnFailure");
+}
+
+static void read_status(Arena *arena, Json *json, Pod *pod) {
+        JsonList statuses = json_items(arena, json, "status.containerStatuses"),
+                 init = json_items(arena, json, "status.initContainerStatuses");
+        const char *phase = or_else(json_string(json, "status.phase"), "Pending");
+
+        pod->pending = streq(phase, "Pending");
+        pod->finished = matches(phase, "Succeeded Failed");
+        pod->terminating = json_string(json, "metadata.deletionTimestamp");
+        pod->ready = is_ready(arena, json);
+
+        FOREACH(status, init)
+                APPEND(arena, statuses, *status);
+
+        /* Between two back-offs, a crash-looping container shows as just having failed. */
+        FOREACH(status, statuses)
+                pod->failing |= matches(json_string(*status, "state.waiting.reason"), CANNOT_START) ||
+                                (json_integer(*status, "state.terminated.exitCode") != 0 &&
+                                 !streq(json_string(json, "spec.restartPolicy"), "Never"));
+}
+
+void *pod_from_json(Arena *arena, Json *json) {
+        Pod *pod = NEW(arena, Pod);
+
+        pod->namespace = or_else(text_at(arena, json, "metadata.namespace"), "");
+        pod->name = or_else(text_at(arena, json, "metadata.name"), "");
+        pod->uid = pod->cgroup_uid = text_at(arena, json, "metadata.uid");
+        pod->labels = labels_at(arena, json, "metadata.labels");
+        pod->node_selector = labels_at(arena, json, "spec.nodeSelector");
+
+        read_owner(arena, json, pod);
+        read_containers(arena, json, pod);
+        read_protection(arena, json, pod);
+        read_status(arena, json, pod);
+        pod->device_plugin =
+                pod->kind == POD_DAEMON_SET && (pod->device_plugin || matches(pod->name, "*nvidia*device-plugin*"));
+        return pod;
+}
+
+static Selector selector_at(Arena *arena, Json *json) {
+        Labels labels = labels_at(arena, json, "matchLabels");
+        JsonList expressions = json_items(arena, json, "matchExpressions");
+        Selector selector = {};
+
+        FOREACH(label, labels)
+                APPEND(arena, selector, { label->key, OPERATOR_IN, { &label->value, 1 } });
+
+        FOREACH(expression, expressions) {
+                int op = value_of(&operator_names, json_string(*expression, "operator"));
+                Requirement requirement = { .key = or_else(text_at(arena, *expression, "key"), ""), .op = op };
+                JsonList values = json_items(arena, *expression, "values");
+
+                FOREACH(value, values)
+                        APPEND(arena, requirement.values, or_else(text_at(arena, *value, ""), ""));
+                /* Leaving out what we do not understand makes the budget cover more pods, not fewer. */
+                if (op >= 0)
+                        APPEND(arena, selector, requirement);
+        }
+        return selector;
+}
+
+void *budget_from_json(Arena *arena, Json *json) {
+        Budget *budget = NEW(arena, Budget);
+
+        *budget = (Budget){
+                .namespace = text_at(arena, json, "metadata.namespace"),
+                .name = or_else(text_at(arena, json, "metadata.name"), ""),
+                .has_selector = json_at(json, "spec.selector"),
+                .selector = selector_at(arena, json_at(json, "spec.selector")),
+                .current = json_integer(json, "status.observedGeneration") >= json_integer(json, "metadata.generation"),
+                .always_allows_unready = streq(json_string(json, "spec.unhealthyPodEvictionPolicy"), "AlwaysAllow"),
+                .allowed = json_integer(json, "status.disruptionsAllowed"),
+                .healthy = json_integer(json, "status.currentHealthy"),
+                .desired = json_integer(json, "status.desiredHealthy"),
+                .expected = json_integer(json, "status.expectedPods"),
+        };
+        return budget;
+}
+
+void *slot_from_json(Arena *arena, Json *json) {
+        JsonList owners = json_items(arena, json, "metadata.ownerReferences");
+        Slot *slot = NEW(arena, Slot);
+        uint64_t seconds = 0;
+
+        parse_number(json_string(json, "data.deadline"), &seconds);
+        *slot = (Slot){
+                .name = or_else(text_at(arena, json, "metadata.name"), ""),
+                .uid = text_at(arena, json, "metadata.uid"),
+                .pool = text_at(arena, json, "data.pool"),
+                .node = or_else(text_at(arena, json, "data.node"), "an unnamed node"),
+                .owner_uid = owners.n > 0 ? text_at(arena, owners.items[0], "uid") : NULL,
+                .deadline = MIN(seconds, USEC_INFINITY / USEC_PER_SEC) * USEC_PER_SEC,
+                .failure = text_at(arena, json, "data.failure"),
+        };
+        return slot;
+}
+
+void *policy_from_json(Arena *arena, Json *json) {
+        Policy *policy = NEW(arena, Policy);
+
+        policy->data = labels_at(arena, json, "data");
+        return policy;
+}
+
+bool claim_is_for_gpu(Arena *arena, Json *json) {
+        JsonList results = json_items(arena, json, "status.allocation.devices.results"),
+                 requests = json_items(arena, json, "spec.devices.requests");
+
+        FOREACH(result, results)
+                if (matches(json_string(*result, "driver"), GPU_DRIVERS))
+                        return true;
+        FOREACH(request, requests)
+                if (matches(or_else(json_string(*request, "exactly.deviceClassName"),
+                                    json_string(*request, "deviceClassName")),
+                            GPU_CLASSES))
+                        return true;
+        return false;
+}

@@ -1,0 +1,15 @@
+#pragma once
+
+/* The API's objects, boiled down to the fields that decisions use. Each returns a struct of core/cluster.h. */
+
+#include "base/json.h"
+#include "core/cluster.h"
+
+void *node_from_json(Arena *arena, Json *json);
+void *pod_from_json(Arena *arena, Json *json);
+void *budget_from_json(Arena *arena, Json *json);
+void *slot_from_json(Arena *arena, Json *json);
+void *policy_from_json(Arena *arena, Json *json);
+
+/* Whether a ResourceClaim has been given, or asks for, a device of NVIDIA's DRA drivers. */
+bool claim_is_for_gpu(Arena *arena, Json *json);

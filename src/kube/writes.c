@@ -1,0 +1,218 @@
+#include <inttypes.h>
+
+#include "kube/writes.h"
+
+#define SLOTS_PATH "/api/v1/namespaces/" SLOT_NAMESPACE "/configmaps"
+
+struct Write {
+        Cluster *cluster;
+        ActionType type;
+        bool cordons;
+        Arena *arena;
+        Pod pod; /* only its name */
+        Call *call;
+        WriteDone done;
+        void *userdata;
+};
+
+static const char *timestamp_now(Arena *arena) {
+        time_t now = time(NULL);
+        char text[32];
+        struct tm tm;
+
+        strftime(text, sizeof text, "%FT%TZ", gmtime_r(&now, &tm));
+        return arena_strdup(arena, text);
+}
+
+static Json *array_of(Json *item) {
+        Json *array = must(json_object_new_array());
+
+        json_object_array_add(array, item);
+        return array;
+}
+
+static const char *node_path(const Write *w, const char *subresource) {
+        return arena_printf(w->arena, "/api/v1/nodes/%s%s", url_escape(w->arena, cluster_node_name(w->cluster)),
+                            subresource);
+}
+
+static Query patch_node(const Write *w, const Action *action, Json *body) {
+        const NodePatch *patch = &action->patch;
+
+        json_set_string(json_make(body, "metadata"), "resourceVersion", patch->if_version);
+        FOREACH(label, patch->labels)
+                json_set_string(json_make(body, "metadata.labels"), label->key, label->value);
+        FOREACH(annotation, patch->annotations)
+                json_set_string(json_make(body, "metadata.annotations"), annotation->key, annotation->value);
+        if (patch->unschedulable != ANSWER_UNKNOWN)
+                json_set(json_make(body, "spec"), "unschedulable",
+                         patch->unschedulable == ANSWER_YES ? must(json_object_new_boolean(true)) : NULL);
+
+        return (Query){ .method = "PATCH", .path = node_path(w, ""), .content_type = PATCH_MERGE };
+}
+
+static Query set_condition(const Write *w, const Action *action, Json *body) {
+        Json *condition = must(json_object_new_object());
+
+        json_set_string(condition, "type", CONDITION_TYPE);
+        json_set_string(condition, "status", action->condition.status);
+        json_set_string(condition, "reason", action->condition.reason);
+        json_set_string(condition, "message", action->condition.message);
+        json_set_string(condition, "lastHeartbeatTime", timestamp_now(w->arena));
+        if (action->condition_flips)
+                json_set_string(condition, "lastTransitionTime", timestamp_now(w->arena));
+        json_set(json_make(body, "status"), "conditions", array_of(condition));
+
+        /* A strategic patch merges conditions by type. A plain one would wipe out the kubelet's. */
+        return (Query){ .method = "PATCH", .path = node_path(w, "/status"), .content_type = PATCH_STRATEGIC };
+}
+
+static Query evict(const Write *w, const Action *action, Json *body) {
+        const Pod *pod = action->pod;
+        const char *path = arena_printf(w->arena, "/api/v1/namespaces/%s/pods/%s", url_escape(w->arena, pod->namespace),
+                                        url_escape(w->arena, pod->name));
+
+        /* By UID: a StatefulSet's replacement has the same name. */
+        json_set_string(json_make(body, action->bypass_budgets ? "preconditions" : "deleteOptions.preconditions"),
+                        "uid", pod->uid);
+        if (action->bypass_budgets)
+                return (Query){ .method = "DELETE", .path = path };
+
+        json_set_string(body, "apiVersion", "policy/v1");
+        json_set_string(body, "kind", "Eviction");
+        json_set_string(json_make(body, "metadata"), "name", pod->name);
+        json_set_string(json_make(body, "metadata"), "namespace", pod->namespace);
+        return (Query){ .method = "POST", .path = arena_printf(w->arena, "%s/eviction", path) };
+}
+
+static Query claim_slot(const Write *w, const Action *action, Json *body) {
+        Json *owner = must(json_object_new_object()), *data = json_make(body, "data");
+        const Slot *slot = &action->slot;
+
+        json_set_string(owner, "apiVersion", "v1");
+        json_set_string(owner, "kind", "Node");
+        json_set_string(owner, "name", slot->node);
+        json_set_string(owner, "uid", slot->owner_uid);
+        json_set(json_make(body, "metadata"), "ownerReferences", array_of(owner));
+        json_set_string(json_make(body, "metadata"), "name", slot->name);
+        json_set_string(json_make(body, "metadata.labels"), SLOT_LABEL, "true");
+
+        json_set_string(data, "pool", slot->pool);
+        json_set_string(data, "node", slot->node);
+        json_set_string(data, "repair", action->repair_id);
+        return (Query){ .method = "POST", .path = SLOTS_PATH };
+}
+
+static const char *slot_path(const Write *w, const Slot *slot) {
+        return arena_printf(w->arena, SLOTS_PATH "/%s", url_escape(w->arena, slot->name));
+}
+
+static Query update_slot(const Write *w, const Action *action, Json *body) {
+        const Slot *slot = &action->slot;
+
+        /* A UID cannot be changed, so naming it makes the patch fail on another node's slot of this name. */
+        json_set_string(json_make(body, "metadata"), "uid", slot->uid);
+        json_set(json_make(body, "metadata"), "ownerReferences", NULL);
+        json_set_string(json_make(body, "data"), "failure", slot->failure);
+        json_set_string(json_make(body, "data"), "deadline",
+                        slot->deadline > 0 ? arena_printf(w->arena, "%" PRIu64, slot->deadline / USEC_PER_SEC) : NULL);
+        return (Query){ .method = "PATCH", .path = slot_path(w, slot), .content_type = PATCH_MERGE };
+}
+
+static Query delete_slot(const Write *w, const Action *action, Json *body) {
+        json_set_string(json_make(body, "preconditions"), "uid", action->slot.uid);
+        return (Query){ .method = "DELETE", .path = slot_path(w, &action->slot) };
+}
+
+static void on_response(const Response *response, void *userdata) {
+        Write *w = userdata;
+        const char *uid = json_string(response->json, "metadata.uid");
+        bool removes = w->type == ACTION_EVICT || w->type == ACTION_DELETE_SLOT;
+
+        if (response->error && !(removes && response->status == 404))
+                w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
+        else if (w->type == ACTION_CLAIM_SLOT && !uid)
+                w->done(STATUS_FAILED, "The API server's reply has no UID", 0, w->userdata);
+        else {
+                if (w->type == ACTION_EVICT && !response->error)
+                        event_post(w->cluster, &w->pod, false, "EvictedForGPUDriver",
+                                   "Evicted so that it can start again on the node's new NVIDIA driver.");
+                w->done(STATUS_DONE, uid, 0, w->userdata);
+        }
+}
+
+Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void *userdata) {
+        static Query (*const builders[_ACTION_TYPE_MAX])(const Write *w, const Action *action, Json *body) = {
+                [ACTION_PATCH_NODE] = patch_node,
+                [ACTION_SET_CONDITION] = set_condition,
+                [ACTION_EVICT] = evict,
+                [ACTION_CLAIM_SLOT] = claim_slot,
+                [ACTION_UPDATE_SLOT] = update_slot,
+                [ACTION_DELETE_SLOT] = delete_slot,
+        };
+        _cleanup_json_ Json *body = must(json_object_new_object());
+        Arena *arena = arena_new();
+        Write *w = NEW(arena, Write);
+
+        *w = (Write){ .cluster = cluster,
+                      .type = action->type,
+                      .cordons = action->patch.unschedulable == ANSWER_YES,
+                      .arena = arena,
+                      .done = done,
+                      .userdata = userdata };
+        if (action->pod)
+                w->pod = (Pod){ .namespace = arena_strdup(arena, action->pod->namespace),
+                                .name = arena_strdup(arena, action->pod->name),
+                                .uid = arena_strdup(arena, action->pod->uid) };
+
+        Query query = builders[action->type](w, action, body);
+        query.body = body;
+        query.on_response = on_response;
+        query.userdata = w;
+
+        w->call = client_call(cluster_client(cluster), &query);
+        cluster_write_begin(cluster, w->type, w->cordons);
+        return w;
+}
+
+Write *write_free(Write *w) {
+        if (!w)
+                return NULL;
+
+        call_free(w->call);
+        cluster_write_end(w->cluster, w->type, w->cordons);
+        arena_free(w->arena);
+        return NULL;
+}
+
+void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reason, const char *message) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        _cleanup_json_ Json *event = must(json_object_new_object());
+        const char *node = cluster_node_name(cluster), *namespace = pod ? pod->namespace : "default";
+        Json *object = json_make(event, "involvedObject");
+
+        if (!node)
+                return;
+
+        json_set_string(json_make(event, "metadata"), "generateName", "gpu-lockstep-");
+        json_set_string(object, "apiVersion", "v1");
+        json_set_string(object, "kind", pod ? "Pod" : "Node");
+        json_set_string(object, "namespace", pod ? namespace : NULL);
+        json_set_string(object, "name", pod ? pod->name : node);
+        /* The kubelet gives a Node's name as its UID, and "kubectl describe" looks for that. */
+        json_set_string(object, "uid", pod ? pod->uid : node);
+
+        json_set_string(event, "type", warning ? "Warning" : "Normal");
+        json_set_string(event, "reason", reason);
+        json_set_string(event, "message", text_printable(arena, message));
+        json_set_string(event, "firstTimestamp", timestamp_now(arena));
+        json_set_string(event, "lastTimestamp", timestamp_now(arena));
+        json_set(event, "count", must(json_object_new_int(1)));
+        json_set_string(json_make(event, "source"), "component", "gpu-lockstep");
+        json_set_string(json_make(event, "source"), "host", node);
+
+        client_call(cluster_client(cluster),
+                    &(Query){ .method = "POST",
+                              .path = arena_printf(arena, "/api/v1/namespaces/%s/events", url_escape(arena, namespace)),
+                              .body = event });
+}
