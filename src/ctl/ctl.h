@@ -1,0 +1,39 @@
+#pragma once
+
+#include "base/root.h"
+#include "core/request.h"
+
+enum { EXIT_USAGE = 2, EXIT_PROBLEM = 3, EXIT_UNKNOWN = 4 };
+
+/* The command line. */
+typedef struct Invocation {
+        Arena *arena;
+        Strings arguments; /* after the command */
+        Root root;
+        bool json, wait;
+        const char *kubeconfig, *context, *node;
+        Remedy remedy; /* none: the one that the diagnosis gives */
+        Options options;
+        usec_t span;
+} Invocation;
+
+/* Each returns an exit status. */
+
+/* inspect.c: these read the host themselves, and need no daemon */
+int command_check(const Invocation *in);
+int command_users(const Invocation *in);
+int command_plan(const Invocation *in);
+int command_report(const Invocation *in);
+
+/* manifest.c */
+int command_manifest(const Invocation *in);
+
+/* status.c */
+int command_status(const Invocation *in);
+
+/* control.c */
+int command_repair(const Invocation *in);
+int command_retry(const Invocation *in);
+int command_cancel(const Invocation *in);
+int command_pause(const Invocation *in);
+int command_resume(const Invocation *in);

@@ -1,0 +1,166 @@
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "ctl/ctl.h"
+
+#define LIFTS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs"
+
+typedef struct Subcommand {
+        const char *name;
+        int (*run)(const Invocation *in);
+        const char *options; /* that it takes */
+        size_t least, most;  /* arguments */
+} Subcommand;
+
+static const Subcommand commands[] = {
+        { "status", command_status, "json", 0, 0 },
+        { "check", command_check, "json root", 0, 0 },
+        { "users", command_users, "json root", 0, 0 },
+        { "plan", command_plan, "json root remedy kubeconfig context node " LIFTS, 0, 0 },
+        { "report", command_report, "json root", 1, 1 },
+        { "manifest", command_manifest, "json", 0, 0 },
+        { "repair", command_repair, "json wait " LIFTS, 0, 0 },
+        { "retry", command_retry, "json wait", 0, 0 },
+        { "cancel", command_cancel, "json wait", 0, 0 },
+        { "pause", command_pause, "for", 0, SIZE_MAX },
+        { "resume", command_resume, "", 0, 0 },
+};
+
+static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
+                           "Diagnose and repair a host whose NVIDIA module and libraries differ.\n\n"
+                           "Without the service (these change nothing):\n"
+                           "  check                   Say whether the driver works, and if not, why\n"
+                           "  users                   List the processes that use the driver\n"
+                           "  plan                    Show what a repair would do, and what blocks it\n"
+                           "  report FILE             Pack what a diagnosis reads into a .tar.gz\n"
+                           "  manifest                Print the YAML that enrols a cluster\n\n"
+                           "With the service:\n"
+                           "  status                  Show the verdict and the state (the default)\n"
+                           "  repair                  Ask for a repair\n"
+                           "  retry                   Leave \"failed\" through a new attempt\n"
+                           "  cancel                  Undo the repair's changes, and pause this host\n"
+                           "  pause [REASON]          Start no repair on this host\n"
+                           "  resume                  End a pause\n\n"
+                           "Options:\n"
+                           "  --json                  Print JSON\n"
+                           "  --root DIR              Read the host's files, /proc and /sys from DIR\n"
+                           "  --wait                  Show progress until the attempt has ended\n"
+                           "  --for TIME              End the pause after so long\n"
+                           "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
+                           "  --kubeconfig FILE, --context NAME, --node NAME\n"
+                           "                          Plan with these instead of the kubelet's\n"
+                           "  -h, --help, --version\n\n"
+                           "For one repair or plan:\n"
+                           "  --evict-jobs            Do not wait for jobs and marked pods\n"
+                           "  --evict-bare-pods       Evict pods that have no controller\n"
+                           "  --delete-emptydir-data  Evict pods that have an emptyDir on disk\n"
+                           "  --disable-eviction      Delete pods, bypassing disruption budgets\n\n"
+                           "Exit status: 0 fine, 1 the command failed, 2 wrong usage or configuration,\n"
+                           "3 a problem was found, 4 it cannot be told now.\n";
+
+static int set_root(Invocation *in, const char *path) {
+        _cleanup_(freep) char *real = realpath(path, NULL);
+        struct stat st;
+
+        if (!real || stat(real, &st) < 0)
+                return log_error(-EINVAL, "Cannot use --root %s: %m.", path);
+        if (!S_ISDIR(st.st_mode))
+                return log_error(-EINVAL, "Cannot use --root %s: it is not a folder.", path);
+
+        in->root.folder = arena_strdup(in->arena, streq(real, "/") ? "" : real);
+        return 0;
+}
+
+static int set_option(Invocation *in, const char *name, const char *value) {
+        bool *lift = option_by_name(&in->options, name);
+
+        if (lift)
+                *lift = true;
+        else if (streq(name, "json"))
+                in->json = true;
+        else if (streq(name, "wait"))
+                in->wait = true;
+        else if (streq(name, "kubeconfig"))
+                in->kubeconfig = value;
+        else if (streq(name, "context"))
+                in->context = value;
+        else if (streq(name, "node"))
+                in->node = value;
+        else if (streq(name, "root"))
+                return set_root(in, value);
+        else if (streq(name, "for")) {
+                if (timespan_parse(value, &in->span) < 0 || in->span == 0)
+                        return log_error(-EINVAL, "--for has to be a time span such as 2h, not \"%s\".", value);
+        } else if (matches(value, "reload reboot"))
+                in->remedy = (Remedy) value_of(&remedy_names, value);
+        else
+                return log_error(-EINVAL, "--remedy has to be reload or reboot, not \"%s\".", value);
+        return 0;
+}
+
+static int run(Invocation *in, int argc, char **argv) {
+        static const struct option options[] = {
+                { "help", no_argument, NULL, 'h' },
+                { "version", no_argument, NULL, 'V' },
+                { "json", no_argument, NULL, 0 },
+                { "wait", no_argument, NULL, 0 },
+                { "root", required_argument, NULL, 0 },
+                { "remedy", required_argument, NULL, 0 },
+                { "kubeconfig", required_argument, NULL, 0 },
+                { "context", required_argument, NULL, 0 },
+                { "node", required_argument, NULL, 0 },
+                { "for", required_argument, NULL, 0 },
+                { "disable-eviction", no_argument, NULL, 0 },
+                { "evict-bare-pods", no_argument, NULL, 0 },
+                { "delete-emptydir-data", no_argument, NULL, 0 },
+                { "evict-jobs", no_argument, NULL, 0 },
+                {},
+        };
+        Strings given = {};
+
+        for (int c, i = 0; (c = getopt_long(argc, argv, "h", options, &i)) >= 0;) {
+                if (c == 'h' || c == 'V') {
+                        fputs(c == 'h' ? help : PACKAGE_STRING "\n", stdout);
+                        return EXIT_SUCCESS;
+                }
+                if (c != 0)
+                        return log_error(EXIT_USAGE, "See lockstepctl --help.");
+                if (set_option(in, options[i].name, optarg) < 0)
+                        return EXIT_USAGE;
+                APPEND(in->arena, given, options[i].name);
+        }
+
+        const char *name = optind < argc ? argv[optind++] : "status";
+        in->arguments = (Strings){ (const char **) argv + optind, (size_t) (argc - optind) };
+
+        FOREACH_ELEMENT(command, commands) {
+                if (!streq(command->name, name))
+                        continue;
+
+                /* Above all "repair --root", which would otherwise repair this machine. */
+                FOREACH(option, given)
+                        if (!matches(*option, command->options))
+                                return log_error(EXIT_USAGE, "%s does not take --%s. See lockstepctl --help.", name,
+                                                 *option);
+                if (in->arguments.n < command->least || in->arguments.n > command->most)
+                        return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name,
+                                         command->least > 0 ? "one argument" : "no arguments");
+                return command->run(in);
+        }
+        return log_error(EXIT_USAGE, "There is no command \"%s\". See lockstepctl --help.", name);
+}
+
+int main(int argc, char **argv) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        /* A connection that the API server drops must be an error, not our end. */
+        if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+                return EXIT_FAILURE;
+
+        int status = run(&(Invocation){ .arena = arena, .root.arena = arena }, argc, argv);
+        if (fflush(stdout) != 0 || ferror(stdout))
+                return errno == EPIPE ? EXIT_FAILURE : log_error(EXIT_FAILURE, "Cannot write the output: %m.");
+        return status;
+}

@@ -1,0 +1,24 @@
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/yaml.h"
+#include "ctl/ctl.h"
+#include "ctl/output.h"
+
+/* Built in, so that lockstepctl works when it is copied alone. */
+static const char manifest[] =
+#include "manifest.inc"
+        ;
+
+int command_manifest(const Invocation *in) {
+        Json *json = NULL;
+        Error error;
+
+        if (!in->json)
+                fputs(manifest, stdout);
+        else if (yaml_parse((Bytes){ manifest, strlen(manifest) }, &json, &error) >= 0)
+                print_json(json);
+        else
+                return log_error(EXIT_FAILURE, "The built-in manifest is damaged at line %s.", error.message);
+        return EXIT_SUCCESS;
+}

@@ -1,0 +1,188 @@
+#include <sys/queue.h>
+
+#include "base/child.h"
+#include "daemon/jobs.h"
+#include "daemon/worker.h"
+#include "kube/writes.h"
+
+DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "run-order");
+
+#define FIRST_BACK_OFF (100 * USEC_PER_MSEC)
+#define LONGEST_BACK_OFF (30 * USEC_PER_SEC)
+#define LOOK_TIMEOUT (5 * USEC_PER_MINUTE)
+#define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)
+
+typedef struct Job {
+        TAILQ_ENTRY(Job) link;
+        Jobs *jobs;
+        ActionType type;
+        char *target, *detail;
+        Status status;
+        uint64_t failures;
+        usec_t not_before;
+        Child *worker;
+        Write *write;
+} Job;
+
+struct Jobs {
+        sd_event *event;
+        JobEvents events;
+        Timer timer;
+        usec_t wake_at;
+        TAILQ_HEAD(, Job) list;
+};
+
+static bool is_on_host(ActionType type) {
+        return type <= ACTION_RUN_ORDER;
+}
+
+static bool is_look(ActionType type) {
+        return type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE;
+}
+
+static void job_free(Job *job) {
+        TAILQ_REMOVE(&job->jobs->list, job, link);
+        child_free(job->worker);
+        write_free(job->write);
+        free(job->target);
+        free(job->detail);
+        free(job);
+}
+
+static void job_finish(Job *job, Status status, const char *detail, usec_t retry_after) {
+        free(job->detail);
+        job->detail = must(strdup(or_else(detail, "no reason given")));
+        job->status = status;
+        job->failures = status == STATUS_DONE ? 0 : job->failures + 1;
+
+        /* A server that alters what we write, or a unit that something starts again, must not make us spin. */
+        usec_t pause = job->failures > 0 ?
+                               back_off(job->failures, is_on_host(job->type) ? USEC_PER_SEC : FIRST_BACK_OFF,
+                                        LONGEST_BACK_OFF) :
+                       is_look(job->type) ? 0 :
+                                            FIRST_BACK_OFF;
+        job->not_before = clock_now(CLOCK_MONOTONIC) + MAX(pause, retry_after);
+
+        job->worker = child_free(job->worker);
+        job->write = write_free(job->write);
+        job->jobs->events.on_change(job->jobs->events.userdata);
+}
+
+static void on_write(Status status, const char *detail, usec_t retry_after, void *userdata) {
+        job_finish(userdata, status, detail, retry_after);
+}
+
+static void on_worker(const Exit *exit, void *userdata) {
+        Job *job = userdata;
+        const JobEvents *events = &job->jobs->events;
+        Arena *arena = arena_new();
+        Reply *reply = NEW(arena, Reply);
+        Error error;
+
+        if (exit->timed_out)
+                *reply = (Reply){ .status = STATUS_FAILED,
+                                  .detail = job->type == ACTION_RUN_ORDER ? ORDER_UNIT
+                                                    " has not ended in time; if the kernel hangs in the unload, only a "
+                                                    "reboot helps" :
+                                                                            "it has not ended in time" };
+        else if (exit->status != 0 || reply_parse(arena, exit->output, reply, &error) < 0)
+                *reply = (Reply){ .status = STATUS_FAILED,
+                                  .detail = arena_printf(arena, "the worker gave no answer, and exited %d",
+                                                         exit->status) };
+
+        job_finish(job, reply->status, reply->detail, 0);
+        events->on_host_job(job->type, reply, arena, events->userdata);
+}
+
+static void start_worker(Job *job, const Settings *settings) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *argument = job->target ? job->target : strings_join(arena, settings->stop_units, " ");
+
+        /* This very program and not the one on disk, which may have been upgraded to another format. */
+        const Command command = {
+                .argv = ARGV("/proc/self/exe", "--work", name_of(&work_names, job->type), argument),
+                .environment = (const char *const *) environ,
+                .timeout = is_look(job->type) ? LOOK_TIMEOUT : CHANGE_TIMEOUT,
+                .errors = ERRORS_INHERIT,
+        };
+
+        int r = child_start(job->jobs->event, &command, on_worker, job, &job->worker);
+        if (r < 0)
+                job_finish(job, job->type == ACTION_RUN_ORDER ? STATUS_DEFERRED : STATUS_FAILED,
+                           arena_printf(arena, "cannot start a worker: %s", strerror(-r)), 0);
+}
+
+void jobs_want(Jobs *jobs, const Action *action, Cluster *cluster, const Settings *settings) {
+        Job *job = NULL, *other;
+
+        TAILQ_FOREACH(other, &jobs->list, link) {
+                /* One at a time on the host: our own nvidia-smi would count as a user, or load the module again. */
+                if (other->worker && is_on_host(action->type))
+                        return;
+                if (other->type == action->type && streq(other->target, action->target))
+                        job = other;
+        }
+
+        if (job && job->status == STATUS_RUNNING)
+                return;
+        if (job && clock_now(CLOCK_MONOTONIC) < job->not_before) {
+                if (!timer_armed(&jobs->timer) || job->not_before < jobs->wake_at)
+                        timer_at(&jobs->timer, jobs->wake_at = job->not_before);
+                return;
+        }
+
+        if (!job) {
+                job = must(calloc(1, sizeof(Job)));
+                *job = (Job){ .jobs = jobs,
+                              .type = action->type,
+                              .target = action->target ? must(strdup(action->target)) : NULL };
+                TAILQ_INSERT_TAIL(&jobs->list, job, link);
+        }
+
+        job->status = STATUS_RUNNING;
+        if (is_on_host(action->type))
+                start_worker(job, settings);
+        else
+                job->write = write_start(cluster, action, on_write, job);
+}
+
+void jobs_report(const Jobs *jobs, Arena *arena, Facts *facts) {
+        const Job *job;
+
+        TAILQ_FOREACH(job, &jobs->list, link)
+        APPEND(arena, facts->outcomes,
+               { job->type, arena_strdup(arena, job->target), job->status, job->failures,
+                 arena_strdup(arena, job->detail) });
+}
+
+#define DROP_JOBS(jobs, condition)                                            \
+        for (Job *job = TAILQ_FIRST(&(jobs)->list), *next; job; job = next) { \
+                next = TAILQ_NEXT(job, link);                                 \
+                if (condition)                                                \
+                        job_free(job);                                        \
+        }
+
+void jobs_forget_finished(Jobs *jobs) {
+        DROP_JOBS(jobs, job->status != STATUS_RUNNING)
+}
+
+void jobs_cancel(Jobs *jobs, ActionType type) {
+        DROP_JOBS(jobs, job->type == type && job->status == STATUS_RUNNING)
+}
+
+void jobs_cancel_writes(Jobs *jobs){ DROP_JOBS(jobs, !is_on_host(job->type)) }
+
+Jobs *jobs_new(sd_event *event, const JobEvents *events) {
+        Jobs *jobs = must(calloc(1, sizeof(Jobs)));
+
+        *jobs = (Jobs){ .event = event, .events = *events };
+        TAILQ_INIT(&jobs->list);
+        timer_init(&jobs->timer, event, events->on_change, events->userdata);
+        return jobs;
+}
+
+void jobs_free(Jobs *jobs) {
+        DROP_JOBS(jobs, true)
+        timer_done(&jobs->timer);
+        free(jobs);
+}

@@ -1,0 +1,91 @@
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/log.h"
+#include "daemon/manager.h"
+#include "daemon/order.h"
+#include "daemon/worker.h"
+
+#define EXIT_USAGE 2
+
+static int on_reload(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+        manager_read_configuration(userdata);
+        manager_doubt_driver(userdata);
+        return 0;
+}
+
+static int serve(void) {
+        _cleanup_(sd_event_unrefp) sd_event *event = NULL;
+        _cleanup_(manager_freep) Manager *m = NULL;
+        sigset_t signals;
+
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGTERM);
+        sigaddset(&signals, SIGINT);
+        sigaddset(&signals, SIGHUP);
+        sigprocmask(SIG_BLOCK, &signals, NULL);
+
+        int r = sd_event_default(&event);
+        if (r < 0)
+                return log_error(r, "Cannot make an event loop: %s.", strerror(-r));
+
+        r = manager_new(event, &m);
+        if (r < 0)
+                return r;
+
+        /* Stopping needs no care: the record is always on disk, and the next start goes on from it. */
+        r = sd_event_add_signal(event, NULL, SIGTERM, NULL, NULL);
+        if (r >= 0)
+                r = sd_event_add_signal(event, NULL, SIGINT, NULL, NULL);
+        if (r >= 0)
+                r = sd_event_add_signal(event, NULL, SIGHUP, on_reload, m);
+        if (r >= 0)
+                r = sd_event_set_watchdog(event, true);
+        if (r >= 0)
+                r = sd_event_loop(event);
+
+        sd_notify(false, "STOPPING=1");
+        if (r != 0)
+                return log_error(-EIO, "The event loop has ended: %s.",
+                                 r < 0 ? strerror(-r) : "the system bus is gone");
+        return 0;
+}
+
+static int serve_as_worker(ActionType type, const char *argument) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        /* Started as /proc/self/exe, it would be called "exe". */
+        prctl(PR_SET_NAME, "lockstep-worker");
+
+        Reply reply = work(arena, type, argument);
+        return puts(reply_format(arena, &reply)) < 0 || fflush(stdout) != 0 ? negative_errno() : 0;
+}
+
+int main(int argc, char **argv) {
+        int type = argc == 4 && streq(argv[1], "--work") ? value_of(&work_names, argv[2]) : -EINVAL, r;
+
+        if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+                return EXIT_FAILURE;
+
+        if (argc == 1)
+                r = serve();
+        else if (type >= 0)
+                r = serve_as_worker(type, argv[3]);
+        else if (argc == 3 && streq(argv[1], "--order"))
+                r = order_carry_out(argv[2]);
+        else if (argc == 2 && streq(argv[1], "--version"))
+                r = puts(PACKAGE_STRING);
+        else {
+                bool asked = argc == 2 && matches(argv[1], "--help -h");
+
+                fputs("Usage: gpu-lockstepd [--help | --version]\n\n"
+                      "Keeps the NVIDIA kernel module and its libraries on one version.\n"
+                      "systemd runs it as gpu-lockstep.service; use lockstepctl to talk to it.\n",
+                      asked ? stdout : stderr);
+                return asked ? EXIT_SUCCESS : EXIT_USAGE;
+        }
+        return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

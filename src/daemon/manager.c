@@ -1,0 +1,320 @@
+#include <systemd/sd-daemon.h>
+#include <systemd/sd-id128.h>
+
+#include "base/log.h"
+#include "core/machine.h"
+#include "daemon/announce.h"
+#include "daemon/bus-object.h"
+#include "daemon/manager.h"
+#include "host/kernel.h"
+#include "store/paths.h"
+#include "store/record-file.h"
+
+/* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
+#define READY_PATIENCE (10 * USEC_PER_SEC)
+
+/* One reconcile. */
+typedef struct Round {
+        Manager *m;
+        const Facts *facts;
+        Arena *old_record; /* the decision points into it until the round is over */
+} Round;
+
+static const char *fresh_id(Arena *arena) {
+        char text[SD_ID128_STRING_MAX];
+        sd_id128_t id;
+
+        if (sd_id128_randomize(&id) < 0)
+                abort();
+        return arena_strndup(arena, sd_id128_to_string(id, text), 12);
+}
+
+static void schedule(void *userdata) {
+        Manager *m = userdata;
+
+        if (!timer_armed(&m->reconcile))
+                timer_after(&m->reconcile, 0);
+}
+
+/* Returns the arena of the record before, if it is no longer needed. */
+static Arena *adopt_record(Manager *m, const Record *record) {
+        Arena *arena = arena_new();
+        const char *text = record_format(arena, record);
+        Error error;
+
+        if (streq(text, m->record_text))
+                return arena;
+
+        /* Through its text, so that what runs is exactly what a restart would find. */
+        if (record_parse(arena, (Bytes){ text, strlen(text) }, &m->record, &error) < 0) {
+                log_at(LOG_CRIT, "The new record does not read back: %s.", error.message);
+                abort();
+        }
+
+        free(m->record_text);
+        m->record_text = must(strdup(text));
+        m->record_saved = false;
+        return TAKE(m->record_arena, arena);
+}
+
+static int flush_record(Manager *m) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        int r = m->record_saved ? 0 : file_replace(record_path(arena), m->record_text, 0600);
+        m->record_saved = r >= 0;
+        return r;
+}
+
+static int effect_save(const Record *record, void *userdata) {
+        Round *round = userdata;
+
+        if (record->state != round->m->record.state) {
+                jobs_forget_finished(round->m->jobs);
+                schedule(round->m);
+        }
+        round->old_record = adopt_record(round->m, record);
+        return flush_record(round->m);
+}
+
+static void effect_act(const Action *action, void *userdata) {
+        const Round *round = userdata;
+
+        jobs_want(round->m->jobs, action, round->m->cluster, &round->facts->settings);
+}
+
+static void keep_policy(Manager *m, const Policy *policy) {
+        arena_replace(&m->policy_arena, arena_new());
+        m->policy = (Policy){};
+
+        if (policy)
+                FOREACH(entry, policy->data)
+                        APPEND(m->policy_arena, m->policy.data,
+                               { arena_strdup(m->policy_arena, entry->key),
+                                 arena_strdup(m->policy_arena, entry->value) });
+}
+
+static void follow_cluster(Manager *m, const Facts *f) {
+        const ClusterAccess access = { { .path = or_else(f->settings.kubeconfig, m->kubelet.kubeconfig) },
+                                       f->settings.node_name };
+
+        /* A cordon of ours has to be lifted even if the kubelet or its setting has gone meanwhile. */
+        bool wanted =
+                (f->in_cluster == ANSWER_YES || m->record.attempt.node_uid) && (access.source.path || m->kubelet_arena);
+        if (m->cluster && (!wanted || (access.source.path && !cluster_is_reached_by(m->cluster, &access)))) {
+                jobs_cancel_writes(m->jobs);
+                cluster_free(TAKE_PTR(m->cluster));
+                keep_policy(m, NULL);
+        }
+
+        if (wanted && !m->cluster)
+                m->cluster = cluster_follow(m->event, &access, schedule, m);
+        if (m->cluster)
+                cluster_set_repairing(m->cluster, state_needs_pods(m->record.state));
+}
+
+static Facts gather(Manager *m, Arena *arena) {
+        Facts f = {
+                .now = clock_now(CLOCK_REALTIME),
+                .uptime = clock_now(CLOCK_MONOTONIC),
+                .started = m->started,
+                .boot_id = m->boot_id,
+                .fresh_id = fresh_id(arena),
+                .settings = config_merge(arena, NULL, m->layers),
+                .driver = m->driver,
+                .diagnosis = m->driver ? &m->diagnosis : NULL,
+                .usage = m->usage,
+                .driver_seen = m->driver_seen,
+                .usage_seen = m->usage_seen,
+        };
+
+        f.in_cluster = cluster_membership(&f.settings, &m->kubelet);
+        f.kubelet_sought = m->kubelet_arena;
+        follow_cluster(m, &f);
+
+        if (m->cluster)
+                f.cluster = cluster_facts(m->cluster, arena);
+        if (f.cluster.policy_source.known)
+                keep_policy(m, f.cluster.policy);
+        f.settings = config_merge(arena, &m->policy, m->layers);
+
+        jobs_report(m->jobs, arena, &f);
+        return f;
+}
+
+static void show(Manager *m, const Decision *decision) {
+        _cleanup_(view_done) View old = m->view;
+
+        m->view = view_next(&old, decision);
+        announce(&old, &m->view, decision->notice, m->cluster);
+        bus_object_emit(m, &old);
+
+        /* With a verdict, so that "systemctl start" followed by "lockstepctl status" shows one. */
+        if (!m->ready && (m->view.diagnosed || decision->f->uptime >= m->started + READY_PATIENCE)) {
+                m->ready = true;
+                sd_notify(false, "READY=1");
+        }
+}
+
+static void on_reconcile(void *userdata) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Manager *m = userdata;
+        Facts facts = gather(m, arena);
+        Round round = { m, &facts, NULL };
+
+        Decision decision = reconcile(arena, &facts, &m->record, &(Effects){ effect_save, effect_act, &round });
+        show(m, &decision);
+        if (!m->ready)
+                wake_at(&decision, m->started + READY_PATIENCE);
+
+        if (decision.wake_at > 0)
+                timer_at(&m->wake, decision.wake_at);
+        else
+                timer_stop(&m->wake);
+        arena_free(round.old_record);
+}
+
+void manager_doubt_driver(Manager *m) {
+        m->driver = NULL;
+        arena_replace(&m->driver_arena, NULL);
+        jobs_cancel(m->jobs, ACTION_OBSERVE_DRIVER);
+        triggers_arm(m->triggers);
+        schedule(m);
+}
+
+static void on_hint(void *userdata) {
+        manager_doubt_driver(userdata);
+}
+
+static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void *userdata) {
+        Manager *m = userdata;
+        bool done = reply->status == STATUS_DONE;
+
+        if (type == ACTION_OBSERVE_DRIVER) {
+                arena_replace(&m->driver_arena, arena);
+                m->driver = done ? &reply->driver : NULL;
+                m->diagnosis = diagnose(arena, &reply->driver);
+                m->driver_seen = clock_now(CLOCK_MONOTONIC);
+                triggers_follow(m->triggers, &reply->driver.transaction);
+                return;
+        }
+
+        /* Anything else either is a new look at the users, or has made the last one void. */
+        arena_replace(&m->usage_arena, arena);
+        m->usage = done && type == ACTION_OBSERVE_USAGE ? &reply->usage : NULL;
+        m->usage_seen = clock_now(CLOCK_MONOTONIC);
+
+        if (m->usage) {
+                arena_replace(&m->kubelet_arena, arena_new());
+                m->kubelet = (Kubelet){ m->usage->kubelet.present,
+                                        arena_strdup(m->kubelet_arena, m->usage->kubelet.kubeconfig) };
+        }
+        if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER)
+                manager_doubt_driver(m);
+}
+
+int manager_request(Manager *m, const Request *request, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Record next = m->record;
+
+        int r = request_apply(&next, request, fresh_id(arena), error);
+        if (r < 0)
+                return r;
+
+        /* Whoever asks has often just mended something that sends no event. */
+        if (request->verb == VERB_REPAIR || request->verb == VERB_RETRY) {
+                manager_read_configuration(m);
+                manager_doubt_driver(m);
+        }
+
+        arena_free(adopt_record(m, &next));
+        /* At once, so that the caller's next question is answered from after its request. */
+        timer_stop(&m->reconcile);
+        on_reconcile(m);
+        return 0;
+}
+
+void manager_read_configuration(Manager *m) {
+        arena_replace(&m->config_arena, arena_new());
+        m->layers = config_read(&(Root){ .arena = m->config_arena }, configuration_directory());
+
+        Settings settings = config_merge(m->config_arena, NULL, m->layers);
+        if (settings.error)
+                log_at(LOG_ERR, "%s. No repair starts until that is mended.", settings.error);
+
+        /* The units that were looked at depend on StopUnits=. */
+        m->usage = NULL;
+        jobs_cancel(m->jobs, ACTION_OBSERVE_USAGE);
+        schedule(m);
+}
+
+static int load_record(Manager *m) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *aside;
+        Record record;
+        Error error;
+
+        if (record_load(arena, &record, &error) < 0) {
+                const char *id = fresh_id(arena);
+
+                int r = record_set_aside(arena, id, &aside);
+                if (r < 0)
+                        return log_error(r, "Cannot read %s (%s), nor keep it aside: %s.", record_path(arena),
+                                         error.message, strerror(-r));
+
+                record = record_after_loss(id,
+                                           arena_printf(arena,
+                                                        "The record could not be read (%s), so a repair may have been "
+                                                        "cut off. It is kept as %s.",
+                                                        error.message, aside),
+                                           clock_now(CLOCK_REALTIME));
+        }
+
+        arena_free(adopt_record(m, &record));
+        m->view = (View){ .state = record.state, .last.serial = record.last.serial };
+        return 0;
+}
+
+int manager_new(sd_event *event, Manager **ret) {
+        _cleanup_(manager_freep) Manager *m = must(calloc(1, sizeof(Manager)));
+
+        *m = (Manager){ .event = event, .arena = arena_new(), .started = clock_now(CLOCK_MONOTONIC) };
+        timer_init(&m->reconcile, event, on_reconcile, m);
+        timer_init(&m->wake, event, schedule, m);
+        m->jobs = jobs_new(event, &(JobEvents){ on_host_job, schedule, m });
+
+        m->boot_id = kernel_boot_id(&(Root){ .arena = m->arena });
+        if (!m->boot_id)
+                return log_error(-ENOENT, "Cannot read the boot ID from /proc.");
+
+        int r = triggers_new(event, on_hint, m, &m->triggers);
+        if (r < 0)
+                return log_error(r, "Cannot watch for package changes: %s.", strerror(-r));
+
+        /* The name first: a second daemon must not get as far as the record. */
+        r = bus_object_publish(m);
+        if (r >= 0)
+                r = load_record(m);
+        if (r < 0)
+                return r;
+
+        manager_read_configuration(m);
+        *ret = TAKE_PTR(m);
+        return 0;
+}
+
+void manager_free(Manager *m) {
+        jobs_free(m->jobs);
+        cluster_free(m->cluster);
+        triggers_free(m->triggers);
+        sd_bus_flush_close_unref(m->bus);
+        timer_done(&m->reconcile);
+        timer_done(&m->wake);
+        view_done(&m->view);
+
+        Arena *arenas[] = { m->arena,        m->record_arena, m->config_arena, m->policy_arena,
+                            m->driver_arena, m->usage_arena,  m->kubelet_arena };
+        FOREACH_ELEMENT(arena, arenas)
+                arena_free(*arena);
+        free(m->record_text);
+        free(m);
+}

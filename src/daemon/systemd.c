@@ -1,0 +1,143 @@
+#include <fcntl.h>
+
+#include "base/bus.h"
+#include "base/text.h"
+#include "daemon/systemd.h"
+
+/* One of systemd's jobs, followed to its end. */
+typedef struct Waiter {
+        sd_bus *bus;
+        const char *job;
+        char *result;
+} Waiter;
+
+static void waiter_done(Waiter *w) {
+        sd_bus_flush_close_unref(w->bus);
+        free(w->result);
+}
+
+static int on_job_removed(sd_bus_message *message, void *userdata, sd_bus_error *error) {
+        Waiter *w = userdata;
+        const char *path, *result;
+        uint32_t id;
+
+        if (sd_bus_message_read(message, "uoss", &id, &path, NULL, &result) >= 0 && streq(path, w->job) && !w->result)
+                w->result = must(strdup(result));
+        return 0;
+}
+
+/* systemd tells whoever asked for a job, so the match only has to be there before the call. */
+static int waiter_open(Waiter *w, Error *error) {
+        int r = sd_bus_open_system(&w->bus);
+        if (r >= 0)
+                r = sd_bus_match_signal(w->bus, NULL, SYSTEMD_MANAGER, "JobRemoved", on_job_removed, w);
+        return r < 0 ? fail(error, r, "cannot connect to the system bus: %s", strerror(-r)) : 0;
+}
+
+static int waiter_wait(Waiter *w, sd_bus_message *reply, const char *unit, Error *error) {
+        int r = sd_bus_message_read(reply, "o", &w->job);
+
+        while (r >= 0 && !w->result) {
+                r = sd_bus_process(w->bus, NULL);
+                if (r == 0)
+                        r = sd_bus_wait(w->bus, UINT64_MAX);
+        }
+        if (r < 0)
+                return fail(error, r, "lost the system bus: %s", strerror(-r));
+        if (!matches(w->result, "done skipped"))
+                return fail(error, -EIO, "systemd's job ended with \"%s\"; see journalctl -u %s", w->result, unit);
+        return 0;
+}
+
+static int call_and_wait(Waiter *w, const char *method, const char *unit, Error *error) {
+        _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        int r = sd_bus_call_method(w->bus, SYSTEMD_MANAGER, method, &failure, &reply, "ss", unit, "replace");
+        if (r < 0)
+                return fail(error, r, "%s", or_else(failure.message, strerror(-r)));
+        return waiter_wait(w, reply, unit, error);
+}
+
+int systemd_set_active(const char *unit, bool active, Error *error) {
+        _cleanup_(waiter_done) Waiter w = {};
+
+        int r = waiter_open(&w, error);
+        if (r < 0)
+                return r;
+
+        /* A unit that failed during the mismatch may have used up its starts. */
+        if (active)
+                sd_bus_call_method(w.bus, SYSTEMD_MANAGER, "ResetFailedUnit", NULL, NULL, "s", unit);
+        return call_and_wait(&w, active ? "StartUnit" : "StopUnit", unit, error);
+}
+
+static int transient_call(sd_bus *bus, const char *unit, const char *description, const char *const *argv,
+                          sd_bus_message **ret) {
+        _cleanup_message_ sd_bus_message *m = NULL;
+
+        int r = sd_bus_message_new_method_call(bus, &m, SYSTEMD_MANAGER, "StartTransientUnit");
+        if (r >= 0)
+                r = sd_bus_message_append(m, "ss", unit, "fail");
+        if (r >= 0)
+                r = sd_bus_message_open_container(m, 'a', "(sv)");
+        /* A oneshot's start job lasts until it exits, and has no timeout: nothing kills it halfway. */
+        if (r >= 0)
+                r = sd_bus_message_append(m, "(sv)(sv)(sv)", "Description", "s", description, "Type", "s", "oneshot",
+                                          "CollectMode", "s", "inactive-or-failed");
+        if (r >= 0)
+                r = sd_bus_message_append(m, "(sv)", "ExecStart", "a(sasb)", 1, argv[0], 3, argv[0], argv[1], argv[2],
+                                          false);
+        if (r >= 0)
+                r = sd_bus_message_close_container(m);
+        if (r >= 0)
+                r = sd_bus_message_append(m, "a(sa(sv))", 0);
+        if (r < 0)
+                return r;
+
+        *ret = TAKE_PTR(m);
+        return 0;
+}
+
+int systemd_run(const char *unit, const char *description, const char *const argv[static 3], Error *error) {
+        _cleanup_(waiter_done) Waiter w = {};
+        _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;
+        _cleanup_message_ sd_bus_message *call = NULL, *reply = NULL;
+
+        int r = waiter_open(&w, error);
+        if (r < 0)
+                return r;
+
+        r = transient_call(w.bus, unit, description, argv, &call);
+        if (r >= 0)
+                r = sd_bus_call(w.bus, call, 0, &failure, &reply);
+
+        /* A second start merges into the running job. */
+        if (sd_bus_error_has_name(&failure, "org.freedesktop.systemd1.UnitExists"))
+                return call_and_wait(&w, "StartUnit", unit, error);
+        if (r < 0)
+                return fail(error, r, "%s", or_else(failure.message, strerror(-r)));
+        return waiter_wait(&w, reply, unit, error);
+}
+
+int logind_inhibit_shutdown(const char *why, Error *error) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        int fd = -1;
+
+        int r = sd_bus_open_system(&bus);
+        if (r >= 0)
+                r = sd_bus_call_method(bus, LOGIND_MANAGER, "Inhibit", &failure, &reply, "ssss", "shutdown",
+                                       PACKAGE_NAME, why, "block");
+        if (r >= 0)
+                r = sd_bus_message_read(reply, "h", &fd);
+        if (sd_bus_error_has_name(&failure, "org.freedesktop.login1.OperationInProgress"))
+                r = -ESHUTDOWN;
+        if (r < 0)
+                return fail(error, r, "%s", or_else(failure.message, strerror(-r)));
+
+        /* The reply owns the one that came with it. */
+        fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+        return fd < 0 ? fail(error, negative_errno(), "%m") : fd;
+}

@@ -1,0 +1,192 @@
+#include <linux/netlink.h>
+#include <sys/epoll.h>
+#include <sys/inotify.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "base/log.h"
+#include "base/root.h"
+#include "daemon/triggers.h"
+#include "store/paths.h"
+
+/* Changes come in bursts, and a lock's close event comes just before a flock() is released. */
+#define SETTLE (100 * USEC_PER_MSEC)
+/* Only while a transaction runs whose end cannot be watched. */
+#define TRANSACTION_RECHECK (5 * USEC_PER_SEC)
+
+#define CHANGES (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_CREATE | IN_DELETE)
+
+typedef struct Place {
+        const char *folders; /* a glob; NULL for our runtime folder, where the package hooks touch a file */
+        const char *names;
+        uint32_t events;
+        bool ends_transaction;
+} Place;
+
+/* A probe opens a lock for reading, so IN_CLOSE_WRITE is never our own doing. */
+static const Place places[] = {
+        { NULL, "packages-changed", IN_CLOSE_WRITE, false },
+        { "/var/lib/dpkg", "lock-frontend lock", IN_CLOSE_WRITE, true },
+        { "/var/lib/rpm", ".rpm.lock", IN_CLOSE_WRITE, true },
+        { "/usr/lib/sysimage/rpm", ".rpm.lock", IN_CLOSE_WRITE, true },
+        { "/var/lib/dnf", "rpmdb_lock.pid", IN_DELETE, true },
+        { "/run/akmods", "akmods.lock", IN_CLOSE_WRITE | IN_CLOSE_NOWRITE, true },
+        { "/run", "akmods cdi", IN_CREATE, false },
+        /* DKMS, akmods and the .run installer all end in depmod or ldconfig. */
+        { "/lib/modules", "*", IN_CREATE | IN_DELETE, false },
+        { "/lib/modules/*", "modules.dep.bin", IN_MOVED_TO | IN_CLOSE_WRITE, false },
+        { "/etc", "ld.so.cache cdi", IN_MOVED_TO | IN_CREATE, false },
+        { "/etc/modprobe.d", "*.conf", CHANGES, false },
+        { "/etc/cdi", "*.yaml *.json", CHANGES, false },
+        { "/run/cdi", "nvidia*.yaml nvidia*.json", CHANGES, false },
+        { "/boot", "vmlinuz-* initrd* initramfs*", IN_CLOSE_WRITE | IN_MOVED_TO | IN_DELETE, false },
+        { "/boot/grub grub2", "grubenv grub.cfg", IN_CLOSE_WRITE | IN_MOVED_TO, false },
+};
+
+struct Triggers {
+        sd_event *event;
+        void (*on_hint)(void *userdata);
+        void *userdata;
+        Timer timer;
+        bool in_transaction, warned;
+
+        int inotify, uevents, process;
+        sd_event_source *inotify_source, *uevent_source, *process_source;
+
+        Arena *arena;
+        LIST(struct {
+                int descriptor;
+                const Place *place;
+        }) watches;
+};
+
+static void on_timer(void *userdata) {
+        Triggers *t = userdata;
+
+        t->on_hint(t->userdata);
+}
+
+static void hint(Triggers *t, bool ends_transaction) {
+        if (ends_transaction || !t->in_transaction)
+                timer_after(&t->timer, SETTLE);
+}
+
+static int on_inotify(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        char buffer[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
+        Triggers *t = userdata;
+
+        ssize_t n = read(fd, buffer, sizeof buffer);
+        for (ssize_t offset = 0; offset < n;) {
+                const struct inotify_event *e = (const struct inotify_event *) (buffer + offset);
+
+                if (e->mask & IN_Q_OVERFLOW)
+                        hint(t, true);
+                FOREACH(watch, t->watches)
+                        if (watch->descriptor == e->wd && e->len > 0 && (e->mask & watch->place->events) &&
+                            matches(e->name, watch->place->names))
+                                hint(t, watch->place->ends_transaction);
+                offset += (ssize_t) (sizeof *e + e->len);
+        }
+        return 0;
+}
+
+static int on_uevent(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        char message[512] = {};
+
+        /* Too many at once give ENOBUFS, and ours may have been among them. */
+        ssize_t n = recv(fd, message, sizeof message - 1, 0);
+        if ((n < 0 && errno == ENOBUFS) ||
+            matches(message, "add@/module/nvidia remove@/module/nvidia add@/module/nvidia_uvm"))
+                hint(userdata, false);
+        return 0;
+}
+
+static void stop_following(Triggers *t) {
+        t->process_source = event_source_drop(t->process_source);
+        closep(&t->process);
+        t->process = -1;
+}
+
+static int on_process_end(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        stop_following(userdata);
+        hint(userdata, true);
+        return 0;
+}
+
+void triggers_follow(Triggers *t, const Transaction *transaction) {
+        stop_following(t);
+        t->in_transaction = transaction->sign;
+        if (!t->in_transaction)
+                return;
+
+#ifdef SYS_pidfd_open
+        t->process = (int) syscall(SYS_pidfd_open, (pid_t) transaction->pid, 0);
+        if (t->process < 0 && errno == ESRCH)
+                hint(t, true);
+#endif
+        if ((t->process < 0 ||
+             sd_event_add_io(t->event, &t->process_source, t->process, EPOLLIN, on_process_end, t) < 0) &&
+            !timer_armed(&t->timer))
+                timer_after(&t->timer, TRANSACTION_RECHECK);
+}
+
+void triggers_arm(Triggers *t) {
+        arena_replace(&t->arena, arena_new());
+        t->watches.n = 0;
+        t->in_transaction = false;
+
+        FOREACH_ELEMENT(place, places) {
+                Strings folders = root_glob(&(Root){ .arena = t->arena }, or_else(place->folders, runtime_directory()));
+
+                FOREACH(folder, folders) {
+                        int descriptor =
+                                inotify_add_watch(t->inotify, *folder, place->events | IN_ONLYDIR | IN_MASK_ADD);
+
+                        if (descriptor >= 0)
+                                APPEND(t->arena, t->watches, { descriptor, place });
+                        else if (errno == ENOSPC && !TAKE(t->warned, true))
+                                log_warning("Cannot watch %s, so an upgrade may go unnoticed. Raise "
+                                            "fs.inotify.max_user_watches.",
+                                            *folder);
+                }
+        }
+}
+
+int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void *userdata, Triggers **ret) {
+        static const struct sockaddr_nl kernel_events = { .nl_family = AF_NETLINK, .nl_groups = 1 };
+        Triggers *t = must(calloc(1, sizeof(Triggers)));
+
+        *t = (Triggers){ .event = event, .on_hint = on_hint, .userdata = userdata, .process = -1 };
+        timer_init(&t->timer, event, on_timer, t);
+
+        /* A module loaded or removed by hand. That only keeps the status true, so we can do without. */
+        t->uevents = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT);
+        if (t->uevents >= 0 && bind(t->uevents, (const struct sockaddr *) &kernel_events, sizeof kernel_events) == 0)
+                sd_event_add_io(event, &t->uevent_source, t->uevents, EPOLLIN, on_uevent, t);
+
+        t->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+        int r = t->inotify < 0 ? negative_errno() :
+                                 sd_event_add_io(event, &t->inotify_source, t->inotify, EPOLLIN, on_inotify, t);
+        if (r < 0) {
+                triggers_free(t);
+                return r;
+        }
+
+        triggers_arm(t);
+        *ret = t;
+        return 0;
+}
+
+void triggers_free(Triggers *t) {
+        if (!t)
+                return;
+
+        stop_following(t);
+        event_source_drop(t->inotify_source);
+        event_source_drop(t->uevent_source);
+        closep(&t->inotify);
+        closep(&t->uevents);
+        timer_done(&t->timer);
+        arena_free(t->arena);
+        free(t);
+}

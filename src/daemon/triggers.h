@@ -1,0 +1,16 @@
+#pragma once
+
+/* Whatever hints that the driver may have changed. A hint only leads to a new look; it is never a fact itself. */
+
+#include "base/timer.h"
+#include "core/driver.h"
+
+typedef struct Triggers Triggers;
+
+int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void *userdata, Triggers **ret);
+void triggers_free(Triggers *triggers);
+
+/* Before each look, so that nothing falls between the two. Folders may have come into being since the last one. */
+void triggers_arm(Triggers *triggers);
+/* After it: while a transaction runs, only its end is of interest. */
+void triggers_follow(Triggers *triggers, const Transaction *transaction);
