@@ -1,0 +1,92 @@
+%{!?_unitdir:%global _unitdir %{_prefix}/lib/systemd/system}
+%{!?_journalcatalogdir:%global _journalcatalogdir %{_prefix}/lib/systemd/catalog}
+
+Name:           gpu-lockstep
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Keeps the NVIDIA kernel module and its libraries on one version
+License:        Apache-2.0
+Group:          System/Daemons
+Packager:       gpu-lockstep maintainers <maintainers@gpu-lockstep.example>
+Source0:        %{name}-%{version}.tar.gz
+ExclusiveArch:  x86_64 aarch64 ppc64le
+
+BuildRequires:  gcc
+BuildRequires:  make
+BuildRequires:  pkgconfig(check)
+BuildRequires:  pkgconfig(json-c)
+BuildRequires:  pkgconfig(libcurl)
+BuildRequires:  pkgconfig(libkmod)
+BuildRequires:  pkgconfig(libsystemd)
+BuildRequires:  pkgconfig(yaml-0.1)
+Requires:       kmod
+Requires:       systemd
+
+%description
+An upgrade of the NVIDIA driver replaces its libraries while the old kernel
+module stays loaded, and every new GPU process fails. This service notices
+that, says why, moves GPU work off the host, reloads the module, proves that
+the driver works and gives the host back.
+
+%prep
+%autosetup
+
+%build
+%configure --with-systemdsystemunitdir=%{_unitdir} --docdir=%{_docdir}/%{name}
+%make_build
+
+%install
+%make_install
+rm %{buildroot}%{_datadir}/%{name}/apt.conf
+
+%check
+make check
+
+# Not the presets' default of "disabled": whoever installs this wants to be watched over.
+%post
+if [ "$1" -eq 1 ]; then
+        systemctl --quiet enable %{name}.service || :
+fi
+if [ -d /run/systemd/system ]; then
+        systemctl daemon-reload || :
+        busctl call org.freedesktop.DBus / org.freedesktop.DBus ReloadConfig || :
+        if [ "$1" -eq 1 ]; then
+                systemctl start %{name}.service || :
+        else
+                systemctl try-restart %{name}.service || :
+        fi
+fi
+
+%preun
+if [ "$1" -eq 0 ]; then
+        %{_datadir}/%{name}/before-removal || :
+        systemctl --quiet disable --now %{name}.service || :
+fi
+
+%postun
+if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
+        systemctl daemon-reload || :
+fi
+
+# The hook, for dnf 4, dnf 5, zypper and rpm alike: once per transaction, it wakes the daemon, which watches this file.
+%transfiletriggerin -- /usr/lib /usr/bin /usr/src /lib
+{ true >/run/gpu-lockstep/packages-changed; } 2>/dev/null || :
+
+%transfiletriggerpostun -- /usr/lib /usr/bin /usr/src /lib
+{ true >/run/gpu-lockstep/packages-changed; } 2>/dev/null || :
+
+%files
+%license LICENSE
+%doc %{_docdir}/%{name}
+%{_bindir}/lockstepctl
+%{_sbindir}/gpu-lockstepd
+%{_unitdir}/%{name}.service
+%{_journalcatalogdir}/%{name}.catalog
+%{_datadir}/%{name}
+%{_datadir}/dbus-1/system.d/io.gpu_lockstep.Manager1.conf
+%dir %{_sysconfdir}/%{name}
+%config(noreplace) %{_sysconfdir}/%{name}/%{name}.conf
+
+%changelog
+* Fri Dec 25 2026 gpu-lockstep maintainers <maintainers@gpu-lockstep.example> - 0.1.0-1
+- The package of gpu-lockstep 0.1.0.

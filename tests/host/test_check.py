@@ -1,0 +1,570 @@
+"""lockstepctl check on hosts that are folders. Each case is also packed by `report` and diagnosed again."""
+import fcntl
+import gzip
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab.common import run
+from lab.host import (as_nobody, BUILD, GPU, Host, KERNEL, LAYOUTS, lockstepctl, module_file, MULTIARCH, NEW,
+                      NEWER_KERNEL, OLD, UVM_MAJOR)
+
+EXIT = {"ok": 0, "absent": 0, "mismatch": 3, "broken": 3, "unknown": 4}
+MODULES = f"usr/lib/modules/{KERNEL}"
+CASES = {}
+
+
+def case(verdict, remedy, *codes, says=""):
+    """The findings must be exactly these. The host starts out healthy on the old driver."""
+    def register(function):
+        CASES[function.__name__] = (function, verdict, remedy, set(codes), says)
+    return register
+
+
+def healthy(function):
+    case("ok", "none")(function)
+
+
+def expect(host, verdict, remedy, codes, says=""):
+    status, got = host.ask("check")
+    assert (got["verdict"], got["remedy"], {f["code"] for f in got["findings"]}) == (verdict, remedy, codes), got
+    assert status == EXIT[verdict]
+    assert says in " ".join(f"{f['message']} {f['advice']}" for f in got["findings"])
+    return got
+
+
+def unload(host):
+    host.remove("sys/module/nvidia*")
+    host.remove(f"{GPU}/driver")
+
+
+def lock_down(host, *keys):
+    host.write("sys/kernel/security/lockdown", "none [integrity] confidentiality\n")
+    host.write("proc/keys", "".join(f"0a I------ 1 perm 1f010000 0 0 asymmetri {key}: 12ab: X509.rsa 12ab []\n"
+                                    for key in ("Vendor CA", *keys)))
+
+
+def cdi(host, edits, kind="nvidia.com/gpu", name="etc/cdi/nvidia.yaml"):
+    host.write("usr/bin/nvidia-ctk", "")
+    host.write(name, f'{{"kind": "{kind}", "devices": [{{"name": "0", "containerEdits": {edits}}}]}}')
+
+
+def mounting(version):
+    return f'{{"env": ["KEY=hunter2"], "mounts": [{{"hostPath": "/{MULTIARCH}/libcuda.so.{version}"}}]}}'
+
+
+def cpio(files):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        run("cpio", "-o", "-H", "newc", "-O", "archive", input="\n".join(files), cwd=folder)
+        return Path(folder, "archive").read_bytes()
+
+
+def initramfs(host, version):
+    files = {"init": b"#!/bin/sh", **({f"{MODULES}/kernel/nvidia.ko": module_file(version)} if version else {})}
+    host.write(f"boot/initrd.img-{KERNEL}", cpio({"kernel/microcode.bin": b"x"}) + gzip.compress(cpio(files)))
+
+
+def fabric_manager(host, version, switch=True):
+    host.write("usr/bin/nv-fabricmanager", "")
+    host.dpkg_status(nvidia_fabricmanager_535=("535.1.2-1", "config-files"),
+                     nvidia_fabricmanager_550=(f"{version}-0ubuntu1", "installed"))
+    if switch:
+        host.write("sys/bus/pci/devices/0000:05:00.0/vendor", "0x10de\n")
+        host.write("sys/bus/pci/devices/0000:05:00.0/class", "0x068000\n")
+
+
+def grub(host, default, environment=""):
+    host.add_kernel(NEWER_KERNEL)
+    host.write("etc/default/grub", f"GRUB_DEFAULT={default}\n")
+    host.write("boot/grub/grubenv", f"# GRUB Environment Block\n{environment}\n####")
+    entries = "".join(f"\tmenuentry 'Linux {release}' --class os $menuentry_id_option 'id-{i}' {{\n"
+                      f"\t\tlinux /boot/vmlinuz-{release} token=hunter2\n\t}}\n"
+                      for i, release in enumerate((NEWER_KERNEL, KERNEL)))
+    host.write("boot/grub/grub.cfg", "function load_video {\n  insmod all_video\n}\npassword root hunter2\n"
+               f"menuentry 'Linux' {{\n\tlinux /boot/vmlinuz-{NEWER_KERNEL}\n}}\n"
+               f"submenu 'Advanced' $menuentry_id_option 'more' {{\n{entries}}}\n")
+
+
+def bls(host, saved):
+    host.add_kernel(NEWER_KERNEL)
+    host.write("boot/grub2/grubenv", f"saved_entry=abc-{saved}\n")
+    for release in (KERNEL, NEWER_KERNEL):
+        host.write(f"boot/loader/entries/abc-{release}.conf", f"linux /vmlinuz-{release}\noptions token=hunter2\n")
+
+
+@case("mismatch", "reload", "library-module-mismatch", says="upgrade of libnvidia-compute-550 on Tue 2026-03-03 06:12")
+def dpkg_log_names_the_upgrade(host):
+    host.install(NEW)
+    host.write("var/log/dpkg.log", f"2026-01-01 06:00:00 install libnvidia-compute-550:amd64 <none> {OLD}-1\n"
+               f"2026-03-03 06:12:01 upgrade libnvidia-compute-550:amd64 {OLD}-1 {NEW}-1\n"
+               f"2026-03-03 06:12:09 status installed libnvidia-compute-550:amd64 {NEW}-1\n")
+
+
+@case("mismatch", "reload", "library-module-mismatch", says="upgrade of nvidia-driver-libs on")
+def dnf_log_names_the_upgrade(host):
+    host.install(NEW)
+    host.write("var/log/dnf.rpm.log", f"2026-03-03T12:12:01+0100 SUBDEBUG Upgrade: nvidia-driver-libs-3:{NEW}-1.el9.x86_64\n")
+
+
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch")
+def version_is_a_prefix_of_the_other(host):
+    host.install("575.64").load("575.64").add_libraries("575.64.03")
+
+
+@case("ok", "none", "disk-module-mismatch")
+def only_the_next_load_would_break(host):
+    host.add_module(NEW)
+
+
+@case("mismatch", "reboot", "library-module-mismatch", "module-missing", says=NEWER_KERNEL)
+def new_module_only_for_the_new_kernel(host):
+    host.install(NEW).remove(f"{MODULES}/kernel")
+    host.depmod()
+    host.add_kernel(NEWER_KERNEL)
+    host.add_module(NEW, NEWER_KERNEL)
+
+
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", "next-kernel-lacks-module")
+def neither_kernel_has_the_new_module(host):
+    host.add_libraries(NEW)
+    host.add_kernel(NEWER_KERNEL)
+
+
+@case("broken", "manual", "module-not-loaded", "module-missing", says=f"/var/lib/dkms/nvidia/{OLD}/build/make.log")
+def dkms_build_failed(host):
+    unload(host)
+    host.remove(f"{MODULES}/kernel")
+    host.depmod()
+    host.write(f"var/lib/dkms/nvidia/{OLD}/build/make.log", "error")
+
+
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", says="Remove the package nvidia-dkms-550")
+def dkms_leftover_shadows_the_precompiled_module(host):
+    host.install(NEW).add_module(OLD, folder="updates/dkms")
+    host.write(f"var/lib/dkms/nvidia/{OLD}/source", "")
+    host.write("var/lib/dpkg/info/nvidia-dkms-550.list", f"/usr/src\n/usr/src/nvidia-{OLD}/dkms.conf\n")
+
+
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", says="package kmod-nvidia, which shadows")
+def packaged_leftover_shadows_the_new_module(host):
+    host.install(NEW).add_module(OLD, folder="extra")
+    host.write("var/lib/dpkg/info/kmod-nvidia:amd64.list", f"/lib/modules/{KERNEL}/extra/nvidia.ko\n")
+
+
+@healthy
+def weak_updates_link_leads_to_another_kernels_module(host):
+    (host.root / f"{MODULES}/kernel").rename(host.root / "usr/lib/modules/older")
+    host.link(f"{MODULES}/weak-updates/nvidia.ko", f"{host.root}/usr/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
+    host.depmod()
+    host.link(f"{MODULES}/weak-updates/nvidia.ko", f"/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
+
+
+@case("broken", "load", "module-not-loaded")
+def installed_and_never_loaded(host):
+    unload(host)
+
+
+@case("broken", "manual", "module-not-loaded", says="/etc/modprobe.d/off.conf")
+def blacklisted(host):
+    unload(host)
+    host.write("etc/modprobe.d/off.conf", "blacklist nvidia\n")
+
+
+@case("broken", "manual", "module-not-loaded", says="command line")
+def blacklisted_at_boot(host):
+    unload(host)
+    host.write("proc/cmdline", "ro token=hunter2 modprobe.blacklist=nouveau,nvidia\n")
+
+
+@case("broken", "load", "module-not-loaded")
+def only_other_modules_are_blacklisted(host):
+    unload(host)
+    host.write("etc/modprobe.d/off.conf", "blacklist nouveau\nblacklist nvidiafb\n#blacklist nvidia\n")
+    host.link("etc/modprobe.d/masked.conf", "/dev/null")
+
+
+@case("broken", "manual", "libraries-mixed", says=f"libcuda.so.{NEW}")
+def libcuda_moved_alone(host):
+    host.add_library("libcuda", NEW)
+
+
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", says="/usr/local/lib/")
+def linker_prefers_a_stray_copy(host):
+    host.add_libraries(NEW, "usr/local/lib")
+
+
+@case("broken", "manual", "libraries-missing", says="libnvidia-ml.so.1 leads to no file")
+def library_link_dangles(host):
+    host.remove(f"{MULTIARCH}/*.so.{OLD}")
+
+
+@case("broken", "manual", "libraries-missing")
+def libraries_were_removed(host):
+    host.remove(f"{MULTIARCH}/lib*")
+
+
+@healthy
+def compat_32_bit_and_leftover_libraries_do_not_count(host):
+    host.add_library("libcuda", NEW, "usr/local/cuda/compat")
+    host.add_library("libnvidia-ml", NEW, "usr/local/lib", "-m32")
+    host.write(f"{MULTIARCH}/libnvidia-ml.so.{NEW}", "left over")
+
+
+@healthy
+def no_linker_cache(host):
+    host.remove("etc/ld.so.cache")
+
+
+@case("mismatch", "manual", "library-module-mismatch", "firmware-missing", says=f"nvidia/{NEW}/gsp_ga10x.bin")
+def firmware_of_another_version(host):
+    host.install(NEW).remove(f"usr/lib/firmware/nvidia/{NEW}")
+
+
+@healthy
+def firmware_is_compressed_under_updates(host):
+    host.remove("usr/lib/firmware")
+    host.write(f"usr/lib/firmware/updates/nvidia/{OLD}/gsp_ga10x.bin.zst", "")
+
+
+@case("mismatch", "manual", "library-module-mismatch", "module-unsigned", says="sig_enforce")
+def unsigned_where_signatures_are_enforced(host):
+    host.install(NEW).write("sys/module/module/parameters/sig_enforce", "Y\n")
+
+
+@case("mismatch", "manual", "library-module-mismatch", "module-unsigned", says='"DKMS key" is not among')
+def signed_with_a_key_that_is_not_enrolled(host):
+    host.install(NEW).add_module(NEW, signer="DKMS key")
+    lock_down(host)
+
+
+@case("mismatch", "reload", "library-module-mismatch")
+def signed_with_an_enrolled_key(host):
+    host.install(NEW).add_module(NEW, signer="DKMS key")
+    lock_down(host, "DKMS key")
+
+
+@healthy
+def the_kernel_has_accepted_this_very_module(host):
+    host.add_module(OLD, signer="A key that is not listed")
+    host.write("sys/module/nvidia/taint", "PO\n")
+    lock_down(host)
+
+
+@case("broken", "manual", "module-not-loaded", "foreign-driver-bound", says="nouveau")
+def nouveau_got_there_first(host):
+    unload(host)
+    host.link(f"{GPU}/driver", "../../drivers/nouveau")
+
+
+@case("absent", "none", "foreign-driver-bound")
+def every_gpu_is_passed_through(host):
+    unload(host)
+    host.link(f"{GPU}/driver", "../../drivers/vfio-pci")
+
+
+@case("absent", "none")
+def gpu_image_on_a_cpu_node(host):
+    unload(host)
+    host.write(f"{GPU}/vendor", "0x8086\n")
+
+
+@case("absent", "none")
+def desktop_on_nouveau_with_no_driver(host):
+    unload(host)
+    host.remove("usr/lib/*")
+    host.link(f"{GPU}/driver", "../../drivers/nouveau")
+
+
+@case("ok", "none", "operator-driver")
+def the_operator_runs_the_driver(host):
+    host.load(NEW).write("run/nvidia/driver/usr/bin/nvidia-smi", "")
+
+
+@case("mismatch", "reload", "library-module-mismatch")
+def the_operators_folder_is_the_hosts_root(host):
+    host.install(NEW).link("run/nvidia/driver", "/")
+
+
+@case("broken", "manual", "fabric-manager-mismatch", says=NEW)
+def fabric_manager_moved_alone(host):
+    fabric_manager(host, NEW)
+
+
+@case("ok", "none", "fabric-manager-mismatch", says="nothing needs it")
+def fabric_manager_differs_where_there_is_no_switch(host):
+    fabric_manager(host, NEW, switch=False)
+
+
+@healthy
+def fabric_manager_agrees(host):
+    fabric_manager(host, OLD)
+
+
+@case("ok", "none", "next-kernel-lacks-module", says=NEWER_KERNEL)
+def newest_kernel_has_no_module(host):
+    host.add_kernel(NEWER_KERNEL)
+
+
+@case("ok", "none", "next-kernel-lacks-module")
+def grub_falls_back_from_an_entry_that_is_gone(host):
+    grub(host, "saved", "saved_entry=more>gone")
+
+
+@case("ok", "none", "next-kernel-lacks-module")
+def grub_boots_another_entry_once(host):
+    grub(host, '"1>1"', "next_entry=0")
+
+
+@healthy
+def grub_is_pinned_by_position(host):
+    grub(host, '"1>1"')
+
+
+@healthy
+def grub_is_pinned_by_saved_id(host):
+    grub(host, "saved", "saved_entry=more>id-1")
+
+
+@healthy
+def grub_is_pinned_by_title_and_its_menu_is_gone(host):
+    grub(host, f"'Advanced>Linux {KERNEL}'")
+    host.remove("boot/grub/grub.cfg")
+
+
+@healthy
+def bls_entry_stays_on_this_kernel(host):
+    bls(host, KERNEL)
+
+
+@case("ok", "none", "next-kernel-lacks-module")
+def bls_entry_moves_on(host):
+    bls(host, NEWER_KERNEL)
+
+
+@case("ok", "refresh", "initramfs-stale", says="535.1.2")
+def initramfs_holds_an_older_module(host):
+    initramfs(host, "535.1.2")
+
+
+@healthy
+def initramfs_holds_this_module(host):
+    initramfs(host, OLD)
+
+
+@healthy
+def old_initramfs_holds_no_module(host):
+    initramfs(host, "")
+    os.utime(host.root / f"boot/initrd.img-{KERNEL}", (0, 0))
+
+
+@case("broken", "refresh", "cdi-stale", says="/var/run/cdi/gpus.json")
+def cdi_spec_outlived_the_driver(host):
+    cdi(host, mounting("535.1.2"), name="run/cdi/gpus.json")
+
+
+@case("broken", "refresh", "cdi-stale", says=f"is now {UVM_MAJOR}")
+def cdi_spec_has_an_old_major(host):
+    cdi(host, '{"deviceNodes": [{"path": "/dev/nvidia-uvm", "major": 509}]}')
+
+
+@case("ok", "none", "cdi-stale")
+def device_plugins_own_cdi_spec_is_stale(host):
+    cdi(host, mounting("535.1.2"), kind="k8s.device-plugin.nvidia.com/gpu")
+
+
+@healthy
+def cdi_spec_is_fresh_beside_another_vendors_broken_one(host):
+    cdi(host, mounting(OLD))
+    host.write("etc/cdi/other.yaml", "{{{")
+
+
+@case("broken", "refresh", "device-nodes-stale", says="/dev/nvidia-uvm has major number 509")
+def device_node_has_an_old_major(host):
+    host.device("dev/nvidia-uvm", 509, 0)
+
+
+@case("mismatch", "manual", "library-module-mismatch", "packages-unfinished", says="dpkg --configure -a")
+def upgrade_was_cut_off(host):
+    host.install(NEW).dpkg_status(nvidia_dkms_550=(NEW, "half-configured"))
+
+
+@case("mismatch", "manual", "library-module-mismatch", "packages-unfinished", says="dnf remove --duplicates")
+def rpm_upgrade_was_cut_off(host):
+    host.install(NEW).write("var/lib/rpm/driver-packages.txt",
+                            "kmod-nvidia.x86_64\n" * 2 + "nvidia-driver-libs.x86_64\n" * 2)
+
+
+@healthy
+def unrelated_packages_are_unfinished(host):
+    host.dpkg_status(nvidia_container_toolkit=("1.17", "unpacked"), vim=("9", "half-configured"))
+
+
+@healthy
+def stale_dnf_pid_file_and_a_users_process_called_dkms(host):
+    host.write("var/lib/dnf/rpmdb_lock.pid", "70")
+    host.add_process(70, "dkms", uid=1000)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path / "host").install(OLD).load(OLD)
+
+
+def unpacked_report(host):
+    archive, folder = host.root.parent / "report.tar.gz", host.root.parent / "unpacked"
+    assert lockstepctl("report", archive, "--root", host.root).returncode == 0
+    folder.mkdir()
+    run("tar", "-xf", archive, "-C", folder)
+    assert b"hunter2" not in gzip.decompress(archive.read_bytes())
+    host.root = folder
+    return host
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(host, name):
+    arrange, *expected = CASES[name]
+    arrange(host)
+    assert expect(host, *expected) == unpacked_report(host).ask("check")[1]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout(tmp_path, layout):
+    notes = {"vgpu-host"} if layout == "vgpu" else set()
+    host = Host(tmp_path / "host", layout).install(OLD).load(OLD)
+    expect(host, "ok", "none", notes)
+
+    got = expect(host.install(NEW), "mismatch", "reload", {"library-module-mismatch"} | notes)
+    assert got["versions"] == {"loaded": OLD, "on_disk": NEW, "libraries": NEW}
+    assert unpacked_report(host).ask("check")[1] == got
+
+
+def test_debians_rule_chooses_among_flavours(tmp_path):
+    host = Host(tmp_path / "host", "debian").install(OLD).load(OLD)
+    host.write(f"{MODULES}/updates/dkms/nvidia-tesla-470.ko", module_file("470.256.02"))
+    host.write(f"{MODULES}/kernel/nvidia.ko", module_file(NEW))
+    host.depmod()
+    expect(host, "ok", "none", set())
+
+
+def test_vgpu_driver_on_a_kubernetes_node(tmp_path):
+    host = Host(tmp_path / "host", "vgpu").install(OLD).load(OLD)
+    host.write("etc/kubernetes/kubelet.conf", "token: hunter2")
+    got = expect(host, "ok", "none", {"vgpu-host"}, "pods cannot use it")
+    assert "vm-vgpu" in got["findings"][0]["advice"] and "data-centre driver" in got["findings"][0]["advice"]
+    assert unpacked_report(host).ask("check")[1] == got
+
+
+@pytest.mark.parametrize("lock", ["var/lib/dpkg/lock-frontend", "run/unattended-upgrades.lock", "var/lib/rpm/.rpm.lock",
+                                  "usr/lib/sysimage/rpm/.rpm.lock", "run/dnf/rpmtransaction.lock"])
+def test_nothing_is_judged_under_a_lock(host, lock):
+    host.add_libraries(NEW)
+    with open(host.write(lock, ""), "w") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        expect(host, "unknown", "none", {"packages-unfinished"}, lock)
+    assert host.ask("check")[1]["verdict"] == "mismatch"
+
+
+def test_nothing_is_judged_while_akmods_builds(host):
+    with open(host.write("run/akmods/akmods.lock", ""), "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        host.write("proc/locks", Path("/proc/locks").read_text())
+        expect(host, "unknown", "none", {"packages-unfinished"}, "akmods.lock")
+
+
+@pytest.mark.parametrize("comm", ["dkms", "nvidia-installe", "dnf"])
+def test_nothing_is_judged_while_an_installer_runs(host, comm):
+    host.write("var/lib/dnf/rpmdb_lock.pid", "70")
+    host.add_process(70, comm)
+    expect(host, "unknown", "none", {"packages-unfinished"}, f"{comm} (PID 70)")
+
+
+def truncate(path, size):
+    os.truncate(path, size if size > 0 else path.stat().st_size + size)
+
+
+def fifo(path):
+    path.unlink()
+    os.mkfifo(path)
+
+
+def self_link(path):
+    path.unlink()
+    path.symlink_to(path.name)
+
+
+def moved_out_of_the_root(path):
+    path.symlink_to(path.rename(Path(tempfile.mkdtemp(dir=path.parents[5])) / path.name))
+
+
+MODULE = f"{MODULES}/kernel/nvidia-550srv-open/nvidia.ko"
+LIBRARY = f"{MULTIARCH}/libnvidia-ml.so.{OLD}"
+DAMAGE = {
+    "module cut short": (MODULE, lambda path: truncate(path, 100)),
+    "module is a FIFO": (MODULE, fifo),
+    "module link loops": (MODULE, self_link),
+    "index cut short": (f"{MODULES}/modules.dep.bin", lambda path: truncate(path, 20)),
+    "index is a FIFO": (f"{MODULES}/modules.dep.bin", fifo),
+    "index leaves the root": (f"{MODULES}/modules.dep.bin", moved_out_of_the_root),
+    "library cut short": (LIBRARY, lambda path: truncate(path, -100)),
+    "library link loops": (f"{MULTIARCH}/libnvidia-ml.so.1", self_link),
+    "linker cache cut short": ("etc/ld.so.cache", lambda path: truncate(path, 70)),
+    "linker cache is garbage": ("etc/ld.so.cache", lambda path: (path.unlink(), path.write_bytes(b"\xff" * 4096))),
+    "CDI spec is huge": ("etc/cdi/nvidia.yaml", lambda path: truncate(path, 1 << 36)),
+    "CDI spec is cut short": ("etc/cdi/nvidia.yaml", lambda path: truncate(path, -5)),
+    "CDI spec is bottomless": ("etc/cdi/nvidia.yaml", lambda path: path.write_text("a: " + "[" * 100000)),
+    "loaded version is garbage": ("sys/module/nvidia/version", lambda path: path.write_bytes(b"\xff\x1b[2J")),
+    "kernel release is a path": ("proc/sys/kernel/osrelease", lambda path: path.write_text("../../x")),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_damage_is_named(host, name):
+    path, damage = DAMAGE[name]
+    cdi(host, mounting(OLD))
+    run("cp", "--remove-destination", host.root / "etc/ld.so.cache", host.root / "etc/own-cache")
+    (host.root / "etc/own-cache").replace(host.root / "etc/ld.so.cache")
+    damage(host.root / path)
+    expect(host, "unknown", "none", {"unreadable"}, f"/{path}")
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_link_cannot_leave_the_root(host, relative):
+    outside = shutil.copy(host.root / LIBRARY, host.root.parent)
+    host.link(f"{MULTIARCH}/libnvidia-ml.so.1", "../" * 20 + outside if relative else outside)
+    expect(host, "broken", "manual", {"libraries-missing"}, f"/{MULTIARCH}/libnvidia-ml.so.1")
+
+
+def test_a_user_is_told_what_could_not_be_read():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        host = Host(Path(folder, "host")).install(NEW).load(OLD)
+        initramfs(host, OLD)
+        (host.root / f"boot/initrd.img-{KERNEL}").chmod(0)
+        alone = shutil.copy(BUILD / "lockstepctl", folder)
+        done = run(alone, "check", "--root", host.root, check=False, **as_nobody())
+
+    assert done.returncode == 3 and "Remedy: reload" in done.stdout
+    assert f"Cannot read /boot/initrd.img-{KERNEL}: Permission denied" in done.stdout
+
+
+def test_no_program_is_run_from_the_root(host, tmp_path):
+    for name in ("nvidia-smi", "nv-fabricmanager", "rpm"):
+        host.write(f"usr/bin/{name}", f"#!/bin/sh\ntouch {tmp_path}/ran\n").chmod(0o755)
+    assert host.ask("check")[0] == 0 and not (tmp_path / "ran").exists()
+
+
+def test_report_has_no_code_of_the_driver_and_overwrites_nothing(host):
+    for name in (MODULE, LIBRARY):
+        host.write(name, (host.root / name).read_bytes() + b"hunter2")
+    unpacked_report(host)
+
+    before = (host.root.parent / "report.tar.gz").read_bytes()
+    done = lockstepctl("report", host.root.parent / "report.tar.gz", "--root", host.root)
+    assert done.returncode == 1 and "File exists" in done.stderr
+    assert (host.root.parent / "report.tar.gz").read_bytes() == before

@@ -1,0 +1,144 @@
+"""lockstepctl users and plan, on a host with no cluster."""
+import os
+import subprocess
+
+import pytest
+
+from lab.common import run, stop, SUDO, wait_for
+from lab.host import GPU, Host, lockstepctl, MULTIARCH, NEW, OLD, UVM_MAJOR
+
+UID = "0b5e7c1a-22d4-4f6e-9a10-5c3d8e7f6a2b"
+ID = "ab" * 32
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path / "host").install(NEW).load(OLD)
+
+
+def blockers(host, *arguments):
+    status, plan = host.ask("plan", *arguments)
+    assert status == (3 if plan["blocked"] else 0)
+    return {(blocker["code"], blocker["object"]) for blocker in plan["blockers"]}
+
+
+def test_every_kind_of_use(host):
+    host.device("srv/own-node", UVM_MAJOR, 0)
+    host.device("dev/dri/card0", 226, 0)
+    host.device("dev/dri/card1", 226, 1)
+    host.write(f"{GPU}/drm/card1/dev", "226:1\n")
+    host.write("dev/nvidia-notes", "just a file")
+
+    host.add_process(10, holds="/dev/nvidia0")
+    host.add_process(11, holds="/srv/own-node")
+    host.add_process(12, holds="/dev/dri/card1")
+    host.add_process(13, maps="/dev/nvidiactl")
+    host.add_process(14, maps=f"/opt/my libs/libcuda.so.{OLD} (deleted)")
+    host.add_process(15, mounts=f"/{MULTIARCH}/libnvidia-ml.so.{OLD}//deleted")
+    host.add_process(20, holds="/dev/dri/card0")
+    host.add_process(21, holds="/dev/nvidia-notes")
+    host.add_process(22, maps=f"/{MULTIARCH}/libcuda.so.{NEW}", mounts=f"/{MULTIARCH}/libcuda.so.{NEW}")
+    host.add_process(23, maps="/usr/lib/libnvidia-container.so.1.17.8")
+
+    status, found = host.ask("users")
+    assert (status, found["complete"]) == (0, True)
+    assert [(user["pid"], user["use"], user["path"]) for user in found["users"]] == [
+        (10, "device", "/dev/nvidia0"), (11, "device", "/srv/own-node"), (12, "device", "/dev/dri/card1"),
+        (13, "mapped-device", "/dev/nvidiactl"), (14, "mapped-library", f"/opt/my libs/libcuda.so.{OLD}"),
+        (15, "mounted-library", f"/{MULTIARCH}/libnvidia-ml.so.{OLD}")]
+
+
+def test_users_are_found_with_no_module_loaded(tmp_path):
+    host = Host(tmp_path / "host").install(NEW)
+    host.add_process(15, mounts=f"/{MULTIARCH}/libcuda.so.{OLD}//deleted", cgroup=f"/system.slice/docker-{ID}.scope")
+    assert [user["container"] for user in host.ask("users")[1]["users"]] == [ID]
+
+
+def test_a_live_process_is_found_by_major_number(tmp_path):
+    """O_PATH names the device without opening it, so no driver is involved."""
+    run(*SUDO, "mknod", tmp_path / "node", "c", 195, 77)
+    fd = os.open(tmp_path / "node", os.O_PATH)
+    holder = subprocess.Popen(["sleep", "60"], pass_fds=[fd])
+    os.close(fd)
+    try:
+        wait_for("the holder to be listed", lambda: f"{holder.pid} sleep" in " ".join(lockstepctl("users").stdout.split()))
+    finally:
+        stop(holder)
+
+
+def test_a_process_name_stays_text(host):
+    host.add_process(10, b'a"\n\x1b[2J\xff', holds="/dev/nvidia0")
+    assert host.ask("users")[1]["users"][0]["comm"] == 'a"\n\x1b[2J\\xff'
+    for command in ("users", "plan"):
+        assert 'a"\\x0a\\x1b[2J\\xff' in lockstepctl(command, "--root", host.root).stdout
+
+
+def test_a_process_that_cannot_be_read_leaves_it_unknown(host):
+    host.add_process(10)
+    host.remove("proc/10/fd")
+    host.link("proc/10/fd", "fd")
+    assert host.ask("users")[0] == 4
+    status, plan = host.ask("plan")
+    assert (status, [blocker["code"] for blocker in plan["blockers"]]) == (4, ["users-unknown"])
+
+
+def test_references_that_no_process_explains(host):
+    host.write("sys/module/nvidia/refcnt", "2\n")
+    assert host.ask("users")[1]["unexplained"] == "nvidia"
+    assert blockers(host) == {("module-pinned", "nvidia")}
+
+
+def test_plan_stops_services_and_unloads_dependants_first(host):
+    host.add_process(10, holds="/dev/nvidiactl", cgroup="/system.slice/nvidia-persistenced.service")
+    host.add_process(11, holds="/dev/nvidiactl", cgroup="/system.slice/nvidia-fabricmanager.service")
+    host.add_process(12, holds="/dev/nvidia0", cgroup="/system.slice/ollama.service")
+    assert blockers(host) == {("process", "ollama.service")}
+
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf.d/own.conf", "[Repair]\nStopUnits=oll*\n")
+    assert host.ask("plan") == (0, {
+        "remedy": "reload", "blocked": False, "pods": [], "blockers": [], "modules": ["nvidia_uvm", "nvidia"],
+        "units": ["ollama.service", "nvidia-fabricmanager.service", "nvidia-persistenced.service"]})
+
+
+@pytest.mark.parametrize("cgroup, name", [
+    ("/user.slice/user-1000.slice/session-3.scope", "session-3.scope"),
+    (f"/system.slice/docker-{ID}.scope", f"container {ID[:12]}"),
+    ("/machine.slice/machine-qemu\\x2d1\\x2dwin.scope/libvirt", "virtual machine qemu-1-win"),
+    (f"/kubepods/pod{UID}/{ID}", f"pod {UID}"),
+])
+def test_anything_else_blocks_by_name(host, cgroup, name):
+    host.add_process(10, holds="/dev/nvidia0", cgroup=cgroup)
+    assert blockers(host) == {("process", name)}
+
+
+@pytest.mark.parametrize("path, content", [
+    ("proc/driver/nvidia/capabilities/gpu0/mig/gi1/access", ""), (f"{GPU}/sriov_numvfs", "16\n"),
+    (f"{GPU}/mdev_supported_types/nvidia-1/devices/{UID}", ""),
+])
+def test_what_a_reload_would_lose_blocks(host, path, content):
+    host.write(path, content)
+    assert {code for code, _ in blockers(host)} == {"gpu-partitioned"}
+
+
+def test_no_plan_without_a_loadable_module(host):
+    host.remove("usr/lib/firmware")
+    assert blockers(host) == blockers(host, "--remedy", "reload") == {("driver-not-loadable", "driver")}
+
+
+@pytest.mark.parametrize("sign", ["process", "etc/kubernetes/kubelet.conf", "var/lib/kubelet/config.yaml"])
+def test_a_kubelet_without_credentials_is_not_standalone(host, sign):
+    if sign == "process":
+        host.add_process(10, "kubelet")
+    else:
+        host.write(sign, "")
+    status, plan = host.ask("plan")
+    assert (status, [blocker["code"] for blocker in plan["blockers"]]) == (4, ["cluster-unreadable"])
+
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Kubernetes]\nEnabled=no\n")
+    assert blockers(host) == set()
+
+
+def test_bad_configuration_is_named(host):
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Repair]\n\nStopUnit=a\n")
+    done = lockstepctl("plan", "--root", host.root)
+    assert done.returncode == 2 and "/etc/gpu-lockstep/gpu-lockstep.conf:3: unknown key StopUnit=" in done.stderr

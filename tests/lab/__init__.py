@@ -1,0 +1,1 @@
+"""A GPU node without a GPU: see docs/testing.md."""

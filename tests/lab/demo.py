@@ -1,0 +1,113 @@
+"""What tools/demo runs: the main job, narrated from the real commands' output."""
+import shlex
+import signal
+import sys
+import textwrap
+import time
+
+from . import driver, programs
+from .common import LabError
+from .guest import BUS_OBJECT
+from .node import container, GPU, GPU_JOB, IDLE, Node, pod_spec, running_node, same_containers
+
+
+def tell(text: str) -> None:
+    print(f"\n=== {text}", flush=True)
+
+
+def show(prompt: str, command: str, output: str) -> None:
+    print(f"\n{prompt} {command}\n{textwrap.indent(output.rstrip(), '    ')}", flush=True)
+
+
+def on_node(node: Node, command: str, timeout: int = 180) -> None:
+    show("node#", command, node.guest.run(f"{command} 2>&1", timeout, check=False).stdout)
+
+
+def kubectl(node: Node, arguments: str) -> None:
+    show("admin$", f"kubectl {arguments}", node.plane.kubectl(*arguments.split()))
+
+
+def follow_journal(node: Node) -> None:
+    """Prints the journal as it grows, until an attempt has ended."""
+    print("\nnode# journalctl -f -t gpu-lockstep", flush=True)
+    deadline, seen = time.monotonic() + 900, ""
+
+    while "Result: " not in seen and time.monotonic() < deadline:
+        new = node.guest.out("journalctl -q -t gpu-lockstep --no-hostname --cursor-file=/run/demo-cursor")
+        if new:
+            print(textwrap.indent(new, "    "), flush=True)
+        seen += new
+        time.sleep(2)
+
+
+def play(node: Node) -> list[str]:
+    tell("One manifest enrols the cluster.")
+    show("admin$", "lockstepctl manifest | kubectl apply -f -",
+         node.plane.kubectl("apply", "-f", "-", input=node.guest.out("lockstepctl manifest")))
+
+    tell("A healthy node, with one pod on the GPU and one beside it.")
+    node.deploy("train", pod_spec(container("train", GPU_JOB, resources=GPU)))
+    node.deploy("web", pod_spec(container("web", IDLE)))
+    train, web = node.ready_pod("train"), node.ready_pod("web")
+    kubectl(node, "get pods")
+    on_node(node, "lockstepctl status")
+    on_node(node, "lockstepctl users")
+
+    tell(f"unattended-upgrades installs driver {driver.NEW}. From here on, nobody touches the node.")
+    node.guest.run("journalctl -n1 -t gpu-lockstep --cursor-file=/run/demo-cursor")
+    on_node(node, "unattended-upgrade --verbose | grep -E '^(Packages that|Unpacking|All upgrades)'", timeout=900)
+    on_node(node, "nvidia-smi")
+    follow_journal(node)
+    node.guest.await_driver(driver.NEW)
+
+    tell("The node is back.")
+    replacement = node.ready_pod("train", other_than=train)
+    on_node(node, "lockstepctl status")
+    on_node(node, f"busctl get-property {BUS_OBJECT} Verdict State LoadedVersion")
+    on_node(node, "systemctl status gpu-lockstep | head -n 5")
+    kubectl(node, "get nodes -L gpu-lockstep.io/state")
+    kubectl(node, "get pods")
+
+    flaws = node.flaws(driver.NEW)
+    if node.driver_seen_by(replacement) != driver.NEW:
+        flaws.append("the GPU pod's replacement runs on the new driver")
+    if not same_containers(web, node.ready_pod("web")):
+        flaws.append("the CPU pod was never restarted")
+    return flaws
+
+
+def keep(node: Node) -> None:
+    tell("The node stays up until you press Ctrl-C here. From another terminal:")
+    print(f"    {shlex.join(node.guest.ssh)}\n"
+          f"    {programs.kubernetes('kubectl')} --kubeconfig {node.plane.admin_kubeconfig} get pods\n"
+          f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.OLD}/*.deb", flush=True)
+    try:
+        signal.pause()
+    except KeyboardInterrupt:
+        pass
+
+
+def main() -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+    with running_node() as node:
+        try:
+            flaws = [f"it is not true that {flaw}" for flaw in play(node)]
+        except LabError as error:
+            flaws = [str(error)]
+
+        tell(f"The node is NOT whole: {'; '.join(flaws)}" if flaws else
+             f"The node is whole: the GPU pod's replacement runs on {driver.NEW}, and the CPU pod was never restarted.")
+        if "--keep" in sys.argv:
+            keep(node)
+    return 1 if flaws else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except LabError as failure:
+        sys.exit(f"The demo could not be set up: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)

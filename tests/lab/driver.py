@@ -1,0 +1,172 @@
+"""The stand-in driver: real modules and libraries, in real .deb and .rpm packages."""
+import shutil
+from pathlib import Path
+
+from .common import cached, run, SOURCE, write
+from .guest import Guest
+from .image import Image
+
+OLD, NEW = "535.216.03", "535.261.03"
+UVM_MAJORS = {OLD: 230, NEW: 231}
+STANDIN = Path(__file__).with_name("standin")
+LIBRARY_FOLDER = "usr/lib/x86_64-linux-gnu"
+APT = "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0"
+
+# Ubuntu's packages stop the service and never start it again.
+STOP_LIKE_UBUNTU = "[ ! -e /etc/lab-like-ubuntu ] || systemctl stop nvidia-persistenced.service"
+
+RPM_SPEC = """Name: {name}
+Version: {version}
+Release: 1
+Summary: Stand-in
+License: Apache-2.0
+AutoReqProv: no
+{header}
+%description
+Stand-in.
+%install
+{install}
+%files
+{files}
+{scripts}
+"""
+
+
+def our_package(kind: str) -> Path:
+    return Path(run(SOURCE / "tools/package", kind, timeout=1200).stdout.split()[-1])
+
+
+def make_rpm(work: Path, out: Path, name: str, version: str, trees: list[Path], header: str = "",
+             scripts: str = "") -> None:
+    files = [f"/{path.relative_to(tree)}" for tree in trees for path in tree.rglob("*") if not path.is_dir()]
+    spec = write(work / f"{name}.spec", RPM_SPEC.format(
+        name=name, version=version, header=header, scripts=scripts, files="\n".join(files),
+        install="\n".join(f"cp -a {tree}/. %{{buildroot}}" for tree in trees)))
+    run("rpmbuild", "-bb", *(f"--define={macro}" for macro in (
+        f"_topdir {work}/rpm", f"_dbpath {work}/rpm/db", f"_rpmdir {out}", "__os_install_post %{nil}",
+        "_build_id_links none")), spec)
+
+
+def make_deb(tree: Path, out: Path, name: str, version: str, fields: str, **scripts: str) -> None:
+    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}-1\nArchitecture: amd64\n"
+          f"Maintainer: lab <lab@gpu-lockstep.example>\n{fields}Description: stand-in\n")
+    for script, text in scripts.items():
+        write(tree / "DEBIAN" / script, f"#!/bin/sh\nset -e\n{text}\n", 0o755)
+    out.mkdir(parents=True, exist_ok=True)
+    run("dpkg-deb", "--root-owner-group", "--build", tree, out / f"{name}.deb")
+
+
+def build_modules(image: Image, folder: Path, names: list[str], flags: str = "") -> None:
+    write(folder / "Makefile", f"obj-m := {' '.join(f'{name}.o' for name in names)}\nccflags-y := {flags}\n")
+    for name in names:
+        shutil.copy(STANDIN / f"{name}.c", folder)
+    run("make", "-j2", "-C", image.headers, f"M={folder}", "modules", timeout=600)
+    run("strip", "--strip-debug", *folder.glob("*.ko"))
+
+
+def gpu_module(image: Image) -> Path:
+    """Makes QEMU's test device look like NVIDIA's."""
+    return cached("gpu", [STANDIN / "lab-gpu.c", str(image.folder)],
+                  lambda folder: build_modules(image, folder, ["lab-gpu"])) / "lab-gpu.ko"
+
+
+def lay_out_libraries(tree: Path, version: str) -> None:
+    libraries = tree / LIBRARY_FOLDER
+    libraries.mkdir(parents=True)
+    for name in ("libnvidia-ml", "libcuda"):
+        run("gcc", "-shared", "-fPIC", f'-DDRIVER_VERSION="{version}"', f"-Wl,-soname,{name}.so.1",
+            "-o", libraries / f"{name}.so.{version}", STANDIN / "library.c")
+        (libraries / f"{name}.so.1").symlink_to(f"{name}.so.{version}")
+
+    write(tree / "usr/bin/nvidia-ctk", (STANDIN / "nvidia-ctk").read_text(), 0o755)
+    write(tree / "usr/lib/systemd/system/nvidia-persistenced.service",
+          (STANDIN / "nvidia-persistenced.service").read_text())
+    run("gcc", "-o", tree / "usr/bin/nvidia-smi", STANDIN / "client.c", libraries / "libnvidia-ml.so.1")
+    shutil.copy(tree / "usr/bin/nvidia-smi", tree / "usr/bin/gpu-job")
+
+
+def build_version(image: Image, folder: Path, version: str) -> None:
+    work, debs = folder / "work" / version, folder / "deb" / version
+    libraries, modules, dkms, source = work / "libraries", work / "modules", work / "dkms", work / "source"
+    depmod = f"depmod {image.release}"
+
+    lay_out_libraries(libraries, version)
+    build_modules(image, source, ["nvidia", "nvidia-uvm"],
+                  f"-DDRIVER_VERSION='\"{version}\"' -DUVM_MAJOR={UVM_MAJORS[version]}")
+    (target := modules / f"usr/lib/modules/{image.release}/kernel/nvidia").mkdir(parents=True)
+    for module in source.glob("*.ko"):
+        shutil.copy(module, target)
+
+    shutil.copytree(source, target := dkms / f"usr/src/nvidia-{version}",
+                    ignore=lambda _, names: set(names) - {"Makefile", "nvidia.c", "nvidia-uvm.c"})
+    write(target / "dkms.conf", f"PACKAGE_NAME=nvidia\nPACKAGE_VERSION={version}\n" + "".join(
+        f"BUILT_MODULE_NAME[{i}]={name}\nDEST_MODULE_LOCATION[{i}]=/updates/dkms\n"
+        for i, name in enumerate(["nvidia", "nvidia-uvm"])))
+
+    make_rpm(work, folder / "rpm" / version, "nvidia-driver", version, [libraries, modules],
+             scripts=f"%posttrans\nldconfig\n{depmod}")
+
+    make_deb(libraries, debs, "libnvidia-compute", version, "", prerm=STOP_LIKE_UBUNTU, postinst="ldconfig")
+    make_deb(modules, debs, "linux-modules-nvidia", version, "", postinst=depmod,
+             postrm=f'[ "$1" != remove ] || {depmod}')
+    make_deb(dkms, folder / "dkms" / version, "nvidia-dkms", version, "",
+             postinst=f"[ -e /etc/lab-build-later ] || dkms install --force nvidia/{version}",
+             prerm=f"dkms remove nvidia/{version} --all || true")
+
+    write(debs / "Packages", run("apt-ftparchive", "packages", ".", cwd=debs).stdout)
+    write(debs / "Release", run("apt-ftparchive", "-oAPT::FTPArchive::Release::Origin=Lab", "release", debs).stdout)
+    run("createrepo_c", folder / "rpm" / version)
+
+
+def standin_packages(image: Image) -> Path:
+    def build(folder: Path) -> None:
+        for version in UVM_MAJORS:
+            build_version(image, folder, version)
+        shutil.rmtree(folder / "work")
+
+    return cached("standin", [Path(__file__), *sorted(STANDIN.iterdir()), str(image.folder)], build)
+
+
+def payload(image: Image) -> dict[str, Path]:
+    return {"standin": standin_packages(image), "lab-gpu.ko": gpu_module(image), "gpu-lockstep.deb": our_package("deb")}
+
+
+def plug_in_gpu(guest: Guest, options: str = "") -> None:
+    guest.write("/etc/systemd/system/lab-gpu.service", "[Unit]\nDefaultDependencies=no\nRequiresMountsFor=/lab\n"
+                "Before=systemd-modules-load.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\n"
+                f"ExecStart=/sbin/insmod /lab/lab-gpu.ko {options}\n[Install]\nWantedBy=sysinit.target\n")
+    guest.run("systemctl enable --now lab-gpu.service")
+
+
+def bring_up(guest: Guest) -> None:
+    """Loads the old driver, as a boot would on a real host."""
+    guest.write("/etc/modules-load.d/nvidia.conf", "nvidia-uvm\n")
+    guest.write("/etc/tmpfiles.d/nvidia.conf",
+                f"c! /dev/nvidiactl 0666 - - - 195:255\nc! /dev/nvidia-uvm 0666 - - - {UVM_MAJORS[OLD]}:0\n")
+    guest.run("modprobe nvidia-uvm; systemd-tmpfiles --boot --create nvidia.conf;"
+              "systemctl enable --now nvidia-persistenced.service")
+
+
+def set_up_deb_host(guest: Guest) -> None:
+    """A healthy host on the old driver, with our package, and the new driver waiting for unattended-upgrades."""
+    plug_in_gpu(guest)
+    install(guest, OLD)
+    bring_up(guest)
+    guest.write("/etc/apt/sources.list", f"deb [trusted=yes] file:/lab/standin/deb/{NEW} ./\n")
+    guest.write("/etc/apt/apt.conf.d/60lab", 'Unattended-Upgrade::Origins-Pattern { "origin=Lab"; };\n'
+                'Unattended-Upgrade::MinimalSteps "true";\nAPT::Sandbox::User "root";\n')
+    guest.run(f"{APT} update; {APT} install /lab/gpu-lockstep.deb", timeout=600)
+    guest.await_driver(OLD)
+
+
+def install(guest: Guest, version: str) -> None:
+    """With bare dpkg, which runs no apt hook."""
+    guest.run(f"dpkg -i /lab/standin/deb/{version}/*.deb", timeout=600)
+
+
+def loaded(guest: Guest) -> str:
+    return guest.out("cat /sys/module/nvidia/version")
+
+
+def other(version: str) -> str:
+    return NEW if version == OLD else OLD

@@ -1,0 +1,130 @@
+"""A virtual machine with no network but ssh and, if asked for, a way to one API server on loopback."""
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .common import free_port, LabError, progress, run, stop, wait_for
+from .image import Image
+
+API_ADDRESS = "10.0.2.100"
+BUS_OBJECT = "io.gpu_lockstep.Manager1 /io/gpu_lockstep/Manager1 io.gpu_lockstep.Manager1"
+
+
+def has_kvm() -> bool:
+    # Some sandboxes have a /dev/kvm that opens and then runs no ordinary guest.
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return os.access("/dev/kvm", os.R_OK | os.W_OK) and ("vmx" in flags or "svm" in flags)
+
+
+class Guest:
+    def __init__(self, image: Image, payload: dict[str, Path], api_port: int | None = None) -> None:
+        """The payload's files and folders appear under /lab."""
+        self.image, self.api_port = image, api_port
+        self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-guest."))
+        self.qemu: subprocess.Popen[bytes] | None = None
+        self.ssh: list[str] = []
+
+        (tree := self.folder / "payload").mkdir()
+        for name, source in payload.items():
+            run("cp", "-rL", source, tree / name)
+        run("mke2fs", "-q", "-t", "ext4", "-d", tree, self.folder / "payload.img", "2G")
+        shutil.rmtree(tree)
+        run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", image.folder / "disk", self.folder / "disk.qcow2")
+
+    def __enter__(self) -> "Guest":
+        try:
+            self.boot()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.power_off()
+        shutil.rmtree(self.folder)
+
+    def boot(self) -> None:
+        port = free_port()
+        network = f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"
+        if self.api_port:
+            network += f",guestfwd=tcp:{API_ADDRESS}:6443-cmd:socat - TCP:127.0.0.1:{self.api_port}"
+
+        progress(f"booting a guest {'with KVM' if has_kvm() else 'in emulation, which takes about a minute'}")
+        with open(self.folder / "qemu.log", "wb") as log:
+            self.qemu = subprocess.Popen([
+                "qemu-system-x86_64", "-machine", "q35", "-smp", "2", "-m", "3072", "-display", "none", "-nodefaults",
+                *(["-accel", "kvm", "-cpu", "host"] if has_kvm() else ["-accel", "tcg"]),
+                "-kernel", str(self.image.folder / "vmlinuz"), "-initrd", str(self.image.folder / "initrd"),
+                "-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip",
+                "-drive", f"file={self.folder}/disk.qcow2,if=virtio,cache=unsafe",
+                "-drive", f"file={self.folder}/payload.img,if=virtio,format=raw,readonly=on",
+                "-nic", network, "-device", "pci-testdev", "-device", "virtio-rng-pci",
+                "-serial", f"file:{self.folder}/console.log",
+            ], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR", "BatchMode=yes",
+                   "ConnectTimeout=20", "IdentitiesOnly=yes", "KexAlgorithms=curve25519-sha256", "ControlMaster=auto",
+                   f"ControlPath={self.folder}/ssh-{port}", "ControlPersist=600"]
+        self.ssh = ["ssh", "-F", "/dev/null", "-i", str(self.image.folder / "key"), "-p", str(port),
+                    *(f"-o{option}" for option in options), "root@127.0.0.1"]
+        self.await_boot()
+
+    def await_boot(self, after: str = "") -> None:
+        """Waits until a boot with another ID than `after` is complete."""
+        def is_up() -> bool:
+            if not self.qemu or self.qemu.poll() is not None:
+                raise LabError(f"QEMU has ended: {(self.folder / 'qemu.log').read_text()}")
+            answer = self.run("cat /proc/sys/kernel/random/boot_id", check=False)
+            return answer.returncode == 0 and answer.stdout.strip() != after
+
+        wait_for("the guest to answer", is_up, timeout=600, interval=2)
+        self.run("systemctl is-system-running --wait", timeout=300, check=False)
+
+    def power_off(self) -> None:
+        if self.qemu:
+            stop(self.qemu)
+            self.qemu = None
+
+    def run(self, script: str, timeout: int = 180, **options: Any) -> subprocess.CompletedProcess[str]:
+        return run(*self.ssh, f"timeout {timeout} sh -ec {shlex.quote(script)}", timeout=timeout + 60, **options)
+
+    def out(self, script: str, timeout: int = 180) -> str:
+        return self.run(script, timeout).stdout.strip()
+
+    def succeeds(self, script: str) -> bool:
+        return self.run(script, check=False).returncode == 0
+
+    def write(self, path: str, text: str) -> None:
+        self.run(f"mkdir -p {os.path.dirname(path)}; cat >{path}", input=text)
+
+    def ctl(self, arguments: str) -> Any:
+        """lockstepctl's JSON, whatever it thinks of the host."""
+        done = self.run(f"lockstepctl {arguments} --json", timeout=900, check=False)
+        if not done.stdout:
+            raise LabError(f"lockstepctl {arguments} exited {done.returncode}: {done.stderr}")
+        return json.loads(done.stdout)
+
+    def await_status(self, what: str, test: Any, timeout: float = 300) -> Any:
+        def probe() -> Any:
+            done = self.run("lockstepctl status --json", check=False)
+            return done.returncode == 0 and test(status := json.loads(done.stdout)) and status
+
+        try:
+            return wait_for(what, probe, timeout, interval=2)
+        except LabError as error:
+            raise LabError(f"{error}\n{self.journal()[-5000:]}") from None
+
+    def await_driver(self, version: str) -> Any:
+        return self.await_status(f"driver {version} to be whole", lambda s: (
+            s["state"], s["verdict"], s["remedy"], s["versions"]["loaded"]) == ("idle", "ok", "none", version))
+
+    def cursor(self) -> str:
+        return self.out("journalctl -n0 --show-cursor").split("cursor: ")[-1]
+
+    def journal(self, after: str = "") -> str:
+        return self.out("journalctl -o cat -t gpu-lockstep" + (f" --after-cursor='{after}'" if after else ""))

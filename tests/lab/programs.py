@@ -1,0 +1,70 @@
+"""Kubernetes' programs and etcd, fetched into the cache and never installed."""
+import hashlib
+import os
+import shutil
+import urllib.request
+from pathlib import Path
+
+from .common import cached, LabError, run
+
+VERSION = "1.34.3"
+NAMES = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"]
+RELEASES = f"https://dl.k8s.io/release/v{VERSION}/bin/linux/amd64"
+
+
+def download(name: str, folder: Path) -> None:
+    with urllib.request.urlopen(f"{RELEASES}/{name}", timeout=600) as reply:
+        program = reply.read()
+    with urllib.request.urlopen(f"{RELEASES}/{name}.sha256", timeout=60) as reply:
+        if hashlib.sha256(program).hexdigest() != reply.read().decode().split()[0]:
+            raise LabError(f"the download of {name} does not match its checksum")
+    (folder / name).write_bytes(program)
+    (folder / name).chmod(0o755)
+
+
+def fetch_kubernetes(folder: Path) -> None:
+    if shutil.which("micromamba"):
+        run("micromamba", "create", "-y", "-p", folder / "env", "-c", "conda-forge", f"kubernetes-server={VERSION}",
+            f"kubernetes-client={VERSION}", timeout=1200)
+        (folder / "bin").symlink_to("env/bin")
+        return
+
+    (folder / "bin").mkdir()
+    try:
+        for name in NAMES:
+            download(name, folder / "bin")
+    except OSError as error:
+        raise LabError(f"cannot download Kubernetes {VERSION} from {RELEASES}: {error}. "
+                       f"Install micromamba, or put {', '.join(NAMES)} on PATH.") from None
+
+
+def kubernetes(name: str) -> Path:
+    # All or none, since a kubectl that happens to be there may be of any version.
+    if all(shutil.which(each) for each in NAMES):
+        return Path(str(shutil.which(name)))
+    return cached("kubernetes", [VERSION], fetch_kubernetes) / "bin" / name
+
+
+def unpack_debs(folder: Path, packages: list[str], sources: str = "") -> Path:
+    """Downloads packages with a package list of its own, so the machine's apt is left as it is. Returns their tree."""
+    (lists := folder / "lists/partial").mkdir(parents=True)
+    options = [f"-oDir::State::Lists={lists.parent}", f"-oDir::Cache={folder}", "-oDebug::NoLocking=1",
+               f"-oAPT::Sandbox::User={os.environ.get('USER', 'root')}"]
+    if sources:
+        (folder / "sources.list").write_text(sources)
+        options += [f"-oDir::Etc::SourceList={folder}/sources.list", "-oDir::Etc::SourceParts=-"]
+
+    run("apt-get", *options, "update", timeout=600, check=False)
+    run("apt-get", *options, "download", *packages, cwd=folder, timeout=1800)
+    shutil.rmtree(lists.parent)
+    for package in folder.glob("*.deb"):
+        run("dpkg-deb", "--extract", package, folder / "tree", timeout=600)
+    return folder / "tree"
+
+
+def etcd() -> Path:
+    # Installing the package would start a service on this machine.
+    def fetch(folder: Path) -> None:
+        unpack_debs(folder, ["etcd-server"])
+
+    return Path(shutil.which("etcd") or cached("etcd", ["etcd-server"], fetch) / "tree/usr/bin/etcd")

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Stands in for nvidia-smi, with its exit statuses. Under the name gpu-job it goes on to hold the device. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+const char *library_version(void);
+
+int main(int argc, char **argv) {
+        char loaded[32] = "";
+
+        int fd = open("/dev/nvidiactl", O_RDWR);
+        if (fd < 0 || read(fd, loaded, sizeof loaded - 1) <= 0) {
+                puts("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.");
+                return 9;
+        }
+        if (strcmp(loaded, library_version()) != 0) {
+                puts("Failed to initialize NVML: Driver/library version mismatch");
+                return 18;
+        }
+
+        printf("GPU 0: Stand-in on driver %s (UUID: GPU-0)\n", loaded);
+        if (argc > 0 && strstr(argv[0], "gpu-job") && fflush(stdout) == 0)
+                pause();
+        return 0;
+}
