@@ -3,6 +3,7 @@ AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -I$(top_builddir) $(DEPS_CFL
 # Callbacks have their signatures given to them, so unused parameters are the rule.
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
 AM_LDFLAGS = -Wl,--as-needed
+ARFLAGS = cr
 LDADD = liblockstep.a $(DEPS_LIBS)
 
 bin_PROGRAMS = lockstepctl
@@ -145,7 +146,16 @@ TESTS = tests/unit/unit-tests
 check_PROGRAMS += tests/unit/unit-tests
 tests_unit_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS)
 tests_unit_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS)
-tests_unit_unit_tests_SOURCES =
+tests_unit_unit_tests_SOURCES = \
+	tests/unit/main.c \
+	tests/unit/suites.h \
+	tests/unit/test-config.c \
+	tests/unit/test-guard.c \
+	tests/unit/test-host.c \
+	tests/unit/test-machine.c \
+	tests/unit/test-record.c \
+	tests/unit/test-text.c \
+	tests/unit/world.c tests/unit/world.h
 else
 check-local:
 	@echo 'The unit tests need Check: install it and run configure again.' >&2; false

@@ -47,9 +47,9 @@ def make_rpm(work: Path, out: Path, name: str, version: str, trees: list[Path], 
         "_build_id_links none")), spec)
 
 
-def make_deb(tree: Path, out: Path, name: str, version: str, fields: str, **scripts: str) -> None:
+def make_deb(tree: Path, out: Path, name: str, version: str, **scripts: str) -> None:
     write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}-1\nArchitecture: amd64\n"
-          f"Maintainer: lab <lab@gpu-lockstep.example>\n{fields}Description: stand-in\n")
+          f"Maintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n")
     for script, text in scripts.items():
         write(tree / "DEBIAN" / script, f"#!/bin/sh\nset -e\n{text}\n", 0o755)
     out.mkdir(parents=True, exist_ok=True)
@@ -106,10 +106,10 @@ def build_version(image: Image, folder: Path, version: str) -> None:
     make_rpm(work, folder / "rpm" / version, "nvidia-driver", version, [libraries, modules],
              scripts=f"%posttrans\nldconfig\n{depmod}")
 
-    make_deb(libraries, debs, "libnvidia-compute", version, "", prerm=STOP_LIKE_UBUNTU, postinst="ldconfig")
-    make_deb(modules, debs, "linux-modules-nvidia", version, "", postinst=depmod,
+    make_deb(libraries, debs, "libnvidia-compute", version, prerm=STOP_LIKE_UBUNTU, postinst="ldconfig")
+    make_deb(modules, debs, "linux-modules-nvidia", version, postinst=depmod,
              postrm=f'[ "$1" != remove ] || {depmod}')
-    make_deb(dkms, folder / "dkms" / version, "nvidia-dkms", version, "",
+    make_deb(dkms, folder / "dkms" / version, "nvidia-dkms", version,
              postinst=f"[ -e /etc/lab-build-later ] || dkms install --force nvidia/{version}",
              prerm=f"dkms remove nvidia/{version} --all || true")
 

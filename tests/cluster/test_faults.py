@@ -1,0 +1,195 @@
+"""An API server that is away, overloaded or talking nonsense."""
+import json
+import time
+
+import pytest
+
+from lab.common import wait_for
+from lab.proxy import raw_reply
+
+DEPLOY = "nvidia.com/gpu.deploy.device-plugin"
+STEPS = {
+    "claim": lambda e: e.method == "POST" and e.path.endswith("/configmaps"),
+    "cordon": lambda e: '"unschedulable":true' in e.body,
+    "evict": lambda e: e.path.endswith("/eviction"),
+    "pause": lambda e: f'"{DEPLOY}":"paused' in e.body,
+    "pin": lambda e: '"deadline"' in e.body,
+    "unpause": lambda e: f'"{DEPLOY}":"true"' in e.body,
+    "uncordon": lambda e: '"unschedulable":null' in e.body,
+    "free": lambda e: e.method == "DELETE",
+}
+
+
+def is_pod_list(exchange):
+    return exchange.path.startswith("/api/v1/pods") and "watch=" not in exchange.path
+
+
+def spoil_once(rig, chosen, spoil):
+    """Returns the list that the spoilt exchange is put in."""
+    hits = []
+
+    def meddle(exchange):
+        if not hits and chosen(exchange):
+            hits.append(exchange)
+            spoil(exchange)
+
+    rig.through_proxy().meddle = meddle
+    return hits
+
+
+def answering(answer):
+    def spoil(exchange):
+        exchange.forward, exchange.answer = False, answer
+    return spoil
+
+
+def repair(rig):
+    rig.patch(labels={DEPLOY: "true"})
+    rig.add_pod("train-holder")
+    rig.add_pod("web")
+    rig.upgrade()
+    rig.start()
+
+
+@pytest.mark.parametrize("lost", ["request", "reply"])
+@pytest.mark.parametrize("step", STEPS)
+def test_the_server_goes_away(rig, step, lost):
+    def spoil(exchange):
+        exchange.forward, exchange.answer = lost == "reply", b""
+        rig.proxy.go_away(0.7)
+
+    hits = spoil_once(rig, STEPS[step], spoil)
+    repair(rig)
+    rig.await_whole()
+    assert hits and set(rig.pods()) == {"web"} and rig.calls.count("run-order") == 1
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_the_daemon_is_killed(rig, step):
+    hits = spoil_once(rig, STEPS[step], lambda exchange: rig.daemon.kill())
+    rig.patch(labels={DEPLOY: "true"})
+    rig.add_pod("train-holder")
+    rig.start()
+    rig.upgrade()
+
+    wait_for("the kill", lambda: hits)
+    rig.closing.wait(0.3)
+    rig.restart()
+    rig.await_whole()
+
+
+def test_no_manifest(rig):
+    rig.plane.unenrol()
+    try:
+        repair(rig)
+        assert rig.await_state("waiting", "lockstepctl manifest")["blockers"][0]["code"] == "not-enrolled"
+        rig.closing.wait(3)
+        assert rig.log().count("not enrolled") == 1 and "train-holder" in rig.pods() and not rig.is_cordoned()
+    finally:
+        rig.plane.enrol()
+    rig.await_whole()
+
+
+def test_the_real_server_restarts(rig):
+    rig.add_pod("train-holder")
+    rig.start()
+    wait_for("the node's label", lambda: "gpu-lockstep.io/state" in rig.node()["metadata"]["labels"])
+
+    rig.plane.stop_api_server()
+    try:
+        rig.upgrade()
+        rig.await_state("waiting", "Connection refused")
+        rig.closing.wait(3)
+        assert rig.log().count("Connection refused") == 1 and not rig.calls
+    finally:
+        rig.plane.start_api_server()
+    rig.await_whole()
+
+
+def test_a_cordon_that_arrives_late_cannot_land(rig):
+    """The cordon is lost on its way, the attempt is cancelled, and only then does the request reach the server."""
+    def meddle(exchange):
+        if STEPS["cordon"](exchange):
+            exchange.forward, exchange.answer = False, b""
+
+    rig.through_proxy().meddle = meddle
+    repair(rig)
+    rig.await_state("draining", "Cordoning the node keeps failing")
+    assert rig.ctl("cancel", "--wait").returncode == 0
+
+    for late in filter(STEPS["cordon"], rig.proxy.seen):
+        assert rig.plane.request("PATCH", rig.node_path, json.loads(late.body))[0] == 409
+    rig.assert_as_found()
+
+
+def test_a_node_that_registers_anew_is_not_ours(rig):
+    rig.add_pod("slow-holder")
+    rig.upgrade()
+    rig.start()
+    rig.await_state("draining", "slow-holder")
+    rig.plane.api("DELETE", rig.node_path)
+    rig.register()
+    rig.await_result("backed-out")
+    rig.assert_as_found()
+
+
+def test_flow_control_is_obeyed(rig):
+    times = []
+
+    def meddle(exchange):
+        if STEPS["evict"](exchange):
+            times.append(time.monotonic())
+            if len(times) == 1:
+                answering(raw_reply(429, "Too many requests, please try again later.", "Retry-After: 2\r\n"))(exchange)
+
+    rig.through_proxy().meddle = meddle
+    repair(rig)
+    rig.await_whole()
+    assert len(times) == 2 and times[1] - times[0] >= 2
+
+
+def test_an_expired_watch_leads_to_a_new_list(rig):
+    gone = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410, "metadata": {}}}) + "\n"
+    hits = spoil_once(rig, lambda e: "/nodes?" in e.path and "watch=" in e.path and rig.is_cordoned(),
+                      answering(raw_reply(200, gone)))
+    repair(rig)
+    rig.await_whole()
+    assert hits
+
+
+def test_a_silent_connection_is_given_up(rig):
+    hits = spoil_once(rig, is_pod_list, lambda exchange: rig.closing.wait(120))
+    repair(rig)
+    rig.await_whole()
+    assert hits and "Timeout was reached" in rig.log()
+
+
+def test_lists_come_in_pages(rig):
+    def meddle(exchange):
+        exchange.path = exchange.path.replace("limit=250", "limit=2")
+
+    rig.through_proxy().meddle = meddle
+    for i in range(5):
+        rig.add_pod(f"web-{i}")
+    assert len(rig.plan()[1]["pods"]) == 5
+    assert len([e for e in rig.proxy.seen if is_pod_list(e)]) == 3
+
+
+EMPTY = '{"kind": "PodList", "metadata": {"resourceVersion": "1"}, "items": []}'
+NONSENSE = {
+    "cut off": (raw_reply(200, EMPTY, length=500), "No answer"),
+    "not JSON": (raw_reply(200, "<html>Sign in</html>"), "not JSON"),
+    "more after the JSON": (raw_reply(200, EMPTY + "]"), "not JSON"),
+    "not a list": (raw_reply(200, "{}"), "not a list"),
+    "oversized": (raw_reply(200, EMPTY + " " * (65 << 20)), "larger than 64 MiB"),
+    "server error": (raw_reply(503, "etcd is \x1b[2J away"), "answered 503: etcd is \x1b[2J away"),
+}
+
+
+@pytest.mark.parametrize("kind", NONSENSE)
+def test_nonsense_counts_as_unknown(rig, kind):
+    answer, says = NONSENSE[kind]
+    spoil_once(rig, is_pod_list, answering(answer))
+    rig.upgrade()
+    status, plan = rig.plan()
+    assert (status, plan["blocked"]) == (4, True) and says in plan["blockers"][0]["message"]

@@ -1,0 +1,54 @@
+"""NVIDIA's real module, NVML and nvidia-smi, in Debian's real layout. Only the GPU is missing."""
+from lab import driver
+from lab.common import wait_for
+from lab.guest import Guest
+from lab.image import Image
+from lab.real_driver import real_packages
+
+NVSWITCH_CLASS = "0x068000"
+
+
+def show(guest, command):
+    done = guest.run(f"{command} 2>&1", timeout=300, check=False)
+    print(f"\n# {command}\n{done.stdout}[exit {done.returncode}]", flush=True)
+    return done
+
+
+def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
+    image = Image()
+    folders = real_packages(image)
+    old, new = ((folder / "version").read_text() for folder in folders)
+    payload = {"old": folders[0], "new": folders[1], "lab-gpu.ko": driver.gpu_module(image),
+               "gpu-lockstep.deb": driver.our_package("deb")}
+
+    with Guest(image, payload) as guest:
+        # The module loads only if it finds a device, and would read a GPU's registers.
+        driver.plug_in_gpu(guest, f"pci_class={NVSWITCH_CLASS}")
+        guest.run(f"{driver.APT} --no-install-recommends install /lab/old/*.deb", timeout=1800)
+        guest.run("modprobe nvidia-uvm; nvidia-modprobe -c0 -u; nvidia-smi || true", timeout=300)
+        guest.run("systemd-run --collect --unit=holder sh -c 'exec sleep infinity </dev/nvidiactl'")
+        guest.write("/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf", "[Repair]\nValidateTimeout=30s\n")
+        guest.run(f"{driver.APT} install /lab/gpu-lockstep.deb", timeout=600)
+        assert guest.ctl("check")["versions"] == {"loaded": old, "on_disk": old, "libraries": old}
+
+        guest.run(f"{driver.APT} --no-install-recommends install /lab/new/*.deb", timeout=1800)
+        smi = show(guest, "nvidia-smi")
+        assert smi.returncode == 18 and "Driver/library version mismatch" in smi.stdout
+
+        assert show(guest, "lockstepctl check").returncode == 3
+        diagnosis = guest.ctl("check")
+        assert (diagnosis["verdict"], diagnosis["remedy"]) == ("mismatch", "reload")
+        assert diagnosis["versions"] == {"loaded": old, "on_disk": new, "libraries": new}
+
+        assert "/dev/nvidiactl, in holder.service" in show(guest, "lockstepctl users").stdout
+        guest.await_status("the holder to block", lambda s: "holder.service" in [b["object"] for b in s["blockers"]])
+        guest.run("systemctl stop holder")
+
+        wait_for("the reload", lambda: "The state is validating" in guest.journal(), timeout=600, interval=2)
+        status = guest.await_status("validation to fail", lambda s: s["state"] == "failed")
+        assert show(guest, "cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version").stdout.split() == [new, new]
+        smi = show(guest, "nvidia-smi -L")
+        show(guest, "lockstepctl status")
+        assert smi.returncode not in (0, 18)
+        assert f"nvidia-smi is there, and exited {smi.returncode}" in status["reason"]
+        assert " ".join(smi.stdout.split()) in status["reason"]

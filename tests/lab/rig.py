@@ -1,0 +1,277 @@
+"""The real daemon and the real API server, around a host that is a folder and a kubelet that is a thread."""
+import itertools
+import json
+import os
+import socketserver
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable
+
+from .common import LabError, stop, wait_for, write
+from .control_plane import ControlPlane
+from .host import BUILD, Host, lockstepctl, NEW, OLD
+from .proxy import Proxy
+
+GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
+PERSISTENCED = "nvidia-persistenced.service"
+PERSISTENCED_PID = 9
+
+STANDIN_PROGRAM = """#!{python} -I
+import socket, sys
+with socket.socket(socket.AF_UNIX) as test:
+    test.connect("{socket}")
+    test.sendall(" ".join(sys.argv[1:]).encode() + b"\\n")
+    print(test.makefile().read())
+"""
+
+numbers = itertools.count(100)
+
+
+def container(name: str = "main", **more: Any) -> dict[str, Any]:
+    return {"name": name, "image": "none", **more}
+
+
+class Rig:
+    """A pod's name says what its containers do: "holder" opens the GPU, "crasher" fails during a mismatch, "slow" does
+    not end when it is told to, and "pending" never starts."""
+
+    def __init__(self, plane: ControlPlane, folder: Path) -> None:
+        self.plane, self.folder = plane, folder
+        self.name = self.namespace = f"node-{next(numbers)}"
+        self.node_path, self.pods_path = f"/api/v1/nodes/{self.name}", f"/api/v1/namespaces/{self.namespace}/pods"
+        self.host = Host(folder / "host").install(OLD).load(OLD)
+        self.target = OLD
+        self.pem = plane.node_certificate(self.name)
+        self.proxy = Proxy(plane.port, plane.tls(self.pem))
+        self.kubeconfig = write(folder / "kubeconfig", plane.kubeconfig(self.pem))
+        self.daemon: subprocess.Popen[bytes] | None = None
+        self.bus: subprocess.Popen[bytes] | None = None
+
+        self.pids: dict[str, int] = {}
+        self.started: set[str] = set()
+        self.calls: list[str] = []
+        self.broken_promises: list[str] = []
+        self.on_order: Callable[[], dict[str, str]] = self.reload
+        self.closing = threading.Event()
+
+        plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+        self.owner = plane.api("POST", f"/api/v1/namespaces/{self.namespace}/configmaps", {"metadata": {"name": "owner"}})
+        self.register()
+        self.kubelet = threading.Thread(target=self.be_kubelet)
+        self.kubelet.start()
+
+    def register(self) -> None:
+        resources = {"pods": "500", "cpu": "8", "memory": "8Gi", "nvidia.com/gpu": "8"}
+        self.plane.api("POST", "/api/v1/nodes", {
+            "metadata": {"name": self.name, "labels": {"lab": self.name}},
+            "status": {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}],
+                       "nodeInfo": {"bootID": Path("/proc/sys/kernel/random/boot_id").read_text().strip()}}})
+
+    def close(self) -> None:
+        self.closing.set()
+        self.kubelet.join()
+        status = None
+        if self.daemon:
+            self.daemon.terminate()
+            status = self.daemon.wait(30)
+            print(self.log())
+        if self.bus:
+            stop(self.bus)
+            self.server.shutdown()
+            self.server.server_close()
+        self.proxy.close()
+
+        self.plane.request("DELETE", self.node_path)
+        self.plane.request("DELETE", f"/apis/apps/v1/namespaces/{self.namespace}/daemonsets")
+        self.plane.request("DELETE", f"{self.pods_path}?gracePeriodSeconds=0")
+        self.plane.request("DELETE", "/api/v1/namespaces/gpu-lockstep/configmaps")
+        assert not self.broken_promises
+        assert status in (None, 0) and "Sanitizer" not in self.log() and "runtime error" not in self.log()
+
+    # The cluster
+
+    def node(self) -> Any:
+        return self.plane.api("GET", self.node_path)
+
+    def patch(self, **metadata: Any) -> None:
+        self.plane.api("PATCH", self.node_path, {"metadata": metadata})
+
+    def set_cordon(self, cordoned: bool) -> None:
+        self.plane.api("PATCH", self.node_path, {"spec": {"unschedulable": cordoned}})
+
+    def is_cordoned(self) -> bool:
+        return bool(self.node()["spec"].get("unschedulable"))
+
+    def pods(self) -> dict[str, Any]:
+        return {pod["metadata"]["name"]: pod for pod in self.plane.items(self.pods_path)}
+
+    def add_pod(self, name: str, bare: bool = False, metadata: Any = None, wait: bool = True, **spec: Any) -> str:
+        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": self.owner["metadata"]["uid"],
+                 "controller": True}
+        uid = self.plane.api("POST", self.pods_path, {
+            "metadata": {"name": name, "labels": {"app": name.split("-")[0]},
+                         "ownerReferences": [] if bare else [owner], **(metadata or {})},
+            "spec": {"nodeName": self.name, "containers": [container()], **spec}})["metadata"]["uid"]
+        if wait:
+            wait_for(f"pod {name} to start", lambda: uid in self.started, interval=0.02)
+        return str(uid)
+
+    def add_daemon_set(self, name: str, selector: dict[str, str] | None = None, **options: Any) -> str:
+        self.plane.run_workload("daemonset", self.namespace, name, {
+            "nodeSelector": {"lab": self.name, **(selector or {})}, "containers": [container(**options)]})
+        return self.daemon_pod(name)
+
+    def daemon_pod(self, app: str, other_than: str = "") -> str:
+        return wait_for(f"a pod of {app}", lambda: next((
+            uid for pod in self.pods().values() if pod["metadata"]["labels"]["app"] == app
+            and (uid := pod["metadata"]["uid"]) in self.started and uid != other_than), None))
+
+    def add_budget(self, name: str, app: str, pods: int, healthy: int | None = None, **spec: Any) -> None:
+        path = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
+        self.plane.api("POST", path, {"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": app}}, **spec}})
+
+        def is_counted() -> bool:
+            status = self.plane.api("GET", f"{path}/{name}")["status"]
+            return (status["expectedPods"], status["currentHealthy"]) == (pods, pods if healthy is None else healthy)
+
+        wait_for(f"the budget {name} to be counted", is_counted)
+
+    def is_mismatched(self) -> bool:
+        return (self.host.root / "sys/module/nvidia/version").read_text().strip() != self.target
+
+    def tend(self, pod: Any) -> None:
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        if "deletionTimestamp" in pod["metadata"]:
+            if "slow" not in name:
+                self.host.remove(f"proc/{self.pids.pop(uid, 0)}")
+                self.plane.request("DELETE", f"{self.pods_path}/{name}?gracePeriodSeconds=0", {"preconditions": {"uid": uid}})
+            return
+        if uid in self.started or not pod["spec"].get("nodeName"):
+            return
+
+        crashing = "crasher" in name and self.is_mismatched()
+        if "holder" in name and not (self.is_mismatched() and self.daemon):
+            cgroup_uid = pod["metadata"].get("annotations", {}).get("kubernetes.io/config.hash", uid)
+            self.pids[uid] = next(numbers)
+            self.host.add_process(self.pids[uid], holds="/dev/nvidia0", cgroup=f"/kubepods/pod{cgroup_uid}/{'c' * 64}")
+        if "pending" not in name:
+            state = {"waiting": {"reason": "CrashLoopBackOff"}} if crashing else {"running": {}}
+            self.plane.api("PATCH", f"{self.pods_path}/{name}/status", {"status": {
+                "phase": "Running", "conditions": [{"type": "Ready", "status": str(not crashing)}],
+                "containerStatuses": [{**container(), "imageID": "", "restartCount": 0, "ready": not crashing,
+                                       "state": state}]}})
+        self.started.add(uid)
+
+    def be_kubelet(self) -> None:
+        while not self.closing.wait(0.05):
+            # Some tests take the API server away.
+            with suppress(OSError, LabError):
+                for pod in self.pods().values():
+                    self.tend(pod)
+
+    # The host
+
+    def upgrade(self) -> None:
+        self.target = NEW if self.target == OLD else OLD
+        self.host.install(self.target)
+        if self.daemon:
+            write(self.folder / "run/packages-changed", "")
+
+    def reload(self) -> dict[str, str]:
+        self.host.load(self.target)
+        return {"status": "done"}
+
+    def answer(self, verb: str, argument: str) -> dict[str, str]:
+        self.calls.append(verb if verb == "run-order" else f"{verb} {argument}")
+        if verb == "stop-unit":
+            self.host.remove(f"proc/{PERSISTENCED_PID}")
+        elif verb == "start-unit":
+            self.start_persistenced()
+        else:
+            with suppress(OSError):
+                slots = [s for s in self.plane.slots() if s["data"]["node"] == self.name and "deadline" in s["data"]]
+                if self.pids or not self.is_cordoned() or len(slots) != 1:
+                    self.broken_promises.append(f"a reload with users {self.pids}, slots {slots}, node {self.node()}")
+            return self.on_order()
+        return {"status": "done"}
+
+    def start_persistenced(self) -> None:
+        self.host.remove(f"proc/{PERSISTENCED_PID}")
+        self.host.add_process(PERSISTENCED_PID, holds="/dev/nvidiactl", cgroup=f"/system.slice/{PERSISTENCED}")
+
+    # The daemon
+
+    def through_proxy(self) -> Proxy:
+        write(self.kubeconfig, self.plane.kubeconfig(None, {"server": self.proxy.url}))
+        return self.proxy
+
+    def start(self, configuration: str = "") -> None:
+        rig, folder = self, self.folder
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self) -> None:
+                self.wfile.write(json.dumps(rig.answer(*self.rfile.readline().decode().split())).encode())
+
+        self.server = socketserver.UnixStreamServer(str(folder / "socket"), Handler)
+        threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
+        self.bus = subprocess.Popen(["dbus-daemon", "--session", "--nofork", f"--address=unix:path={folder}/bus"],
+                                    stderr=subprocess.DEVNULL)
+        wait_for("the bus", (folder / "bus").exists, interval=0.02)
+
+        for name in ("state", "run"):
+            (folder / name).mkdir(exist_ok=True)
+        write(folder / "etc/gpu-lockstep.conf", f"[Kubernetes]\nKubeconfig={self.kubeconfig}\n{configuration}\n")
+        program = write(folder / "standin", STANDIN_PROGRAM.format(python=sys.executable, socket=folder / "socket"), 0o755)
+        self.environment = {
+            "PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
+            "STATE_DIRECTORY": f"{folder}/state", "RUNTIME_DIRECTORY": f"{folder}/run",
+            "CONFIGURATION_DIRECTORY": f"{folder}/etc", "STANDIN_ROOT": str(self.host.root), "STANDIN_PROGRAM": str(program)}
+        self.start_persistenced()
+        self.restart()
+
+    def restart(self) -> None:
+        """With SIGKILL, if it runs."""
+        if self.daemon:
+            stop(self.daemon)
+        with open(self.folder / "log", "ab") as log:
+            self.daemon = subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], env=self.environment, stderr=log)
+        wait_for("the daemon", lambda: self.ctl("status").returncode == 0, interval=0.05)
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text() if self.daemon else ""
+
+    def ctl(self, *arguments: str) -> Any:
+        return lockstepctl(*arguments, env=self.environment)
+
+    def status(self) -> Any:
+        return json.loads(self.ctl("status", "--json").stdout)
+
+    def await_state(self, state: str, reason: str = "") -> Any:
+        return wait_for(f"state {state}, with a reason that says {reason!r}", lambda: (
+            (status := self.status())["state"] == state and reason in (status["reason"] or "") and status), interval=0.1)
+
+    def await_result(self, result: str) -> Any:
+        return wait_for(f"the result {result}", lambda: (
+            (last := self.status()["last_repair"]) and last["result"] == result and last), interval=0.1)
+
+    def await_whole(self) -> None:
+        def is_whole() -> bool:
+            status = self.status()
+            return (status["state"], status["verdict"], status["versions"]["loaded"]) == ("idle", "ok", self.target)
+
+        wait_for("the repair", is_whole, timeout=90, interval=0.1)
+        self.assert_as_found()
+
+    def assert_as_found(self) -> None:
+        metadata = self.node()["metadata"]
+        assert not self.is_cordoned()
+        assert not {"gpu-lockstep.io/cordon", "karpenter.sh/do-not-disrupt"} & set(metadata.get("annotations", {}))
+        assert not [value for value in metadata["labels"].values() if "paused" in value]
+        assert not [slot for slot in self.plane.slots() if slot["data"]["node"] == self.name]
+        assert (self.host.root / f"proc/{PERSISTENCED_PID}").exists() or not self.daemon
+
+    def plan(self, *arguments: object) -> tuple[int, Any]:
+        return self.host.ask("plan", "--kubeconfig", self.kubeconfig, *arguments)

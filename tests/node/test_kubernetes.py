@@ -1,0 +1,181 @@
+"""A real kubelet on a real kernel. The tests share one boot, and each leaves the node whole."""
+import json
+import time
+
+import pytest
+
+from lab.common import wait_for
+from lab.driver import APT, install, loaded, NEW, OLD, other
+from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec, running_node, same_containers
+
+PODS = "/api/v1/namespaces/default/pods"
+WORKLOADS = "/apis/apps/v1/namespaces/default"
+
+
+@pytest.fixture(scope="module")
+def booted():
+    with running_node() as node:
+        node.deploy("web", pod_spec(container("web", IDLE)))
+        node.deploy("train", pod_spec(container("train", GPU_JOB, resources=GPU)))
+        node.web = node.ready_pod("web")
+        yield node
+
+
+@pytest.fixture
+def node(booted):
+    cursor = booted.guest.cursor()
+    booted.log = lambda: booted.guest.journal(cursor)
+    booted.enrol()
+    yield booted
+    print(booted.log())
+    assert same_containers(booted.web, booted.ready_pod("web"))
+
+
+def await_whole(node, version):
+    node.guest.await_driver(version)
+    wait_for("the condition", lambda: node.condition("GPUDriverHealthy") == "True")
+    assert node.flaws(version) == []
+
+
+def remove(node, *workloads):
+    for workload in workloads:
+        node.plane.api("DELETE", f"{WORKLOADS}/{workload}")
+    wait_for("the pods to go", lambda: len(node.plane.items(PODS)) == 2, timeout=300)
+
+
+def test_the_main_job(node):
+    train = node.ready_pod("train")
+    assert node.driver_seen_by(train) == OLD
+    node.guest.run("unattended-upgrade", timeout=900)
+    await_whole(node, NEW)
+
+    assert node.driver_seen_by(node.ready_pod("train", other_than=train)) == NEW
+    log = node.log()
+    steps = [f"module {OLD}, libraries {NEW}", "Taking a slot", "Cordoning", "Evicting", "Stopping nvidia-persistenced",
+             "Unloading", "Loading driver", "validating", "Starting nvidia-persistenced", "Uncordoning",
+             "Freeing the slot", "Result: repaired"]
+    assert sorted(steps, key=log.index) == steps
+
+
+def test_the_node_is_left_alone_until_the_cluster_answers_and_is_enrolled(node):
+    train, target = node.ready_pod("train"), other(loaded(node.guest))
+    node.plane.api("DELETE", "/api/v1/namespaces/kube-system/configmaps/gpu-lockstep")
+    node.plane.stop_api_server()
+    try:
+        install(node.guest, target)
+        node.guest.await_status("the outage", lambda s: "No answer from the API server" in (s["reason"] or ""))
+        time.sleep(10)
+        assert node.log().count("No answer from the API server") == 1
+    finally:
+        node.plane.start_api_server()
+
+    node.guest.await_status("the missing manifest", lambda s: "not enrolled" in (s["reason"] or ""))
+    assert same_containers(train, node.ready_pod("train")) and not node.get()["spec"].get("unschedulable")
+    assert node.guest.succeeds("systemctl is-active nvidia-persistenced")
+    node.enrol()
+    await_whole(node, target)
+
+
+@pytest.mark.slow
+def test_pods_that_only_evidence_or_a_sidecar_gives_away(node):
+    target = other(loaded(node.guest))
+    library = [{"name": "nvml", "hostPath": {"path": "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1", "type": "File"}}]
+    node.deploy("sidecar", pod_spec(container("main", IDLE), initContainers=[
+        container("gpu", GPU_JOB, restartPolicy="Always", resources=GPU)]))
+    node.deploy("sneak", pod_spec(container("main", GPU_JOB)))
+    node.deploy("notebook", pod_spec(container("main", IDLE, volumeMounts=[
+        {"name": "nvml", "mountPath": "/lib/libnvidia-ml.so.1"}]), volumes=library))
+    node.deploy("monitor", pod_spec(container("main", GPU_JOB)), "daemonset")
+    before = {app: node.ready_pod(app) for app in ("train", "sidecar", "sneak", "notebook", "monitor")}
+
+    node.guest.run("lockstepctl pause")
+    install(node.guest, target)
+    plan = {pod["name"].split("-")[0]: f"{pod['action']}: {pod['reason']}" for pod in node.guest.ctl("plan")["pods"]}
+    assert plan["sidecar"] == "evict: sidecar gpu asks for nvidia.com/gpu" and plan["web"].startswith("keep")
+    for app, evidence in (("sneak", "nvidiactl open"), ("monitor", "nvidiactl open"), ("notebook", "mounted")):
+        assert plan[app].startswith("evict") and plan[app].endswith(evidence)
+
+    node.guest.run("lockstepctl resume")
+    await_whole(node, target)
+    after = {app: node.ready_pod(app, other_than=pod) for app, pod in before.items()}
+    assert {node.driver_seen_by(after[app]) for app in ("sidecar", "sneak", "monitor")} == {target}
+    assert f"libnvidia-ml.so.{target}, in pod {after['notebook']['metadata']['uid']}" in node.guest.out("lockstepctl users")
+    remove(node, "deployments/sidecar", "deployments/sneak", "deployments/notebook", "daemonsets/monitor")
+
+
+@pytest.mark.slow
+def test_a_static_pod_blocks_and_an_administrators_cordon_stays(node):
+    train, target = node.ready_pod("train"), other(loaded(node.guest))
+    node.guest.write("/etc/kubernetes/manifests/fixed.json", json.dumps({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "fixed", "labels": {"app": "fixed"}},
+        "spec": pod_spec(container("main", GPU_JOB))}))
+    node.ready_pod("fixed")
+    install(node.guest, target)
+
+    status = node.guest.await_status("the blocker", lambda s: s["blockers"])
+    assert [(b["code"], b["object"]) for b in status["blockers"]] == [("static-pod", f"default/fixed-{NAME}")]
+    time.sleep(5)
+    assert same_containers(train, node.ready_pod("train")) and not node.get()["spec"].get("unschedulable")
+
+    node.plane.kubectl("cordon", NAME)
+    node.guest.run("rm /etc/kubernetes/manifests/fixed.json")
+    node.guest.await_driver(target)
+    wait_for("the condition", lambda: node.condition("GPUDriverHealthy") == "True")
+    assert node.flaws(target) == ["the node is schedulable"]
+    node.plane.kubectl("uncordon", NAME)
+
+
+@pytest.mark.slow
+def test_removing_our_package_undoes_the_repair(node):
+    target = other(loaded(node.guest))
+    node.deploy("stubborn", pod_spec(container("main", GPU_JOB), terminationGracePeriodSeconds=600))
+    stubborn = node.ready_pod("stubborn")
+    install(node.guest, target)
+    node.guest.await_status("the drain", lambda s: "stubborn" in (s["reason"] or ""))
+
+    node.guest.run(f"{APT} remove gpu-lockstep", timeout=600)
+    assert not node.get()["spec"].get("unschedulable") and not node.plane.slots()
+
+    node.plane.api("DELETE", f"{PODS}/{stubborn['metadata']['name']}?gracePeriodSeconds=1")
+    remove(node, "deployments/stubborn")
+    node.guest.run(f"{APT} install /lab/gpu-lockstep.deb")
+    await_whole(node, target)
+
+
+@pytest.mark.slow
+def test_switching_between_precompiled_and_dkms_modules(node):
+    guest, first = node.guest, loaded(node.guest)
+    second, train = other(first), node.ready_pod("train")
+
+    def debs(version, *names):
+        return " ".join(f"/lab/standin/{'dkms' if 'dkms' in name else 'deb'}/{version}/{name}.deb" for name in names)
+
+    def switch(packages):
+        guest.run(f"{APT} --allow-downgrades install {packages}", timeout=1200)
+
+    # The same version, built by DKMS: nothing is evicted.
+    switch(f"{debs(first, 'nvidia-dkms')} linux-modules-nvidia-")
+    await_whole(node, first)
+    assert "updates/dkms" in guest.out("modinfo -n nvidia") and same_containers(train, node.ready_pod("train"))
+
+    # A new precompiled version, with the DKMS one left over: it is named, and still nothing is evicted.
+    switch(debs(second, "libnvidia-compute", "linux-modules-nvidia"))
+    status = guest.await_status("the leftover to be named", lambda s: s["remedy"] == "manual")
+    assert "Remove the package nvidia-dkms" in json.dumps(status["findings"])
+    assert same_containers(train, node.ready_pod("train"))
+    guest.run(f"{APT} remove nvidia-dkms", timeout=600)
+    await_whole(node, second)
+
+    # A new version by DKMS, which builds only after the package run has ended.
+    train = node.ready_pod("train", other_than=train)
+    guest.run("touch /etc/lab-build-later")
+    switch(f"{debs(first, 'libnvidia-compute', 'nvidia-dkms')} linux-modules-nvidia-")
+    guest.await_status("the missing module", lambda s: s["remedy"] == "manual")
+    guest.run(f"rm /etc/lab-build-later; dkms install --force nvidia/{first}", timeout=1200)
+    await_whole(node, first)
+
+    # And back, at the same version.
+    train = node.ready_pod("train", other_than=train)
+    switch(f"{debs(first, 'linux-modules-nvidia')} nvidia-dkms-")
+    await_whole(node, first)
+    assert "kernel/nvidia" in guest.out("modinfo -n nvidia") and same_containers(train, node.ready_pod("train"))

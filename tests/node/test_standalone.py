@@ -1,0 +1,290 @@
+"""A host with no kubelet. The tests share one boot, and each leaves the host whole."""
+import time
+
+import pytest
+
+from lab import driver
+from lab.common import wait_for
+from lab.driver import APT, install, loaded, NEW, OLD, other, UVM_MAJORS
+from lab.guest import BUS_OBJECT, Guest
+from lab.image import Image
+
+AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+HOOK = "/etc/apt/apt.conf.d/80gpu-lockstep"
+PIN = "/sys/module/lab_gpu/parameters/pin"
+DROP_IN = "/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf"
+
+
+@pytest.fixture(scope="module")
+def booted():
+    image = Image()
+    with Guest(image, driver.payload(image)) as guest:
+        driver.set_up_deb_host(guest)
+        yield guest
+
+
+@pytest.fixture
+def guest(booted):
+    cursor = booted.cursor()
+    booted.log = lambda: booted.journal(cursor)
+    yield booted
+    print(booted.log())
+
+
+def configure(guest, text):
+    guest.write(DROP_IN, f"[Repair]\n{text}\n")
+    guest.run("systemctl reload gpu-lockstep")
+
+
+def start_job(guest):
+    guest.run("systemd-run --collect --unit=job gpu-job")
+    wait_for("the job to open the GPU", lambda: "job.service" in guest.out("lockstepctl users"))
+
+
+def main_pid(guest, unit):
+    return guest.out(f"systemctl show --value -p MainPID {unit}")
+
+
+def codes(diagnosis):
+    return [finding["code"] for finding in diagnosis["findings"]]
+
+
+def test_installing_starts_the_service(guest):
+    assert guest.out("systemctl is-enabled gpu-lockstep") == "enabled"
+    assert f'Status: "ok: driver {OLD}"' in guest.out("systemctl status gpu-lockstep")
+    assert guest.out(f"busctl get-property {BUS_OBJECT} Verdict State Paused").split("\n") == ['s "ok"', 's "idle"', "b false"]
+    assert guest.ctl("repair --wait")["result"] == "not-needed"
+
+
+def test_a_user_may_look_and_change_nothing(guest):
+    assert "Verdict: ok" in guest.out(f"{AS_NOBODY} lockstepctl status")
+    assert "Verdict: ok" in guest.out(f"{AS_NOBODY} lockstepctl check")
+    assert "Only root" in guest.run(f"{AS_NOBODY} lockstepctl pause", check=False).stderr
+    assert guest.run(f"{AS_NOBODY} lockstepctl users", check=False).returncode == 4
+
+
+def test_unattended_upgrade_is_repaired(guest):
+    guest.run("mkdir -p /etc/cdi; nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+    before = main_pid(guest, "nvidia-persistenced")
+    guest.run("unattended-upgrade", timeout=900)
+    guest.await_driver(NEW)
+
+    log = guest.log()
+    assert log.count(f"The verdict is mismatch: module {OLD}, libraries {NEW}.") == 1
+    assert "upgrade of libnvidia-compute" in log and "exited 18" in log
+    assert "would load" not in log, "the run was judged halfway"
+    assert main_pid(guest, "nvidia-persistenced") not in ("0", before)
+    assert guest.out("cat /sys/module/nvidia_uvm/version") == NEW and guest.succeeds("nvidia-smi")
+    assert guest.out("stat -Lc %Hr:%Lr /dev/nvidia0 /dev/nvidia-uvm /dev/char/195:255").split() == [
+        "195:0", f"{UVM_MAJORS[NEW]}:0", "195:255"]
+    assert guest.out(f"cd /dev/char; echo {UVM_MAJORS[OLD]}:* {UVM_MAJORS[NEW]}:*").split() == [
+        f"{UVM_MAJORS[OLD]}:*", f"{UVM_MAJORS[NEW]}:0", f"{UVM_MAJORS[NEW]}:1"]
+    assert NEW in guest.out("cat /etc/cdi/nvidia.yaml") and OLD in guest.out("cat /var/lib/gpu-lockstep/cdi/nvidia.yaml")
+    assert f'Status: "ok: driver {NEW}"' in guest.out("systemctl status gpu-lockstep")
+    guest.run("rm /etc/cdi/nvidia.yaml")
+
+
+def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
+    target = other(loaded(guest))
+    start_job(guest)
+    job, persistenced = main_pid(guest, "job"), main_pid(guest, "nvidia-persistenced")
+    install(guest, target)
+
+    status = guest.await_status("the blocker", lambda s: s["blockers"])
+    assert [(b["code"], b["object"]) for b in status["blockers"]] == [("process", "job.service")]
+    assert guest.ctl("plan")["blockers"] == status["blockers"]
+    assert 'Status: "mismatch: module' in guest.out("systemctl status gpu-lockstep")
+    time.sleep(8)
+    assert guest.log().count(f"gpu-job (PID {job})") == 1
+    assert (main_pid(guest, "job"), main_pid(guest, "nvidia-persistenced")) == (job, persistenced)
+
+    guest.run("systemctl stop job")
+    guest.await_driver(target)
+
+
+def test_a_failed_unload_puts_everything_back(guest):
+    before = loaded(guest)
+    guest.run(f"echo 1 >{PIN}")
+    install(guest, other(before))
+
+    status = guest.await_status("the attempt to be undone", lambda s: "tried again" in (s["reason"] or ""))
+    assert status["last_repair"]["result"] == "backed-out" and "nvidia is still in use" in status["reason"]
+    assert guest.out("cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version").split() == [before, before]
+    assert guest.succeeds("systemctl is-active nvidia-persistenced")
+
+    guest.run(f"echo 0 >{PIN}")
+    assert "Result: repaired" in guest.out("lockstepctl repair --wait")
+
+
+def test_stop_units_and_a_service_that_the_upgrade_stopped(guest):
+    target = other(loaded(guest))
+    guest.write("/run/systemd/system/model.service", "[Service]\nExecStart=/usr/bin/gpu-job\n")
+    guest.run("touch /etc/lab-like-ubuntu; systemctl start model")
+    configure(guest, "StopUnits=model")
+    install(guest, target)
+    guest.await_driver(target)
+
+    assert guest.out("systemctl is-active model nvidia-persistenced").split() == ["active", "active"]
+    wait_for("the model on the new driver", lambda: target in guest.out("journalctl -u model -n 1"))
+    guest.run(f"rm /etc/lab-like-ubuntu {DROP_IN}; systemctl stop model; systemctl reload gpu-lockstep")
+
+
+@pytest.mark.slow
+def test_a_service_that_a_person_stopped_stays_stopped(guest):
+    target = other(loaded(guest))
+    guest.run("systemctl stop nvidia-persistenced; sleep 4")
+    install(guest, target)
+    guest.await_driver(target)
+    assert not guest.succeeds("systemctl is-active nvidia-persistenced")
+    guest.run("systemctl start nvidia-persistenced")
+
+
+@pytest.mark.slow
+def test_a_unit_that_would_be_stopped_too_blocks(guest):
+    target = other(loaded(guest))
+    guest.run("systemd-run --collect --unit=needy -p Requires=nvidia-persistenced.service sleep infinity")
+    install(guest, target)
+    assert guest.await_status("the blocker", lambda s: s["blockers"])["blockers"][0]["object"] == "needy.service"
+    guest.run("systemctl stop needy")
+    guest.await_driver(target)
+
+
+def test_check_loads_nothing_and_the_service_does(guest):
+    version = loaded(guest)
+    guest.run("lockstepctl pause; systemctl stop nvidia-persistenced; rmmod nvidia_uvm")
+    guest.write("/usr/local/bin/nvidia-smi", "#!/bin/sh\nmodprobe nvidia-uvm\nexec /usr/bin/nvidia-smi\n")
+    guest.run("chmod +x /usr/local/bin/nvidia-smi")
+    assert guest.ctl("check")["verdict"] == "ok" and not guest.succeeds("test -e /sys/module/nvidia_uvm")
+
+    guest.run("rm /usr/local/bin/nvidia-smi")
+    wait_for("the module to go", lambda: guest.succeeds("rmmod nvidia; rm /dev/nvidia*"))
+    assert guest.ctl("check")["remedy"] == "load" and not guest.succeeds("test -e /sys/module/nvidia")
+    guest.await_status("the service to notice", lambda s: s["remedy"] == "load")
+
+    guest.run("lockstepctl resume")
+    assert guest.ctl("repair --wait")["result"] == "repaired"
+    assert loaded(guest) == version and guest.succeeds("test -c /dev/nvidia-uvm; systemctl start nvidia-persistenced")
+
+
+def test_a_stale_device_node_is_refreshed_under_a_running_job(guest):
+    start_job(guest)
+    job = main_pid(guest, "job")
+    guest.run("rm /dev/nvidia-uvm; mknod -m 660 /dev/nvidia-uvm c 99 0")
+    assert codes(guest.ctl("check")) == ["device-nodes-stale"]
+    assert guest.ctl("repair --wait")["result"] == "repaired"
+    assert guest.out("stat -c '%Hr %a' /dev/nvidia-uvm") == f"{UVM_MAJORS[loaded(guest)]} 660"
+    assert main_pid(guest, "job") == job
+    guest.run("systemctl stop job")
+
+
+@pytest.mark.parametrize("body, says", [
+    ("echo Unable to determine the device handle; exit 15", 'exited 15: "Unable to determine the device handle"'),
+    pytest.param("exec sleep 600", "did not end in time", marks=pytest.mark.slow),
+])
+def test_a_failing_nvidia_smi_is_quoted(guest, body, says):
+    guest.write("/usr/local/bin/nvidia-smi", f"#!/bin/sh\n{body}\n")
+    guest.run("chmod +x /usr/local/bin/nvidia-smi")
+    diagnosis = guest.ctl("check")
+    guest.run("rm /usr/local/bin/nvidia-smi")
+    assert (diagnosis["verdict"], diagnosis["remedy"], codes(diagnosis)) == ("broken", "manual", ["smi-failed"])
+    assert says in diagnosis["findings"][0]["message"]
+
+
+def test_a_report_of_a_live_host_gives_the_same_diagnosis(guest):
+    target = other(loaded(guest))
+    guest.run("systemctl stop gpu-lockstep")
+    install(guest, target)
+
+    live = guest.ctl("check")
+    guest.run("cd /tmp; lockstepctl report report.tar.gz; mkdir unpacked; tar -C unpacked -xf report.tar.gz")
+    assert codes(live) == ["library-module-mismatch", "smi-failed"]
+    assert guest.ctl("check --root /tmp/unpacked") == {**live, "findings": live["findings"][:1]}
+
+    # That upgrade sent no event, so this is found at start-up.
+    guest.run("systemctl start gpu-lockstep")
+    guest.await_driver(target)
+
+
+@pytest.mark.slow
+def test_a_run_installer_is_followed_to_its_end(guest):
+    target, before = other(loaded(guest)), loaded(guest)
+    guest.write("/tmp/nvidia-installer", f"""#!/bin/sh -e
+        dpkg-deb --fsys-tarfile /lab/standin/deb/{target}/libnvidia-compute.deb | tar -C / -xh
+        rm /usr/lib/x86_64-linux-gnu/lib*.so.{before}; ldconfig; sleep 8
+        dpkg-deb --fsys-tarfile /lab/standin/deb/{target}/linux-modules-nvidia.deb | tar -C / -xh; depmod; sleep 3
+        """)
+    guest.run("chmod +x /tmp/nvidia-installer; /tmp/nvidia-installer")
+    guest.await_driver(target)
+    assert "nvidia-installe (PID" in guest.log() and "would load" not in guest.log()
+    install(guest, target)
+    guest.await_driver(target)
+
+
+@pytest.mark.slow
+def test_akmods_builds_after_the_transaction(guest):
+    target = other(loaded(guest))
+    guest.run(f"""mkdir -p /run/akmods; exec 9>/run/akmods/akmods.lock; flock 9
+        dpkg -i /lab/standin/deb/{target}/libnvidia-compute.deb; sleep 6
+        dpkg -i /lab/standin/deb/{target}/linux-modules-nvidia.deb; sleep 3""")
+    guest.await_driver(target)
+    assert "holds /run/akmods/akmods.lock" in guest.log() and "would load" not in guest.log()
+
+
+@pytest.mark.slow
+def test_the_reload_outlives_the_daemon(guest):
+    target = other(loaded(guest))
+    guest.write("/etc/modprobe.d/slow.conf", "install nvidia sleep 15; modprobe --ignore-install nvidia\n")
+    install(guest, target)
+    wait_for("the unload", lambda: "Loading driver" in guest.log(), timeout=180)
+
+    assert "gpu-lockstep" in guest.out("systemd-inhibit --list --no-legend")
+    assert "frontend lock" in guest.run("dpkg --configure -a", check=False).stderr
+    guest.run("systemctl kill --signal=KILL gpu-lockstep")
+    guest.await_driver(target)
+    assert guest.log().count("Unloading driver") == 1 and guest.succeeds("systemctl is-active nvidia-persistenced")
+    guest.run("rm /etc/modprobe.d/slow.conf")
+
+
+@pytest.mark.slow
+def test_a_stale_initramfs_is_rebuilt(guest):
+    target = other(loaded(guest))
+    guest.run("echo nvidia >>/etc/initramfs-tools/modules; update-initramfs -u", timeout=900)
+    install(guest, target)
+    guest.await_status("the refresh", lambda s: (s["state"], s["remedy"], s["versions"]["loaded"]) == (
+        "idle", "none", target), timeout=900)
+    assert "The next boot would load module" in guest.log() and not guest.ctl("check")["findings"]
+
+
+@pytest.mark.slow
+def test_the_scan_does_not_wait_for_a_dead_file_server(guest):
+    """As on a hard NFS mount, anything that asks this file system's server waits for ever."""
+    guest.write("/tmp/dead-mount", (driver.STANDIN.parent / "dead_mount.py").read_text())
+    guest.run("modprobe fuse; systemd-run --collect --unit=dead python3 /tmp/dead-mount")
+    wait_for("the mount", lambda: guest.succeeds("test -e /run/dead-pid"))
+    assert guest.run("timeout -s KILL 3 stat -L /proc/$(cat /run/dead-pid)/fd/*", check=False).returncode == 137
+    assert "nvidia-persistenced" in guest.out("lockstepctl users", timeout=30)
+    guest.run("systemctl stop dead; umount -l /mnt")
+
+
+def test_the_hook_wakes_the_daemon_and_never_fails(guest):
+    reinstall = f"{APT} install --reinstall /lab/standin/deb/{loaded(guest)}/libnvidia-compute.deb"
+    guest.run(f"rm -f /run/gpu-lockstep/packages-changed; {reinstall}; test -e /run/gpu-lockstep/packages-changed")
+
+    pid = main_pid(guest, "gpu-lockstep")
+    guest.run(f"kill -STOP {pid}; {reinstall}; kill -CONT {pid}", timeout=120)
+    done = guest.run(f"systemctl stop gpu-lockstep; rm -r /run/gpu-lockstep; {reinstall}")
+    assert "gpu-lockstep" not in done.stdout + done.stderr
+    assert "The service is not running" in guest.run("lockstepctl status", check=False).stderr
+    guest.run("systemctl start gpu-lockstep")
+
+
+def test_removal_leaves_no_hook(guest):
+    assert "gpu-lockstep" in guest.out("apt-config dump")
+    guest.run(f"{APT} remove gpu-lockstep")
+    assert "gpu-lockstep" not in guest.out("apt-config dump") and not guest.succeeds(f"test -L {HOOK}")
+    assert not guest.succeeds("systemctl is-active gpu-lockstep")
+
+    guest.run(f"{APT} purge gpu-lockstep")
+    assert not guest.succeeds("ls -d /var/lib/gpu-lockstep || ls /etc/gpu-lockstep/gpu-lockstep.conf")
+    guest.run(f"{APT} install /lab/gpu-lockstep.deb")
+    guest.await_driver(loaded(guest))

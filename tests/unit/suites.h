@@ -1,0 +1,21 @@
+#pragma once
+
+#include <check.h>
+
+#include "base/text.h"
+
+/* Made anew for each test. */
+extern Arena *scratch;
+
+#define ADD_TABLE(tc, test, table) tcase_add_loop_test(tc, test, 0, ELEMENTSOF(table))
+
+#define ASSERT_TEXT(name, got, want) ck_assert_msg(streq(got, want), "%s: got \"%s\"", name, (got) ? (got) : "(null)")
+#define ASSERT_SAYS(name, got, part) \
+        ck_assert_msg(strstr(or_else(got, ""), part), "%s: got \"%s\"", name, or_else(got, ""))
+
+void suite_text(TCase *tc);
+void suite_config(TCase *tc);
+void suite_host(TCase *tc);
+void suite_record(TCase *tc);
+void suite_guard(TCase *tc);
+void suite_machine(TCase *tc);

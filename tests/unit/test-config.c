@@ -1,0 +1,63 @@
+#include "store/config.h"
+#include "suites.h"
+
+static Settings merge(const char *policy_text, const char *text) {
+        const Policy policy = { { (Label[]){ { "gpu-lockstep.conf", policy_text } }, 1 } };
+        Layer layer = { .origin = "FILE", .text = { text, strlen(text) } };
+
+        return config_merge(scratch, &policy, (Layers){ &layer, 1 });
+}
+
+static const struct {
+        const char *name, *text;
+} spellings[] = {
+        { "clean", "[Repair]\nStopUnits=a.service b.service\n[Kubernetes]\nEvictBarePods=yes\n" },
+        { "from Windows", "\xef\xbb\xbf[Repair]\r\nStopUnits=a b\r\n[Kubernetes]\r\nEvictBarePods=True" },
+        { "spaced", " [Repair] \n\tStopUnits = a  b\n\n; note\n[Kubernetes]\nEvictBarePods =ON \n" },
+        { "continued", "[Repair]\nStopUnits=a \\\n# note\n  b\n[Kubernetes]\nEvictBarePods=1\\" },
+        { "reset", "[Repair]\nStopUnits=c\nStopUnits=\nStopUnits=a\nStopUnits=b\n[Kubernetes]\nEvictBarePods=y\n" },
+        { "for a later version", "[Repair]\nStopUnits=a b\n-New=1\n[New]\n-Key=\n[Kubernetes]\n-EvictBarePods=yes\n" },
+};
+
+START_TEST(every_spelling_reads_the_same) {
+        Settings s = merge("", spellings[_i].text);
+
+        ASSERT_TEXT(spellings[_i].name, s.error, NULL);
+        ASSERT_TEXT(spellings[_i].name, strings_join(scratch, s.stop_units, ","), "a.service,b.service");
+        ck_assert_msg(s.evict_bare_pods, "%s", spellings[_i].name);
+}
+END_TEST
+
+static const struct {
+        const char *text, *want;
+} mistakes[] = {
+        { "[Repair]\n\nmod=report", "FILE:3: unknown key mod= in [Repair]; did you mean Mode= in [Repair]" },
+        { "[Repair]\nDrainTimeout=1", "did you mean DrainTimeout= in [Kubernetes]" },
+        { "[Repiar]\nMode=auto", "FILE:2: unknown section [Repiar]; did you mean [Repair]" },
+        { "Mode=report", "FILE:1: Mode= stands before any [Section]" },
+        { "[Repair]\nMode", "FILE:2: expected Key=value" },
+        { "[Repair]\nMode=manual", "FILE:2: Mode= has to be auto or report" },
+        { "[Repair]\nStopUnits=a # the model server", "FILE:2: a comment needs a line of its own" },
+        { "[Repair]\nStopUnits=a,b", "with spaces between them" },
+        { "[Repair]\nValidateTimeout=99999999999999999999", "FILE:2: ValidateTimeout= has to be a time span" },
+        { "[Fleet]\nMaxUnavailable=5", "belongs in the cluster's policy" },
+};
+
+START_TEST(a_mistake_is_named_with_its_line) {
+        ASSERT_SAYS(mistakes[_i].text, merge("", mistakes[_i].text).error, mistakes[_i].want);
+}
+END_TEST
+
+START_TEST(the_host_wins_over_the_policy) {
+        Settings s =
+                merge("[Repair]\nMode=report\nValidateTimeout=1s\n[Fleet]\nMaxUnavailable=3", "[Repair]\nMode=auto");
+
+        ck_assert(!s.error && s.mode == MODE_AUTO && s.validate_timeout == USEC_PER_SEC && s.max_unavailable == 3);
+}
+END_TEST
+
+void suite_config(TCase *tc) {
+        ADD_TABLE(tc, every_spelling_reads_the_same, spellings);
+        ADD_TABLE(tc, a_mistake_is_named_with_its_line, mistakes);
+        tcase_add_test(tc, the_host_wins_over_the_policy);
+}

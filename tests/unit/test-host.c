@@ -1,0 +1,106 @@
+#include "host/cgroup.h"
+#include "host/modprobe.h"
+#include "host/packages.h"
+#include "host/smi.h"
+#include "suites.h"
+
+#define UID "0b5e7c1a-22d4-4f6e-9a10-5c3d8e7f6a2b"
+#define SLICE_UID "0b5e7c1a_22d4_4f6e_9a10_5c3d8e7f6a2b"
+#define HASH "0123456789abcdef0123456789abcdef"
+#define ID HASH HASH
+
+static const struct {
+        const char *name, *text, *pod, *container, *unit;
+} cgroups[] = {
+        { "containerd, systemd driver",
+          "0::/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod" SLICE_UID ".slice/cri-containerd-" ID
+          ".scope\n",
+          UID, ID, "cri-containerd-" ID ".scope" },
+        { "CRI-O, guaranteed", "0::/kubepods.slice/kubepods-pod" SLICE_UID ".slice/crio-" ID ".scope/container\n", UID,
+          ID, "crio-" ID ".scope" },
+        { "Docker, version 1",
+          "5:rdma:/\n4:devices:/kubepods.slice/kubepods-pod" SLICE_UID ".slice/docker-" ID ".scope\n0::/\n", UID, ID,
+          NULL },
+        { "cgroupfs, version 1", "3:cpu,cpuacct:/kubepods/burstable/pod" UID "/" ID "\n1:name=systemd:/\n", UID, ID,
+          NULL },
+        { "drivers that disagree",
+          "0::/system.slice/containerd.service/kubepods-burstable-pod" SLICE_UID ".slice:cri-containerd:" ID "\n", UID,
+          ID, "containerd.service" },
+        { "static pod", "0::/kubepods/besteffort/pod" HASH "/" ID "\n", HASH, ID, NULL },
+        { "seen from a cgroup namespace", "0::/../../kubepods/pod" UID "/" ID "\n", UID, ID, NULL },
+        { "plain Docker", "0::/docker/" ID "\n", NULL, ID, NULL },
+        { "Podman's pod is none of Kubernetes'",
+          "0::/machine.slice/machine-libpod_pod" ID ".slice/libpod-" ID ".scope\n", NULL, ID, "libpod-" ID ".scope" },
+        { "a service, version 1", "2:cpu:/\n1:name=systemd:/system.slice/gdm.service\n0::/\n", NULL, NULL,
+          "gdm.service" },
+};
+
+START_TEST(a_process_is_traced_by_its_cgroup) {
+        User user = {};
+
+        cgroup_trace(scratch, cgroups[_i].text, &user);
+        ASSERT_TEXT(cgroups[_i].name, user.pod_uid, cgroups[_i].pod);
+        ASSERT_TEXT(cgroups[_i].name, user.container, cgroups[_i].container);
+        ASSERT_TEXT(cgroups[_i].name, user.unit, cgroups[_i].unit);
+}
+END_TEST
+
+static const struct {
+        const char *command, *want;
+} rules[] = {
+        { "modprobe -i nvidia-current $CMDLINE_OPTS", "nvidia-current" },
+        { "/sbin/modprobe ipmi_devintf; /sbin/modprobe --ignore-install nvidia && modprobe nvidia-uvm", "nvidia" },
+        { "/usr/bin/logger nvidia", NULL },
+        { NULL, NULL },
+};
+
+START_TEST(an_install_rule_names_the_real_module) {
+        ASSERT_TEXT(or_else(rules[_i].command, "no rule"), modprobe_rule_target(scratch, rules[_i].command),
+                    rules[_i].want);
+}
+END_TEST
+
+static const struct {
+        const char *name;
+        bool moves;
+} packages[] = {
+        { "libcuda1", true },
+        { "firmware-nvidia-gsp", true },
+        { "linux-modules-nvidia-550-6.8.0-9-generic", true },
+        { "nvidia-fabricmanager-550", true },
+        { "nvidia-container-toolkit", false },
+        { "libnvidia-container1", false },
+        { "firmware-nvidia-graphics", false },
+        { "linux-image-6.8.0-1-nvidia", false },
+        { "nvidia-cuda-toolkit", false },
+};
+
+START_TEST(package_names_mislead) {
+        ck_assert_msg(package_moves_with_driver(packages[_i].name) == packages[_i].moves, "%s", packages[_i].name);
+}
+END_TEST
+
+static const struct {
+        const char *state, *status;
+        bool pending;
+} fabrics[] = {
+        { "Completed", "Success", false },
+        { "N/A", "N/A", false },
+        { "In Progress", "N/A", true },
+        { "Completed", "Insufficient Resources", true },
+};
+
+START_TEST(the_fabric_has_to_be_up) {
+        const char *output = arena_printf(scratch, "GPU 0\n    Fabric\n        State    : %s\n        Status   : %s\n",
+                                          fabrics[_i].state, fabrics[_i].status);
+
+        ck_assert_msg(smi_fabric_pending(scratch, output) == fabrics[_i].pending, "%s", output);
+}
+END_TEST
+
+void suite_host(TCase *tc) {
+        ADD_TABLE(tc, a_process_is_traced_by_its_cgroup, cgroups);
+        ADD_TABLE(tc, an_install_rule_names_the_real_module, rules);
+        ADD_TABLE(tc, package_names_mislead, packages);
+        ADD_TABLE(tc, the_fabric_has_to_be_up, fabrics);
+}

@@ -1,0 +1,232 @@
+#include "core/request.h"
+#include "suites.h"
+#include "world.h"
+
+/* More than an undisturbed repair takes. */
+#define STEPS 30
+
+static void settle(World *w) {
+        for (int i = 0; i < 4 * STEPS; i++)
+                world_step(w);
+}
+
+static void assert_whole(const World *w) {
+        ck_assert_msg(w->record.state == STATE_IDLE && streq(w->loaded, w->installed) && world_is_as_found(w),
+                      "not whole, in %s: %s", name_of(&state_names, w->record.state), w->reason);
+}
+
+static void ask(World *w, Verb verb) {
+        Error error = {};
+
+        ck_assert_msg(request_apply(&w->record, &(Request){ .verb = verb }, "asked", &error) >= 0, "%s", error.message);
+}
+
+static World after_steps(int n) {
+        World w = world_new(true);
+
+        while (n-- > 0)
+                world_step(&w);
+        return w;
+}
+
+START_TEST(a_repair_goes_through_its_states) {
+        World w = world_new(_i);
+        Strings states = {};
+
+        for (int i = 0; i < STEPS; i++) {
+                world_step(&w);
+                strings_add(scratch, &states, name_of(&state_names, w.record.state));
+        }
+        ASSERT_TEXT("states", strings_join(scratch, states, " "),
+                    _i ? "waiting draining quiescing reloading validating restoring idle" :
+                         "waiting quiescing reloading validating restoring idle");
+        assert_whole(&w);
+        ck_assert(w.reloads == 1 && w.record.last.result == RESULT_REPAIRED);
+}
+END_TEST
+
+START_TEST(a_crash_after_any_step) {
+        World w = after_steps(_i);
+
+        world_restart_daemon(&w);
+        settle(&w);
+        assert_whole(&w);
+        ck_assert(w.reloads == 1 && w.evictions == 1);
+}
+END_TEST
+
+START_TEST(a_reboot_after_any_step) {
+        World w = after_steps(_i);
+
+        w.boot_id = "boot-2";
+        w.uptime = USEC_PER_MINUTE;
+        w.loaded = w.installed;
+        w.persistenced = true;
+        world_restart_daemon(&w);
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+/* The record on disk falls behind what is undone meanwhile. */
+START_TEST(a_full_disk_and_then_a_crash_after_any_step) {
+        World w = after_steps(_i);
+
+        w.disk_full = true;
+        world_run(&w, 2 * USEC_PER_MINUTE);
+        w.disk_full = false;
+        world_restart_daemon(&w);
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(an_outage_after_any_step) {
+        World w = after_steps(_i);
+
+        w.api_down = true;
+        settle(&w);
+        w.api_down = false;
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_second_upgrade_after_any_step) {
+        World w = after_steps(_i);
+
+        w.transaction = true;
+        world_run(&w, 10 * USEC_PER_SEC);
+        w.installed = "535.3";
+        w.transaction = false;
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_cancel_after_any_step_with_a_full_disk) {
+        World w = after_steps(_i);
+
+        if (!w.record.repair.id)
+                ask(&w, VERB_REPAIR);
+        ask(&w, VERB_CANCEL);
+        w.disk_full = !w.record.attempt.order;
+        settle(&w);
+        ck_assert(world_is_as_found(&w) && w.record.state == STATE_IDLE && w.record.paused);
+}
+END_TEST
+
+START_TEST(a_user_that_cannot_be_removed_changes_nothing) {
+        World w = world_new(true);
+
+        w.stranger = true;
+        settle(&w);
+        ck_assert(w.record.state == STATE_WAITING && world_is_as_found(&w) && w.has_pod);
+        ASSERT_SAYS("reason", w.reason, "bash (PID 3)");
+
+        w.stranger = false;
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(three_attempts_that_evict_and_no_more) {
+        World w = world_new(true);
+
+        w.unload_refused = true;
+        for (int i = 0; i < 10 * STEPS; i++) {
+                w.has_pod |= !w.node.unschedulable;
+                world_step(&w);
+        }
+        ck_assert(w.evictions == 3 && world_is_as_found(&w));
+        ASSERT_SAYS("reason", w.reason, "lockstepctl retry");
+
+        w.unload_refused = false;
+        ask(&w, VERB_RETRY);
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_service_that_cannot_start_on_the_old_module_is_remembered) {
+        World w = world_new(true);
+
+        w.unload_refused = w.persistenced_needs_match = true;
+        world_run_until(&w, STATE_RESTORING);
+        world_run_until(&w, STATE_WAITING);
+        ck_assert(!w.node.unschedulable && !w.persistenced);
+        ASSERT_SAYS("result", w.record.last.message, "Could not start again: " PERSISTENCED);
+
+        w.unload_refused = false;
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_failure_stays_until_a_retry_validates) {
+        World w = world_new(true);
+
+        w.bad_driver = true;
+        world_run_until(&w, STATE_FAILED);
+        ask(&w, VERB_RETRY);
+        world_step(&w);
+        world_run_until(&w, STATE_FAILED);
+
+        w.bad_driver = false;
+        w.boot_id = "boot-2";
+        world_restart_daemon(&w);
+        settle(&w);
+        ck_assert(w.record.state == STATE_FAILED && w.node.unschedulable && w.has_slot && w.slot.failure);
+        ASSERT_SAYS("reason", w.reason, "exited 255");
+
+        ask(&w, VERB_RETRY);
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_service_that_a_person_stopped_stays_stopped) {
+        World w = world_new(false);
+
+        w.persistenced = false;
+        settle(&w);
+        ck_assert(w.reloads == 1 && !w.persistenced);
+}
+END_TEST
+
+START_TEST(a_load_needs_no_slot_or_cordon) {
+        World w = world_new(true);
+
+        w.loaded = NULL;
+        world_run_until(&w, STATE_RESTORING);
+        ck_assert(streq(w.loaded, NEW_DRIVER) && w.has_pod && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(a_timed_pause_ends_by_itself) {
+        World w = world_new(false);
+
+        request_apply(&w.record, &(Request){ .verb = VERB_PAUSE, .until = w.uptime + USEC_PER_DAY }, NULL, &(Error){});
+        world_run(&w, USEC_PER_HOUR);
+        ck_assert(w.reloads == 0 && w.record.state == STATE_IDLE);
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+void suite_machine(TCase *tc) {
+        tcase_add_loop_test(tc, a_repair_goes_through_its_states, 0, 2);
+        tcase_add_loop_test(tc, a_crash_after_any_step, 0, STEPS);
+        tcase_add_loop_test(tc, a_reboot_after_any_step, 0, STEPS);
+        tcase_add_loop_test(tc, a_full_disk_and_then_a_crash_after_any_step, 0, STEPS);
+        tcase_add_loop_test(tc, an_outage_after_any_step, 0, STEPS);
+        tcase_add_loop_test(tc, a_second_upgrade_after_any_step, 0, STEPS);
+        tcase_add_loop_test(tc, a_cancel_after_any_step_with_a_full_disk, 0, STEPS);
+        tcase_add_test(tc, a_user_that_cannot_be_removed_changes_nothing);
+        tcase_add_test(tc, three_attempts_that_evict_and_no_more);
+        tcase_add_test(tc, a_service_that_cannot_start_on_the_old_module_is_remembered);
+        tcase_add_test(tc, a_failure_stays_until_a_retry_validates);
+        tcase_add_test(tc, a_service_that_a_person_stopped_stays_stopped);
+        tcase_add_test(tc, a_load_needs_no_slot_or_cordon);
+        tcase_add_test(tc, a_timed_pause_ends_by_itself);
+}

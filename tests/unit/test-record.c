@@ -1,0 +1,73 @@
+#include "base/json.h"
+#include "store/record-file.h"
+#include "suites.h"
+
+/* Format 1, with every field. Hosts have this on disk: it must read like this in every later version. */
+static const char format_1[] =
+        "{\"state\":\"reloading\",\"since\":1,\"boot_id\":\"b\",\"entered\":2,"
+        "\"repair\":{\"id\":\"r\",\"requested\":true,\"cancel\":true,\"retry\":true,\"options\":{\"disable_eviction\":"
+        "true,"
+        "\"evict_bare_pods\":true,\"delete_empty_dir_data\":true,\"evict_jobs\":true},\"setback\":\"s\",\"setbacks\":3,"
+        "\"not_before\":4},"
+        "\"attempt\":{\"id\":\"a\",\"remedy\":\"reload\",\"from\":\"535.1\",\"target\":\"535.2\",\"gpus\":8,"
+        "\"modules\":[\"nvidia_uvm\",\"nvidia\"],\"node_uid\":\"n\",\"slot_name\":\"default-0\",\"slot_uid\":\"u\","
+        "\"cordon_seen\":true,\"counted\":true,\"order\":\"a-1\",\"order_remedy\":\"reload\",\"orders\":1,\"lost\":"
+        "true,"
+        "\"taken_apart\":true,\"recreation_planned\":true,\"ending\":\"repaired\"},"
+        "\"undo\":[{\"kind\":\"label\",\"target\":\"k\",\"previous\":\"true\",\"ours\":\"paused\"}],"
+        "\"last\":{\"serial\":5,\"id\":\"q\",\"result\":\"backed-out\",\"message\":\"m\",\"time\":6},"
+        "\"attempts_target\":\"535.2\",\"attempts\":2,\"paused\":true,\"pause_reason\":\"p\",\"paused_until\":7,"
+        "\"gpus_offered\":8,\"request_taken\":\"retry\",\"format\":1}";
+
+static Bytes bytes_of(const char *text) {
+        return (Bytes){ text, strlen(text) };
+}
+
+static void assert_has_all(Json *want, Json *got, const char *name) {
+        Strings keys = json_keys(scratch, want);
+
+        FOREACH(key, keys)
+                assert_has_all(json_member(want, *key), json_member(got, *key), *key);
+        if (keys.n == 0)
+                ASSERT_TEXT(name, json_format(got, false), json_format(want, false));
+}
+
+START_TEST(format_1_opens_whole) {
+        _cleanup_json_ Json *before = NULL, *after = NULL;
+        Record record;
+        Error error;
+
+        ck_assert_int_eq(record_parse(scratch, bytes_of(format_1), &record, &error), 0);
+        ck_assert(record.state == STATE_RELOADING && undo_find(&record, UNDO_LABEL, "k"));
+
+        ck_assert_int_eq(json_parse(bytes_of(format_1), &before, &error), 0);
+        ck_assert_int_eq(json_parse(bytes_of(record_format(scratch, &record)), &after, &error), 0);
+        assert_has_all(before, after, "record");
+}
+END_TEST
+
+static const struct {
+        const char *text, *want;
+} damaged[] = {
+        { "", "not JSON" },
+        { "{\"format\":1,\"state\":\"dra", "not JSON" },
+        { "{}", "no format number" },
+        { "{\"format\":2,\"state\":\"idle\"}", "newer version" },
+        { "{\"format\":1,\"state\":\"dancing\"}", "unknown value \"dancing\"" },
+        { "{\"format\":1,\"state\":\"idle\",\"undo\":[null]}", "\"undo\" has a value of the wrong kind" },
+        { "{\"format\":1,\"state\":\"idle\",\"attempts\":-1}", "\"attempts\" has a value of the wrong kind" },
+        { "{\"format\":1,\"state\":\"draining\"}", "contradict" },
+};
+
+START_TEST(a_damaged_record_is_refused) {
+        Error error = {};
+
+        ck_assert_int_lt(record_parse(scratch, bytes_of(damaged[_i].text), &(Record){}, &error), 0);
+        ASSERT_SAYS(damaged[_i].text, error.message, damaged[_i].want);
+}
+END_TEST
+
+void suite_record(TCase *tc) {
+        tcase_add_test(tc, format_1_opens_whole);
+        ADD_TABLE(tc, a_damaged_record_is_refused, damaged);
+}

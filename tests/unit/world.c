@@ -1,0 +1,260 @@
+#include "world.h"
+#include "store/record-file.h"
+#include "suites.h"
+
+#define POD_UID "pod-1"
+
+World world_new(bool in_cluster) {
+        return (World){
+                .uptime = USEC_PER_HOUR,
+                .boot_id = "boot-1",
+                .settings = SETTINGS_DEFAULT,
+                .loaded = OLD_DRIVER,
+                .installed = NEW_DRIVER,
+                .persistenced = true,
+                .in_cluster = in_cluster,
+                .node = { .uid = "node-uid", .version = "0", .ready = true },
+                .has_pod = in_cluster,
+        };
+}
+
+static const char *next_id(World *w) {
+        return arena_printf(scratch, "%u", ++w->ids);
+}
+
+static const DriverFacts *driver_facts(const World *w) {
+        DriverFacts *driver = NEW(scratch, DriverFacts);
+
+        driver->loaded = w->loaded;
+        driver->disk = (Module){
+                .release = "6.1", .path = "/nvidia.ko", .version = w->installed, .signature_passes = ANSWER_YES
+        };
+        driver->transaction.sign = w->transaction ? "apt holds its lock" : NULL;
+        driver->smi =
+                (Smi){ .path = "nvidia-smi", .failure = w->bad_driver ? "exited 255" : NULL, .gpus = !w->bad_driver };
+        APPEND(scratch, driver->libraries, { "/libnvidia-ml.so", w->installed });
+        APPEND(scratch, driver->gpus, { "0000:01:00.0", w->loaded ? "nvidia" : NULL, false });
+        return driver;
+}
+
+static const Usage *usage_facts(const World *w) {
+        Usage *usage = NEW(scratch, Usage);
+
+        APPEND(scratch, usage->units, { .name = PERSISTENCED, .active = w->persistenced });
+        if (w->persistenced)
+                APPEND(scratch, usage->users,
+                       { .pid = 1, .comm = "persistenced", .path = "/dev/nvidia0", .unit = PERSISTENCED });
+        if (w->has_pod)
+                APPEND(scratch, usage->users,
+                       { .pid = 2, .comm = "train", .path = "/dev/nvidia0", .pod_uid = POD_UID });
+        if (w->stranger)
+                APPEND(scratch, usage->users, { .pid = 3, .comm = "bash", .path = "/dev/nvidia0" });
+        return usage;
+}
+
+static ClusterFacts cluster_facts_of(const World *w) {
+        Source source = { .known = !w->api_down, .error = w->api_down ? "No answer" : NULL };
+        ClusterFacts c = { "node", source, source, source, source, source, .node = NULL };
+
+        if (w->api_down)
+                return c;
+
+        Node *node = NEW(scratch, Node);
+        *node = w->node;
+        node->boot_id = w->boot_id;
+        c.node = node;
+        c.policy = NEW(scratch, Policy);
+
+        if (w->has_slot)
+                APPEND(scratch, c.slots, w->slot);
+        if (w->has_pod)
+                APPEND(scratch, c.pods, { "ml", "train", POD_UID, POD_UID, .kind = POD_CONTROLLED, .ready = true });
+        return c;
+}
+
+Facts world_facts(World *w) {
+        Diagnosis *diagnosis = NEW(scratch, Diagnosis);
+        Facts f = {
+                .now = w->uptime,
+                .uptime = w->uptime,
+                .started = w->started,
+                .boot_id = w->boot_id,
+                .fresh_id = next_id(w),
+                .settings = w->settings,
+                .driver = driver_facts(w),
+                .diagnosis = diagnosis,
+                .usage = usage_facts(w),
+                .driver_seen = w->uptime,
+                .usage_seen = w->uptime,
+                .kubelet_sought = true,
+                .in_cluster = answer(w->in_cluster),
+                .cluster = w->in_cluster ? cluster_facts_of(w) : (ClusterFacts){},
+        };
+
+        *diagnosis = diagnose(scratch, f.driver);
+        FOREACH(outcome, w->outcomes)
+                APPEND(scratch, f.outcomes, *outcome);
+        return f;
+}
+
+static Labels edited(Labels labels, Labels edits) {
+        FOREACH(edit, edits) {
+                Labels rest = {};
+
+                FOREACH(label, labels)
+                        if (!streq(label->key, edit->key))
+                                APPEND(scratch, rest, *label);
+                if (edit->value)
+                        APPEND(scratch, rest, *edit);
+                labels = rest;
+        }
+        return labels;
+}
+
+static Status patch_node(World *w, const NodePatch *patch) {
+        if (!streq(patch->if_version, w->node.version))
+                return STATUS_FAILED;
+
+        if (patch->unschedulable == ANSWER_YES)
+                ck_assert_msg(w->has_slot && undo_last(&w->on_disk, UNDO_CORDON),
+                              "a cordon with no slot, or not on disk");
+        if (patch->unschedulable == ANSWER_NO)
+                ck_assert_msg(label_get(w->node.annotations, ANNOTATION_CORDON), "somebody else's cordon was lifted");
+        if (patch->unschedulable != ANSWER_UNKNOWN)
+                w->node.unschedulable = patch->unschedulable == ANSWER_YES;
+
+        w->node.labels = edited(w->node.labels, patch->labels);
+        w->node.annotations = edited(w->node.annotations, patch->annotations);
+        w->node.version = next_id(w);
+        return STATUS_DONE;
+}
+
+/* With no guard, so that the steps alone have to keep the promises. */
+static Status run_order(World *w, const char *order) {
+        ck_assert_msg(streq(w->on_disk.attempt.order, order), "an order that is not on disk");
+        if (w->transaction || streq(w->loaded, w->installed))
+                return STATUS_DEFERRED;
+
+        if (w->loaded) {
+                ck_assert_msg(!w->has_pod && !w->persistenced && !w->stranger, "an unload under a user");
+                ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->slot.owner_uid),
+                              "an unload with no cordon or no pinned slot");
+        }
+        if (w->unload_refused)
+                return STATUS_REFUSED;
+
+        w->loaded = w->installed;
+        w->reloads++;
+        return STATUS_DONE;
+}
+
+static Status perform(World *w, const Action *a) {
+        if (w->api_down && a->type >= ACTION_PATCH_NODE)
+                return STATUS_FAILED;
+
+        switch (a->type) {
+        case ACTION_STOP_UNIT:
+                ck_assert_msg(undo_find(&w->on_disk, UNDO_SERVICE, a->target), "a stop that is not on disk");
+                w->persistenced = false;
+                return STATUS_DONE;
+        case ACTION_START_UNIT:
+                w->persistenced = !w->persistenced_needs_match || streq(w->loaded, w->installed);
+                return w->persistenced ? STATUS_DONE : STATUS_FAILED;
+        case ACTION_RUN_ORDER:
+                return run_order(w, a->target);
+        case ACTION_PATCH_NODE:
+                return patch_node(w, &a->patch);
+        case ACTION_SET_CONDITION:
+                w->node.condition = a->condition;
+                return STATUS_DONE;
+        case ACTION_EVICT:
+                ck_assert_msg(w->node.unschedulable && !w->stranger && w->on_disk.attempts > 0,
+                              "an eviction too early");
+                w->has_pod = false;
+                w->evictions++;
+                return STATUS_DONE;
+        case ACTION_CLAIM_SLOT:
+                if (TAKE(w->has_slot, true))
+                        return STATUS_FAILED;
+                w->slot = a->slot;
+                w->slot.uid = next_id(w);
+                return STATUS_DONE;
+        case ACTION_UPDATE_SLOT:
+                w->slot.owner_uid = NULL;
+                w->slot.deadline = a->slot.deadline;
+                w->slot.failure = a->slot.failure;
+                return STATUS_DONE;
+        case ACTION_DELETE_SLOT:
+                ck_assert_msg(!label_get(w->node.annotations, ANNOTATION_CORDON), "a slot freed under our cordon");
+                w->has_slot = false;
+                return STATUS_DONE;
+        default:
+                return STATUS_DONE;
+        }
+}
+
+static void act(const Action *action, void *userdata) {
+        World *w = userdata;
+        Status status = perform(w, action);
+        Outcome outcome = { action->type, action->target, status, status != STATUS_DONE,
+                            action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE ? w->slot.uid : "it said no" };
+
+        FOREACH(old, w->outcomes)
+                if (old->type == outcome.type && streq(old->target, outcome.target)) {
+                        outcome.failures *= old->failures + 1;
+                        *old = outcome;
+                        return;
+                }
+        APPEND(scratch, w->outcomes, outcome);
+}
+
+static int save(const Record *record, void *userdata) {
+        const char *text = record_format(scratch, record);
+        World *w = userdata;
+        Error error = {};
+
+        if (record->state != w->record.state)
+                w->outcomes.n = 0;
+        ck_assert_msg(record_parse(scratch, (Bytes){ text, strlen(text) }, &w->record, &error) >= 0, "%s",
+                      error.message);
+
+        if (w->disk_full)
+                return -ENOSPC;
+        w->on_disk = w->record;
+        return 0;
+}
+
+void world_step(World *w) {
+        Facts f = world_facts(w);
+        Record before = w->record;
+        Decision d = reconcile(scratch, &f, &before, &(Effects){ save, act, w });
+
+        w->reason = d.reason ? d.reason : w->reason;
+        /* Far ahead when there is nothing to do, as the daemon's timer would. */
+        w->uptime += d.actions.n == 0 && d.next.state == before.state && d.wake_at > w->uptime ? d.wake_at - w->uptime :
+                                                                                                 USEC_PER_SEC;
+}
+
+void world_run(World *w, usec_t span) {
+        usec_t end = w->uptime + span;
+
+        while (w->uptime < end)
+                world_step(w);
+}
+
+void world_run_until(World *w, State state) {
+        for (int i = 0; i < 1000 && w->record.state != state; i++)
+                world_step(w);
+        ck_assert_msg(w->record.state == state, "stuck in %s: %s", name_of(&state_names, w->record.state), w->reason);
+}
+
+void world_restart_daemon(World *w) {
+        w->record = w->on_disk;
+        w->outcomes.n = 0;
+        w->started = w->uptime;
+}
+
+bool world_is_as_found(const World *w) {
+        return !w->node.unschedulable && !label_get(w->node.annotations, "karpenter.sh/do-not-disrupt") &&
+               !w->has_slot && w->persistenced;
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+/* One node and its cluster, in simulated time, for the real core to repair. Each action takes effect at once, and the
+ * promises are checked when it does. */
+
+#include "core/machine.h"
+
+#define OLD_DRIVER "535.1"
+#define NEW_DRIVER "535.2"
+#define PERSISTENCED "nvidia-persistenced.service"
+
+typedef struct World {
+        usec_t uptime, started;
+        const char *boot_id;
+        Settings settings;
+        unsigned ids;
+
+        const char *loaded, *installed;
+        bool persistenced, transaction, stranger; /* a shell with the GPU open */
+        bool unload_refused, bad_driver, persistenced_needs_match, disk_full;
+
+        bool in_cluster, api_down;
+        Node node;
+        bool has_slot, has_pod;
+        Slot slot;
+
+        Record record, on_disk;
+        LIST(Outcome) outcomes;
+        unsigned evictions, reloads;
+        const char *reason;
+} World;
+
+/* Just after an upgrade, with one GPU pod if it is in a cluster. */
+World world_new(bool in_cluster);
+Facts world_facts(World *w);
+
+/* One reconcile, and one second. */
+void world_step(World *w);
+void world_run(World *w, usec_t span);
+void world_run_until(World *w, State state);
+void world_restart_daemon(World *w);
+
+/* No cordon, slot or stopped service is left. */
+bool world_is_as_found(const World *w);
