@@ -132,7 +132,16 @@ dist_catalog_DATA = units/gpu-lockstep.catalog
 dist_pkgsysconf_DATA = conf/gpu-lockstep.conf
 dist_pkgdata_DATA = conf/apt.conf
 dist_pkgdata_SCRIPTS = conf/before-removal
-dist_doc_DATA = README.md
+dist_doc_DATA = README.md \
+	docs/architecture.md \
+	docs/blockers.md \
+	docs/configuration.md \
+	docs/findings.md \
+	docs/formats.md \
+	docs/interfaces.md \
+	docs/kubernetes.md \
+	docs/operating.md \
+	docs/testing.md
 
 CLEANFILES = manifest.inc gpu-lockstep.service
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml units/gpu-lockstep.service.in
@@ -140,6 +149,11 @@ EXTRA_DIST = LICENSE src/ctl/manifest.yaml units/gpu-lockstep.service.in
 check_PROGRAMS = tests/cluster/standin-daemon
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c
 tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)
+
+# For tools/test, which runs them itself.
+.PHONY: test-programs
+test-programs: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) $(bin_PROGRAMS) $(check_PROGRAMS)
 
 if HAVE_CHECK
 TESTS = tests/unit/unit-tests

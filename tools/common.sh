@@ -35,8 +35,8 @@ need() {
 
         for group; do
                 for package in ${needs[$group]}; do
-                        [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null) == *installed* &&
-                                $(dpkg-query -Wf '${db:Status-Status}' "$package") != not-installed ]] || missing+=("$package")
+                        dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+                                missing+=("$package")
                 done
         done
         ((${#missing[@]} > 0)) || return 0

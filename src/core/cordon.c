@@ -102,6 +102,8 @@ bool cordon_lift(Decision *d) {
                 undo_drop(d->arena, r, UNDO_ANNOTATION, NULL);
                 undo_drop(d->arena, r, UNDO_LABEL, NULL);
                 r->attempt.cordon_seen = false;
+                /* The device plugin's time starts here, however long a hold or an outage lasted. */
+                r->entered = d->f->uptime;
                 return true;
         }
 

@@ -99,8 +99,7 @@ static bool clear_driver(Decision *d, const Plan *plan) {
         return false;
 }
 
-/* What has come in the way since the plan was made. Budgets no longer count once a pod is gone: our own evictions
- * have used them up, and the API server guards what is left. */
+/* What has come in the way since the plan was made. */
 static const Blocker *new_obstacle(const Decision *d, const Plan *plan) {
         FOREACH(blocker, plan->blockers) {
                 bool binds_only_a_start = matches(blocker->code, "configuration fleet-paused");
@@ -160,9 +159,13 @@ static State advance(Decision *d, Part part, State done) {
                 return looking(d);
 
         Options options = d->next.repair.options;
-        options.disable_eviction |= attempt->counted;
+        /* The API server guards what is left of them. */
+        options.budgets_spent = attempt->counted;
 
         Plan plan = plan_make(d->arena, f, REMEDY_RELOAD, options);
+        if (!blockers_are_confirmed(d, &plan))
+                return looking(d);
+
         const Blocker *obstacle = new_obstacle(d, &plan);
         if (obstacle && !is_passing(d, obstacle))
                 return back_out(d, "%s", obstacle->message);

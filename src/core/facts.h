@@ -19,8 +19,9 @@ typedef struct Facts {
         const Diagnosis *diagnosis; /* of that driver */
         const Usage *usage;
         usec_t driver_seen, usage_seen; /* uptime */
+        bool usage_is_new;              /* this is the first decision on it */
 
-        bool kubelet_sought; /* by a look at the usage, at any time */
+        bool kubelet_sought; /* by either look, at any time */
         Answer in_cluster;
         ClusterFacts cluster;
 

@@ -110,9 +110,9 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
                 return (Decision){ .arena = arena, .f = f, .next = d.next, .notice = d.notice };
         }
 
-        /* The cluster is found through the kubelet, so that has to be looked for even when all is well. */
+        /* The cluster is found through the kubelet, and a step may wait for it without looking at the host. */
         if (!f->kubelet_sought && !d.next.attempt.order)
-                want(&d, (Action){ .type = ACTION_OBSERVE_USAGE });
+                want(&d, (Action){ .type = ACTION_OBSERVE_DRIVER });
 
         if (f->cluster.node)
                 edit_annotation(&d, ANNOTATION_REQUEST, NULL);

@@ -190,6 +190,7 @@ void pods_plan(Arena *arena, const Facts *f, Options options, Plan *plan) {
                 return;
         FOREACH(entry, plan->pods)
                 plan_overlap(p, entry);
-        FOREACH(budget, f->cluster.budgets)
-                plan_budget(p, budget);
+        if (!options.budgets_spent)
+                FOREACH(budget, f->cluster.budgets)
+                        plan_budget(p, budget);
 }

@@ -48,6 +48,7 @@ typedef LIST(Undo) Undos;
 /* What an administrator allows for one repair. */
 typedef struct Options {
         bool disable_eviction, evict_bare_pods, delete_empty_dir_data, evict_jobs;
+        bool budgets_spent; /* no option, and not stored: our own evictions have used the budgets up */
 } Options;
 
 /* From leaving `waiting` until all is put back. */

@@ -6,7 +6,7 @@
 #include "core/slots.h"
 #include "core/steps.h"
 
-#define START_TRIES 3
+#define TRIES 3
 #define RECHECK (2 * USEC_PER_SEC)
 
 /* Starts the units of this kind, the last stopped first. With `patient`, one that fails is tried for as long as the
@@ -22,7 +22,7 @@ static bool start_units(Decision *d, UndoKind kind, bool patient) {
                         continue;
                 if (outcome && outcome->status == STATUS_DONE)
                         undo_drop(d->arena, &d->next, kind, name);
-                else if (patient || !outcome || outcome->failures < START_TRIES) {
+                else if (patient || !outcome || outcome->failures < TRIES) {
                         stay_for(d, (Action){ .type = ACTION_START_UNIT, .target = name },
                                  arena_printf(d->arena, "Starting %s", name));
                         return false;
@@ -50,6 +50,15 @@ static const char *flaw(Decision *d) {
         return driver->smi.fabric_pending ? "nvidia-smi does not show every GPU's fabric as ready." : NULL;
 }
 
+/* An initramfs that stays stale must not be rebuilt again and again until the timeout. */
+static bool may_order_again(const Facts *f) {
+        size_t n = 0;
+
+        FOREACH(outcome, f->outcomes)
+                n += outcome->type == ACTION_RUN_ORDER && outcome->status != STATUS_DEFERRED;
+        return n < TRIES;
+}
+
 static State validate(Decision *d) {
         const Facts *f = d->f;
         Record *r = &d->next;
@@ -60,6 +69,7 @@ static State validate(Decision *d) {
         /* Another package run is no fault of this driver's, however long it takes. */
         if (f->driver->transaction.sign) {
                 r->entered = f->uptime;
+                wake_at(d, f->uptime + MAX(f->settings.validate_timeout / 4, RECHECK));
                 return stay(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
         }
 
@@ -83,7 +93,7 @@ static State validate(Decision *d) {
         }
 
         if (remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH) {
-                if (rested(d) && !expired(d, f->settings.validate_timeout)) {
+                if (may_order_again(f) && rested(d) && !expired(d, f->settings.validate_timeout)) {
                         order_place(d, remedy);
                         return looking(d);
                 }
@@ -104,6 +114,8 @@ State step_validating(Decision *d) {
         usec_t timeout = d->f->settings.validate_timeout;
 
         r->attempt.taken_apart |= remedy_disturbs(r->attempt.remedy);
+        /* Nothing was tried while the daemon was away. */
+        r->entered = MAX(r->entered, d->f->started);
 
         if (r->attempt.order) {
                 const Outcome *outcome = order_await(d);
@@ -153,7 +165,7 @@ static bool recreate_pods(Decision *d) {
 
                 /* One that cannot be evicted restarts by itself in the end. */
                 if (!undo_find(&d->next, UNDO_POD, pod->uid) || pod->terminating ||
-                    (outcome && (outcome->status == STATUS_DONE || outcome->failures >= START_TRIES)))
+                    (outcome && (outcome->status == STATUS_DONE || outcome->failures >= TRIES)))
                         continue;
 
                 stay_for(d, (Action){ .type = ACTION_EVICT, .target = pod->uid, .pod = pod },

@@ -7,6 +7,7 @@
 #define LOAD_GRACE (30 * USEC_PER_SEC)
 /* The package log counts in whole seconds, and a service is stopped a little before its package is logged. */
 #define UPGRADE_SLACK (2 * USEC_PER_SEC)
+#define DRIVER_MAX_AGE USEC_PER_MINUTE
 
 static bool is_ours_to_apply(Remedy remedy) {
         return remedy == REMEDY_REFRESH || remedy == REMEDY_LOAD || remedy == REMEDY_RELOAD;
@@ -44,6 +45,8 @@ State step_idle(Decision *d) {
                 r->attempts = 0;
 
         const char *reason = reason_to_rest(d);
+        if (streq(reason, "") && f->settings.error)
+                return stay(d, "%s. No repair would start until that is mended.", f->settings.error);
         if (reason)
                 return stay(d, "%s", reason);
 
@@ -61,6 +64,16 @@ bool have_plan_facts(Decision *d, Remedy remedy) {
                         if (!sources[i]->known && !sources[i]->error)
                                 return false;
         return have_usage(d);
+}
+
+bool blockers_are_confirmed(Decision *d, const Plan *plan) {
+        if (!d->f->usage_is_new)
+                FOREACH(blocker, plan->blockers)
+                        if (streq(blocker->code, "process")) {
+                                want(d, (Action){ .type = ACTION_OBSERVE_USAGE });
+                                return false;
+                        }
+        return true;
 }
 
 /* Ubuntu's upgrade stops nvidia-persistenced and leaves it so, and a restart during the mismatch fails. A service that
@@ -158,6 +171,8 @@ State step_waiting(Decision *d) {
         options.evict_jobs |= expired(d, f->settings.wait_for_jobs);
 
         Plan plan = plan_make(d->arena, f, remedy, options);
+        if (!blockers_are_confirmed(d, &plan))
+                return looking(d);
         if (plan.blocked) {
                 d->blockers = plan.blockers;
                 wake_at(d, f->usage_seen + poll_interval(d, 3 * USEC_PER_SEC));
@@ -166,5 +181,10 @@ State step_waiting(Decision *d) {
 
         if (f->in_cluster == ANSWER_YES && remedy_disturbs(remedy) && !slot_acquire(d, &slot))
                 return looking(d);
+        /* A package run sends no hint until its first step is over, so after a long wait we look once more. */
+        if (f->uptime > f->driver_seen + DRIVER_MAX_AGE) {
+                want(d, (Action){ .type = ACTION_OBSERVE_DRIVER });
+                return looking(d);
+        }
         return begin(d, &plan, options, slot);
 }

@@ -17,15 +17,17 @@ Answer driver_in_use(const Usage *usage) {
 }
 
 const LoadedModule *usage_unexplained_module(const Usage *usage) {
+        bool device_open = false;
+
         if (usage->unreadable.n > 0)
                 return NULL;
 
         FOREACH(user, usage->users)
-                if (user->use == USE_DEVICE || user->use == USE_MAPPED_DEVICE)
-                        return NULL;
+                device_open |= user->use == USE_DEVICE || user->use == USE_MAPPED_DEVICE;
 
+        /* A framebuffer console pins nvidia_drm. That has to be known before the other users are evicted in vain. */
         FOREACH(module, usage->modules)
-                if (module->references > 0)
+                if (module->references > 0 && !(streq(module->name, "nvidia_drm") ? usage->drm_open : device_open))
                         return module;
         return NULL;
 }

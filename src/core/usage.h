@@ -40,7 +40,7 @@ typedef struct Usage {
         LIST(LoadedModule) modules; /* in the order of unloading */
         Strings partitions;         /* MIG instances, virtual functions and mediated devices, which a reload loses */
         LIST(Unit) units;           /* NVIDIA's services, StopUnits= and slurmd */
-        Kubelet kubelet;
+        bool drm_open;              /* by any of the users */
 } Usage;
 
 #define SLURM_UNIT "slurmd.service"

@@ -125,6 +125,7 @@ static Facts gather(Manager *m, Arena *arena) {
                 .usage = m->usage,
                 .driver_seen = m->driver_seen,
                 .usage_seen = m->usage_seen,
+                .usage_is_new = TAKE(m->usage_is_new, false),
         };
 
         f.in_cluster = cluster_membership(&f.settings, &m->kubelet);
@@ -189,6 +190,12 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
         Manager *m = userdata;
         bool done = reply->status == STATUS_DONE;
 
+        if (done && (type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE)) {
+                arena_replace(&m->kubelet_arena, arena_new());
+                m->kubelet =
+                        (Kubelet){ reply->kubelet.present, arena_strdup(m->kubelet_arena, reply->kubelet.kubeconfig) };
+        }
+
         if (type == ACTION_OBSERVE_DRIVER) {
                 arena_replace(&m->driver_arena, arena);
                 m->driver = done ? &reply->driver : NULL;
@@ -203,11 +210,8 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
         m->usage = done && type == ACTION_OBSERVE_USAGE ? &reply->usage : NULL;
         m->usage_seen = clock_now(CLOCK_MONOTONIC);
 
-        if (m->usage) {
-                arena_replace(&m->kubelet_arena, arena_new());
-                m->kubelet = (Kubelet){ m->usage->kubelet.present,
-                                        arena_strdup(m->kubelet_arena, m->usage->kubelet.kubeconfig) };
-        }
+        m->usage_is_new = true;
+
         if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER)
                 manager_doubt_driver(m);
 }

@@ -38,7 +38,8 @@ typedef struct Manager {
         Diagnosis diagnosis;
         const Usage *usage;
         usec_t driver_seen, usage_seen;
-        Kubelet kubelet; /* outlasts the usage that it came with */
+        bool usage_is_new;
+        Kubelet kubelet; /* outlasts the look that it came with */
 } Manager;
 
 int manager_new(sd_event *event, Manager **ret);

@@ -16,6 +16,8 @@
 
 #define CHANGES (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_CREATE | IN_DELETE)
 
+#define KUBECONFIGS "kubelet.conf kubeconfig kubelet.kubeconfig"
+
 typedef struct Place {
         const char *folders; /* a glob; NULL for our runtime folder, where the package hooks touch a file */
         const char *names;
@@ -41,6 +43,14 @@ static const Place places[] = {
         { "/run/cdi", "nvidia*.yaml nvidia*.json", CHANGES, false },
         { "/boot", "vmlinuz-* initrd* initramfs*", IN_CLOSE_WRITE | IN_MOVED_TO | IN_DELETE, false },
         { "/boot/grub grub2", "grubenv grub.cfg", IN_CLOSE_WRITE | IN_MOVED_TO, false },
+        /* A host mostly joins its cluster after we have started. */
+        { "/etc", "kubernetes", IN_CREATE, false },
+        { "/var/lib", "kubelet rancher k0s", IN_CREATE, false },
+        { "/var/lib/rancher", "k3s rke2", IN_CREATE, false },
+        { "/var/lib/rancher/k3s rke2", "agent", IN_CREATE, false },
+        { "/etc/kubernetes", KUBECONFIGS, CHANGES, false },
+        { "/var/lib/kubelet k0s", KUBECONFIGS, CHANGES, false },
+        { "/var/lib/rancher/k3s rke2/agent", KUBECONFIGS, CHANGES, false },
 };
 
 struct Triggers {

@@ -1,6 +1,7 @@
 #include "daemon/worker.h"
 #include "daemon/order.h"
 #include "daemon/systemd.h"
+#include "host/kubelet.h"
 #include "host/observe.h"
 
 static Reply run_order(Arena *arena, const char *order) {
@@ -28,9 +29,11 @@ Reply work(Arena *arena, ActionType type, const char *argument) {
 
         switch (type) {
         case ACTION_OBSERVE_DRIVER:
-                return (Reply){ .status = STATUS_DONE, .driver = observe_driver(root) };
+                return (Reply){ .status = STATUS_DONE, .driver = observe_driver(root), .kubelet = kubelet_find(root) };
         case ACTION_OBSERVE_USAGE:
-                return (Reply){ .status = STATUS_DONE, .usage = observe_usage(root, text_split(arena, argument, " ")) };
+                return (Reply){ .status = STATUS_DONE,
+                                .usage = observe_usage(root, text_split(arena, argument, " ")),
+                                .kubelet = kubelet_find(root) };
         case ACTION_RUN_ORDER:
                 return run_order(arena, argument);
         default:

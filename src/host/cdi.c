@@ -75,7 +75,8 @@ static void check_spec(const Probe *p, const char *path) {
         Error error;
 
         /* Another vendor's spec is no business of ours, however broken. */
-        if (!probe_check(p, root_read(p->root, path, SPEC_MAX, &text), path, NEED_IF_PERMITTED) ||
+        if (!(named_so ? probe_check_linked : probe_check)(p, root_read(p->root, path, SPEC_MAX, &text), path,
+                                                           NEED_IF_PERMITTED) ||
             (!named_so && !strstr(text.data, "nvidia.com/")) || text.size == 0)
                 return;
         if (yaml_parse(text, &spec, &error) < 0) {

@@ -129,7 +129,7 @@ void probe_libraries(const Probe *p) {
         static const char *const sonames[] = { "libnvidia-ml.so.1", "libcuda.so.1" };
         Bytes cache = {};
 
-        if (probe_check(p, root_read(p->root, CACHE_PATH, CACHE_MAX, &cache), CACHE_PATH, NEED_ESSENTIAL))
+        if (probe_check_linked(p, root_read(p->root, CACHE_PATH, CACHE_MAX, &cache), CACHE_PATH, NEED_ESSENTIAL))
                 root_keep(p->root, CACHE_PATH, cache);
 
         FOREACH_ELEMENT(soname, sonames) {

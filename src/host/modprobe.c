@@ -131,9 +131,9 @@ ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         read_command_line(p, &choice);
 
         int r = root_resolve(p->root, folder, &choice.folder);
-        if (errno_is_absent(r))
+        if (errno_is_absent(r) && !root_exists(p->root, "/lib"))
                 r = root_resolve(p->root, arena_printf(p->arena, "/usr%s", folder), &choice.folder);
-        if (!probe_check(p, r, folder, NEED_ESSENTIAL) || !indexes_are_sound(p, choice.folder))
+        if (!probe_check_linked(p, r, folder, NEED_ESSENTIAL) || !indexes_are_sound(p, choice.folder))
                 return choice;
 
         _cleanup_(kmod_unrefp) struct kmod_ctx *context =
@@ -141,9 +141,10 @@ ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, "nvidia");
         const char *target = module ? modprobe_rule_target(p->arena, kmod_module_get_install_commands(module)) : NULL;
         _cleanup_(kmod_module_unrefp) struct kmod_module *ruled = target ? lookup(context, target) : NULL;
-        _cleanup_(kmod_module_unrefp) struct kmod_module *vgpu = lookup(context, "nvidia_vgpu_vfio");
+        _cleanup_(kmod_module_unrefp) struct kmod_module *vgpu = lookup(context, "nvidia_vgpu_vfio"),
+                                                         *uvm = lookup(context, "nvidia_uvm");
 
         choice.path = path_of(p, target ? ruled : module);
-        choice.vgpu = path_of(p, vgpu);
+        choice.vgpu = path_of(p, vgpu) && !path_of(p, uvm);
         return choice;
 }

@@ -128,9 +128,9 @@ static Module examine(const Probe *p, const char *release) {
         Modinfo info = {};
 
         p->facts->blacklist = choice.blacklist;
-        p->facts->vgpu |= choice.vgpu && !p->facts->loaded;
+        p->facts->vgpu |= choice.vgpu;
 
-        if (choice.path && probe_check(p, read_module(p, choice.path, &info), choice.path, NEED_ESSENTIAL)) {
+        if (choice.path && probe_check_linked(p, read_module(p, choice.path, &info), choice.path, NEED_ESSENTIAL)) {
                 module.path = choice.path;
                 module.version = info.version;
                 judge_signature(p, &info, &module);

@@ -54,7 +54,7 @@ DriverFacts observe_driver(const Root *root) {
 Usage observe_usage(const Root *root, Strings stop_units) {
         DriverFacts facts = {};
         const Probe *p = &(Probe){ root, root->arena, &facts };
-        Usage usage = { .kubelet = kubelet_find(root) };
+        Usage usage = {};
 
         probe_loaded(p);
         probe_pci(p);

@@ -154,8 +154,28 @@ static const char *package_of_file(const Probe *p, const char *path) {
         return names.items[0];
 }
 
+/* For a module that no package lists, since an install script built or linked it. */
+static const char *package_by_version(const Probe *p, const char *path, const char *version) {
+        const Root quiet = root_unrecorded(p->root, p->arena);
+        const char *name = NULL, *globs = matches(path, "*/dkms/*") ? "*nvidia*dkms*" :
+                                                                      "linux-modules-nvidia-* linux-objects-nvidia-*";
+        Strings lines = {};
+
+        root_grep(&quiet, DPKG_STATUS, "Package:* Status:* Version:*", &lines);
+        FOREACH(line, lines)
+                if (startswith(*line, "Package:"))
+                        name = text_word(p->arena, *line, 1);
+                else if (matches(*line, "Status:*config-files Status:*not-installed"))
+                        name = NULL;
+                else if (matches(name, globs) && streq(first_version(p->arena, *line), version))
+                        return name;
+        return NULL;
+}
+
 const char *package_of_module(const Probe *p, const char *path, const char *version) {
         const char *package = package_of_file(p, path);
+        if (!package)
+                package = package_by_version(p, path, version);
         if (package)
                 return arena_printf(p->arena, "the package %s", package);
 

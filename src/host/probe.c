@@ -16,10 +16,20 @@ bool probe_check(const Probe *p, int r, const char *path, Need need) {
         return r >= 0;
 }
 
+bool probe_check_linked(const Probe *p, int r, const char *path, Need need) {
+        const char *target;
+
+        if (errno_is_absent(r) && root_readlink(p->root, path, &target) >= 0)
+                probe_unreadable(p, path, arena_printf(p->arena, "It is a link to %s, which is not there", target),
+                                 true);
+        return probe_check(p, r, path, need);
+}
+
 const char *probe_line(const Probe *p, const char *path, Need need) {
         const char *line = NULL;
 
-        probe_check(p, root_read_line(p->root, path, &line), path, need);
+        (need == NEED_ESSENTIAL ? probe_check_linked : probe_check)(p, root_read_line(p->root, path, &line), path,
+                                                                    need);
         return line;
 }
 

@@ -20,6 +20,8 @@ typedef enum Need {
 
 /* True if r is no error. A file that is simply absent is not noted. */
 bool probe_check(const Probe *p, int r, const char *path, Need need);
+/* The same for a file that must not be a link to nothing: that would pass for its absence. */
+bool probe_check_linked(const Probe *p, int r, const char *path, Need need);
 void probe_unreadable(const Probe *p, const char *path, const char *cause, bool essential);
 
 /* NULL or empty if the file is absent or unreadable. */

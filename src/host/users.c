@@ -20,7 +20,8 @@ typedef struct Scan {
         const char *incoming;
         Majors majors;
         Strings drm_devices; /* "226:0": the major is shared with other vendors */
-        Strings namespaces;  /* whose mounts have been looked at */
+        bool drm_open;
+        Strings namespaces; /* whose mounts have been looked at */
 } Scan;
 
 /* One process, in an arena that lasts only as long as the look at it. */
@@ -30,7 +31,7 @@ typedef struct Subject {
         User user;
 } Subject;
 
-static bool is_driver_device(const Scan *scan, dev_t device) {
+static bool is_driver_device(Scan *scan, dev_t device) {
         char number[32];
 
         FOREACH(major, scan->majors)
@@ -40,7 +41,9 @@ static bool is_driver_device(const Scan *scan, dev_t device) {
                 return false;
 
         snprintf(number, sizeof number, "%u:%u", major(device), minor(device));
-        return strings_contain(scan->drm_devices, number);
+        bool is_drm = strings_contain(scan->drm_devices, number);
+        scan->drm_open |= is_drm;
+        return is_drm;
 }
 
 static bool is_outgoing_library(const Scan *scan, const char *path) {
@@ -62,7 +65,7 @@ static int found(Subject *s, Use use, const char *path) {
 }
 
 /* By number and not by path, since containers make their own nodes. */
-static bool leads_to_driver(const Scan *scan, const Subject *s, int folder, const char *prefix, const char *name) {
+static bool leads_to_driver(Scan *scan, const Subject *s, int folder, const char *prefix, const char *name) {
         struct statx stx;
         dev_t device;
 
@@ -86,16 +89,17 @@ static int scan_descriptors(Scan *scan, Subject *s) {
         if (!dir)
                 return negative_errno();
 
+        /* On past the first, which names the use: a DRM node may be among the others. */
         for (const struct dirent *entry; (entry = readdir(dir));) {
-                char target[PATH_MAX] = "";
+                if (entry->d_name[0] == '.' || !leads_to_driver(scan, s, dirfd(dir), folder, entry->d_name) || r > 0)
+                        continue;
 
-                if (entry->d_name[0] != '.' && leads_to_driver(scan, s, dirfd(dir), folder, entry->d_name))
-                        return found(s, USE_DEVICE,
-                                     readlinkat(dirfd(dir), entry->d_name, target, sizeof target - 1) > 0 ?
-                                             target :
-                                             "a GPU device");
+                char target[PATH_MAX] = "";
+                r = found(s, USE_DEVICE,
+                          readlinkat(dirfd(dir), entry->d_name, target, sizeof target - 1) > 0 ? target :
+                                                                                                 "a GPU device");
         }
-        return 0;
+        return r;
 }
 
 /* Calls the function with each line, until it returns other than 0. These files can have millions. */
@@ -117,7 +121,7 @@ static int scan_lines(Scan *scan, Subject *s, const char *name,
         return r == 0 && ferror(file) ? negative_errno() : r;
 }
 
-static bool maps_driver_device(const Scan *scan, const Subject *s, const char *line, const char *path) {
+static bool maps_driver_device(Scan *scan, const Subject *s, const char *line, const char *path) {
         const char *permissions = strchr(line, ' ');
         char *end;
 
@@ -243,4 +247,5 @@ void users_scan(const Root *root, const DriverFacts *driver, Usage *usage) {
                 qsort(pids.items, pids.n, sizeof(*pids.items), compare_pids);
         FOREACH(pid, pids)
                 scan_process(&scan, *pid, usage);
+        usage->drm_open = scan.drm_open;
 }

@@ -54,7 +54,7 @@ static const Schema kubelet_schema = SCHEMA(ENUM(present, answer_names), STRING(
 #define SELF Usage
 static const Schema usage_schema =
         SCHEMA(OBJECTS(users, user_schema), STRINGS(unreadable), OBJECTS(modules, loaded_module_schema),
-               STRINGS(partitions), OBJECTS(units, unit_schema), OBJECT(kubelet, kubelet_schema));
+               STRINGS(partitions), OBJECTS(units, unit_schema), BOOL(drm_open));
 #undef SELF
 
 #define SELF Module
@@ -103,7 +103,7 @@ static const Schema driver_facts_schema =
 
 #define SELF Reply
 const Schema reply_schema = SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
-                                   OBJECT(usage, usage_schema));
+                                   OBJECT(usage, usage_schema), OBJECT(kubelet, kubelet_schema));
 #undef SELF
 
 const char *reply_format(Arena *arena, const Reply *reply) {

@@ -9,6 +9,7 @@ typedef struct Reply {
         const char *detail;
         DriverFacts driver;
         Usage usage;
+        Kubelet kubelet; /* with either look */
 } Reply;
 
 typedef struct UserList {

@@ -26,7 +26,8 @@ def plugin(rig, status):
 
 
 def inline(rig):
-    return rig.plane.kubeconfig(None, {"certificate-authority": "", "certificate-authority-data": encoded(rig.plane.ca)},
+    return rig.plane.kubeconfig(None,
+                                {"certificate-authority": "", "certificate-authority-data": encoded(rig.plane.ca)},
                                 {"client-certificate-data": encoded(rig.pem), "client-key-data": encoded(rig.pem)})
 
 
@@ -164,7 +165,8 @@ FAULTS = {
     "no authority": (lambda rig: rig.plane.kubeconfig(rig.pem, {"certificate-authority": None}), "certificate"),
     "another name": (lambda rig: rig.plane.kubeconfig(rig.pem, {"tls-server-name": "other.test"}), "certificate"),
     "refused token": (lambda rig: rig.plane.kubeconfig(None, user={"token": f"{TOKEN}x"}), "refuses the credential in"),
-    "token with a header in it": (lambda rig: rig.plane.kubeconfig(None, user={"token": f"{TOKEN}\r\nA: b"}), "control"),
+    "token with a header in it": (lambda rig: rig.plane.kubeconfig(None, user={"token": f"{TOKEN}\r\nA: b"}),
+                                  "control"),
     "malformed": (lambda rig: f"a: 1\nusers:\n- token: {TOKEN}\n\tb: [", "kubeconfig:4: "),
     "empty": (lambda rig: "", "kubeconfig:1: the document is empty"),
     "key is gone": (lambda rig: rig.plane.kubeconfig(rig.pem, user={"client-key": "gone"}), "/gone: No such file"),
@@ -182,7 +184,8 @@ def test_fault_is_named(rig, fault):
 
 
 def test_a_refused_credential_is_said_once_and_rotation_ends_it(rig):
-    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/O=system:nodes/CN=system:node:{rig.name}",
+    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj",
+        f"/O=system:nodes/CN=system:node:{rig.name}",
         "-keyout", rig.folder / "key", "-out", rig.folder / "crt")
     write(rig.folder / "old.pem", (rig.folder / "crt").read_text() + (rig.folder / "key").read_text())
     (current := rig.folder / "current.pem").symlink_to("old.pem")

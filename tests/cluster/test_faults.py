@@ -148,6 +148,23 @@ def test_flow_control_is_obeyed(rig):
     assert len(times) == 2 and times[1] - times[0] >= 2
 
 
+def test_other_pods_stay_while_a_budget_refuses(rig):
+    def meddle(exchange):
+        if exchange.path.endswith("/api-holder/eviction"):
+            answering(raw_reply(429, '{"message": "It would violate the budget."}'))(exchange)
+
+    rig.add_pod("api-holder")
+    rig.add_budget("api", "api", 1, minAvailable=0)
+    rig.through_proxy().meddle = meddle
+    repair(rig)
+    rig.await_state("draining", "It would violate the budget")
+    rig.closing.wait(1)
+    assert set(rig.pods()) == {"api-holder", "train-holder", "web"}
+
+    rig.proxy.meddle = lambda exchange: None
+    rig.await_whole()
+
+
 def test_an_expired_watch_leads_to_a_new_list(rig):
     gone = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410, "metadata": {}}}) + "\n"
     hits = spoil_once(rig, lambda e: "/nodes?" in e.path and "watch=" in e.path and rig.is_cordoned(),

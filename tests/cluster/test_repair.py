@@ -96,7 +96,8 @@ def test_nothing_is_evicted_until_the_budget_allows_it(rig):
     rig.start()
 
     status = rig.await_state("waiting", "--disable-eviction")
-    assert [(b["code"], b["object"]) for b in status["blockers"]] == [("disruption-budget", f"{rig.namespace}/api-holder")]
+    assert [(b["code"], b["object"]) for b in status["blockers"]] == [("disruption-budget",
+                                                                       f"{rig.namespace}/api-holder")]
     assert set(rig.pods()) == {"api-holder", "other-holder"}
     rig.assert_as_found()
     wait_for("the Event", lambda: "GPUDriverBlocked" in dict(events(rig)))

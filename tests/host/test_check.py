@@ -109,7 +109,8 @@ def dpkg_log_names_the_upgrade(host):
 @case("mismatch", "reload", "library-module-mismatch", says="upgrade of nvidia-driver-libs on")
 def dnf_log_names_the_upgrade(host):
     host.install(NEW)
-    host.write("var/log/dnf.rpm.log", f"2026-03-03T12:12:01+0100 SUBDEBUG Upgrade: nvidia-driver-libs-3:{NEW}-1.el9.x86_64\n")
+    host.write("var/log/dnf.rpm.log",
+               f"2026-03-03T12:12:01+0100 SUBDEBUG Upgrade: nvidia-driver-libs-3:{NEW}-1.el9.x86_64\n")
 
 
 @case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch")
@@ -144,23 +145,32 @@ def dkms_build_failed(host):
     host.write(f"var/lib/dkms/nvidia/{OLD}/build/make.log", "error")
 
 
-@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", says="Remove the package nvidia-dkms-550")
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch",
+      says="Remove the package nvidia-dkms-550")
 def dkms_leftover_shadows_the_precompiled_module(host):
     host.install(NEW).add_module(OLD, folder="updates/dkms")
     host.write(f"var/lib/dkms/nvidia/{OLD}/source", "")
     host.write("var/lib/dpkg/info/nvidia-dkms-550.list", f"/usr/src\n/usr/src/nvidia-{OLD}/dkms.conf\n")
 
 
-@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", says="package kmod-nvidia, which shadows")
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch",
+      says="package kmod-nvidia, which shadows")
 def packaged_leftover_shadows_the_new_module(host):
     host.install(NEW).add_module(OLD, folder="extra")
     host.write("var/lib/dpkg/info/kmod-nvidia:amd64.list", f"/lib/modules/{KERNEL}/extra/nvidia.ko\n")
 
 
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", says="package nvidia-dkms-535, which")
+def leftover_is_known_only_by_its_packages_version(host):
+    host.install(NEW).add_module(OLD, folder="updates/dkms")
+    host.dpkg_status(nvidia_dkms_470=(OLD, "config-files"), nvidia_dkms_535=(f"{OLD}-0ubuntu1", "installed"))
+
+
 @healthy
 def weak_updates_link_leads_to_another_kernels_module(host):
     (host.root / f"{MODULES}/kernel").rename(host.root / "usr/lib/modules/older")
-    host.link(f"{MODULES}/weak-updates/nvidia.ko", f"{host.root}/usr/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
+    host.link(f"{MODULES}/weak-updates/nvidia.ko",
+              f"{host.root}/usr/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
     host.depmod()
     host.link(f"{MODULES}/weak-updates/nvidia.ko", f"/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
 
@@ -499,7 +509,7 @@ def self_link(path):
 
 
 def moved_out_of_the_root(path):
-    path.symlink_to(path.rename(Path(tempfile.mkdtemp(dir=path.parents[5])) / path.name))
+    path.symlink_to(path.rename(next(p for p in path.parents if p.name == "host").with_name(path.name)))
 
 
 MODULE = f"{MODULES}/kernel/nvidia-550srv-open/nvidia.ko"
@@ -508,6 +518,10 @@ DAMAGE = {
     "module cut short": (MODULE, lambda path: truncate(path, 100)),
     "module is a FIFO": (MODULE, fifo),
     "module link loops": (MODULE, self_link),
+    "module leaves the root": (MODULE, moved_out_of_the_root),
+    "linker cache leaves the root": ("etc/ld.so.cache", moved_out_of_the_root),
+    "CDI spec leaves the root": ("etc/cdi/nvidia.yaml", moved_out_of_the_root),
+    "loaded version leaves the root": ("sys/module/nvidia/version", moved_out_of_the_root),
     "index cut short": (f"{MODULES}/modules.dep.bin", lambda path: truncate(path, 20)),
     "index is a FIFO": (f"{MODULES}/modules.dep.bin", fifo),
     "index leaves the root": (f"{MODULES}/modules.dep.bin", moved_out_of_the_root),

@@ -61,7 +61,8 @@ def test_a_live_process_is_found_by_major_number(tmp_path):
     holder = subprocess.Popen(["sleep", "60"], pass_fds=[fd])
     os.close(fd)
     try:
-        wait_for("the holder to be listed", lambda: f"{holder.pid} sleep" in " ".join(lockstepctl("users").stdout.split()))
+        wait_for("the holder to be listed",
+                 lambda: f"{holder.pid} sleep" in " ".join(lockstepctl("users").stdout.split()))
     finally:
         stop(holder)
 
@@ -86,6 +87,19 @@ def test_references_that_no_process_explains(host):
     host.write("sys/module/nvidia/refcnt", "2\n")
     assert host.ask("users")[1]["unexplained"] == "nvidia"
     assert blockers(host) == {("module-pinned", "nvidia")}
+
+
+def test_a_console_on_the_gpu_blocks_although_processes_use_it_too(host):
+    host.link("sys/module/nvidia/holders/nvidia_drm", "../../nvidia_drm")
+    host.write("sys/module/nvidia_drm/refcnt", "1\n")
+    (host.root / "sys/module/nvidia_drm/holders").mkdir()
+    host.write(f"{GPU}/drm/card0/dev", "226:0\n")
+    host.device("dev/dri/card0", 226, 0)
+    host.add_process(10, holds="/dev/nvidiactl", cgroup="/system.slice/nvidia-persistenced.service")
+    assert blockers(host) == {("module-pinned", "nvidia_drm")}
+
+    host.link("proc/10/fd/4", "/dev/dri/card0")
+    assert blockers(host) == set()
 
 
 def test_plan_stops_services_and_unloads_dependants_first(host):

@@ -2,7 +2,7 @@
 import platform
 from pathlib import Path
 
-from .common import cached, run, SUDO
+from .common import cached, progress, run, SUDO
 
 RECIPE = Path(__file__).with_name("build-image")
 
@@ -16,5 +16,6 @@ class Image:
         self.headers = self.folder / f"usr/src/linux-headers-{self.release}"
 
     def _build(self, folder: Path) -> None:
+        progress(f"installing Debian {self.suite} into it, which takes a few minutes")
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
         run(*SUDO, RECIPE, self.suite, folder, timeout=2400)

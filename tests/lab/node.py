@@ -125,7 +125,8 @@ class Node:
 
 def same_containers(before: Any, after: Any) -> bool:
     def identity(pod: Any) -> Any:
-        return pod["metadata"]["uid"], [(c["containerID"], c["restartCount"]) for c in pod["status"]["containerStatuses"]]
+        statuses = pod["status"]["containerStatuses"]
+        return pod["metadata"]["uid"], [(status["containerID"], status["restartCount"]) for status in statuses]
 
     return bool(identity(before) == identity(after))
 
@@ -139,7 +140,8 @@ def running_node() -> Iterator[Node]:
 
     with ControlPlane() as plane, Guest(image, payload, plane.port) as guest:
         node = Node(plane, guest)
-        node.join()
         progress(f"installing driver {driver.OLD} and gpu-lockstep")
         driver.set_up_deb_host(guest)
+        node.join()
+        wait_for("the service to find the cluster", lambda: node.condition("GPUDriverHealthy") == "True", 120)
         yield node

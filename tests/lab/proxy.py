@@ -45,7 +45,8 @@ class Handler(BaseHTTPRequestHandler):
             if exchange.answer is not None:
                 self.wfile.write(exchange.answer)
             else:
-                self.wfile.write(b"HTTP/1.1 %d X\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n" % reply.status)
+                self.wfile.write(b"HTTP/1.1 %d X\r\n" % reply.status)
+                self.wfile.write(b"Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
                 while chunk := reply.read1():
                     self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
                 self.wfile.write(b"0\r\n\r\n")

@@ -58,7 +58,8 @@ class Rig:
         self.closing = threading.Event()
 
         plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
-        self.owner = plane.api("POST", f"/api/v1/namespaces/{self.namespace}/configmaps", {"metadata": {"name": "owner"}})
+        self.owner = plane.api("POST", f"/api/v1/namespaces/{self.namespace}/configmaps",
+                               {"metadata": {"name": "owner"}})
         self.register()
         self.kubelet = threading.Thread(target=self.be_kubelet)
         self.kubelet.start()
@@ -67,7 +68,8 @@ class Rig:
         resources = {"pods": "500", "cpu": "8", "memory": "8Gi", "nvidia.com/gpu": "8"}
         self.plane.api("POST", "/api/v1/nodes", {
             "metadata": {"name": self.name, "labels": {"lab": self.name}},
-            "status": {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}],
+            "status": {"capacity": resources, "allocatable": resources,
+                       "conditions": [{"type": "Ready", "status": "True"}],
                        "nodeInfo": {"bootID": Path("/proc/sys/kernel/random/boot_id").read_text().strip()}}})
 
     def close(self) -> None:
@@ -131,7 +133,8 @@ class Rig:
 
     def add_budget(self, name: str, app: str, pods: int, healthy: int | None = None, **spec: Any) -> None:
         path = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
-        self.plane.api("POST", path, {"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": app}}, **spec}})
+        self.plane.api("POST", path,
+                       {"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": app}}, **spec}})
 
         def is_counted() -> bool:
             status = self.plane.api("GET", f"{path}/{name}")["status"]
@@ -147,7 +150,8 @@ class Rig:
         if "deletionTimestamp" in pod["metadata"]:
             if "slow" not in name:
                 self.host.remove(f"proc/{self.pids.pop(uid, 0)}")
-                self.plane.request("DELETE", f"{self.pods_path}/{name}?gracePeriodSeconds=0", {"preconditions": {"uid": uid}})
+                self.plane.request("DELETE", f"{self.pods_path}/{name}",
+                                   {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
             return
         if uid in self.started or not pod["spec"].get("nodeName"):
             return
@@ -224,11 +228,13 @@ class Rig:
         for name in ("state", "run"):
             (folder / name).mkdir(exist_ok=True)
         write(folder / "etc/gpu-lockstep.conf", f"[Kubernetes]\nKubeconfig={self.kubeconfig}\n{configuration}\n")
-        program = write(folder / "standin", STANDIN_PROGRAM.format(python=sys.executable, socket=folder / "socket"), 0o755)
+        program = write(folder / "standin", STANDIN_PROGRAM.format(python=sys.executable, socket=folder / "socket"),
+                        0o755)
         self.environment = {
             "PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
             "STATE_DIRECTORY": f"{folder}/state", "RUNTIME_DIRECTORY": f"{folder}/run",
-            "CONFIGURATION_DIRECTORY": f"{folder}/etc", "STANDIN_ROOT": str(self.host.root), "STANDIN_PROGRAM": str(program)}
+            "CONFIGURATION_DIRECTORY": f"{folder}/etc", "STANDIN_ROOT": str(self.host.root),
+            "STANDIN_PROGRAM": str(program)}
         self.start_persistenced()
         self.restart()
 
@@ -251,7 +257,7 @@ class Rig:
 
     def await_state(self, state: str, reason: str = "") -> Any:
         return wait_for(f"state {state}, with a reason that says {reason!r}", lambda: (
-            (status := self.status())["state"] == state and reason in (status["reason"] or "") and status), interval=0.1)
+            (now := self.status())["state"] == state and reason in (now["reason"] or "") and now), interval=0.1)
 
     def await_result(self, result: str) -> Any:
         return wait_for(f"the result {result}", lambda: (

@@ -99,7 +99,8 @@ def test_pods_that_only_evidence_or_a_sidecar_gives_away(node):
     await_whole(node, target)
     after = {app: node.ready_pod(app, other_than=pod) for app, pod in before.items()}
     assert {node.driver_seen_by(after[app]) for app in ("sidecar", "sneak", "monitor")} == {target}
-    assert f"libnvidia-ml.so.{target}, in pod {after['notebook']['metadata']['uid']}" in node.guest.out("lockstepctl users")
+    users = node.guest.out("lockstepctl users")
+    assert f"libnvidia-ml.so.{target}, in pod {after['notebook']['metadata']['uid']}" in users
     remove(node, "deployments/sidecar", "deployments/sneak", "deployments/notebook", "daemonsets/monitor")
 
 

@@ -52,7 +52,7 @@ def codes(diagnosis):
 def test_installing_starts_the_service(guest):
     assert guest.out("systemctl is-enabled gpu-lockstep") == "enabled"
     assert f'Status: "ok: driver {OLD}"' in guest.out("systemctl status gpu-lockstep")
-    assert guest.out(f"busctl get-property {BUS_OBJECT} Verdict State Paused").split("\n") == ['s "ok"', 's "idle"', "b false"]
+    assert guest.out(f"busctl get-property {BUS_OBJECT} Verdict State Paused") == 's "ok"\ns "idle"\nb false'
     assert guest.ctl("repair --wait")["result"] == "not-needed"
 
 
@@ -79,7 +79,8 @@ def test_unattended_upgrade_is_repaired(guest):
         "195:0", f"{UVM_MAJORS[NEW]}:0", "195:255"]
     assert guest.out(f"cd /dev/char; echo {UVM_MAJORS[OLD]}:* {UVM_MAJORS[NEW]}:*").split() == [
         f"{UVM_MAJORS[OLD]}:*", f"{UVM_MAJORS[NEW]}:0", f"{UVM_MAJORS[NEW]}:1"]
-    assert NEW in guest.out("cat /etc/cdi/nvidia.yaml") and OLD in guest.out("cat /var/lib/gpu-lockstep/cdi/nvidia.yaml")
+    assert NEW in guest.out("cat /etc/cdi/nvidia.yaml")
+    assert OLD in guest.out("cat /var/lib/gpu-lockstep/cdi/nvidia.yaml")
     assert f'Status: "ok: driver {NEW}"' in guest.out("systemctl status gpu-lockstep")
     guest.run("rm /etc/cdi/nvidia.yaml")
 

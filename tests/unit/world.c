@@ -86,6 +86,7 @@ Facts world_facts(World *w) {
                 .usage = usage_facts(w),
                 .driver_seen = w->uptime,
                 .usage_seen = w->uptime,
+                .usage_is_new = true,
                 .kubelet_sought = true,
                 .in_cluster = answer(w->in_cluster),
                 .cluster = w->in_cluster ? cluster_facts_of(w) : (ClusterFacts){},
