@@ -1,5 +1,7 @@
 #include <curl/curl.h>
+#include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/queue.h>
 
 #include "base/http.h"
 #include "base/text.h"
@@ -7,8 +9,18 @@
 #define CONNECTIONS_MAX 24L
 #define CONNECT_TIMEOUT_SEC 15L
 
+/* libcurl may close a socket before it tells us. epoll could then not be made to forget it while a child that is just
+ * starting still has it open, and would report on a source that is freed. So we watch a copy. */
+typedef struct Socket {
+        TAILQ_ENTRY(Socket) link;
+        Http *http;
+        int fd, copy;
+        sd_event_source *source;
+} Socket;
+
 struct Http {
         unsigned references;
+        TAILQ_HEAD(, Socket) sockets;
         sd_event *event;
         CURLM *multi;
         Timer timer;
@@ -64,7 +76,9 @@ static void drive(Http *http, curl_socket_t fd, int events) {
 }
 
 static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
-        drive(userdata, fd,
+        const Socket *socket = userdata;
+
+        drive(socket->http, socket->fd,
               (events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) | (events & EPOLLOUT ? CURL_CSELECT_OUT : 0) |
                       (events & EPOLLERR ? CURL_CSELECT_ERR : 0));
         return 0;
@@ -74,21 +88,36 @@ static void on_timeout(void *userdata) {
         drive(userdata, CURL_SOCKET_TIMEOUT, 0);
 }
 
+static void socket_free(Socket *socket) {
+        TAILQ_REMOVE(&socket->http->sockets, socket, link);
+        event_source_drop(socket->source);
+        closep(&socket->copy);
+        free(socket);
+}
+
 static int on_socket_change(CURL *easy, curl_socket_t fd, int what, void *userdata, void *socket_data) {
         uint32_t events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
-        sd_event_source *source = socket_data;
+        Socket *socket = socket_data;
         Http *http = userdata;
 
         if (what == CURL_POLL_REMOVE) {
-                event_source_drop(source);
+                if (socket)
+                        socket_free(socket);
                 return 0;
         }
-        if (source)
-                return sd_event_source_set_io_events(source, events) < 0 ? -1 : 0;
-        if (sd_event_add_io(http->event, &source, fd, events, on_io, http) < 0)
-                return -1;
+        if (socket)
+                return sd_event_source_set_io_events(socket->source, events) < 0 ? -1 : 0;
 
-        curl_multi_assign(http->multi, fd, source);
+        socket = must(calloc(1, sizeof(Socket)));
+        *socket = (Socket){ .http = http, .fd = fd, .copy = fcntl(fd, F_DUPFD_CLOEXEC, 3) };
+        TAILQ_INSERT_TAIL(&http->sockets, socket, link);
+        if (socket->copy < 0 ||
+            sd_event_add_io(http->event, &socket->source, socket->copy, events, on_io, socket) < 0) {
+                socket_free(socket);
+                return -1;
+        }
+
+        curl_multi_assign(http->multi, fd, socket);
         return 0;
 }
 
@@ -109,6 +138,7 @@ Http *http_new(sd_event *event) {
                 abort();
 
         http->references = 1;
+        TAILQ_INIT(&http->sockets);
         http->event = event;
         http->multi = must(curl_multi_init());
         timer_init(&http->timer, event, on_timeout, http);
@@ -125,6 +155,10 @@ void http_unref(Http *http) {
                 return;
 
         curl_multi_cleanup(http->multi);
+        for (Socket *socket = TAILQ_FIRST(&http->sockets), *next; socket; socket = next) {
+                next = TAILQ_NEXT(socket, link);
+                socket_free(socket);
+        }
         timer_done(&http->timer);
         free(http);
         curl_global_cleanup();

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/select.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
@@ -28,6 +30,16 @@ const char *program_find_in(Arena *arena, const char *name, const char *search_p
         return NULL;
 }
 
+/* libcurl opens its sockets without O_CLOEXEC, and they carry the node's credential. */
+static void close_other_descriptors(void) {
+#ifdef SYS_close_range
+        if (syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) == 0)
+                return;
+#endif
+        for (int fd = STDERR_FILENO + 1; fd < FD_SETSIZE; fd++)
+                close(fd);
+}
+
 /* libcurl's resolver has threads, so only async-signal-safe calls may follow the fork. */
 static _Noreturn void become(const Command *command, int output) {
         static const char *const bare[] = { "PATH=" SYSTEM_PATH, "LC_ALL=C", NULL };
@@ -49,6 +61,7 @@ static _Noreturn void become(const Command *command, int output) {
                         _exit(EXIT_NOT_RUN);
         }
 
+        close_other_descriptors();
         execve(command->argv[0], (char *const *) command->argv,
                (char *const *) (command->environment ? command->environment : bare));
         _exit(EXIT_NOT_RUN);

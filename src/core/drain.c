@@ -112,7 +112,8 @@ static const Blocker *new_obstacle(const Decision *d, const Plan *plan) {
 
 static bool is_passing(const Decision *d, const Blocker *blocker) {
         /* With nobody disturbed yet, backing out costs nothing, and frees the slot for a node that can use it. */
-        return d->next.attempt.counted || d->next.attempt.taken_apart || streq(blocker->code, "cluster-unreadable") ||
+        return d->next.attempt.counted || d->next.attempt.taken_apart ||
+               matches(blocker->code, "cluster-unreadable " BLOCKER_ENDED_POD) ||
                (d->next.state == STATE_RELOADING && streq(blocker->code, "process"));
 }
 

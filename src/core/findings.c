@@ -107,10 +107,12 @@ static void add_loaded(const Writer *w) {
 static void add_libraries(const Writer *w) {
         const Library *first = w->driver->libraries.items;
 
-        if (!first)
+        if (!first) {
                 add(w, "libraries-missing", SEVERITY_ERROR, "Install the driver's libraries, then run: ldconfig",
                     "There is an nvidia module, but the dynamic linker finds neither libnvidia-ml.so.1 nor "
                     "libcuda.so.1.");
+                return;
+        }
 
         FOREACH(library, w->driver->libraries)
                 if (!library->version)

@@ -160,7 +160,7 @@ static void plan_user(Arena *arena, const Facts *f, const User *user, Plan *plan
                 bool unread = f->in_cluster == ANSWER_YES && !f->cluster.pod_source.known;
 
                 if (!unread && (!pod || pod->finished))
-                        plan_block(arena, plan, "process", object, "The repair goes on once it exits.",
+                        plan_block(arena, plan, BLOCKER_ENDED_POD, object, "The repair goes on once it exits.",
                                    "%s, in %s, which the cluster does not list as running here.", what, object);
         } else if (!user->container && strings_contain(plan->units, user->unit))
                 return;

@@ -3,6 +3,7 @@
 #include "core/plan.h"
 
 #define BLOCKER_BUDGET "disruption-budget"
+#define BLOCKER_ENDED_POD "ended-pod"
 
 const Pod *pod_of_user(const ClusterFacts *cluster, const User *user);
 const char *pod_object(Arena *arena, const Pod *pod);

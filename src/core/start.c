@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "core/pods.h"
 #include "core/slots.h"
 #include "core/steps.h"
 
@@ -69,7 +70,7 @@ bool have_plan_facts(Decision *d, Remedy remedy) {
 bool blockers_are_confirmed(Decision *d, const Plan *plan) {
         if (!d->f->usage_is_new)
                 FOREACH(blocker, plan->blockers)
-                        if (streq(blocker->code, "process")) {
+                        if (streq(blocker->code, BLOCKER_ENDED_POD)) {
                                 want(d, (Action){ .type = ACTION_OBSERVE_USAGE });
                                 return false;
                         }

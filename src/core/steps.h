@@ -22,8 +22,8 @@ State step_failed(Decision *d);
 
 /* True if there is an answer or an error from every source that a plan for this remedy reads. */
 bool have_plan_facts(Decision *d, Remedy remedy);
-/* False if a process blocks the plan and the scan is not from this moment: its pod may have ended since, and it with
- * it. A new scan has then been asked for. */
+/* False if the plan has a process outliving its pod, by a scan that may be from before the pod ended. A new scan has
+ * then been asked for. */
 bool blockers_are_confirmed(Decision *d, const Plan *plan);
 /* Sets the attempt's sights on the driver as it is now. */
 void attempt_aim(Decision *d);

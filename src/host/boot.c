@@ -57,7 +57,7 @@ static const char *default_entry(const Probe *p, bool has_bls) {
 }
 
 static Entry *entry_from_line(Arena *arena, const char *line) {
-        const char *id = or_else(strstr(line, "$menuentry_id_option "), strstr(line, "--id "));
+        const char *option = strstr(line, "$menuentry_id_option "), *id = option ? option : strstr(line, "--id ");
         Entry *entry = NEW(arena, Entry);
 
         entry->title = unquote(arena, line + strcspn(line, WHITESPACE));
@@ -73,7 +73,7 @@ static Entries grub_menu(const Probe *p) {
         FOREACH(line, lines) {
                 const char *keep = *line;
 
-                if (streq(*line, "}"))
+                if (strcmp(*line, "}") == 0)
                         depth -= depth > 0;
                 else if (!endswith(*line, "{")) {
                         /* Without the kernel's arguments, which can hold secrets. */

@@ -138,7 +138,7 @@ static void remove_stale_links(const Root *root) {
                 dev_t device;
 
                 if (root_readlink(root, *link, &target) >= 0 && matches(target, "../nvidia* /dev/nvidia*") &&
-                    (root_device(root, *link, &device) < 0 || !streq(*link, link_path(root->arena, device))))
+                    (root_device(root, *link, &device) < 0 || strcmp(*link, link_path(root->arena, device)) != 0))
                         unlink(*link);
         }
 }

@@ -41,7 +41,7 @@ int modules_unload(Arena *arena, Strings *names, Error *error) {
                  * to load beside the old nvidia. */
                 const LoadedModule *pinned = r >= 0 ? usage_unexplained_module(&usage) : NULL;
                 if (pinned)
-                        r = fail(error, -EBUSY, "%s is still in use", pinned->name);
+                        error_format(error, "%s is still in use", pinned->name);
                 else if (r >= 0) {
                         const char *name = usage.modules.items[0].name;
 

@@ -95,7 +95,7 @@ static const char *parse_units(Arena *arena, const char *value, void *target) {
         Strings names = text_split(arena, value, WHITESPACE);
 
         FOREACH(name, names) {
-                if (matches(*name, "*[,/\"']*"))
+                if (matches(*name, "*[,/\"']* *[![:graph:]]*"))
                         return "unit names, with spaces between them";
                 /* As systemctl does. */
                 if (!matches(*name, "*.service *.socket *.scope *.timer *.path *.target *.slice *[*]"))
@@ -219,6 +219,16 @@ static void complain(const Parser *p, size_t line_number, const char *message) {
                                           arena_printf(p->arena, "%s: %s", p->layer->origin, message);
 }
 
+/* A lone CR ends a line too. Otherwise such a file would be one long comment, and be ignored in silence. */
+static char *next_line(char **rest) {
+        bool two_bytes = startswith(*rest + strcspn(*rest, "\r\n"), "\r\n");
+        char *line = strsep(rest, "\r\n");
+
+        if (*rest && two_bytes)
+                (*rest)++;
+        return line;
+}
+
 static void parse_layer(Arena *arena, Settings *settings, const Layer *layer) {
         Parser p = { .arena = arena, .settings = settings, .layer = layer };
         Strings parts = {};
@@ -232,7 +242,7 @@ static void parse_layer(Arena *arena, Settings *settings, const Layer *layer) {
         const char *after_mark = startswith(layer->text.data, BYTE_ORDER_MARK);
         char *rest = arena_strdup(arena, after_mark ? after_mark : layer->text.data);
         while (rest) {
-                char *line = text_trim(arena, strsep(&rest, "\n"));
+                char *line = text_trim(arena, next_line(&rest));
                 bool comment = line[0] == '#' || line[0] == ';', continued = endswith(line, "\\");
 
                 number++;

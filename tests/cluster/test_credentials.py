@@ -21,7 +21,7 @@ def encoded(path):
 def plugin(rig, status):
     write(rig.folder / "credential", json.dumps({"kind": "ExecCredential", "status": status}))
     script(rig.folder / "plugin", f'echo "$1 $FLAVOUR $KUBERNETES_EXEC_INFO" >>{rig.folder}/runs\n'
-           f"echo noise >&2; cat {rig.folder}/credential")
+           f"ls -l /proc/$$/fd >>{rig.folder}/descriptors; echo noise >&2; cat {rig.folder}/credential")
     return {"exec": {"command": "./plugin", "args": ["a b"], "env": [{"name": "FLAVOUR", "value": "mild"}]}}
 
 
@@ -217,4 +217,5 @@ def test_a_plugin_is_run_again_when_its_credential_expires(rig):
     rig.upgrade()
     rig.await_whole()
     assert len((rig.folder / "runs").read_text().splitlines()) > len(runs)
+    assert "socket:" not in (rig.folder / "descriptors").read_text()
     assert "PRIVATE KEY" not in rig.log() and "noise" not in rig.log()

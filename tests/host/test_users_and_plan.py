@@ -118,11 +118,15 @@ def test_plan_stops_services_and_unloads_dependants_first(host):
     ("/user.slice/user-1000.slice/session-3.scope", "session-3.scope"),
     (f"/system.slice/docker-{ID}.scope", f"container {ID[:12]}"),
     ("/machine.slice/machine-qemu\\x2d1\\x2dwin.scope/libvirt", "virtual machine qemu-1-win"),
-    (f"/kubepods/pod{UID}/{ID}", f"pod {UID}"),
 ])
 def test_anything_else_blocks_by_name(host, cgroup, name):
     host.add_process(10, holds="/dev/nvidia0", cgroup=cgroup)
     assert blockers(host) == {("process", name)}
+
+
+def test_a_process_can_outlive_its_pod(host):
+    host.add_process(10, holds="/dev/nvidia0", cgroup=f"/kubepods/pod{UID}/{ID}")
+    assert blockers(host) == {("ended-pod", f"pod {UID}")}
 
 
 @pytest.mark.parametrize("path, content", [

@@ -130,14 +130,15 @@ def test_a_static_pod_blocks_and_an_administrators_cordon_stays(node):
 def test_removing_our_package_undoes_the_repair(node):
     target = other(loaded(node.guest))
     node.deploy("stubborn", pod_spec(container("main", GPU_JOB), terminationGracePeriodSeconds=600))
-    stubborn = node.ready_pod("stubborn")
+    uid = node.ready_pod("stubborn")["metadata"]["uid"]
+    [pid] = [user["pid"] for user in node.guest.ctl("users")["users"] if user["pod_uid"] == uid]
     install(node.guest, target)
     node.guest.await_status("the drain", lambda s: "stubborn" in (s["reason"] or ""))
 
     node.guest.run(f"{APT} remove gpu-lockstep", timeout=600)
     assert not node.get()["spec"].get("unschedulable") and not node.plane.slots()
 
-    node.plane.api("DELETE", f"{PODS}/{stubborn['metadata']['name']}?gracePeriodSeconds=1")
+    node.guest.run(f"kill -KILL {pid}")
     remove(node, "deployments/stubborn")
     node.guest.run(f"{APT} install /lab/gpu-lockstep.deb")
     await_whole(node, target)

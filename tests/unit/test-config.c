@@ -13,6 +13,7 @@ static const struct {
 } spellings[] = {
         { "clean", "[Repair]\nStopUnits=a.service b.service\n[Kubernetes]\nEvictBarePods=yes\n" },
         { "from Windows", "\xef\xbb\xbf[Repair]\r\nStopUnits=a b\r\n[Kubernetes]\r\nEvictBarePods=True" },
+        { "lone CRs", "# note\r[Repair]\rStopUnits=a b\r[Kubernetes]\rEvictBarePods=yes\r" },
         { "spaced", " [Repair] \n\tStopUnits = a  b\n\n; note\n[Kubernetes]\nEvictBarePods =ON \n" },
         { "continued", "[Repair]\nStopUnits=a \\\n# note\n  b\n[Kubernetes]\nEvictBarePods=1\\" },
         { "reset", "[Repair]\nStopUnits=c\nStopUnits=\nStopUnits=a\nStopUnits=b\n[Kubernetes]\nEvictBarePods=y\n" },
@@ -38,6 +39,7 @@ static const struct {
         { "[Repair]\nMode", "FILE:2: expected Key=value" },
         { "[Repair]\nMode=manual", "FILE:2: Mode= has to be auto or report" },
         { "[Repair]\nStopUnits=a # the model server", "FILE:2: a comment needs a line of its own" },
+        { "[Repair]\r\n\r\nStopUnits=a\u00a0b", "FILE:3: StopUnits= has to be unit names" },
         { "[Repair]\nStopUnits=a,b", "with spaces between them" },
         { "[Repair]\nValidateTimeout=99999999999999999999", "FILE:2: ValidateTimeout= has to be a time span" },
         { "[Fleet]\nMaxUnavailable=5", "belongs in the cluster's policy" },
