@@ -14,7 +14,7 @@ declare -A needs=(
         [deb]='debhelper fakeroot'
         [rpm]='rpm'
         [lint]='clang-format clang-tidy shellcheck flake8 lintian rpmlint'
-        [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon'
+        [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon procps'
         [node]='qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs openssh-client openssl socat
                 apt-utils createrepo-c rpm kmod libelf-dev python3 ca-certificates'
 )

@@ -127,6 +127,14 @@ Decision reconcile(Arena *arena, const Facts *f, const Record *record, const Eff
 
         /* With a full disk nothing new is begun, but looking and undoing go on. */
         int r = effects->save(&d.next, effects->userdata);
+
+        /* An order that is not on disk was never given. Left in the record, it would keep a cancel waiting for its end.
+         */
+        if (r < 0 && d.next.attempt.order && !streq(d.next.attempt.order, record->attempt.order)) {
+                d.next.attempt.order = NULL;
+                effects->save(&d.next, effects->userdata);
+        }
+
         FOREACH(action, d.actions)
                 if (r >= 0 || !action->needs_record)
                         effects->act(action, effects->userdata);

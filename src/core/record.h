@@ -40,7 +40,9 @@ extern const Names state_names, result_names, undo_kind_names;
 typedef struct Undo {
         UndoKind kind;
         const char *target;
-        const char *previous, *ours; /* of a label or annotation; put back only while it still has our value */
+        /* A label or annotation is put back only while it still has our value. A service with a previous state was
+         * found stopped. */
+        const char *previous, *ours;
 } Undo;
 
 typedef LIST(Undo) Undos;

@@ -9,8 +9,8 @@
 #define TRIES 3
 #define RECHECK (2 * USEC_PER_SEC)
 
-/* Starts the units of this kind, the last stopped first. With `patient`, one that fails is tried for as long as the
- * state lasts; without, it is passed over and stays on the list. */
+/* Starts the units of this kind, the last stopped first. With `patient`, one that we stopped is tried for as long as
+ * the state lasts. Any other that fails may have troubles of its own: it is passed over, and stays on the list. */
 static bool start_units(Decision *d, UndoKind kind, bool patient) {
         Undos undos = d->next.undo;
 
@@ -22,7 +22,7 @@ static bool start_units(Decision *d, UndoKind kind, bool patient) {
                         continue;
                 if (outcome && outcome->status == STATUS_DONE)
                         undo_drop(d->arena, &d->next, kind, name);
-                else if (patient || !outcome || outcome->failures < TRIES) {
+                else if ((patient && !undos.items[i].previous) || !outcome || outcome->failures < TRIES) {
                         stay_for(d, (Action){ .type = ACTION_START_UNIT, .target = name },
                                  arena_printf(d->arena, "Starting %s", name));
                         return false;

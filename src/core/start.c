@@ -87,7 +87,8 @@ static void adopt_stopped_service(Decision *d, const char *name) {
                 return;
         if (unit->failed || (upgrade->ended > 0 && unit->stopped_at + UPGRADE_SLACK >= upgrade->began &&
                              unit->stopped_at <= upgrade->ended + UPGRADE_SLACK))
-                undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_SERVICE, .target = unit->name });
+                undo_add(d->arena, &d->next,
+                         (Undo){ .kind = UNDO_SERVICE, .target = unit->name, .previous = "stopped" });
 }
 
 void attempt_aim(Decision *d) {

@@ -75,9 +75,18 @@ static void on_write(Status status, const char *detail, usec_t retry_after, void
 static void on_worker(const Exit *exit, void *userdata) {
         Job *job = userdata;
         const JobEvents *events = &job->jobs->events;
+        Error error;
+
+        /* The order goes on in its unit, so losing its worker says nothing about it. The next one adopts it. */
+        if (job->type == ACTION_RUN_ORDER && exit->status != 0 && !exit->timed_out) {
+                job->worker = child_free(job->worker);
+                job->not_before = clock_now(CLOCK_MONOTONIC) + USEC_PER_SEC;
+                events->on_change(events->userdata);
+                return;
+        }
+
         Arena *arena = arena_new();
         Reply *reply = NEW(arena, Reply);
-        Error error;
 
         if (exit->timed_out)
                 *reply = (Reply){ .status = STATUS_FAILED,
@@ -123,7 +132,7 @@ void jobs_want(Jobs *jobs, const Action *action, Cluster *cluster, const Setting
                         job = other;
         }
 
-        if (job && job->status == STATUS_RUNNING)
+        if (job && job->write)
                 return;
         if (job && clock_now(CLOCK_MONOTONIC) < job->not_before) {
                 if (!timer_armed(&jobs->timer) || job->not_before < jobs->wake_at)

@@ -36,7 +36,7 @@ static void schedule(void *userdata) {
                 timer_after(&m->reconcile, 0);
 }
 
-/* Returns the arena of the record before, if it is no longer needed. */
+/* Returns an arena for the caller to free: that of the record before, if it was replaced. */
 static Arena *adopt_record(Manager *m, const Record *record) {
         Arena *arena = arena_new();
         const char *text = record_format(arena, record);
@@ -72,7 +72,11 @@ static int effect_save(const Record *record, void *userdata) {
                 jobs_forget_finished(round->m->jobs);
                 schedule(round->m);
         }
-        round->old_record = adopt_record(round->m, record);
+        Arena *spare = adopt_record(round->m, record);
+        if (round->old_record)
+                arena_free(spare);
+        else
+                round->old_record = spare;
         return flush_record(round->m);
 }
 

@@ -9,7 +9,7 @@
 typedef struct Line {
         usec_t time;
         const char *package;
-        bool installs;
+        const char *installs; /* a text with the version in it, or "" for any other line */
 } Line;
 
 static usec_t time_parse(const char *line) {
@@ -24,17 +24,18 @@ static usec_t time_parse(const char *line) {
 }
 
 /* "DATE TIME upgrade NAME:ARCH OLD NEW", "DATE TIME status STATE NAME:ARCH VERSION" */
-static Line dpkg_line(Arena *arena, const char *text, const char *version) {
+static Line dpkg_line(Arena *arena, const char *text) {
         const char *verb = text_word(arena, text, 2), *name = text_word(arena, text, streq(verb, "status") ? 4 : 3);
 
         return (Line){ time_parse(text), arena_strndup(arena, name, strcspn(name, ":")),
-                       matches(verb, "install upgrade") && strstr(text_word(arena, text, 5), version) };
+                       matches(verb, "install upgrade") ? text_word(arena, text, 5) : "" };
 }
 
 /* "TIME SUBDEBUG Upgrade: NAME-EPOCH:VERSION-RELEASE.ARCH"; "Upgraded:" is the old one's removal. */
-static Line dnf_line(Arena *arena, const char *text, const char *version) {
+static Line dnf_line(Arena *arena, const char *text) {
         char *name = arena_strdup(arena, text_word(arena, text, 3));
-        bool installs = matches(text_word(arena, text, 2), "Upgrade: Installed: Downgrade:") && strstr(name, version);
+        const char *installs =
+                matches(text_word(arena, text, 2), "Upgrade: Installed: Downgrade:") ? text_word(arena, text, 3) : "";
 
         for (int i = 0; i < 2 && strrchr(name, '-'); i++)
                 *strrchr(name, '-') = '\0';
@@ -44,7 +45,7 @@ static Line dnf_line(Arena *arena, const char *text, const char *version) {
 void probe_upgrade(const Probe *p) {
         static const struct {
                 const char *path;
-                Line (*parse)(Arena *arena, const char *text, const char *version);
+                Line (*parse)(Arena *arena, const char *text);
         } logs[] = {
                 { "/var/log/dpkg.log.1", dpkg_line },
                 { "/var/log/dpkg.log", dpkg_line },
@@ -62,13 +63,17 @@ void probe_upgrade(const Probe *p) {
 
                 root_grep(p->root, log->path, "*nvidia* *libcuda*", &texts);
                 FOREACH(text, texts) {
-                        Line line = log->parse(p->arena, *text, version);
+                        Line line = log->parse(p->arena, *text);
 
                         if (line.time == 0 || !package_moves_with_driver(line.package))
                                 continue;
 
+                        /* Whatever came before a return to the loaded version is history. */
+                        if (strstr(line.installs, p->facts->loaded) && !strstr(line.installs, version))
+                                package = NULL;
+
                         bool same_run = package && line.time >= upgrade->began && line.time <= upgrade->ended + RUN_GAP;
-                        if (line.installs && !same_run && line.time > upgrade->ended) {
+                        if (strstr(line.installs, version) && !same_run && line.time >= upgrade->ended) {
                                 *upgrade = (Upgrade){ .began = line.time, .ended = line.time };
                                 package = line.package;
                                 source = log->path;

@@ -17,6 +17,7 @@ void probe_pci(const Probe *p) {
         const Root quiet = root_unrecorded(p->root, p->arena);
         Strings addresses = {};
 
+        /* A report gets the folder, but only NVIDIA's devices in it. */
         root_exists(p->root, PCI_DEVICES);
         probe_check(p, root_list(&quiet, PCI_DEVICES, "*", &addresses), PCI_DEVICES, NEED_ESSENTIAL);
 

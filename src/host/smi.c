@@ -59,7 +59,9 @@ void probe_smi(const Probe *p) {
                 usleep(SECOND_TRY_AFTER);
                 r = run(p, path, "-L", &exit);
         }
-        if (r >= 0 && exit.status == EXIT_NO_PERMISSION && geteuid() != 0)
+        /* A user's nvidia-smi cannot make missing device nodes, with the setuid helper out of its reach. */
+        if (r >= 0 && exit.status != 0 && geteuid() != 0 &&
+            (exit.status == EXIT_NO_PERMISSION || root_glob(p->root, "/dev/nvidia[0-9]*").n == 0))
                 r = -EACCES;
         if (!probe_check(p, r, path, NEED_IF_PERMITTED))
                 return;

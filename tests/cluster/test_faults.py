@@ -1,10 +1,12 @@
 """An API server that is away, overloaded or talking nonsense."""
 import json
+import os
+import signal
 import time
 
 import pytest
 
-from lab.common import wait_for
+from lab.common import run, wait_for
 from lab.proxy import raw_reply
 
 DEPLOY = "nvidia.com/gpu.deploy.device-plugin"
@@ -76,6 +78,18 @@ def test_the_daemon_is_killed(rig, step):
     rig.closing.wait(0.3)
     rig.restart()
     rig.await_whole()
+
+
+def test_an_order_that_loses_its_worker_is_adopted(rig):
+    def lose_the_worker():
+        rig.on_order = rig.reload
+        os.kill(int(run("pgrep", "--parent", rig.daemon.pid).stdout), signal.SIGKILL)
+        return {}
+
+    rig.on_order = lose_the_worker
+    repair(rig)
+    rig.await_whole()
+    assert rig.calls.count("run-order") == 2
 
 
 def test_no_manifest(rig):

@@ -101,7 +101,8 @@ def bls(host, saved):
 @case("mismatch", "reload", "library-module-mismatch", says="upgrade of libnvidia-compute-550 on Tue 2026-03-03 06:12")
 def dpkg_log_names_the_upgrade(host):
     host.install(NEW)
-    host.write("var/log/dpkg.log", f"2026-01-01 06:00:00 install libnvidia-compute-550:amd64 <none> {OLD}-1\n"
+    host.write("var/log/dpkg.log", f"2026-03-03 06:01:00 upgrade libnvidia-compute-550:amd64 {OLD}-1 {NEW}-1\n"
+               f"2026-03-03 06:05:00 upgrade libnvidia-compute-550:amd64 {NEW}-1 {OLD}-1\n"
                f"2026-03-03 06:12:01 upgrade libnvidia-compute-550:amd64 {OLD}-1 {NEW}-1\n"
                f"2026-03-03 06:12:09 status installed libnvidia-compute-550:amd64 {NEW}-1\n")
 

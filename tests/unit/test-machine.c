@@ -107,10 +107,11 @@ END_TEST
 START_TEST(a_cancel_after_any_step_with_a_full_disk) {
         World w = after_steps(_i);
 
+        w.disk_full = true;
+        world_run(&w, 20 * USEC_PER_SEC);
         if (!w.record.repair.id)
                 ask(&w, VERB_REPAIR);
         ask(&w, VERB_CANCEL);
-        w.disk_full = !w.record.attempt.order;
         settle(&w);
         ck_assert(world_is_as_found(&w) && w.record.state == STATE_IDLE && w.record.paused);
 }
@@ -194,6 +195,17 @@ START_TEST(a_service_that_a_person_stopped_stays_stopped) {
 }
 END_TEST
 
+START_TEST(a_service_that_was_broken_before_does_not_fail_the_repair) {
+        World w = world_new(true);
+
+        w.persistenced = false;
+        w.persistenced_broken = true;
+        settle(&w);
+        ck_assert(w.record.last.result == RESULT_REPAIRED && !w.node.unschedulable);
+        ASSERT_SAYS("result", w.record.last.message, "Could not start again: " PERSISTENCED);
+}
+END_TEST
+
 START_TEST(a_load_needs_no_slot_or_cordon) {
         World w = world_new(true);
 
@@ -227,6 +239,7 @@ void suite_machine(TCase *tc) {
         tcase_add_test(tc, a_service_that_cannot_start_on_the_old_module_is_remembered);
         tcase_add_test(tc, a_failure_stays_until_a_retry_validates);
         tcase_add_test(tc, a_service_that_a_person_stopped_stays_stopped);
+        tcase_add_test(tc, a_service_that_was_broken_before_does_not_fail_the_repair);
         tcase_add_test(tc, a_load_needs_no_slot_or_cordon);
         tcase_add_test(tc, a_timed_pause_ends_by_itself);
 }

@@ -40,7 +40,8 @@ static const DriverFacts *driver_facts(const World *w) {
 static const Usage *usage_facts(const World *w) {
         Usage *usage = NEW(scratch, Usage);
 
-        APPEND(scratch, usage->units, { .name = PERSISTENCED, .active = w->persistenced });
+        APPEND(scratch, usage->units,
+               { .name = PERSISTENCED, .active = w->persistenced, .failed = w->persistenced_broken });
         if (w->persistenced)
                 APPEND(scratch, usage->users,
                        { .pid = 1, .comm = "persistenced", .path = "/dev/nvidia0", .unit = PERSISTENCED });
@@ -159,7 +160,8 @@ static Status perform(World *w, const Action *a) {
                 w->persistenced = false;
                 return STATUS_DONE;
         case ACTION_START_UNIT:
-                w->persistenced = !w->persistenced_needs_match || streq(w->loaded, w->installed);
+                w->persistenced =
+                        !w->persistenced_broken && (!w->persistenced_needs_match || streq(w->loaded, w->installed));
                 return w->persistenced ? STATUS_DONE : STATUS_FAILED;
         case ACTION_RUN_ORDER:
                 return run_order(w, a->target);

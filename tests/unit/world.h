@@ -17,7 +17,7 @@ typedef struct World {
 
         const char *loaded, *installed;
         bool persistenced, transaction, stranger; /* a shell with the GPU open */
-        bool unload_refused, bad_driver, persistenced_needs_match, disk_full;
+        bool persistenced_broken, unload_refused, bad_driver, persistenced_needs_match, disk_full;
 
         bool in_cluster, api_down;
         Node node;
