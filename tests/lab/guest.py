@@ -46,7 +46,8 @@ class Guest:
 
     def __exit__(self, *_: object) -> None:
         self.power_off()
-        shutil.rmtree(self.folder)
+        # ssh removes its own socket at the same moment.
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def boot(self) -> None:
         port = free_port()

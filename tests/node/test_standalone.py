@@ -12,6 +12,7 @@ from lab.image import Image
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 HOOK = "/etc/apt/apt.conf.d/80gpu-lockstep"
 PIN = "/sys/module/lab_gpu/parameters/pin"
+PIN_DROP_IN = "/run/systemd/system/gpu-lockstep-reload.service.d/pin.conf"
 DROP_IN = "/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf"
 
 
@@ -71,7 +72,7 @@ def test_unattended_upgrade_is_repaired(guest):
 
     log = guest.log()
     assert log.count(f"The verdict is mismatch: module {OLD}, libraries {NEW}.") == 1
-    assert "upgrade of libnvidia-compute" in log and "exited 18" in log
+    assert "came with the upgrade of" in log and "exited 18" in log
     assert "would load" not in log, "the run was judged halfway"
     assert main_pid(guest, "nvidia-persistenced") not in ("0", before)
     assert guest.out("cat /sys/module/nvidia_uvm/version") == NEW and guest.succeeds("nvidia-smi")
@@ -105,7 +106,9 @@ def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
 
 def test_a_failed_unload_puts_everything_back(guest):
     before = loaded(guest)
-    guest.run(f"echo 1 >{PIN}")
+    # At the last moment, after the daemon has seen the driver free.
+    guest.write(PIN_DROP_IN, f"[Service]\nExecStartPre=/bin/sh -c 'echo 1 >{PIN}'\n")
+    guest.run("systemctl daemon-reload")
     install(guest, other(before))
 
     status = guest.await_status("the attempt to be undone", lambda s: "tried again" in (s["reason"] or ""))
@@ -113,7 +116,7 @@ def test_a_failed_unload_puts_everything_back(guest):
     assert guest.out("cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version").split() == [before, before]
     assert guest.succeeds("systemctl is-active nvidia-persistenced")
 
-    guest.run(f"echo 0 >{PIN}")
+    guest.run(f"rm {PIN_DROP_IN}; systemctl daemon-reload; echo 0 >{PIN}")
     assert "Result: repaired" in guest.out("lockstepctl repair --wait")
 
 
