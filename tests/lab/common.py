@@ -23,7 +23,8 @@ class LabError(Exception):
 
 
 def progress(text: str) -> None:
-    print(f"[lab] {text}", file=sys.stderr, flush=True)
+    # Past pytest's capture, since the slow steps happen inside fixtures.
+    print(f"[lab] {text}", file=sys.__stderr__, flush=True)
 
 
 def run(*argv: object, timeout: float = 120, check: bool = True, **options: Any) -> subprocess.CompletedProcess[str]:
