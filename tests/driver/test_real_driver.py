@@ -24,6 +24,8 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
     with Guest(image, payload) as guest:
         # The module loads only if it finds a device, and would read a GPU's registers.
         driver.plug_in_gpu(guest, f"pci_class={NVSWITCH_CLASS}")
+        # The packages would rebuild it several times, at minutes each in emulation.
+        guest.write("/etc/initramfs-tools/update-initramfs.conf", "update_initramfs=no\n")
         guest.run(f"{driver.APT} --no-install-recommends install /lab/old/*.deb", timeout=1800)
         guest.run("modprobe nvidia-uvm; nvidia-modprobe -c0 -u; nvidia-smi || true", timeout=300)
         guest.run("systemd-run --collect --unit=holder sh -c 'exec sleep infinity </dev/nvidiactl'")
