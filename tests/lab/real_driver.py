@@ -8,9 +8,11 @@ from .image import Image
 from .programs import unpack_debs
 
 SUPPORT = ["update-glx", "glx-alternative-mesa", "glx-diversions", "glx-alternative-nvidia", "nvidia-installer-cleanup",
-           "nvidia-kernel-common", "nvidia-modprobe"]
+           "nvidia-kernel-common", "nvidia-modprobe", "nvidia-support"]
+# Without libcuda, Debian's alternatives leave the rules in modprobe.d switched off.
 VERSIONED = ["nvidia-legacy-check", "nvidia-alternative", "firmware-nvidia-gsp", "nvidia-kernel-support",
-             "libnvidia-ml1", "nvidia-smi", "nvidia-kernel-dkms"]
+             "libnvidia-ml1", "nvidia-smi", "nvidia-kernel-dkms", "libcuda1", "libnvidia-ptxjitcompiler1",
+             "libnvidia-pkcs11-openssl3"]
 
 
 def sources(suite: str) -> str:
