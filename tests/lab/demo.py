@@ -64,7 +64,7 @@ def play(node: Node) -> list[str]:
     replacement = node.ready_pod("train", other_than=train)
     on_node(node, "lockstepctl status")
     on_node(node, f"busctl get-property {BUS_OBJECT} Verdict State LoadedVersion")
-    on_node(node, "systemctl status gpu-lockstep | head -n 5")
+    on_node(node, "systemctl status gpu-lockstep | grep -E 'Active:|Status:'")
     kubectl(node, "get nodes -L gpu-lockstep.io/state")
     kubectl(node, "get pods")
 
