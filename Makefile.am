@@ -12,7 +12,7 @@ noinst_LIBRARIES = liblockstep.a libdaemon.a
 
 liblockstep_a_SOURCES = \
 	src/base/arena.c src/base/arena.h \
-	src/base/bus.h \
+	src/base/bus.c src/base/bus.h \
 	src/base/child.c src/base/child.h \
 	src/base/clock.c src/base/clock.h \
 	src/base/error.c src/base/error.h \
@@ -21,26 +21,38 @@ liblockstep_a_SOURCES = \
 	src/base/json.c src/base/json.h \
 	src/base/log.c src/base/log.h \
 	src/base/macro.h \
+	src/base/paths.h \
 	src/base/process.c src/base/process.h \
 	src/base/root.c src/base/root.h \
 	src/base/text.c src/base/text.h \
 	src/base/timer.c src/base/timer.h \
 	src/base/yaml.c src/base/yaml.h \
+	src/base/zone.c src/base/zone.h \
 	src/core/action.h \
 	src/core/answer.h \
+	src/core/attempt.c \
+	src/core/calendar.c src/core/calendar.h \
+	src/core/change.c \
 	src/core/cluster.h \
 	src/core/cordon.c src/core/cordon.h \
+	src/core/cure.c src/core/cure.h \
 	src/core/decision.c src/core/decision.h \
 	src/core/diagnosis.c src/core/diagnosis.h \
 	src/core/drain.c \
 	src/core/driver.c src/core/driver.h \
 	src/core/facts.c src/core/facts.h \
+	src/core/fence.c src/core/fence.h \
 	src/core/findings.c src/core/findings.h \
+	src/core/gate.c src/core/gate.h \
 	src/core/guard.c src/core/guard.h \
+	src/core/hooks.c src/core/hooks.h \
 	src/core/machine.c src/core/machine.h \
+	src/core/notice.c src/core/notice.h \
 	src/core/operands.c src/core/operands.h \
 	src/core/order.c \
+	src/core/packages.c src/core/packages.h \
 	src/core/plan.c src/core/plan.h \
+	src/core/plan-host.c src/core/plan-host.h \
 	src/core/pods.c src/core/pods.h \
 	src/core/publish.c src/core/publish.h \
 	src/core/record.c src/core/record.h \
@@ -51,11 +63,20 @@ liblockstep_a_SOURCES = \
 	src/core/slots.c src/core/slots.h \
 	src/core/start.c \
 	src/core/steps.h \
+	src/core/tally.c src/core/tally.h \
 	src/core/usage.c src/core/usage.h \
+	src/core/validate.c \
+	src/host/apt.c \
+	src/host/apt-origins.c src/host/apt-origins.h \
 	src/host/boot.c src/host/boot.h \
 	src/host/cdi.c src/host/cdi.h \
 	src/host/cgroup.c src/host/cgroup.h \
+	src/host/containers.c src/host/containers.h \
 	src/host/devices.c src/host/devices.h \
+	src/host/dnf.c \
+	src/host/dnf-automatic.c src/host/dnf-automatic.h \
+	src/host/gate.c src/host/gate.h \
+	src/host/hooks.c src/host/hooks.h \
 	src/host/initramfs.c src/host/initramfs.h \
 	src/host/kernel.c src/host/kernel.h \
 	src/host/kubelet.c src/host/kubelet.h \
@@ -65,8 +86,10 @@ liblockstep_a_SOURCES = \
 	src/host/module.c src/host/module.h \
 	src/host/observe.c src/host/observe.h \
 	src/host/package-log.c src/host/package-log.h \
+	src/host/package-manager.c src/host/package-manager.h \
 	src/host/packages.c src/host/packages.h \
 	src/host/pci.c src/host/pci.h \
+	src/host/pending.c src/host/pending.h \
 	src/host/probe.c src/host/probe.h \
 	src/host/processes.c src/host/processes.h \
 	src/host/reload.c src/host/reload.h \
@@ -78,6 +101,7 @@ liblockstep_a_SOURCES = \
 	src/kube/claims.c src/kube/claims.h \
 	src/kube/client.c src/kube/client.h \
 	src/kube/cluster.c src/kube/cluster.h \
+	src/kube/dialogue.c src/kube/dialogue.h \
 	src/kube/kubeconfig.c src/kube/kubeconfig.h \
 	src/kube/mirror.c src/kube/mirror.h \
 	src/kube/objects.c src/kube/objects.h \
@@ -85,18 +109,31 @@ liblockstep_a_SOURCES = \
 	src/kube/writes.c src/kube/writes.h \
 	src/store/codec.c src/store/codec.h \
 	src/store/config.c src/store/config.h \
-	src/store/paths.h \
+	src/store/config-keys.c src/store/config-keys.h \
+	src/store/history.c src/store/history.h \
 	src/store/record-file.c src/store/record-file.h \
 	src/store/schemas.c src/store/schemas.h
 
 # All of the daemon but its worker, which the cluster tier replaces.
 libdaemon_a_SOURCES = \
 	src/daemon/announce.c src/daemon/announce.h \
+	src/daemon/bus-methods.c src/daemon/bus-methods.h \
 	src/daemon/bus-object.c src/daemon/bus-object.h \
+	src/daemon/bus-values.c src/daemon/bus-values.h \
+	src/daemon/configuration.c src/daemon/configuration.h \
+	src/daemon/errand.c src/daemon/errand.h \
+	src/daemon/exports.c src/daemon/exports.h \
 	src/daemon/jobs.c src/daemon/jobs.h \
+	src/daemon/ledger.c src/daemon/ledger.h \
+	src/daemon/logind.c src/daemon/logind.h \
+	src/daemon/look.c \
 	src/daemon/main.c \
 	src/daemon/manager.c src/daemon/manager.h \
+	src/daemon/metrics.c src/daemon/metrics.h \
+	src/daemon/notify.c src/daemon/notify.h \
 	src/daemon/order.c src/daemon/order.h \
+	src/daemon/polkit.c src/daemon/polkit.h \
+	src/daemon/queries.c src/daemon/queries.h \
 	src/daemon/systemd.c src/daemon/systemd.h \
 	src/daemon/triggers.c src/daemon/triggers.h \
 	src/daemon/view.c src/daemon/view.h \
@@ -106,13 +143,21 @@ gpu_lockstepd_SOURCES = src/daemon/worker.c
 gpu_lockstepd_LDADD = libdaemon.a $(LDADD)
 
 lockstepctl_SOURCES = \
+	src/ctl/config.c \
+	src/ctl/consent.c src/ctl/consent.h \
 	src/ctl/control.c \
 	src/ctl/ctl.h \
 	src/ctl/daemon-state.c src/ctl/daemon-state.h \
+	src/ctl/doctor.c src/ctl/doctor.h \
+	src/ctl/doctor-cluster.c \
+	src/ctl/fleet.c src/ctl/fleet.h \
+	src/ctl/fleet-table.c \
+	src/ctl/history.c \
 	src/ctl/inspect.c \
 	src/ctl/main.c \
 	src/ctl/manifest.c \
 	src/ctl/output.c src/ctl/output.h \
+	src/ctl/site.c src/ctl/site.h \
 	src/ctl/status.c
 
 BUILT_SOURCES = manifest.inc
@@ -124,24 +169,39 @@ gpu-lockstep.service: units/gpu-lockstep.service.in Makefile
 
 buspolicydir = $(datadir)/dbus-1/system.d
 catalogdir = $(prefix)/lib/systemd/catalog
+completiondir = $(datadir)/bash-completion/completions
+exampledir = $(docdir)/examples
+polkitdir = $(datadir)/polkit-1/actions
 pkgsysconfdir = $(sysconfdir)/gpu-lockstep
 
 systemdsystemunit_DATA = gpu-lockstep.service
 dist_buspolicy_DATA = units/io.gpu_lockstep.Manager1.conf
 dist_catalog_DATA = units/gpu-lockstep.catalog
+dist_completion_DATA = conf/completion/lockstepctl
+dist_polkit_DATA = units/io.gpu_lockstep.policy
 dist_pkgsysconf_DATA = conf/gpu-lockstep.conf
 dist_pkgdata_DATA = conf/apt.conf
 dist_pkgdata_SCRIPTS = conf/before-removal
 dist_doc_DATA = README.md \
 	docs/architecture.md \
 	docs/blockers.md \
-	docs/configuration.md \
 	docs/findings.md \
 	docs/formats.md \
-	docs/interfaces.md \
+	docs/gating.md \
 	docs/kubernetes.md \
 	docs/operating.md \
+	docs/performance.md \
 	docs/testing.md
+dist_example_DATA = docs/examples/alerts.yml
+dist_example_SCRIPTS = docs/examples/slurm-hook
+dist_man_MANS = \
+	docs/man/gpu-lockstep.conf.5 \
+	docs/man/gpu-lockstepd.8 \
+	docs/man/io.gpu_lockstep.Manager1.5 \
+	docs/man/lockstepctl.1
+
+install-data-local:
+	$(MKDIR_P) $(DESTDIR)$(pkgsysconfdir)/hooks.d
 
 CLEANFILES = manifest.inc gpu-lockstep.service
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml units/gpu-lockstep.service.in

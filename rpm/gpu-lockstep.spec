@@ -38,6 +38,8 @@ the driver works and gives the host back.
 %install
 %make_install
 rm %{buildroot}%{_datadir}/%{name}/apt.conf
+mkdir -p %{buildroot}%{_prefix}/lib/motd.d
+ln -s ../../../run/%{name}/notice %{buildroot}%{_prefix}/lib/motd.d/%{name}
 
 %check
 make check
@@ -84,7 +86,12 @@ fi
 %{_journalcatalogdir}/%{name}.catalog
 %{_datadir}/%{name}
 %{_datadir}/dbus-1/system.d/io.gpu_lockstep.Manager1.conf
+%{_datadir}/polkit-1/actions/io.gpu_lockstep.policy
+%{_datadir}/bash-completion/completions/lockstepctl
+%{_mandir}/man[158]/*
+%{_prefix}/lib/motd.d/%{name}
 %dir %{_sysconfdir}/%{name}
+%dir %{_sysconfdir}/%{name}/hooks.d
 %config(noreplace) %{_sysconfdir}/%{name}/%{name}.conf
 
 %changelog

@@ -258,7 +258,7 @@ HttpCall *http_call(Http *http, const HttpPeer *peer, const HttpRequest *request
         http->references++;
         set_peer(arena, call, peer, request->path);
 
-        add_header(call, "Accept: application/json");
+        add_header(call, arena_printf(arena, "Accept: %s", or_else(request->accept, "application/json")));
         add_header(call, "Expect:");
         if (request->body) {
                 add_header(call, arena_printf(arena, "Content-Type: %s", request->content_type));

@@ -28,6 +28,7 @@ typedef struct HttpReply {
 typedef struct HttpRequest {
         const char *method; /* NULL is GET */
         const char *path;
+        const char *accept; /* NULL for plain JSON */
         const char *content_type, *body;
         usec_t timeout;
         /* If set, gets each line of a successful reply as it comes. False ends the call. It must not start or free

@@ -112,3 +112,36 @@ Json *json_new_string(const char *text) {
 void json_set_string(Json *object, const char *key, const char *text) {
         json_set(object, key, json_new_string(text));
 }
+
+void json_set_number(Json *object, const char *key, uint64_t number) {
+        json_set(object, key, must(json_object_new_int64((int64_t) MIN(number, INT64_MAX))));
+}
+
+void json_set_bool(Json *object, const char *key, bool value) {
+        json_set(object, key, must(json_object_new_boolean(value)));
+}
+
+void json_set_time(Json *object, const char *key, uint64_t usec) {
+        json_set(object, key, usec > 0 ? must(json_object_new_int64((int64_t) (usec / 1000000))) : NULL);
+}
+
+Json *json_set_array(Json *object, const char *key) {
+        Json *array = must(json_object_new_array());
+
+        json_set(object, key, array);
+        return array;
+}
+
+void json_set_strings(Json *object, const char *key, Strings texts) {
+        Json *array = json_set_array(object, key);
+
+        FOREACH(text, texts)
+                json_object_array_add(array, json_new_string(*text));
+}
+
+Json *json_append(Json *array) {
+        Json *item = must(json_object_new_object());
+
+        json_object_array_add(array, item);
+        return item;
+}

@@ -48,7 +48,8 @@ static _Noreturn void become(const Command *command, int output) {
 
         sigemptyset(&none);
         if (setpgid(0, 0) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0 || signal(SIGPIPE, SIG_DFL) == SIG_ERR ||
-            prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+            (command->output == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) < 0) || dup2(input, STDIN_FILENO) < 0 ||
+            dup2(output, STDOUT_FILENO) < 0 ||
             (command->errors != ERRORS_INHERIT &&
              dup2(command->errors == ERRORS_MERGE ? output : null, STDERR_FILENO) < 0))
                 _exit(EXIT_NOT_RUN);
@@ -78,7 +79,7 @@ int process_spawn(const Command *command, pid_t *ret_pid) {
         if (pid < 0)
                 return negative_errno();
         if (pid == 0)
-                become(command, writer);
+                become(command, command->output > 0 ? command->output : writer);
 
         /* On both sides of the fork, so that the group exists whoever runs first. */
         setpgid(pid, pid);
@@ -104,7 +105,8 @@ static void collect(int fd, usec_t deadline, Buffer *output) {
         for (usec_t now; (now = clock_now(CLOCK_MONOTONIC)) < deadline;) {
                 char chunk[4096];
 
-                if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, (int) ((deadline - now) / 1000 + 1)) <= 0)
+                if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
+                         (int) MIN((deadline - now) / 1000 + 1, INT32_MAX)) <= 0)
                         continue;
 
                 ssize_t n = read(fd, chunk, sizeof chunk);
@@ -152,25 +154,25 @@ const char *exit_describe(Arena *arena, const Exit *exit) {
         return isempty(output) ? how : arena_printf(arena, "%s: \"%s\"", how, output);
 }
 
+int program_ask(Arena *arena, Command command, Exit *ret, Error *error) {
+        Strings words = strings_of(arena, command.argv);
+
+        words.items[0] = program_find(arena, command.argv[0]);
+        if (!words.items[0])
+                return fail(error, -ENOENT, "%s is not installed", command.argv[0]);
+
+        command.argv = strings_argv(arena, words);
+        int r = process_run(arena, &command, ret);
+        if (r < 0)
+                return fail(error, r, "cannot run %s: %s", words.items[0], strerror(-r));
+        if (ret->status != 0)
+                return fail(error, -EPROTO, "%s %s", text_excerpt(arena, strings_join(arena, words, " ")),
+                            exit_describe(arena, ret));
+        return 0;
+}
+
 int program_run(const char *const *argv, usec_t timeout, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        Strings words = {};
-        Exit exit;
 
-        const char *path = program_find(arena, argv[0]);
-        if (!path)
-                return fail(error, -ENOENT, "%s is not installed", argv[0]);
-
-        APPEND(arena, words, path);
-        for (const char *const *word = argv + 1; *word; word++)
-                APPEND(arena, words, *word);
-        const char *line = strings_join(arena, words, " ");
-        APPEND(arena, words, NULL);
-
-        int r = process_run(arena, &(Command){ .argv = words.items, .timeout = timeout }, &exit);
-        if (r < 0)
-                return fail(error, r, "cannot run %s: %s", path, strerror(-r));
-        if (exit.status != 0)
-                return fail(error, -EPROTO, "%s %s", line, exit_describe(arena, &exit));
-        return 0;
+        return program_ask(arena, (Command){ .argv = argv, .timeout = timeout }, &(Exit){}, error);
 }

@@ -13,7 +13,8 @@ typedef struct Command {
         const char *const *argv;        /* argv[0] is a path; no shell is involved */
         const char *const *environment; /* NULL for a bare one */
         usec_t timeout;
-        int input; /* 0 for none */
+        int input;  /* 0 for none */
+        int output; /* if set, it writes there, and is not killed when we end */
         Errors errors;
         bool no_modules; /* neither it nor a setuid helper of its can load a module */
 } Command;
@@ -41,3 +42,5 @@ const char *exit_describe(Arena *arena, const Exit *exit);
 
 /* Runs an installed program by name, and fails with its output unless it exits 0. */
 int program_run(const char *const *argv, usec_t timeout, Error *error);
+/* The same, for its output. With -EPROTO, *ret says how it ended. */
+int program_ask(Arena *arena, Command command, Exit *ret, Error *error);

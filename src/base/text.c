@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
@@ -33,6 +34,22 @@ bool matches(const char *text, const char *globs) {
                 globs += n + strspn(globs + n, " ");
         }
         return false;
+}
+
+char *text_lower(Arena *arena, const char *text) {
+        char *copy = arena_strdup(arena, text);
+
+        for (char *p = copy; *p; p++)
+                *p = (char) tolower((unsigned char) *p);
+        return copy;
+}
+
+uint64_t text_hash(const char *text) {
+        uint64_t hash = 0xcbf29ce484222325;
+
+        for (; *text; text++)
+                hash = (hash ^ (unsigned char) *text) * 0x100000001b3;
+        return hash;
 }
 
 char *text_trim(Arena *arena, const char *text) {
@@ -172,4 +189,59 @@ int value_of(const Names *names, const char *name) {
                 if (streq(names->items[i], name))
                         return (int) i;
         return -EINVAL;
+}
+
+Strings strings_of(Arena *arena, const char *const *argv) {
+        Strings list = {};
+
+        for (; *argv; argv++)
+                APPEND(arena, list, *argv);
+        return list;
+}
+
+void strings_extend(Arena *arena, Strings *list, Strings more) {
+        FOREACH(text, more)
+                APPEND(arena, *list, *text);
+}
+
+const char *const *strings_argv(Arena *arena, Strings list) {
+        Strings copy = {};
+
+        strings_extend(arena, &copy, list);
+        APPEND(arena, copy, NULL);
+        return copy.items;
+}
+
+static size_t edit_distance(Arena *arena, const char *a, const char *b) {
+        size_t n = strlen(b), *row = arena_alloc(arena, (n + 1) * sizeof(size_t));
+
+        for (size_t j = 0; j <= n; j++)
+                row[j] = j;
+        for (; *a; a++) {
+                size_t diagonal = row[0]++;
+
+                for (size_t j = 1; j <= n; j++) {
+                        size_t substitute =
+                                diagonal + (tolower((unsigned char) *a) != tolower((unsigned char) b[j - 1]));
+
+                        diagonal = row[j];
+                        row[j] = MIN(substitute, MIN(row[j], row[j - 1]) + 1);
+                }
+        }
+        return row[n];
+}
+
+const char *text_nearest(Arena *arena, const char *text, Strings choices) {
+        const char *nearest = NULL;
+        size_t best = 4;
+
+        FOREACH(choice, choices) {
+                size_t distance = strlen(text) > strlen(*choice) + best ? best : edit_distance(arena, text, *choice);
+
+                if (distance < best) {
+                        best = distance;
+                        nearest = *choice;
+                }
+        }
+        return nearest;
 }

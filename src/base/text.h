@@ -27,6 +27,7 @@ const char *path_basename(const char *path);
 /* Whether the text matches one of the space-separated globs. */
 bool matches(const char *text, const char *globs);
 
+char *text_lower(Arena *arena, const char *text);
 char *text_trim(Arena *arena, const char *text);
 /* Leaves out empty parts. */
 Strings text_split(Arena *arena, const char *text, const char *separators);
@@ -39,11 +40,20 @@ char *text_valid(Arena *arena, const char *text);
 /* A program's output as one short line. */
 char *text_excerpt(Arena *arena, const char *text);
 
+/* FNV-1a. It is part of the slots' format, so it cannot change. */
+uint64_t text_hash(const char *text);
 int parse_number(const char *text, uint64_t *ret);
+
+/* The choice that the text is most likely a misspelling of, or NULL. */
+const char *text_nearest(Arena *arena, const char *text, Strings choices);
 
 bool strings_contain(Strings list, const char *text);
 /* Appends the text unless it is there already. */
 void strings_add(Arena *arena, Strings *list, const char *text);
+/* With no NULL at its end; strings_argv() adds one, to a copy. */
+Strings strings_of(Arena *arena, const char *const *argv);
+void strings_extend(Arena *arena, Strings *list, Strings more);
+const char *const *strings_argv(Arena *arena, Strings list);
 char *strings_join(Arena *arena, Strings list, const char *separator);
 /* By bytes, as systemd and kmod order their drop-ins. */
 void strings_sort(Strings list);

@@ -9,13 +9,20 @@ typedef enum ActionType {
         ACTION_OBSERVE_USAGE,
         ACTION_STOP_UNIT,
         ACTION_START_UNIT,
+        ACTION_STOP_CONTAINER,
+        ACTION_START_CONTAINER,
+        ACTION_END_PROCESS,
+        ACTION_RUN_HOOKS, /* the target is the phase */
+        ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
         ACTION_RUN_ORDER,
+
         ACTION_PATCH_NODE,
         ACTION_SET_CONDITION,
         ACTION_EVICT,
         ACTION_CLAIM_SLOT,
         ACTION_UPDATE_SLOT,
         ACTION_DELETE_SLOT,
+        ACTION_COUNT_NODES, /* the target is a label selector */
         _ACTION_TYPE_MAX,
 } ActionType;
 
@@ -31,6 +38,7 @@ typedef struct Action {
         const char *target; /* with the type, what makes two actions the same: a unit, an order, or a UID */
         bool needs_record;  /* it changes something that only the saved record could put back */
 
+        Strings arguments; /* the variables for hooks, or an order's task */
         NodePatch patch;
         Condition condition;
         bool condition_flips;
@@ -44,7 +52,7 @@ typedef enum Status {
         STATUS_RUNNING,
         STATUS_DONE,
         STATUS_FAILED,   /* or no answer came: it may have happened all the same */
-        STATUS_DEFERRED, /* an order's guard said not now; nothing was touched */
+        STATUS_DEFERRED, /* an order's guard or a hook said not now; nothing was touched */
         STATUS_REFUSED,  /* the kernel or a tool said no; the host is as it was */
 } Status;
 
@@ -55,5 +63,6 @@ typedef struct Outcome {
         const char *target;
         Status status;
         uint64_t failures;  /* in a row */
-        const char *detail; /* why it last failed; for a slot that was claimed, its UID */
+        const char *detail; /* why it last failed; or the UID of the slot, or the count */
+        usec_t time;        /* uptime at its last end */
 } Outcome;

@@ -17,13 +17,15 @@
 #define ANNOTATION_CORDON "gpu-lockstep.io/cordon"
 #define ANNOTATION_RELEASED "gpu-lockstep.io/released"
 #define ANNOTATION_REQUEST "gpu-lockstep.io/request"
+/* The value of ANNOTATION_CORDON that no repair owns. */
+#define CORDON_FENCE "fence"
 
 typedef struct Condition {
         const char *status, *reason, *message;
 } Condition;
 
 typedef struct Node {
-        const char *uid, *version;
+        const char *name, *uid, *version;
         Labels labels, annotations;
         bool unschedulable, ready;
         const char *boot_id;
@@ -67,6 +69,10 @@ typedef struct Slot {
         const char *failure;
 } Slot;
 
+static inline bool slot_has_failed(const Slot *slot, usec_t now) {
+        return slot->failure || (slot->deadline > 0 && now >= slot->deadline);
+}
+
 typedef struct Policy {
         Labels data;
 } Policy;
@@ -78,6 +84,10 @@ typedef struct Source {
         const char *error;
 } Source;
 
+static inline bool source_is_settled(const Source *source) {
+        return source->known || source->error;
+}
+
 typedef struct ClusterFacts {
         const char *node_name;
         Source node_source, policy_source, slot_source, pod_source, budget_source;
@@ -87,3 +97,9 @@ typedef struct ClusterFacts {
         LIST(Pod) pods;
         LIST(Budget) budgets;
 } ClusterFacts;
+
+static inline bool cluster_is_settled(const ClusterFacts *c) {
+        return source_is_settled(&c->node_source) && source_is_settled(&c->policy_source) &&
+               source_is_settled(&c->slot_source) && source_is_settled(&c->pod_source) &&
+               source_is_settled(&c->budget_source);
+}

@@ -1,4 +1,5 @@
 #include "core/cordon.h"
+#include "core/fence.h"
 #include "core/operands.h"
 #include "core/pods.h"
 
@@ -12,6 +13,10 @@ const Node *attempt_node(const Facts *f, const Attempt *attempt) {
         const Node *node = f->cluster.node;
 
         return node && streq(node->uid, attempt->node_uid) ? node : NULL;
+}
+
+static bool is_fenced(const Node *node) {
+        return streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE);
 }
 
 bool attempt_recover(Decision *d) {
@@ -30,7 +35,7 @@ bool attempt_recover(Decision *d) {
                         attempt->slot_name = slot->name;
                         attempt->slot_uid = slot->uid;
                 }
-        if (!node || (!attempt->slot_uid && !label_get(node->annotations, ANNOTATION_CORDON)))
+        if (!node || (!attempt->slot_uid && (!label_get(node->annotations, ANNOTATION_CORDON) || is_fenced(node))))
                 return true;
 
         attempt->remedy = REMEDY_RELOAD;
@@ -65,10 +70,10 @@ bool cordon_ensure(Decision *d) {
          * says whose the cordon is. */
         undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_CORDON });
         edit_annotation(d, ANNOTATION_RELEASED, NULL);
-        if (!node->unschedulable) {
+        if (!node->unschedulable)
                 d->patch.unschedulable = ANSWER_YES;
+        if (!node->unschedulable || is_fenced(node))
                 edit_annotation(d, ANNOTATION_CORDON, d->next.repair.id);
-        }
 
         FOREACH_ELEMENT(key, autoscaler_guards) {
                 const char *value = label_get(node->annotations, *key);
@@ -91,7 +96,7 @@ bool cordon_ensure(Decision *d) {
 bool cordon_lift(Decision *d) {
         const Node *node = d->f->cluster.node;
         Record *r = &d->next;
-        bool ours = label_get(node->annotations, ANNOTATION_CORDON);
+        bool ours = label_get(node->annotations, ANNOTATION_CORDON) && !is_fenced(node);
 
         if (!undo_last(r, UNDO_CORDON))
                 return true;
@@ -112,9 +117,13 @@ bool cordon_lift(Decision *d) {
                 return false;
         }
 
-        if (ours)
+        if (ours && node->unschedulable && fence_stays(d)) {
+                r->fenced = true;
+                edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
+        } else if (ours) {
                 d->patch.unschedulable = ANSWER_NO;
-        edit_annotation(d, ANNOTATION_CORDON, NULL);
+                edit_annotation(d, ANNOTATION_CORDON, NULL);
+        }
         FOREACH(undo, r->undo)
                 if (undo->kind == UNDO_ANNOTATION && streq(label_get(node->annotations, undo->target), undo->ours))
                         edit_annotation(d, undo->target, undo->previous);
@@ -122,7 +131,8 @@ bool cordon_lift(Decision *d) {
         /* Written even if there is nothing to lift: it changes the Node's version, so a cordon of ours that is still
          * on its way can no longer land after the slot is freed. */
         edit_annotation(d, ANNOTATION_RELEASED, r->attempt.id);
-        return patching(d, ours ? "Uncordoning the node" : "Removing our marks from the node");
+        return patching(d, d->patch.unschedulable == ANSWER_NO ? "Uncordoning the node" :
+                                                                 "Removing our marks from the node");
 }
 
 static const PodPlan *operand_pod(const Plan *plan, const char *key) {

@@ -11,7 +11,11 @@ void wake_at(Decision *d, usec_t uptime) {
                 d->wake_at = uptime;
 }
 
-static bool reached(Decision *d, usec_t uptime) {
+void wake_on(Decision *d, usec_t realtime) {
+        wake_at(d, d->f->uptime + (realtime - MIN(realtime, d->f->now)));
+}
+
+bool reached(Decision *d, usec_t uptime) {
         if (d->f->uptime >= uptime)
                 return true;
 
@@ -32,6 +36,7 @@ State stay(Decision *d, const char *format, ...) {
 
         va_start(arguments, format);
         d->reason = arena_vprintf(d->arena, format, arguments);
+        d->brief = NULL;
         va_end(arguments);
         return d->next.state;
 }
@@ -54,7 +59,7 @@ State looking(Decision *d) {
 }
 
 void conclude(Decision *d, Result result, const char *message) {
-        d->next.last = (Ending){ d->next.last.serial + 1, d->next.repair.id, result, message, d->f->now };
+        d->next.last = (Ending){ d->next.last.serial + 1, d->next.repair.id, result, message, .time = d->f->now };
 }
 
 State finish(Decision *d, Result result, const char *message) {
@@ -110,6 +115,19 @@ bool have_driver(Decision *d) {
         return d->f->driver || observe(d, ACTION_OBSERVE_DRIVER, "the driver");
 }
 
+bool have_verdict(Decision *d) {
+        if (!have_driver(d))
+                return false;
+        if (d->f->diagnosis->verdict == VERDICT_UNKNOWN)
+                stay(d, "%s", diagnosis_explain(d->arena, d->f->diagnosis));
+        return d->f->diagnosis->verdict != VERDICT_UNKNOWN;
+}
+
+bool have_reboot_request(Decision *d) {
+        return !d->f->settings.follow_reboot_required || d->f->driver->reboot_required != ANSWER_UNKNOWN ||
+               observe(d, ACTION_OBSERVE_DRIVER, "the driver");
+}
+
 bool have_usage(Decision *d) {
         return (d->f->usage && d->f->uptime <= d->f->usage_seen + USAGE_MAX_AGE) ||
                observe(d, ACTION_OBSERVE_USAGE, "the driver's users");
@@ -129,6 +147,16 @@ usec_t poll_interval(const Decision *d, usec_t shortest) {
         usec_t waited = d->f->uptime - MIN(d->next.entered, d->f->uptime);
 
         return MIN(MAX(waited / 20, shortest), USEC_PER_MINUTE);
+}
+
+void poll_driver(Decision *d, usec_t shortest) {
+        if (reached(d, d->f->driver_seen + poll_interval(d, shortest)))
+                want(d, (Action){ .type = ACTION_OBSERVE_DRIVER });
+}
+
+void poll_usage(Decision *d, usec_t shortest) {
+        if (reached(d, d->f->usage_seen + poll_interval(d, shortest)))
+                want(d, (Action){ .type = ACTION_OBSERVE_USAGE });
 }
 
 void edit_label(Decision *d, const char *key, const char *value) {

@@ -118,6 +118,36 @@ const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis) {
         return text_trim(arena, arena_printf(arena, "%s %s", first->message, first->advice));
 }
 
+const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
+        Strings parts = {};
+
+        FOREACH(finding, diagnosis->findings)
+                if (finding->severity == SEVERITY_ERROR)
+                        APPEND(arena, parts,
+                               text_trim(arena, arena_printf(arena, "%s %s", finding->message, finding->advice)));
+        return parts.n > 0 ? strings_join(arena, parts, " ") : diagnosis_explain(arena, diagnosis);
+}
+
+const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis) {
+        const Module *next = &driver->next;
+
+        if (needs_person(driver))
+                return diagnosis_explain_errors(arena, diagnosis);
+        if (!next->release)
+                return "Cannot tell which kernel the next boot starts.";
+        if (driver->blacklist)
+                return arena_printf(arena, "After a reboot, %s would keep the module out.", driver->blacklist);
+        if (!module_fits(next, diagnosis->versions.libraries))
+                return arena_printf(arena,
+                                    "The next boot starts kernel %s, which has no module %s that it can load; see "
+                                    "lockstepctl check.",
+                                    next->release, diagnosis->versions.libraries);
+        if (next->signature_passes != ANSWER_YES)
+                return arena_printf(arena, "Cannot tell whether kernel %s will accept the module: %s.", next->release,
+                                    or_else(next->signature_detail, "it has no signature"));
+        return NULL;
+}
+
 const char *diagnosis_headline(Arena *arena, const Diagnosis *diagnosis) {
         const char *verdict = name_of(&verdict_names, diagnosis->verdict);
         const Versions *v = &diagnosis->versions;

@@ -30,5 +30,14 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver);
 
 /* The first finding and its advice, for where there is room for only one. */
 const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
+/* All that fails now, with the advice: the cause is not always the first finding. */
+const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
+/* Why the driver would not work after a reboot, or NULL. */
+const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis);
+
+static inline bool verdict_is_failing(Verdict verdict) {
+        return verdict == VERDICT_MISMATCH || verdict == VERDICT_BROKEN;
+}
+
 /* "mismatch: module 535.1, libraries 535.2" */
 const char *diagnosis_headline(Arena *arena, const Diagnosis *diagnosis);

@@ -30,3 +30,12 @@ const char *driver_incoming_version(const DriverFacts *driver) {
 bool gpu_is_passed_through(const Gpu *gpu) {
         return matches(gpu->driver, "vfio-pci *_vfio_pci pci-stub");
 }
+
+const char *version_find(Arena *arena, const char *text) {
+        Strings words = text_split(arena, text, WHITESPACE ":-+~");
+
+        FOREACH(word, words)
+                if (version_is_valid(*word))
+                        return *word;
+        return NULL;
+}

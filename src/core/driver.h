@@ -55,6 +55,28 @@ typedef struct Upgrade {
         usec_t began, ended;
 } Upgrade;
 
+/* A package that is new has no `from`, and one that is removed has no `to`. */
+typedef struct Change {
+        const char *name, *from, *to;
+} Change;
+
+typedef LIST(Change) Changes;
+
+/* What the last survey found behind the gate. */
+typedef struct Pending {
+        bool gated;      /* there has been a survey, and the gate has not been lifted since */
+        bool current;    /* no package, list or setting has changed since */
+        usec_t surveyed; /* wall clock */
+        usec_t since;    /* something has been waiting from then on */
+
+        const char *manager; /* "apt" or "dnf" */
+        Strings requests;    /* what it is asked to install */
+        Changes changes;     /* and all that comes of that */
+        const char *version; /* of the driver afterwards */
+        bool needs_reboot, brings_kernel;
+        const char *objection; /* NULL if it resolves, is safe and has been downloaded */
+} Pending;
+
 typedef struct Smi {
         const char *path; /* NULL if it is not installed, or was not run */
         const char *failure;
@@ -85,6 +107,8 @@ typedef struct DriverFacts {
         const char *unfinished_cure;
         Upgrade upgrade;
 
+        Pending pending;
+        Answer reboot_required; /* by the system; unknown unless it was asked */
         Smi smi;
         LIST(Unreadable) unreadable;
 } DriverFacts;
@@ -97,4 +121,11 @@ const char *library_name_version(const char *name);
 const char *driver_library_version(const DriverFacts *driver);
 /* The version that a reload would bring in, or NULL if the module and the libraries agree. */
 const char *driver_incoming_version(const DriverFacts *driver);
+/* The first word that is such a version, or NULL. */
+const char *version_find(Arena *arena, const char *text);
+
+static inline bool pending_waits(const Pending *pending) {
+        return pending->changes.n > 0 || pending->objection;
+}
+
 bool gpu_is_passed_through(const Gpu *gpu);

@@ -14,3 +14,11 @@ Answer cluster_membership(const Settings *settings, const Kubelet *kubelet) {
                 return settings->kubernetes;
         return settings->kubeconfig ? ANSWER_YES : kubelet->present;
 }
+
+bool settings_are_whole(const Facts *f) {
+        const ClusterFacts *c = &f->cluster;
+
+        return f->kubelet_sought && !f->settings.error &&
+               (f->in_cluster == ANSWER_NO ||
+                (c->node_source.known && (c->policy_source.known || c->policy_source.forbidden)));
+}

@@ -14,6 +14,7 @@ typedef struct Facts {
         const char *boot_id;
         const char *fresh_id;
         Settings settings;
+        Zone zone; /* of TimeZone=; read only if there are windows or blackouts */
 
         const DriverFacts *driver;
         const Diagnosis *diagnosis; /* of that driver */
@@ -22,6 +23,7 @@ typedef struct Facts {
         bool usage_is_new;              /* this is the first decision on it */
 
         bool kubelet_sought; /* by either look, at any time */
+        Hooks hooks;         /* likewise */
         Answer in_cluster;
         ClusterFacts cluster;
 
@@ -30,3 +32,5 @@ typedef struct Facts {
 
 const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target);
 Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);
+/* Whether the settings are all there: the cluster's policy may still change them. */
+bool settings_are_whole(const Facts *f);

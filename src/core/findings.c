@@ -47,7 +47,9 @@ static const char *remedy_advice(const Writer *w) {
         case REMEDY_LOAD:
                 return "Load it: lockstepctl repair --wait";
         case REMEDY_REBOOT:
-                return arena_printf(w->arena, "A reload will not help. Reboot: kernel %s has the right module.",
+                return arena_printf(w->arena,
+                                    "A reload will not help, but kernel %s has the right module. To reboot: "
+                                    "lockstepctl repair --reboot",
                                     w->driver->next.release);
         case REMEDY_NONE:
                 return "Nothing is needed while every GPU is passed through.";
@@ -222,6 +224,24 @@ void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
                     "%s is there, and %s.", driver->smi.path, driver->smi.failure);
 }
 
+static void add_pending(const Writer *w) {
+        const Pending *pending = &w->driver->pending;
+        const char *since = timestamp_format(w->arena, pending->since);
+        const char *advice = or_else(pending->objection, "lockstepctl status says what it waits for.");
+
+        if (pending->changes.n == 0)
+                add(w, "upgrade-pending", SEVERITY_INFO, advice,
+                    "Since %s, it cannot be told whether an upgrade of the driver waits.", since);
+        else if (streq(pending->version, w->d->versions.libraries))
+                add(w, "upgrade-pending", SEVERITY_INFO, advice,
+                    "Packages that move with driver %s have waited since %s: %s and %zu more.", pending->version, since,
+                    pending->changes.items[0].name, pending->changes.n - 1);
+        else
+                add(w, "upgrade-pending", SEVERITY_INFO, advice,
+                    "The upgrade of the driver from %s to %s has waited since %s.",
+                    or_else(w->d->versions.libraries, "none"), or_else(pending->version, "another version"), since);
+}
+
 void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
         const Writer *w = &(Writer){ arena, driver, d };
 
@@ -238,6 +258,9 @@ void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnos
                     file->essential                      ? "Mend the file, or reinstall what it belongs to." :
                                                            "",
                     "Cannot read %s: %s.", file->path, file->cause);
+
+        if (driver->pending.current && pending_waits(&driver->pending))
+                add_pending(w);
 
         if (driver->operator_root)
                 add(w, "operator-driver", SEVERITY_INFO, "",

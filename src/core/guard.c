@@ -1,11 +1,12 @@
 #include "core/guard.h"
 #include "core/cordon.h"
+#include "core/findings.h"
 #include "core/pods.h"
 #include "core/slots.h"
 
 static const char *cluster_objection(Arena *arena, const Facts *f, const Record *r) {
         const ClusterFacts *c = &f->cluster;
-        const Source *sources[] = { &c->node_source, &c->slot_source, &c->pod_source };
+        const Source *sources[] = { &c->node_source, &c->policy_source, &c->slot_source, &c->pod_source };
 
         FOREACH_ELEMENT(source, sources)
                 if (!(*source)->known)
@@ -20,38 +21,77 @@ static const char *cluster_objection(Arena *arena, const Facts *f, const Record 
                 return "the node is not cordoned";
 
         /* Budgets are no matter here: only whether a pod is left that should have gone. */
-        Plan plan = { .remedy = REMEDY_RELOAD };
+        Plan plan = { .remedy = r->attempt.remedy };
         Options options = r->repair.options;
         options.disable_eviction = true;
         pods_plan(arena, f, options, &plan);
 
         FOREACH(entry, plan.pods)
-                if (entry->action != POD_KEEP && entry->turn != TURN_STUCK)
+                if (entry->action != POD_KEEP && entry->turn != TURN_STUCK &&
+                    (entry->turn != TURN_LAST || r->attempt.task != TASK_UPGRADE))
                         return arena_printf(arena, "pod %s is still here", pod_object(arena, entry->pod));
         return NULL;
 }
 
-const char *guard_objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *changed(Arena *arena, const Diagnosis *diagnosis) {
+        return arena_printf(arena, "the verdict is now %s, with the remedy %s",
+                            name_of(&verdict_names, diagnosis->verdict), name_of(&remedy_names, diagnosis->remedy));
+}
+
+static const char *reboot_objection(Arena *arena, const Facts *f, const Record *r) {
+        Cure cure = cure_for(arena, f, r);
+
+        if (cure.remedy != REMEDY_REBOOT)
+                return changed(arena, f->diagnosis);
+        if (initramfs_is_stale(f->driver))
+                return "the initramfs is stale";
+
+        Plan plan = plan_make(arena, f, REMEDY_REBOOT, cure.options);
+        const Blocker *blocker = plan_blocker(&plan, f->settings.error ? BLOCKER_WINDOW " reboot-spent driver-*" :
+                                                                         BLOCKER_WINDOW " reboot-* driver-*");
+        return blocker ? arena_strndup(arena, blocker->message,
+                                       strlen(blocker->message) - endswith(blocker->message, ".")) :
+                         NULL;
+}
+
+static const char *driver_objection(Arena *arena, const Facts *f, const Record *r) {
+        static const Remedy remedies[] = {
+                [TASK_REFRESH] = REMEDY_REFRESH, [TASK_LOAD] = REMEDY_LOAD, [TASK_RELOAD] = REMEDY_RELOAD
+        };
         const Diagnosis *diagnosis = f->diagnosis;
-        Remedy remedy = r->attempt.order_remedy;
+        const Pending *pending = &f->driver->pending;
+        Task task = r->attempt.task;
 
-        if (diagnosis->remedy != remedy)
-                return arena_printf(arena, "the verdict is now %s, with the remedy %s",
-                                    name_of(&verdict_names, diagnosis->verdict),
-                                    name_of(&remedy_names, diagnosis->remedy));
-        if (remedy != REMEDY_REFRESH && f->driver->disk.signature_passes != ANSWER_YES)
+        if (diagnosis->verdict == VERDICT_UNKNOWN || (task <= TASK_RELOAD && diagnosis->remedy != remedies[task]) ||
+            (task == TASK_UPGRADE && diagnosis->verdict != VERDICT_OK))
+                return changed(arena, diagnosis);
+        if ((task == TASK_LOAD || task == TASK_RELOAD) && f->driver->disk.signature_passes != ANSWER_YES)
                 return "the kernel may refuse the module's signature";
-        if (remedy != REMEDY_RELOAD)
-                return NULL;
-
-        if (!streq(diagnosis->versions.libraries, r->attempt.target))
+        if ((task == TASK_RELOAD || task == TASK_REBOOT) && !streq(diagnosis->versions.libraries, r->attempt.target))
                 return arena_printf(arena, "the libraries are now %s", diagnosis->versions.libraries);
-        if (f->usage->users.n > 0)
-                return user_describe(arena, f->usage->users.items);
-        if (driver_in_use(f->usage) != ANSWER_NO)
+        if (task == TASK_UPGRADE && (pending->objection || !streq(pending->version, r->attempt.target)))
+                return "other packages are pending now";
+        return task == TASK_REBOOT ? reboot_objection(arena, f, r) : NULL;
+}
+
+bool guard_needs_users(const Attempt *attempt) {
+        return attempt->task == TASK_RELOAD || attempt->task == TASK_REBOOT ||
+               (attempt->task == TASK_UPGRADE && remedy_disturbs(attempt->remedy));
+}
+
+const char *guard_objection(Arena *arena, const Facts *f, const Record *r) {
+        const char *objection = driver_objection(arena, f, r);
+
+        if (objection || !guard_needs_users(&r->attempt))
+                return objection;
+
+        const User *user = user_in_the_way(f, r->attempt.task);
+        if (user)
+                return user_describe(arena, user);
+        if (f->usage->unreadable.n > 0)
                 return arena_printf(arena, "%s cannot be read", f->usage->unreadable.items[0]);
-        if (f->usage->partitions.n > 0)
-                return arena_printf(arena, "a reload would lose %s", f->usage->partitions.items[0]);
+        if (f->usage->partitions.n > 0 && r->attempt.partitions == 0 && !r->repair.options.reboot)
+                return arena_printf(arena, "%s would be lost", f->usage->partitions.items[0]);
 
         if (r->attempt.node_uid)
                 return cluster_objection(arena, f, r);

@@ -1,16 +1,20 @@
 #include "core/machine.h"
 #include "core/cordon.h"
+#include "core/fence.h"
+#include "core/gate.h"
 #include "core/publish.h"
 #include "core/request.h"
 #include "core/slots.h"
 #include "core/steps.h"
+#include "core/tally.h"
 
 #define SAVE_RETRY (5 * USEC_PER_SEC)
 
 static State (*const steps[])(Decision *d) = {
         [STATE_IDLE] = step_idle,           [STATE_WAITING] = step_waiting,     [STATE_DRAINING] = step_draining,
         [STATE_QUIESCING] = step_quiescing, [STATE_RELOADING] = step_reloading, [STATE_VALIDATING] = step_validating,
-        [STATE_RESTORING] = step_restoring, [STATE_FAILED] = step_failed,
+        [STATE_RESTORING] = step_restoring, [STATE_FAILED] = step_failed,       [STATE_UPGRADING] = step_upgrading,
+        [STATE_REBOOTING] = step_rebooting,
 };
 
 static void notice_boot(Decision *d) {
@@ -18,6 +22,10 @@ static void notice_boot(Decision *d) {
 
         if (streq(r->boot_id, d->f->boot_id))
                 return;
+
+        /* Whoever made it, this is the reboot that was wanted. */
+        if (r->boot_id)
+                r->repair.options.reboot = r->repair.pinned = false;
 
         /* Uptimes of another boot mean nothing, and an order has died with it. The steps find out the rest. */
         r->boot_id = d->f->boot_id;
@@ -33,7 +41,7 @@ static void notice_pause_end(Decision *d) {
                 return;
 
         if (d->f->now < r->paused_until)
-                wake_at(d, d->f->uptime + (r->paused_until - d->f->now));
+                wake_on(d, r->paused_until);
         else
                 request_apply(r, &(Request){ .verb = VERB_RESUME }, NULL, &(Error){});
 }
@@ -67,6 +75,7 @@ static State cancel(Decision *d, const char *cause) {
         r->repair.setback = arena_printf(
                 d->arena, "The repair has ended, since %s. Repairs are paused on this host until: lockstepctl resume",
                 cause);
+        r->fence_lifted = true;
         r->attempt.ending = RESULT_CANCELLED;
         return STATE_RESTORING;
 }
@@ -88,7 +97,7 @@ static State step(Decision *d) {
         if (r->repair.cancel)
                 return cancel(d, "it was cancelled");
         if (node && r->attempt.cordon_seen && !node->unschedulable && r->state >= STATE_DRAINING &&
-            r->state <= STATE_RELOADING)
+            r->state <= STATE_REBOOTING && !reboot_has_happened(d))
                 return r->attempt.taken_apart ? give_up(d, "Somebody uncordoned the node.") :
                                                 cancel(d, "somebody uncordoned the node");
 
@@ -104,6 +113,9 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
 
         State next = step(&d);
         if (next != record->state) {
+                tally_leave(&d, record);
+                d.next.memo = (Memo){};
+                d.next.attempt.lingering = false;
                 d.next.state = next;
                 d.next.since = f->now;
                 d.next.entered = f->uptime;
@@ -114,8 +126,13 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
         if (!f->kubelet_sought && !d.next.attempt.order)
                 want(&d, (Action){ .type = ACTION_OBSERVE_DRIVER });
 
+        /* So that the next opening, which status shows, is never one that has passed. */
+        if (calendar_is_set(&f->settings.calendar))
+                wake_on(&d, calendar_next_edge(&f->settings.calendar, f->zone, f->now));
         if (f->cluster.node)
                 edit_annotation(&d, ANNOTATION_REQUEST, NULL);
+        fence_tend(&d);
+        gate_tend(&d);
         slots_tend(&d);
         publish(&d);
         return d;

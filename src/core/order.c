@@ -1,24 +1,33 @@
 #include <inttypes.h>
 
+#include "core/findings.h"
 #include "core/steps.h"
 
 static void want_order(Decision *d, bool is_new) {
+        static const char *const doing[] = {
+                [TASK_NONE] = "Doing nothing about",
+                [TASK_REFRESH] = "Making device nodes, CDI specs and the like anew for",
+                [TASK_LOAD] = "Loading the modules of",
+                [TASK_RELOAD] = "Reloading the modules of",
+                [TASK_REBOOT] = "Rebooting into",
+                [TASK_INITRAMFS] = "Rebuilding the initramfs with",
+                [TASK_UPGRADE] = "Installing the packages of",
+        };
         const Attempt *attempt = &d->next.attempt;
 
-        want(d, (Action){ .type = ACTION_RUN_ORDER, .target = attempt->order, .needs_record = is_new });
-        if (attempt->order_remedy == REMEDY_REFRESH)
-                stay(d, "Making device nodes, CDI specs and whatever else derives from driver %s anew.",
-                     attempt->target);
-        else
-                stay(d, "%s the modules of driver %s.", attempt->order_remedy == REMEDY_LOAD ? "Loading" : "Reloading",
-                     attempt->target);
+        want(d, (Action){ .type = ACTION_RUN_ORDER,
+                          .target = attempt->order,
+                          .arguments = { (const char **) task_names.items + attempt->task, 1 },
+                          .needs_record = is_new });
+        stay(d, "%s driver %s.", doing[attempt->task], attempt->target);
 }
 
-void order_place(Decision *d, Remedy remedy) {
+void order_place(Decision *d, Task task) {
         Attempt *attempt = &d->next.attempt;
 
-        attempt->order = arena_printf(d->arena, "%s-%" PRIu64, attempt->id, ++attempt->orders);
-        attempt->order_remedy = remedy;
+        /* Not by its number alone: a record that a full disk left behind would give a number twice. */
+        attempt->order = arena_printf(d->arena, "%s-%" PRIu64, d->f->fresh_id, ++attempt->orders);
+        attempt->task = task;
         want_order(d, true);
 }
 
@@ -33,4 +42,13 @@ const Outcome *order_await(Decision *d) {
 
         want_order(d, false);
         return NULL;
+}
+
+bool initramfs_ensure(Decision *d, const Plan *plan) {
+        if (plan->remedy != REMEDY_REBOOT || !initramfs_is_stale(d->f->driver))
+                return true;
+
+        d->next.attempt.target = d->f->diagnosis->versions.libraries;
+        order_place(d, TASK_INITRAMFS);
+        return false;
 }

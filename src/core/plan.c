@@ -1,6 +1,5 @@
-#include <inttypes.h>
-
 #include "core/plan.h"
+#include "core/plan-host.h"
 #include "core/pods.h"
 
 DEFINE_NAMES(pod_action_names, "keep", "evict", "pause", "wait", "block");
@@ -21,20 +20,52 @@ void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, 
         plan->blocked = true;
 }
 
+const Blocker *plan_blocker(const Plan *plan, const char *codes) {
+        FOREACH(blocker, plan->blockers)
+                if (matches(blocker->code, codes))
+                        return blocker;
+        return NULL;
+}
+
 const char *blocker_explain(Arena *arena, const Blocker *blocker) {
         return text_trim(arena, arena_printf(arena, "%s %s", blocker->message, blocker->advice));
 }
 
-static void plan_driver(Arena *arena, const Facts *f, Plan *plan) {
+static void plan_reboot(Arena *arena, const Facts *f, Options options, Plan *plan) {
+        /* The survey has judged a kernel that is not there yet. */
+        const char *objection = plan->upgrade && f->driver->pending.brings_kernel ?
+                                        NULL :
+                                        next_boot_objection(arena, f->driver, f->diagnosis);
+
+        if (!reboot_is_allowed(&f->settings, options))
+                plan_block(arena, plan, BLOCKER_REBOOT, "host",
+                           "To allow it once: lockstepctl repair --reboot, or set Reboot=when-needed.",
+                           "This takes a reboot, and Reboot=never.");
+        else if (options.reboot_spent)
+                plan_block(arena, plan, "reboot-spent", "host", "To allow another: lockstepctl retry",
+                           "The host has been rebooted for this once already.");
+        if (objection)
+                plan_block(arena, plan, "driver-not-loadable", "driver", "", "%s", objection);
+}
+
+static void plan_driver(Arena *arena, const Facts *f, Options options, Plan *plan) {
         const DriverFacts *driver = f->driver;
 
         if (f->settings.error)
                 plan_block(arena, plan, "configuration", "configuration", "No repair starts until that is mended.",
                            "%s.", f->settings.error);
 
+        FOREACH(hook, f->hooks.refused)
+                plan_block(arena, plan, "hook-refused", *hook,
+                           "Make it root's alone (chown root, chmod go-w), or remove it.", "A hook is refused: %s.",
+                           *hook);
+        if (plan->upgrade && driver->pending.objection)
+                plan_block(arena, plan, BLOCKER_UPGRADE, "packages",
+                           "It is looked at again when the packages or their lists change.", "%s",
+                           driver->pending.objection);
+
         if (plan->remedy == REMEDY_REBOOT)
-                plan_block(arena, plan, "reboot-needed", "host", "Drain the host and reboot it yourself.",
-                           "This takes a reboot, and gpu-lockstep does not reboot.");
+                plan_reboot(arena, f, options, plan);
         else if (plan->remedy == REMEDY_MANUAL || f->diagnosis->remedy >= REMEDY_REBOOT)
                 plan_block(arena, plan, "driver-not-loadable", "driver", "", "%s",
                            diagnosis_explain(arena, f->diagnosis));
@@ -104,8 +135,8 @@ static void plan_cluster(Arena *arena, const Facts *f, Options options, Plan *pl
         const char *paused = c->policy ? label_get(c->policy->data, "paused") : NULL;
         if (paused)
                 plan_block(arena, plan, "fleet-paused", POLICY_NAMESPACE "/" POLICY_NAME,
-                           "Remove the key \"paused\" from the ConfigMap " POLICY_NAMESPACE "/" POLICY_NAME ".",
-                           "Repairs are paused in the whole cluster: %s.", or_else(paused, "no reason given"));
+                           "To go on: lockstepctl fleet resume", "Repairs are paused in the whole cluster: %s.",
+                           or_else(paused, "no reason given"));
 
         if (remedy_disturbs(plan->remedy)) {
                 plan_unread(arena, &c->pod_source, plan);
@@ -117,93 +148,38 @@ static void plan_cluster(Arena *arena, const Facts *f, Options options, Plan *pl
         pods_plan(arena, f, options, plan);
 }
 
-static bool may_stop(const Facts *f, const char *unit) {
-        FOREACH(glob, f->settings.stop_units)
-                if (matches(unit, *glob))
+bool plan_disturbs_work(const Facts *f, const Plan *plan) {
+        FOREACH(entry, plan->pods)
+                if (entry->action != POD_KEEP && entry->pod->kind != POD_DAEMON_SET && entry->turn != TURN_STUCK)
                         return true;
-        return unit && value_of(&driver_services, unit) >= 0;
-}
-
-static bool is_active(const Usage *usage, const char *name) {
-        const Unit *unit = usage_find_unit(usage, name);
-
-        return unit && unit->active;
-}
-
-static void plan_units(Arena *arena, const Facts *f, Plan *plan) {
-        /* Workloads first: they may need NVIDIA's services in order to end cleanly. */
-        FOREACH(unit, f->usage->units)
-                if (unit->active && may_stop(f, unit->name) && value_of(&driver_services, unit->name) < 0)
-                        APPEND(arena, plan->units, unit->name);
-        for (size_t i = 0; i < driver_services.n; i++)
-                if (is_active(f->usage, driver_services.items[i]))
-                        APPEND(arena, plan->units, driver_services.items[i]);
-
         FOREACH(name, plan->units)
-                FOREACH(other, usage_find_unit(f->usage, *name)->dependants)
-                        if (!strings_contain(plan->units, *other))
-                                plan_block(arena, plan, "dependent-unit", *other,
-                                           arena_printf(arena, "Stop it, or allow that with StopUnits=%s.", *other),
-                                           "Stopping %s would also stop %s.", *name, *other);
+                if (value_of(&driver_services, *name) < 0)
+                        return true;
+        FOREACH(user, f->usage->users)
+                if (!user->pod_uid && value_of(&driver_services, user->unit) < 0)
+                        return true;
 
-        if (is_active(f->usage, SLURM_UNIT) && !strings_contain(plan->units, SLURM_UNIT))
-                plan_block(arena, plan, "slurm", SLURM_UNIT, "Drain the node in Slurm, then stop slurmd.",
-                           "slurmd is running, and could start a job during the reload.");
+        /* Without a cluster, nothing tells us what else a reboot would end. */
+        return plan->remedy == REMEDY_REBOOT && f->in_cluster != ANSWER_YES;
 }
 
-static void plan_user(Arena *arena, const Facts *f, const User *user, Plan *plan) {
-        const char *what = user_describe(arena, user), *owner = user_owner(arena, user);
-        const char *object = owner ? owner : arena_printf(arena, "PID %" PRIu64, user->pid);
+static void plan_window(Arena *arena, const Facts *f, Plan *plan) {
+        Calendar calendar = f->settings.calendar;
 
-        if (user->pod_uid) {
-                const Pod *pod = pod_of_user(&f->cluster, user);
-                bool unread = f->in_cluster == ANSWER_YES && !f->cluster.pod_source.known;
+        /* A blackout is a ban on changes, whoever would notice them. */
+        if (f->settings.repair_when_idle && !plan_disturbs_work(f, plan))
+                calendar.windows.n = 0;
 
-                if (!unread && (!pod || pod->finished))
-                        plan_block(arena, plan, BLOCKER_ENDED_POD, object, "The repair goes on once it exits.",
-                                   "%s, in %s, which the cluster does not list as running here.", what, object);
-        } else if (!user->container && strings_contain(plan->units, user->unit))
-                return;
-        else if (!user->container && !user->machine && endswith(user->unit, ".service") &&
-                 !startswith(user->unit, "user@"))
-                plan_block(arena, plan, "process", object,
-                           arena_printf(arena, "Stop it, or have it stopped and started again with StopUnits=%s.",
-                                        user->unit),
-                           "%s, in %s.", what, owner);
-        else
-                plan_block(arena, plan, "process", object, "The repair goes on once it exits.", "%s%s%s.", what,
-                           owner ? ", in " : "", or_else(owner, ""));
-}
-
-static void plan_host(Arena *arena, const Facts *f, Plan *plan) {
-        const Usage *usage = f->usage;
-
-        plan_units(arena, f, plan);
-        FOREACH(module, usage->modules)
-                APPEND(arena, plan->modules, module->name);
-        FOREACH(user, usage->users)
-                plan_user(arena, f, user, plan);
-
-        if (usage->unreadable.n > 0) {
-                plan->uncertain = true;
-                plan_block(arena, plan, "users-unknown", "host", "It takes root to see them all.",
-                           "Not every user of the driver can be seen: cannot read %s.", usage->unreadable.items[0]);
-        }
-
-        const LoadedModule *pinned = usage_unexplained_module(usage);
-        if (pinned)
-                plan_block(arena, plan, "module-pinned", pinned->name,
-                           "A framebuffer console or another driver may hold it. If it stays, reboot.",
-                           "%s has references that no process explains.", pinned->name);
-
-        FOREACH(partition, usage->partitions)
-                plan_block(arena, plan, "gpu-partitioned", *partition,
-                           "Remove it for the repair, and create it again afterwards.", "A reload would lose %s.",
-                           *partition);
+        usec_t opening = calendar_next_opening(&calendar, f->zone, f->now);
+        if (opening > f->now)
+                plan_block(arena, plan, BLOCKER_WINDOW, "host",
+                           "To begin at once: lockstepctl repair --now. To begin when nobody would be disturbed, set "
+                           "RepairWhenIdle=yes.",
+                           "The maintenance window is shut until %s.", calendar_format(arena, f->zone, opening));
 }
 
 Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
-        Plan plan = { .remedy = remedy };
+        Plan plan = { .remedy = remedy, .upgrade = options.upgrade };
 
         if (f->diagnosis->verdict == VERDICT_UNKNOWN) {
                 plan.uncertain = true;
@@ -217,7 +193,7 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
                 return plan;
         }
 
-        plan_driver(arena, f, &plan);
+        plan_driver(arena, f, options, &plan);
 
         if (f->in_cluster == ANSWER_YES)
                 plan_cluster(arena, f, options, &plan);
@@ -227,7 +203,9 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
                            "Cannot tell whether this host is a Kubernetes node.");
         }
 
-        if (remedy == REMEDY_RELOAD)
-                plan_host(arena, f, &plan);
+        if (remedy_disturbs(remedy))
+                plan_host(arena, f, options, &plan);
+        if (remedy_disturbs(remedy) && !options.now)
+                plan_window(arena, f, &plan);
         return plan;
 }

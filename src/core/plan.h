@@ -2,8 +2,7 @@
 
 /* What a repair would do, and what stands in its way. */
 
-#include "core/facts.h"
-#include "core/record.h"
+#include "core/cure.h"
 
 typedef enum PodAction { POD_KEEP, POD_EVICT, POD_PAUSE, POD_WAIT, POD_BLOCK } PodAction;
 
@@ -32,12 +31,26 @@ typedef struct Blocker {
 
 typedef LIST(Blocker) Blockers;
 
+/* A container or a process. The id is its user_handle(). */
+typedef struct Stop {
+        const char *id, *name;
+} Stop;
+
+typedef LIST(Stop) Stops;
+
+#define BLOCKER_WINDOW "window"
+#define BLOCKER_PINNED "module-pinned"
+#define BLOCKER_REBOOT "reboot-needed"
+#define BLOCKER_UPGRADE "upgrade-not-ready"
+
 typedef struct Plan {
         Remedy remedy;
+        bool upgrade; /* the gated packages are installed first */
         bool blocked;
         bool uncertain; /* something could not be read, so there may be more blockers */
         LIST(PodPlan) pods;
-        Strings units;   /* in the order of stopping */
+        Strings units; /* in the order of stopping */
+        Stops containers, processes;
         Strings modules; /* in the order of unloading */
         Blockers blockers;
 } Plan;
@@ -45,9 +58,9 @@ typedef struct Plan {
 /* Needs the driver and its usage, and on a cluster an answer or an error from every source. */
 Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options);
 
-static inline bool remedy_disturbs(Remedy remedy) {
-        return remedy == REMEDY_RELOAD || remedy == REMEDY_REBOOT;
-}
+/* Whether the plan would get in anybody's way, other than that of NVIDIA's services and of DaemonSets. */
+bool plan_disturbs_work(const Facts *f, const Plan *plan);
+const Blocker *plan_blocker(const Plan *plan, const char *codes);
 
 void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, const char *advice, const char *format,
                 ...) _printf_(6, 7);

@@ -19,6 +19,16 @@ const Pod *pod_of_user(const ClusterFacts *cluster, const User *user) {
         return NULL;
 }
 
+const User *user_in_the_way(const Facts *f, Task task) {
+        FOREACH(user, f->usage->users) {
+                const Pod *pod = user->pod_uid ? pod_of_user(&f->cluster, user) : NULL;
+
+                if (task == TASK_RELOAD || !pod || pod->kind != POD_DAEMON_SET)
+                        return user;
+        }
+        return NULL;
+}
+
 const char *pod_object(Arena *arena, const Pod *pod) {
         return arena_printf(arena, "%s/%s", pod->namespace, pod->name);
 }
@@ -111,7 +121,8 @@ static void plan_pod(const Planner *p, PodPlan *entry) {
                 decide(entry, POD_KEEP, "nothing has to be stopped");
         else if (pod->finished)
                 decide(entry, POD_KEEP, "has finished");
-        else if (reboot && (pod->kind == POD_DAEMON_SET || pod->kind == POD_STATIC))
+        else if (reboot &&
+                 (pod->kind == POD_DAEMON_SET ? !pod->mark || !evidence : pod->kind == POD_STATIC && !evidence))
                 decide(entry, POD_KEEP, "comes back with the node");
         else if (pod->kind == POD_DAEMON_SET)
                 plan_daemon(p, entry, evidence);

@@ -16,9 +16,9 @@ static Condition condition_for(Arena *arena, const Diagnosis *diagnosis) {
 
         return (Condition){
                 /* No driver is no fault, and must not set off the alarms of a node without a GPU. */
-                .status = verdict == VERDICT_OK                                    ? "True" :
-                          verdict == VERDICT_MISMATCH || verdict == VERDICT_BROKEN ? "False" :
-                                                                                     "Unknown",
+                .status = verdict == VERDICT_OK       ? "True" :
+                          verdict_is_failing(verdict) ? "False" :
+                                                        "Unknown",
                 .reason = first                 ? camel_case(arena, first->code) :
                           verdict == VERDICT_OK ? "DriverHealthy" :
                                                   "DriverAbsent",
@@ -34,7 +34,8 @@ void publish(Decision *d) {
 
         edit_label(d, LABEL_STATE, name_of(&state_names, d->next.state));
         if (d->reason)
-                edit_annotation(d, ANNOTATION_REASON, isempty(d->reason) ? NULL : text_printable(d->arena, d->reason));
+                edit_annotation(d, ANNOTATION_REASON,
+                                isempty(d->reason) ? NULL : text_printable(d->arena, or_else(d->brief, d->reason)));
 
         if (d->patch.unschedulable != ANSWER_UNKNOWN || d->patch.labels.n > 0 || d->patch.annotations.n > 0) {
                 d->patch.if_version = node->version;

@@ -1,8 +1,11 @@
 #include "core/record.h"
 
-DEFINE_NAMES(state_names, "idle", "waiting", "draining", "quiescing", "reloading", "validating", "restoring", "failed");
+DEFINE_NAMES(state_names, "idle", "waiting", "draining", "quiescing", "upgrading", "reloading", "rebooting",
+             "validating", "restoring", "failed");
 DEFINE_NAMES(result_names, "none", "repaired", "not-needed", "not-possible", "backed-out", "cancelled", "failed");
-DEFINE_NAMES(undo_kind_names, "cordon", "annotation", "label", "service", "unit", "daemon-set", "pod");
+DEFINE_NAMES(undo_kind_names, "cordon", "annotation", "label", "service", "unit", "daemon-set", "pod", "container",
+             "hooks");
+DEFINE_NAMES(task_names, "none", "refresh", "load", "reload", "reboot", "initramfs", "upgrade");
 
 Record record_after_loss(const char *id, const char *cause, usec_t now) {
         return (Record){

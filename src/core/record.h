@@ -9,7 +9,9 @@ typedef enum State {
         STATE_WAITING,
         STATE_DRAINING,
         STATE_QUIESCING,
+        STATE_UPGRADING,
         STATE_RELOADING,
+        STATE_REBOOTING,
         STATE_VALIDATING,
         STATE_RESTORING,
         STATE_FAILED,
@@ -33,9 +35,14 @@ typedef enum UndoKind {
         UNDO_UNIT,
         UNDO_DAEMON_SET, /* the target is its UID: its pods here are to be recreated */
         UNDO_POD,        /* the target is the UID of a pod that is to be recreated */
+        UNDO_CONTAINER,  /* the target is "ENGINE:ID", and `previous` its name */
+        UNDO_HOOKS,      /* the target is the phase */
 } UndoKind;
 
-extern const Names state_names, result_names, undo_kind_names;
+/* What an order does. */
+typedef enum Task { TASK_NONE, TASK_REFRESH, TASK_LOAD, TASK_RELOAD, TASK_REBOOT, TASK_INITRAMFS, TASK_UPGRADE } Task;
+
+extern const Names state_names, result_names, undo_kind_names, task_names;
 
 typedef struct Undo {
         UndoKind kind;
@@ -50,7 +57,15 @@ typedef LIST(Undo) Undos;
 /* What an administrator allows for one repair. */
 typedef struct Options {
         bool disable_eviction, evict_bare_pods, delete_empty_dir_data, evict_jobs;
-        bool budgets_spent; /* no option, and not stored: our own evictions have used the budgets up */
+        bool now, reboot, stop_users;
+        /* The handles of those that --stop-users was meant for. A job that starts later was never asked about. */
+        bool users_listed;
+        Strings users;
+
+        /* No options, and not stored: what a plan has to know of the repair so far. */
+        bool upgrade;
+        bool budgets_spent; /* by our own evictions */
+        bool reboot_spent;
 } Options;
 
 /* From leaving `waiting` until all is put back. */
@@ -58,17 +73,22 @@ typedef struct Attempt {
         const char *id;
         Remedy remedy;
         const char *from, *target;
-        uint64_t gpus;   /* that validation has to find */
-        Strings modules; /* that were loaded, in the order of unloading */
+        bool upgrade;        /* the gated packages are still to be installed */
+        uint64_t gpus;       /* that validation has to find */
+        uint64_t partitions; /* likewise, if something is to restore them */
+        Strings modules;     /* that were loaded, in the order of unloading */
 
         const char *node_uid; /* NULL if the attempt does not involve a cluster */
         const char *slot_name, *slot_uid;
         bool cordon_seen;
         bool counted;
+        bool drained;   /* by the hooks */
+        bool lingering; /* it waits for jobs or a window, to which DrainTimeout= does not apply */
+        bool reboot_asked;
 
         /* Work handed to the transient unit, which reads it here. */
         const char *order;
-        Remedy order_remedy;
+        Task task;
         uint64_t orders;
 
         bool lost;        /* its record was: what it changed has to be read from the Node */
@@ -82,10 +102,29 @@ typedef struct Repair {
         bool requested;
         bool cancel, retry; /* asked for, and not acted on yet */
         Options options;
+        bool pinned;         /* the module would not unload */
         const char *setback; /* why the last step or attempt did not succeed */
         uint64_t setbacks;
         usec_t not_before; /* uptime */
 } Repair;
+
+typedef struct Stay {
+        State state;
+        usec_t length;
+} Stay;
+
+typedef struct Moved {
+        const char *uid, *name;
+} Moved;
+
+/* What an attempt and the wait before it came to, for the history. */
+typedef struct Tally {
+        const char *cause;
+        Remedy remedy;
+        const char *from, *to;
+        LIST(Moved) pods;
+        LIST(Stay) stays;
+} Tally;
 
 typedef struct Ending {
         uint64_t serial;
@@ -93,7 +132,17 @@ typedef struct Ending {
         Result result;
         const char *message;
         usec_t time;
+        Tally tally;
 } Ending;
+
+/* Kept from one decision to the next, but not worth a write to the disk. All zeroes is always safe. */
+typedef struct Memo {
+        bool held_up;    /* others may have been waiting for the same thing */
+        bool queued;     /* nothing but a slot was missing */
+        usec_t claim_at; /* uptime */
+        size_t slots_seen;
+        usec_t pinned_since; /* uptime */
+} Memo;
 
 typedef struct Record {
         State state;
@@ -104,10 +153,18 @@ typedef struct Record {
         Repair repair;
         Attempt attempt;
         Undos undo;
+        Tally tally;
         Ending last;
 
         const char *attempts_target;
         uint64_t attempts; /* at that version, that disturbed anybody */
+
+        /* The last reboot that was asked for. It has been spent once the boot ID is another. */
+        const char *reboot_target, *reboot_boot_id;
+        bool reboot_was_required; /* by the system, which has not stopped asking since */
+
+        bool fenced;       /* a cordon of Fence= may be on the Node */
+        bool fence_lifted; /* by a cancel, until the driver works again */
 
         bool paused;
         const char *pause_reason;
@@ -115,6 +172,8 @@ typedef struct Record {
 
         uint64_t gpus_offered;     /* by the Node, while the driver was healthy */
         const char *request_taken; /* the annotation, until it is gone from the Node */
+
+        Memo memo;
 } Record;
 
 /* In place of a record that cannot be read. */

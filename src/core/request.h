@@ -19,7 +19,7 @@ extern const Names option_names;
 
 bool *option_by_name(Options *options, const char *name);
 
-/* "repair --evict-jobs", "retry" or "cancel". */
+/* "repair --evict-jobs", "reboot", "retry" or "cancel". */
 int request_parse(const char *text, Request *ret, Error *error);
 /* Notes the request in the record, for the steps to act on, or says why it makes no sense now. */
 int request_apply(Record *record, const Request *request, const char *fresh_id, Error *error);

@@ -1,137 +1,45 @@
 #include <inttypes.h>
 
 #include "core/cordon.h"
+#include "core/hooks.h"
 #include "core/operands.h"
 #include "core/pods.h"
 #include "core/slots.h"
 #include "core/steps.h"
 
 #define TRIES 3
-#define RECHECK (2 * USEC_PER_SEC)
 
-/* Starts the units of this kind, the last stopped first. With `patient`, one that we stopped is tried for as long as
- * the state lasts. Any other that fails may have troubles of its own: it is passed over, and stays on the list. */
-static bool start_units(Decision *d, UndoKind kind, bool patient) {
+/* NULL for what is not on the host. */
+static const char *undo_name(Arena *arena, const Undo *undo) {
+        if (undo->kind == UNDO_CONTAINER)
+                return arena_printf(arena, "container %s", or_else(undo->previous, undo->target));
+        if (undo->kind == UNDO_HOOKS)
+                return "the restore hooks";
+        return undo->kind == UNDO_SERVICE || undo->kind == UNDO_UNIT ? undo->target : NULL;
+}
+
+bool start_again(Decision *d, UndoKind kind, bool patient) {
+        ActionType type = kind == UNDO_CONTAINER ? ACTION_START_CONTAINER :
+                          kind == UNDO_HOOKS     ? ACTION_RUN_HOOKS :
+                                                   ACTION_START_UNIT;
         Undos undos = d->next.undo;
 
         for (size_t i = undos.n; i-- > 0;) {
-                const char *name = undos.items[i].target;
-                const Outcome *outcome = facts_outcome(d->f, ACTION_START_UNIT, name);
+                const Undo *undo = undos.items + i;
 
-                if (undos.items[i].kind != kind)
+                if (undo->kind != kind)
                         continue;
+
+                const Outcome *outcome = facts_outcome(d->f, type, undo->target);
                 if (outcome && outcome->status == STATUS_DONE)
-                        undo_drop(d->arena, &d->next, kind, name);
-                else if ((patient && !undos.items[i].previous) || !outcome || outcome->failures < TRIES) {
-                        stay_for(d, (Action){ .type = ACTION_START_UNIT, .target = name },
-                                 arena_printf(d->arena, "Starting %s", name));
+                        undo_drop(d->arena, &d->next, kind, undo->target);
+                else if ((patient && !undo->previous) || !outcome || outcome->failures < TRIES) {
+                        stay_for(d, (Action){ .type = type, .target = undo->target, .arguments = hooks_environment(d) },
+                                 arena_printf(d->arena, "Starting %s", undo_name(d->arena, undo)));
                         return false;
                 }
         }
         return true;
-}
-
-/* What keeps the driver from counting as whole, or NULL. */
-static const char *flaw(Decision *d) {
-        const DriverFacts *driver = d->f->driver;
-        const Diagnosis *diagnosis = d->f->diagnosis;
-        const Attempt *attempt = &d->next.attempt;
-        uint64_t gpus = driver->smi.gpus;
-
-        if (diagnosis->verdict != VERDICT_OK || (attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE))
-                return diagnosis_explain(d->arena, diagnosis);
-
-        if (!driver->smi.path)
-                FOREACH(gpu, driver->gpus)
-                        gpus += streq(gpu->driver, "nvidia") && !gpu->dead;
-        if (gpus < attempt->gpus)
-                return arena_printf(d->arena, "The driver shows %" PRIu64 " of %" PRIu64 " GPUs.", gpus, attempt->gpus);
-
-        return driver->smi.fabric_pending ? "nvidia-smi does not show every GPU's fabric as ready." : NULL;
-}
-
-/* An initramfs that stays stale must not be rebuilt again and again until the timeout. */
-static bool may_order_again(const Facts *f) {
-        size_t n = 0;
-
-        FOREACH(outcome, f->outcomes)
-                n += outcome->type == ACTION_RUN_ORDER && outcome->status != STATUS_DEFERRED;
-        return n < TRIES;
-}
-
-static State validate(Decision *d) {
-        const Facts *f = d->f;
-        Record *r = &d->next;
-
-        if (!have_driver(d))
-                return looking(d);
-
-        /* Another package run is no fault of this driver's, however long it takes. */
-        if (f->driver->transaction.sign) {
-                r->entered = f->uptime;
-                wake_at(d, f->uptime + MAX(f->settings.validate_timeout / 4, RECHECK));
-                return stay(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
-        }
-
-        Remedy remedy = f->diagnosis->remedy;
-        if (remedy == REMEDY_RELOAD && !streq(f->diagnosis->versions.libraries, r->attempt.target)) {
-                if (r->attempt.remedy != REMEDY_RELOAD)
-                        return back_out(d, "The driver was upgraded again.");
-                attempt_aim(d);
-                return r->attempt.node_uid ? STATE_DRAINING : STATE_QUIESCING;
-        }
-
-        /* Services before CDI specs, which list their sockets. */
-        if (f->driver->loaded && f->driver->device_nodes.n == 0 && !start_units(d, UNDO_SERVICE, true))
-                return looking(d);
-
-        const char *why = flaw(d);
-        if (!why) {
-                r->attempt.ending = RESULT_REPAIRED;
-                r->attempt.target = f->driver->loaded;
-                return STATE_RESTORING;
-        }
-
-        if (remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH) {
-                if (may_order_again(f) && rested(d) && !expired(d, f->settings.validate_timeout)) {
-                        order_place(d, remedy);
-                        return looking(d);
-                }
-                if (r->repair.setback)
-                        why = arena_printf(d->arena, "%s %s.", why, r->repair.setback);
-        }
-
-        usec_t due = f->driver_seen + poll_interval(d, RECHECK);
-        if (f->uptime >= due)
-                want(d, (Action){ .type = ACTION_OBSERVE_DRIVER });
-        else
-                wake_at(d, due);
-        return stay(d, "%s", why);
-}
-
-State step_validating(Decision *d) {
-        Record *r = &d->next;
-        usec_t timeout = d->f->settings.validate_timeout;
-
-        r->attempt.taken_apart |= remedy_disturbs(r->attempt.remedy);
-        /* Nothing was tried while the daemon was away. */
-        r->entered = MAX(r->entered, d->f->started);
-
-        if (r->attempt.order) {
-                const Outcome *outcome = order_await(d);
-                if (!outcome)
-                        return looking(d);
-
-                r->repair.setback = outcome->status == STATUS_DONE ? NULL : outcome->detail;
-                r->repair.not_before = d->f->uptime + poll_interval(d, RECHECK);
-        }
-
-        State next = validate(d);
-        if (next != STATE_VALIDATING || r->attempt.order || !d->reason || !expired(d, timeout))
-                return next;
-
-        return give_up(d, "Driver %s did not pass validation within ValidateTimeout=%s. %s", r->attempt.target,
-                       timespan_format(d->arena, timeout), d->reason);
 }
 
 /* A pod that started during the mismatch sits in back-off, or idles after a failed start. Chosen once, so that the
@@ -201,8 +109,13 @@ static State restore_node(Decision *d, bool *ret_done) {
 
         /* What we did to another Node went with it. */
         const Node *node = attempt_node(f, &r->attempt);
-        if (node && ((repaired && !recreate_pods(d)) || !operands_restore(d) || (repaired && !node_is_back(d, node)) ||
-                     !cordon_lift(d)))
+        if (node && ((repaired && !recreate_pods(d)) || !operands_restore(d)))
+                return looking(d);
+        if (node && repaired && !partitions_are_back(d))
+                return d->reason && expired(d, f->settings.validate_timeout) ?
+                               give_up(d, "%s Look at the MIG manager.", d->reason) :
+                               looking(d);
+        if (node && ((repaired && !node_is_back(d, node)) || !cordon_lift(d)))
                 return looking(d);
 
         if (node && repaired && node->gpus < r->gpus_offered) {
@@ -222,8 +135,8 @@ static const char *with_leftovers(Decision *d, const char *message) {
         Strings units = {};
 
         FOREACH(undo, d->next.undo)
-                if (undo->kind == UNDO_SERVICE || undo->kind == UNDO_UNIT)
-                        APPEND(d->arena, units, undo->target);
+                if (undo_name(d->arena, undo))
+                        APPEND(d->arena, units, undo_name(d->arena, undo));
 
         if (units.n == 0)
                 return message;
@@ -264,17 +177,31 @@ State step_restoring(Decision *d) {
         bool done = !d->next.attempt.node_uid;
 
         /* The host first: it needs no API server. */
-        if (!start_units(d, UNDO_SERVICE, false) || !start_units(d, UNDO_UNIT, false))
-                return looking(d);
+        static const UndoKind on_the_host[] = { UNDO_SERVICE, UNDO_UNIT, UNDO_CONTAINER, UNDO_HOOKS };
+        FOREACH_ELEMENT(kind, on_the_host)
+                if (!start_again(d, *kind, false))
+                        return looking(d);
+
+        if (done && d->next.fenced && d->next.fence_lifted)
+                return stay(d, "Lifting the cordon of Fence=, which takes the API server, and no label " LABEL_HOLD
+                               "=true.");
 
         State next = done ? STATE_RESTORING : restore_node(d, &done);
-        return done ? close_attempt(d) : next;
+        if (!done)
+                return next;
+
+        /* The Node is the fence's again, and a cancel ends only when that is lifted too. */
+        if (d->next.fenced && d->next.fence_lifted && TAKE_PTR(d->next.attempt.node_uid)) {
+                wake_at(d, d->f->uptime);
+                return looking(d);
+        }
+        return close_attempt(d);
 }
 
 static State retry(Decision *d) {
         Record *r = &d->next;
 
-        if (!have_driver(d))
+        if (!have_verdict(d))
                 return looking(d);
 
         attempt_aim(d);
@@ -283,12 +210,13 @@ static State retry(Decision *d) {
         r->repair.setback = NULL;
         r->repair.not_before = 0;
 
-        if (d->f->diagnosis->remedy != REMEDY_RELOAD)
+        Remedy remedy = cure_for(d->arena, d->f, r).remedy;
+        if (!remedy_disturbs(remedy) || d->f->diagnosis->verdict == VERDICT_OK)
                 return STATE_VALIDATING;
-        if (r->attempt.remedy == REMEDY_RELOAD)
-                return r->attempt.node_uid ? STATE_DRAINING : STATE_QUIESCING;
+        if (remedy_disturbs(r->attempt.remedy))
+                return attempt_first_state(d);
 
-        /* Nothing was cordoned for the attempt that failed, so a reload starts from the beginning. */
+        /* Nothing was cordoned for the attempt that failed, so this one starts from the beginning. */
         r->attempt = (Attempt){};
         r->repair.requested = true;
         return STATE_WAITING;

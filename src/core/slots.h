@@ -8,6 +8,8 @@
 const Slot *slot_held(const Facts *f, const Attempt *attempt);
 
 /* Each of these is true when it is done. Otherwise it has asked for what is missing and named the wait. */
+/* Whether there is room, and this node's time to claim it has come. */
+bool slot_await_turn(Decision *d);
 bool slot_acquire(Decision *d, const Slot **ret);
 /* From here on the slot outlives its Node, and counts as a failure after its deadline. */
 bool slot_pin(Decision *d);

@@ -1,5 +1,8 @@
 #include <inttypes.h>
 
+#include "core/findings.h"
+#include "core/gate.h"
+#include "core/hooks.h"
 #include "core/pods.h"
 #include "core/slots.h"
 #include "core/steps.h"
@@ -9,18 +12,19 @@
 /* The package log counts in whole seconds, and a service is stopped a little before its package is logged. */
 #define UPGRADE_SLACK (2 * USEC_PER_SEC)
 #define DRIVER_MAX_AGE USEC_PER_MINUTE
-
-static bool is_ours_to_apply(Remedy remedy) {
-        return remedy == REMEDY_REFRESH || remedy == REMEDY_LOAD || remedy == REMEDY_RELOAD;
-}
+/* A hook's yes from before a long wait for a slot says nothing about now. */
+#define CONSENT_MAX_AGE USEC_PER_MINUTE
 
 /* Why no repair is to be made, or NULL. */
-static const char *reason_to_rest(Decision *d) {
+static const char *reason_to_rest(Decision *d, Cure cure) {
         const Record *r = &d->next;
         const Diagnosis *diagnosis = d->f->diagnosis;
 
-        if (!is_ours_to_apply(diagnosis->remedy))
-                return diagnosis->remedy == REMEDY_NONE ? "" : diagnosis_explain(d->arena, diagnosis);
+        if (cure.remedy == REMEDY_NONE)
+                return "";
+        if (cure.remedy == REMEDY_MANUAL ||
+            (diagnosis->remedy == REMEDY_REBOOT && !reboot_is_allowed(&d->f->settings, cure.options)))
+                return diagnosis_explain(d->arena, diagnosis);
         if (r->paused)
                 return arena_printf(d->arena, "Repairs are paused on this host (%s). To go on: lockstepctl resume",
                                     r->pause_reason);
@@ -33,19 +37,21 @@ State step_idle(Decision *d) {
         const Facts *f = d->f;
         Record *r = &d->next;
 
-        if (!have_driver(d))
-                return looking(d);
-        if (r->repair.requested)
+        if (r->repair.requested && have_driver(d))
                 return STATE_WAITING;
-        if (f->diagnosis->verdict == VERDICT_UNKNOWN)
-                return stay(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
+        if (!have_verdict(d) || !have_reboot_request(d))
+                return looking(d);
 
         if (f->diagnosis->verdict == VERDICT_OK && f->cluster.node)
                 r->gpus_offered = f->cluster.node->gpus;
-        if (f->diagnosis->remedy == REMEDY_NONE)
+        if (f->driver->reboot_required == ANSWER_NO)
+                r->reboot_was_required = false;
+
+        Cure cure = cure_for(d->arena, f, r);
+        if (cure.remedy == REMEDY_NONE && settings_are_whole(f))
                 r->attempts = 0;
 
-        const char *reason = reason_to_rest(d);
+        const char *reason = cure.options.upgrade && !gate_is_surveyed(f) ? "" : reason_to_rest(d, cure);
         if (streq(reason, "") && f->settings.error)
                 return stay(d, "%s. No repair would start until that is mended.", f->settings.error);
         if (reason)
@@ -55,26 +61,14 @@ State step_idle(Decision *d) {
         return STATE_WAITING;
 }
 
-bool have_plan_facts(Decision *d, Remedy remedy) {
+/* True if there is an answer or an error from every source that a plan for this remedy reads. */
+static bool have_plan_facts(Decision *d, Remedy remedy) {
         const ClusterFacts *c = &d->f->cluster;
-        const Source *sources[] = { &c->node_source, &c->policy_source, &c->slot_source, &c->pod_source,
-                                    &c->budget_source };
+        bool settled = remedy_disturbs(remedy) ?
+                               cluster_is_settled(c) :
+                               source_is_settled(&c->node_source) && source_is_settled(&c->policy_source);
 
-        if (d->f->in_cluster == ANSWER_YES)
-                for (size_t i = 0; i < (remedy_disturbs(remedy) ? ELEMENTSOF(sources) : 2); i++)
-                        if (!sources[i]->known && !sources[i]->error)
-                                return false;
-        return have_usage(d);
-}
-
-bool blockers_are_confirmed(Decision *d, const Plan *plan) {
-        if (!d->f->usage_is_new)
-                FOREACH(blocker, plan->blockers)
-                        if (streq(blocker->code, BLOCKER_ENDED_POD)) {
-                                want(d, (Action){ .type = ACTION_OBSERVE_USAGE });
-                                return false;
-                        }
-        return true;
+        return (d->f->in_cluster != ANSWER_YES || settled) && have_usage(d);
 }
 
 /* Ubuntu's upgrade stops nvidia-persistenced and leaves it so, and a restart during the mismatch fails. A service that
@@ -91,102 +85,152 @@ static void adopt_stopped_service(Decision *d, const char *name) {
                          (Undo){ .kind = UNDO_SERVICE, .target = unit->name, .previous = "stopped" });
 }
 
-void attempt_aim(Decision *d) {
+static State begin(Decision *d, const Plan *plan, Cure cure, const Slot *slot) {
         const Facts *f = d->f;
-        Attempt *attempt = &d->next.attempt;
-
-        attempt->from = or_else(attempt->from, f->diagnosis->versions.loaded);
-        attempt->target = or_else(f->diagnosis->versions.libraries, attempt->target);
-        attempt->ending = RESULT_NONE;
-        attempt->counted = attempt->recreation_planned = false;
-}
-
-void attempt_count(Decision *d) {
+        const Unit *persistenced = usage_find_unit(f->usage, PERSISTENCED_UNIT);
         Record *r = &d->next;
 
-        if (r->attempt.counted)
-                return;
-
-        r->attempts = streq(r->attempts_target, r->attempt.target) ? r->attempts + 1 : 1;
-        r->attempts_target = r->attempt.target;
-        r->attempt.counted = true;
-}
-
-static State begin(Decision *d, const Plan *plan, Options options, const Slot *slot) {
-        const Facts *f = d->f;
-        Record *r = &d->next;
-
-        r->repair.options = options;
+        r->repair.options.evict_jobs = cure.options.evict_jobs;
         r->attempt = (Attempt){ .id = f->fresh_id, .remedy = plan->remedy, .modules = plan->modules };
         attempt_aim(d);
+        r->attempt.upgrade = plan->upgrade;
+        r->attempt.target = cure.target;
 
         FOREACH(gpu, f->driver->gpus)
                 r->attempt.gpus += !gpu->dead && (f->driver->loaded ? streq(gpu->driver, "nvidia") : !gpu->driver);
 
-        if (plan->remedy != REMEDY_REFRESH) {
+        if (plan->upgrade && persistenced && persistenced->active)
+                undo_add(d->arena, r, (Undo){ .kind = UNDO_SERVICE, .target = PERSISTENCED_UNIT });
+        else if (plan->remedy != REMEDY_REFRESH && !plan->upgrade) {
                 if (f->driver->has_switch)
                         adopt_stopped_service(d, "nvidia-fabricmanager.service");
-                adopt_stopped_service(d, "nvidia-persistenced.service");
+                adopt_stopped_service(d, PERSISTENCED_UNIT);
         }
 
         if (!remedy_disturbs(plan->remedy)) {
                 attempt_count(d);
-                return STATE_RELOADING;
+                return plan->upgrade ? STATE_UPGRADING : STATE_RELOADING;
         }
-        if (!slot)
-                return STATE_QUIESCING;
 
-        r->attempt.node_uid = f->cluster.node->uid;
-        r->attempt.slot_name = slot->name;
-        r->attempt.slot_uid = slot->uid;
-        return STATE_DRAINING;
+        if (slot) {
+                r->attempt.node_uid = f->cluster.node->uid;
+                r->attempt.slot_name = slot->name;
+                r->attempt.slot_uid = slot->uid;
+        }
+        return attempt_first_state(d);
 }
 
-State step_waiting(Decision *d) {
-        const Facts *f = d->f;
+/* What an earlier attempt could not start again gets one more try. */
+static State drop_repair(Decision *d, Result result, const char *message) {
+        if (d->next.undo.n == 0)
+                return finish(d, result, message);
+
+        d->next.attempt.ending = result;
+        d->next.repair.setback = message;
+        return STATE_RESTORING;
+}
+
+/* The one thing that is done before a slot is taken: it takes minutes, stops nobody, and may fail. */
+static bool await_initramfs(Decision *d) {
         Record *r = &d->next;
-        const Slot *slot = NULL;
+        const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_ORDER, r->attempt.order);
 
-        if (!have_driver(d))
-                return looking(d);
-        if (f->diagnosis->verdict == VERDICT_UNKNOWN)
-                return stay(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
+        if ((outcome && outcome->status != STATUS_RUNNING && !have_verdict(d)) || !(outcome = order_await(d)))
+                return false;
 
-        Remedy remedy = f->diagnosis->remedy;
-        const char *rest = reason_to_rest(d);
-        if (rest)
-                return finish(d, remedy == REMEDY_NONE ? RESULT_NOT_NEEDED : RESULT_NOT_POSSIBLE,
-                              or_else(rest, "There is nothing to repair."));
-
-        if (r->attempts >= ATTEMPTS_MAX && streq(r->attempts_target, f->diagnosis->versions.libraries))
-                return stay(d, "%" PRIu64 " attempts have not mended it. %s To try again: lockstepctl retry",
-                            r->attempts, or_else(r->repair.setback, ""));
-        if (!rested(d))
-                return stay(d, "%s It will be tried again, or at once with: lockstepctl repair", r->repair.setback);
-        if (remedy == REMEDY_LOAD && !r->repair.requested && !expired(d, LOAD_GRACE))
-                return stay(d, "The module will be loaded in half a minute, unless something else does it first.");
-
-        if (!have_plan_facts(d, remedy))
-                return looking(d);
-
-        Options options = r->repair.options;
-        options.evict_jobs |= expired(d, f->settings.wait_for_jobs);
-
-        Plan plan = plan_make(d->arena, f, remedy, options);
-        if (!blockers_are_confirmed(d, &plan))
-                return looking(d);
-        if (plan.blocked) {
-                d->blockers = plan.blockers;
-                wake_at(d, f->usage_seen + poll_interval(d, 3 * USEC_PER_SEC));
-                return stay(d, "%s", blocker_explain(d->arena, plan.blockers.items));
+        if (initramfs_is_stale(d->f->driver)) {
+                r->repair.setback =
+                        arena_printf(d->arena, "The initramfs is still stale: %s.",
+                                     outcome->status == STATUS_DONE ? "rebuilding it did not help" : outcome->detail);
+                r->repair.not_before = d->f->uptime + back_off(++r->repair.setbacks, USEC_PER_MINUTE, USEC_PER_HOUR);
         }
+        return true;
+}
 
-        if (f->in_cluster == ANSWER_YES && remedy_disturbs(remedy) && !slot_acquire(d, &slot))
+static bool is_blocked(Decision *d, const Plan *plan) {
+        bool polls = d->f->settings.repair_when_idle;
+
+        FOREACH(blocker, plan->blockers) {
+                /* A healthy node would get new jobs for ever, so it waits for them cordoned. */
+                if (plan->upgrade && matches(blocker->code, JOB_BLOCKERS))
+                        continue;
+
+                APPEND(d->arena, d->blockers, *blocker);
+                /* The end of these comes as an event, and may be weeks away. */
+                polls |= !matches(blocker->code, BLOCKER_WINDOW " " BLOCKER_UPGRADE " reboot-*");
+        }
+        if (d->blockers.n == 0)
+                return false;
+
+        d->next.memo.held_up = true;
+        d->next.memo.queued = false;
+        if (polls)
+                wake_at(d, d->f->usage_seen + poll_interval(d, 3 * USEC_PER_SEC));
+        stay(d, "%s", blocker_explain(d->arena, d->blockers.items));
+        return true;
+}
+
+static bool hooks_agree(Decision *d) {
+        const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_HOOKS, name_of(&phase_names, PHASE_MAY_START));
+
+        if (hooks_await(d, PHASE_MAY_START) != STATUS_DONE)
+                return false;
+        if (!outcome || !hooks_have(&d->f->hooks, PHASE_MAY_START) || d->f->uptime <= outcome->time + CONSENT_MAX_AGE)
+                return true;
+
+        hooks_want(d, PHASE_MAY_START);
+        return false;
+}
+
+static State start(Decision *d, Cure cure) {
+        const Facts *f = d->f;
+        bool needs_slot = f->in_cluster == ANSWER_YES && remedy_disturbs(cure.remedy);
+        const Slot *slot = NULL;
+        Plan plan;
+
+        /* Each slot that changes hands wakes every node in the queue. They need not all scan their hosts for that. */
+        if ((needs_slot && d->next.memo.queued && !slot_await_turn(d)) || !have_plan_facts(d, cure.remedy))
                 return looking(d);
+
+        cure.options.evict_jobs |= !cure.options.upgrade && expired(d, f->settings.wait_for_jobs);
+        if (!attempt_plan(d, cure, &plan) || is_blocked(d, &plan) || !hooks_agree(d) || !initramfs_ensure(d, &plan) ||
+            (needs_slot && !slot_acquire(d, &slot)))
+                return looking(d);
+
         /* A package run sends no hint until its first step is over, so after a long wait we look once more. */
         if (f->uptime > f->driver_seen + DRIVER_MAX_AGE) {
                 want(d, (Action){ .type = ACTION_OBSERVE_DRIVER });
                 return looking(d);
         }
-        return begin(d, &plan, options, slot);
+        return begin(d, &plan, cure, slot);
+}
+
+State step_waiting(Decision *d) {
+        const Facts *f = d->f;
+        Record *r = &d->next;
+
+        if ((r->attempt.order && !await_initramfs(d)) || !have_verdict(d) || !have_reboot_request(d))
+                return looking(d);
+
+        /* Only the survey can say that there is nothing to install. */
+        if (f->settings.upgrades == UPGRADES_GATE && f->diagnosis->remedy == REMEDY_NONE && !gate_is_surveyed(f))
+                return stay(d, "Looking at the packages behind the gate.");
+
+        Cure cure = cure_for(d->arena, f, r);
+        const char *rest = reason_to_rest(d, cure);
+        if (rest)
+                return drop_repair(d, cure.remedy == REMEDY_NONE ? RESULT_NOT_NEEDED : RESULT_NOT_POSSIBLE,
+                                   or_else(rest, "There is nothing to repair."));
+
+        r->tally.cause = cure.cause;
+        r->tally.remedy = cure.remedy;
+
+        if (r->attempts >= ATTEMPTS_MAX && streq(r->attempts_target, cure.target))
+                return stay(d, "%" PRIu64 " attempts have not mended it. %s To try again: lockstepctl retry",
+                            r->attempts, or_else(r->repair.setback, ""));
+        if (!rested(d))
+                return stay(d, "%s It will be tried again, or at once with: lockstepctl repair", r->repair.setback);
+        if (cure.remedy == REMEDY_LOAD && !r->repair.requested && !expired(d, LOAD_GRACE))
+                return stay(d, "The module will be loaded in half a minute, unless something else does it first.");
+        return start(d, cure);
 }

@@ -9,27 +9,57 @@
 /* start.c: nothing is changed yet */
 State step_idle(Decision *d);
 State step_waiting(Decision *d);
-
 /* drain.c: getting everybody off the driver */
 State step_draining(Decision *d);
 State step_quiescing(Decision *d);
+/* change.c: changing the driver */
+State step_upgrading(Decision *d);
 State step_reloading(Decision *d);
-
-/* restore.c: proving it, and giving the node back */
+State step_rebooting(Decision *d);
+/* validate.c: proving it */
 State step_validating(Decision *d);
+/* restore.c: giving the node back, or keeping it */
 State step_restoring(Decision *d);
 State step_failed(Decision *d);
 
-/* True if there is an answer or an error from every source that a plan for this remedy reads. */
-bool have_plan_facts(Decision *d, Remedy remedy);
-/* False if the plan has a process outliving its pod, by a scan that may be from before the pod ended. A new scan has
- * then been asked for. */
-bool blockers_are_confirmed(Decision *d, const Plan *plan);
+/* attempt.c: what the steps up to the change have in common */
+
 /* Sets the attempt's sights on the driver as it is now. */
 void attempt_aim(Decision *d);
 /* Before disturbing anybody, so that a crash cannot hide it. */
 void attempt_count(Decision *d);
+/* Where an attempt that disturbs begins, or begins again. */
+State attempt_first_state(const Decision *d);
+/* Makes the plan, or returns false if it has to be made again on newer facts, which have then been asked for. */
+bool attempt_plan(Decision *d, Cure cure, Plan *ret);
 
-void order_place(Decision *d, Remedy remedy);
+/* One part of an attempt. It returns the next state, or has named the wait. */
+typedef State (*Part)(Decision *d, const Plan *plan);
+/* Checks that the attempt still makes sense, then runs the part, all within DrainTimeout=. */
+State attempt_advance(Decision *d, Part part);
+State attempt_within_timeout(Decision *d, State next);
+
+/* drain.c. True once nobody is in the way of that task, and the slot is pinned. */
+bool clear_driver(Decision *d, const Plan *plan, Task task);
+
+/* restore.c. Starts what is listed under this kind, the last stopped first. With `patient`, one that we stopped is
+ * tried for as long as the state lasts. Any other that fails may have troubles of its own: it is passed over, and stays
+ * on the list. */
+bool start_again(Decision *d, UndoKind kind, bool patient);
+/* validate.c. False until there are as many MIG instances and their kin as before. */
+bool partitions_are_back(Decision *d);
+
+/* order.c */
+void order_place(Decision *d, Task task);
 /* NULL while the order runs. Otherwise the order is over and forgotten. */
 const Outcome *order_await(Decision *d);
+/* True if the next boot's initramfs needs no rebuilding. Otherwise it is being rebuilt. */
+bool initramfs_ensure(Decision *d, const Plan *plan);
+
+static inline Task task_for(Remedy remedy) {
+        return remedy == REMEDY_LOAD ? TASK_LOAD : TASK_REFRESH;
+}
+
+static inline bool reboot_has_happened(const Decision *d) {
+        return d->next.attempt.reboot_asked && !streq(d->next.reboot_boot_id, d->f->boot_id);
+}

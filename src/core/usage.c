@@ -4,6 +4,8 @@
 
 DEFINE_NAMES(use_names, "device", "mapped-device", "mapped-library", "mounted-library");
 
+DEFINE_NAMES(phase_names, "may-start", "drain", "loaded", "validate", "restore", "notify");
+
 /* Never nvidia-mig-manager.service: starting it can stop the kubelet or reboot. */
 DEFINE_NAMES(driver_services, "nvsm.service", "nvidia-dcgm-exporter.service", "nvidia-dcgm.service",
              "nvidia-powerd.service", "nvidia-gridd.service", "nvidia-topologyd.service", "nvidia-vgpu-mgr.service",
@@ -48,9 +50,27 @@ const char *user_describe(Arena *arena, const User *user) {
 const char *user_owner(Arena *arena, const User *user) {
         if (user->pod_uid)
                 return arena_printf(arena, "pod %s", user->pod_uid);
+        if (user->container_name)
+                return arena_printf(arena, "container %s", user->container_name);
         if (user->container)
                 return arena_printf(arena, "container %.12s", user->container);
         if (user->machine)
                 return arena_printf(arena, "virtual machine %s", user->machine);
         return user->unit;
+}
+
+bool user_is_service(const User *user) {
+        return !user->pod_uid && !user->container && !user->machine && endswith(user->unit, ".service") &&
+               !startswith(user->unit, "user@");
+}
+
+const char *user_handle(Arena *arena, const User *user) {
+        if (user->pod_uid || user->machine || user->slurm)
+                return NULL;
+        if (user->container)
+                return user->engine && !user->removed_when_stopped ?
+                               arena_printf(arena, "%s:%s", user->engine, user->container) :
+                               NULL;
+        return user_is_service(user) ? user->unit :
+                                       arena_printf(arena, "%" PRIu64 "@%" PRIu64, user->pid, user->started);
 }

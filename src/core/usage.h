@@ -15,6 +15,12 @@ typedef struct User {
         Use use; /* the strongest, if there are several */
         const char *path;
         const char *pod_uid, *container, *machine, *unit; /* from its cgroup; any may be NULL */
+        bool slurm;                                       /* part of a Slurm job */
+        uint64_t started; /* in ticks since the boot; with the PID, it names this process and no later one */
+
+        /* For a container that Docker or Podman owns up to. */
+        const char *engine, *container_name;
+        bool removed_when_stopped;
 } User;
 
 typedef struct LoadedModule {
@@ -34,16 +40,25 @@ typedef struct Kubelet {
         const char *kubeconfig; /* NULL if none was found */
 } Kubelet;
 
+typedef enum Phase { PHASE_MAY_START, PHASE_DRAIN, PHASE_LOADED, PHASE_VALIDATE, PHASE_RESTORE, PHASE_NOTIFY } Phase;
+extern const Names phase_names;
+
+typedef struct Hooks {
+        Strings phases;  /* for which there is one */
+        Strings refused; /* "PATH: why" */
+} Hooks;
+
 typedef struct Usage {
         LIST(User) users;
         Strings unreadable;         /* if there are any, there may be more users */
         LIST(LoadedModule) modules; /* in the order of unloading */
         Strings partitions;         /* MIG instances, virtual functions and mediated devices, which a reload loses */
-        LIST(Unit) units;           /* NVIDIA's services, StopUnits= and slurmd */
+        LIST(Unit) units;           /* NVIDIA's services, StopUnits=, slurmd and the users' */
         bool drm_open;              /* by any of the users */
 } Usage;
 
 #define SLURM_UNIT "slurmd.service"
+#define PERSISTENCED_UNIT "nvidia-persistenced.service"
 
 /* NVIDIA's services that hold the driver, in the order in which they are stopped. */
 extern const Names driver_services;
@@ -57,3 +72,11 @@ const Unit *usage_find_unit(const Usage *usage, const char *name);
 const char *user_describe(Arena *arena, const User *user);
 /* "container 0123456789ab", "gdm.service" */
 const char *user_owner(Arena *arena, const User *user);
+/* What --stop-users would stop to be rid of it: "docker:ID", a service, or "PID@STARTED". NULL if it never would. */
+const char *user_handle(Arena *arena, const User *user);
+/* Whether it is a process of a system service, and of no container or virtual machine. */
+bool user_is_service(const User *user);
+
+static inline bool hooks_have(const Hooks *hooks, Phase phase) {
+        return strings_contain(hooks->phases, name_of(&phase_names, phase));
+}

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "ctl/consent.h"
 #include "ctl/ctl.h"
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
@@ -13,6 +14,7 @@ typedef struct Follower {
         const char *id;
         usec_t asked; /* an ending from before this is of an earlier attempt */
         const char *state, *reason;
+        Strings blockers; /* that have been shown */
         const char *result, *message;
 } Follower;
 
@@ -27,15 +29,28 @@ static int on_finished(sd_bus_message *message, void *userdata, sd_bus_error *er
         return 0;
 }
 
-static void show_progress(Follower *f, const char *state, const char *reason) {
-        if (f->in->json || isempty(reason) || streq(state, "idle") ||
-            (streq(state, f->state) && streq(reason, f->reason)))
+static void show_progress(Follower *f, const DaemonState *s) {
+        Arena *arena = f->in->arena;
+        bool first_block = s->blockers.n > 0 && f->blockers.n == 0;
+
+        if (f->in->json || isempty(s->reason) || streq(s->state, "idle"))
                 return;
 
-        print_field(streq(state, f->state) ? NULL : state, COLOUR_NONE, reason);
+        if (s->blockers.n == 0 && !(streq(s->state, f->state) && streq(s->reason, f->reason)))
+                print_field(streq(s->state, TAKE(f->state, arena_strdup(arena, s->state))) ? NULL : s->state,
+                            COLOUR_NONE, s->reason);
+        f->reason = arena_strdup(arena, s->reason);
+
+        FOREACH(blocker, s->blockers)
+                if (!strings_contain(f->blockers, blocker->message)) {
+                        APPEND(arena, f->blockers, arena_strdup(arena, blocker->message));
+                        print_field("blocked", COLOUR_WARNING, blocker->message);
+                        print_field(NULL, COLOUR_NONE, blocker->advice);
+                        f->state = NULL;
+                }
+        if (first_block && isatty(STDOUT_FILENO))
+                print_field(NULL, COLOUR_NONE, "(Ctrl-C stops watching. The request stands.)");
         fflush(stdout);
-        f->state = arena_strdup(f->in->arena, state);
-        f->reason = arena_strdup(f->in->arena, reason);
 }
 
 static int look_again(Follower *f, sd_bus *bus, sd_bus_error *error) {
@@ -51,7 +66,7 @@ static int look_again(Follower *f, sd_bus *bus, sd_bus_error *error) {
                 f->result = arena_strdup(f->in->arena, s.last.result);
                 f->message = arena_strdup(f->in->arena, s.last.message);
         } else
-                show_progress(f, s.state, s.reason);
+                show_progress(f, &s);
         return 0;
 }
 
@@ -106,6 +121,8 @@ static int append_options(sd_bus_message *call, Options options) {
         for (size_t i = 0; r >= 0 && i < option_names.n; i++)
                 if (*option_by_name(&options, option_names.items[i]))
                         r = sd_bus_message_append(call, "{sv}", option_names.items[i], "b", true);
+        if (r >= 0 && options.stop_users)
+                r = bus_append_named_strings(call, 'e', "users", options.users);
         return r < 0 ? r : sd_bus_message_close_container(call);
 }
 
@@ -116,7 +133,9 @@ static int request(const Invocation *in, const char *method, const char *hoped_f
         _cleanup_message_ sd_bus_message *call = NULL, *reply = NULL;
         Follower f = { .in = in, .asked = clock_now(CLOCK_REALTIME) };
 
-        if (daemon_connect(&bus) < 0)
+        Options options = in->options;
+
+        if (daemon_connect(&bus) < 0 || (options.stop_users && consent_ask(in, bus, &options.users) < 0))
                 return EXIT_FAILURE;
 
         int r = sd_bus_match_signal(bus, NULL, LOCKSTEP_MANAGER, "RepairFinished", on_finished, &f);
@@ -126,12 +145,12 @@ static int request(const Invocation *in, const char *method, const char *hoped_f
         if (r >= 0)
                 r = sd_bus_message_new_method_call(bus, &call, LOCKSTEP_MANAGER, method);
         if (r >= 0 && streq(method, "Repair"))
-                r = append_options(call, in->options);
+                r = append_options(call, options);
         if (r >= 0 && streq(method, "Pause"))
                 r = sd_bus_message_append(
                         call, "st", text_printable(in->arena, strings_join(in->arena, in->arguments, " ")), in->span);
         if (r >= 0)
-                r = sd_bus_call(bus, call, 0, &error, &reply);
+                r = sd_bus_call(bus, call, CALL_PATIENCE, &error, &reply);
         if (r >= 0 && hoped_for)
                 r = sd_bus_message_read(reply, "s", &f.id);
         if (r < 0) {

@@ -10,7 +10,7 @@ typedef struct Invocation {
         Arena *arena;
         Strings arguments; /* after the command */
         Root root;
-        bool json, wait;
+        bool json, wait, yes, policy;
         const char *kubeconfig, *context, *node;
         Remedy remedy; /* none: the one that the diagnosis gives */
         Options options;
@@ -25,6 +25,15 @@ int command_users(const Invocation *in);
 int command_plan(const Invocation *in);
 int command_report(const Invocation *in);
 
+int command_notice(const Invocation *in);
+/* config.c */
+int command_config(const Invocation *in);
+/* doctor.c */
+int command_doctor(const Invocation *in);
+/* fleet.c */
+int command_fleet(const Invocation *in);
+/* history.c */
+int command_history(const Invocation *in);
 /* manifest.c */
 int command_manifest(const Invocation *in);
 

@@ -5,6 +5,8 @@
 
 int daemon_connect(sd_bus **ret) {
         int r = sd_bus_open_system(ret);
+        if (r >= 0)
+                r = sd_bus_set_allow_interactive_authorization(*ret, isatty(STDIN_FILENO));
 
         return r < 0 ? log_error(r, "Cannot reach the service, for want of the system bus: %s. " WITHOUT_DAEMON,
                                  strerror(-r)) :
@@ -15,9 +17,19 @@ int daemon_log_failure(int r, const sd_bus_error *error) {
         if (matches(error->name, SD_BUS_ERROR_SERVICE_UNKNOWN " " SD_BUS_ERROR_NAME_HAS_NO_OWNER))
                 return log_error(
                         r, "The service is not running. Start it with: systemctl start gpu-lockstep. " WITHOUT_DAEMON);
-        if (sd_bus_error_has_name(error, SD_BUS_ERROR_ACCESS_DENIED))
-                return log_error(r, "Only root may do that.");
+        if (matches(error->name, SD_BUS_ERROR_ACCESS_DENIED " " SD_BUS_ERROR_INTERACTIVE_AUTHORIZATION_REQUIRED))
+                return log_error(r, "%s Try it with sudo.", error->message);
         return log_error(r, "%s", or_else(error->message, strerror(-r)));
+}
+
+int daemon_ask(sd_bus *bus, const char *method, sd_bus_message **ret) {
+        _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
+        _cleanup_message_ sd_bus_message *call = NULL;
+
+        int r = sd_bus_message_new_method_call(bus, &call, LOCKSTEP_MANAGER, method);
+        if (r >= 0)
+                r = sd_bus_call(bus, call, CALL_PATIENCE, &error, ret);
+        return r < 0 ? daemon_log_failure(r, &error) : 0;
 }
 
 static const char *own(Arena *arena, const char *text) {
@@ -53,6 +65,8 @@ static void take_text(const char *name, const char *text, DaemonState *s) {
                 { "Reason", &s->reason },
                 { "RepairId", &s->repair_id },
                 { "PauseReason", &s->pause_reason },
+                { "Window", &s->window },
+                { "PendingVersion", &s->pending_version },
                 { "LoadedVersion", &s->diagnosis.versions.loaded },
                 { "DiskVersion", &s->diagnosis.versions.on_disk },
                 { "LibraryVersion", &s->diagnosis.versions.libraries },
@@ -79,6 +93,10 @@ static int read_value(Arena *arena, sd_bus_message *message, const char *name, c
                 r = read_entries(arena, message, streq(name, "Findings"), s);
         else if (streq(name, "StateChangeTimestamp"))
                 r = sd_bus_message_read(message, "t", &s->since);
+        else if (streq(name, "NextWindowTimestamp"))
+                r = sd_bus_message_read(message, "t", &s->window_opens);
+        else if (streq(name, "PendingTimestamp"))
+                r = sd_bus_message_read(message, "t", &s->pending_since);
         else if (streq(name, "LastRepair")) {
                 r = sd_bus_message_read(message, "(ssst)", text, text + 1, text + 2, &s->last.time);
                 s->last.id = own(arena, text[0]);

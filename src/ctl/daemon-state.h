@@ -5,10 +5,14 @@
 #include "base/bus.h"
 #include "core/plan.h"
 
+/* A call may have to wait for a look at the host, or for a password. */
+#define CALL_PATIENCE (5 * USEC_PER_MINUTE)
+
 typedef struct DaemonState {
         Diagnosis diagnosis;
         const char *state, *reason, *repair_id, *pause_reason;
-        usec_t since;
+        const char *window, *pending_version;
+        usec_t since, window_opens, pending_since;
         Blockers blockers;
         struct {
                 const char *id, *result, *message;
@@ -22,3 +26,5 @@ int daemon_log_failure(int r, const sd_bus_error *error);
 
 /* An empty text is NULL. */
 int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error *error);
+/* Calls a method that takes nothing, and logs its error. */
+int daemon_ask(sd_bus *bus, const char *method, sd_bus_message **ret);

@@ -4,18 +4,14 @@
 #include "base/log.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"
-#include "host/kubelet.h"
+
 #include "host/observe.h"
 #include "host/report.h"
-#include "kube/cluster.h"
-#include "store/config.h"
-#include "store/paths.h"
-#include "store/schemas.h"
 
-static void add_row(Arena *arena, Strings *cells, const char *const *row) {
-        for (; *row; row++)
-                APPEND(arena, *cells, *row);
-}
+#include "base/paths.h"
+#include "core/notice.h"
+#include "ctl/site.h"
+#include "store/schemas.h"
 
 int command_check(const Invocation *in) {
         DriverFacts driver = observe_driver(&in->root);
@@ -30,20 +26,19 @@ int command_check(const Invocation *in) {
 
         if (diagnosis.verdict == VERDICT_UNKNOWN)
                 return EXIT_UNKNOWN;
-        return diagnosis.verdict == VERDICT_MISMATCH || diagnosis.verdict == VERDICT_BROKEN ? EXIT_PROBLEM :
-                                                                                              EXIT_SUCCESS;
+        return verdict_is_failing(diagnosis.verdict) ? EXIT_PROBLEM : EXIT_SUCCESS;
 }
 
 static void print_users(Arena *arena, const UserList *list) {
         Strings cells = {};
 
-        add_row(arena, &cells, ARGV("PID", "COMMAND", "HOW", "WHAT"));
+        ADD_ROW(arena, &cells, "PID", "COMMAND", "HOW", "WHAT");
         FOREACH(user, list->users) {
                 const char *owner = user_owner(arena, user);
 
-                add_row(arena, &cells,
-                        ARGV(arena_printf(arena, "%" PRIu64, user->pid), user->comm, name_of(&use_names, user->use),
-                             owner ? arena_printf(arena, "%s, in %s", user->path, owner) : user->path));
+                ADD_ROW(arena, &cells, arena_printf(arena, "%" PRIu64, user->pid), user->comm,
+                        name_of(&use_names, user->use),
+                        owner ? arena_printf(arena, "%s, in %s", user->path, owner) : user->path);
         }
 
         if (list->users.n > 0)
@@ -79,60 +74,69 @@ static void print_plan(Arena *arena, const Plan *plan) {
 
         print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
         print_field("Blocked", plan->blocked ? COLOUR_BAD : COLOUR_GOOD, plan->blocked ? "yes" : "no");
+        print_field("Installs", COLOUR_NONE, plan->upgrade ? "the packages behind the gate" : NULL);
+        FOREACH(container, plan->containers)
+                print_field("Stops", COLOUR_NONE, arena_printf(arena, "container %s", container->name));
+        FOREACH(process, plan->processes)
+                print_field("Ends", COLOUR_WARNING, process->name);
         print_field("Stops", COLOUR_NONE, strings_join(arena, plan->units, " "));
         print_field("Unloads", COLOUR_NONE, strings_join(arena, plan->modules, " "));
         print_blockers(plan->blockers);
 
-        add_row(arena, &cells, ARGV("POD", "ACTION", "REASON"));
+        ADD_ROW(arena, &cells, "POD", "ACTION", "REASON");
         FOREACH(pod, plan->pods)
-                add_row(arena, &cells,
-                        ARGV(arena_printf(arena, "%s/%s", pod->namespace, pod->name),
-                             name_of(&pod_action_names, pod->action), pod->reason));
+                ADD_ROW(arena, &cells, arena_printf(arena, "%s/%s", pod->namespace, pod->name),
+                        name_of(&pod_action_names, pod->action), pod->reason);
         if (plan->pods.n > 0) {
                 putchar('\n');
                 print_table(arena, cells, 3);
         }
 }
 
-static Cluster *read_cluster(const Invocation *in, const Settings *settings, const Kubelet *kubelet) {
-        /* One that the user names lies outside --root. */
-        KubeSource source = { in->kubeconfig ? NULL : in->root.folder,
-                              or_else(in->kubeconfig, or_else(settings->kubeconfig, kubelet->kubeconfig)),
-                              in->context };
-
-        return cluster_read(&(ClusterAccess){ source, or_else(in->node, settings->node_name) });
-}
-
 int command_plan(const Invocation *in) {
-        _cleanup_(cluster_freep) Cluster *cluster = NULL;
-        Layers layers = config_read(&in->root, CONFIGURATION_DIRECTORY);
-        Facts f = { .settings = config_merge(in->arena, NULL, layers) };
+        _cleanup_(site_done) Site site = site_read(in);
+        Facts *f = &site.facts;
 
-        if (f.settings.error)
-                return log_error(EXIT_USAGE, "%s.", f.settings.error);
+        /* A mistake in the policy is a blocker like any other. */
+        if (f->settings.error && !site.cluster)
+                return log_error(EXIT_USAGE, "%s.", f->settings.error);
 
         DriverFacts driver = observe_driver(&in->root);
         Diagnosis diagnosis = diagnose(in->arena, &driver);
-        Kubelet kubelet = kubelet_find(&in->root);
+        if (f->settings.follow_reboot_required)
+                driver.reboot_required = observe_reboot_request(&in->root);
 
-        f.in_cluster = in->kubeconfig || in->node ? ANSWER_YES : cluster_membership(&f.settings, &kubelet);
-        if (f.in_cluster == ANSWER_YES) {
-                cluster = read_cluster(in, &f.settings, &kubelet);
-                f.cluster = cluster_facts(cluster, in->arena);
-                f.settings = config_merge(in->arena, f.cluster.policy, layers);
-        }
+        Usage usage = observe_usage(&in->root, f->settings.stop_units);
+        f->driver = &driver;
+        f->diagnosis = &diagnosis;
+        f->usage = &usage;
+        f->now = clock_now(CLOCK_REALTIME);
+        f->zone = zone_read(in->arena, f->settings.time_zone, f->now);
 
-        Usage usage = observe_usage(&in->root, f.settings.stop_units);
-        f.driver = &driver;
-        f.diagnosis = &diagnosis;
-        f.usage = &usage;
-
-        Plan plan = plan_make(in->arena, &f, in->remedy == REMEDY_NONE ? diagnosis.remedy : in->remedy, in->options);
+        Cure cure =
+                cure_for(in->arena, f,
+                         &(Record){ .repair = { .options = in->options, .pinned = usage_unexplained_module(&usage) } });
+        Plan plan = plan_make(in->arena, f, in->remedy == REMEDY_NONE ? cure.remedy : in->remedy, cure.options);
         if (in->json)
                 print_json(codec_encode(&plan_schema, &plan));
         else
                 print_plan(in->arena, &plan);
         return plan.uncertain ? EXIT_UNKNOWN : plan.blocked ? EXIT_PROBLEM : EXIT_SUCCESS;
+}
+
+int command_notice(const Invocation *in) {
+        Versions versions = observe_versions(&in->root);
+        Bytes text = { "", 0 };
+
+        /* At the end of an apt run the daemon still waits for the lock, so what it last wrote may be from before. */
+        root_read(&in->root, arena_printf(in->arena, "%s/notice", runtime_directory()), MEBIBYTE, &text);
+        if (versions.libraries && !streq(versions.loaded, versions.libraries) && !strstr(text.data, "has failed"))
+                text.data = notice_for(in->arena, VERDICT_MISMATCH, &versions, STATE_IDLE);
+        else if (strstr(text.data, "(module "))
+                text.data = "";
+
+        fputs(text.data, stdout);
+        return EXIT_SUCCESS;
 }
 
 int command_report(const Invocation *in) {

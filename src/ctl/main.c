@@ -3,9 +3,10 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "base/zone.h"
 #include "ctl/ctl.h"
 
-#define LIFTS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs"
+#define LIFTS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs now reboot stop-users"
 
 typedef struct Subcommand {
         const char *name;
@@ -21,7 +22,12 @@ static const Subcommand commands[] = {
         { "plan", command_plan, "json root remedy kubeconfig context node " LIFTS, 0, 0 },
         { "report", command_report, "json root", 1, 1 },
         { "manifest", command_manifest, "json", 0, 0 },
-        { "repair", command_repair, "json wait " LIFTS, 0, 0 },
+        { "config", command_config, "json root policy", 0, 1 },
+        { "doctor", command_doctor, "json kubeconfig context node", 0, 0 },
+        { "notice", command_notice, "root", 0, 0 },
+        { "fleet", command_fleet, "json kubeconfig context node " LIFTS, 0, SIZE_MAX },
+        { "history", command_history, "json", 0, 0 },
+        { "repair", command_repair, "json wait yes " LIFTS, 0, 0 },
         { "retry", command_retry, "json wait", 0, 0 },
         { "cancel", command_cancel, "json wait", 0, 0 },
         { "pause", command_pause, "for", 0, SIZE_MAX },
@@ -34,6 +40,9 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  check                   Say whether the driver works, and if not, why\n"
                            "  users                   List the processes that use the driver\n"
                            "  plan                    Show what a repair would do, and what blocks it\n"
+                           "  config [FILE]           Show the settings and their sources, or check FILE\n"
+                           "  doctor                  Test the set-up, and say how to mend it\n"
+                           "  notice                  Print two lines if something is wrong\n"
                            "  report FILE             Pack what a diagnosis reads into a .tar.gz\n"
                            "  manifest                Print the YAML that enrols a cluster\n\n"
                            "With the service:\n"
@@ -42,23 +51,35 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  retry                   Leave \"failed\" through a new attempt\n"
                            "  cancel                  Undo the repair's changes, and pause this host\n"
                            "  pause [REASON]          Start no repair on this host\n"
-                           "  resume                  End a pause\n\n"
+                           "  resume                  End a pause\n"
+                           "  history                 Show past repairs\n\n"
+                           "With an administrator's kubeconfig:\n"
+                           "  fleet                   Show each node's verdict, state and blocker\n"
+                           "  fleet pause REASON      Start no repair in the cluster\n"
+                           "  fleet resume            End that pause\n"
+                           "  fleet repair NODE       Likewise retry and cancel: as on that node\n"
+                           "  fleet release NODE      Delete the slot of a node that will not come back\n\n"
                            "Options:\n"
                            "  --json                  Print JSON\n"
                            "  --root DIR              Read the host's files, /proc and /sys from DIR\n"
                            "  --wait                  Show progress until the attempt has ended\n"
+                           "  --yes                   Do not ask before --stop-users\n"
                            "  --for TIME              End the pause after so long\n"
                            "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
+                           "  --policy                Check FILE as a cluster's policy\n"
                            "  --kubeconfig FILE, --context NAME, --node NAME\n"
-                           "                          Plan with these instead of the kubelet's\n"
+                           "                          Use these instead of what would be found\n"
                            "  -h, --help, --version\n\n"
                            "For one repair or plan:\n"
+                           "  --now                   Do not wait for the window\n"
+                           "  --reboot                Reboot, even if a reload would do\n"
+                           "  --stop-users            Stop the units, containers and processes on the driver\n"
                            "  --evict-jobs            Do not wait for jobs and marked pods\n"
                            "  --evict-bare-pods       Evict pods that have no controller\n"
                            "  --delete-emptydir-data  Evict pods that have an emptyDir on disk\n"
                            "  --disable-eviction      Delete pods, bypassing disruption budgets\n\n"
                            "Exit status: 0 fine, 1 the command failed, 2 wrong usage or configuration,\n"
-                           "3 a problem was found, 4 it cannot be told now.\n";
+                           "3 a problem was found, 4 it cannot be told now. See lockstepctl(1).\n";
 
 static int set_root(Invocation *in, const char *path) {
         _cleanup_(freep) char *real = realpath(path, NULL);
@@ -82,6 +103,10 @@ static int set_option(Invocation *in, const char *name, const char *value) {
                 in->json = true;
         else if (streq(name, "wait"))
                 in->wait = true;
+        else if (streq(name, "yes"))
+                in->yes = true;
+        else if (streq(name, "policy"))
+                in->policy = true;
         else if (streq(name, "kubeconfig"))
                 in->kubeconfig = value;
         else if (streq(name, "context"))
@@ -116,6 +141,11 @@ static int run(Invocation *in, int argc, char **argv) {
                 { "evict-bare-pods", no_argument, NULL, 0 },
                 { "delete-emptydir-data", no_argument, NULL, 0 },
                 { "evict-jobs", no_argument, NULL, 0 },
+                { "now", no_argument, NULL, 0 },
+                { "reboot", no_argument, NULL, 0 },
+                { "stop-users", no_argument, NULL, 0 },
+                { "yes", no_argument, NULL, 0 },
+                { "policy", no_argument, NULL, 0 },
                 {},
         };
         Strings given = {};
@@ -146,10 +176,18 @@ static int run(Invocation *in, int argc, char **argv) {
                                                  *option);
                 if (in->arguments.n < command->least || in->arguments.n > command->most)
                         return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name,
-                                         command->least > 0 ? "one argument" : "no arguments");
+                                         command->least > 0 ? "one argument" :
+                                         command->most > 0  ? "one argument at most" :
+                                                              "no arguments");
                 return command->run(in);
         }
-        return log_error(EXIT_USAGE, "There is no command \"%s\". See lockstepctl --help.", name);
+        Strings names = {};
+        FOREACH_ELEMENT(command, commands)
+                APPEND(in->arena, names, command->name);
+
+        const char *nearest = text_nearest(in->arena, name, names);
+        return log_error(EXIT_USAGE, "There is no command \"%s\"%s%s. See lockstepctl --help.", name,
+                         nearest ? "; the nearest is " : "", or_else(nearest, ""));
 }
 
 int main(int argc, char **argv) {
@@ -159,6 +197,7 @@ int main(int argc, char **argv) {
         if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
                 return EXIT_FAILURE;
 
+        zone_prepare();
         int status = run(&(Invocation){ .arena = arena, .root.arena = arena }, argc, argv);
         if (fflush(stdout) != 0 || ferror(stdout))
                 return errno == EPIPE ? EXIT_FAILURE : log_error(EXIT_FAILURE, "Cannot write the output: %m.");

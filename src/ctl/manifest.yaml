@@ -4,7 +4,7 @@ apiVersion: v1
 kind: List
 items:
 # The policy. Nodes read it and cannot write it. The key "paused" halts all repairs; it is not declared here, so that
-# applying this again leaves it alone.
+# applying this again leaves it alone. A key POOL.conf has the settings of one pool.
 - apiVersion: v1
   kind: ConfigMap
   metadata: {name: gpu-lockstep, namespace: kube-system}
@@ -12,6 +12,7 @@ items:
     gpu-lockstep.conf: |
       [Fleet]
       #MaxUnavailable=1
+      #PoolLabel=
       #HaltAfterFailures=1
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: Role

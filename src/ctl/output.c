@@ -5,6 +5,7 @@
 #define WIDTH 80
 #define LABEL_WIDTH 10
 #define NARROWEST 30
+#define ROW_INDENT 4
 
 static const char *colour_code(Colour colour) {
         static const char *const codes[] = { "\033[0m", "\033[1;32m", "\033[1;33m", "\033[1;31m" };
@@ -16,12 +17,13 @@ static const char *colour_code(Colour colour) {
 /* The cursor stands at the indent already. In a pipe nothing is wrapped, so that grep finds a whole message. */
 static void print_wrapped(const char *text, size_t indent) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        size_t room = isatty(STDOUT_FILENO) ? MAX(WIDTH - MIN(indent, WIDTH), NARROWEST) : SIZE_MAX, used = 0;
+        size_t room = isatty(STDOUT_FILENO) ? WIDTH - MIN(indent, WIDTH) : SIZE_MAX, used = 0;
         Strings words = text_split(arena, text_printable(arena, text), " ");
 
         FOREACH(word, words) {
-                if (used > 0 && used + 1 + strlen(*word) > room) {
-                        printf("\n%*s", (int) indent, "");
+                /* A path is never broken, but it may begin further left. */
+                if (used + (used > 0) + strlen(*word) > room && (used > 0 || indent > ROW_INDENT)) {
+                        printf("\n%*s", (int) (strlen(*word) > room ? WIDTH - MIN(strlen(*word), WIDTH) : indent), "");
                         used = 0;
                 }
                 used += (size_t) printf("%s%s", used > 0 ? " " : "", *word);
@@ -76,19 +78,39 @@ void print_blockers(Blockers blockers) {
 
 void print_table(Arena *arena, Strings cells, size_t n_columns) {
         size_t *widths = arena_alloc(arena, n_columns * sizeof(size_t)), indent = 0;
+        bool fits = isatty(STDOUT_FILENO);
 
         for (size_t i = 0; i < cells.n; i++) {
                 cells.items[i] = text_printable(arena, or_else(cells.items[i], "-"));
                 widths[i % n_columns] = MAX(widths[i % n_columns], strlen(cells.items[i]) + 1);
         }
 
-        for (size_t i = 0; i < cells.n; i++)
-                if (i % n_columns + 1 < n_columns)
-                        indent += (size_t) printf("%-*s", (int) widths[i % n_columns], cells.items[i]);
-                else {
+        for (size_t i = 0; i < cells.n; i++) {
+                bool is_last = i % n_columns + 1 == n_columns;
+                size_t needs = is_last ? MIN(strlen(cells.items[i]), NARROWEST) : strlen(cells.items[i]);
+
+                if (fits && indent > 0 && indent + needs > WIDTH) {
+                        printf("\n%*s", ROW_INDENT, "");
+                        indent = ROW_INDENT;
+                }
+
+                if (is_last) {
                         print_wrapped(cells.items[i], TAKE(indent, 0));
                         putchar('\n');
+                } else {
+                        size_t width =
+                                fits ? MIN(widths[i % n_columns], WIDTH - MIN(indent, WIDTH)) : widths[i % n_columns];
+
+                        indent += (size_t) printf("%-*s", (int) width, cells.items[i]);
                 }
+        }
+}
+
+const char *with_age(Arena *arena, usec_t time) {
+        usec_t now = clock_now(CLOCK_REALTIME);
+
+        return arena_printf(arena, "%s; %s ago", timestamp_format(arena, time),
+                            timespan_format(arena, now - MIN(time, now)));
 }
 
 void print_json(Json *json) {

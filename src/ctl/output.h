@@ -13,8 +13,16 @@ void print_diagnosis(const Diagnosis *diagnosis);
 void print_findings(const Diagnosis *diagnosis);
 void print_blockers(Blockers blockers);
 
-/* Cells row by row, the heading first. The last column is wrapped. */
+/* A NULL cell is shown as a dash. */
+#define ADD_ROW(arena, cells, ...)                                 \
+        strings_extend(arena, cells,                               \
+                       (Strings){ (const char *[]){ __VA_ARGS__ }, \
+                                  sizeof((const char *[]){ __VA_ARGS__ }) / sizeof(char *) })
+/* Cells row by row, the heading first. On a terminal it fits 80 columns: the last is wrapped, under the row if need be.
+ */
 void print_table(Arena *arena, Strings cells, size_t n_columns);
 
 /* Takes the object over. */
 void print_json(Json *json);
+/* "Fri 2026-12-25 06:10:00 UTC; 3min ago" */
+const char *with_age(Arena *arena, usec_t time);

@@ -4,28 +4,34 @@
 #include "store/schemas.h"
 
 static Json *status_json(const DaemonState *s) {
-        Json *json = codec_encode(&diagnosis_schema, &s->diagnosis), *blockers = must(json_object_new_array()),
-             *last = NULL;
+        Json *json = codec_encode(&diagnosis_schema, &s->diagnosis);
 
+        json_set_string(json, "state", s->state);
+        json_set_time(json, "since", s->since);
+        json_set_string(json, "reason", s->reason);
+        json_set_string(json, "repair", s->repair_id);
+        json_set_bool(json, "paused", s->pause_reason);
+        json_set_string(json, "pause_reason", s->pause_reason);
+        json_set_time(json, "next_window", s->window_opens);
+        json_set(json, "pending", NULL);
+        json_set(json, "last_repair", NULL);
+
+        Json *blockers = json_set_array(json, "blockers");
         FOREACH(blocker, s->blockers)
                 json_object_array_add(blockers, codec_encode(&blocker_schema, blocker));
 
+        if (s->pending_since > 0) {
+                json_set_string(json_make(json, "pending"), "version", s->pending_version);
+                json_set_time(json_make(json, "pending"), "since", s->pending_since);
+        }
         if (s->last.id) {
-                last = must(json_object_new_object());
+                Json *last = json_make(json, "last_repair");
+
                 json_set_string(last, "id", s->last.id);
                 json_set_string(last, "result", s->last.result);
                 json_set_string(last, "message", s->last.message);
-                json_set(last, "time", must(json_object_new_int64((int64_t) (s->last.time / USEC_PER_SEC))));
+                json_set_time(last, "time", s->last.time);
         }
-
-        json_set_string(json, "state", s->state);
-        json_set(json, "since", s->since > 0 ? must(json_object_new_int64((int64_t) (s->since / USEC_PER_SEC))) : NULL);
-        json_set_string(json, "reason", s->reason);
-        json_set(json, "blockers", blockers);
-        json_set_string(json, "repair", s->repair_id);
-        json_set(json, "paused", must(json_object_new_boolean(s->pause_reason != NULL)));
-        json_set_string(json, "pause_reason", s->pause_reason);
-        json_set(json, "last_repair", last);
         return json;
 }
 
@@ -33,7 +39,9 @@ static const char *what_comes_next(const char *state) {
         static const char *const next[] = {
                 [STATE_WAITING] = "move the driver's users off it, if the remedy needs that",
                 [STATE_DRAINING] = "pause operands and stop the services on the driver",
-                [STATE_QUIESCING] = "reload the modules",
+                [STATE_QUIESCING] = "change the driver",
+                [STATE_UPGRADING] = "reload the modules, or reboot",
+                [STATE_REBOOTING] = "validate the driver, after the boot",
                 [STATE_RELOADING] = "validate the driver",
                 [STATE_VALIDATING] = "put back all that was changed",
                 [STATE_RESTORING] = "close the attempt",
@@ -41,13 +49,6 @@ static const char *what_comes_next(const char *state) {
         int i = value_of(&state_names, state);
 
         return i >= 0 && (size_t) i < ELEMENTSOF(next) ? next[i] : NULL;
-}
-
-static const char *with_age(Arena *arena, usec_t time) {
-        usec_t now = clock_now(CLOCK_REALTIME);
-
-        return arena_printf(arena, "%s; %s ago", timestamp_format(arena, time),
-                            timespan_format(arena, now - MIN(time, now)));
 }
 
 static void print_status(Arena *arena, const DaemonState *s) {
@@ -60,6 +61,11 @@ static void print_status(Arena *arena, const DaemonState *s) {
                 print_field("Reason", COLOUR_NONE, s->reason);
         print_field("Next", COLOUR_NONE, what_comes_next(s->state));
         print_field("Paused", COLOUR_WARNING, s->pause_reason);
+        print_field("Window", COLOUR_NONE, s->window);
+        if (s->pending_since > 0)
+                print_field("Pending", COLOUR_NONE,
+                            arena_printf(arena, "%s, since %s", or_else(s->pending_version, "unknown"),
+                                         with_age(arena, s->pending_since)));
 
         if (s->last.id && !streq(s->state, "failed")) {
                 print_field("Last", COLOUR_NONE,

@@ -14,6 +14,8 @@
 #define MESSAGE_FINISHED "9d83f5b20a6c41e7ac39e1706b48d25f"
 #define MESSAGE_REQUEST "26c0ab79d4e3458fb5f1283c9e67d0a8"
 
+#define MESSAGE_CONFIGURATION "7a3e41c8f0b5496d8c27d6e9135fa0b2"
+
 typedef struct Announcer {
         Arena *arena;
         const View *old, *now;
@@ -51,7 +53,7 @@ static void announce_diagnosis(const Announcer *a) {
         };
         const Diagnosis *d = &a->now->diagnosis;
         const char *headline = diagnosis_headline(a->arena, d);
-        bool failing = d->verdict == VERDICT_MISMATCH || d->verdict == VERDICT_BROKEN;
+        bool failing = verdict_is_failing(d->verdict);
 
         if (!a->now->diagnosed)
                 return;
@@ -113,6 +115,9 @@ void announce(const View *old, const View *now, const char *notice, Cluster *clu
 
         if (notice)
                 say(a, LOG_NOTICE, MESSAGE_REQUEST, "request", notice);
+        if (now->configuration_error && !streq(now->configuration_error, old->configuration_error))
+                say(a, LOG_ERR, MESSAGE_CONFIGURATION, "configuration-error",
+                    arena_printf(arena, "%s. No repair starts until that is mended.", now->configuration_error));
         announce_diagnosis(a);
         announce_ending(a);
         if (now->state != old->state)

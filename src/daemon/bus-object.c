@@ -1,9 +1,11 @@
 #include "daemon/bus-object.h"
 #include "base/log.h"
+#include "daemon/bus-methods.h"
+#include "daemon/bus-values.h"
 
 static const char *const text_properties[] = {
-        "Verdict",     "Remedy",         "State",    "Reason",      "LoadedVersion",
-        "DiskVersion", "LibraryVersion", "RepairId", "PauseReason",
+        "Verdict",        "Remedy",   "State",       "Reason", "LoadedVersion",  "DiskVersion",
+        "LibraryVersion", "RepairId", "PauseReason", "Window", "PendingVersion",
 };
 
 static const char *text_property(const View *v, const char *name) {
@@ -17,6 +19,8 @@ static const char *text_property(const View *v, const char *name) {
                 v->diagnosis.versions.libraries,
                 v->repair_id,
                 v->pause_reason,
+                v->window,
+                v->pending_version,
         };
         int i = value_of(&(Names){ text_properties, ELEMENTSOF(text_properties) }, name);
 
@@ -36,8 +40,11 @@ GETTER(get_paused) {
         return sd_bus_message_append(reply, "b", VIEW->pause_reason != NULL);
 }
 
-GETTER(get_since) {
-        return sd_bus_message_append(reply, "t", VIEW->since);
+GETTER(get_time) {
+        return sd_bus_message_append(reply, "t",
+                                     streq(property, "StateChangeTimestamp") ? VIEW->since :
+                                     streq(property, "PendingTimestamp")     ? VIEW->pending_since :
+                                                                               VIEW->window_opens);
 }
 
 GETTER(get_last_repair) {
@@ -48,93 +55,26 @@ GETTER(get_last_repair) {
 }
 
 GETTER(get_findings) {
-        int r = sd_bus_message_open_container(reply, 'a', "(ssss)");
-
-        FOREACH(f, VIEW->diagnosis.findings)
-                if (r >= 0)
-                        r = sd_bus_message_append(reply, "(ssss)", f->code, name_of(&severity_names, f->severity),
-                                                  f->message, f->advice);
-        return r < 0 ? r : sd_bus_message_close_container(reply);
+        return append_findings(reply, &VIEW->diagnosis);
 }
 
 GETTER(get_blockers) {
-        int r = sd_bus_message_open_container(reply, 'a', "(ssss)");
-
-        FOREACH(b, VIEW->blockers)
-                if (r >= 0)
-                        r = sd_bus_message_append(reply, "(ssss)", b->code, b->object, b->message, b->advice);
-        return r < 0 ? r : sd_bus_message_close_container(reply);
-}
-
-static int submit(sd_bus_message *message, Manager *m, const Request *request, sd_bus_error *failure) {
-        Error error;
-
-        if (manager_request(m, request, &error) < 0) {
-                _cleanup_(arena_freep) Arena *arena = arena_new();
-
-                return sd_bus_error_set(failure, LOCKSTEP_BUS_ERROR_REFUSED, text_printable(arena, error.message));
-        }
-        if (request->verb == VERB_PAUSE || request->verb == VERB_RESUME)
-                return sd_bus_reply_method_return(message, NULL);
-        return sd_bus_reply_method_return(message, "s", or_else(m->view.repair_id, m->view.last.id));
-}
-
-static int read_option(sd_bus_message *message, Options *options, sd_bus_error *failure) {
-        const char *name;
-        int value;
-
-        int r = sd_bus_message_read(message, "s", &name);
-        if (r < 0)
-                return r;
-
-        bool *option = option_by_name(options, name);
-        if (!option || sd_bus_message_read(message, "v", "b", &value) < 0)
-                return sd_bus_error_setf(failure, SD_BUS_ERROR_INVALID_ARGS, "There is no boolean option \"%s\".",
-                                         name);
-
-        *option = value;
-        return sd_bus_message_exit_container(message);
-}
-
-static int method_repair(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
-        Request request = { .verb = VERB_REPAIR };
-
-        int r = sd_bus_message_enter_container(message, 'a', "{sv}");
-        while (r >= 0 && (r = sd_bus_message_enter_container(message, 'e', "sv")) > 0)
-                r = read_option(message, &request.options, failure);
-        return r < 0 ? r : submit(message, userdata, &request, failure);
-}
-
-static int method_pause(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
-        Request request = { .verb = VERB_PAUSE };
-        uint64_t span;
-
-        int r = sd_bus_message_read(message, "st", &request.reason, &span);
-        if (r < 0)
-                return r;
-        if (strlen(request.reason) > 512)
-                return sd_bus_error_set(failure, SD_BUS_ERROR_INVALID_ARGS, "The reason is longer than 512 bytes.");
-
-        request.until = span > 0 && span < USEC_INFINITY ? clock_now(CLOCK_REALTIME) + span : 0;
-        return submit(message, userdata, &request, failure);
-}
-
-static int method_plain(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
-        const char *member = sd_bus_message_get_member(message);
-        Verb verb = streq(member, "Retry") ? VERB_RETRY : streq(member, "Cancel") ? VERB_CANCEL : VERB_RESUME;
-
-        return submit(message, userdata, &(Request){ .verb = verb }, failure);
-}
-
-static int method_packages_changed(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
-        manager_doubt_driver(userdata);
-        return sd_bus_reply_method_return(message, NULL);
+        return append_blockers(reply, VIEW->blockers);
 }
 
 #define PROPERTY(name, signature, getter) \
         SD_BUS_PROPERTY(name, signature, getter, 0, SD_BUS_VTABLE_PROPERTY_EMITS_CHANGE)
 
-/* With no SD_BUS_VTABLE_UNPRIVILEGED, sd-bus lets only root call a method. */
+/* Arguments have names from systemd 242 on. bus_method() decides who may call. */
+#ifdef SD_BUS_METHOD_WITH_NAMES
+#define METHOD(name, in, in_names, out, out_names) \
+        SD_BUS_METHOD_WITH_NAMES(name, in, in_names, out, out_names, bus_method, SD_BUS_VTABLE_UNPRIVILEGED)
+#define SIGNAL(name, out, out_names) SD_BUS_SIGNAL_WITH_NAMES(name, out, out_names, 0)
+#else
+#define METHOD(name, in, in_names, out, out_names) SD_BUS_METHOD(name, in, out, bus_method, SD_BUS_VTABLE_UNPRIVILEGED)
+#define SIGNAL(name, out, out_names) SD_BUS_SIGNAL(name, out, 0)
+#endif
+
 static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_START(0),
         PROPERTY("Verdict", "s", get_text),
@@ -147,17 +87,26 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("RepairId", "s", get_text),
         PROPERTY("PauseReason", "s", get_text),
         PROPERTY("Paused", "b", get_paused),
-        PROPERTY("StateChangeTimestamp", "t", get_since),
+        PROPERTY("Window", "s", get_text),
+        PROPERTY("PendingVersion", "s", get_text),
+        PROPERTY("StateChangeTimestamp", "t", get_time),
+        PROPERTY("NextWindowTimestamp", "t", get_time),
+        PROPERTY("PendingTimestamp", "t", get_time),
         PROPERTY("Findings", "a(ssss)", get_findings),
         PROPERTY("Blockers", "a(ssss)", get_blockers),
         PROPERTY("LastRepair", "(ssst)", get_last_repair),
-        SD_BUS_METHOD("Repair", "a{sv}", "s", method_repair, 0),
-        SD_BUS_METHOD("Retry", NULL, "s", method_plain, 0),
-        SD_BUS_METHOD("Cancel", NULL, "s", method_plain, 0),
-        SD_BUS_METHOD("Pause", "st", NULL, method_pause, 0),
-        SD_BUS_METHOD("Resume", NULL, NULL, method_plain, 0),
-        SD_BUS_METHOD("PackagesChanged", NULL, NULL, method_packages_changed, 0),
-        SD_BUS_SIGNAL("RepairFinished", "sss", 0),
+
+        METHOD("Check", "", "", "ss" BUS_ENTRIES, "verdict\0remedy\0findings\0"),
+        METHOD("ListUsers", "", "", BUS_USERS "b", "users\0complete\0"),
+        METHOD("Plan", "", "", BUS_PLAN, "remedy\0blocked\0pods\0units\0modules\0blockers\0"),
+        METHOD("Repair", "a{sv}", "options\0", "s", "repair_id\0"),
+        METHOD("Retry", "", "", "s", "repair_id\0"),
+        METHOD("Cancel", "", "", "s", "repair_id\0"),
+        METHOD("Pause", "st", "reason\0usec\0", "", ""),
+        METHOD("Resume", "", "", "", ""),
+        METHOD("ListHistory", "", "", "a(" BUS_HISTORY_ENTRY ")", "attempts\0"),
+        METHOD("PackagesChanged", "", "", "", ""),
+        SIGNAL("RepairFinished", "sss", "repair_id\0result\0message\0"),
         SD_BUS_VTABLE_END,
 };
 
@@ -197,6 +146,8 @@ void bus_object_emit(Manager *m, const View *old) {
         } others[] = {
                 { "Paused", !old->pause_reason != !now->pause_reason },
                 { "StateChangeTimestamp", old->since != now->since },
+                { "NextWindowTimestamp", old->window_opens != now->window_opens },
+                { "PendingTimestamp", old->pending_since != now->pending_since },
                 { "Findings", !view_same_findings(old, now) },
                 { "Blockers", !same_blockers(old, now) },
                 { "LastRepair", old->last.serial != now->last.serial },

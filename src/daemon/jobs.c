@@ -5,7 +5,8 @@
 #include "daemon/worker.h"
 #include "kube/writes.h"
 
-DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "run-order");
+DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
+             "start-container", "end-process", "run-hooks", "survey", "run-order");
 
 #define FIRST_BACK_OFF (100 * USEC_PER_MSEC)
 #define LONGEST_BACK_OFF (30 * USEC_PER_SEC)
@@ -19,7 +20,7 @@ typedef struct Job {
         char *target, *detail;
         Status status;
         uint64_t failures;
-        usec_t not_before;
+        usec_t ended, not_before;
         Child *worker;
         Write *write;
 } Job;
@@ -38,6 +39,20 @@ static bool is_on_host(ActionType type) {
 
 static bool is_look(ActionType type) {
         return type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE;
+}
+
+/* A survey touches neither the driver nor its users, and its download may take an hour. */
+static bool is_exclusive(ActionType type) {
+        return is_on_host(type) && type != ACTION_SURVEY;
+}
+
+static usec_t timeout_of(const Action *action) {
+        /* These have deadlines for each of their parts, and an install has none on purpose. */
+        if (action->type == ACTION_RUN_HOOKS || action->type == ACTION_SURVEY ||
+            (action->type == ACTION_RUN_ORDER &&
+             strings_contain(action->arguments, name_of(&task_names, TASK_UPGRADE))))
+                return USEC_INFINITY;
+        return is_look(action->type) ? LOOK_TIMEOUT : CHANGE_TIMEOUT;
 }
 
 static void job_free(Job *job) {
@@ -59,9 +74,11 @@ static void job_finish(Job *job, Status status, const char *detail, usec_t retry
         usec_t pause = job->failures > 0 ?
                                back_off(job->failures, is_on_host(job->type) ? USEC_PER_SEC : FIRST_BACK_OFF,
                                         LONGEST_BACK_OFF) :
-                       is_look(job->type) ? 0 :
-                                            FIRST_BACK_OFF;
-        job->not_before = clock_now(CLOCK_MONOTONIC) + MAX(pause, retry_after);
+                       is_look(job->type)         ? 0 :
+                       job->type == ACTION_SURVEY ? USEC_PER_SEC :
+                                                    FIRST_BACK_OFF;
+        job->ended = clock_now(CLOCK_MONOTONIC);
+        job->not_before = job->ended + MAX(pause, retry_after);
 
         job->worker = child_free(job->worker);
         job->write = write_free(job->write);
@@ -90,9 +107,7 @@ static void on_worker(const Exit *exit, void *userdata) {
 
         if (exit->timed_out)
                 *reply = (Reply){ .status = STATUS_FAILED,
-                                  .detail = job->type == ACTION_RUN_ORDER ? ORDER_UNIT
-                                                    " has not ended in time; if the kernel hangs in the unload, only a "
-                                                    "reboot helps" :
+                                  .detail = job->type == ACTION_RUN_ORDER ? ORDER_UNIT " has not ended in time" :
                                                                             "it has not ended in time" };
         else if (exit->status != 0 || reply_parse(arena, exit->output, reply, &error) < 0)
                 *reply = (Reply){ .status = STATUS_FAILED,
@@ -103,18 +118,20 @@ static void on_worker(const Exit *exit, void *userdata) {
         events->on_host_job(job->type, reply, arena, events->userdata);
 }
 
-static void start_worker(Job *job, const Settings *settings) {
+static void start_worker(Job *job, const Action *action, const Settings *settings) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *argument = job->target ? job->target : strings_join(arena, settings->stop_units, " ");
+        const char *target = job->type == ACTION_OBSERVE_DRIVER && settings->follow_reboot_required ?
+                                     WITH_REBOOT_REQUEST :
+                                     or_else(job->target, "");
 
         /* This very program and not the one on disk, which may have been upgraded to another format. */
-        const Command command = {
-                .argv = ARGV("/proc/self/exe", "--work", name_of(&work_names, job->type), argument),
-                .environment = (const char *const *) environ,
-                .timeout = is_look(job->type) ? LOOK_TIMEOUT : CHANGE_TIMEOUT,
-                .errors = ERRORS_INHERIT,
-        };
+        Strings words = strings_of(arena, ARGV("/proc/self/exe", "--work", name_of(&work_names, job->type), target));
+        strings_extend(arena, &words, job->type == ACTION_OBSERVE_USAGE ? settings->stop_units : action->arguments);
 
+        const Command command = { .argv = strings_argv(arena, words),
+                                  .environment = (const char *const *) environ,
+                                  .timeout = timeout_of(action),
+                                  .errors = ERRORS_INHERIT };
         int r = child_start(job->jobs->event, &command, on_worker, job, &job->worker);
         if (r < 0)
                 job_finish(job, job->type == ACTION_RUN_ORDER ? STATUS_DEFERRED : STATUS_FAILED,
@@ -126,7 +143,8 @@ void jobs_want(Jobs *jobs, const Action *action, Cluster *cluster, const Setting
 
         TAILQ_FOREACH(other, &jobs->list, link) {
                 /* One at a time on the host: our own nvidia-smi would count as a user, or load the module again. */
-                if (other->worker && is_on_host(action->type))
+                if (other->worker &&
+                    (is_exclusive(action->type) ? is_exclusive(other->type) : action->type == other->type))
                         return;
                 if (other->type == action->type && streq(other->target, action->target))
                         job = other;
@@ -150,7 +168,7 @@ void jobs_want(Jobs *jobs, const Action *action, Cluster *cluster, const Setting
 
         job->status = STATUS_RUNNING;
         if (is_on_host(action->type))
-                start_worker(job, settings);
+                start_worker(job, action, settings);
         else
                 job->write = write_start(cluster, action, on_write, job);
 }
@@ -161,7 +179,7 @@ void jobs_report(const Jobs *jobs, Arena *arena, Facts *facts) {
         TAILQ_FOREACH(job, &jobs->list, link)
         APPEND(arena, facts->outcomes,
                { job->type, arena_strdup(arena, job->target), job->status, job->failures,
-                 arena_strdup(arena, job->detail) });
+                 arena_strdup(arena, job->detail), job->ended });
 }
 
 #define DROP_JOBS(jobs, condition)                                            \
@@ -172,14 +190,16 @@ void jobs_report(const Jobs *jobs, Arena *arena, Facts *facts) {
         }
 
 void jobs_forget_finished(Jobs *jobs) {
-        DROP_JOBS(jobs, job->status != STATUS_RUNNING)
+        DROP_JOBS(jobs, job->status != STATUS_RUNNING);
 }
 
 void jobs_cancel(Jobs *jobs, ActionType type) {
-        DROP_JOBS(jobs, job->type == type && job->status == STATUS_RUNNING)
+        DROP_JOBS(jobs, job->type == type && job->status == STATUS_RUNNING);
 }
 
-void jobs_cancel_writes(Jobs *jobs){ DROP_JOBS(jobs, !is_on_host(job->type)) }
+void jobs_cancel_writes(Jobs *jobs) {
+        DROP_JOBS(jobs, !is_on_host(job->type));
+}
 
 Jobs *jobs_new(sd_event *event, const JobEvents *events) {
         Jobs *jobs = must(calloc(1, sizeof(Jobs)));
@@ -191,7 +211,7 @@ Jobs *jobs_new(sd_event *event, const JobEvents *events) {
 }
 
 void jobs_free(Jobs *jobs) {
-        DROP_JOBS(jobs, true)
+        DROP_JOBS(jobs, true);
         timer_done(&jobs->timer);
         free(jobs);
 }

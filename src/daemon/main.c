@@ -5,6 +5,8 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/log.h"
+#include "base/zone.h"
+#include "daemon/errand.h"
 #include "daemon/manager.h"
 #include "daemon/order.h"
 #include "daemon/worker.h"
@@ -12,8 +14,10 @@
 #define EXIT_USAGE 2
 
 static int on_reload(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+        sd_notify(false, "RELOADING=1");
         manager_read_configuration(userdata);
         manager_doubt_driver(userdata);
+        sd_notify(false, "READY=1");
         return 0;
 }
 
@@ -54,28 +58,34 @@ static int serve(void) {
         return 0;
 }
 
-static int serve_as_worker(ActionType type, const char *argument) {
+static int serve_as_worker(ActionType type, const char *target, Strings arguments) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
         /* Started as /proc/self/exe, it would be called "exe". */
         prctl(PR_SET_NAME, "lockstep-worker");
 
-        Reply reply = work(arena, type, argument);
+        Reply reply = work(arena, type, target, arguments);
         return puts(reply_format(arena, &reply)) < 0 || fflush(stdout) != 0 ? negative_errno() : 0;
 }
 
 int main(int argc, char **argv) {
-        int type = argc == 4 && streq(argv[1], "--work") ? value_of(&work_names, argv[2]) : -EINVAL, r;
+        int type = argc >= 4 && streq(argv[1], "--work") ? value_of(&work_names, argv[2]) : -EINVAL, r;
 
         if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
                 return EXIT_FAILURE;
 
+        zone_prepare();
+
         if (argc == 1)
                 r = serve();
         else if (type >= 0)
-                r = serve_as_worker(type, argv[3]);
+                r = serve_as_worker(type, argv[3], (Strings){ (const char **) argv + 4, (size_t) argc - 4 });
         else if (argc == 3 && streq(argv[1], "--order"))
                 r = order_carry_out(argv[2]);
+        else if (argc == 3 && streq(argv[1], "--hooks") && value_of(&phase_names, argv[2]) >= 0)
+                r = errand_hooks(argv[2]);
+        else if (argc == 3 && streq(argv[1], "--survey") && matches(argv[2], "gate follow"))
+                r = errand_survey(argv[2]);
         else if (argc == 2 && streq(argv[1], "--version"))
                 r = puts(PACKAGE_STRING);
         else {

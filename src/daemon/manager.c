@@ -6,9 +6,8 @@
 #include "daemon/announce.h"
 #include "daemon/bus-object.h"
 #include "daemon/manager.h"
+#include "daemon/notify.h"
 #include "host/kernel.h"
-#include "store/paths.h"
-#include "store/record-file.h"
 
 /* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
 #define READY_PATIENCE (10 * USEC_PER_SEC)
@@ -36,48 +35,19 @@ static void schedule(void *userdata) {
                 timer_after(&m->reconcile, 0);
 }
 
-/* Returns an arena for the caller to free: that of the record before, if it was replaced. */
-static Arena *adopt_record(Manager *m, const Record *record) {
-        Arena *arena = arena_new();
-        const char *text = record_format(arena, record);
-        Error error;
-
-        if (streq(text, m->record_text))
-                return arena;
-
-        /* Through its text, so that what runs is exactly what a restart would find. */
-        if (record_parse(arena, (Bytes){ text, strlen(text) }, &m->record, &error) < 0) {
-                log_at(LOG_CRIT, "The new record does not read back: %s.", error.message);
-                abort();
-        }
-
-        free(m->record_text);
-        m->record_text = must(strdup(text));
-        m->record_saved = false;
-        return TAKE(m->record_arena, arena);
-}
-
-static int flush_record(Manager *m) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-
-        int r = m->record_saved ? 0 : file_replace(record_path(arena), m->record_text, 0600);
-        m->record_saved = r >= 0;
-        return r;
-}
-
 static int effect_save(const Record *record, void *userdata) {
         Round *round = userdata;
 
-        if (record->state != round->m->record.state) {
+        if (record->state != round->m->ledger.record.state) {
                 jobs_forget_finished(round->m->jobs);
                 schedule(round->m);
         }
-        Arena *spare = adopt_record(round->m, record);
+        Arena *spare = ledger_adopt(&round->m->ledger, record);
         if (round->old_record)
                 arena_free(spare);
         else
                 round->old_record = spare;
-        return flush_record(round->m);
+        return ledger_flush(&round->m->ledger);
 }
 
 static void effect_act(const Action *action, void *userdata) {
@@ -86,34 +56,27 @@ static void effect_act(const Action *action, void *userdata) {
         jobs_want(round->m->jobs, action, round->m->cluster, &round->facts->settings);
 }
 
-static void keep_policy(Manager *m, const Policy *policy) {
-        arena_replace(&m->policy_arena, arena_new());
-        m->policy = (Policy){};
-
-        if (policy)
-                FOREACH(entry, policy->data)
-                        APPEND(m->policy_arena, m->policy.data,
-                               { arena_strdup(m->policy_arena, entry->key),
-                                 arena_strdup(m->policy_arena, entry->value) });
-}
-
-static void follow_cluster(Manager *m, const Facts *f) {
-        const ClusterAccess access = { { .path = or_else(f->settings.kubeconfig, m->kubelet.kubeconfig) },
-                                       f->settings.node_name };
-
+static void follow_cluster(Manager *m, Answer in_cluster) {
+        const Settings *settings = &m->configuration.settings;
+        const Record *record = &m->ledger.record;
+        const ClusterAccess access = { { .path = or_else(settings->kubeconfig, m->kubelet.kubeconfig) },
+                                       settings->node_name };
         /* A cordon of ours has to be lifted even if the kubelet or its setting has gone meanwhile. */
-        bool wanted =
-                (f->in_cluster == ANSWER_YES || m->record.attempt.node_uid) && (access.source.path || m->kubelet_arena);
+        bool wanted = (in_cluster == ANSWER_YES || record->attempt.node_uid || record->fenced) &&
+                      (access.source.path || m->kubelet_arena);
+
         if (m->cluster && (!wanted || (access.source.path && !cluster_is_reached_by(m->cluster, &access)))) {
                 jobs_cancel_writes(m->jobs);
                 cluster_free(TAKE_PTR(m->cluster));
-                keep_policy(m, NULL);
         }
-
         if (wanted && !m->cluster)
                 m->cluster = cluster_follow(m->event, &access, schedule, m);
-        if (m->cluster)
-                cluster_set_repairing(m->cluster, state_needs_pods(m->record.state));
+        if (!m->cluster)
+                return;
+
+        bool plans = queries_have(&m->queries, QUERY_PLAN);
+        cluster_set_idle(m->cluster, record->state == STATE_IDLE && !plans);
+        cluster_set_repairing(m->cluster, state_needs_pods(record->state) || plans);
 }
 
 static Facts gather(Manager *m, Arena *arena) {
@@ -123,7 +86,7 @@ static Facts gather(Manager *m, Arena *arena) {
                 .started = m->started,
                 .boot_id = m->boot_id,
                 .fresh_id = fresh_id(arena),
-                .settings = config_merge(arena, NULL, m->layers),
+                .hooks = m->hooks,
                 .driver = m->driver,
                 .diagnosis = m->driver ? &m->diagnosis : NULL,
                 .usage = m->usage,
@@ -132,15 +95,16 @@ static Facts gather(Manager *m, Arena *arena) {
                 .usage_is_new = TAKE(m->usage_is_new, false),
         };
 
-        f.in_cluster = cluster_membership(&f.settings, &m->kubelet);
+        f.in_cluster = cluster_membership(&m->configuration.settings, &m->kubelet);
         f.kubelet_sought = m->kubelet_arena;
-        follow_cluster(m, &f);
+        follow_cluster(m, f.in_cluster);
 
         if (m->cluster)
                 f.cluster = cluster_facts(m->cluster, arena);
-        if (f.cluster.policy_source.known)
-                keep_policy(m, f.cluster.policy);
-        f.settings = config_merge(arena, &m->policy, m->layers);
+        configuration_follow(&m->configuration, m->cluster ? &f.cluster : NULL);
+        f.settings = m->configuration.settings;
+        if (calendar_is_set(&f.settings.calendar))
+                f.zone = zone_read(arena, f.settings.time_zone, f.now);
 
         jobs_report(m->jobs, arena, &f);
         return f;
@@ -152,6 +116,8 @@ static void show(Manager *m, const Decision *decision) {
         m->view = view_next(&old, decision);
         announce(&old, &m->view, decision->notice, m->cluster);
         bus_object_emit(m, &old);
+        exports_update(&m->exports, &m->view, &m->ledger.history, &decision->f->settings);
+        notify_hooks(m->bus, &old, &m->view, decision);
 
         /* With a verdict, so that "systemctl start" followed by "lockstepctl status" shows one. */
         if (!m->ready && (m->view.diagnosed || decision->f->uptime >= m->started + READY_PATIENCE)) {
@@ -166,8 +132,16 @@ static void on_reconcile(void *userdata) {
         Facts facts = gather(m, arena);
         Round round = { m, &facts, NULL };
 
-        Decision decision = reconcile(arena, &facts, &m->record, &(Effects){ effect_save, effect_act, &round });
+        Decision decision = reconcile(arena, &facts, &m->ledger.record, &(Effects){ effect_save, effect_act, &round });
         show(m, &decision);
+
+        int missing = queries_answer(&m->queries, &decision);
+        if (missing >= 0)
+                jobs_want(m->jobs, &(Action){ .type = missing }, m->cluster, &facts.settings);
+        /* To let go of the pods, which were read only for that. */
+        if (TAKE(m->queries.answered, false))
+                schedule(m);
+
         if (!m->ready)
                 wake_at(&decision, m->started + READY_PATIENCE);
 
@@ -186,8 +160,30 @@ void manager_doubt_driver(Manager *m) {
         schedule(m);
 }
 
+static void doubt_usage(Manager *m) {
+        m->usage = NULL;
+        jobs_cancel(m->jobs, ACTION_OBSERVE_USAGE);
+        schedule(m);
+}
+
 static void on_hint(void *userdata) {
         manager_doubt_driver(userdata);
+}
+
+void manager_query(Manager *m, QueryKind kind, sd_bus_message *call) {
+        if (kind != QUERY_USERS)
+                manager_doubt_driver(m);
+        if (kind != QUERY_CHECK)
+                doubt_usage(m);
+        queries_add(&m->queries, kind, call);
+}
+
+static Strings strings_copy(Arena *arena, Strings list) {
+        Strings copy = {};
+
+        FOREACH(text, list)
+                APPEND(arena, copy, arena_strdup(arena, *text));
+        return copy;
 }
 
 static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void *userdata) {
@@ -198,6 +194,8 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
                 arena_replace(&m->kubelet_arena, arena_new());
                 m->kubelet =
                         (Kubelet){ reply->kubelet.present, arena_strdup(m->kubelet_arena, reply->kubelet.kubeconfig) };
+                m->hooks = (Hooks){ strings_copy(m->kubelet_arena, reply->hooks.phases),
+                                    strings_copy(m->kubelet_arena, reply->hooks.refused) };
         }
 
         if (type == ACTION_OBSERVE_DRIVER) {
@@ -216,13 +214,14 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
 
         m->usage_is_new = true;
 
-        if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER)
+        if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER || type == ACTION_SURVEY ||
+            (type == ACTION_RUN_HOOKS && m->ledger.record.state == STATE_VALIDATING))
                 manager_doubt_driver(m);
 }
 
 int manager_request(Manager *m, const Request *request, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        Record next = m->record;
+        Record next = m->ledger.record;
 
         int r = request_apply(&next, request, fresh_id(arena), error);
         if (r < 0)
@@ -234,7 +233,7 @@ int manager_request(Manager *m, const Request *request, Error *error) {
                 manager_doubt_driver(m);
         }
 
-        arena_free(adopt_record(m, &next));
+        arena_free(ledger_adopt(&m->ledger, &next));
         /* At once, so that the caller's next question is answered from after its request. */
         timer_stop(&m->reconcile);
         on_reconcile(m);
@@ -242,44 +241,9 @@ int manager_request(Manager *m, const Request *request, Error *error) {
 }
 
 void manager_read_configuration(Manager *m) {
-        arena_replace(&m->config_arena, arena_new());
-        m->layers = config_read(&(Root){ .arena = m->config_arena }, configuration_directory());
-
-        Settings settings = config_merge(m->config_arena, NULL, m->layers);
-        if (settings.error)
-                log_at(LOG_ERR, "%s. No repair starts until that is mended.", settings.error);
-
+        configuration_read_files(&m->configuration);
         /* The units that were looked at depend on StopUnits=. */
-        m->usage = NULL;
-        jobs_cancel(m->jobs, ACTION_OBSERVE_USAGE);
-        schedule(m);
-}
-
-static int load_record(Manager *m) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *aside;
-        Record record;
-        Error error;
-
-        if (record_load(arena, &record, &error) < 0) {
-                const char *id = fresh_id(arena);
-
-                int r = record_set_aside(arena, id, &aside);
-                if (r < 0)
-                        return log_error(r, "Cannot read %s (%s), nor keep it aside: %s.", record_path(arena),
-                                         error.message, strerror(-r));
-
-                record = record_after_loss(id,
-                                           arena_printf(arena,
-                                                        "The record could not be read (%s), so a repair may have been "
-                                                        "cut off. It is kept as %s.",
-                                                        error.message, aside),
-                                           clock_now(CLOCK_REALTIME));
-        }
-
-        arena_free(adopt_record(m, &record));
-        m->view = (View){ .state = record.state, .last.serial = record.last.serial };
-        return 0;
+        doubt_usage(m);
 }
 
 int manager_new(sd_event *event, Manager **ret) {
@@ -294,17 +258,18 @@ int manager_new(sd_event *event, Manager **ret) {
         if (!m->boot_id)
                 return log_error(-ENOENT, "Cannot read the boot ID from /proc.");
 
-        int r = triggers_new(event, on_hint, m, &m->triggers);
+        int r = triggers_new(event, on_hint, schedule, m, &m->triggers);
         if (r < 0)
                 return log_error(r, "Cannot watch for package changes: %s.", strerror(-r));
 
         /* The name first: a second daemon must not get as far as the record. */
         r = bus_object_publish(m);
         if (r >= 0)
-                r = load_record(m);
+                r = ledger_load(&m->ledger, fresh_id(m->arena));
         if (r < 0)
                 return r;
 
+        m->view = (View){ .state = m->ledger.record.state, .last.serial = m->ledger.record.last.serial };
         manager_read_configuration(m);
         *ret = TAKE_PTR(m);
         return 0;
@@ -314,15 +279,17 @@ void manager_free(Manager *m) {
         jobs_free(m->jobs);
         cluster_free(m->cluster);
         triggers_free(m->triggers);
+        queries_done(&m->queries);
         sd_bus_flush_close_unref(m->bus);
         timer_done(&m->reconcile);
         timer_done(&m->wake);
         view_done(&m->view);
+        exports_done(&m->exports);
+        ledger_done(&m->ledger);
+        configuration_done(&m->configuration);
 
-        Arena *arenas[] = { m->arena,        m->record_arena, m->config_arena, m->policy_arena,
-                            m->driver_arena, m->usage_arena,  m->kubelet_arena };
+        Arena *arenas[] = { m->arena, m->driver_arena, m->usage_arena, m->kubelet_arena };
         FOREACH_ELEMENT(arena, arenas)
                 arena_free(*arena);
-        free(m->record_text);
         free(m);
 }

@@ -4,10 +4,13 @@
 
 #include "base/bus.h"
 #include "core/request.h"
+#include "daemon/configuration.h"
+#include "daemon/exports.h"
 #include "daemon/jobs.h"
+#include "daemon/ledger.h"
+#include "daemon/queries.h"
 #include "daemon/triggers.h"
 #include "daemon/view.h"
-#include "store/config.h"
 
 typedef struct Manager {
         sd_event *event;
@@ -23,15 +26,10 @@ typedef struct Manager {
         const char *boot_id;
         usec_t started;
 
-        Arena *record_arena;
-        Record record;
-        char *record_text; /* of that record */
-        bool record_saved;
-
-        Arena *config_arena;
-        Layers layers;
-        Arena *policy_arena;
-        Policy policy; /* the last that was read: an outage must not bring the defaults back */
+        Ledger ledger;
+        Configuration configuration;
+        Queries queries;
+        Exports exports;
 
         Arena *driver_arena, *usage_arena, *kubelet_arena;
         const DriverFacts *driver;
@@ -39,7 +37,8 @@ typedef struct Manager {
         const Usage *usage;
         usec_t driver_seen, usage_seen;
         bool usage_is_new;
-        Kubelet kubelet; /* outlasts the look that it came with */
+        Kubelet kubelet; /* these two outlast the look that they came with */
+        Hooks hooks;
 } Manager;
 
 int manager_new(sd_event *event, Manager **ret);
@@ -48,5 +47,7 @@ DEFINE_CLEANUP(Manager *, manager_free)
 
 void manager_read_configuration(Manager *m);
 void manager_doubt_driver(Manager *m);
+/* Answers the call once there are facts from after now. */
+void manager_query(Manager *m, QueryKind kind, sd_bus_message *call);
 /* The request is on disk when this returns, if the disk allows it. */
 int manager_request(Manager *m, const Request *request, Error *error);

@@ -1,35 +1,22 @@
 #include "daemon/order.h"
 #include "base/log.h"
+#include "base/paths.h"
 #include "core/findings.h"
 #include "core/guard.h"
-#include "daemon/systemd.h"
+#include "daemon/errand.h"
+#include "daemon/logind.h"
 #include "host/cdi.h"
 #include "host/devices.h"
+#include "host/gate.h"
 #include "host/initramfs.h"
+#include "host/kernel.h"
 #include "host/kubelet.h"
 #include "host/observe.h"
 #include "host/reload.h"
 #include "host/transaction.h"
 #include "kube/cluster.h"
 #include "store/config.h"
-#include "store/paths.h"
 #include "store/record-file.h"
-
-static const char *result_path(Arena *arena) {
-        return arena_printf(arena, "%s/order-result", runtime_directory());
-}
-
-/* One file, so that results do not pile up. Its first line says whose it is. */
-int order_result(Arena *arena, const char *order, Reply *ret) {
-        Bytes text;
-
-        int r = file_read(arena, result_path(arena), MEBIBYTE, &text);
-        if (r < 0)
-                return r;
-
-        const char *rest = startswith(text.data, arena_printf(arena, "%s\n", order));
-        return rest ? reply_parse(arena, rest, ret, &(Error){}) : -ENOENT;
-}
 
 static Reply reply_of(Arena *arena, Status status, const Error *error) {
         return (Reply){ .status = status, .detail = arena_strdup(arena, error->message) };
@@ -41,26 +28,40 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
         _cleanup_(cluster_freep) Cluster *cluster = NULL;
         Layers layers = config_read(root, configuration_directory());
         Kubelet kubelet = kubelet_find(root);
-        Facts facts = { .settings = config_merge(arena, NULL, layers), .driver = ret_driver };
+        Facts facts = { .settings = config_merge(arena, NULL, layers),
+                        .driver = ret_driver,
+                        .boot_id = kernel_boot_id(root) };
 
         *ret_driver = observe_driver_files(root);
+        if (record->attempt.task == TASK_REBOOT && record->reboot_was_required)
+                ret_driver->reboot_required = observe_reboot_request(root);
+
         Diagnosis diagnosis = diagnose(arena, ret_driver);
         facts.diagnosis = &diagnosis;
         facts.in_cluster = cluster_membership(&facts.settings, &kubelet);
-
-        if (record->attempt.order_remedy != REMEDY_RELOAD)
+        if (!guard_needs_users(&record->attempt))
                 return guard_objection(arena, &facts, record);
 
         if (record->attempt.node_uid) {
                 cluster = cluster_read(&(ClusterAccess){
                         { .path = or_else(facts.settings.kubeconfig, kubelet.kubeconfig) }, facts.settings.node_name });
                 facts.cluster = cluster_facts(cluster, arena);
-                facts.settings = config_merge(arena, facts.cluster.policy, layers);
+                facts.settings = config_merge(arena, &facts.cluster, layers);
         }
 
         Usage usage = observe_usage(root, (Strings){});
         facts.usage = &usage;
+        facts.now = clock_now(CLOCK_REALTIME);
+        facts.zone = zone_read(arena, facts.settings.time_zone, facts.now);
         return arena_strdup(arena, guard_objection(arena, &facts, record));
+}
+
+static Reply rebuild_initramfs(Arena *arena, const DriverFacts *driver) {
+        Error error;
+
+        if (initramfs_is_stale(driver) && initramfs_rebuild(driver->next.release, driver->initramfs, &error) < 0)
+                return reply_of(arena, STATUS_REFUSED, &error);
+        return (Reply){ .status = STATUS_DONE };
 }
 
 static Reply refresh(Arena *arena, const Record *record, const DriverFacts *driver) {
@@ -73,9 +74,8 @@ static Reply refresh(Arena *arena, const Record *record, const DriverFacts *driv
                         r = cdi_regenerate(spec->path, arena_printf(arena, "%s/cdi", state_directory()), &error);
 
         /* That takes minutes, so a drained node does not wait for it: it gets a refresh of its own afterwards. */
-        if (r >= 0 && record->attempt.remedy == REMEDY_REFRESH && initramfs_is_stale(driver))
-                r = initramfs_rebuild(driver->next.release, driver->initramfs, &error);
-
+        if (r >= 0 && record->attempt.remedy == REMEDY_REFRESH)
+                return rebuild_initramfs(arena, driver);
         return r < 0 ? reply_of(arena, STATUS_REFUSED, &error) : (Reply){ .status = STATUS_DONE };
 }
 
@@ -86,7 +86,7 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         FOREACH(name, record->attempt.modules)
                 APPEND(arena, modules, *name);
 
-        if (record->attempt.order_remedy == REMEDY_RELOAD) {
+        if (record->attempt.task == TASK_RELOAD) {
                 log_info("Unloading driver %s.", driver->loaded);
 
                 int r = modules_unload(arena, &modules, &error);
@@ -99,7 +99,7 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         log_info("Loading driver %s.", driver->disk.version);
         if (modules_load(modules, &error) < 0) {
                 error_format(&error, "Cannot load driver %s: %s", driver->disk.version, error.message);
-                return reply_of(arena, record->attempt.remedy == REMEDY_RELOAD ? STATUS_FAILED : STATUS_REFUSED,
+                return reply_of(arena, remedy_disturbs(record->attempt.remedy) ? STATUS_FAILED : STATUS_REFUSED,
                                 &error);
         }
 
@@ -112,37 +112,66 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         return (Reply){ .status = STATUS_DONE };
 }
 
+static Reply upgrade(Arena *arena, const DriverFacts *driver) {
+        Error error = {};
+
+        log_info("Installing with %s: %s", driver->pending.manager, strings_join(arena, driver->pending.requests, " "));
+        return reply_of(arena, gate_install(&driver->pending, &error), &error);
+}
+
+static Reply reboot(Arena *arena, const char *order, const DriverFacts *driver) {
+        Error error;
+
+        log_info("Asking logind to reboot into kernel %s.", driver->next.release);
+        /* Beforehand: the shutdown may end this unit before logind's answer is read. */
+        errand_finish("order", order, STATUS_DONE, NULL);
+
+        int r = logind_reboot(&error);
+        return r < 0 && r != -ESHUTDOWN ? reply_of(arena, STATUS_DEFERRED, &error) : (Reply){ .status = STATUS_DONE };
+}
+
 static Reply carry_out(Arena *arena, const char *order) {
+        _cleanup_(closep) int inhibitor = -1;
         DriverFacts driver;
         Record record;
         Error error;
 
-        if (record_load(arena, &record, &error) < 0 || transaction_lock(&error) < 0)
+        /* An install takes the lock itself. */
+        if (record_load(arena, &record, &error) < 0 ||
+            (record.attempt.task != TASK_UPGRADE && transaction_lock(&error) < 0))
                 return reply_of(arena, STATUS_DEFERRED, &error);
         if (!streq(record.attempt.order, order))
                 return (Reply){ .status = STATUS_DEFERRED, .detail = "the order has been withdrawn" };
 
-        _cleanup_(closep) int inhibitor = logind_inhibit_shutdown("The NVIDIA driver is being reloaded", &error);
-        if (inhibitor == -ESHUTDOWN)
-                return (Reply){ .status = STATUS_DEFERRED, .detail = "the machine is shutting down" };
-        if (inhibitor < 0)
-                log_warning("Going on without a shutdown inhibitor: %s.", error.message);
+        if (record.attempt.task != TASK_REBOOT) {
+                inhibitor = logind_inhibit_shutdown("The NVIDIA driver is being changed", &error);
+                if (inhibitor == -ESHUTDOWN)
+                        return (Reply){ .status = STATUS_DEFERRED, .detail = "the machine is shutting down" };
+                if (inhibitor < 0)
+                        log_warning("Going on without a shutdown inhibitor: %s.", error.message);
+        }
 
         const char *objection = run_guard(arena, &record, &driver);
         if (objection)
                 return (Reply){ .status = STATUS_DEFERRED, .detail = objection };
 
-        return record.attempt.order_remedy == REMEDY_REFRESH ? refresh(arena, &record, &driver) :
-                                                               load(arena, &record, &driver);
+        switch (record.attempt.task) {
+        case TASK_REFRESH:
+                return refresh(arena, &record, &driver);
+        case TASK_INITRAMFS:
+                return rebuild_initramfs(arena, &driver);
+        case TASK_UPGRADE:
+                return upgrade(arena, &driver);
+        case TASK_REBOOT:
+                return reboot(arena, order, &driver);
+        default:
+                return load(arena, &record, &driver);
+        }
 }
 
 int order_carry_out(const char *order) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Reply reply = carry_out(arena, order);
 
-        int r = mkdir_parents(result_path(arena));
-        if (r >= 0)
-                r = file_replace(result_path(arena),
-                                 arena_printf(arena, "%s\n%s\n", order, reply_format(arena, &reply)), 0600);
-        return r < 0 ? log_error(r, "Cannot write %s: %s.", result_path(arena), strerror(-r)) : 0;
+        return errand_finish("order", order, reply.status, reply.detail);
 }

@@ -1,8 +1,6 @@
-#include <fcntl.h>
-
+#include "daemon/systemd.h"
 #include "base/bus.h"
 #include "base/text.h"
-#include "daemon/systemd.h"
 
 /* One of systemd's jobs, followed to its end. */
 typedef struct Waiter {
@@ -72,22 +70,24 @@ int systemd_set_active(const char *unit, bool active, Error *error) {
         return call_and_wait(&w, active ? "StartUnit" : "StopUnit", unit, error);
 }
 
-static int transient_call(sd_bus *bus, const char *unit, const char *description, const char *const *argv,
-                          sd_bus_message **ret) {
+static int transient_call(sd_bus *bus, const Transient *t, sd_bus_message **ret) {
         _cleanup_message_ sd_bus_message *m = NULL;
 
         int r = sd_bus_message_new_method_call(bus, &m, SYSTEMD_MANAGER, "StartTransientUnit");
         if (r >= 0)
-                r = sd_bus_message_append(m, "ss", unit, "fail");
+                r = sd_bus_message_append(m, "ss", t->unit, "fail");
         if (r >= 0)
                 r = sd_bus_message_open_container(m, 'a', "(sv)");
         /* A oneshot's start job lasts until it exits, and has no timeout: nothing kills it halfway. */
         if (r >= 0)
-                r = sd_bus_message_append(m, "(sv)(sv)(sv)", "Description", "s", description, "Type", "s", "oneshot",
-                                          "CollectMode", "s", "inactive-or-failed");
+                r = sd_bus_message_append(m, "(sv)(sv)(sv)(sv)", "Description", "s", t->description, "Type", "s",
+                                          "oneshot", "CollectMode", "s", "inactive-or-failed", "KillMode", "s",
+                                          t->spares_children ? "process" : "control-group");
         if (r >= 0)
-                r = sd_bus_message_append(m, "(sv)", "ExecStart", "a(sasb)", 1, argv[0], 3, argv[0], argv[1], argv[2],
-                                          false);
+                r = sd_bus_message_append(m, "(sv)", "ExecStart", "a(sasb)", 1, DAEMON_PATH, 3, DAEMON_PATH, t->option,
+                                          t->argument, false);
+        if (r >= 0 && t->environment.n > 0)
+                r = bus_append_named_strings(m, 'r', "Environment", t->environment);
         if (r >= 0)
                 r = sd_bus_message_close_container(m);
         if (r >= 0)
@@ -99,7 +99,15 @@ static int transient_call(sd_bus *bus, const char *unit, const char *description
         return 0;
 }
 
-int systemd_run(const char *unit, const char *description, const char *const argv[static 3], Error *error) {
+int systemd_launch(sd_bus *bus, const Transient *transient) {
+        _cleanup_message_ sd_bus_message *call = NULL;
+
+        int r = transient_call(bus, transient, &call);
+        return r < 0 ? r : sd_bus_send(bus, call, NULL);
+}
+
+int systemd_run(const Transient *transient, Error *error) {
+        const char *unit = transient->unit;
         _cleanup_(waiter_done) Waiter w = {};
         _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;
         _cleanup_message_ sd_bus_message *call = NULL, *reply = NULL;
@@ -108,7 +116,7 @@ int systemd_run(const char *unit, const char *description, const char *const arg
         if (r < 0)
                 return r;
 
-        r = transient_call(w.bus, unit, description, argv, &call);
+        r = transient_call(w.bus, transient, &call);
         if (r >= 0)
                 r = sd_bus_call(w.bus, call, 0, &failure, &reply);
 
@@ -118,26 +126,4 @@ int systemd_run(const char *unit, const char *description, const char *const arg
         if (r < 0)
                 return fail(error, r, "%s", or_else(failure.message, strerror(-r)));
         return waiter_wait(&w, reply, unit, error);
-}
-
-int logind_inhibit_shutdown(const char *why, Error *error) {
-        _cleanup_bus_ sd_bus *bus = NULL;
-        _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;
-        _cleanup_message_ sd_bus_message *reply = NULL;
-        int fd = -1;
-
-        int r = sd_bus_open_system(&bus);
-        if (r >= 0)
-                r = sd_bus_call_method(bus, LOGIND_MANAGER, "Inhibit", &failure, &reply, "ssss", "shutdown",
-                                       PACKAGE_NAME, why, "block");
-        if (r >= 0)
-                r = sd_bus_message_read(reply, "h", &fd);
-        if (sd_bus_error_has_name(&failure, "org.freedesktop.login1.OperationInProgress"))
-                r = -ESHUTDOWN;
-        if (r < 0)
-                return fail(error, r, "%s", or_else(failure.message, strerror(-r)));
-
-        /* The reply owns the one that came with it. */
-        fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-        return fd < 0 ? fail(error, negative_errno(), "%m") : fd;
 }

@@ -1,15 +1,22 @@
 #pragma once
 
-/* Orders to systemd and logind. They block, so they are for the worker and the order's unit. */
+/* Orders to systemd. All but systemd_launch() block, so they are for the worker. */
 
-#include "base/process.h"
+#include "base/bus.h"
+#include "base/error.h"
+#include "base/text.h"
+
+/* This program in a transient unit, which outlives the daemon and is outside its sandbox. */
+typedef struct Transient {
+        const char *unit, *description;
+        const char *option, *argument;
+        Strings environment;
+        bool spares_children; /* such as dpkg, or an rmmod that the kernel will not let go of */
+} Transient;
 
 /* Starts or stops a unit, and waits for that. */
 int systemd_set_active(const char *unit, bool active, Error *error);
-
-/* Runs a program with two arguments in a transient unit, which outlives the caller, and waits for its end. If the unit
- * is there already, it waits for that one instead. */
-int systemd_run(const char *unit, const char *description, const char *const argv[static 3], Error *error);
-
-/* Keeps the machine from shutting down while the returned descriptor is open. -ESHUTDOWN if it is too late. */
-int logind_inhibit_shutdown(const char *why, Error *error);
+/* Waits for its end. If the unit is there already, it waits for that one instead. */
+int systemd_run(const Transient *transient, Error *error);
+/* Nobody waits for it, or hears what came of it. */
+int systemd_launch(sd_bus *bus, const Transient *transient);

@@ -3,11 +3,12 @@
 #include <sys/inotify.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 #include "base/log.h"
+#include "base/paths.h"
 #include "base/root.h"
 #include "daemon/triggers.h"
-#include "store/paths.h"
 
 /* Changes come in bursts, and a lock's close event comes just before a flock() is released. */
 #define SETTLE (100 * USEC_PER_MSEC)
@@ -33,7 +34,19 @@ static const Place places[] = {
         { "/usr/lib/sysimage/rpm", ".rpm.lock", IN_CLOSE_WRITE, true },
         { "/var/lib/dnf", "rpmdb_lock.pid", IN_DELETE, true },
         { "/run/akmods", "akmods.lock", IN_CLOSE_WRITE | IN_CLOSE_NOWRITE, true },
-        { "/run", "akmods cdi", IN_CREATE, false },
+        { "/run", "akmods cdi reboot-required", IN_CREATE | IN_DELETE, false },
+        { "/etc", "localtime", IN_CREATE | IN_MOVED_TO, false },
+        { CONFIGURATION_DIRECTORY, "hooks.d", CHANGES, false },
+        { CONFIGURATION_DIRECTORY "/hooks.d", "*", CHANGES | IN_ATTRIB, false },
+
+        /* What waits behind the gate. */
+        { "/var/lib/apt/lists", "lock", IN_CLOSE_WRITE, false },
+        { "/etc/apt/apt.conf.d preferences.d", "*", CHANGES, false },
+        { "/etc/dnf", "*.conf *.toml", CHANGES, false },
+        { "/etc/dnf/plugins", "versionlock.list", CHANGES, false },
+        { "/etc/yum.repos.d", "*.repo", CHANGES, false },
+        { "/var/cache/dnf", "*.solv", IN_MOVED_TO | IN_CLOSE_WRITE, false },
+
         /* DKMS, akmods and the .run installer all end in depmod or ldconfig. */
         { "/lib/modules", "*", IN_CREATE | IN_DELETE, false },
         { "/lib/modules/*", "modules.dep.bin", IN_MOVED_TO | IN_CLOSE_WRITE, false },
@@ -56,12 +69,13 @@ static const Place places[] = {
 struct Triggers {
         sd_event *event;
         void (*on_hint)(void *userdata);
+        void (*on_clock)(void *userdata);
         void *userdata;
         Timer timer;
         bool in_transaction, warned;
 
-        int inotify, uevents, process;
-        sd_event_source *inotify_source, *uevent_source, *process_source;
+        int inotify, uevents, process, clock;
+        sd_event_source *inotify_source, *uevent_source, *process_source, *clock_source;
 
         Arena *arena;
         LIST(struct {
@@ -162,17 +176,38 @@ void triggers_arm(Triggers *t) {
         }
 }
 
-int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void *userdata, Triggers **ret) {
+static int arm_clock(int fd) {
+        return timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET,
+                               &(struct itimerspec){ .it_value.tv_sec = (time_t) UINT32_MAX }, NULL);
+}
+
+static int on_clock_set(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+        Triggers *t = userdata;
+
+        if (read(fd, &(uint64_t){ 0 }, sizeof(uint64_t)) < 0 && errno == ECANCELED)
+                arm_clock(fd);
+        t->on_clock(t->userdata);
+        return 0;
+}
+
+int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clock)(void *userdata), void *userdata,
+                 Triggers **ret) {
         static const struct sockaddr_nl kernel_events = { .nl_family = AF_NETLINK, .nl_groups = 1 };
         Triggers *t = must(calloc(1, sizeof(Triggers)));
 
-        *t = (Triggers){ .event = event, .on_hint = on_hint, .userdata = userdata, .process = -1 };
+        *t = (Triggers){
+                .event = event, .on_hint = on_hint, .on_clock = on_clock, .userdata = userdata, .process = -1
+        };
         timer_init(&t->timer, event, on_timer, t);
 
         /* A module loaded or removed by hand. That only keeps the status true, so we can do without. */
         t->uevents = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT);
         if (t->uevents >= 0 && bind(t->uevents, (const struct sockaddr *) &kernel_events, sizeof kernel_events) == 0)
                 sd_event_add_io(event, &t->uevent_source, t->uevents, EPOLLIN, on_uevent, t);
+
+        t->clock = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+        if (t->clock >= 0 && arm_clock(t->clock) == 0)
+                sd_event_add_io(event, &t->clock_source, t->clock, EPOLLIN, on_clock_set, t);
 
         t->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
         int r = t->inotify < 0 ? negative_errno() :
@@ -194,6 +229,8 @@ void triggers_free(Triggers *t) {
         stop_following(t);
         event_source_drop(t->inotify_source);
         event_source_drop(t->uevent_source);
+        event_source_drop(t->clock_source);
+        closep(&t->clock);
         closep(&t->inotify);
         closep(&t->uevents);
         timer_done(&t->timer);

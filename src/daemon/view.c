@@ -16,6 +16,24 @@ static void copy_diagnosis(View *view, const Diagnosis *from) {
                        { copy(view, f->code), f->severity, copy(view, f->message), copy(view, f->advice) });
 }
 
+static void show_window(View *view, const Facts *f) {
+        if (!calendar_is_set(&f->settings.calendar))
+                return;
+
+        usec_t opening = calendar_next_opening(&f->settings.calendar, f->zone, f->now);
+        view->window_opens = opening > f->now ? opening : 0;
+        view->window = opening > f->now ? arena_printf(view->arena, "shut until %s",
+                                                       calendar_format(view->arena, f->zone, opening)) :
+                                          "open";
+}
+
+static void show_pending(View *view, const View *old, const DriverFacts *driver) {
+        /* Between a change of packages and the survey that follows it, what waited still does. */
+        view->pending_since = driver ? driver->pending.since : old->pending_since;
+        if (view->pending_since > 0)
+                view->pending_version = copy(view, driver ? driver->pending.version : old->pending_version);
+}
+
 View view_next(const View *old, const Decision *d) {
         const Record *r = &d->next;
         bool carries_over = !d->reason && r->state == old->state;
@@ -30,6 +48,12 @@ View view_next(const View *old, const Decision *d) {
         view.pause_reason = r->paused ? copy(&view, r->pause_reason) : NULL;
         view.last.id = copy(&view, r->last.id);
         view.last.message = copy(&view, r->last.message);
+        view.known_verdict = view.diagnosis.verdict == VERDICT_UNKNOWN ? old->known_verdict : view.diagnosis.verdict;
+        view.last.tally = (Tally){};
+        view.configuration_error = copy(&view, d->f->settings.error);
+        show_window(&view, d->f);
+        show_pending(&view, old, d->f->driver);
+
         view.reason = copy(&view, carries_over ? old->reason : d->reason);
 
         Blockers blockers = carries_over ? old->blockers : d->blockers;
@@ -37,6 +61,10 @@ View view_next(const View *old, const Decision *d) {
                 APPEND(view.arena, view.blockers,
                        { copy(&view, b->code), copy(&view, b->object), copy(&view, b->message),
                          copy(&view, b->advice) });
+        if (view.blockers.n > 0)
+                view.blocked_since = old->blocked_since > 0     ? old->blocked_since :
+                                     r->entered < d->f->started ? r->since :
+                                                                  d->f->now;
         return view;
 }
 

@@ -8,13 +8,21 @@ typedef struct View {
         Arena *arena;
         bool diagnosed;
         Diagnosis diagnosis;
+        Verdict known_verdict; /* the last that was not unknown, as every package run is */
         State state;
         usec_t since;
         const char *repair_id;
         const char *reason;
         Blockers blockers;
         const char *pause_reason; /* NULL unless paused */
-        Ending last;
+        Ending last;              /* without its tally */
+        usec_t blocked_since;     /* 0 unless there are blockers */
+        const char *configuration_error;
+
+        const char *window;  /* "open" or "shut until ..."; NULL if there is none */
+        usec_t window_opens; /* 0 unless it is shut */
+        const char *pending_version;
+        usec_t pending_since; /* 0 unless an upgrade waits behind the gate */
 } View;
 
 /* Every text in it is printable and its own. */

@@ -1,44 +1,66 @@
 #include "daemon/worker.h"
-#include "daemon/order.h"
-#include "daemon/systemd.h"
-#include "host/kubelet.h"
-#include "host/observe.h"
+#include "daemon/errand.h"
+#include "host/containers.h"
+#include "host/processes.h"
 
-static Reply run_order(Arena *arena, const char *order) {
-        Error error = {};
-        Reply reply;
+static Reply run_order(Arena *arena, const char *order, bool installs) {
+        const Transient transient = {
+                .unit = installs ? "gpu-lockstep-upgrade.service" : ORDER_UNIT,
+                .description = installs ? "Upgrade of the NVIDIA driver by gpu-lockstep" :
+                                          "Repair of the NVIDIA driver by gpu-lockstep",
+                .option = "--order",
+                .argument = order,
+                .spares_children = true,
+        };
 
-        /* The result comes first: the order may have been carried out while the daemon was away. */
-        if (order_result(arena, order, &reply) >= 0)
-                return reply;
-
-        int r = systemd_run(ORDER_UNIT, "Reload of the NVIDIA driver by gpu-lockstep",
-                            ARGV(DAEMON_PATH, "--order", order), &error);
-        if (order_result(arena, order, &reply) >= 0)
-                return reply;
-
-        /* Whatever became of it, the next look tells the truth, and an order can safely be given again. */
-        return (Reply){ .status = STATUS_DEFERRED,
-                        .detail = arena_printf(arena, ORDER_UNIT " left no result%s%s", r < 0 ? ": " : "",
-                                               error.message) };
+        /* Whatever became of one that left no result, the next look tells the truth, and it can safely be given again.
+         */
+        return errand_run(arena, "order", &transient, true, STATUS_DEFERRED);
 }
 
-Reply work(Arena *arena, ActionType type, const char *argument) {
-        const Root *root = &(Root){ .arena = arena };
+static Reply run_hooks(Arena *arena, const char *phase, Strings variables) {
+        const Transient transient = { arena_printf(arena, "gpu-lockstep-%s-hooks.service", phase),
+                                      arena_printf(arena, "The %s hooks of gpu-lockstep", phase),
+                                      "--hooks",
+                                      phase,
+                                      variables,
+                                      false };
+
+        return errand_run(arena, arena_printf(arena, "%s-hooks", phase), &transient, false, STATUS_FAILED);
+}
+
+static Reply survey(Arena *arena, const char *upgrades) {
+        const Transient transient = { "gpu-lockstep-survey.service",
+                                      "Survey of the NVIDIA driver's packages by gpu-lockstep", "--survey",
+                                      .argument = upgrades };
+
+        return errand_run(arena, "survey", &transient, false, STATUS_FAILED);
+}
+
+Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
         Error error;
+        int r;
 
         switch (type) {
         case ACTION_OBSERVE_DRIVER:
-                return (Reply){ .status = STATUS_DONE, .driver = observe_driver(root), .kubelet = kubelet_find(root) };
         case ACTION_OBSERVE_USAGE:
-                return (Reply){ .status = STATUS_DONE,
-                                .usage = observe_usage(root, text_split(arena, argument, " ")),
-                                .kubelet = kubelet_find(root) };
+                return look(&(Root){ .arena = arena }, type, target, arguments);
         case ACTION_RUN_ORDER:
-                return run_order(arena, argument);
+                return run_order(arena, target, strings_contain(arguments, name_of(&task_names, TASK_UPGRADE)));
+        case ACTION_RUN_HOOKS:
+                return run_hooks(arena, target, arguments);
+        case ACTION_SURVEY:
+                return survey(arena, target);
+        case ACTION_STOP_CONTAINER:
+        case ACTION_START_CONTAINER:
+                r = container_set_running(target, type == ACTION_START_CONTAINER, &error);
+                break;
+        case ACTION_END_PROCESS:
+                r = process_terminate(target, &error);
+                break;
         default:
-                if (systemd_set_active(argument, type == ACTION_START_UNIT, &error) < 0)
-                        return (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) };
-                return (Reply){ .status = STATUS_DONE };
+                r = systemd_set_active(target, type == ACTION_START_UNIT, &error);
         }
+        return r < 0 ? (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) } :
+                       (Reply){ .status = STATUS_DONE };
 }

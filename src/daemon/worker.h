@@ -2,12 +2,17 @@
 
 /* The daemon never blocks. What does runs here, in the daemon re-executed, which prints one Reply. */
 
+#include "base/root.h"
 #include "store/schemas.h"
 
 #define ORDER_UNIT "gpu-lockstep-reload.service"
+/* For a look at the driver: ask too whether the system wants a reboot. */
+#define WITH_REBOOT_REQUEST "reboot-request"
 
 /* By ActionType, for those on the host. */
 extern const Names work_names;
 
-/* The argument is a unit, an order, or for a look at the users the globs of StopUnits=. */
-Reply work(Arena *arena, ActionType type, const char *argument);
+/* The target and arguments are the action's. A look at the users has the globs of StopUnits= for its arguments. */
+Reply work(Arena *arena, ActionType type, const char *target, Strings arguments);
+/* The part of it that only reads, in look.c. */
+Reply look(const Root *root, ActionType type, const char *target, Strings arguments);

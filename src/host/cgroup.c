@@ -66,6 +66,7 @@ void cgroup_trace(Arena *arena, const char *text, User *user) {
 
                 user->pod_uid = or_else(user->pod_uid, pod_uid(arena, path));
                 user->container = or_else(user->container, container_id(arena, path));
+                user->slurm |= matches(path, "*/*slurmstepd.scope/* /slurm/* /slurm_*/uid_* */slurmd.service*");
                 if (!user->unit && matches(*line, "0::* *:name=systemd:*"))
                         trace_unit(arena, path, user);
         }

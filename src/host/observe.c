@@ -1,6 +1,8 @@
 #include "host/observe.h"
+#include "base/process.h"
 #include "host/boot.h"
 #include "host/cdi.h"
+#include "host/containers.h"
 #include "host/devices.h"
 #include "host/initramfs.h"
 #include "host/kernel.h"
@@ -10,6 +12,7 @@
 #include "host/package-log.h"
 #include "host/packages.h"
 #include "host/pci.h"
+#include "host/pending.h"
 #include "host/smi.h"
 #include "host/transaction.h"
 #include "host/units.h"
@@ -38,6 +41,7 @@ DriverFacts observe_driver_files(const Root *root) {
                 probe_device_nodes(p);
                 probe_cdi(p);
         }
+        probe_pending(p);
         facts.kubernetes = facts.vgpu && kubelet_find(root).present == ANSWER_YES;
 
         probe_transaction(p);
@@ -67,6 +71,8 @@ Usage observe_usage(const Root *root, Strings stop_units) {
 
         users_scan(root, &facts, &usage);
         units_scan(root, stop_units, &usage);
+        if (root_is_live(root))
+                containers_identify(root->arena, &usage);
 
         /* After the scan: a user that left during it would otherwise look like a reference without a process. */
         int r = kernel_modules(root, &usage);
@@ -74,4 +80,26 @@ Usage observe_usage(const Root *root, Strings stop_units) {
                 APPEND(root->arena, usage.unreadable,
                        arena_printf(root->arena, "/sys/module/nvidia (%s)", describe_errno(r)));
         return usage;
+}
+
+Answer observe_reboot_request(const Root *root) {
+        const Command command = { .argv = ARGV("needs-restarting", "--reboothint"), .timeout = 2 * USEC_PER_MINUTE };
+        Exit exit;
+
+        if (root_exists(root, "/run/reboot-required"))
+                return ANSWER_YES;
+
+        /* It exits 1 on its own errors too. */
+        return answer(root_is_live(root) && program_ask(root->arena, command, &exit, &(Error){}) == -EPROTO &&
+                      strstr(exit.output, "Reboot is required"));
+}
+
+Versions observe_versions(const Root *root) {
+        DriverFacts facts = {};
+        const Probe *p = &(Probe){ root, root->arena, &facts };
+
+        probe_loaded(p);
+        if (facts.loaded)
+                probe_libraries(p);
+        return (Versions){ .loaded = facts.loaded, .libraries = driver_library_version(&facts) };
 }

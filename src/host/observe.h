@@ -1,9 +1,9 @@
 #pragma once
 
-/* The two looks at a host. They block, change nothing and never fail: what cannot be read is among the facts. */
+/* The looks at a host. They block, change nothing and never fail: what cannot be read is among the facts. */
 
 #include "base/root.h"
-#include "core/driver.h"
+#include "core/diagnosis.h"
 #include "core/usage.h"
 
 DriverFacts observe_driver(const Root *root);
@@ -11,3 +11,7 @@ DriverFacts observe_driver(const Root *root);
 DriverFacts observe_driver_files(const Root *root);
 
 Usage observe_usage(const Root *root, Strings stop_units);
+/* Whether the system asks for a reboot. That can take dnf seconds, so it is no part of the driver's look. */
+Answer observe_reboot_request(const Root *root);
+/* Only those of the loaded module and the libraries, within a millisecond or two. */
+Versions observe_versions(const Root *root);

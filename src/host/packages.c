@@ -5,17 +5,6 @@
 #define FABRIC_MANAGER "/usr/bin/nv-fabricmanager"
 #define QUERY_TIMEOUT (20 * USEC_PER_SEC)
 
-bool package_moves_with_driver(const char *name) {
-        if (matches(name,
-                    "*nvidia-container* nvidia-docker* nvidia-cuda-* firmware-nvidia-graphics cuda-compat-* "
-                    "linux-image-* linux-headers-* linux-tools-* linux-nvidia* linux-modules-[0-9]* "
-                    "linux-modules-extra-* "
-                    "libnvidia-egl-* nvidia-settings nvidia-prime nvidia-detect nvidia-profiler nvidia-gpu-firmware "
-                    "*nvidia-ml-dev nvidia-opencl-dev nvidia-visual-profiler *-repo-*"))
-                return false;
-        return matches(name, "*nvidia* libcuda1* libcudadebugger1 libnvcuvid1 libnvoptix1 cuda-drivers*");
-}
-
 /* Runs one of this machine's programs, and gives its lines. Nothing is run for a folder. */
 static Strings query(const Probe *p, const char *const *argv) {
         Exit exit;
@@ -33,15 +22,6 @@ static bool has_rpm_database(const Probe *p) {
 
         return root_glob(&quiet, "/var/lib/rpm/Packages* rpmdb.sqlite").n > 0 ||
                root_glob(&quiet, "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite").n > 0;
-}
-
-static const char *first_version(Arena *arena, const char *text) {
-        Strings words = text_split(arena, text, WHITESPACE ":-+~");
-
-        FOREACH(word, words)
-                if (version_is_valid(*word))
-                        return *word;
-        return NULL;
 }
 
 static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
@@ -67,7 +47,7 @@ static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
                 } else if (startswith(*line, "Version:") && has_fabric_manager &&
                            matches(name, "nvidia-fabric*manager*") && !matches(name, "*-dev *-dev-*") &&
                            !matches(state, "config-files not-installed"))
-                        p->facts->fabric_manager = or_else(first_version(p->arena, *line), p->facts->fabric_manager);
+                        p->facts->fabric_manager = or_else(version_find(p->arena, *line), p->facts->fabric_manager);
         }
         root_keep_text(p->root, DPKG_STATUS, strings_join(p->arena, kept, "\n"));
 }
@@ -106,7 +86,7 @@ static void ask_fabric_manager(const Probe *p) {
         if (!root_is_live(p->root))
                 answer = probe_line(p, note, NEED_OPTIONAL);
 
-        const char *version = first_version(p->arena, answer);
+        const char *version = version_find(p->arena, answer);
         if (version) {
                 p->facts->fabric_manager = version;
                 root_note(p->root, note, version);
@@ -128,7 +108,7 @@ void probe_packages(const Probe *p) {
                 ask_fabric_manager(p);
 }
 
-static const char *package_of_file(const Probe *p, const char *path) {
+const char *package_of_file(const Probe *p, const char *path) {
         /* dpkg lists a file by the path it was shipped with, which may lack the /usr. */
         const char *short_path = or_else(startswith(path, "/usr"), path);
         const char *globs = arena_printf(p->arena, "%s /usr%s", short_path, short_path);
@@ -167,7 +147,7 @@ static const char *package_by_version(const Probe *p, const char *path, const ch
                         name = text_word(p->arena, *line, 1);
                 else if (matches(*line, "Status:*config-files Status:*not-installed"))
                         name = NULL;
-                else if (matches(name, globs) && streq(first_version(p->arena, *line), version))
+                else if (matches(name, globs) && streq(version_find(p->arena, *line), version))
                         return name;
         return NULL;
 }

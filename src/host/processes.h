@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.h"
 #include "base/root.h"
 
 typedef struct Process {
@@ -13,3 +14,8 @@ typedef LIST(Process) Processes;
 /* Root's processes of these names on the host itself. Anybody can give a process any name, and a container's kubelet
  * or dkms is not this host's. */
 int processes_named(const Root *root, const char *globs, Processes *ret);
+
+/* In ticks since the boot, or 0 if it is gone. */
+uint64_t process_start_time(const Root *root, uint64_t pid);
+/* Asks the process "PID@STARTED" to end, and kills it if it has not half a minute later. */
+int process_terminate(const char *handle, Error *error);

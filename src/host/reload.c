@@ -1,22 +1,27 @@
 #include "host/reload.h"
 #include "base/process.h"
 #include "host/kernel.h"
-#include "host/modinfo.h"
 
 /* For whoever opens the device for a moment, such as a monitoring agent. */
 #define BUSY_PATIENCE (3 * USEC_PER_SEC)
 #define BUSY_PAUSE (100 * USEC_PER_MSEC)
+#define UNLOAD_TIMEOUT (2 * USEC_PER_MINUTE)
 #define LOAD_TIMEOUT (5 * USEC_PER_MINUTE)
 
-static int remove_module(const char *name) {
-        _cleanup_(kmod_unrefp) struct kmod_ctx *context = kmod_context(NULL, ARGV(NULL));
-        _cleanup_(kmod_module_unrefp) struct kmod_module *module = NULL;
+/* In a process of its own: the kernel can hang in a removal for good, and we hold the package lock and an inhibitor,
+ * which would keep out both the cure and the reboot. */
+static int remove_module(Arena *arena, const char *name, Error *error) {
+        Exit exit = {};
 
-        int r = kmod_module_new_from_name(context, name, &module);
-        if (r >= 0)
-                r = kmod_module_remove_module(module, 0);
+        int r = program_ask(arena, (Command){ .argv = ARGV("rmmod", "--", name), .timeout = UNLOAD_TIMEOUT }, &exit,
+                            error);
+        if (exit.timed_out)
+                return fail(error, -ETIMEDOUT,
+                            "the kernel has hung in the removal of %s for %s, and only a reboot ends that", name,
+                            timespan_format(arena, UNLOAD_TIMEOUT));
+
         /* Ubuntu's udev rules remove the siblings by themselves. */
-        return r == -ENOENT ? 0 : r;
+        return access(arena_printf(arena, "/sys/module/%s", name), F_OK) < 0 ? 0 : r;
 }
 
 static int reload_list(Arena *arena, Usage *ret, Error *error) {
@@ -45,15 +50,16 @@ int modules_unload(Arena *arena, Strings *names, Error *error) {
                 else if (r >= 0) {
                         const char *name = usage.modules.items[0].name;
 
-                        r = remove_module(name);
-                        if (r < 0)
-                                error_format(error, "the kernel refused to remove %s: %s", name, strerror(-r));
-                        else if (!strings_contain(removed, name)) {
+                        r = remove_module(arena, name, error);
+                        if (r == -ETIMEDOUT)
+                                return r;
+                        if (r >= 0 && !strings_contain(removed, name)) {
                                 APPEND(arena, removed, name);
                                 strings_add(arena, names, name);
                                 deadline = clock_now(CLOCK_MONOTONIC) + BUSY_PATIENCE;
                                 continue;
-                        } else
+                        }
+                        if (r >= 0)
                                 error_format(error, "something keeps loading %s again", name);
                 }
 

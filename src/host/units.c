@@ -29,12 +29,7 @@ static int list_units(Arena *arena, sd_bus *bus, Strings names, bool by_patterns
         if (r >= 0 && by_patterns)
                 r = sd_bus_message_append(call, "as", 0);
         if (r >= 0)
-                r = sd_bus_message_open_container(call, 'a', "s");
-        FOREACH(name, names)
-                if (r >= 0)
-                        r = sd_bus_message_append(call, "s", *name);
-        if (r >= 0)
-                r = sd_bus_message_close_container(call);
+                r = bus_append_strings(call, names);
         if (r >= 0)
                 r = sd_bus_call(bus, call, 0, NULL, &reply);
         if (r >= 0)
@@ -102,7 +97,10 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
         for (size_t i = 0; i < driver_services.n; i++)
                 APPEND(arena, patterns, driver_services.items[i]);
         APPEND(arena, patterns, SLURM_UNIT);
-        APPEND(arena, always, "nvidia-persistenced.service");
+        FOREACH(user, usage->users)
+                if (user_is_service(user))
+                        strings_add(arena, &always, user->unit);
+        strings_add(arena, &always, PERSISTENCED_UNIT);
 
         int r = sd_bus_open_system(&bus);
         if (r >= 0)
@@ -124,7 +122,7 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
                 else
                         r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, listed->object, UNIT_INTERFACE,
                                                         "InactiveEnterTimestamp", NULL, 't', &unit.stopped_at);
-                if (!unit.active && unit.stopped_at == 0 && strings_contain(always, unit.name))
+                if (!unit.active && unit.stopped_at == 0 && streq(unit.name, PERSISTENCED_UNIT))
                         unit.stopped_at = last_logged(arena, unit.name);
                 APPEND(arena, usage->units, unit);
         }

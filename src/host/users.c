@@ -8,6 +8,7 @@
 #include "host/cgroup.h"
 #include "host/kernel.h"
 #include "host/pci.h"
+#include "host/processes.h"
 #include "host/users.h"
 
 #define DELETED " (deleted)"
@@ -21,7 +22,8 @@ typedef struct Scan {
         Majors majors;
         Strings drm_devices; /* "226:0": the major is shared with other vendors */
         bool drm_open;
-        Strings namespaces; /* whose mounts have been looked at */
+        LIST(dev_t) vfio_devices; /* through which a virtual machine has a vGPU */
+        Strings namespaces;       /* whose mounts have been looked at */
 } Scan;
 
 /* One process, in an arena that lasts only as long as the look at it. */
@@ -36,6 +38,9 @@ static bool is_driver_device(Scan *scan, dev_t device) {
 
         FOREACH(major, scan->majors)
                 if (major(device) == major->number)
+                        return true;
+        FOREACH(other, scan->vfio_devices)
+                if (device == *other)
                         return true;
         if (scan->drm_devices.n == 0)
                 return false;
@@ -191,6 +196,7 @@ static void add_user(const Scan *scan, const Subject *s, const char *pid, Usage 
         Bytes text;
 
         parse_number(pid, &user.pid);
+        user.started = process_start_time(&lasting, user.pid);
         if (root_read(&lasting, subject_path(s, "comm"), MEBIBYTE, &text) >= 0)
                 user.comm = arena_strndup(lasting.arena, text.data, text.size - endswith(text.data, "\n"));
         if (root_read(&lasting, subject_path(s, "cgroup"), MEBIBYTE, &text) >= 0)
@@ -216,6 +222,34 @@ static void scan_process(Scan *scan, const char *pid, Usage *usage) {
                        arena_printf(scan->root->arena, "/proc/%s (%s)", pid, describe_errno(r)));
 }
 
+/* A mediated device or a virtual function is opened by its IOMMU group, or from Linux 6.6 on by a node of its own. */
+static void find_vfio_devices(Scan *scan, const Gpu *gpu) {
+        static const char *const shares[] = { "mdev_supported_types/*/devices/*", "virtfn*",
+                                              "virtfn*/mdev_supported_types/*/devices/*" };
+        const Root *root = scan->root;
+        Strings nodes = {};
+        dev_t device;
+
+        FOREACH_ELEMENT(share, shares) {
+                Strings paths = root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/%s", gpu->address, *share));
+
+                FOREACH(path, paths) {
+                        Strings own = root_glob(root, arena_printf(root->arena, "%s/vfio-dev/*", *path));
+                        const char *group;
+
+                        if (root_readlink(root, arena_printf(root->arena, "%s/iommu_group", *path), &group) >= 0)
+                                APPEND(root->arena, nodes, path_basename(group));
+                        FOREACH(node, own)
+                                APPEND(root->arena, nodes,
+                                       arena_printf(root->arena, "devices/%s", path_basename(*node)));
+                }
+        }
+
+        FOREACH(node, nodes)
+                if (root_device(root, arena_printf(root->arena, "/dev/vfio/%s", *node), &device) >= 0)
+                        APPEND(root->arena, scan->vfio_devices, device);
+}
+
 static int compare_pids(const void *a, const void *b) {
         return strverscmp(*(const char *const *) a, *(const char *const *) b);
 }
@@ -234,6 +268,8 @@ void users_scan(const Root *root, const DriverFacts *driver, Usage *usage) {
                 Strings paths = root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/drm/*/dev", gpu->address));
                 const char *number;
 
+                if (streq(gpu->driver, "nvidia"))
+                        find_vfio_devices(&scan, gpu);
                 FOREACH(path, paths)
                         if (streq(gpu->driver, "nvidia") && root_read_line(root, *path, &number) >= 0)
                                 APPEND(root->arena, scan.drm_devices, number);

@@ -127,6 +127,7 @@ static void on_start(void *userdata) {
         call->http = http_call(call->session->http, &call->session->peer,
                                &(HttpRequest){ .method = call->query.method,
                                                .path = call->query.path,
+                                               .accept = call->query.accept,
                                                .content_type = or_else(call->query.content_type, "application/json"),
                                                .body = call->body,
                                                .timeout = call->query.timeout > 0 ? call->query.timeout : CALL_TIMEOUT,

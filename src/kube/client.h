@@ -20,7 +20,7 @@ typedef struct Response {
 
 typedef struct Query {
         const char *method, *path;
-        const char *content_type; /* NULL for plain JSON */
+        const char *accept, *content_type; /* NULL for plain JSON */
         Json *body;
         usec_t timeout;                              /* 0 for the usual */
         bool (*on_line)(Bytes line, void *userdata); /* see HttpRequest */

@@ -1,6 +1,10 @@
-#include "kube/cluster.h"
+#include <inttypes.h>
+
 #include "kube/claims.h"
+#include "kube/cluster.h"
 #include "kube/objects.h"
+
+#define ALL_SLOTS SLOTS_PATH "?labelSelector=" SLOT_LABEL
 
 enum { NODE, POLICY, SLOTS, PODS, BUDGETS, N_MIRRORS };
 
@@ -20,16 +24,14 @@ struct Cluster {
         Mirror mirrors[N_MIRRORS];
         Claims *claims;
         bool slots_await_policy;
+        bool only_own_slots;
+        const char *own_slots_path;
 };
-
-static bool is_settled(const Source *source) {
-        return source->known || source->error;
-}
 
 static void on_change(void *userdata) {
         Cluster *c = userdata;
 
-        if (c->slots_await_policy && is_settled(&c->mirrors[POLICY].source)) {
+        if (c->slots_await_policy && source_is_settled(&c->mirrors[POLICY].source)) {
                 c->slots_await_policy = false;
                 mirror_release(&c->mirrors[SLOTS]);
         }
@@ -39,6 +41,8 @@ static void on_change(void *userdata) {
 
 static void start_reading(Cluster *c, const char *name) {
         c->node_name = arena_strdup(c->arena, name);
+        c->own_slots_path =
+                arena_printf(c->arena, ALL_SLOTS "," SLOT_NODE_LABEL "%%3D%s", slot_node_tag(c->arena, name));
         name = url_escape(c->arena, name);
 
         c->mirrors[NODE].path = arena_printf(c->arena, "/api/v1/nodes?fieldSelector=metadata.name%%3D%s", name);
@@ -112,8 +116,7 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
         mirror_init(&c->mirrors[POLICY], &c->reading,
                     "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME,
                     policy_from_json);
-        mirror_init(&c->mirrors[SLOTS], &c->reading,
-                    "/api/v1/namespaces/" SLOT_NAMESPACE "/configmaps?labelSelector=" SLOT_LABEL, slot_from_json);
+        mirror_init(&c->mirrors[SLOTS], &c->reading, ALL_SLOTS, slot_from_json);
         mirror_init(&c->mirrors[PODS], &c->reading, NULL, pod_from_json);
         mirror_init(&c->mirrors[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
         mirror_hold(&c->mirrors[PODS]);
@@ -129,10 +132,9 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
 
 static bool all_settled(Cluster *c) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        ClusterFacts f = cluster_facts(c, arena);
+        ClusterFacts facts = cluster_facts(c, arena);
 
-        return is_settled(&f.node_source) && is_settled(&f.policy_source) && is_settled(&f.slot_source) &&
-               is_settled(&f.pod_source) && is_settled(&f.budget_source);
+        return cluster_is_settled(&facts);
 }
 
 Cluster *cluster_read(const ClusterAccess *access) {
@@ -225,6 +227,26 @@ void cluster_set_repairing(Cluster *c, bool repairing) {
         c->naming_failures = 0;
         if (timer_armed(&c->naming_timer))
                 timer_after(&c->naming_timer, 0);
+}
+
+const char *slot_node_tag(Arena *arena, const char *node) {
+        return arena_printf(arena, "%016" PRIx64, text_hash(node));
+}
+
+void cluster_set_idle(Cluster *c, bool idle) {
+        Mirror *slots = &c->mirrors[SLOTS];
+
+        if (idle == c->only_own_slots || (idle && !slots->source.known))
+                return;
+        /* One that an earlier version left has no tag, and would drop out of sight. */
+        for (size_t i = 0; idle && i < slots->n_items; i++)
+                if (streq(((const Slot *) slots->items[i].object)->node, c->node_name))
+                        return;
+
+        c->only_own_slots = idle;
+        mirror_hold(slots);
+        slots->path = idle ? c->own_slots_path : ALL_SLOTS;
+        mirror_release(slots);
 }
 
 Client *cluster_client(const Cluster *c) {

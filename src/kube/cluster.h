@@ -6,6 +6,9 @@
 #include "kube/client.h"
 
 #define SLOT_LABEL "gpu-lockstep.io/slot"
+#define SLOT_NODE_LABEL "gpu-lockstep.io/node"
+#define SLOTS_PATH "/api/v1/namespaces/" SLOT_NAMESPACE "/configmaps"
+#define POLICY_PATH "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps/" POLICY_NAME
 
 typedef struct Cluster Cluster;
 
@@ -28,6 +31,11 @@ bool cluster_is_reached_by(const Cluster *cluster, const ClusterAccess *access);
 ClusterFacts cluster_facts(Cluster *cluster, Arena *arena);
 /* Pods and budgets are followed only while a repair needs them. */
 void cluster_set_repairing(Cluster *cluster, bool repairing);
+
+/* An idle node follows only the slots that name it, so that a rollout elsewhere does not wake it. */
+void cluster_set_idle(Cluster *cluster, bool idle);
+/* The value of SLOT_NODE_LABEL: a Node's name can be too long for a label. */
+const char *slot_node_tag(Arena *arena, const char *node);
 
 /* For writes.c. What a write may change is unknown from its start, and is read anew after its end. */
 Client *cluster_client(const Cluster *cluster);

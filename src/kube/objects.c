@@ -51,6 +51,7 @@ void *node_from_json(Arena *arena, Json *json) {
         Node *node = NEW(arena, Node);
 
         *node = (Node){
+                .name = or_else(text_at(arena, json, "metadata.name"), ""),
                 .uid = text_at(arena, json, "metadata.uid"),
                 .version = text_at(arena, json, "metadata.resourceVersion"),
                 .labels = labels_at(arena, json, "metadata.labels"),

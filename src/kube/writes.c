@@ -2,7 +2,8 @@
 
 #include "kube/writes.h"
 
-#define SLOTS_PATH "/api/v1/namespaces/" SLOT_NAMESPACE "/configmaps"
+/* Rows without their objects are a hundredth of the Nodes' size. */
+#define AS_TABLE "application/json;as=Table;v=v1;g=meta.k8s.io,application/json"
 
 struct Write {
         Cluster *cluster;
@@ -10,6 +11,8 @@ struct Write {
         bool cordons;
         Arena *arena;
         Pod pod; /* only its name */
+        const char *selector;
+        uint64_t count;
         Call *call;
         WriteDone done;
         void *userdata;
@@ -97,6 +100,7 @@ static Query claim_slot(const Write *w, const Action *action, Json *body) {
         json_set_string(json_make(body, "metadata"), "name", slot->name);
         json_set_string(json_make(body, "metadata.labels"), SLOT_LABEL, "true");
 
+        json_set_string(json_make(body, "metadata.labels"), SLOT_NODE_LABEL, slot_node_tag(w->arena, slot->node));
         json_set_string(data, "pool", slot->pool);
         json_set_string(data, "node", slot->node);
         json_set_string(data, "repair", action->repair_id);
@@ -122,6 +126,32 @@ static Query update_slot(const Write *w, const Action *action, Json *body) {
 static Query delete_slot(const Write *w, const Action *action, Json *body) {
         json_set_string(json_make(body, "preconditions"), "uid", action->slot.uid);
         return (Query){ .method = "DELETE", .path = slot_path(w, &action->slot) };
+}
+
+static void count_page(Write *w, const char *token);
+
+static void on_page(const Response *response, void *userdata) {
+        Write *w = userdata;
+        const char *token = json_string(response->json, "metadata.continue");
+
+        w->call = call_free(w->call);
+        w->count += json_items(w->arena, response->json, "rows").n + json_items(w->arena, response->json, "items").n;
+
+        if (response->error)
+                w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
+        else if (!isempty(token))
+                count_page(w, token);
+        else
+                w->done(STATUS_DONE, arena_printf(w->arena, "%" PRIu64, w->count), 0, w->userdata);
+}
+
+static void count_page(Write *w, const char *token) {
+        const char *path =
+                arena_printf(w->arena, "/api/v1/nodes?includeObject=None&limit=500&labelSelector=%s&continue=%s",
+                             url_escape(w->arena, w->selector), url_escape(w->arena, token));
+
+        w->call = client_call(cluster_client(w->cluster),
+                              &(Query){ .path = path, .accept = AS_TABLE, .on_response = on_page, .userdata = w });
 }
 
 static void on_response(const Response *response, void *userdata) {
@@ -164,6 +194,12 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
                 w->pod = (Pod){ .namespace = arena_strdup(arena, action->pod->namespace),
                                 .name = arena_strdup(arena, action->pod->name),
                                 .uid = arena_strdup(arena, action->pod->uid) };
+
+        if (action->type == ACTION_COUNT_NODES) {
+                w->selector = arena_strdup(arena, action->target);
+                count_page(w, "");
+                return w;
+        }
 
         Query query = builders[action->type](w, action, body);
         query.body = body;

@@ -113,3 +113,24 @@ int codec_decode(Arena *arena, const Schema *schema, Json *json, void *object, E
         }
         return 0;
 }
+
+const char *codec_format(Arena *arena, const Schema *schema, int format, const void *object) {
+        _cleanup_json_ Json *json = codec_encode(schema, object);
+
+        json_set_number(json, "format", (uint64_t) format);
+        return arena_printf(arena, "%s\n", json_format(json, true));
+}
+
+int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void *object, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+        const char *first = schema->fields[0].name;
+
+        int r = json_parse(text, &json, error);
+        if (r < 0)
+                return r;
+        if (json_integer(json, "format") > format)
+                return fail(error, -EPROTONOSUPPORT, "it is from a newer version of gpu-lockstep");
+        if (json_integer(json, "format") != format || !json_member(json, first))
+                return fail(error, -EBADMSG, "it has no format number or no %s", first);
+        return codec_decode(arena, schema, json, object, error);
+}

@@ -34,6 +34,8 @@ typedef struct Schema {
 #define BOOL(member) FIELD_OF(member, FIELD_BOOL, bool, NULL)
 #define NUMBER(member) FIELD_OF(member, FIELD_NUMBER, uint64_t, NULL)
 #define ENUM(member, names) FIELD_OF(member, FIELD_ENUM, unsigned, &(names))
+#define ENUM_AS(name, member, names) \
+        { name, FIELD_ENUM, _Generic(((SELF *) NULL)->member, unsigned : offsetof(SELF, member)), &(names) }
 #define STRINGS(member) FIELD_OF(member, FIELD_STRINGS, Strings, NULL)
 #define OBJECT(member, schema) FIELD_OF(member, FIELD_OBJECT, default, &(schema))
 #define OBJECTS(member, schema) FIELD_OF(member, FIELD_LIST, default, &(schema))
@@ -45,3 +47,7 @@ Json *codec_encode(const Schema *schema, const void *object);
 /* A field that is missing stays zero and one that is not known is skipped, so that fields can be added. A value of
  * the wrong kind is an error. */
 int codec_decode(Arena *arena, const Schema *schema, Json *json, void *object, Error *error);
+
+/* A stored file: the same, with the member "format". */
+const char *codec_format(Arena *arena, const Schema *schema, int format, const void *object);
+int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void *object, Error *error);

@@ -1,191 +1,59 @@
-#include <ctype.h>
-
-#include "base/error.h"
 #include "store/config.h"
+#include "base/error.h"
 
-#define FILE_MAX MEBIBYTE
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct Parser {
         Arena *arena;
         Settings *settings;
+        Assignments *assignments;
         const Layer *layer;
         const char *section;
+        size_t line; /* on which the current one began */
         Error error;
 } Parser;
 
-typedef enum Scope { SCOPE_ANYWHERE, SCOPE_POLICY, SCOPE_HOST } Scope;
-
-typedef struct Key {
-        const char *section, *name;
-        /* Returns what was expected instead, or NULL. */
-        const char *(*parse)(Arena *arena, const char *value, void *target);
-        size_t offset, size;
-        Scope scope;
-} Key;
-
-static char *lower_case(Arena *arena, const char *text) {
-        char *copy = arena_strdup(arena, text);
-
-        for (char *p = copy; *p; p++)
-                *p = (char) tolower((unsigned char) *p);
-        return copy;
-}
-
-static const char *parse_bool(Arena *arena, const char *value, void *target) {
-        value = lower_case(arena, value);
-        if (!matches(value, "1 yes y true t on 0 no n false f off"))
-                return "yes or no";
-
-        *(bool *) target = matches(value, "1 yes y true t on");
-        return NULL;
-}
-
-static const char *parse_enabled(Arena *arena, const char *value, void *target) {
-        bool enabled;
-
-        if (streq(lower_case(arena, value), "auto"))
-                *(Answer *) target = ANSWER_UNKNOWN;
-        else if (!parse_bool(arena, value, &enabled))
-                *(Answer *) target = answer(enabled);
-        else
-                return "yes, no or auto";
-        return NULL;
-}
-
-static const char *parse_mode(Arena *arena, const char *value, void *target) {
-        if (!matches(value, "auto report"))
-                return "auto or report";
-
-        *(Mode *) target = streq(value, "auto") ? MODE_AUTO : MODE_REPORT;
-        return NULL;
-}
-
-static const char *parse_span(Arena *arena, const char *value, void *target) {
-        return timespan_parse(value, target) < 0 ? "a time span such as 10min, or infinity" : NULL;
-}
-
-static const char *parse_count(Arena *arena, const char *value, void *target) {
-        uint64_t n;
-
-        if (parse_number(value, &n) < 0 || n == 0 || n > INT32_MAX)
-                return "a number from 1 up";
-
-        *(uint64_t *) target = n;
-        return NULL;
-}
-
-static const char *parse_path(Arena *arena, const char *value, void *target) {
-        if (value[0] != '/')
-                return "an absolute path";
-
-        *(const char **) target = value;
-        return NULL;
-}
-
-static const char *parse_node_name(Arena *arena, const char *value, void *target) {
-        if (matches(value, "*[!a-z0-9.-]*"))
-                return "a Node's name";
-
-        *(const char **) target = value;
-        return NULL;
-}
-
-static const char *parse_units(Arena *arena, const char *value, void *target) {
-        Strings names = text_split(arena, value, WHITESPACE);
-
-        FOREACH(name, names) {
-                if (matches(*name, "*[,/\"']* *[![:graph:]]*"))
-                        return "unit names, with spaces between them";
-                /* As systemctl does. */
-                if (!matches(*name, "*.service *.socket *.scope *.timer *.path *.target *.slice *[*]"))
-                        *name = arena_printf(arena, "%s.service", *name);
-        }
-        FOREACH(name, names)
-                APPEND(arena, *(Strings *) target, *name);
-        return NULL;
-}
-
-static const char *parse_selector(Arena *arena, const char *value, void *target) {
-        return selector_parse(arena, value, target) < 0 ? "a label selector such as team=ml,tier!=dev" : NULL;
-}
-
-#define KEY(section, name, parse, member, scope) \
-        { section, name, parse, offsetof(Settings, member), sizeof(((Settings *) NULL)->member), scope }
-
-static const Key keys[] = {
-        KEY("Repair", "Mode", parse_mode, mode, SCOPE_ANYWHERE),
-        KEY("Repair", "StopUnits", parse_units, stop_units, SCOPE_ANYWHERE),
-        KEY("Repair", "ValidateTimeout", parse_span, validate_timeout, SCOPE_ANYWHERE),
-        /* The policy cannot say how it is to be found, and a kubeconfig can name a program to run as root. */
-        KEY("Kubernetes", "Enabled", parse_enabled, kubernetes, SCOPE_HOST),
-        KEY("Kubernetes", "Kubeconfig", parse_path, kubeconfig, SCOPE_HOST),
-        KEY("Kubernetes", "NodeName", parse_node_name, node_name, SCOPE_HOST),
-        KEY("Kubernetes", "WaitForJobs", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "WaitForPods", parse_selector, wait_for_pods, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "DrainTimeout", parse_span, drain_timeout, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "EvictBarePods", parse_bool, evict_bare_pods, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "DeleteEmptyDirData", parse_bool, delete_empty_dir_data, SCOPE_ANYWHERE),
-        KEY("Fleet", "MaxUnavailable", parse_count, max_unavailable, SCOPE_POLICY),
-        KEY("Fleet", "HaltAfterFailures", parse_count, halt_after_failures, SCOPE_POLICY),
-};
-
-static size_t edit_distance(Arena *arena, const char *a, const char *b) {
-        size_t n = strlen(b), *row = arena_alloc(arena, (n + 1) * sizeof(size_t));
-
-        for (size_t j = 0; j <= n; j++)
-                row[j] = j;
-        for (; *a; a++) {
-                size_t diagonal = row[0]++;
-
-                for (size_t j = 1; j <= n; j++) {
-                        size_t substitute =
-                                diagonal + (tolower((unsigned char) *a) != tolower((unsigned char) b[j - 1]));
-
-                        diagonal = row[j];
-                        row[j] = MIN(substitute, MIN(row[j], row[j - 1]) + 1);
-                }
-        }
-        return row[n];
-}
-
 static int unknown_name(Parser *p, const char *name, bool is_section) {
         const char *hint = "";
-        size_t best = 4;
+        Strings names = {};
 
-        FOREACH_ELEMENT(key, keys) {
-                size_t distance = edit_distance(p->arena, name, is_section ? key->section : key->name);
+        FOREACH(key, config_keys)
+                APPEND(p->arena, names, is_section ? key->section : key->name);
 
-                if (distance < best) {
-                        best = distance;
-                        hint = is_section ?
-                                       arena_printf(p->arena, "; did you mean [%s]", key->section) :
-                                       arena_printf(p->arena, "; did you mean %s= in [%s]", key->name, key->section);
-                }
-        }
-
+        const char *nearest = text_nearest(p->arena, name, names);
         if (is_section)
-                return fail(&p->error, -EINVAL, "unknown section [%s]%s", name, hint);
+                return fail(&p->error, -EINVAL, "unknown section [%s]%s", name,
+                            nearest ? arena_printf(p->arena, "; did you mean [%s]", nearest) : "");
+
+        FOREACH(key, config_keys)
+                if (streq(key->name, nearest))
+                        hint = arena_printf(p->arena, "; did you mean %s= in [%s]", key->name, key->section);
         return fail(&p->error, -EINVAL, "unknown key %s= in [%s]%s", name, p->section, hint);
 }
 
 static int assign(Parser *p, const Key *key, const char *value) {
         void *target = (char *) p->settings + key->offset;
+        LayerKind kind = p->layer->kind;
 
-        if (key->scope == SCOPE_POLICY && !p->layer->is_policy)
+        if (key->scope >= SCOPE_POLICY && kind == LAYER_HOST)
                 return fail(&p->error, -EINVAL, "%s= belongs in the cluster's policy", key->name);
-        if (key->scope == SCOPE_HOST && p->layer->is_policy)
+        if (key->scope == SCOPE_ALL_POOLS && kind == LAYER_POOL)
+                return fail(&p->error, -EINVAL, "%s= belongs in the policy's gpu-lockstep.conf, not in one pool's",
+                            key->name);
+        if (key->scope == SCOPE_HOST && kind != LAYER_HOST)
                 return fail(&p->error, -EINVAL, "%s= belongs in the host's own configuration", key->name);
         if (matches(value, "[#;]* *[[:blank:]][#;]*"))
                 return fail(&p->error, -EINVAL, "a comment needs a line of its own, not the end of %s=", key->name);
 
-        if (isempty(value)) {
+        const char *expected = isempty(value) ? NULL : key->parse(p->arena, value, target);
+        if (expected)
+                return fail(&p->error, -EINVAL, "%s= has to be %s, not \"%s\"", key->name, expected, value);
+        if (isempty(value))
                 memcpy(target, (const char *) &SETTINGS_DEFAULT + key->offset, key->size);
-                return 0;
-        }
 
-        const char *expected = key->parse(p->arena, value, target);
-        return expected ? fail(&p->error, -EINVAL, "%s= has to be %s, not \"%s\"", key->name, expected, value) : 0;
+        if (p->assignments)
+                APPEND(p->arena, *p->assignments, { key, value, p->layer->origin, p->line });
+        return 0;
 }
 
 static int parse_line(Parser *p, const char *line) {
@@ -204,7 +72,7 @@ static int parse_line(Parser *p, const char *line) {
         if (!p->section)
                 return fail(&p->error, -EINVAL, "%s= stands before any [Section]", name);
 
-        FOREACH_ELEMENT(key, keys) {
+        FOREACH(key, config_keys) {
                 known_section |= streq(key->section, p->section);
                 if (streq(key->section, p->section) && streq(key->name, name))
                         return assign(p, key, text_trim(p->arena, equals + 1));
@@ -229,10 +97,10 @@ static char *next_line(char **rest) {
         return line;
 }
 
-static void parse_layer(Arena *arena, Settings *settings, const Layer *layer) {
-        Parser p = { .arena = arena, .settings = settings, .layer = layer };
+static void parse_layer(Arena *arena, Settings *settings, Assignments *assignments, const Layer *layer) {
+        Parser p = { .arena = arena, .settings = settings, .assignments = assignments, .layer = layer };
         Strings parts = {};
-        size_t number = 0, first = 0;
+        size_t number = 0;
 
         if (layer->error || strlen(layer->text.data) != layer->text.size) {
                 complain(&p, !layer->error, or_else(layer->error, "it is not UTF-8 text"));
@@ -247,27 +115,27 @@ static void parse_layer(Arena *arena, Settings *settings, const Layer *layer) {
 
                 number++;
                 if (parts.n == 0)
-                        first = number;
+                        p.line = number;
                 if (!comment && !isempty(line))
                         APPEND(arena, parts, arena_strndup(arena, line, strlen(line) - continued));
                 if (parts.n == 0 || (rest && (comment || continued)))
                         continue;
 
                 if (parse_line(&p, text_trim(arena, strings_join(arena, parts, " "))) < 0)
-                        complain(&p, first, p.error.message);
+                        complain(&p, p.line, p.error.message);
                 parts = (Strings){};
         }
 }
 
 static void read_layer(const Root *root, const char *path, Layers *layers) {
-        Layer layer = { .origin = path };
 
         /* A link to /dev/null masks a drop-in, as elsewhere in systemd. */
         const char *target;
         if (root_readlink(root, path, &target) >= 0 && streq(target, "/dev/null"))
                 return;
 
-        int r = root_read(root, path, FILE_MAX, &layer.text);
+        Layer layer = { .origin = path };
+        int r = root_read(root, path, CONFIG_FILE_MAX, &layer.text);
         if (r < 0)
                 layer.error = describe_errno(r);
         if (r != -ENOENT)
@@ -289,16 +157,34 @@ Layers config_read(const Root *root, const char *directory) {
         return layers;
 }
 
-Settings config_merge(Arena *arena, const Policy *policy, Layers layers) {
-        const char *text = policy ? label_get(policy->data, "gpu-lockstep.conf") : NULL;
-        Settings settings = SETTINGS_DEFAULT;
+static void parse_policy(Arena *arena, Settings *settings, Assignments *assignments, Labels policy, const char *key,
+                         LayerKind kind) {
+        const char *text = label_get(policy, key);
 
         if (text)
-                parse_layer(arena, &settings,
-                            &(Layer){ .origin = "ConfigMap " POLICY_NAMESPACE "/" POLICY_NAME ", gpu-lockstep.conf",
+                parse_layer(arena, settings, assignments,
+                            &(Layer){ .origin = arena_printf(arena,
+                                                             "ConfigMap " POLICY_NAMESPACE "/" POLICY_NAME ", %s", key),
                                       .text = { text, strlen(text) },
-                                      .is_policy = true });
+                                      .kind = kind });
+}
+
+Settings config_trace(Arena *arena, Labels policy, Labels node_labels, Layers layers, Assignments *assignments) {
+        Settings settings = SETTINGS_DEFAULT;
+
+        parse_policy(arena, &settings, assignments, policy, POLICY_NAME ".conf", LAYER_POLICY);
+        if (settings.pool_label)
+                settings.pool = arena_strdup(arena, or_else(label_get(node_labels, settings.pool_label), DEFAULT_POOL));
+        if (!streq(settings.pool, POLICY_NAME))
+                parse_policy(arena, &settings, assignments, policy, arena_printf(arena, "%s.conf", settings.pool),
+                             LAYER_POOL);
+
         FOREACH(layer, layers)
-                parse_layer(arena, &settings, layer);
+                parse_layer(arena, &settings, assignments, layer);
         return settings;
+}
+
+Settings config_merge(Arena *arena, const ClusterFacts *cluster, Layers layers) {
+        return config_trace(arena, cluster && cluster->policy ? cluster->policy->data : (Labels){},
+                            cluster && cluster->node ? cluster->node->labels : (Labels){}, layers, NULL);
 }

@@ -2,21 +2,37 @@
 
 #include "base/root.h"
 #include "core/cluster.h"
-#include "core/settings.h"
+#include "store/config-keys.h"
+
+#define CONFIG_FILE_MAX MEBIBYTE
+
+typedef enum LayerKind { LAYER_HOST, LAYER_POLICY, LAYER_POOL } LayerKind;
 
 /* One configuration file, as it was read. */
 typedef struct Layer {
         const char *origin;
         Bytes text;
         const char *error; /* if it could not be read */
-        bool is_policy;
+        LayerKind kind;
 } Layer;
 
 typedef LIST(Layer) Layers;
 
+/* A line that was taken. */
+typedef struct Assignment {
+        const Key *key;
+        const char *value;
+        const char *origin;
+        size_t line;
+} Assignment;
+
+typedef LIST(Assignment) Assignments;
+
 /* The main file, then its drop-ins. */
 Layers config_read(const Root *root, const char *directory);
 
-/* The defaults, then the policy if there is one, then the layers. Every good line is taken, so that reporting goes on;
- * the first bad one is named in the settings' error. */
-Settings config_merge(Arena *arena, const Policy *policy, Layers layers);
+/* The defaults, then the policy for all nodes and for this node's pool, then the layers. Every good line is taken, so
+ * that reporting goes on; the first bad one is named in the settings' error. The cluster may be NULL. */
+Settings config_merge(Arena *arena, const ClusterFacts *cluster, Layers layers);
+/* The same from the policy's data and the Node's labels. It appends the lines that it took, if there is a list. */
+Settings config_trace(Arena *arena, Labels policy, Labels node_labels, Layers layers, Assignments *assignments);

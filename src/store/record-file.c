@@ -1,7 +1,7 @@
 #include <stdio.h>
 
+#include "base/paths.h"
 #include "store/codec.h"
-#include "store/paths.h"
 #include "store/record-file.h"
 
 #define FORMAT 1
@@ -14,26 +14,41 @@ static const Schema undo_schema = SCHEMA(ENUM(kind, undo_kind_names), STRING(tar
 
 #define SELF Options
 static const Schema options_schema =
-        SCHEMA(BOOL(disable_eviction), BOOL(evict_bare_pods), BOOL(delete_empty_dir_data), BOOL(evict_jobs));
+        SCHEMA(BOOL(disable_eviction), BOOL(evict_bare_pods), BOOL(delete_empty_dir_data), BOOL(evict_jobs), BOOL(now),
+               BOOL(reboot), BOOL(stop_users), BOOL(users_listed), STRINGS(users));
 #undef SELF
 
 #define SELF Attempt
 static const Schema attempt_schema =
         SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), NUMBER(gpus), STRINGS(modules),
                STRING(node_uid), STRING(slot_name), STRING(slot_uid), BOOL(cordon_seen), BOOL(counted), STRING(order),
-               ENUM(order_remedy, remedy_names), NUMBER(orders), BOOL(lost), BOOL(taken_apart),
-               BOOL(recreation_planned), ENUM(ending, result_names));
+               ENUM_AS("order_remedy", task, task_names), NUMBER(orders), BOOL(lost), BOOL(taken_apart),
+               BOOL(recreation_planned), ENUM(ending, result_names), BOOL(upgrade), NUMBER(partitions), BOOL(drained),
+               BOOL(lingering), BOOL(reboot_asked));
 #undef SELF
 
 #define SELF Repair
 static const Schema repair_schema =
         SCHEMA(STRING(id), BOOL(requested), BOOL(cancel), BOOL(retry), OBJECT(options, options_schema), STRING(setback),
-               NUMBER(setbacks), NUMBER(not_before));
+               NUMBER(setbacks), NUMBER(not_before), BOOL(pinned));
+#undef SELF
+
+#define SELF Stay
+const Schema stay_schema = SCHEMA(ENUM(state, state_names), NUMBER(length));
+#undef SELF
+
+#define SELF Moved
+static const Schema moved_schema = SCHEMA(STRING(uid), STRING(name));
+#undef SELF
+
+#define SELF Tally
+static const Schema tally_schema = SCHEMA(STRING(cause), ENUM(remedy, remedy_names), STRING(from), STRING(to),
+                                          OBJECTS(pods, moved_schema), OBJECTS(stays, stay_schema));
 #undef SELF
 
 #define SELF Ending
-static const Schema ending_schema =
-        SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message), NUMBER(time));
+static const Schema ending_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message),
+                                           NUMBER(time), OBJECT(tally, tally_schema));
 #undef SELF
 
 #define SELF Record
@@ -41,7 +56,8 @@ static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
                OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, ending_schema),
                STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
-               NUMBER(gpus_offered), STRING(request_taken));
+               NUMBER(gpus_offered), STRING(request_taken), OBJECT(tally, tally_schema), STRING(reboot_target),
+               STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted));
 #undef SELF
 
 const char *record_path(Arena *arena) {
@@ -49,10 +65,7 @@ const char *record_path(Arena *arena) {
 }
 
 const char *record_format(Arena *arena, const Record *record) {
-        _cleanup_json_ Json *json = codec_encode(&record_schema, record);
-
-        json_set(json, "format", must(json_object_new_int(FORMAT)));
-        return arena_printf(arena, "%s\n", json_format(json, true));
+        return codec_format(arena, &record_schema, FORMAT, record);
 }
 
 static bool is_coherent(const Record *r) {
@@ -63,23 +76,14 @@ static bool is_coherent(const Record *r) {
                         return false;
 
         return (r->state == STATE_IDLE || r->repair.id) && (!attempting || (r->attempt.id && r->attempt.target)) &&
-               (!r->attempt.order || r->state == STATE_RELOADING || r->state == STATE_VALIDATING);
+               (!r->attempt.order || r->state == STATE_WAITING ||
+                (r->state >= STATE_UPGRADING && r->state <= STATE_VALIDATING));
 }
 
 int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
-        _cleanup_json_ Json *json = NULL;
         Record record = {};
 
-        int r = json_parse(text, &json, error);
-        if (r < 0)
-                return r;
-
-        if (json_integer(json, "format") > FORMAT)
-                return fail(error, -EPROTONOSUPPORT, "it is from a newer version of gpu-lockstep");
-        if (json_integer(json, "format") != FORMAT || !json_string(json, "state"))
-                return fail(error, -EBADMSG, "it has no format number or no state");
-
-        r = codec_decode(arena, &record_schema, json, &record, error);
+        int r = codec_parse(arena, &record_schema, FORMAT, text, &record, error);
         if (r < 0)
                 return r;
         if (!is_coherent(&record))
@@ -101,15 +105,4 @@ int record_load(Arena *arena, Record *ret, Error *error) {
                 return fail(error, r, "%s", describe_errno(r));
 
         return record_parse(arena, text, ret, error);
-}
-
-int record_set_aside(Arena *arena, const char *suffix, const char **ret_path) {
-        const char *path = arena_printf(arena, "%s.%s", record_path(arena), suffix);
-
-        /* A link and not a rename: with no record at all, a crash now would look like a fresh start. */
-        if (link(record_path(arena), path) < 0)
-                return negative_errno();
-
-        *ret_path = path;
-        return 0;
 }

@@ -3,6 +3,9 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "core/record.h"
+#include "store/codec.h"
+
+extern const Schema stay_schema;
 
 const char *record_path(Arena *arena);
 
@@ -11,5 +14,3 @@ int record_parse(Arena *arena, Bytes text, Record *ret, Error *error);
 
 /* With no file, an idle record. */
 int record_load(Arena *arena, Record *ret, Error *error);
-/* Keeps a record that cannot be read under another name, before it is written over. */
-int record_set_aside(Arena *arena, const char *suffix, const char **ret_path);

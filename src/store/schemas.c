@@ -23,14 +23,20 @@ static const Schema pod_plan_schema =
         SCHEMA(STRING(namespace), STRING(name), ENUM(action, pod_action_names), STRING(reason));
 #undef SELF
 
+#define SELF Stop
+static const Schema stop_schema = SCHEMA(STRING(id), STRING(name));
+#undef SELF
+
 #define SELF Plan
 const Schema plan_schema = SCHEMA(ENUM(remedy, remedy_names), BOOL(blocked), OBJECTS(pods, pod_plan_schema),
-                                  STRINGS(units), STRINGS(modules), OBJECTS(blockers, blocker_schema));
+                                  STRINGS(units), STRINGS(modules), OBJECTS(blockers, blocker_schema), BOOL(upgrade),
+                                  OBJECTS(containers, stop_schema), OBJECTS(processes, stop_schema));
 #undef SELF
 
 #define SELF User
 static const Schema user_schema = SCHEMA(NUMBER(pid), STRING(comm), ENUM(use, use_names), STRING(path), STRING(pod_uid),
-                                         STRING(container), STRING(machine), STRING(unit));
+                                         STRING(container), STRING(machine), STRING(unit), BOOL(slurm), NUMBER(started),
+                                         STRING(engine), STRING(container_name), BOOL(removed_when_stopped));
 #undef SELF
 
 #define SELF UserList
@@ -87,6 +93,20 @@ static const Schema transaction_schema = SCHEMA(STRING(sign), NUMBER(pid));
 static const Schema upgrade_schema = SCHEMA(STRING(summary), NUMBER(began), NUMBER(ended));
 #undef SELF
 
+#define SELF Change
+static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to));
+#undef SELF
+
+#define SELF Pending
+static const Schema pending_schema =
+        SCHEMA(BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema),
+               STRING(version), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection));
+#undef SELF
+
+#define SELF Hooks
+static const Schema hooks_schema = SCHEMA(STRINGS(phases), STRINGS(refused));
+#undef SELF
+
 #define SELF Smi
 static const Schema smi_schema = SCHEMA(STRING(path), STRING(failure), NUMBER(gpus), BOOL(fabric_pending));
 #undef SELF
@@ -98,12 +118,14 @@ static const Schema driver_facts_schema =
                BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
                OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
                OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_cure),
-               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECTS(unreadable, unreadable_schema));
+               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
+               ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema));
 #undef SELF
 
 #define SELF Reply
-const Schema reply_schema = SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
-                                   OBJECT(usage, usage_schema), OBJECT(kubelet, kubelet_schema));
+const Schema reply_schema =
+        SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
+               OBJECT(usage, usage_schema), OBJECT(kubelet, kubelet_schema), OBJECT(hooks, hooks_schema));
 #undef SELF
 
 const char *reply_format(Arena *arena, const Reply *reply) {

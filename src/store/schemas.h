@@ -10,6 +10,7 @@ typedef struct Reply {
         DriverFacts driver;
         Usage usage;
         Kubelet kubelet; /* with either look */
+        Hooks hooks;     /* likewise */
 } Reply;
 
 typedef struct UserList {

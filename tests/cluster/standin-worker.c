@@ -1,27 +1,35 @@
-/* Takes the place of src/daemon/worker.c, so that the real daemon can repair a host that is only a folder. Looks go
- * through the real code, under that root. Whatever would change the machine is left to the test's program. */
+/* Takes the place of src/daemon/worker.c, so that the real daemon can repair a host that is only a folder. Looks and
+ * hooks go through the real code. Whatever would change the machine is left to the test's program. */
+
+#include "base/paths.h"
 #include "base/process.h"
 #include "daemon/worker.h"
-#include "host/observe.h"
+#include "host/hooks.h"
 
-Reply work(Arena *arena, ActionType type, const char *argument) {
+Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
         const Root *root = &(Root){ .arena = arena, .folder = getenv("STANDIN_ROOT") };
         const char *program = getenv("STANDIN_PROGRAM");
-        Reply reply = { .status = STATUS_DONE };
+        Error error = {};
+        Reply reply;
         Exit exit;
 
         if (!root->folder || !program)
                 abort();
+        if (type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE)
+                return look(root, type, target, arguments);
 
-        if (type == ACTION_OBSERVE_DRIVER)
-                reply.driver = observe_driver(root);
-        else if (type == ACTION_OBSERVE_USAGE)
-                reply.usage = observe_usage(root, text_split(arena, argument, " "));
-        else if (process_run(arena,
-                             &(Command){ .argv = ARGV(program, name_of(&work_names, type), argument),
-                                         .timeout = USEC_PER_MINUTE },
-                             &exit) < 0 ||
-                 reply_parse(arena, exit.output, &reply, &(Error){}) < 0)
+        if (type == ACTION_RUN_HOOKS) {
+                Status status = hooks_run(configuration_directory(), target, arguments, &error);
+
+                return (Reply){ .status = status, .detail = arena_strdup(arena, error.message) };
+        }
+
+        const char *what = type == ACTION_RUN_ORDER ? arguments.items[0] : target;
+        if (process_run(
+                    arena,
+                    &(Command){ .argv = ARGV(program, name_of(&work_names, type), what), .timeout = USEC_PER_MINUTE },
+                    &exit) < 0 ||
+            reply_parse(arena, exit.output, &reply, &error) < 0)
                 abort();
         return reply;
 }

@@ -5,7 +5,7 @@ static Settings merge(const char *policy_text, const char *text) {
         const Policy policy = { { (Label[]){ { "gpu-lockstep.conf", policy_text } }, 1 } };
         Layer layer = { .origin = "FILE", .text = { text, strlen(text) } };
 
-        return config_merge(scratch, &policy, (Layers){ &layer, 1 });
+        return config_merge(scratch, &(ClusterFacts){ .policy = &policy }, (Layers){ &layer, 1 });
 }
 
 static const struct {
@@ -54,7 +54,8 @@ START_TEST(the_host_wins_over_the_policy) {
         Settings s =
                 merge("[Repair]\nMode=report\nValidateTimeout=1s\n[Fleet]\nMaxUnavailable=3", "[Repair]\nMode=auto");
 
-        ck_assert(!s.error && s.mode == MODE_AUTO && s.validate_timeout == USEC_PER_SEC && s.max_unavailable == 3);
+        ck_assert(!s.error && s.mode == MODE_AUTO && s.validate_timeout == USEC_PER_SEC &&
+                  s.max_unavailable.number == 3);
 }
 END_TEST
 

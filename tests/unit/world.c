@@ -199,8 +199,12 @@ static Status perform(World *w, const Action *a) {
 static void act(const Action *action, void *userdata) {
         World *w = userdata;
         Status status = perform(w, action);
-        Outcome outcome = { action->type, action->target, status, status != STATUS_DONE,
-                            action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE ? w->slot.uid : "it said no" };
+        Outcome outcome = { action->type,
+                            action->target,
+                            status,
+                            status != STATUS_DONE,
+                            action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE ? w->slot.uid : "it said no",
+                            w->uptime };
 
         FOREACH(old, w->outcomes)
                 if (old->type == outcome.type && streq(old->target, outcome.target)) {

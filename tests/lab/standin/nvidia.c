@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0
 /* Stands in for NVIDIA's module: it has a version, owns major 195, binds the GPU and is pinned by whoever opens it. */
+#include <linux/delay.h>
 #include <linux/fs.h>
 #include <linux/module.h>
 #include <linux/pci.h>
@@ -17,6 +18,11 @@ EXPORT_SYMBOL(nvidia_version);
 /* For lab-gpu to take a reference by. */
 int nvidia_pin;
 EXPORT_SYMBOL_GPL(nvidia_pin);
+
+/* A driver that refuses the GPU, and one whose removal hangs beyond the reach of any signal. */
+static bool refuse, hang;
+module_param(refuse, bool, 0444);
+module_param(hang, bool, 0644);
 
 static ssize_t version_read(struct file *file, char __user *buffer, size_t size, loff_t *offset) {
         return simple_read_from_buffer(buffer, size, offset, DRIVER_VERSION, strlen(DRIVER_VERSION));
@@ -39,7 +45,7 @@ static const struct pci_device_id ids[] = { { PCI_DEVICE(PCI_VENDOR_ID_NVIDIA, P
 static struct pci_driver driver = { .name = "nvidia", .id_table = ids, .probe = gpu_probe };
 
 static int __init nvidia_init(void) {
-        int r = register_chrdev(NVIDIA_MAJOR, "nvidia-frontend", &operations);
+        int r = refuse ? -ENODEV : register_chrdev(NVIDIA_MAJOR, "nvidia-frontend", &operations);
         if (r < 0)
                 return r;
 
@@ -48,6 +54,9 @@ static int __init nvidia_init(void) {
 }
 
 static void __exit nvidia_exit(void) {
+        while (hang)
+                msleep(1000);
+
         pci_unregister_driver(&driver);
         remove_proc_subtree("driver/nvidia", NULL);
         unregister_chrdev(NVIDIA_MAJOR, "nvidia-frontend");

@@ -10,6 +10,8 @@ static inline const char *configuration_directory(void) {
         return or_else(getenv("CONFIGURATION_DIRECTORY"), CONFIGURATION_DIRECTORY);
 }
 
+#define CACHE_DIRECTORY "/var/cache/gpu-lockstep"
+
 static inline const char *state_directory(void) {
         return or_else(getenv("STATE_DIRECTORY"), "/var/lib/gpu-lockstep");
 }

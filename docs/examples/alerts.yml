@@ -1,0 +1,37 @@
+# Prometheus alerts on the metrics that gpu-lockstepd(8) lists.
+groups:
+- name: gpu-lockstep
+  rules:
+  - alert: GPUDriverFailing
+    expr: gpu_lockstep_verdict{verdict=~"mismatch|broken"} == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "New GPU jobs have failed on {{ $labels.instance }} for half an hour. Run lockstepctl status there."
+  - alert: GPUDriverRepairFailed
+    expr: gpu_lockstep_state{state="failed"} == 1
+    labels: {severity: critical}
+    annotations:
+      summary: "The repair on {{ $labels.instance }} failed, and holds up the rollout until retry or cancel."
+  - alert: GPUDriverRepairBlocked
+    expr: time() - (gpu_lockstep_blocked_since_timestamp_seconds > 0) > 8 * 24 * 3600
+    labels: {severity: warning}
+    annotations:
+      summary: "A repair on {{ $labels.instance }} has been blocked for more than a week."
+  - alert: GPUDriverUpgradeOverdue
+    expr: time() - gpu_lockstep_upgrade_pending_since_timestamp_seconds > 14 * 24 * 3600
+    labels: {severity: warning}
+    annotations:
+      summary: "Driver {{ $labels.to }} has waited behind the gate on {{ $labels.instance }} for two weeks."
+  - alert: GPULockstepMisconfigured
+    expr: gpu_lockstep_configuration_valid == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "No repair starts on {{ $labels.instance }}. Run lockstepctl config there."
+  - alert: GPULockstepStopped
+    expr: (gpu_lockstep_paused offset 1h unless gpu_lockstep_paused) and on (instance) up == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "gpu-lockstep has stopped reporting from {{ $labels.instance }}."

@@ -1,0 +1,78 @@
+#include "base/zone.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#define ZONE_FOLDER "/usr/share/zoneinfo"
+#define DAY ((time_t) 24 * 3600)
+#define DAYS_AHEAD 400
+
+bool zone_exists(const char *name) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Bytes file;
+
+        /* The C library takes any name that it cannot find for UTC, in silence. */
+        return streq(name, "UTC") ||
+               (!matches(name, "/* *..* *[!A-Za-z0-9/_+-]*") &&
+                file_read(arena, arena_printf(arena, ZONE_FOLDER "/%s", name), MEBIBYTE, &file) >= 0 &&
+                startswith(file.data, "TZif"));
+}
+
+Strings zone_names(Arena *arena) {
+        Bytes table = { "", 0 };
+        Strings names = {};
+
+        file_read(arena, ZONE_FOLDER "/zone.tab", MEBIBYTE, &table);
+        Strings lines = text_split(arena, table.data, "\n");
+
+        APPEND(arena, names, "UTC");
+        FOREACH(line, lines)
+                if (**line != '#')
+                        APPEND(arena, names, text_word(arena, *line, 2));
+        return names;
+}
+
+void zone_prepare(void) {
+        setenv("TZ", ":/etc/localtime", false);
+}
+
+static void switch_to(const char *name) {
+        /* By way of another zone: under an unchanged name, a changed /etc/localtime would not be read. */
+        setenv("TZ", "UTC0", true);
+        tzset();
+        setenv("TZ", name, true);
+        tzset();
+}
+
+static int64_t offset_at(time_t time) {
+        struct tm tm = {};
+
+        localtime_r(&time, &tm);
+        return tm.tm_gmtoff;
+}
+
+/* The first second after `before`, and up to `after`, that has another offset. */
+static time_t find_change(time_t before, time_t after) {
+        while (after - before > 1) {
+                time_t middle = before + (after - before) / 2;
+
+                *(offset_at(middle) == offset_at(before) ? &before : &after) = middle;
+        }
+        return after;
+}
+
+Zone zone_read(Arena *arena, const char *name, usec_t now) {
+        time_t start = (time_t) (now / USEC_PER_SEC);
+        Zone zone = {};
+
+        zone_prepare();
+        const char *own = arena_strdup(arena, getenv("TZ"));
+        switch_to(or_else(name, own));
+
+        APPEND(arena, zone, { 0, offset_at(start) });
+        for (time_t day = start + DAY; day <= start + DAYS_AHEAD * DAY; day += DAY)
+                if (offset_at(day) != zone.items[zone.n - 1].seconds)
+                        APPEND(arena, zone, { (usec_t) find_change(day - DAY, day) * USEC_PER_SEC, offset_at(day) });
+
+        switch_to(own);
+        return zone;
+}

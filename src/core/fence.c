@@ -1,0 +1,45 @@
+#include "core/fence.h"
+
+static bool is_allowed(const Decision *d) {
+        return d->f->settings.fence && !d->next.fence_lifted;
+}
+
+bool fence_stays(const Decision *d) {
+        return is_allowed(d) && d->next.attempt.ending == RESULT_BACKED_OUT &&
+               (!d->f->diagnosis || d->f->diagnosis->verdict != VERDICT_OK);
+}
+
+static void lift(Decision *d, const Node *node) {
+        if (node->unschedulable && streq(label_get(node->labels, LABEL_HOLD), "true"))
+                return;
+
+        d->patch.unschedulable = ANSWER_NO;
+        edit_annotation(d, ANNOTATION_CORDON, NULL);
+}
+
+void fence_tend(Decision *d) {
+        const Facts *f = d->f;
+        const Node *node = f->cluster.node;
+        Record *r = &d->next;
+        Verdict verdict = f->diagnosis ? f->diagnosis->verdict : VERDICT_UNKNOWN;
+        bool works = verdict == VERDICT_OK || verdict == VERDICT_ABSENT;
+
+        if (works && r->state == STATE_IDLE)
+                r->fence_lifted = false;
+        if (!node || r->attempt.node_uid)
+                return;
+
+        /* The mark outlasts a person's uncordon, and so keeps us from cordoning again. */
+        const char *mark = label_get(node->annotations, ANNOTATION_CORDON);
+        r->fenced = streq(mark, CORDON_FENCE);
+
+        if (r->fenced) {
+                /* In the middle of a repair, a driver that seems to work has yet to be validated. */
+                if (r->fence_lifted || (works && !r->attempt.id) || (!f->settings.fence && settings_are_whole(f)))
+                        lift(d, node);
+        } else if (is_allowed(d) && verdict_is_failing(verdict) && f->cluster.policy && !node->unschedulable) {
+                r->fenced = d->patch_needs_record = true;
+                d->patch.unschedulable = ANSWER_YES;
+                edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
+        }
+}

@@ -1,0 +1,8 @@
+#pragma once
+
+/* Two lines for whoever logs in or has just run apt: what is wrong, and what to type. */
+
+#include "core/record.h"
+
+/* NULL if nothing is wrong. */
+const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, State state);

@@ -1,0 +1,18 @@
+#pragma once
+
+/* This host's settings and cluster, as the commands that need no daemon find them. */
+
+#include "core/facts.h"
+#include "ctl/ctl.h"
+#include "kube/cluster.h"
+#include "store/config.h"
+
+typedef struct Site {
+        Layers layers;
+        Facts facts; /* only the settings, the hooks and the cluster */
+        ClusterAccess access;
+        Cluster *cluster; /* NULL unless this is a node */
+} Site;
+
+Site site_read(const Invocation *in);
+void site_done(Site *site);

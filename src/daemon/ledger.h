@@ -1,0 +1,23 @@
+#pragma once
+
+/* The record and the history, in memory and on disk. */
+
+#include "store/history.h"
+
+typedef struct Ledger {
+        Record record;
+        History history;
+
+        Arena *record_arena, *history_arena;
+        char *record_text;
+        bool record_saved, history_saved;
+} Ledger;
+
+/* A file that cannot be read is kept aside under that id. */
+int ledger_load(Ledger *ledger, const char *fresh_id);
+void ledger_done(Ledger *ledger);
+
+/* Makes this the current record. Returns an arena for the caller to free once nothing points into the one before. */
+Arena *ledger_adopt(Ledger *ledger, const Record *record);
+/* Negative if the record could not be put on disk. */
+int ledger_flush(Ledger *ledger);

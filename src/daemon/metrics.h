@@ -1,0 +1,7 @@
+#pragma once
+
+#include "daemon/view.h"
+#include "store/history.h"
+
+/* In Prometheus' text format. Ages are given as the time that they began, so that it changes only when a fact does. */
+const char *metrics_format(Arena *arena, const View *view, const History *history);

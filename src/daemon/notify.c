@@ -1,0 +1,33 @@
+#include "daemon/notify.h"
+#include "core/hooks.h"
+#include "daemon/systemd.h"
+
+static void launch(sd_bus *bus, const Decision *d, const char *event, const char *message, const Ending *ending) {
+        Strings variables = hooks_environment(d);
+
+        /* The last of a name counts. */
+        APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_EVENT=%s", event));
+        APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_MESSAGE=%s", or_else(message, "")));
+        if (ending) {
+                APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_REPAIR=%s", ending->id));
+                APPEND(d->arena, variables,
+                       arena_printf(d->arena, "LOCKSTEP_RESULT=%s", name_of(&result_names, ending->result)));
+        }
+
+        systemd_launch(bus,
+                       &(Transient){ arena_printf(d->arena, "gpu-lockstep-notify-%s-%s.service", event, d->f->fresh_id),
+                                     "The notify hooks of gpu-lockstep", "--hooks", "notify", variables, false });
+}
+
+void notify_hooks(sd_bus *bus, const View *old, const View *now, const Decision *d) {
+        if (!hooks_have(&d->f->hooks, PHASE_NOTIFY))
+                return;
+
+        if (now->known_verdict != old->known_verdict &&
+            (verdict_is_failing(now->known_verdict) || verdict_is_failing(old->known_verdict)))
+                launch(bus, d, "verdict", diagnosis_explain(d->arena, &now->diagnosis), NULL);
+        if (now->blocked_since > 0 && old->blocked_since == 0)
+                launch(bus, d, "blocked", now->reason, NULL);
+        if (now->last.serial != old->last.serial)
+                launch(bus, d, "finished", now->last.message, &now->last);
+}

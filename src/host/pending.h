@@ -1,0 +1,14 @@
+#pragma once
+
+/* The file in which a survey leaves what waits behind the gate. While it is there, the gate is taken to be up. */
+
+#include "host/probe.h"
+
+/* Changes with whatever could change a survey's result: packages, their lists, pins and the tools' settings. */
+uint64_t pending_stamp(const Root *root);
+/* Changes only with the installed packages. */
+uint64_t package_database_stamp(const Root *root);
+
+void probe_pending(const Probe *p);
+int pending_write(const Pending *pending, uint64_t stamp, Error *error);
+int pending_remove(Error *error);

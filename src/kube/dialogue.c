@@ -1,0 +1,83 @@
+#include "kube/dialogue.h"
+
+typedef struct Awaited {
+        bool done;
+        int r;
+        Json *json;
+        Error *error;
+} Awaited;
+
+Dialogue dialogue_open(const KubeSource *source) {
+        Dialogue dialogue = {};
+
+        if (sd_event_new(&dialogue.event) < 0)
+                abort();
+        dialogue.client = client_new(dialogue.event, source);
+        return dialogue;
+}
+
+void dialogue_close(Dialogue *dialogue) {
+        if (dialogue->client)
+                client_free(dialogue->client);
+        sd_event_unref(dialogue->event);
+}
+
+static void on_response(const Response *response, void *userdata) {
+        Awaited *awaited = userdata;
+
+        awaited->done = true;
+        if (response->error)
+                awaited->r = fail(awaited->error,
+                                  response->status == 404 ? -ENOENT :
+                                  response->status == 403 ? -EACCES :
+                                                            -EIO,
+                                  "%s", response->error);
+        else
+                awaited->json = json_object_get(response->json);
+}
+
+int dialogue_call(Dialogue *dialogue, Query query, Json **ret, Error *error) {
+        Awaited awaited = { .error = error };
+
+        query.on_response = on_response;
+        query.userdata = &awaited;
+
+        /* Every call has a deadline, so this ends. */
+        Call *call = client_call(dialogue->client, &query);
+        while (!awaited.done && sd_event_run(dialogue->event, UINT64_MAX) >= 0)
+                ;
+        call_free(call);
+
+        if (ret && awaited.json)
+                *ret = awaited.json;
+        else
+                json_object_put(awaited.json);
+        return awaited.done ? awaited.r : fail(error, -EIO, "The event loop has failed");
+}
+
+int dialogue_list(Dialogue *dialogue, Arena *arena, const char *path, void *(*parse)(Arena *arena, Json *json),
+                  Objects *ret, Error *error) {
+        const char *token = "";
+        Objects objects = {};
+
+        do {
+                _cleanup_json_ Json *page = NULL;
+
+                int r = dialogue_call(dialogue,
+                                      (Query){ .path = arena_printf(arena, "%s&limit=250&continue=%s", path,
+                                                                    url_escape(arena, token)) },
+                                      &page, error);
+                if (r < 0)
+                        return r;
+                if (!endswith(json_string(page, "kind"), "List"))
+                        return fail(error, -EBADMSG, "The API server sent a reply that is not a list");
+
+                JsonList items = json_items(arena, page, "items");
+                FOREACH(item, items)
+                        APPEND(arena, objects, parse(arena, *item));
+                token = arena_strdup(arena, json_string(page, "metadata.continue"));
+        } while (!isempty(token));
+
+        *ret = objects;
+        return 0;
+}

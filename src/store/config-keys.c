@@ -1,0 +1,182 @@
+#include "store/config-keys.h"
+
+static const char *parse_bool(Arena *arena, const char *value, void *target) {
+        value = text_lower(arena, value);
+        if (!matches(value, "1 yes y true t on 0 no n false f off"))
+                return "yes or no";
+
+        *(bool *) target = matches(value, "1 yes y true t on");
+        return NULL;
+}
+
+static const char *parse_enabled(Arena *arena, const char *value, void *target) {
+        bool enabled;
+
+        if (streq(text_lower(arena, value), "auto"))
+                *(Answer *) target = ANSWER_UNKNOWN;
+        else if (!parse_bool(arena, value, &enabled))
+                *(Answer *) target = answer(enabled);
+        else
+                return "yes, no or auto";
+        return NULL;
+}
+
+static const char *parse_mode(Arena *arena, const char *value, void *target) {
+        if (!matches(value, "auto report"))
+                return "auto or report";
+
+        *(Mode *) target = streq(value, "auto") ? MODE_AUTO : MODE_REPORT;
+        return NULL;
+}
+
+static const char *parse_span(Arena *arena, const char *value, void *target) {
+        return timespan_parse(value, target) < 0 ? "a time span such as 10min, or infinity" : NULL;
+}
+
+static const char *parse_count(Arena *arena, const char *value, void *target) {
+        uint64_t n;
+
+        if (parse_number(value, &n) < 0 || n == 0 || n > INT32_MAX)
+                return "a number from 1 up";
+
+        *(uint64_t *) target = n;
+        return NULL;
+}
+
+static const char *parse_path(Arena *arena, const char *value, void *target) {
+        if (value[0] != '/')
+                return "an absolute path";
+
+        *(const char **) target = value;
+        return NULL;
+}
+
+static const char *parse_node_name(Arena *arena, const char *value, void *target) {
+        if (matches(value, "*[!a-z0-9.-]*"))
+                return "a Node's name";
+
+        *(const char **) target = value;
+        return NULL;
+}
+
+static const char *parse_units(Arena *arena, const char *value, void *target) {
+        Strings names = text_split(arena, value, WHITESPACE);
+
+        FOREACH(name, names) {
+                if (matches(*name, "*[,/\"']* *[![:graph:]]*"))
+                        return "unit names, with spaces between them";
+                /* As systemctl does. */
+                if (!matches(*name, "*.service *.socket *.scope *.timer *.path *.target *.slice *[*]"))
+                        *name = arena_printf(arena, "%s.service", *name);
+        }
+        FOREACH(name, names)
+                APPEND(arena, *(Strings *) target, *name);
+        return NULL;
+}
+
+static const char *parse_selector(Arena *arena, const char *value, void *target) {
+        return selector_parse(arena, value, target) < 0 ? "a label selector such as team=ml,tier!=dev" : NULL;
+}
+
+static const char *parse_reboot(Arena *arena, const char *value, void *target) {
+        if (!matches(value, "never when-needed always"))
+                return "never, when-needed or always";
+
+        *(Reboot *) target = streq(value, "never")  ? REBOOT_NEVER :
+                             streq(value, "always") ? REBOOT_ALWAYS :
+                                                      REBOOT_WHEN_NEEDED;
+        return NULL;
+}
+
+static const char *parse_upgrades(Arena *arena, const char *value, void *target) {
+        if (!matches(value, "follow gate"))
+                return "follow or gate";
+
+        *(Upgrades *) target = streq(value, "gate") ? UPGRADES_GATE : UPGRADES_FOLLOW;
+        return NULL;
+}
+
+static const char *parse_windows(Arena *arena, const char *value, void *target) {
+        return windows_parse(arena, value, target) < 0 ? "days and then hours, such as Mon..Fri 2:00-5:00" : NULL;
+}
+
+static const char *parse_blackouts(Arena *arena, const char *value, void *target) {
+        return blackouts_parse(arena, value, target) < 0 ?
+                       "dates that exist, the earlier first, such as 2026-12-24..2027-01-02" :
+                       NULL;
+}
+
+static const char *parse_zone(Arena *arena, const char *value, void *target) {
+        if (!zone_exists(value)) {
+                const char *nearest = text_nearest(arena, value, zone_names(arena));
+
+                return nearest ? arena_printf(arena, "a known zone (did you mean %s?)", nearest) :
+                                 "one of the zones in timedatectl list-timezones";
+        }
+
+        *(const char **) target = value;
+        return NULL;
+}
+
+static const char *parse_containers(Arena *arena, const char *value, void *target) {
+        Strings names = text_split(arena, value, WHITESPACE);
+
+        FOREACH(name, names)
+                if (matches(*name, "*[,/\"']* *[![:graph:]]*"))
+                        return "containers' names, with spaces between them";
+
+        strings_extend(arena, target, names);
+        return NULL;
+}
+
+static const char *parse_limit(Arena *arena, const char *value, void *target) {
+        Limit limit = { .percent = endswith(value, "%") };
+
+        if (parse_count(arena, arena_strndup(arena, value, strlen(value) - limit.percent), &limit.number) ||
+            (limit.percent && limit.number > 100))
+                return "a number from 1 up, or from 1% to 100%";
+
+        *(Limit *) target = limit;
+        return NULL;
+}
+
+static const char *parse_label(Arena *arena, const char *value, void *target) {
+        if (matches(value, "*[!A-Za-z0-9._/-]* [!A-Za-z0-9]* *[!A-Za-z0-9] */*/*"))
+                return "the key of a node label";
+
+        *(const char **) target = value;
+        return NULL;
+}
+
+#define KEY(section, name, fallback, parse, member, scope) \
+        { section, name, fallback, parse, offsetof(Settings, member), sizeof(((Settings *) NULL)->member), scope }
+
+static const Key keys[] = {
+        KEY("Repair", "Mode", "auto", parse_mode, mode, SCOPE_ANYWHERE),
+        KEY("Repair", "Reboot", "never", parse_reboot, reboot, SCOPE_ANYWHERE),
+        KEY("Repair", "FollowRebootRequired", "no", parse_bool, follow_reboot_required, SCOPE_ANYWHERE),
+        KEY("Repair", "Window", NULL, parse_windows, calendar.windows, SCOPE_ANYWHERE),
+        KEY("Repair", "Blackout", NULL, parse_blackouts, calendar.blackouts, SCOPE_ANYWHERE),
+        KEY("Repair", "TimeZone", "", parse_zone, time_zone, SCOPE_ANYWHERE),
+        KEY("Repair", "RepairWhenIdle", "no", parse_bool, repair_when_idle, SCOPE_ANYWHERE),
+        KEY("Repair", "StopUnits", NULL, parse_units, stop_units, SCOPE_ANYWHERE),
+        KEY("Repair", "StopContainers", NULL, parse_containers, stop_containers, SCOPE_ANYWHERE),
+        KEY("Repair", "ValidateTimeout", "10min", parse_span, validate_timeout, SCOPE_ANYWHERE),
+        KEY("Packages", "Upgrades", "follow", parse_upgrades, upgrades, SCOPE_ANYWHERE),
+        /* The policy cannot say how it is to be found, and a kubeconfig can name a program to run as root. */
+        KEY("Kubernetes", "Enabled", "auto", parse_enabled, kubernetes, SCOPE_HOST),
+        KEY("Kubernetes", "Kubeconfig", "", parse_path, kubeconfig, SCOPE_HOST),
+        KEY("Kubernetes", "NodeName", "", parse_node_name, node_name, SCOPE_HOST),
+        KEY("Kubernetes", "Fence", "no", parse_bool, fence, SCOPE_ANYWHERE),
+        KEY("Kubernetes", "WaitForJobs", "infinity", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
+        KEY("Kubernetes", "WaitForPods", "", parse_selector, wait_for_pods, SCOPE_ANYWHERE),
+        KEY("Kubernetes", "DrainTimeout", "30min", parse_span, drain_timeout, SCOPE_ANYWHERE),
+        KEY("Kubernetes", "EvictBarePods", "no", parse_bool, evict_bare_pods, SCOPE_ANYWHERE),
+        KEY("Kubernetes", "DeleteEmptyDirData", "no", parse_bool, delete_empty_dir_data, SCOPE_ANYWHERE),
+        KEY("Fleet", "MaxUnavailable", "1", parse_limit, max_unavailable, SCOPE_POLICY),
+        KEY("Fleet", "PoolLabel", "", parse_label, pool_label, SCOPE_ALL_POOLS),
+        KEY("Fleet", "HaltAfterFailures", "1", parse_count, halt_after_failures, SCOPE_POLICY),
+        KEY("Metrics", "TextfileDirectory", "", parse_path, textfile_directory, SCOPE_ANYWHERE),
+};
+
+const Keys config_keys = { keys, ELEMENTSOF(keys) };

@@ -1,0 +1,45 @@
+#pragma once
+
+/* Past attempts: the latest in full, and totals of them all. */
+
+#include "base/error.h"
+#include "base/file.h"
+#include "core/record.h"
+
+#define HISTORY_ENTRIES_MAX 100
+#define HISTORY_PODS_MAX 50
+
+typedef struct HistoryEntry {
+        uint64_t serial;
+        const char *id;
+        usec_t time;
+        Result result;
+        const char *message, *cause;
+        Remedy remedy;
+        const char *from, *to;
+        uint64_t pods_moved;
+        Strings pods; /* the first of them */
+        LIST(Stay) stays;
+} HistoryEntry;
+
+typedef struct Total {
+        Result result;
+        uint64_t count;
+        usec_t length; /* without the wait before */
+} Total;
+
+typedef struct History {
+        LIST(HistoryEntry) entries; /* the oldest first */
+        LIST(Total) totals;
+} History;
+
+const char *history_path(Arena *arena);
+const char *history_format(Arena *arena, const History *history);
+int history_parse(Arena *arena, Bytes text, History *ret, Error *error);
+/* With no file, an empty one. */
+int history_load(Arena *arena, History *ret, Error *error);
+
+bool history_has(const History *history, const Ending *ending);
+History history_with(Arena *arena, const History *history, const Ending *ending);
+/* From the end of the wait to the end of the attempt. */
+usec_t history_entry_length(const HistoryEntry *entry);
