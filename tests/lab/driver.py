@@ -56,6 +56,13 @@ def make_deb(tree: Path, out: Path, name: str, version: str, **scripts: str) -> 
     run("dpkg-deb", "--root-owner-group", "--build", tree, out / f"{name}.deb")
 
 
+def index_debs(folder: Path, origin: str = "Lab") -> None:
+    (folder / "Release").unlink(missing_ok=True)
+    write(folder / "Packages", run("apt-ftparchive", "packages", ".", cwd=folder).stdout)
+    write(folder / "Release",
+          run("apt-ftparchive", f"-oAPT::FTPArchive::Release::Origin={origin}", "release", folder).stdout)
+
+
 def build_modules(image: Image, folder: Path, names: list[str], flags: str = "") -> None:
     write(folder / "Makefile", f"obj-m := {' '.join(f'{name}.o' for name in names)}\nccflags-y := {flags}\n")
     for name in names:
@@ -113,8 +120,7 @@ def build_version(image: Image, folder: Path, version: str) -> None:
              postinst=f"[ -e /etc/lab-build-later ] || dkms install --force nvidia/{version}",
              prerm=f"dkms remove nvidia/{version} --all || true")
 
-    write(debs / "Packages", run("apt-ftparchive", "packages", ".", cwd=debs).stdout)
-    write(debs / "Release", run("apt-ftparchive", "-oAPT::FTPArchive::Release::Origin=Lab", "release", debs).stdout)
+    index_debs(debs)
     run("createrepo_c", folder / "rpm" / version)
 
 

@@ -13,6 +13,8 @@ from .image import Image
 
 API_ADDRESS = "10.0.2.100"
 BUS_OBJECT = "io.gpu_lockstep.Manager1 /io/gpu_lockstep/Manager1 io.gpu_lockstep.Manager1"
+DROP_IN = "/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf"
+AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 
 def has_kvm() -> bool:
@@ -70,7 +72,9 @@ class Guest:
 
         options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR", "BatchMode=yes",
                    "ConnectTimeout=20", "IdentitiesOnly=yes", "KexAlgorithms=curve25519-sha256", "ControlMaster=auto",
-                   f"ControlPath={self.folder}/ssh-{port}", "ControlPersist=600"]
+                   f"ControlPath={self.folder}/ssh-{port}", "ControlPersist=600",
+                   # A reboot does not always close the shared connection.
+                   "ServerAliveInterval=10", "ServerAliveCountMax=4"]
         self.ssh = ["ssh", "-F", "/dev/null", "-i", str(self.image.folder / "key"), "-p", str(port),
                     *(f"-o{option}" for option in options), "root@127.0.0.1"]
         self.await_boot()
@@ -80,11 +84,14 @@ class Guest:
         def is_up() -> bool:
             if not self.qemu or self.qemu.poll() is not None:
                 raise LabError(f"QEMU has ended: {(self.folder / 'qemu.log').read_text()}")
-            answer = self.run("cat /proc/sys/kernel/random/boot_id", check=False)
-            return answer.returncode == 0 and answer.stdout.strip() != after
+            return self.boot_id() not in ("", after)
 
         wait_for("the guest to answer", is_up, timeout=600, interval=2)
         self.run("systemctl is-system-running --wait", timeout=300, check=False)
+
+    def boot_id(self) -> str:
+        """Empty while the guest does not answer."""
+        return self.run("cat /proc/sys/kernel/random/boot_id", check=False).stdout.strip()
 
     def power_off(self) -> None:
         if self.qemu:
@@ -103,6 +110,20 @@ class Guest:
     def write(self, path: str, text: str) -> None:
         self.run(f"mkdir -p {os.path.dirname(path)}; cat >{path}", input=text)
 
+    def on_terminal(self, command: str, typed: str = "", timeout: int = 600) -> subprocess.CompletedProcess[str]:
+        return self.run(f"script -qec {shlex.quote(command)} /dev/null", timeout, input=typed, check=False)
+
+    def main_pid(self, unit: str) -> str:
+        return self.out(f"systemctl show --value -p MainPID {unit}")
+
+    def configure(self, text: str) -> None:
+        self.write(DROP_IN, f"[Repair]\n{text}\n")
+        self.run("systemctl reload gpu-lockstep")
+
+    def hook(self, name: str, phases: str, body: str) -> None:
+        self.write(path := f"/etc/gpu-lockstep/hooks.d/.{name}", f"#!/bin/sh\n# lockstep-phases: {phases}\n{body}\n")
+        self.run(f"chmod 755 {path}; mv {path} /etc/gpu-lockstep/hooks.d/{name}")
+
     def ctl(self, arguments: str) -> Any:
         """lockstepctl's JSON, whatever it thinks of the host."""
         done = self.run(f"lockstepctl {arguments} --json", timeout=900, check=False)
@@ -119,6 +140,10 @@ class Guest:
             return wait_for(what, probe, timeout, interval=2)
         except LabError as error:
             raise LabError(f"{error}\n{self.journal()[-5000:]}") from None
+
+    def await_state(self, state: str, reason: str = "", timeout: float = 300) -> Any:
+        return self.await_status(f"state {state}, with a reason that says {reason!r}",
+                                 lambda s: s["state"] == state and reason in (s["reason"] or ""), timeout)
 
     def await_driver(self, version: str) -> Any:
         return self.await_status(f"driver {version} to be whole", lambda s: (

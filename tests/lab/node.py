@@ -122,6 +122,14 @@ class Node:
         }
         return [check for check, holds in checks.items() if not holds]
 
+    def await_whole(self, version: str) -> None:
+        self.guest.await_driver(version)
+        wait_for("the condition", lambda: self.condition("GPUDriverHealthy") == "True")
+        assert self.flaws(version) == []
+
+    def is_cordoned(self) -> bool:
+        return bool(self.get()["spec"].get("unschedulable"))
+
 
 def same_containers(before: Any, after: Any) -> bool:
     def identity(pod: Any) -> Any:
@@ -132,11 +140,11 @@ def same_containers(before: Any, after: Any) -> bool:
 
 
 @contextmanager
-def running_node() -> Iterator[Node]:
+def running_node(**more: Path) -> Iterator[Node]:
     """A Ready node on the old driver, with our package installed and the cluster not yet enrolled."""
     image = Image()
     progress("building our package and the stand-in driver")
-    payload = {**driver.payload(image), "kubelet": programs.kubernetes("kubelet")}
+    payload = {**driver.payload(image), "kubelet": programs.kubernetes("kubelet"), **more}
 
     with ControlPlane() as plane, Guest(image, payload, plane.port) as guest:
         node = Node(plane, guest)

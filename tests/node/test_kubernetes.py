@@ -31,12 +31,6 @@ def node(booted):
     assert same_containers(booted.web, booted.ready_pod("web"))
 
 
-def await_whole(node, version):
-    node.guest.await_driver(version)
-    wait_for("the condition", lambda: node.condition("GPUDriverHealthy") == "True")
-    assert node.flaws(version) == []
-
-
 def remove(node, *workloads):
     for workload in workloads:
         node.plane.api("DELETE", f"{WORKLOADS}/{workload}")
@@ -47,7 +41,7 @@ def test_the_main_job(node):
     train = node.ready_pod("train")
     assert node.driver_seen_by(train) == OLD
     node.guest.run("unattended-upgrade", timeout=900)
-    await_whole(node, NEW)
+    node.await_whole(NEW)
 
     assert node.driver_seen_by(node.ready_pod("train", other_than=train)) == NEW
     log = node.log()
@@ -73,7 +67,7 @@ def test_the_node_is_left_alone_until_the_cluster_answers_and_is_enrolled(node):
     assert same_containers(train, node.ready_pod("train")) and not node.get()["spec"].get("unschedulable")
     assert node.guest.succeeds("systemctl is-active nvidia-persistenced")
     node.enrol()
-    await_whole(node, target)
+    node.await_whole(target)
 
 
 @pytest.mark.slow
@@ -96,7 +90,7 @@ def test_pods_that_only_evidence_or_a_sidecar_gives_away(node):
         assert plan[app].startswith("evict") and plan[app].endswith(evidence)
 
     node.guest.run("lockstepctl resume")
-    await_whole(node, target)
+    node.await_whole(target)
     after = {app: node.ready_pod(app, other_than=pod) for app, pod in before.items()}
     assert {node.driver_seen_by(after[app]) for app in ("sidecar", "sneak", "monitor")} == {target}
     users = node.guest.out("lockstepctl users")
@@ -141,7 +135,7 @@ def test_removing_our_package_undoes_the_repair(node):
     node.guest.run(f"kill -KILL {pid}")
     remove(node, "deployments/stubborn")
     node.guest.run(f"{APT} install /lab/gpu-lockstep.deb")
-    await_whole(node, target)
+    node.await_whole(target)
 
 
 @pytest.mark.slow
@@ -157,7 +151,7 @@ def test_switching_between_precompiled_and_dkms_modules(node):
 
     # The same version, built by DKMS: nothing is evicted.
     switch(f"{debs(first, 'nvidia-dkms')} linux-modules-nvidia-")
-    await_whole(node, first)
+    node.await_whole(first)
     assert "updates/dkms" in guest.out("modinfo -n nvidia") and same_containers(train, node.ready_pod("train"))
 
     # A new precompiled version, with the DKMS one left over: it is named, and still nothing is evicted.
@@ -166,7 +160,7 @@ def test_switching_between_precompiled_and_dkms_modules(node):
     assert "Remove the package nvidia-dkms" in json.dumps(status["findings"])
     assert same_containers(train, node.ready_pod("train"))
     guest.run(f"{APT} remove nvidia-dkms", timeout=600)
-    await_whole(node, second)
+    node.await_whole(second)
 
     # A new version by DKMS, which builds only after the package run has ended.
     train = node.ready_pod("train", other_than=train)
@@ -174,10 +168,10 @@ def test_switching_between_precompiled_and_dkms_modules(node):
     switch(f"{debs(first, 'libnvidia-compute', 'nvidia-dkms')} linux-modules-nvidia-")
     guest.await_status("the missing module", lambda s: s["remedy"] == "manual")
     guest.run(f"rm /etc/lab-build-later; dkms install --force nvidia/{first}", timeout=1200)
-    await_whole(node, first)
+    node.await_whole(first)
 
     # And back, at the same version.
     train = node.ready_pod("train", other_than=train)
     switch(f"{debs(first, 'linux-modules-nvidia')} nvidia-dkms-")
-    await_whole(node, first)
+    node.await_whole(first)
     assert "kernel/nvidia" in guest.out("modinfo -n nvidia") and same_containers(train, node.ready_pod("train"))

@@ -1,32 +1,16 @@
-"""Our .rpm and the stand-in driver's, under the real dnf and rpm. The guest itself is still Debian."""
+"""The service as an .rpm, following dnf and rpm."""
 import pytest
 
 from lab import driver
-from lab.common import run
 from lab.driver import NEW, OLD
-from lab.guest import Guest
-from lab.image import Image
+from lab.rpm_host import DNF, rpm_host
 
-DNF = "dnf -y --releasever=9 --nogpgcheck"
 WAKE_FILE = "/run/gpu-lockstep/packages-changed"
 
 
 @pytest.fixture(scope="module")
-def guest(tmp_path_factory):
-    image, ours, work = Image(), driver.our_package("rpm"), tmp_path_factory.mktemp("rpm")
-
-    # rpm knows nothing of what dpkg has installed, so one package vouches for it.
-    needs = {line for line in run("rpm", "-qpR", ours).stdout.splitlines() if not line.startswith(("rpmlib", "config"))}
-    driver.make_rpm(work, work / "base", "lab-base", "1", [], header="\n".join(f"Provides: {need}" for need in needs))
-
-    with Guest(image, {**driver.payload(image), "gpu-lockstep.rpm": ours, "base": work / "base"}) as guest:
-        guest.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
-        guest.write("/etc/yum.repos.d/lab.repo", f"[lab]\nname=lab\nbaseurl=file:///lab/standin/rpm/{NEW}\n")
-        driver.plug_in_gpu(guest)
-        guest.run(f"rpm -i /lab/base/*/*.rpm /lab/standin/rpm/{OLD}/*/*.rpm", timeout=600)
-        driver.bring_up(guest)
-        guest.run(f"{DNF} install /lab/gpu-lockstep.rpm", timeout=600)
-        guest.await_driver(OLD)
+def booted(tmp_path_factory):
+    with rpm_host(tmp_path_factory.mktemp("rpm")) as guest:
         yield guest
 
 
@@ -36,7 +20,6 @@ def test_dnf_upgrade_is_repaired(guest):
     guest.await_driver(NEW)
 
     log = guest.journal()
-    print(log)
     assert log.count(f"The verdict is mismatch: module {OLD}, libraries {NEW}.") == 1
     assert "upgrade of nvidia-driver on" in log and "/var/log/dnf.rpm.log" in log
     assert guest.succeeds("nvidia-smi; systemctl is-active nvidia-persistenced")

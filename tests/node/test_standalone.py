@@ -6,44 +6,16 @@ import pytest
 from lab import driver
 from lab.common import wait_for
 from lab.driver import APT, install, loaded, NEW, OLD, other, UVM_MAJORS
-from lab.guest import BUS_OBJECT, Guest
-from lab.image import Image
+from lab.guest import AS_NOBODY, BUS_OBJECT, DROP_IN
 
-AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 HOOK = "/etc/apt/apt.conf.d/80gpu-lockstep"
 PIN = "/sys/module/lab_gpu/parameters/pin"
 PIN_DROP_IN = "/run/systemd/system/gpu-lockstep-reload.service.d/pin.conf"
-DROP_IN = "/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf"
-
-
-@pytest.fixture(scope="module")
-def booted():
-    image = Image()
-    with Guest(image, driver.payload(image)) as guest:
-        driver.set_up_deb_host(guest)
-        yield guest
-
-
-@pytest.fixture
-def guest(booted):
-    cursor = booted.cursor()
-    booted.log = lambda: booted.journal(cursor)
-    yield booted
-    print(booted.log())
-
-
-def configure(guest, text):
-    guest.write(DROP_IN, f"[Repair]\n{text}\n")
-    guest.run("systemctl reload gpu-lockstep")
 
 
 def start_job(guest):
     guest.run("systemd-run --collect --unit=job gpu-job")
     wait_for("the job to open the GPU", lambda: "job.service" in guest.out("lockstepctl users"))
-
-
-def main_pid(guest, unit):
-    return guest.out(f"systemctl show --value -p MainPID {unit}")
 
 
 def codes(diagnosis):
@@ -66,7 +38,7 @@ def test_a_user_may_look_and_change_nothing(guest):
 
 def test_unattended_upgrade_is_repaired(guest):
     guest.run("mkdir -p /etc/cdi; nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
-    before = main_pid(guest, "nvidia-persistenced")
+    before = guest.main_pid("nvidia-persistenced")
     guest.run("unattended-upgrade", timeout=900)
     guest.await_driver(NEW)
 
@@ -74,7 +46,7 @@ def test_unattended_upgrade_is_repaired(guest):
     assert log.count(f"The verdict is mismatch: module {OLD}, libraries {NEW}.") == 1
     assert "came with the upgrade of" in log and "exited 18" in log
     assert "would load" not in log, "the run was judged halfway"
-    assert main_pid(guest, "nvidia-persistenced") not in ("0", before)
+    assert guest.main_pid("nvidia-persistenced") not in ("0", before)
     assert guest.out("cat /sys/module/nvidia_uvm/version") == NEW and guest.succeeds("nvidia-smi")
     assert guest.out("stat -Lc %Hr:%Lr /dev/nvidia0 /dev/nvidia-uvm /dev/char/195:255").split() == [
         "195:0", f"{UVM_MAJORS[NEW]}:0", "195:255"]
@@ -89,7 +61,7 @@ def test_unattended_upgrade_is_repaired(guest):
 def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
     target = other(loaded(guest))
     start_job(guest)
-    job, persistenced = main_pid(guest, "job"), main_pid(guest, "nvidia-persistenced")
+    job, persistenced = guest.main_pid("job"), guest.main_pid("nvidia-persistenced")
     install(guest, target)
 
     status = guest.await_status("the blocker", lambda s: s["blockers"])
@@ -98,7 +70,7 @@ def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
     assert 'Status: "mismatch: module' in guest.out("systemctl status gpu-lockstep")
     time.sleep(8)
     assert guest.log().count(f"gpu-job (PID {job})") == 1
-    assert (main_pid(guest, "job"), main_pid(guest, "nvidia-persistenced")) == (job, persistenced)
+    assert (guest.main_pid("job"), guest.main_pid("nvidia-persistenced")) == (job, persistenced)
 
     guest.run("systemctl stop job")
     guest.await_driver(target)
@@ -124,7 +96,7 @@ def test_stop_units_and_a_service_that_the_upgrade_stopped(guest):
     target = other(loaded(guest))
     guest.write("/run/systemd/system/model.service", "[Service]\nExecStart=/usr/bin/gpu-job\n")
     guest.run("touch /etc/lab-like-ubuntu; systemctl start model")
-    configure(guest, "StopUnits=model")
+    guest.configure("StopUnits=model")
     install(guest, target)
     guest.await_driver(target)
 
@@ -172,12 +144,12 @@ def test_check_loads_nothing_and_the_service_does(guest):
 
 def test_a_stale_device_node_is_refreshed_under_a_running_job(guest):
     start_job(guest)
-    job = main_pid(guest, "job")
+    job = guest.main_pid("job")
     guest.run("rm /dev/nvidia-uvm; mknod -m 660 /dev/nvidia-uvm c 99 0")
     assert codes(guest.ctl("check")) == ["device-nodes-stale"]
     assert guest.ctl("repair --wait")["result"] == "repaired"
     assert guest.out("stat -c '%Hr %a' /dev/nvidia-uvm") == f"{UVM_MAJORS[loaded(guest)]} 660"
-    assert main_pid(guest, "job") == job
+    assert guest.main_pid("job") == job
     guest.run("systemctl stop job")
 
 
@@ -276,7 +248,7 @@ def test_the_hook_wakes_the_daemon_and_never_fails(guest):
     reinstall = f"{APT} install --reinstall /lab/standin/deb/{loaded(guest)}/libnvidia-compute.deb"
     guest.run(f"rm -f /run/gpu-lockstep/packages-changed; {reinstall}; test -e /run/gpu-lockstep/packages-changed")
 
-    pid = main_pid(guest, "gpu-lockstep")
+    pid = guest.main_pid("gpu-lockstep")
     guest.run(f"kill -STOP {pid}; {reinstall}; kill -CONT {pid}", timeout=120)
     done = guest.run(f"systemctl stop gpu-lockstep; rm -r /run/gpu-lockstep; {reinstall}")
     assert "gpu-lockstep" not in done.stdout + done.stderr
