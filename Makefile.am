@@ -206,7 +206,15 @@ install-data-local:
 CLEANFILES = manifest.inc gpu-lockstep.service
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml units/gpu-lockstep.service.in
 
-check_PROGRAMS = tests/cluster/standin-daemon
+check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
+tests_simulation_simulate_SOURCES = \
+	tests/simulation/api.c \
+	tests/simulation/daemon.c \
+	tests/simulation/faults.c \
+	tests/simulation/fleet.c tests/simulation/fleet.h \
+	tests/simulation/host.c \
+	tests/simulation/main.c \
+	tests/simulation/promises.c
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c
 tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)
 

@@ -63,6 +63,9 @@ bool cordon_ensure(Decision *d) {
         const Node *node = d->f->cluster.node;
         Attempt *attempt = &d->next.attempt;
 
+        /* After a person's uncordon, the next cordon is not ours. */
+        if (attempt->cordon_seen && !node->unschedulable)
+                edit_annotation(d, ANNOTATION_CORDON, NULL);
         if (attempt->cordon_seen)
                 return true;
 

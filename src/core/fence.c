@@ -29,11 +29,15 @@ void fence_tend(Decision *d) {
         if (!node || r->attempt.node_uid)
                 return;
 
-        /* The mark outlasts a person's uncordon, and so keeps us from cordoning again. */
         const char *mark = label_get(node->annotations, ANNOTATION_CORDON);
-        r->fenced = streq(mark, CORDON_FENCE);
+        /* A cancel waits for this. */
+        if (TAKE(r->fenced, streq(mark, CORDON_FENCE)) && !r->fenced && r->fence_lifted)
+                wake_at(d, f->uptime);
 
         if (r->fenced) {
+                /* A person has uncordoned it. */
+                r->fence_lifted |= !node->unschedulable;
+
                 /* In the middle of a repair, a driver that seems to work has yet to be validated. */
                 if (r->fence_lifted || (works && !r->attempt.id) || (!f->settings.fence && settings_are_whole(f)))
                         lift(d, node);

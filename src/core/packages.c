@@ -5,11 +5,11 @@
 #define RPM_KERNELS "kernel kernel-core kernel-modules* kernel-devel* kernel-uki* kernel-64k*"
 #define BUILDS_MODULE "*nvidia*dkms* akmod-nvidia*"
 /* If one of these stays behind, the driver is in two versions. Others, such as Ubuntu's firmware, always do. */
-#define ESSENTIAL                                                                                                      \
-        BUILDS_MODULE                                                                                                  \
-                " libnvidia-compute* libnvidia-ml1 libnvidia-ml libcuda1* nvidia-driver-cuda-libs nvidia-driver-NVML " \
-                "xorg-x11-drv-nvidia*-cuda-libs nvidia-fabric*manager nvidia-fabric*manager-[0-9]* "                   \
-                "firmware-nvidia-gsp nvidia-kmod-common"
+#define ESSENTIAL                                                                                              \
+        BUILDS_MODULE                                                                                          \
+        " libnvidia-compute* libnvidia-ml1 libnvidia-ml libcuda1* nvidia-driver-cuda-libs nvidia-driver-NVML " \
+        "xorg-x11-drv-nvidia*-cuda-libs nvidia-fabric*manager nvidia-fabric*manager-[0-9]* "                   \
+        "firmware-nvidia-gsp nvidia-kmod-common"
 
 bool package_moves_with_driver(const char *name) {
         if (matches(name,

@@ -164,7 +164,7 @@ typedef struct Record {
         bool reboot_was_required; /* by the system, which has not stopped asking since */
 
         bool fenced;       /* a cordon of Fence= may be on the Node */
-        bool fence_lifted; /* by a cancel, until the driver works again */
+        bool fence_lifted; /* by a cancel or an uncordon, until the driver works again */
 
         bool paused;
         const char *pause_reason;

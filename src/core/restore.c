@@ -34,6 +34,10 @@ bool start_again(Decision *d, UndoKind kind, bool patient) {
                 if (outcome && outcome->status == STATUS_DONE)
                         undo_drop(d->arena, &d->next, kind, undo->target);
                 else if ((patient && !undo->previous) || !outcome || outcome->failures < TRIES) {
+                        /* Their variables come from it. */
+                        if (kind == UNDO_HOOKS && !have_driver(d))
+                                return false;
+
                         stay_for(d, (Action){ .type = type, .target = undo->target, .arguments = hooks_environment(d) },
                                  arena_printf(d->arena, "Starting %s", undo_name(d->arena, undo)));
                         return false;
@@ -156,7 +160,11 @@ static State close_attempt(Decision *d) {
         message = with_leftovers(d, message);
 
         if (attempt->ending != RESULT_BACKED_OUT) {
-                r->undo = (Undos){};
+                /* NVIDIA's services may need the new module. They stay listed until the driver works. */
+                for (UndoKind kind = 0; kind < undo_kind_names.n; kind++)
+                        if (kind != UNDO_SERVICE || attempt->ending == RESULT_REPAIRED ||
+                            attempt->ending == RESULT_NOT_NEEDED)
+                                undo_drop(d->arena, r, kind, NULL);
                 if (attempt->ending == RESULT_REPAIRED)
                         r->attempts = 0;
                 return finish(d, attempt->ending, message);
@@ -204,15 +212,26 @@ static State retry(Decision *d) {
         if (!have_verdict(d))
                 return looking(d);
 
+        Remedy remedy = cure_for(d->arena, d->f, r).remedy;
+        bool disturbs = remedy_disturbs(remedy) && d->f->diagnosis->verdict != VERDICT_OK;
+        if (disturbs && r->attempt.node_uid && !(have_node(d) && have_source(d, &d->f->cluster.slot_source)))
+                return looking(d);
+
         attempt_aim(d);
         r->attempt.cordon_seen = false;
         r->repair.retry = false;
         r->repair.setback = NULL;
         r->repair.not_before = 0;
 
-        Remedy remedy = cure_for(d->arena, d->f, r).remedy;
-        if (!remedy_disturbs(remedy) || d->f->diagnosis->verdict == VERDICT_OK)
+        if (!disturbs)
                 return STATE_VALIDATING;
+
+        if (r->attempt.node_uid && !(attempt_node(d->f, &r->attempt) && slot_held(d->f, &r->attempt))) {
+                r->attempt.taken_apart = false;
+                r->repair.requested = true;
+                return back_out(d,
+                                "The slot or the Node of the attempt that failed is gone, so the repair queues anew.");
+        }
         if (remedy_disturbs(r->attempt.remedy))
                 return attempt_first_state(d);
 
@@ -230,7 +249,7 @@ State step_failed(Decision *d) {
 
         /* Only for the verdict's sake: nothing that the driver does ends this state. */
         have_driver(d);
-        if (attempt_node(d->f, &r->attempt))
+        if (attempt_node(d->f, &r->attempt) && (r->attempt.cordon_seen || slot_held(d->f, &r->attempt)))
                 cordon_ensure(d);
 
         return stay(d,

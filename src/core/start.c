@@ -52,6 +52,9 @@ State step_idle(Decision *d) {
                 r->attempts = 0;
 
         const char *reason = cure.options.upgrade && !gate_is_surveyed(f) ? "" : reason_to_rest(d, cure);
+        /* What a cancel could not start on the old module can be started now. */
+        if (cure.remedy == REMEDY_NONE && f->diagnosis->verdict == VERDICT_OK && r->undo.n > 0)
+                reason = NULL;
         if (streq(reason, "") && f->settings.error)
                 return stay(d, "%s. No repair would start until that is mended.", f->settings.error);
         if (reason)

@@ -29,6 +29,7 @@ def rpm_host(work: Path, **more: Path) -> Iterator[Guest]:
 
     with Guest(image, {**driver.payload(image), "gpu-lockstep.rpm": ours, "base": work / "base", **more}) as guest:
         guest.write("/etc/rpm/macros", "%_dbpath /var/lib/rpm\n")
+        guest.write("/etc/dnf/plugins/local.conf", "[main]\nenabled=0\n")
         use_repositories(guest, f"standin/rpm/{NEW}")
         driver.plug_in_gpu(guest)
         guest.run(f"rpm -i /lab/base/*/*.rpm /lab/standin/rpm/{OLD}/*/*.rpm", timeout=600)

@@ -74,7 +74,7 @@ def test_the_driver_waits_and_the_probe_never_fails(node, guest):
         guest.run("unattended-upgrade", timeout=900)
         assert [version_of(guest, name) for name in ("unrelated", "libnvidia-compute")] == ["2", OLD]
 
-        status = guest.await_status("the finding", lambda s: s["pending"] and s["findings"])
+        status = guest.await_status("the finding", lambda s: s["pending"] and s["verdict"] == "ok" and s["findings"])
         assert (status["verdict"], status["pending"]["version"]) == ("ok", NEW)
         assert f"from {OLD} to {NEW}" in guest.ctl("check")["findings"][0]["message"]
         assert f"Pending: {NEW}, since" in guest.out("lockstepctl status")

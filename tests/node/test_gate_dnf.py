@@ -12,7 +12,8 @@ GATE = "[Packages]\nUpgrades=gate"
 DRIVER = f"standin/rpm/{NEW}"
 FILE = "/etc/dnf/automatic.conf"
 # With an exclusion of the administrator's, and no last newline.
-SETTINGS = "[commands]\napply_updates = yes\nnetwork_online_timeout = 0\n[base]\nexcludepkgs = theirs"
+SETTINGS = ("[commands]\napply_updates = yes\nnetwork_online_timeout = 0\n[emitters]\nemit_via = stdio\n"
+            "[base]\nexcludepkgs = theirs")
 # Debian ships dnf-automatic's code without its script.
 AUTOMATIC = "python3 -c 'import sys, dnf.automatic.main as automatic; sys.exit(automatic.main([]))'"
 

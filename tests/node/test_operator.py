@@ -9,7 +9,7 @@ from lab.driver import APT, install, loaded, NEW, OLD, other
 from lab.guest import AS_NOBODY, BUS_OBJECT
 
 NVML = "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
-RUN = "docker run -d --network=none --stop-timeout=1"
+RUN = "docker run -d --network=none --stop-timeout=1 --security-opt apparmor=unconfined"
 ON_THE_GPU = "--privileged -v /:/host busybox /bin/busybox chroot /host gpu-job"
 IDLE = f"-v {NVML}:/lib/libnvidia-ml.so.1 busybox /bin/busybox sleep 999999"
 

@@ -19,7 +19,9 @@ left = sys.argv[1:]
 while left:
     pid = int(subprocess.check_output("systemctl show --value -p MainPID gpu-lockstep".split()))
     while pid and os.path.exists(f"/proc/{pid}"):
-        if (state := json.load(open("/var/lib/gpu-lockstep/record.json"))["state"]) in left:
+        record = json.load(open("/var/lib/gpu-lockstep/record.json"))
+        # Before the cordon, a restart undoes the attempt, which the cluster tier shows.
+        if (state := record["state"]) in left and (state != "draining" or record["attempt"]["cordon_seen"]):
             os.kill(pid, signal.SIGKILL)
             left.remove(state)
             print(state, file=open("/var/tmp/killed", "a"), flush=True)

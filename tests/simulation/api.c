@@ -1,0 +1,293 @@
+#include <inttypes.h>
+
+#include "fleet.h"
+
+/* The pods of a node, by their place. */
+enum { BUDGETED, TRAINER, WEB };
+
+static void notify_all(Fleet *f, unsigned watch) {
+        FOREACH(m, f->machines)
+                daemon_notify(m, watch);
+}
+
+Labels labels_with(Arena *arena, Labels labels, const char *key, const char *value) {
+        Labels next = {};
+
+        FOREACH(label, labels)
+                if (!streq(label->key, key))
+                        APPEND(arena, next, *label);
+        if (value)
+                APPEND(arena, next, { key, value });
+        return next;
+}
+
+Node *api_edit_node(Machine *m) {
+        Node *node = NEW(m->fleet->arena, Node);
+
+        *node = *m->node;
+        node->version = new_id(m->fleet);
+        m->node = node;
+        daemon_notify(m, WATCH_NODE);
+        return node;
+}
+
+void api_register(Machine *m, void *unused) {
+        Arena *arena = m->fleet->arena;
+
+        m->node = &(Node){ m->name, new_id(m->fleet), .ready = m->up, .boot_id = m->boot_id };
+        Node *node = api_edit_node(m);
+
+        node->labels = labels_with(arena, labels_with(arena, node->labels, OPERAND, "true"), POOL_LABEL,
+                                   streq(m->pool, DEFAULT_POOL) ? NULL : m->pool);
+        m->administrators_cordon = m->operand_off = false;
+        after(m, SECONDS(1), SECONDS(3), api_schedule_pods, NULL);
+}
+
+void api_drop_slot(Fleet *f, const Slot *slot) {
+        Slots rest = {};
+
+        FOREACH(other, f->slots)
+                if (!streq(other->uid, slot->uid))
+                        APPEND(f->arena, rest, *other);
+        f->slots = rest;
+        notify_all(f, WATCH_SLOTS);
+}
+
+static void collect_garbage(Machine *m, void *unused) {
+        Slots slots = m->fleet->slots;
+
+        FOREACH(slot, slots)
+                if (streq(slot->node, m->name) && slot->owner_uid && !(m->node && streq(slot->owner_uid, m->node->uid)))
+                        api_drop_slot(m->fleet, slot);
+}
+
+void api_delete_node(Machine *m) {
+        m->node = NULL;
+        daemon_notify(m, WATCH_NODE);
+        after(m, 0, SECONDS(1), collect_garbage, NULL);
+}
+
+void api_set_rules(Fleet *f, Limit limit, const char *paused) {
+        Rules *rules = NEW(f->arena, Rules);
+
+        *rules = (Rules){ { labels_with(f->arena, (Labels){}, "paused", paused) }, limit };
+        f->rules = rules;
+        FOREACH(m, f->machines)
+                m->slot_allowed = MAX(m->slot_allowed, limit_for(limit, f->machines.n));
+        notify_all(f, WATCH_POLICY);
+}
+
+void api_set_budget(Fleet *f, int64_t allowed) {
+        f->budget = allowed;
+        notify_all(f, WATCH_PODS);
+}
+
+const Slot *api_slot_of(const Machine *m) {
+        FOREACH(slot, m->fleet->slots)
+                if (streq(slot->node, m->name))
+                        return slot;
+        return NULL;
+}
+
+static size_t place_of(const Pod *pod) {
+        return (size_t) (pod->name[0] - '0');
+}
+
+/* With no pod, it removes the one in that place. */
+static void put_pod(Machine *m, size_t place, const Pod *pod) {
+        Pods pods = {};
+
+        FOREACH(other, m->pods)
+                if (place_of(other) != place)
+                        APPEND(m->fleet->arena, pods, *other);
+        if (pod)
+                APPEND(m->fleet->arena, pods, *pod);
+        m->pods = pods;
+        daemon_notify(m, WATCH_PODS);
+}
+
+static void end_pod(Machine *m, void *uid) {
+        Pods pods = m->pods;
+
+        FOREACH(pod, pods)
+                if (streq(pod->uid, uid)) {
+                        m->on_driver[place_of(pod)] = false;
+                        put_pod(m, place_of(pod), NULL);
+                }
+}
+
+void api_schedule_pods(Machine *m, void *unused) {
+        static const char *const names[N_PODS] = { "0-api", "1-train", "2-web" };
+        static Label budgeted = { "app", "api" };
+        Fleet *f = m->fleet;
+
+        for (size_t place = 0; place < N_PODS && m->up && m->node && !m->node->unschedulable; place++) {
+                const char *uid = new_id(f);
+                Pod pod = { "ml", names[place],           uid,
+                            uid,  .kind = POD_CONTROLLED, .gpu_request = place == WEB ? NULL : "asks for a GPU" };
+                bool is_there = false;
+
+                FOREACH(other, m->pods)
+                        is_there |= place_of(other) == place;
+                /* In a large fleet, one budget over a pod on every node would be all that is tested. */
+                if (is_there || chance(f, place == BUDGETED && f->machines.n > 10 ? 99 : 30))
+                        continue;
+
+                pod.labels = (Labels){ &budgeted, place == BUDGETED };
+                pod.failing = pod.gpu_request && !host_is_healthy(m);
+                pod.ready = !pod.failing;
+                pod.runs_to_completion = place == TRAINER && chance(f, 25);
+                m->on_driver[place] = pod.gpu_request && !pod.failing;
+                put_pod(m, place, &pod);
+                if (pod.runs_to_completion)
+                        after(m, SECONDS(10), SECONDS(400), end_pod, (void *) uid);
+        }
+}
+
+static void refill_budget(Machine *m, void *unused) {
+        api_set_budget(m->fleet, 1);
+}
+
+static Status evict(Machine *m, const Pod *wanted) {
+        FOREACH(pod, m->pods) {
+                if (!streq(pod->uid, wanted->uid) || pod->terminating)
+                        continue;
+
+                if (place_of(pod) == BUDGETED && pod->ready) {
+                        if (m->fleet->budget == 0)
+                                return STATUS_FAILED;
+                        api_set_budget(m->fleet, 0);
+                        after(m, SECONDS(2), SECONDS(20), refill_budget, NULL);
+                }
+
+                Pod ending = *pod;
+                ending.terminating = true;
+                put_pod(m, place_of(pod), &ending);
+                after(m, 0, SECONDS(chance(m->fleet, m->fleet->trouble) ? 200 : 4), end_pod, (void *) ending.uid);
+                m->fleet->totals->evictions++;
+                break;
+        }
+        return STATUS_DONE;
+}
+
+static Status patch_node(Machine *m, const NodePatch *patch) {
+        Arena *arena = m->fleet->arena;
+
+        if (!m->node || !streq(patch->if_version, m->node->version))
+                return STATUS_FAILED;
+
+        promises_on_patch(m, patch);
+        Node *node = api_edit_node(m);
+
+        FOREACH(label, patch->labels)
+                node->labels = labels_with(arena, node->labels, label->key, label->value);
+        FOREACH(annotation, patch->annotations)
+                node->annotations = labels_with(arena, node->annotations, annotation->key, annotation->value);
+        if (patch->unschedulable != ANSWER_UNKNOWN)
+                node->unschedulable = patch->unschedulable == ANSWER_YES;
+        if (patch->unschedulable == ANSWER_NO)
+                after(m, SECONDS(1), SECONDS(5), api_schedule_pods, NULL);
+        return STATUS_DONE;
+}
+
+static Status create_slot(Machine *m, Slot slot, const char **ret_uid) {
+        Fleet *f = m->fleet;
+        const char *failure = NULL;
+        Slots slots = {};
+
+        f->totals->claims++;
+        FOREACH(other, f->slots)
+                if (streq(other->name, slot.name)) {
+                        f->totals->lost_claims++;
+                        return STATUS_FAILED;
+                }
+
+        FOREACH(other, f->slots) {
+                failure = other->failure ? other->uid : failure;
+                APPEND(f->arena, slots, *other);
+        }
+        *ret_uid = slot.uid = new_id(f);
+        APPEND(f->arena, slots, slot);
+        f->slots = slots;
+
+        /* A create that comes late is no new beginning for a node that has gone on with another. */
+        if (!m->daemon.record.attempt.slot_uid) {
+                m->slot_number = f->serial;
+                m->slot_allowed = limit_for(f->rules->limit, f->machines.n);
+                m->failure_before_slot = failure;
+                m->released = false;
+        }
+        notify_all(f, WATCH_SLOTS);
+        after(m, 0, SECONDS(1), collect_garbage, NULL);
+        return STATUS_DONE;
+}
+
+static Status update_slot(Fleet *f, const Slot *update) {
+        Status status = STATUS_FAILED;
+        Slots slots = {};
+
+        FOREACH(slot, f->slots) {
+                Slot next = *slot;
+
+                if (streq(slot->uid, update->uid)) {
+                        next = (Slot){ slot->name, slot->uid,        slot->pool,     slot->node,
+                                       NULL,       update->deadline, update->failure };
+                        status = STATUS_DONE;
+                        FOREACH(m, f->machines)
+                                if (!next.failure && streq(m->failure_before_slot, slot->uid))
+                                        m->failure_before_slot = NULL;
+                }
+                APPEND(f->arena, slots, next);
+        }
+
+        f->slots = slots;
+        notify_all(f, WATCH_SLOTS);
+        return status;
+}
+
+static const char *count_pool(const Machine *m) {
+        uint64_t n = 0;
+
+        FOREACH(other, m->fleet->machines)
+                n += other->node && streq(other->pool, m->pool) && label_get(other->node->labels, LABEL_STATE);
+        return arena_printf(m->fleet->arena, "%" PRIu64, n);
+}
+
+Status api_perform(Machine *m, const Action *action, const char **ret_detail) {
+        switch (action->type) {
+        case ACTION_PATCH_NODE:
+                return patch_node(m, &action->patch);
+        case ACTION_SET_CONDITION:
+                if (m->node)
+                        api_edit_node(m)->condition = action->condition;
+                return m->node ? STATUS_DONE : STATUS_FAILED;
+        case ACTION_EVICT:
+                return evict(m, action->pod);
+        case ACTION_CLAIM_SLOT:
+                return create_slot(m, action->slot, ret_detail);
+        case ACTION_UPDATE_SLOT:
+                return update_slot(m->fleet, &action->slot);
+        case ACTION_DELETE_SLOT:
+                promises_on_slot_freed(m, &action->slot);
+                api_drop_slot(m->fleet, &action->slot);
+                return STATUS_DONE;
+        default:
+                *ret_detail = count_pool(m);
+                return STATUS_DONE;
+        }
+}
+
+Budget api_budget(int64_t allowed) {
+        static const char *api = "api";
+        static Requirement of_api = { "app", OPERATOR_IN, { &api, 1 } };
+
+        return (Budget){ "ml",
+                         "api",
+                         true,
+                         { &of_api, 1 },
+                         .current = true,
+                         .allowed = allowed,
+                         .healthy = 2 + allowed,
+                         .desired = 2,
+                         .expected = 3 };
+}

@@ -1,0 +1,215 @@
+#include "fleet.h"
+
+static void end_transaction(Machine *m, void *unused) {
+        Fleet *f = m->fleet;
+
+        m->transaction_since = 0;
+        m->installed = arena_printf(f->arena, "535.%s", new_id(f));
+        m->published = NULL;
+        m->surveyed = 0;
+        m->needs_new_kernel |= f->machines.n < 10 && chance(f, 8);
+        trace(m, "has driver %s installed", m->installed);
+        daemon_doubt_driver(m);
+}
+
+static void upgrade_by_hand(Machine *m) {
+        /* An order holds the package lock. */
+        if (m->transaction_since > 0 || !m->up || (m->order && m->order_status == STATUS_RUNNING && !m->loaded)) {
+                after(m, SECONDS(5), SECONDS(5), fault_upgrade, NULL);
+                return;
+        }
+
+        m->transaction_since = m->fleet->now;
+        daemon_doubt_driver(m);
+        after(m, SECONDS(1), SECONDS(3), end_transaction, NULL);
+}
+
+void fault_upgrade(Machine *m, void *unused) {
+        if (m->fleet->settings.upgrades == UPGRADES_FOLLOW || chance(m->fleet, 20)) {
+                upgrade_by_hand(m);
+                return;
+        }
+
+        m->published = arena_printf(m->fleet->arena, "535.%s", new_id(m->fleet));
+        m->surveyed = 0;
+        daemon_doubt_driver(m);
+}
+
+static void clear_time(Machine *m, void *since) {
+        *(usec_t *) since = 0;
+        if (since == &m->unloadable_since)
+                daemon_doubt_driver(m);
+}
+
+static void for_a_while(Machine *m, usec_t *since) {
+        *since = *since > 0 ? *since : m->fleet->now;
+        after(m, SECONDS(1), SECONDS(120), clear_time, since);
+}
+
+static void clear_flag(Machine *m, void *flag) {
+        *(bool *) flag = false;
+        if (flag == &m->bad_driver)
+                daemon_doubt_driver(m);
+}
+
+static void fill_disk(Machine *m) {
+        m->disk_full = true;
+        after(m, SECONDS(1), SECONDS(90), clear_flag, &m->disk_full);
+}
+
+static void take_api_server_away(Machine *m) {
+        m->fleet->api_down = true;
+        FOREACH(each, m->fleet->machines)
+                daemon_lose_cluster(each);
+        after(m, SECONDS(1), SECONDS(90), clear_flag, &m->fleet->api_down);
+}
+
+static void refill_budget(Machine *m, void *unused) {
+        api_set_budget(m->fleet, 1);
+}
+
+static void use_up_budget(Machine *m) {
+        api_set_budget(m->fleet, 0);
+        after(m, SECONDS(5), SECONDS(300), refill_budget, NULL);
+}
+
+static void open_the_gpu(Machine *m) {
+        if (m->loaded)
+                for_a_while(m, &m->stranger_since);
+}
+
+static void hide_proc(Machine *m) {
+        for_a_while(m, &m->blind_since);
+}
+
+static void unsign_module(Machine *m) {
+        for_a_while(m, &m->unloadable_since);
+        daemon_doubt_driver(m);
+}
+
+static void spoil_driver(Machine *m) {
+        m->bad_driver = true;
+        daemon_doubt_driver(m);
+        /* It may heal by itself, which must not end a failure. */
+        if (chance(m->fleet, 40))
+                after(m, SECONDS(30), SECONDS(200), clear_flag, &m->bad_driver);
+}
+
+static void pin_module(Machine *m) {
+        m->pinned = true;
+}
+
+static void cut_power(Machine *m) {
+        host_power_off(m, NULL);
+}
+
+static void toggle_cordon(Machine *m) {
+        if (!m->node)
+                return;
+
+        Node *node = api_edit_node(m);
+        node->unschedulable = !node->unschedulable;
+        /* While our mark is still there, nobody could tell it from ours. */
+        m->administrators_cordon = node->unschedulable && !label_get(node->annotations, ANNOTATION_CORDON);
+        after(m, SECONDS(1), SECONDS(5), api_schedule_pods, NULL);
+}
+
+static void set_label(Machine *m, const char *key, const char *value) {
+        if (!m->node)
+                return;
+
+        Node *node = api_edit_node(m);
+        node->labels = labels_with(m->fleet->arena, node->labels, key, value);
+}
+
+static void lift_hold(Machine *m, void *unused) {
+        set_label(m, LABEL_HOLD, NULL);
+}
+
+static void hold_node(Machine *m) {
+        set_label(m, LABEL_HOLD, "true");
+        after(m, SECONDS(5), SECONDS(200), lift_hold, NULL);
+}
+
+static void turn_operand_off(Machine *m) {
+        set_label(m, OPERAND, "false");
+        m->operand_off = m->node;
+}
+
+static void delete_node(Machine *m) {
+        if (!m->node)
+                return;
+
+        api_delete_node(m);
+        after(m, 0, SECONDS(30), api_register, NULL);
+}
+
+static void change_limit(Machine *m) {
+        Fleet *f = m->fleet;
+
+        api_set_rules(f, (Limit){ 1 + roll(f, 3), f->machines.n > 10 }, label_get(f->rules->policy.data, "paused"));
+}
+
+static void resume_fleet(Machine *m, void *unused) {
+        api_set_rules(m->fleet, m->fleet->rules->limit, NULL);
+}
+
+static void pause_fleet(Machine *m) {
+        api_set_rules(m->fleet, m->fleet->rules->limit, "an audit");
+        after(m, SECONDS(1), SECONDS(60), resume_fleet, NULL);
+}
+
+static void release_slot(Machine *m) {
+        if (!api_slot_of(m))
+                return;
+
+        m->released = true;
+        api_drop_slot(m->fleet, api_slot_of(m));
+}
+
+static void ask(Machine *m) {
+        Request request = { .verb = roll(m->fleet, VERB_RESUME + 1) };
+
+        request.options.reboot = request.verb == VERB_REPAIR && chance(m->fleet, 30);
+        daemon_request(m, request);
+}
+
+#define FAULT(function) \
+        { #function, function }
+
+void fault_any(Machine *m, void *unused) {
+        static const struct {
+                const char *name;
+                void (*strike)(Machine *m);
+        } faults[] = {
+                FAULT(daemon_crash),     FAULT(fill_disk),   FAULT(take_api_server_away), FAULT(use_up_budget),
+                FAULT(open_the_gpu),     FAULT(hide_proc),   FAULT(unsign_module),        FAULT(spoil_driver),
+                FAULT(pin_module),       FAULT(cut_power),   FAULT(toggle_cordon),        FAULT(hold_node),
+                FAULT(turn_operand_off), FAULT(delete_node), FAULT(change_limit),         FAULT(pause_fleet),
+                FAULT(release_slot),     FAULT(ask),         FAULT(upgrade_by_hand),
+        };
+        size_t i = roll(m->fleet, ELEMENTSOF(faults));
+
+        trace(m, "FAULT %s", faults[i].name);
+        m->fleet->totals->faults++;
+        faults[i].strike(m);
+}
+
+/* Mends the hardware, and then does only what the node's reason says. */
+void administrator_mends(Machine *m) {
+        const char *reason = m->daemon.reason;
+
+        if (m->bad_driver || m->pinned)
+                daemon_doubt_driver(m);
+        m->bad_driver = m->pinned = false;
+
+        /* A request on a paused host is refused with this advice. */
+        if (strstr(reason, "lockstepctl resume") || (m->daemon.record.paused && strstr(reason, "--reboot")))
+                daemon_request(m, (Request){ .verb = VERB_RESUME });
+        else if (strstr(reason, "lockstepctl retry") && !strstr(reason, "halted"))
+                daemon_request(m, (Request){ .verb = m->daemon.record.state == STATE_FAILED && chance(m->fleet, 40) ?
+                                                             VERB_CANCEL :
+                                                             VERB_RETRY });
+        else if (strstr(reason, "lockstepctl repair --reboot"))
+                daemon_request(m, (Request){ .verb = VERB_REPAIR, .options.reboot = true });
+}

@@ -1,0 +1,168 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "fleet.h"
+
+/* A Monday's midnight in 2027. */
+#define EPOCH SECONDS(1799020800)
+#define FAULTY_TIME SECONDS(300)
+#define ROUNDS_OF_MENDING 12
+
+uint64_t roll(Fleet *f, uint64_t sides) {
+        /* splitmix64 */
+        uint64_t z = f->dice += 0x9e3779b97f4a7c15;
+
+        z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+        z = (z ^ z >> 27) * 0x94d049bb133111eb;
+        return (z ^ z >> 31) % sides;
+}
+
+bool chance(Fleet *f, unsigned percent) {
+        return roll(f, 100) < percent;
+}
+
+const char *new_id(Fleet *f) {
+        return arena_printf(f->arena, "%" PRIu64, ++f->serial);
+}
+
+void trace(const Machine *m, const char *format, ...) {
+        va_list arguments;
+
+        if (!m->fleet->verbose)
+                return;
+
+        va_start(arguments, format);
+        printf("%10.3f %s %s\n", (double) (m->fleet->now - EPOCH) / USEC_PER_SEC, m->name,
+               arena_vprintf(m->fleet->arena, format, arguments));
+        va_end(arguments);
+}
+
+static bool is_earlier(const Event *a, const Event *b) {
+        return a->time != b->time ? a->time < b->time : a->serial < b->serial;
+}
+
+void after(Machine *m, usec_t least, usec_t most, Happening happen, void *argument) {
+        Fleet *f = m->fleet;
+        Event event = { f->now + least + roll(f, most - least + 1), ++f->serial, happen, m, argument };
+        size_t i = f->events.n++;
+
+        if ((i & (i - 1)) == 0)
+                f->events.items = must(reallocarray(f->events.items, 2 * i + 1, sizeof(Event)));
+        for (; i > 0 && is_earlier(&event, f->events.items + (i - 1) / 2); i = (i - 1) / 2)
+                f->events.items[i] = f->events.items[(i - 1) / 2];
+        f->events.items[i] = event;
+}
+
+static Event take_first(Fleet *f) {
+        Event *heap = f->events.items, first = heap[0], last = heap[--f->events.n];
+        size_t i = 0;
+
+        for (size_t child; (child = 2 * i + 1) < f->events.n; i = child) {
+                child += child + 1 < f->events.n && is_earlier(heap + child + 1, heap + child);
+                if (!is_earlier(heap + child, &last))
+                        break;
+                heap[i] = heap[child];
+        }
+        heap[i] = last;
+        return first;
+}
+
+static void run_for(Fleet *f, usec_t span) {
+        uint64_t most = f->totals->steps + 100000 * f->machines.n;
+        usec_t end = f->now + span;
+
+        while (f->events.n > 0 && f->events.items[0].time <= end) {
+                Event event = take_first(f);
+
+                f->now = MAX(f->now, event.time);
+                event.happen(event.machine, event.argument);
+                promise(event.machine, f->totals->steps < most, 7, "it never comes to rest");
+        }
+        f->now = MAX(f->now, end);
+}
+
+static void choose_settings(Fleet *f, bool large) {
+        Settings *s = &f->settings;
+
+        *s = SETTINGS_DEFAULT;
+        s->validate_timeout = SECONDS(40);
+        s->drain_timeout = SECONDS(150);
+        s->reboot = large ? REBOOT_WHEN_NEEDED : roll(f, 3);
+        s->fence = !large && chance(f, 20);
+        s->upgrades = !large && chance(f, 25) ? UPGRADES_GATE : UPGRADES_FOLLOW;
+        s->pool_label = chance(f, 30) ? POOL_LABEL : NULL;
+        s->halt_after_failures = large ? 20 : 1;
+        if (!large && chance(f, 20))
+                windows_parse(f->arena, "0:00-0:01 0:04-0:05 1:00-24:00", &s->calendar.windows);
+}
+
+static void add_machine(Fleet *f, size_t index) {
+        Machine *m = f->machines.items + index;
+
+        *m = (Machine){
+                .fleet = f,
+                .name = arena_printf(f->arena, "node-%zu", index),
+                .pool = f->settings.pool_label && index % 2 ? "B_100" : DEFAULT_POOL,
+                .installed = "535.1",
+                .service_stopped_by_hand = chance(f, 15),
+        };
+        api_register(m, NULL);
+        host_boot(m, NULL);
+        after(m, SECONDS(5), SECONDS(chance(f, 70) ? 6 : 120), fault_upgrade, NULL);
+}
+
+static bool is_whole(const Fleet *f) {
+        bool whole = f->slots.n == 0;
+
+        FOREACH(m, f->machines)
+                whole &= promises_at_rest(m);
+        return whole;
+}
+
+void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
+        Fleet *f = &(Fleet){ .arena = arena_new(),
+                             .seed = seed,
+                             .dice = seed,
+                             .verbose = verbose,
+                             .now = EPOCH,
+                             .totals = totals,
+                             .budget = 1 };
+        bool large = n_nodes > 0;
+
+        choose_settings(f, large);
+        api_set_rules(f,
+                      large         ? (Limit){ 2, true } :
+                      chance(f, 20) ? (Limit){ 50, true } :
+                                      (Limit){ 1 + roll(f, 3), false },
+                      NULL);
+
+        n_nodes = large ? n_nodes : 2 + roll(f, 4);
+        f->machines.items = arena_alloc(f->arena, n_nodes * sizeof(Machine));
+        while (f->machines.n < n_nodes)
+                add_machine(f, f->machines.n++);
+
+        f->trouble = large ? 1 : (unsigned) roll(f, 10);
+        for (uint64_t n = large ? n_nodes / 50 : roll(f, 6 * n_nodes); n > 0; n--)
+                after(f->machines.items + roll(f, n_nodes), SECONDS(4),
+                      chance(f, 60) && !large ? SECONDS(60) : FAULTY_TIME, fault_any, NULL);
+        run_for(f, FAULTY_TIME);
+
+        /* What was begun ends by itself; what is left has to say what a person should do, who then does it. */
+        f->trouble = 0;
+        for (int round = 0;; round++) {
+                run_for(f, USEC_PER_HOUR * 2 + n_nodes * USEC_PER_MINUTE);
+                if (is_whole(f))
+                        break;
+
+                FOREACH(m, f->machines) {
+                        promise(m, round < ROUNDS_OF_MENDING || (promises_at_rest(m) && !api_slot_of(m)), 7,
+                                "it stays %s: %s", name_of(&state_names, m->daemon.record.state), m->daemon.reason);
+                        administrator_mends(m);
+                }
+        }
+
+        FOREACH(arena, f->kept)
+                arena_free(*arena);
+        free(f->events.items);
+        arena_free(f->arena);
+}

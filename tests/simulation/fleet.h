@@ -1,0 +1,180 @@
+#pragma once
+
+/* A fleet in simulated time, around the real core. All that happens follows from one seed.
+ *
+ * fleet.c   the clock, the dice, and one run from beginning to end
+ * api.c     the API server, its controllers and the kubelets
+ * host.c    a machine: its driver, its service and the order's unit
+ * daemon.c  what the daemon adds to the core: jobs, watches and the disk
+ * faults.c  all that goes wrong, and the administrator who mends it afterwards
+ * promises.c */
+
+#include "core/machine.h"
+#include "core/request.h"
+
+#define SECONDS(n) ((usec_t) (n) *USEC_PER_SEC)
+#define OPERAND "nvidia.com/gpu.deploy.dcgm"
+#define POOL_LABEL "pool"
+#define N_PODS 3
+
+typedef struct Fleet Fleet;
+typedef struct Machine Machine;
+typedef struct Job Job;
+
+/* The API server's objects are never changed, only replaced, so a pointer to one is a snapshot. */
+typedef LIST(Slot) Slots;
+typedef LIST(Pod) Pods;
+
+typedef struct Rules {
+        Policy policy;
+        Limit limit;
+} Rules;
+
+enum { WATCH_NODE, WATCH_POLICY, WATCH_SLOTS, WATCH_PODS, N_WATCHES };
+
+typedef struct Watch {
+        bool known, failed, update_due;
+        unsigned holds;
+} Watch;
+
+struct Job {
+        Action action;
+        Outcome outcome;
+        usec_t not_before;
+        unsigned life; /* of the daemon that started it */
+        Job *next;
+};
+
+typedef struct Daemon {
+        bool running, reconcile_due, has_looked, usage_is_new, slots_await_policy;
+        unsigned life;
+        usec_t started, wake, driver_seen, usage_seen;
+        Record record;
+        Job *jobs;
+        char reason[512];
+
+        const DriverFacts *driver;
+        const Diagnosis *diagnosis;
+        const Usage *usage;
+
+        Watch watches[N_WATCHES];
+        const Node *node;
+        const Rules *rules;
+        Slots slots;
+        Pods pods;
+        int64_t budget;
+} Daemon;
+
+struct Machine {
+        Fleet *fleet;
+        const char *name, *pool;
+        Daemon daemon;
+
+        /* The host. Each "since" is 0 while it does not hold. */
+        bool up, going_down;
+        const char *boot_id, *loaded, *installed, *published;
+        usec_t booted, surveyed;
+        usec_t transaction_since, stranger_since, unloadable_since, blind_since;
+        bool service, service_stopped_by_hand, service_never_started, pinned, bad_driver, needs_new_kernel, disk_full;
+        Record on_disk;
+        const char *order; /* the last that was started, and its result */
+        Status order_status;
+
+        /* In the cluster */
+        const Node *node;
+        Pods pods;
+        bool on_driver[N_PODS];
+
+        /* What only the promises know */
+        bool administrators_cordon, operand_off, may_leave_failed, looked_healthy, released, reboot_requested;
+        const char *evicting_attempt, *counted_target, *rebooted_for;
+        unsigned evicting_attempts;
+        uint64_t slot_number, slot_allowed; /* of its latest slot: its place among all, and the highest limit since */
+        const char *failure_before_slot;
+};
+
+typedef void (*Happening)(Machine *machine, void *argument);
+
+typedef struct Event {
+        usec_t time;
+        uint64_t serial;
+        Happening happen;
+        Machine *machine;
+        void *argument;
+} Event;
+
+typedef struct Totals {
+        uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
+} Totals;
+
+struct Fleet {
+        Arena *arena;
+        LIST(Arena *) kept;
+        uint64_t seed, dice, serial;
+        bool verbose;
+        usec_t now;
+        LIST(Event) events; /* a heap */
+        Totals *totals;
+
+        Settings settings;
+        LIST(Machine) machines;
+        const Rules *rules;
+        Slots slots;
+        int64_t budget;
+        bool api_down;
+        unsigned trouble; /* in percent: how often a request is lost or late, and a step ends in a crash */
+};
+
+/* fleet.c */
+uint64_t roll(Fleet *fleet, uint64_t sides);
+bool chance(Fleet *fleet, unsigned percent);
+const char *new_id(Fleet *fleet);
+void after(Machine *machine, usec_t least, usec_t most, Happening happen, void *argument);
+void trace(const Machine *machine, const char *format, ...) _printf_(2, 3);
+/* With 0 nodes, the seed says how many. A broken promise ends the process. */
+void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals);
+
+/* api.c */
+Node *api_edit_node(Machine *machine);
+Labels labels_with(Arena *arena, Labels labels, const char *key, const char *value);
+void api_register(Machine *machine, void *unused);
+void api_delete_node(Machine *machine);
+void api_set_rules(Fleet *fleet, Limit limit, const char *paused);
+void api_set_budget(Fleet *fleet, int64_t allowed);
+void api_drop_slot(Fleet *fleet, const Slot *slot);
+const Slot *api_slot_of(const Machine *machine);
+void api_schedule_pods(Machine *machine, void *unused);
+Status api_perform(Machine *machine, const Action *action, const char **ret_detail);
+Budget api_budget(int64_t allowed);
+
+/* host.c */
+bool host_is_healthy(const Machine *machine);
+const DriverFacts *host_driver(Arena *arena, const Machine *machine);
+const Usage *host_usage(Arena *arena, const Machine *machine);
+void host_power_off(Machine *machine, void *unused);
+void host_boot(Machine *machine, void *unused);
+void host_order(Machine *machine, const char *order);
+
+/* daemon.c */
+Facts daemon_basic_facts(const Machine *machine, const Rules *rules);
+void daemon_start(Machine *machine, void *unused);
+void daemon_crash(Machine *machine);
+void daemon_doubt_driver(Machine *machine);
+void daemon_notify(Machine *machine, unsigned watch);
+void daemon_lose_cluster(Machine *machine);
+void daemon_request(Machine *machine, Request request);
+
+/* faults.c */
+void fault_upgrade(Machine *machine, void *unused);
+void fault_any(Machine *machine, void *unused);
+void administrator_mends(Machine *machine);
+
+/* promises.c */
+void promise(const Machine *machine, bool kept, int number, const char *format, ...) _printf_(4, 5);
+void promises_on_action(Machine *machine, const Action *action);
+void promises_on_save(Machine *machine, const Record *before, const Record *after, bool on_disk);
+void promises_on_patch(Machine *machine, const NodePatch *patch);
+void promises_on_change(Machine *machine, Task task);
+void promises_on_slot_freed(const Machine *machine, const Slot *slot);
+/* Whether it is idle, healthy and as it was found. If not, it has to say what it waits for. */
+bool promises_at_rest(const Machine *machine);

@@ -1,0 +1,158 @@
+#include "core/guard.h"
+#include "fleet.h"
+
+bool host_is_healthy(const Machine *m) {
+        return m->up && streq(m->loaded, m->installed) && !m->bad_driver;
+}
+
+const DriverFacts *host_driver(Arena *arena, const Machine *m) {
+        DriverFacts *driver = NEW(arena, DriverFacts);
+        Module module = { "6.1", "/nvidia.ko", m->installed, .signature_passes = answer(m->unloadable_since == 0),
+                          .signature_detail = "it is not signed" };
+
+        driver->loaded = m->loaded;
+        driver->disk = m->needs_new_kernel ? (Module){ .release = "6.0" } : module;
+        driver->next = module;
+        driver->transaction.sign = m->transaction_since > 0 ? "apt holds its lock" : NULL;
+        if (m->loaded)
+                driver->smi =
+                        (Smi){ "nvidia-smi", host_is_healthy(m) ? NULL : "exited 255", host_is_healthy(m), false };
+        APPEND(arena, driver->libraries, { "/libnvidia-ml.so", m->installed });
+        APPEND(arena, driver->gpus, { "0000:01:00.0", m->loaded ? "nvidia" : NULL, false });
+
+        driver->pending = (Pending){
+                .gated = m->surveyed > 0, .current = m->surveyed > 0, .surveyed = m->surveyed, .version = m->published
+        };
+        if (m->published && m->surveyed > 0)
+                APPEND(arena, driver->pending.changes, { "libnvidia-compute", m->installed, m->published });
+        return driver;
+}
+
+const Usage *host_usage(Arena *arena, const Machine *m) {
+        Usage *usage = NEW(arena, Usage);
+
+        APPEND(arena, usage->units, { .name = PERSISTENCED_UNIT, .active = m->service });
+        if (m->blind_since > 0) {
+                APPEND(arena, usage->unreadable, "/proc");
+                return usage;
+        }
+
+        if (m->service)
+                APPEND(arena, usage->users,
+                       { .pid = 1, .comm = "persistenced", .path = "/dev/nvidia0", .unit = PERSISTENCED_UNIT });
+        if (m->stranger_since > 0)
+                APPEND(arena, usage->users, { .pid = 2, .comm = "bash", .path = "/dev/nvidia0" });
+        FOREACH(pod, m->pods)
+                if (m->on_driver[pod->name[0] - '0'])
+                        APPEND(arena, usage->users,
+                               { .pid = 3, .comm = "python", .path = "/dev/nvidia0", .pod_uid = pod->uid });
+        return usage;
+}
+
+static void report_ready(Machine *m, void *unused) {
+        if (!m->up || !m->node)
+                return;
+
+        Node *node = api_edit_node(m);
+        node->ready = true;
+        node->boot_id = m->boot_id;
+        api_schedule_pods(m, NULL);
+}
+
+void host_boot(Machine *m, void *unused) {
+        trace(m, "boots");
+        m->up = true;
+        m->boot_id = new_id(m->fleet);
+        m->booted = m->fleet->now - USEC_PER_SEC;
+        m->loaded = m->unloadable_since > 0 ? NULL : m->installed;
+        m->service = m->loaded && !m->service_stopped_by_hand;
+        m->service_never_started = !m->service;
+        m->going_down = m->pinned = m->needs_new_kernel = false;
+        m->stranger_since = 0;
+        m->order = NULL;
+
+        after(m, 0, SECONDS(2), daemon_start, NULL);
+        after(m, 0, SECONDS(3), report_ready, NULL);
+}
+
+/* The argument, if there is one, is the boot that was to end. */
+void host_power_off(Machine *m, void *boot_id) {
+        if (!m->up || (boot_id && !streq(boot_id, m->boot_id)))
+                return;
+
+        trace(m, "goes down");
+        m->up = false;
+        daemon_crash(m);
+        memset(m->on_driver, 0, sizeof m->on_driver);
+
+        /* Some stay away past their slot's deadline. */
+        after(m, SECONDS(20), SECONDS(chance(m->fleet, m->fleet->trouble) ? 5000 : 60), host_boot, NULL);
+}
+
+static const char *run_guard(const Machine *m) {
+        Fleet *f = m->fleet;
+        Facts facts = daemon_basic_facts(m, f->rules);
+        Source source = { .known = !f->api_down, .error = f->api_down ? "No answer" : NULL };
+
+        facts.driver = host_driver(f->arena, m);
+        Diagnosis diagnosis = diagnose(f->arena, facts.driver);
+        facts.diagnosis = &diagnosis;
+        facts.usage = host_usage(f->arena, m);
+        facts.cluster = (ClusterFacts){ m->name, source, source, source, source, source, .node = NULL };
+        if (!f->api_down) {
+                facts.cluster.node = m->node;
+                facts.cluster.policy = &f->rules->policy;
+                memcpy(&facts.cluster.slots, &f->slots, sizeof f->slots);
+                memcpy(&facts.cluster.pods, &m->pods, sizeof m->pods);
+        }
+        return guard_objection(f->arena, &facts, &m->on_disk);
+}
+
+static void finish_load(Machine *m, void *order) {
+        if (!m->up || !streq(m->order, order))
+                return;
+
+        m->loaded = m->unloadable_since > 0 ? NULL : m->installed;
+        m->order_status = m->loaded ? STATUS_DONE : STATUS_FAILED;
+}
+
+static void begin_order(Machine *m, void *order) {
+        Task task = m->on_disk.attempt.task;
+
+        if (!m->up || !streq(m->order, order))
+                return;
+
+        m->order_status = STATUS_DEFERRED;
+        if (!streq(m->on_disk.attempt.order, order) || m->going_down || run_guard(m))
+                return;
+
+        trace(m, "carries out %s", name_of(&task_names, task));
+        promises_on_change(m, task);
+        m->order_status = task == TASK_RELOAD && m->pinned ? STATUS_REFUSED : STATUS_DONE;
+
+        if (task == TASK_REBOOT) {
+                m->going_down = true;
+                m->fleet->totals->reboots++;
+                after(m, 0, SECONDS(10), host_power_off, (void *) m->boot_id);
+        } else if (task == TASK_UPGRADE) {
+                m->installed = or_else(TAKE_PTR(m->published), m->installed);
+                m->surveyed = 0;
+                m->fleet->totals->installs++;
+        } else if (m->order_status == STATUS_DONE) {
+                m->looked_healthy = false;
+                m->loaded = NULL;
+                m->order_status = STATUS_RUNNING;
+                m->fleet->totals->reloads++;
+                after(m, SECONDS(1), SECONDS(5), finish_load, order);
+        }
+}
+
+void host_order(Machine *m, const char *order) {
+        /* Its unit, or its result, is there already. */
+        if (streq(m->order, order))
+                return;
+
+        m->order = arena_strdup(m->fleet->arena, order);
+        m->order_status = STATUS_RUNNING;
+        after(m, 0, SECONDS(3), begin_order, (void *) m->order);
+}

@@ -1,0 +1,184 @@
+/* The seven promises of docs/architecture.md, checked against what is so and not against what a daemon believes. */
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "fleet.h"
+
+/* No fact is newer than its look. */
+#define NOTICE_TIME SECONDS(3)
+
+void promise(const Machine *m, bool kept, int number, const char *format, ...) {
+        va_list arguments;
+
+        if (kept)
+                return;
+
+        va_start(arguments, format);
+        printf("Seed %" PRIu64 ": promise %d is broken on %s: %s\n", m->fleet->seed, number, m->name,
+               arena_vprintf(m->fleet->arena, format, arguments));
+        va_end(arguments);
+        fflush(stdout);
+        _exit(EXIT_FAILURE);
+}
+
+static bool has_lasted(const Machine *m, usec_t since) {
+        return since > 0 && since + NOTICE_TIME < m->fleet->now;
+}
+
+static bool is_cordoned_for_repair(const Machine *m) {
+        const char *mark = m->node ? label_get(m->node->annotations, ANNOTATION_CORDON) : NULL;
+
+        return mark && m->node->unschedulable && !streq(mark, CORDON_FENCE) && !m->released;
+}
+
+static void check_disturbance(Machine *m, const Action *action) {
+        const Record *r = &m->daemon.record;
+
+        promise(m, !has_lasted(m, m->stranger_since), 2,
+                "it disturbs others while a user is there that it cannot remove");
+        promise(m, !has_lasted(m, m->unloadable_since) || r->attempt.upgrade, 2,
+                "it disturbs others for a module that will not load");
+        promise(m, !has_lasted(m, m->transaction_since) && !has_lasted(m, m->blind_since), 3,
+                "it disturbs others on facts that it could not read");
+
+        if (action->type == ACTION_STOP_UNIT) {
+                promise(m, undo_find(&m->on_disk, UNDO_SERVICE, action->target), 4,
+                        "it stops a unit before that is on disk");
+                return;
+        }
+
+        promise(m, !action->pod->runs_to_completion || action->pod->failing, 2, "it evicts a running job");
+        promise(m, action->pod->gpu_request || r->attempt.remedy == REMEDY_REBOOT, 2,
+                "it evicts a pod that does not use the driver");
+        promise(m, m->on_disk.attempt.counted, 5, "it evicts before the attempt is counted on disk");
+
+        if (!streq(m->counted_target, r->attempt.target))
+                m->evicting_attempts = 0;
+        m->counted_target = r->attempt.target;
+        m->evicting_attempts += !streq(TAKE(m->evicting_attempt, r->attempt.id), r->attempt.id);
+        promise(m, m->evicting_attempts <= 3, 5, "a fourth attempt evicts");
+}
+
+void promises_on_action(Machine *m, const Action *action) {
+        if (action->type == ACTION_EVICT || action->type == ACTION_STOP_UNIT)
+                check_disturbance(m, action);
+        if (action->type == ACTION_START_UNIT)
+                promise(m, !m->service_stopped_by_hand, 4, "it starts a unit that a person stopped");
+        if (action->patch.unschedulable == ANSWER_YES)
+                promise(m, undo_last(&m->on_disk, UNDO_CORDON) || m->on_disk.fenced, 4,
+                        "it cordons before that is on disk");
+}
+
+void promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
+        bool passes = after->state == STATE_RESTORING && after->attempt.ending == RESULT_REPAIRED &&
+                      before->state != STATE_RESTORING;
+
+        if (passes)
+                promise(m, before->state == STATE_VALIDATING && m->looked_healthy, 6,
+                        "a driver that does not work passes");
+        if (passes || (after->state == STATE_IDLE && host_is_healthy(m)))
+                m->evicting_attempts = 0;
+
+        m->fleet->totals->failures += after->state == STATE_FAILED && before->state != STATE_FAILED;
+        if (before->state == STATE_FAILED && after->state != STATE_FAILED)
+                promise(m, m->may_leave_failed, 6, "it leaves failed with nobody asking");
+        if (on_disk && !after->repair.retry && !after->repair.cancel)
+                m->may_leave_failed = false;
+}
+
+static void check_limit(const Machine *m) {
+        const Fleet *f = m->fleet;
+        uint64_t cordoned = 1;
+
+        if (m->released)
+                return;
+
+        /* A lowered limit binds only the slots that were made after it. */
+        FOREACH(other, f->machines)
+                cordoned += other != m && is_cordoned_for_repair(other) && streq(other->pool, m->pool) &&
+                            other->slot_number < m->slot_number;
+        promise(m, api_slot_of(m), 5, "it cordons without a slot");
+        promise(m, cordoned <= m->slot_allowed, 5, "%" PRIu64 " nodes are cordoned, and %" PRIu64 " may be", cordoned,
+                m->slot_allowed);
+
+        FOREACH(slot, f->slots)
+                promise(m, !streq(slot->uid, m->failure_before_slot) || f->settings.halt_after_failures > 1, 5,
+                        "it begins although the rollout had halted");
+}
+
+void promises_on_patch(Machine *m, const NodePatch *patch) {
+        const char *mark = label_get(patch->annotations, ANNOTATION_CORDON);
+
+        if (mark && !streq(mark, CORDON_FENCE))
+                check_limit(m);
+        if (streq(mark, CORDON_FENCE))
+                promise(m, m->fleet->settings.fence, 5, "it fences although Fence=no");
+        if (patch->unschedulable == ANSWER_NO && m->node->unschedulable)
+                promise(m, !m->administrators_cordon && !label_get(m->node->labels, LABEL_HOLD), 4,
+                        "it lifts a cordon that is a person's, or held");
+
+        FOREACH(label, patch->labels)
+                promise(m, !streq(label->key, OPERAND) || !m->operand_off, 4, "it changes a label that is false");
+}
+
+void promises_on_change(Machine *m, Task task) {
+        const Settings *settings = &m->fleet->settings;
+
+        promise(m, m->transaction_since == 0, 3, "it changes the driver in the middle of a package run");
+        if (task == TASK_LOAD || task == TASK_REFRESH)
+                return;
+
+        promise(m, !m->fleet->api_down && m->blind_since == 0, 3,
+                "it changes the driver on facts that it could not read");
+        promise(m, m->node && m->node->unschedulable && api_slot_of(m), 1,
+                "it changes the driver with no cordon or no slot");
+        promise(m, host_usage(m->fleet->arena, m)->users.n == 0, 1, "it changes the driver under a user");
+        promise(m, m->unloadable_since == 0 || task == TASK_UPGRADE, 2,
+                "it gives up the old module for one that will not load");
+        if (task != TASK_REBOOT)
+                return;
+
+        FOREACH(pod, m->pods)
+                promise(m, pod->failing, 1, "it reboots under pod %s", pod->name);
+        promise(m, settings->reboot != REBOOT_NEVER || m->reboot_requested, 1, "it reboots although Reboot=never");
+        promise(m, calendar_next_opening(&settings->calendar, (Zone){}, m->fleet->now) == m->fleet->now, 1,
+                "it reboots outside the window");
+        promise(m, !streq(m->rebooted_for, m->installed), 5, "it reboots twice for driver %s", m->installed);
+        m->rebooted_for = m->installed;
+}
+
+void promises_on_slot_freed(const Machine *m, const Slot *slot) {
+        size_t others = 0;
+        bool is_there = false;
+
+        FOREACH(each, m->fleet->slots) {
+                is_there |= streq(each->uid, slot->uid);
+                others += streq(each->node, m->name) && !streq(each->uid, slot->uid);
+        }
+        promise(m, !is_there || others > 0 || !is_cordoned_for_repair(m), 5, "it frees its slot under its own cordon");
+}
+
+bool promises_at_rest(const Machine *m) {
+        const Record *r = &m->daemon.record;
+
+        if (r->state != STATE_IDLE || !host_is_healthy(m) || m->published) {
+                promise(m, !isempty(m->daemon.reason) || !has_lasted(m, r->since), 6,
+                        "it is %s and not whole, and does not say why", name_of(&state_names, r->state));
+                return false;
+        }
+
+        promise(m,
+                m->node->unschedulable == m->administrators_cordon &&
+                        !label_get(m->node->annotations, ANNOTATION_CORDON),
+                4, "a cordon or its mark is left, or a person's is gone");
+        promise(m, !label_get(m->node->annotations, "karpenter.sh/do-not-disrupt"), 4,
+                "the autoscaler's guard is left");
+        promise(m, streq(label_get(m->node->labels, OPERAND), m->operand_off ? "false" : "true"), 4,
+                "an operand is left paused");
+        promise(m, m->service != m->service_stopped_by_hand || m->service_never_started, 4,
+                "a service is left stopped");
+        promise(m, streq(label_get(m->node->labels, LABEL_STATE), "idle") && streq(m->node->condition.status, "True"),
+                6, "its Node does not show that it is whole");
+        return true;
+}

@@ -1,0 +1,51 @@
+"""A fixed set of seeds, and the proof that they can fail."""
+import re
+
+import pytest
+
+from lab.common import run, SOURCE, write
+from lab.host import BUILD
+
+SEEDS = 400
+MUTATIONS = {
+    "the guard": ("guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
+    "the save before acting": ("machine.c", "int r = effects->save(&d.next, effects->userdata);",
+                               "FOREACH(early, d.actions) effects->act(early, effects->userdata); {}"),
+    "the count after a claim": ("slots.c", "if (!has_room(d, claim))", "if (!claim) {}"),
+}
+
+
+def simulate(*arguments, program=BUILD / "tests/simulation/simulate"):
+    return run(program, *arguments, timeout=900, check=False)
+
+
+def test_the_promises_hold():
+    done = simulate(0, SEEDS)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert all(int(count) > 50 for count in re.findall(r"=(\d+)", done.stdout)), "something hardly ever happens"
+
+
+def test_they_hold_in_a_larger_fleet():
+    done = simulate(1, 1, 200)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_seed_gives_the_same_run_again():
+    assert len(simulate(7, 1, "--verbose").stdout) > 1000
+    assert simulate(7, 1, "--verbose").stdout == simulate(7, 1, "--verbose").stdout
+
+
+@pytest.mark.parametrize("part", MUTATIONS)
+def test_they_break_without(part, tmp_path):
+    name, old, new = MUTATIONS[part]
+    text = (SOURCE / "src/core" / name).read_text()
+    assert text.count(old) == 1
+
+    libraries = run("pkgconf", "--libs", "json-c").stdout.split()
+    run("gcc", "-fsanitize=address,undefined", "-include", BUILD / "config.h", f"-I{SOURCE}/src", "-o", tmp_path / "out",
+        write(tmp_path / name, text.replace(old, new.format(old))), *BUILD.glob("tests/simulation/*.o"),
+        BUILD / "liblockstep.a", *libraries)
+
+    done = simulate(0, 10 * SEEDS, program=tmp_path / "out")
+    print(done.stdout)
+    assert done.returncode == 1 and re.match(r"Seed \d+: promise \d is broken", done.stdout)
