@@ -231,11 +231,15 @@ tests_unit_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS)
 tests_unit_unit_tests_SOURCES = \
 	tests/unit/main.c \
 	tests/unit/suites.h \
+	tests/unit/test-calendar.c \
 	tests/unit/test-config.c \
 	tests/unit/test-guard.c \
 	tests/unit/test-host.c \
 	tests/unit/test-machine.c \
+	tests/unit/test-packages.c \
+	tests/unit/test-reboot.c \
 	tests/unit/test-record.c \
+	tests/unit/test-slots.c \
 	tests/unit/test-text.c \
 	tests/unit/world.c tests/unit/world.h
 else

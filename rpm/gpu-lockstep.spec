@@ -19,6 +19,7 @@ BuildRequires:  pkgconfig(libcurl)
 BuildRequires:  pkgconfig(libkmod)
 BuildRequires:  pkgconfig(libsystemd)
 BuildRequires:  pkgconfig(yaml-0.1)
+BuildRequires:  tzdata
 Requires:       kmod
 Requires:       systemd
 

@@ -10,11 +10,11 @@ python=/usr/bin/python3
 
 declare -A needs=(
         [build]='build-essential autoconf automake pkgconf libsystemd-dev libkmod-dev libcurl4-openssl-dev libjson-c-dev
-                 libyaml-dev check'
+                 libyaml-dev check tzdata'
         [deb]='debhelper fakeroot'
         [rpm]='rpm'
-        [lint]='clang-format clang-tidy shellcheck flake8 lintian rpmlint'
-        [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon procps'
+        [lint]='clang-format clang-tidy shellcheck flake8 lintian rpmlint mandoc'
+        [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon dbus-bin procps'
         [node]='qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs openssh-client openssl socat
                 apt-utils createrepo-c rpm kmod libelf-dev python3 ca-certificates'
 )

@@ -1,18 +1,21 @@
 #include "core/hooks.h"
 
-Strings hooks_environment(const Decision *d) {
+Strings hooks_environment(const Decision *d, const Ending *ending) {
         const Diagnosis *diagnosis = d->f->diagnosis ? d->f->diagnosis : &(Diagnosis){};
         const Record *r = &d->next;
+        Result result = ending ? ending->result : r->attempt.ending;
+        Remedy remedy = ending        ? ending->tally.remedy :
+                        r->attempt.id ? r->attempt.remedy :
+                        r->repair.id  ? r->tally.remedy :
+                                        diagnosis->remedy;
         const Label variables[] = {
                 { "STATE", name_of(&state_names, r->state) },
                 { "VERDICT", name_of(&verdict_names, diagnosis->verdict) },
-                { "REMEDY", name_of(&remedy_names, r->attempt.id ? r->attempt.remedy :
-                                                   r->repair.id  ? r->tally.remedy :
-                                                                   diagnosis->remedy) },
+                { "REMEDY", name_of(&remedy_names, remedy) },
                 { "LOADED_VERSION", diagnosis->versions.loaded },
                 { "TARGET_VERSION", or_else(r->attempt.target, diagnosis->versions.libraries) },
-                { "REPAIR", r->repair.id },
-                { "RESULT", r->attempt.ending == RESULT_NONE ? NULL : name_of(&result_names, r->attempt.ending) },
+                { "REPAIR", ending ? ending->id : r->repair.id },
+                { "RESULT", result == RESULT_NONE ? NULL : name_of(&result_names, result) },
                 { "NODE", d->f->cluster.node_name },
         };
         Strings environment = {};
@@ -27,7 +30,7 @@ Strings hooks_environment(const Decision *d) {
 void hooks_want(Decision *d, Phase phase) {
         want(d, (Action){ .type = ACTION_RUN_HOOKS,
                           .target = name_of(&phase_names, phase),
-                          .arguments = hooks_environment(d),
+                          .arguments = hooks_environment(d, NULL),
                           .needs_record = phase == PHASE_DRAIN });
 }
 

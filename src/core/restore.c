@@ -38,7 +38,10 @@ bool start_again(Decision *d, UndoKind kind, bool patient) {
                         if (kind == UNDO_HOOKS && !have_driver(d))
                                 return false;
 
-                        stay_for(d, (Action){ .type = type, .target = undo->target, .arguments = hooks_environment(d) },
+                        stay_for(d,
+                                 (Action){ .type = type,
+                                           .target = undo->target,
+                                           .arguments = hooks_environment(d, NULL) },
                                  arena_printf(d->arena, "Starting %s", undo_name(d->arena, undo)));
                         return false;
                 }

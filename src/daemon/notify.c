@@ -3,16 +3,11 @@
 #include "daemon/systemd.h"
 
 static void launch(sd_bus *bus, const Decision *d, const char *event, const char *message, const Ending *ending) {
-        Strings variables = hooks_environment(d);
+        Strings variables = hooks_environment(d, ending);
 
-        /* The last of a name counts. */
         APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_EVENT=%s", event));
-        APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_MESSAGE=%s", or_else(message, "")));
-        if (ending) {
-                APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_REPAIR=%s", ending->id));
-                APPEND(d->arena, variables,
-                       arena_printf(d->arena, "LOCKSTEP_RESULT=%s", name_of(&result_names, ending->result)));
-        }
+        APPEND(d->arena, variables,
+               arena_printf(d->arena, "LOCKSTEP_MESSAGE=%s", text_printable(d->arena, or_else(message, ""))));
 
         systemd_launch(bus,
                        &(Transient){ arena_printf(d->arena, "gpu-lockstep-notify-%s-%s.service", event, d->f->fresh_id),
@@ -29,5 +24,5 @@ void notify_hooks(sd_bus *bus, const View *old, const View *now, const Decision 
         if (now->blocked_since > 0 && old->blocked_since == 0)
                 launch(bus, d, "blocked", now->reason, NULL);
         if (now->last.serial != old->last.serial)
-                launch(bus, d, "finished", now->last.message, &now->last);
+                launch(bus, d, "finished", now->last.message, &d->next.last);
 }

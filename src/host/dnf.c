@@ -70,7 +70,7 @@ static Strings command(Arena *arena, Run run, Strings requests) {
 
         strings_extend(arena, &words,
                        strings_of(arena, ARGV(run == RUN_SIMULATE ? "--assumeno" : "--assumeyes",
-                                              run == RUN_DOWNLOAD ? "--setopt=metadata_expire=never" : "--cacheonly",
+                                              run == RUN_DOWNLOAD ? "--setopt=*.metadata_expire=never" : "--cacheonly",
                                               "upgrade")));
         if (run == RUN_DOWNLOAD)
                 APPEND(arena, words, "--downloadonly");

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "host/package-manager.h"
 
 const char *package_complaint(Arena *arena, const char *output) {
@@ -18,6 +20,9 @@ int package_query(Arena *arena, Strings words, usec_t timeout, Strings *ret_line
         int r = program_ask(arena, (Command){ .argv = strings_argv(arena, words), .timeout = timeout }, &exit, error);
         if (r == -EPROTO && !exit.timed_out)
                 error_format(error, "%s says \"%s\"", words.items[0], package_complaint(arena, exit.output));
+        /* The complaint is one line, and the survey's journal has room for all. dnf fails whenever it is told no. */
+        if (r == -EPROTO && getenv("JOURNAL_STREAM") && !strstr(exit.output, "Operation aborted"))
+                fputs(text_valid(arena, exit.output), stderr);
         if (r >= 0 || r == -EPROTO)
                 *ret_lines = text_split(arena, exit.output, "\n");
         return r;

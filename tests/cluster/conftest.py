@@ -17,7 +17,10 @@ class EnrolledPlane(ControlPlane):
         self.kubectl("apply", "-f", "-", input=lockstepctl("manifest").stdout)
 
     def set_policy(self, **data):
-        self.api("PATCH", POLICY, {"data": {key.replace("conf", "gpu-lockstep.conf"): data[key] for key in data}})
+        self.api("PATCH", POLICY, {"data": {"gpu-lockstep.conf" if key == "conf" else key: data[key] for key in data}})
+
+    def fleet(self, *arguments):
+        return lockstepctl("fleet", *arguments, env={"KUBECONFIG": f"/nowhere:{self.admin_kubeconfig}"})
 
     def unenrol(self):
         items = json.loads(lockstepctl("manifest", "--json").stdout)["items"]
@@ -41,7 +44,7 @@ def make_rig(plane):
         return rigs[-1]
 
     yield make
-    plane.set_policy(conf="", paused=None)
+    plane.set_policy(conf="", paused=None, **{"Big_1.conf": None})
     for rig in rigs:
         try:
             rig.close()

@@ -14,11 +14,6 @@ OPERANDS = {f"{DEPLOY}{name}": value for name, value in {
     "container-toolkit": "true", "driver": "pre-installed"}.items()}
 
 
-def events(rig, namespace="default"):
-    return [(event["reason"], event["message"]) for event in rig.plane.items(f"/api/v1/namespaces/{namespace}/events")
-            if event["source"].get("host") == rig.name]
-
-
 def condition(rig):
     found = [c for c in rig.node()["status"]["conditions"] if c["type"] == "GPUDriverHealthy"]
     return found and (found[0]["status"], found[0]["reason"])
@@ -40,12 +35,6 @@ def add_operands(rig):
             for name, kind in (("device-plugin", "holder"), ("dra-driver", "holder"), ("container-toolkit", "idle"))}
 
 
-def hold_the_reload(rig):
-    release = threading.Event()
-    rig.on_order = lambda: release.wait(60) and rig.reload()
-    return release
-
-
 def test_the_main_job(rig):
     proxy = rig.through_proxy()
     gpu, cpu = rig.add_pod("train-holder", containers=[container(**GPU)]), rig.add_pod("web")
@@ -53,7 +42,7 @@ def test_the_main_job(rig):
     rig.start()
     wait_for("the condition", lambda: condition(rig) == ("True", "DriverHealthy"))
 
-    release = hold_the_reload(rig)
+    release = rig.hold_the_reload()
     rig.upgrade()
     wait_for("the Node to show the reload", lambda: "Reloading" in rig.node()["metadata"]["annotations"].get(
         "gpu-lockstep.io/reason", ""))
@@ -71,9 +60,9 @@ def test_the_main_job(rig):
     assert [json.loads(e.body)["deleteOptions"] for e in proxy.seen if "/eviction" in e.path] == [
         {"preconditions": {"uid": gpu}}]
     wait_for("the condition", lambda: condition(rig) == ("True", "DriverHealthy"))
-    wait_for("the last Event", lambda: "GPUDriverRepaired" in dict(events(rig)))
-    assert {"GPUDriverMismatch", "GPUDriverDraining", "GPUDriverReloading"} <= set(dict(events(rig)))
-    assert [reason for reason, _ in events(rig, rig.namespace)] == ["EvictedForGPUDriver"]
+    wait_for("the last Event", lambda: "GPUDriverRepaired" in dict(rig.events()))
+    assert {"GPUDriverMismatch", "GPUDriverDraining", "GPUDriverReloading"} <= set(dict(rig.events()))
+    assert [reason for reason, _ in rig.events(rig.namespace)] == ["EvictedForGPUDriver"]
     assert f"module {OLD}, libraries {NEW}" in rig.log()
 
 
@@ -100,7 +89,7 @@ def test_nothing_is_evicted_until_the_budget_allows_it(rig):
                                                                        f"{rig.namespace}/api-holder")]
     assert set(rig.pods()) == {"api-holder", "other-holder"}
     rig.assert_as_found()
-    wait_for("the Event", lambda: "GPUDriverBlocked" in dict(events(rig)))
+    wait_for("the Event", lambda: "GPUDriverBlocked" in dict(rig.events()))
 
     rig.add_pod("api-2", nodeName="elsewhere")
     rig.await_whole()
@@ -281,7 +270,7 @@ def test_an_uncordon_ends_the_attempt_and_pauses_the_host(rig):
 
 
 def test_hold_keeps_the_cordon_and_the_slot(rig):
-    release = hold_the_reload(rig)
+    release = rig.hold_the_reload()
     rig.upgrade()
     rig.start()
     rig.await_state("reloading", "Reloading")
@@ -301,7 +290,7 @@ def test_report_mode_repairs_on_request(rig):
     rig.await_state("idle", "Mode=report")
 
     rig.patch(annotations={"gpu-lockstep.io/request": "repair --frob\x1b"})
-    wait_for("the refusal", lambda: "no option --frob\\x1b" in dict(events(rig)).get("GPUDriverRequest", ""))
+    wait_for("the refusal", lambda: "no option --frob\\x1b" in dict(rig.events()).get("GPUDriverRequest", ""))
     rig.patch(annotations={"gpu-lockstep.io/request": "repair --evict-bare-pods"})
     rig.await_whole()
 

@@ -5,14 +5,17 @@ import re
 import pytest
 import yaml
 
-from lab.common import SOURCE
-from lab.host import lockstepctl
+from lab.common import run, SOURCE, write
+from lab.host import Host, lockstepctl, NEW, OLD
 
 
 @pytest.mark.parametrize("arguments, says", [
     ("frobnicate", 'no command "frobnicate"'), ("check --frob", "--help"), ("check now", "no arguments"),
     ("repair --root /", "does not take --root"), ("check --root /nowhere", "/nowhere"), ("report", "one argument"),
     ("plan --remedy load", "reload or reboot"), ("pause --for soon", "time span"),
+    ("chek", "nearest is check"), ("fleet frob", "no verb"), ("fleet pause", "REASON"), ("fleet retry", "one NODE"),
+    ("fleet cancel a --now", "Only fleet repair"), ("config --policy", "needs a FILE"),
+    ("config /nowhere", "/nowhere:"),
 ])
 def test_wrong_usage(arguments, says):
     done = lockstepctl(*arguments.split())
@@ -51,3 +54,69 @@ def test_includes_follow_the_layers():
     for path in SOURCE.glob("src/*/*.[ch]"):
         included = set(re.findall(r'#include "(\w+)/', path.read_text()))
         assert included <= {path.parent.name, *below[path.parent.name].split()}, path
+
+
+def man_page(name):
+    return re.sub(r"\\f[BIR]", "", (SOURCE / "docs/man" / name).read_text()).replace("\\-", "-")
+
+
+def complete(*words):
+    program = '. "$0"; COMP_WORDS=(lockstepctl "$@"); COMP_CWORD=$#; _lockstepctl; echo "${COMPREPLY[@]}"'
+    return set(run("bash", "-c", program, SOURCE / "conf/completion/lockstepctl", *words).stdout.split())
+
+
+def test_help_completion_and_the_man_page_agree():
+    text = lockstepctl("--help").stdout
+    commands, options = set(re.findall(r"^  ([a-z]+)", text, re.M)), set(re.findall(r"--[a-z-]+", text))
+    assert complete("") == commands and len(commands) > 10
+    assert set().union(*(complete(command, "--") for command in commands)) == options
+    assert options | commands <= set(re.findall(r"[a-z-]+", man_page("lockstepctl.1")))
+    assert complete("--context", "c", "fleet", "re") == {"resume", "repair", "retry", "release"}
+    assert complete("plan", "--remedy", "reb") == {"reboot"}
+
+
+def test_every_key_is_in_the_man_page_and_the_shipped_file(tmp_path):
+    settings = Host(tmp_path).ask("config")[1]["settings"]
+    shipped = (SOURCE / "conf/gpu-lockstep.conf").read_text()
+    assert len(settings) > 20
+    for setting in settings:
+        assert f"\n{setting['key']}={setting['value']}\n" in man_page("gpu-lockstep.conf.5")
+        assert setting["section"] == "Fleet" or f"\n#{setting['key']}={setting['value']}\n" in shipped
+
+
+def test_every_member_of_the_bus_object_is_in_the_man_page():
+    source = (SOURCE / "src/daemon/bus-object.c").read_text()
+    properties = re.findall(r'PROPERTY\("(\w+)", "(.+?)"', source)
+    assert len(properties) > 15
+    for name in [" ".join(pair) for pair in properties] + re.findall(r'(?:METHOD|SIGNAL)\("(\w+)"', source):
+        assert name in man_page("io.gpu_lockstep.Manager1.5")
+
+
+def test_config_gives_the_source_of_each_value(tmp_path):
+    host = Host(tmp_path)
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Repair]\nWindow=Mon\nMode=report\nStopUnits=a")
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf.d/x.conf", "[Repair]\nWindow=Tue\nStopUnits=\nStopUnits=b\nMode=")
+    rows = [(s["key"], s["value"], s["source"].split("/")[-1]) for s in host.ask("config")[1]["settings"]]
+    assert [row for row in rows if row[2] != "default"] == [
+        ("Mode", "auto", "x.conf:5"), ("Window", "Mon", "gpu-lockstep.conf:2"), ("Window", "Tue", "x.conf:2"),
+        ("StopUnits", "b", "x.conf:4")]
+
+
+@pytest.mark.parametrize("text, options, says", [
+    ("[Repair]\r\n\r\nRebot=never", [], ":3: unknown key Rebot= in [Repair]; did you mean Reboot="),
+    ("[Fleet]\nMaxUnavailable=2", [], ":2: MaxUnavailable= belongs in the cluster's policy"),
+    ("[Fleet]\nMaxUnavailable=2\nHaltAfterFailures=4294967296", ["--policy"], ":3: HaltAfterFailures= has to be"),
+    pytest.param("#" * (2 << 20), [], ": ", id="too large"),
+])
+def test_config_checks_a_file(tmp_path, text, options, says):
+    done = lockstepctl("config", *options, path := write(tmp_path / "a.conf", text))
+    assert (done.returncode, done.stdout) == (2, "") and f"{path}{says}" in done.stderr
+
+
+def test_the_notice_is_two_lines_or_none(tmp_path):
+    host = Host(tmp_path).install(NEW).load(OLD)
+    lines = lockstepctl("notice", "--root", tmp_path).stdout.splitlines()
+    assert len(lines) == 2 and max(map(len, lines)) <= 80 and f"module {OLD}, libraries {NEW}" in lines[0]
+
+    host.load(NEW).write("run/gpu-lockstep/notice", "\n".join(lines))
+    assert lockstepctl("notice", "--root", tmp_path).stdout == ""

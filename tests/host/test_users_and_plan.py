@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from lab.common import run, stop, SUDO, wait_for
+from lab.common import run, SOURCE, stop, SUDO, wait_for
 from lab.host import GPU, Host, lockstepctl, MULTIARCH, NEW, OLD, UVM_MAJOR
 
 UID = "0b5e7c1a-22d4-4f6e-9a10-5c3d8e7f6a2b"
@@ -160,3 +160,27 @@ def test_bad_configuration_is_named(host):
     host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Repair]\n\nStopUnit=a\n")
     done = lockstepctl("plan", "--root", host.root)
     assert done.returncode == 2 and "/etc/gpu-lockstep/gpu-lockstep.conf:3: unknown key StopUnit=" in done.stderr
+
+
+def test_a_virtual_machine_on_a_vgpu_is_named(tmp_path):
+    host = Host(tmp_path, "vgpu").install(NEW).load(OLD)
+    host.link(f"{GPU}/mdev_supported_types/nvidia-63/devices/a1b2/iommu_group", "../../kernel/iommu_groups/7")
+    for group in (7, 8):
+        host.device(f"dev/vfio/{group}", 240, group)
+        host.add_process(group, "qemu", holds=f"/dev/vfio/{group}",
+                         cgroup=f"/machine.slice/machine-qemu\\x2d{group}\\x2dwin.scope/libvirt/emulator")
+
+    assert [(b["code"], b["object"]) for b in host.ask("plan", "--stop-users")[1]["blockers"]] == [
+        ("process", "virtual machine qemu-7-win"), ("gpu-partitioned", "the mediated device a1b2")]
+
+
+def test_slurm_blocks_until_there_is_a_drain_hook(tmp_path):
+    host = Host(tmp_path).install(NEW).load(OLD)
+    host.add_process(5, "slurmd", cgroup="/system.slice/slurmd.service", holds="/dev/nvidiactl")
+    host.add_process(6, cgroup="/system.slice/slurmstepd.scope/job_1/step_0/user/task_0", holds="/dev/nvidia0")
+    hook = host.write("etc/gpu-lockstep/hooks.d/mail", "#!/bin/sh\n# lockstep-phases: notify\n")
+    hook.chmod(0o755)
+    assert {b["code"] for b in host.ask("plan", "--stop-users")[1]["blockers"]} == {"slurm", "process"}
+
+    hook.write_text((SOURCE / "docs/examples/slurm-hook").read_text())
+    assert host.ask("plan")[0] == 0

@@ -64,7 +64,7 @@ def stop(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def cached(name: str, recipe: list[Path | str], build: Callable[[Path], None]) -> Path:
+def cached(name: str, recipe: list[Path | str], build: Callable[[Path], object]) -> Path:
     """Returns the folder that build() filled, building it again only when the recipe's files or words change."""
     digest = hashlib.sha256()
     for part in recipe:

@@ -1,4 +1,4 @@
-"""Kubernetes' programs and etcd, fetched into the cache and never installed."""
+"""Kubernetes' programs, etcd and promtool, fetched into the cache and never installed."""
 import hashlib
 import os
 import shutil
@@ -68,3 +68,8 @@ def etcd() -> Path:
         unpack_debs(folder, ["etcd-server"])
 
     return Path(shutil.which("etcd") or cached("etcd", ["etcd-server"], fetch) / "tree/usr/bin/etcd")
+
+
+def promtool() -> Path:
+    return Path(shutil.which("promtool") or cached(
+        "prometheus", ["prometheus"], lambda folder: unpack_debs(folder, ["prometheus"])) / "tree/usr/bin/promtool")

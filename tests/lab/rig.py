@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from .common import LabError, stop, wait_for, write
 from .control_plane import ControlPlane
-from .host import BUILD, Host, lockstepctl, NEW, OLD
+from .host import BUILD, Host, lockstepctl, NEW, OLD, script
 from .proxy import Proxy
 
 GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
@@ -107,6 +107,10 @@ class Rig:
     def is_cordoned(self) -> bool:
         return bool(self.node()["spec"].get("unschedulable"))
 
+    def events(self, namespace: str = "default") -> list[tuple[str, str]]:
+        events = self.plane.items(f"/api/v1/namespaces/{namespace}/events")
+        return [(event["reason"], event["message"]) for event in events if event["source"].get("host") == self.name]
+
     def pods(self) -> dict[str, Any]:
         return {pod["metadata"]["name"]: pod for pod in self.plane.items(self.pods_path)}
 
@@ -188,6 +192,11 @@ class Rig:
         self.host.load(self.target)
         return {"status": "done"}
 
+    def hold_the_reload(self) -> threading.Event:
+        release = threading.Event()
+        self.on_order = lambda: self.reload() if release.wait(60) else {}
+        return release
+
     def answer(self, verb: str, argument: str) -> dict[str, str]:
         self.calls.append(verb if verb == "run-order" else f"{verb} {argument}")
         if verb == "stop-unit":
@@ -227,7 +236,8 @@ class Rig:
 
         for name in ("state", "run"):
             (folder / name).mkdir(exist_ok=True)
-        write(folder / "etc/gpu-lockstep.conf", f"[Kubernetes]\nKubeconfig={self.kubeconfig}\n{configuration}\n")
+        write(folder / "etc/gpu-lockstep.conf", f"[Metrics]\nTextfileDirectory={folder}/run\n"
+              f"[Kubernetes]\nKubeconfig={self.kubeconfig}\n{configuration}\n")
         program = write(folder / "standin", STANDIN_PROGRAM.format(python=sys.executable, socket=folder / "socket"),
                         0o755)
         self.environment = {
@@ -237,6 +247,9 @@ class Rig:
             "STANDIN_PROGRAM": str(program)}
         self.start_persistenced()
         self.restart()
+
+    def hook(self, name: str, phases: str, body: str) -> Path:
+        return script(self.folder / "etc/hooks.d" / name, f"# lockstep-phases: {phases}\n{body}")
 
     def restart(self) -> None:
         """With SIGKILL, if it runs."""

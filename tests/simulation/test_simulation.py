@@ -42,9 +42,9 @@ def test_they_break_without(part, tmp_path):
     assert text.count(old) == 1
 
     libraries = run("pkgconf", "--libs", "json-c").stdout.split()
-    run("gcc", "-fsanitize=address,undefined", "-include", BUILD / "config.h", f"-I{SOURCE}/src", "-o", tmp_path / "out",
+    run("gcc", "-fsanitize=address,undefined", "-include", BUILD / "config.h", f"-I{SOURCE}/src",
         write(tmp_path / name, text.replace(old, new.format(old))), *BUILD.glob("tests/simulation/*.o"),
-        BUILD / "liblockstep.a", *libraries)
+        "-o", tmp_path / "out", BUILD / "liblockstep.a", *libraries)
 
     done = simulate(0, 10 * SEEDS, program=tmp_path / "out")
     print(done.stdout)

@@ -15,8 +15,10 @@ int main(void) {
                 const char *name;
                 void (*add)(TCase *tc);
         } suites[] = {
-                { "text", suite_text },     { "config", suite_config }, { "host", suite_host },
-                { "record", suite_record }, { "guard", suite_guard },   { "machine", suite_machine },
+                { "text", suite_text },         { "config", suite_config }, { "host", suite_host },
+                { "record", suite_record },     { "guard", suite_guard },   { "machine", suite_machine },
+                { "calendar", suite_calendar }, { "reboot", suite_reboot }, { "slots", suite_slots },
+                { "packages", suite_packages },
         };
         SRunner *runner = srunner_create(NULL);
 

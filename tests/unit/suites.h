@@ -1,6 +1,10 @@
 #pragma once
 
+/* Check has an old macro of that name, and so have we. */
+#pragma push_macro("fail")
+#undef fail
 #include <check.h>
+#pragma pop_macro("fail")
 
 #include "base/text.h"
 
@@ -19,3 +23,7 @@ void suite_host(TCase *tc);
 void suite_record(TCase *tc);
 void suite_guard(TCase *tc);
 void suite_machine(TCase *tc);
+void suite_calendar(TCase *tc);
+void suite_reboot(TCase *tc);
+void suite_slots(TCase *tc);
+void suite_packages(TCase *tc);

@@ -42,6 +42,11 @@ static const struct {
         { "[Repair]\r\n\r\nStopUnits=a\u00a0b", "FILE:3: StopUnits= has to be unit names" },
         { "[Repair]\nStopUnits=a,b", "with spaces between them" },
         { "[Repair]\nValidateTimeout=99999999999999999999", "FILE:2: ValidateTimeout= has to be a time span" },
+        { "[Repair]\nBlackout=2027-02-30", "FILE:2: Blackout= has to be dates that exist" },
+        { "[Repair]\nWindow=Mon 25:00-26:00", "FILE:2: Window= has to be days and then hours" },
+        { "[Repair]\nTimeZone=Europe/Berln", "did you mean Europe/Berlin" },
+        { "[Repair]\nTimeZone=../../etc/localtime", "FILE:2: TimeZone= has to be one of the zones" },
+        { "[Repair]\nReboot=yes", "never, when-needed or always" },
         { "[Fleet]\nMaxUnavailable=5", "belongs in the cluster's policy" },
 };
 
@@ -59,7 +64,48 @@ START_TEST(the_host_wins_over_the_policy) {
 }
 END_TEST
 
+static const struct {
+        const char *label, *pool_text, *error;
+        uint64_t limit;
+} pools[] = {
+        { NULL, "[Fleet]\nMaxUnavailable=7", NULL, 2 },
+        { "b", "[Fleet]\nMaxUnavailable=7", NULL, 7 },
+        { "b", "[Fleet]\nMaxUnavailable=25%", NULL, 10 },
+        { "b", "[Fleet]\nMaxUnavailable=101%", "b.conf:2: MaxUnavailable=", 2 },
+        { "b", "[Fleet]\nMaxUnavailable=99999999999999999999", "b.conf:2: MaxUnavailable=", 2 },
+        { "b", "[Fleet]\nPoolLabel=x", "not in one pool's", 2 },
+        { "c", "nonsense", NULL, 2 },
+};
+
+START_TEST(a_pool_has_settings_of_its_own) {
+        Label policy[] = { { "gpu-lockstep.conf", "[Fleet]\nPoolLabel=pool\nMaxUnavailable=2" },
+                           { "b.conf", pools[_i].pool_text } };
+        Settings s = config_trace(scratch, (Labels){ policy, 2 }, (Labels){ &(Label){ "pool", pools[_i].label }, 1 },
+                                  (Layers){}, NULL);
+
+        ASSERT_TEXT("pool", s.pool, or_else(pools[_i].label, "default"));
+        ASSERT_SAYS(pools[_i].pool_text, s.error, or_else(pools[_i].error, ""));
+        ck_assert(!s.error == !pools[_i].error && limit_for(s.max_unavailable, 43) == pools[_i].limit);
+}
+END_TEST
+
+START_TEST(the_defaults_that_are_shown_are_the_defaults) {
+        FOREACH(key, config_keys) {
+                Settings s = SETTINGS_DEFAULT;
+
+                ck_assert(isempty(key->fallback) || !key->parse(scratch, key->fallback, (char *) &s + key->offset));
+                ck_assert_msg(key->size > sizeof(uint64_t) ?
+                                      s.max_unavailable.number == 1 :
+                                      memcmp((char *) &s + key->offset, (const char *) &SETTINGS_DEFAULT + key->offset,
+                                             key->size) == 0,
+                              "%s", key->name);
+        }
+}
+END_TEST
+
 void suite_config(TCase *tc) {
+        ADD_TABLE(tc, a_pool_has_settings_of_its_own, pools);
+        tcase_add_test(tc, the_defaults_that_are_shown_are_the_defaults);
         ADD_TABLE(tc, every_spelling_reads_the_same, spellings);
         ADD_TABLE(tc, a_mistake_is_named_with_its_line, mistakes);
         tcase_add_test(tc, the_host_wins_over_the_policy);

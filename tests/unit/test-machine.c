@@ -15,12 +15,6 @@ static void assert_whole(const World *w) {
                       "not whole, in %s: %s", name_of(&state_names, w->record.state), w->reason);
 }
 
-static void ask(World *w, Verb verb) {
-        Error error = {};
-
-        ck_assert_msg(request_apply(&w->record, &(Request){ .verb = verb }, "asked", &error) >= 0, "%s", error.message);
-}
-
 static World after_steps(int n) {
         World w = world_new(true);
 
@@ -58,11 +52,7 @@ END_TEST
 START_TEST(a_reboot_after_any_step) {
         World w = after_steps(_i);
 
-        w.boot_id = "boot-2";
-        w.uptime = USEC_PER_MINUTE;
-        w.loaded = w.installed;
-        w.persistenced = true;
-        world_restart_daemon(&w);
+        world_boot(&w);
         settle(&w);
         assert_whole(&w);
 }
@@ -110,8 +100,8 @@ START_TEST(a_cancel_after_any_step_with_a_full_disk) {
         w.disk_full = true;
         world_run(&w, 20 * USEC_PER_SEC);
         if (!w.record.repair.id)
-                ask(&w, VERB_REPAIR);
-        ask(&w, VERB_CANCEL);
+                world_ask(&w, (Request){ .verb = VERB_REPAIR });
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
         settle(&w);
         ck_assert(world_is_as_found(&w) && w.record.state == STATE_IDLE && w.record.paused);
 }
@@ -143,7 +133,7 @@ START_TEST(three_attempts_that_evict_and_no_more) {
         ASSERT_SAYS("reason", w.reason, "lockstepctl retry");
 
         w.unload_refused = false;
-        ask(&w, VERB_RETRY);
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
         settle(&w);
         assert_whole(&w);
 }
@@ -169,7 +159,7 @@ START_TEST(a_failure_stays_until_a_retry_validates) {
 
         w.bad_driver = true;
         world_run_until(&w, STATE_FAILED);
-        ask(&w, VERB_RETRY);
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
         world_step(&w);
         world_run_until(&w, STATE_FAILED);
 
@@ -180,7 +170,7 @@ START_TEST(a_failure_stays_until_a_retry_validates) {
         ck_assert(w.record.state == STATE_FAILED && w.node.unschedulable && w.has_slot && w.slot.failure);
         ASSERT_SAYS("reason", w.reason, "exited 255");
 
-        ask(&w, VERB_RETRY);
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
         settle(&w);
         assert_whole(&w);
 }
@@ -226,7 +216,102 @@ START_TEST(a_timed_pause_ends_by_itself) {
 }
 END_TEST
 
+/* The world's clock starts at 01:00. */
+static World with_window(const char *window) {
+        World w = world_new(true);
+
+        ck_assert_int_eq(windows_parse(scratch, window, &w.settings.calendar.windows), 0);
+        return w;
+}
+
+START_TEST(a_repair_waits_for_its_window) {
+        World w = with_window("3:00-4:00");
+
+        for (int i = 0; i < 100 && w.record.state <= STATE_WAITING; i++) {
+                ck_assert(world_is_as_found(&w));
+                world_step(&w);
+        }
+        ck_assert(w.uptime >= 3 * USEC_PER_HOUR && w.uptime < 3 * USEC_PER_HOUR + USEC_PER_MINUTE);
+        world_run_until(&w, STATE_IDLE);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_window_that_closes_after_any_step) {
+        World w = with_window("1:00-2:00");
+
+        for (int i = 0; i < _i; i++)
+                world_step(&w);
+        bool has_evicted = w.evictions > 0;
+        w.clock_offset = 2 * USEC_PER_HOUR;
+
+        /* Before the first eviction it is undone, and after it, it runs to its end. */
+        for (int i = 0; i < 2 * STEPS && w.uptime < 2 * USEC_PER_HOUR; i++)
+                world_step(&w);
+        ck_assert(world_is_as_found(&w) && w.reloads == has_evicted && w.evictions == has_evicted);
+}
+END_TEST
+
+static const struct {
+        const char *name;
+        bool when_idle, has_pod, blackout, now, begins;
+} exceptions[] = {
+        { "shut", .begins = false },
+        { "--now", .has_pod = true, .blackout = true, .now = true, .begins = true },
+        { "idle", .when_idle = true, .begins = true },
+        { "not idle", .when_idle = true, .has_pod = true },
+        { "idle in a blackout", .when_idle = true, .blackout = true },
+};
+
+START_TEST(exceptions_to_the_window) {
+        World w = with_window("3:00-4:00");
+
+        w.has_pod = exceptions[_i].has_pod;
+        w.settings.repair_when_idle = exceptions[_i].when_idle;
+        if (exceptions[_i].blackout)
+                blackouts_parse(scratch, "1970-01-01", &w.settings.calendar.blackouts);
+        world_ask(&w, (Request){ .verb = VERB_REPAIR, .options.now = exceptions[_i].now });
+
+        while (w.uptime < 2 * USEC_PER_HOUR && w.reloads == 0)
+                world_step(&w);
+        ck_assert_msg(w.reloads == exceptions[_i].begins, "%s: %s", exceptions[_i].name, w.reason);
+}
+END_TEST
+
+START_TEST(a_service_that_a_cancel_could_not_start_is_started_once_it_can_be) {
+        World w = world_new(false);
+
+        w.persistenced_needs_match = true;
+        world_run_until(&w, STATE_RELOADING);
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        settle(&w);
+        ck_assert(!w.persistenced);
+
+        w.loaded = w.installed;
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
+START_TEST(a_retry_whose_slot_was_released_queues_anew) {
+        World w = world_new(true);
+
+        w.bad_driver = true;
+        world_run_until(&w, STATE_FAILED);
+        w.bad_driver = w.has_slot = false;
+        w.installed = "535.3";
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
 void suite_machine(TCase *tc) {
+        tcase_add_test(tc, a_repair_waits_for_its_window);
+        tcase_add_loop_test(tc, a_window_that_closes_after_any_step, 0, STEPS / 2);
+        ADD_TABLE(tc, exceptions_to_the_window, exceptions);
+        tcase_add_test(tc, a_service_that_a_cancel_could_not_start_is_started_once_it_can_be);
+        tcase_add_test(tc, a_retry_whose_slot_was_released_queues_anew);
         tcase_add_loop_test(tc, a_repair_goes_through_its_states, 0, 2);
         tcase_add_loop_test(tc, a_crash_after_any_step, 0, STEPS);
         tcase_add_loop_test(tc, a_reboot_after_any_step, 0, STEPS);

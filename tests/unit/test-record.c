@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "store/history.h"
 #include "store/record-file.h"
 #include "suites.h"
 
@@ -67,7 +68,37 @@ START_TEST(a_damaged_record_is_refused) {
 }
 END_TEST
 
+/* Likewise the history's. */
+static const char history_1[] = "{\"entries\":[{\"serial\":1,\"id\":\"r\",\"time\":2,\"result\":\"repaired\","
+                                "\"message\":\"m\",\"cause\":\"c\",\"remedy\":\"reboot\","
+                                "\"from\":\"535.1\",\"to\":\"535.2\",\"pods_moved\":3,\"pods\":[\"ml/"
+                                "a\"],\"stays\":[{\"state\":\"rebooting\",\"length\":4}]}],"
+                                "\"totals\":[{\"result\":\"repaired\",\"count\":5,\"length\":6}],\"format\":1}";
+
+START_TEST(the_history_opens_whole_and_stays_bounded) {
+        _cleanup_json_ Json *before = NULL, *after = NULL;
+        Ending ending = { .id = "r", .result = RESULT_REPAIRED, .message = arena_printf(scratch, "%100000s", "long") };
+        History history;
+        Error error;
+
+        ck_assert_int_eq(history_parse(scratch, bytes_of(history_1), &history, &error), 0);
+        ck_assert_int_eq(json_parse(bytes_of(history_1), &before, &error), 0);
+        ck_assert_int_eq(json_parse(bytes_of(history_format(scratch, &history)), &after, &error), 0);
+        assert_has_all(before, after, "history");
+
+        while (ending.tally.pods.n < 500)
+                APPEND(scratch, ending.tally.pods, { "uid", "ml/train" });
+        for (ending.serial = 2; ending.serial <= 300; ending.serial++)
+                history = history_with(scratch, &history, &ending);
+
+        ck_assert(history.entries.n == 100 && history.entries.items[99].serial == 300 &&
+                  history.entries.items[0].pods_moved == 500);
+        ck_assert(history.totals.items[0].count == 304 && strlen(history_format(scratch, &history)) < MEBIBYTE / 2);
+}
+END_TEST
+
 void suite_record(TCase *tc) {
+        tcase_add_test(tc, the_history_opens_whole_and_stays_bounded);
         tcase_add_test(tc, format_1_opens_whole);
         ADD_TABLE(tc, a_damaged_record_is_refused, damaged);
 }

@@ -29,6 +29,13 @@ static const DriverFacts *driver_facts(const World *w) {
         driver->disk = (Module){
                 .release = "6.1", .path = "/nvidia.ko", .version = w->installed, .signature_passes = ANSWER_YES
         };
+        driver->next = driver->disk;
+        driver->next.version = or_else(w->next_version, w->installed);
+        if (w->only_next_kernel)
+                driver->disk = (Module){ .release = "6.0" };
+        driver->initramfs = "/boot/initrd";
+        driver->initramfs_version = w->initramfs;
+        driver->reboot_required = answer(w->reboot_required);
         driver->transaction.sign = w->transaction ? "apt holds its lock" : NULL;
         driver->smi =
                 (Smi){ .path = "nvidia-smi", .failure = w->bad_driver ? "exited 255" : NULL, .gpus = !w->bad_driver };
@@ -76,7 +83,7 @@ static ClusterFacts cluster_facts_of(const World *w) {
 Facts world_facts(World *w) {
         Diagnosis *diagnosis = NEW(scratch, Diagnosis);
         Facts f = {
-                .now = w->uptime,
+                .now = w->uptime + w->clock_offset,
                 .uptime = w->uptime,
                 .started = w->started,
                 .boot_id = w->boot_id,
@@ -134,13 +141,23 @@ static Status patch_node(World *w, const NodePatch *patch) {
 /* With no guard, so that the steps alone have to keep the promises. */
 static Status run_order(World *w, const char *order) {
         ck_assert_msg(streq(w->on_disk.attempt.order, order), "an order that is not on disk");
-        if (w->transaction || streq(w->loaded, w->installed))
+        Task task = w->on_disk.attempt.task;
+        if (task == TASK_INITRAMFS) {
+                ck_assert_msg(w->evictions == 0, "the initramfs is rebuilt only after the drain");
+                w->initramfs = w->installed;
+                return STATUS_DONE;
+        }
+        if (w->transaction || (task == TASK_REBOOT ? w->inhibited : streq(w->loaded, w->installed)))
                 return STATUS_DEFERRED;
 
         if (w->loaded) {
                 ck_assert_msg(!w->has_pod && !w->persistenced && !w->stranger, "an unload under a user");
                 ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->slot.owner_uid),
                               "an unload with no cordon or no pinned slot");
+        }
+        if (task == TASK_REBOOT) {
+                w->going_down = true;
+                return STATUS_DONE;
         }
         if (w->unload_refused)
                 return STATUS_REFUSED;
@@ -259,6 +276,23 @@ void world_restart_daemon(World *w) {
         w->record = w->on_disk;
         w->outcomes.n = 0;
         w->started = w->uptime;
+}
+
+void world_boot(World *w) {
+        w->reboots++;
+        w->boot_id = next_id(w);
+        w->clock_offset += w->uptime;
+        w->uptime = USEC_PER_MINUTE;
+        w->loaded = or_else(w->initramfs, w->installed);
+        w->persistenced = true;
+        w->going_down = w->only_next_kernel = w->unload_refused = false;
+        world_restart_daemon(w);
+}
+
+void world_ask(World *w, Request request) {
+        Error error = {};
+
+        ck_assert_msg(request_apply(&w->record, &request, "asked", &error) >= 0, "%s", error.message);
 }
 
 bool world_is_as_found(const World *w) {

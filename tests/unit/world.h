@@ -4,6 +4,7 @@
  * promises are checked when it does. */
 
 #include "core/machine.h"
+#include "core/request.h"
 
 #define OLD_DRIVER "535.1"
 #define NEW_DRIVER "535.2"
@@ -19,6 +20,11 @@ typedef struct World {
         bool persistenced, transaction, stranger; /* a shell with the GPU open */
         bool persistenced_broken, unload_refused, bad_driver, persistenced_needs_match, disk_full;
 
+        const char *next_version; /* of the next boot's module; NULL for the one that is installed */
+        const char *initramfs;    /* the version in it, if it holds the module */
+        bool only_next_kernel, reboot_required, inhibited, going_down;
+        usec_t clock_offset;
+
         bool in_cluster, api_down;
         Node node;
         bool has_slot, has_pod;
@@ -26,7 +32,7 @@ typedef struct World {
 
         Record record, on_disk;
         LIST(Outcome) outcomes;
-        unsigned evictions, reloads;
+        unsigned evictions, reloads, reboots;
         const char *reason;
 } World;
 
@@ -39,6 +45,9 @@ void world_step(World *w);
 void world_run(World *w, usec_t span);
 void world_run_until(World *w, State state);
 void world_restart_daemon(World *w);
+/* The module comes from the initramfs, if that has one. */
+void world_boot(World *w);
+void world_ask(World *w, Request request);
 
 /* No cordon, slot or stopped service is left. */
 bool world_is_as_found(const World *w);

@@ -1,0 +1,211 @@
+"""Hooks, history, metrics and doctor, with the real daemon."""
+import json
+import re
+
+import pytest
+
+from lab import programs
+from lab.common import run, SOURCE, wait_for, write
+from lab.host import lockstepctl, NEW, OLD
+from lab.rig import container, GPU
+
+MIG = "proc/driver/nvidia/capabilities/gpu0/mig/gi1/access"
+
+
+def metrics(rig):
+    text = (rig.folder / "run/gpu-lockstep.prom").read_text()
+    run(programs.promtool(), "check", "metrics", input=text)
+    return dict(line.removeprefix("gpu_lockstep_").rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")
+
+
+def test_each_phase_can_hold_a_repair_up(rig):
+    rig.add_pod("train-holder")
+    rig.hook("10-gate", "may-start drain loaded validate",
+             f'[ -e {rig.folder}/$1 ] || {{ echo "no $1 for $LOCKSTEP_NODE"; exit 75; }}')
+    rig.hook("20-log", "drain restore", f'echo "$1 $LOCKSTEP_REMEDY $LOCKSTEP_RESULT" >>{rig.folder}/phases')
+    rig.hook("30-off~", "may-start", "exit 1")
+    rig.upgrade()
+    rig.start("DrainTimeout=2s")
+
+    for state, phase in (("waiting", "may-start"), ("draining", "drain"), ("validating", "loaded"),
+                         ("validating", "validate")):
+        rig.await_state(state, f'exited 75: "no {phase} for {rig.name}"')
+        if phase == "drain":
+            rig.closing.wait(3)
+        assert ("train-holder" in rig.pods()) == (state != "validating") and rig.status()["state"] == state
+        (rig.folder / phase).touch()
+
+    rig.await_whole()
+    assert (rig.folder / "phases").read_text() == "drain reload \nrestore reload repaired\n"
+
+
+def test_a_drain_hook_that_fails_undoes_the_attempt(rig):
+    rig.add_pod("train-holder")
+    rig.hook("slurm", "drain restore", f'[ $1 = restore ] && echo $LOCKSTEP_RESULT >{rig.folder}/restored')
+    rig.upgrade()
+    rig.start()
+    rig.await_state("waiting", "The drain hooks did not pass")
+    rig.assert_as_found()
+    assert "train-holder" in rig.pods() and (rig.folder / "restored").read_text() == "backed-out\n"
+
+
+@pytest.mark.parametrize("what", ["file", "folder"])
+def test_a_hook_that_others_can_write_is_refused(rig, what):
+    hook = rig.hook("mine", "may-start", f"touch {rig.folder}/ran")
+    (hook if what == "file" else hook.parent).chmod(0o775)
+    rig.upgrade()
+    rig.start()
+    assert rig.await_state("waiting", "can be changed by others than root")["blockers"][0]["code"] == "hook-refused"
+    assert not (rig.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("restores", [True, False])
+def test_mig_instances_are_compared_afterwards(rig, restores):
+    def reload():
+        rig.host.remove("proc/driver/nvidia/capabilities")
+        return rig.reload()
+
+    rig.host.write(MIG, "")
+    rig.on_order = reload
+    rig.upgrade()
+    rig.start("[Repair]\nValidateTimeout=3s")
+    rig.await_state("waiting", "would lose the MIG instance gpu0/mig/gi1")
+
+    rig.hook("mig", "loaded", f"mkdir -p {rig.host.root / MIG}" if restores else "true")
+    rig.ctl("repair")
+    if restores:
+        rig.await_whole()
+    else:
+        rig.await_state("failed", "Of 1 MIG instances")
+
+
+def test_the_mig_manager_is_waited_for(rig):
+    def reload():
+        rig.host.remove("proc/driver/nvidia/capabilities")
+        return rig.reload()
+
+    rig.patch(labels={"nvidia.com/mig.config": "all-1g.5gb", "nvidia.com/gpu.deploy.mig-manager": "true"})
+    rig.host.write(MIG, "")
+    rig.on_order = reload
+    rig.upgrade()
+    rig.start()
+    rig.await_state("restoring", "0 are back")
+    assert rig.is_cordoned() and rig.node()["metadata"]["labels"]["nvidia.com/gpu.deploy.mig-manager"] == "true"
+    rig.host.write(MIG, "")
+    rig.await_whole()
+
+
+def test_stop_users_spares_a_job_that_came_later(rig):
+    rig.host.add_process(50, "early", cgroup="/system.slice/early.service", holds="/dev/nvidia0")
+    rig.upgrade()
+    rig.start("[Repair]\nBlackout=2000-01-01..2999-01-01")
+    assert "stop early.service" in rig.ctl("repair", "--stop-users").stderr
+
+    rig.host.add_process(51, "late", holds="/dev/nvidia0")
+    rig.ctl("repair", "--now")
+    assert [b["object"] for b in rig.await_state("waiting", "late (PID 51)")["blockers"]] == ["session-1.scope"]
+    assert not rig.calls
+
+
+def test_history_metrics_and_progress(rig):
+    for name in ("slow-1", "slow-2"):
+        rig.add_pod(name, containers=[container(**GPU)])
+    rig.add_pod("bare-holder", bare=True)
+    rig.upgrade()
+    rig.start()
+    rig.await_state("waiting", "no controller")
+    blocked = metrics(rig)
+    assert blocked['verdict{verdict="mismatch"}'] == blocked['blocker{code="bare-pod"}'] == "1"
+    assert blocked[f'driver_info{{loaded="{OLD}",on_disk="{NEW}",libraries="{NEW}"}}'] == "1"
+    assert int(blocked["blocked_since_timestamp_seconds"]) >= rig.status()["since"]
+
+    rig.ctl("repair", "--evict-bare-pods")
+    rig.await_state("draining", "Waiting for 2 pods")
+    rig.closing.wait(1)
+    rig.plane.api("DELETE", f"{rig.pods_path}?gracePeriodSeconds=0")
+    rig.await_whole()
+    rig.restart()
+
+    [entry] = json.loads(rig.ctl("history", "--json").stdout)["repairs"]
+    assert [entry[key] for key in ("result", "remedy", "from", "to", "pods_moved")] == [
+        "repaired", "reload", OLD, NEW, 3]
+    assert "The loaded module is" in entry["cause"] and entry["seconds"]["draining"] >= 1
+    assert f"{rig.namespace}/slow-1" in rig.ctl("history").stdout
+
+    rig.await_whole()
+    after = metrics(rig)
+    assert (after['repairs_total{result="repaired"}'], after["blocked_since_timestamp_seconds"]) == ("1", "0")
+    assert int(after['repair_seconds_total{result="repaired"}']) >= 1
+
+    rules = (SOURCE / "docs/examples/alerts.yml").read_text()
+    declared = re.findall(r"^# TYPE (\w+)", (rig.folder / "run/gpu-lockstep.prom").read_text(), re.M)
+    assert set(re.findall(r"gpu_lockstep_\w+", rules)) <= set(declared)
+
+
+def test_the_example_alerts_fire(tmp_path):
+    def case(alert, at, series, values, fires):
+        return {"interval": "1m", "input_series": [
+            {"series": series.replace("{", '{instance="a",'), "values": values},
+            {"series": 'up{instance="a"}', "values": "1x200"}], "promql_expr_test": [{
+                "expr": f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})', "eval_time": at,
+                "exp_samples": [{"labels": "{}", "value": 1}] * fires}]}
+
+    rules = SOURCE / "docs/examples/alerts.yml"
+    run(programs.promtool(), "check", "rules", rules)
+    run(programs.promtool(), "test", "rules", write(tmp_path / "tests.yml", json.dumps({
+        "rule_files": [str(rules)], "tests": [
+            case("GPUDriverFailing", "40m", 'gpu_lockstep_verdict{verdict="mismatch"}', "1x60", True),
+            case("GPUDriverFailing", "40m", 'gpu_lockstep_verdict{verdict="mismatch"}', "1x20 0x40", False),
+            case("GPUDriverRepairFailed", "2m", 'gpu_lockstep_state{state="failed"}', "1x5", True),
+            case("GPUDriverRepairBlocked", "9d", "gpu_lockstep_blocked_since_timestamp_seconds{}", "1x13000", True),
+            case("GPUDriverRepairBlocked", "9d", "gpu_lockstep_blocked_since_timestamp_seconds{}", "0x13000", False),
+            case("GPUDriverUpgradeOverdue", "15d", "gpu_lockstep_upgrade_pending_since_timestamp_seconds{}",
+                 "1x21700", True),
+            case("GPULockstepMisconfigured", "20m", "gpu_lockstep_configuration_valid{}", "0x30", True),
+            case("GPULockstepStopped", "100m", "gpu_lockstep_paused{}", "0x70", True)]})))
+
+
+def test_a_damaged_history_is_kept_aside(rig):
+    write(rig.folder / "state/history.json", '{"entries": [')
+    rig.start()
+    assert rig.status()["state"] == "idle" and "no repair yet" in rig.ctl("history").stdout
+    assert [path.read_text() for path in rig.folder.glob("state/history.json.*")] == ['{"entries": [']
+
+
+def test_the_bus_plans_with_the_pods(rig):
+    rig.add_pod("bare-holder", bare=True)
+    rig.upgrade()
+    rig.start("[Repair]\nMode=report")
+    bus = ["io.gpu_lockstep.Manager1", "/io/gpu_lockstep/Manager1", "io.gpu_lockstep.Manager1"]
+    plan = run("dbus-send", "--system", "--print-reply", f"--dest={bus[0]}", bus[1], f"{bus[2]}.Plan",
+               env=rig.environment).stdout
+    assert '"bare-holder"' in plan and '"bare-pod"' in plan and "boolean true" in plan
+
+
+def test_doctor_asks_for_each_permission(plane, rig):
+    def faults():
+        done = lockstepctl("doctor", "--json", "--kubeconfig", rig.kubeconfig, env=rig.environment)
+        return [check["message"] for check in json.loads(done.stdout)["checks"]
+                if check["fix"] and check["name"] in ("credentials", "enrolment", "permission", "kured")]
+
+    rig.start()
+    assert faults() == []
+    rig.add_daemon_set("kured")
+    plane.unenrol()
+    try:
+        wait_for("the grants to go", lambda: len(faults()) >= 6)
+        said = " ".join(faults())
+        assert "may not list, watch, create, patch, delete configmaps in gpu-lockstep" in said
+        assert "poddisruptionbudgets" in said and "only reports" in said and "outside our slots" in said
+    finally:
+        plane.enrol()
+
+
+def test_config_shows_the_policy_as_a_source(plane, rig):
+    plane.set_policy(conf="[Repair]\nMode=report\nReboot=always")
+    rig.host.write("etc/kubeconfig", plane.kubeconfig(None, {"server": rig.proxy.url, "certificate-authority": None}))
+    rig.host.write("etc/gpu-lockstep/gpu-lockstep.conf",
+                   "[Kubernetes]\nKubeconfig=/etc/kubeconfig\n[Repair]\nMode=auto")
+    sources = {s["key"]: (s["value"], s["source"]) for s in rig.host.ask("config")[1]["settings"]}
+    assert sources["Reboot"] == ("always", "ConfigMap kube-system/gpu-lockstep, gpu-lockstep.conf:3")
+    assert sources["Mode"] == ("auto", "/etc/gpu-lockstep/gpu-lockstep.conf:4")

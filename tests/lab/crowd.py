@@ -1,0 +1,102 @@
+"""Many real daemons, each under its own node's credential, with as little around them as will do."""
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+from typing import Any, Iterator
+
+from .common import stop, wait_for, write
+from .control_plane import ControlPlane
+from .host import BUILD, Host, NEW, OLD, script
+
+SLOTS = "/api/v1/namespaces/gpu-lockstep/configmaps"
+
+# It fails on a node that has a file "bad".
+RELOAD = """
+cd "$(dirname "$0")"
+if [ -e bad ]; then echo '{"status": "failed", "detail": "It does not load"}'; exit; fi
+ln -sfn ../new host
+echo '{"status": "done"}'
+"""
+
+
+def watch(plane: ControlPlane, path: str) -> Iterator[tuple[float, str, Any]]:
+    """Every change from now on, with the time at which it was heard of, until the iterator is dropped."""
+    connection = HTTPSConnection("127.0.0.1", plane.port, context=plane.admin_tls)
+    connection.request("GET", f"{path}?watch=1&resourceVersion={plane.api('GET', path)['metadata']['resourceVersion']}")
+    reply = connection.getresponse()
+
+    def events() -> Iterator[tuple[float, str, Any]]:
+        with suppress(OSError, HTTPException):
+            for line in reply:
+                event = json.loads(line)
+                yield time.monotonic(), event["type"], event["object"]
+
+    return events()
+
+
+def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
+    """A list that grows with every change."""
+    changes: list[tuple[float, str, Any]] = []
+    events = watch(plane, path)
+    threading.Thread(target=lambda: any(changes.append(event) for event in events), daemon=True).start()
+    return changes
+
+
+class Crowd:
+    def __init__(self, plane: ControlPlane, size: int, build: Path = BUILD) -> None:
+        self.plane, self.build = plane, build
+        self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-crowd."))
+        self.names = [f"crowd-{i}" for i in range(size)]
+        self.processes: list[subprocess.Popen[bytes]] = []
+        Host(self.folder / "old").install(NEW).load(OLD)
+        Host(self.folder / "new").install(NEW).load(NEW)
+
+    def add(self, name: str) -> None:
+        folder = self.folder / name
+        self.plane.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "nodeInfo": {"bootID": Path("/proc/sys/kernel/random/boot_id").read_text().strip()}}})
+        kubeconfig = write(folder / "kubeconfig", self.plane.kubeconfig(self.plane.node_certificate(name)))
+        write(folder / "gpu-lockstep.conf",
+              f"[Kubernetes]\nKubeconfig={kubeconfig}\n[Metrics]\nTextfileDirectory={folder}")
+        (folder / "host").symlink_to("../old")
+
+        self.processes.append(subprocess.Popen(
+            ["dbus-daemon", "--session", "--nofork", f"--address=unix:path={folder}/bus"], stderr=subprocess.DEVNULL))
+        wait_for("the bus", (folder / "bus").exists, interval=0.01)
+        with open(folder / "log", "wb") as log:
+            self.processes.append(subprocess.Popen([self.build / "tests/cluster/standin-daemon"], stderr=log, env={
+                "PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
+                **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
+                "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": str(script(folder / "reload", RELOAD))}))
+
+    def nodes(self, state: str) -> list[Any]:
+        nodes = self.plane.items(f"/api/v1/nodes?labelSelector=gpu-lockstep.io/state={state}")
+        return [node for node in nodes if node["metadata"]["name"] in self.names]
+
+    def repaired(self) -> int:
+        return sum((self.folder / name / "host").resolve().name == "new" for name in self.names)
+
+    def __enter__(self) -> "Crowd":
+        try:
+            for name in self.names:
+                self.add(name)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in reversed(self.processes):
+            stop(process)
+        for name in self.names:
+            self.plane.request("DELETE", f"/api/v1/nodes/{name}")
+        self.plane.request("DELETE", SLOTS)
+        shutil.rmtree(self.folder)

@@ -1,0 +1,251 @@
+#include <regex.h>
+
+#include "host/apt-origins.h"
+#include "host/dnf-automatic.h"
+#include "host/package-manager.h"
+#include "suites.h"
+
+#define K9 "6.8.0-9-generic"
+#define K10 "6.8.0-10-generic"
+#define UBUNTU                                                                                                         \
+        "libnvidia-compute-550=550.90.07-0u1 nvidia-firmware-550-550.90.07=550.90.07-0u1 linux-modules-nvidia-550-" K9 \
+        "=6.8.0-9 "                                                                                                    \
+        "linux-modules-nvidia-550-generic=6.8.0-9 linux-image-generic=6.8.0-9 linux-image-" K9                         \
+        "=6.8.0-9 linux-firmware=1 nvidia-container-toolkit=1.17.8"
+#define DKMS                                                                                         \
+        "libnvidia-ml1=550.90.07-1 nvidia-kernel-dkms=550.90.07-1 nvidia-persistenced=535.171.04-1 " \
+        "linux-image-amd64=6.1.0"
+#define LIBRARIES "libnvidia-compute-550=550.127.05-0u1 "
+
+static Strings lines_of(const char *text) {
+        return text_split(scratch, text, "\n");
+}
+
+/* "NAME=VERSION ..." */
+static Packages packages_of(const char *text) {
+        Strings words = text_split(scratch, text, " ");
+        Packages packages = {};
+
+        FOREACH(word, words)
+                APPEND(scratch, packages,
+                       { arena_strndup(scratch, *word, strcspn(*word, "=")), strchr(*word, '=') + 1, false });
+        return packages;
+}
+
+static const char *changes_text(Changes changes) {
+        Strings parts = {};
+
+        FOREACH(change, changes)
+                APPEND(scratch, parts,
+                       arena_printf(scratch, "%s %s>%s", change->name, or_else(change->from, ""),
+                                    or_else(change->to, "")));
+        return strings_join(scratch, parts, ", ");
+}
+
+static const struct {
+        const char *installed, *want;
+} gates[] = {
+        { UBUNTU, "libnvidia-compute-550 nvidia-firmware-550-550.90.07 linux-modules-nvidia-550-" K9
+                  " linux-modules-nvidia-550-generic linux-image-generic" },
+        { DKMS " libcuda1:i386=1", "libnvidia-ml1 nvidia-kernel-dkms nvidia-persistenced libcuda1:i386" },
+        { "nvidia-driver=1 kmod-nvidia-latest=1 kernel-core=1 kernel-core=2 kernel-tools=1",
+          "nvidia-driver kmod-nvidia-latest kernel-core" },
+        { "akmod-nvidia=1 kernel=1", "akmod-nvidia" },
+        { "linux-image-generic=1 nvidia-cuda-toolkit=1", "" },
+};
+
+START_TEST(what_waits_behind_the_gate) {
+        Packages gated = packages_gated(scratch, packages_of(gates[_i].installed));
+        Strings names = {};
+
+        FOREACH(package, gated)
+                APPEND(scratch, names, package->name);
+        ASSERT_TEXT(gates[_i].installed, strings_join(scratch, names, " "), gates[_i].want);
+}
+END_TEST
+
+static const struct {
+        const char *installed, *other;
+        bool covered;
+} names[] = {
+        { "nvidia-driver-550", "nvidia-driver-570", true },
+        { "nvidia-driver-580", "nvidia-driver", true },
+        { "libnvidia-compute-550:i386", "libnvidia-compute-570", true },
+        { "linux-modules-nvidia-550-" K9, "linux-modules-nvidia-570-" K10, true },
+        { "libcuda1", "libcudart12", false },
+        { "linux-image-generic", "linux-image-generic-hwe", false },
+};
+
+START_TEST(a_pattern_follows_jumps_and_renames) {
+        regex_t regex;
+
+        ck_assert_int_eq(regcomp(&regex,
+                                 arena_printf(scratch, "^%s", package_pattern(scratch, names[_i].installed, true)),
+                                 REG_EXTENDED),
+                         0);
+        ck_assert(regexec(&regex, names[_i].installed, 0, NULL, 0) == 0 &&
+                  (regexec(&regex, names[_i].other, 0, NULL, 0) == 0) == names[_i].covered);
+        ck_assert(matches(names[_i].other, package_pattern(scratch, names[_i].installed, false)) == names[_i].covered);
+        regfree(&regex);
+}
+END_TEST
+
+/* "NAME=" is a removal. */
+static const struct {
+        const char *name, *installed, *changes, *want;
+        bool no_headers;
+        const char *running;
+} transactions[] = {
+        { "precompiled", UBUNTU, LIBRARIES "linux-modules-nvidia-550-" K9 "=6.8.0-9+1", "reload 550.127.05", false,
+          K9 },
+        { "a module only for a new kernel", UBUNTU,
+          LIBRARIES "linux-modules-nvidia-550-" K9 "= linux-modules-nvidia-550-" K10 "=6.8.0-10 linux-image-" K10
+                    "=6.8.0-10",
+          "reboot 550.127.05", false, K9 },
+        { "a new kernel with the same driver", UBUNTU,
+          "linux-modules-nvidia-550-" K10 "=6.8.0-10 linux-image-" K10 "=6.8.0-10", "reload 550.90.07", false, K9 },
+        { "a new kernel without its module", UBUNTU, "linux-image-generic=6.8.0-10 linux-image-" K10 "=6.8.0-10",
+          "kernel " K10 ", which the next boot starts, would have no module", false, K9 },
+        { "the running kernel's module goes", UBUNTU, LIBRARIES "linux-modules-nvidia-550-" K9 "=",
+          "would have no module of driver 550.127.05", false, K9 },
+        { "a jump to another branch", UBUNTU,
+          "libnvidia-compute-550= libnvidia-compute-570=570.86.10-0u1 linux-modules-nvidia-550-" K9
+          "= linux-modules-nvidia-570-" K9 "=6.8.0-9",
+          "reload 570.86.10", false, K9 },
+        { "something else is removed", UBUNTU,
+          LIBRARIES "linux-modules-nvidia-550-" K9 "=6.8.0-9+1 nvidia-container-toolkit=",
+          "would remove nvidia-container-toolkit", false, K9 },
+        { "DKMS", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.127.05-1 nvidia-persistenced=535.183.01-1",
+          "reload 550.127.05", false, K9 },
+        { "DKMS without headers", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.127.05-1",
+          "headers are not installed", true, K9 },
+        { "a part is missing", DKMS, "libnvidia-ml1=550.127.05-1", "nvidia-kernel-dkms would stay at 550.90.07", false,
+          K9 },
+        { "two versions", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.120-1", "half published", false,
+          K9 },
+        { "NVIDIA's rpm", "nvidia-driver-cuda-libs=3:550.90.07-1.el9 kernel-core=5.14.0-1.el9",
+          "nvidia-driver-cuda-libs=3:550.127.05-1.el9 kmod-nvidia-550.127.05-5.14.0-427.2=3:550.127.05-3.el9",
+          "reload 550.127.05", false, "5.14.0-427.2.el9_4.x86_64" },
+};
+
+START_TEST(a_transaction_is_judged) {
+        Kernel kernel = { transactions[_i].running, .has_module = true, .has_headers = !transactions[_i].no_headers };
+        Installation host = { packages_of(transactions[_i].installed), "550.90.07", kernel, kernel };
+        Packages changes = packages_of(transactions[_i].changes);
+        Pending pending = {};
+
+        FOREACH(change, changes) {
+                const Package *old = package_find(host.packages, change->name);
+
+                APPEND(scratch, pending.changes,
+                       { change->name, old ? old->version : NULL, or_else(change->version, NULL) });
+        }
+
+        upgrade_judge(scratch, &host, &pending);
+        ASSERT_SAYS(
+                transactions[_i].name,
+                or_else(pending.objection,
+                        arena_printf(scratch, "%s %s", pending.needs_reboot ? "reboot" : "reload", pending.version)),
+                transactions[_i].want);
+}
+END_TEST
+
+static const char apt_files[] =
+        "Package files:\n 100 /var/lib/dpkg/status\n     release a=now\n"
+        " 500 http://mirror.test noble-updates/main amd64 Packages\n     release "
+        "v=24.04,o=Ubuntu,a=noble-updates,n=noble,l=Ubuntu,c=main,b=amd64\n     origin mirror.test\n"
+        " 500 http://mirror.test noble-security/main amd64 Packages\n     release "
+        "v=24.04,o=Ubuntu,a=noble-security,n=noble,l=Ubuntu,c=main,b=amd64\n     origin mirror.test\n"
+        " 600 http://vendor.test  Packages\n     release o=Vendor, Inc.,l=CUDA,c=\n     origin vendor.test\nPinned "
+        "packages:\n";
+static const char apt_versions[] =
+        "libx:\n  Installed: 1\n  Candidate: 4\n  Version table:\n"
+        "     5 500 (phased 10%)\n        500 http://mirror.test noble-security/main amd64 Packages\n"
+        "     4 500\n        500 http://mirror.test noble-updates/main amd64 Packages\n"
+        "     3 600\n        600 http://vendor.test  Packages\n"
+        "     2 500\n        500 http://mirror.test noble-security/main amd64 Packages\n"
+        " *** 1 100\n        100 /var/lib/dpkg/status\n"
+        "     0 500\n        500 http://mirror.test noble-security/main amd64 Packages\n"
+        "pinned:\n  Version table:\n     2 500\n        500 http://mirror.test noble-security/main amd64 Packages\n "
+        "*** 1 1001\n        100 /var/lib/dpkg/status\n";
+
+static const struct {
+        const char *setting, *want;
+} origins[] = {
+        { "Allowed-Origins:: \"${distro_id}:${distro_codename}-security\"", "2" },
+        { "Allowed-Origins:: \"Ubuntu noble-updates\"", "4" },
+        { "Origins-Pattern:: \"origin=Ubuntu, codename=${distro_codename}\"", "4" },
+        { "Origins-Pattern:: \"o=Vendor\\, Inc.\"", "3" },
+        { "Origins-Pattern:: \"site=*.test\"", "3" },
+        { "Origins-Pattern:: \"o=Ubuntu,c=restricted\"", NULL },
+        { "Origins-Pattern \"\"", NULL },
+};
+
+START_TEST(apt_takes_what_unattended_upgrades_would) {
+        AptRules rules = apt_rules_parse(
+                scratch, lines_of(arena_printf(scratch, "Unattended-Upgrade::%s;", origins[_i].setting)),
+                lines_of(apt_files), "Ubuntu", "noble");
+
+        ASSERT_TEXT(origins[_i].setting, apt_best_version(scratch, &rules, lines_of(apt_versions), "libx", NULL),
+                    origins[_i].want);
+        ASSERT_TEXT("a pin", apt_best_version(scratch, &rules, lines_of(apt_versions), "pinned", NULL), NULL);
+}
+END_TEST
+
+START_TEST(the_administrators_blacklist_holds_and_ours_does_not) {
+        AptRules rules = apt_rules_parse(
+                scratch,
+                lines_of(
+                        "Unattended-Upgrade::Package-Blacklist:: "
+                        "\"nvidia-driver-\\d+$\";\nUnattended-Upgrade::Package-Blacklist::gpu-lockstep-0 \"libcuda\";"),
+                (Strings){}, "", "");
+
+        ck_assert(!apt_rules_allow_name(&rules, "nvidia-driver-550") && apt_rules_allow_name(&rules, "libcuda1"));
+}
+END_TEST
+
+START_TEST(simulations_are_read) {
+        ASSERT_TEXT("apt",
+                    changes_text(apt_simulation_parse(
+                            scratch, lines_of("Installing x\nRemv a [1]\nInst b:i386 [1:2] (1:3 Lab [i386]) []\nInst c "
+                                              "(4 Lab:stable [all])\nConf c (4 Lab [all])"))),
+                    "a 1>, b:i386 1:2>1:3, c >4");
+
+        const char *table =
+                "Dependencies resolved.\n====\n Package Arch Version Repository Size\n====\nInstalling:\n kernel-core "
+                "x86_64 5.14.0-2.el9 baseos 20 M\n"
+                " nvidia-kmod-common\n                noarch 3:550.120-1.el9 cuda 1 k\n     replacing  "
+                "nvidia-old.noarch 3:550.90.07-1.el9\nUpgrading:\n nvidia-driver x86_64 3:550.120-1.el9 cuda 9 M\n"
+                "   replacing nvidia-driver x86_64 3:550.90.07-1.el9 cuda 9 MiB\nRemoving dependent packages:\n mine "
+                "x86_64 0:1-1 @local 0 B\n"
+                "Skipping packages with broken dependencies:\n other x86_64 2-1 cuda 1 k\nTransaction Summary\n";
+        ASSERT_TEXT("dnf",
+                    changes_text(dnf_table_parse(
+                            scratch, packages_of("nvidia-driver=3:550.90.07-1.el9 kernel-core=5.14.0-1.el9"),
+                            lines_of(table))),
+                    "kernel-core >5.14.0-2.el9, nvidia-kmod-common >3:550.120-1.el9, nvidia-old 3:550.90.07-1.el9>, "
+                    "nvidia-driver 3:550.90.07-1.el9>3:550.120-1.el9, mine 1-1>");
+}
+END_TEST
+
+static const char *const automatic_files[] = { "", "[base]\nexcludepkgs = a,\n  b", "[commands]\r\nreboot=never\r\n",
+                                               "# only a comment\n" };
+
+START_TEST(the_block_for_dnf_automatic_leaves_no_trace) {
+        const char *text = automatic_files[_i], *once = dnf_automatic_with_gate(scratch, text, lines_of("x*"));
+
+        ASSERT_SAYS(text, once, _i == 1 ? "\n[base]\nexcludepkgs = a b x*\n" : "\n[base]\nexcludepkgs = x*\n");
+        ASSERT_TEXT("twice", dnf_automatic_with_gate(scratch, once, lines_of("x*")), once);
+        ASSERT_TEXT("lifted", dnf_automatic_without_gate(scratch, once), text);
+}
+END_TEST
+
+void suite_packages(TCase *tc) {
+        ADD_TABLE(tc, what_waits_behind_the_gate, gates);
+        ADD_TABLE(tc, a_pattern_follows_jumps_and_renames, names);
+        ADD_TABLE(tc, a_transaction_is_judged, transactions);
+        ADD_TABLE(tc, apt_takes_what_unattended_upgrades_would, origins);
+        tcase_add_test(tc, the_administrators_blacklist_holds_and_ours_does_not);
+        tcase_add_test(tc, simulations_are_read);
+        ADD_TABLE(tc, the_block_for_dnf_automatic_leaves_no_trace, automatic_files);
+}
