@@ -1,7 +1,8 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -I$(top_builddir) $(DEPS_CFLAGS) \
 	-DDAEMON_PATH='"$(sbindir)/gpu-lockstepd"'
 # Callbacks have their signatures given to them, so unused parameters are the rule.
-AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes
 AM_LDFLAGS = -Wl,--as-needed
 ARFLAGS = cr
 LDADD = liblockstep.a $(DEPS_LIBS)
@@ -84,6 +85,7 @@ liblockstep_a_SOURCES = \
 	src/host/modinfo.c src/host/modinfo.h \
 	src/host/modprobe.c src/host/modprobe.h \
 	src/host/module.c src/host/module.h \
+	src/host/module-cache.c src/host/module-cache.h \
 	src/host/observe.c src/host/observe.h \
 	src/host/package-log.c src/host/package-log.h \
 	src/host/package-manager.c src/host/package-manager.h \
@@ -207,6 +209,8 @@ CLEANFILES = manifest.inc gpu-lockstep.service
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml units/gpu-lockstep.service.in
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
+check_PROGRAMS += tests/fuzz/replay
+tests_fuzz_replay_SOURCES = tests/fuzz/replay.c tests/fuzz/targets.c tests/fuzz/targets.h
 tests_simulation_simulate_SOURCES = \
 	tests/simulation/api.c \
 	tests/simulation/daemon.c \

@@ -12,6 +12,8 @@ declare -A needs=(
         [build]='build-essential autoconf automake pkgconf libsystemd-dev libkmod-dev libcurl4-openssl-dev libjson-c-dev
                  libyaml-dev check tzdata'
         [deb]='debhelper fakeroot'
+        [fuzz]='clang libclang-rt-dev'
+        [bench]='psmisc'
         [rpm]='rpm'
         [lint]='clang-format clang-tidy shellcheck flake8 lintian rpmlint mandoc'
         [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon dbus-bin procps'

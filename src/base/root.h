@@ -20,6 +20,7 @@ typedef LIST(Sighting) Sightings;
 typedef struct Root {
         Arena *arena;
         const char *folder;   /* NULL for this machine */
+        const char *cache;    /* a folder on this machine for what is slow to read, or NULL */
         Sightings *sightings; /* NULL unless a report is being made */
 } Root;
 

@@ -87,7 +87,8 @@ void print_table(Arena *arena, Strings cells, size_t n_columns) {
 
         for (size_t i = 0; i < cells.n; i++) {
                 bool is_last = i % n_columns + 1 == n_columns;
-                size_t needs = is_last ? MIN(strlen(cells.items[i]), NARROWEST) : strlen(cells.items[i]);
+                size_t needs = is_last ? MAX(MIN(strlen(cells.items[i]), NARROWEST), strcspn(cells.items[i], " ")) :
+                                         strlen(cells.items[i]);
 
                 if (fits && indent > 0 && indent + needs > WIDTH) {
                         printf("\n%*s", ROW_INDENT, "");

@@ -14,7 +14,8 @@ Reply look(const Root *root, ActionType type, const char *target, Strings argume
                 return reply;
         }
 
-        reply.driver = observe_driver(root);
+        reply.driver = observe_driver(&(Root){ root->arena, root->folder,
+                                               .cache = arena_printf(root->arena, "%s/modules", runtime_directory()) });
         if (streq(target, WITH_REBOOT_REQUEST))
                 reply.driver.reboot_required = reply.driver.transaction.sign ? ANSWER_NO : observe_reboot_request(root);
         return reply;

@@ -32,7 +32,7 @@ static void schedule(void *userdata) {
         Manager *m = userdata;
 
         if (!timer_armed(&m->reconcile))
-                timer_after(&m->reconcile, 0);
+                timer_at(&m->reconcile, m->next_reconcile);
 }
 
 static int effect_save(const Record *record, void *userdata) {
@@ -129,6 +129,7 @@ static void show(Manager *m, const Decision *decision) {
 static void on_reconcile(void *userdata) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Manager *m = userdata;
+        usec_t began = clock_now(CLOCK_THREAD_CPUTIME_ID);
         Facts facts = gather(m, arena);
         Round round = { m, &facts, NULL };
 
@@ -150,6 +151,10 @@ static void on_reconcile(void *userdata) {
         else
                 timer_stop(&m->wake);
         arena_free(round.old_record);
+
+        /* A decision on a thousand pods is not made again for each of them that goes: events get twice its time. */
+        m->next_reconcile =
+                clock_now(CLOCK_MONOTONIC) + MIN(2 * (clock_now(CLOCK_THREAD_CPUTIME_ID) - began), USEC_PER_SEC);
 }
 
 void manager_doubt_driver(Manager *m) {
@@ -229,6 +234,7 @@ int manager_request(Manager *m, const Request *request, Error *error) {
 
         /* Whoever asks has often just mended something that sends no event. */
         if (request->verb == VERB_REPAIR || request->verb == VERB_RETRY) {
+                m->view.outdated = true;
                 manager_read_configuration(m);
                 manager_doubt_driver(m);
         }

@@ -16,6 +16,7 @@ typedef struct Manager {
         sd_event *event;
         sd_bus *bus;
         Timer reconcile, wake;
+        usec_t next_reconcile; /* at the earliest */
         Jobs *jobs;
         Triggers *triggers;
         Cluster *cluster; /* NULL unless this is a node */

@@ -36,7 +36,7 @@ static void show_pending(View *view, const View *old, const DriverFacts *driver)
 
 View view_next(const View *old, const Decision *d) {
         const Record *r = &d->next;
-        bool carries_over = !d->reason && r->state == old->state;
+        bool carries_over = !d->reason && r->state == old->state && !old->outdated;
         View view = { .arena = arena_new(),
                       .diagnosed = old->diagnosed || d->f->diagnosis,
                       .state = r->state,

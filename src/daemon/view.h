@@ -16,6 +16,7 @@ typedef struct View {
         Blockers blockers;
         const char *pause_reason; /* NULL unless paused */
         Ending last;              /* without its tally */
+        bool outdated;            /* a request may have lifted the reason, so it is not kept */
         usec_t blocked_since;     /* 0 unless there are blockers */
         const char *configuration_error;
 

@@ -5,6 +5,7 @@
 #include "host/initramfs.h"
 #include "host/modinfo.h"
 #include "host/modprobe.h"
+#include "host/module-cache.h"
 
 #define CPIO_MAGIC "07070"
 #define CPIO_HEADER 110
@@ -158,9 +159,8 @@ static void keep_stub(const Probe *p, const char *path, const char *name, const 
                   (Bytes){ memcpy(arena_alloc(p->arena, archive.size + 1), archive.data, archive.size), archive.size });
 }
 
-static int read_image(const Probe *p, const char *path, const char *name) {
-        Modinfo info;
-
+/* With no such module in it, *ret is left alone. */
+static int unpack_image(const Probe *p, const char *path, const char *name, Modinfo *ret) {
         _cleanup_(closep) int fd = root_open(p->root, path);
         if (fd < 0)
                 return fd;
@@ -170,12 +170,21 @@ static int read_image(const Probe *p, const char *path, const char *name) {
         };
         int r = scan_image(p->arena, &stream);
         _cleanup_(closep) int module = stream.found;
-        if (r < 0 || module < 0)
-                return r;
+        return r < 0 || module < 0 ? r : modinfo_read(p->arena, fd_path(p->arena, module), ret);
+}
 
-        r = modinfo_read(p->arena, fd_path(p->arena, module), &info);
-        if (r < 0)
-                return r;
+static int read_image(const Probe *p, const char *path, const char *name) {
+        const char *entry = module_cache_entry(p->root, path, name);
+        Modinfo info = {};
+
+        if (!module_cache_get(p->arena, entry, &info)) {
+                int r = unpack_image(p, path, name, &info);
+                if (r < 0)
+                        return r;
+                module_cache_put(p->arena, entry, &info);
+        }
+        if (!info.version)
+                return 0;
 
         p->facts->initramfs = path;
         p->facts->initramfs_version = info.version;

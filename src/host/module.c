@@ -1,14 +1,23 @@
 #include "host/module.h"
 #include "host/modinfo.h"
 #include "host/modprobe.h"
+#include "host/module-cache.h"
 #include "host/packages.h"
 
 static int read_module(const Probe *p, const char *path, Modinfo *ret) {
         const char *resolved;
 
         int r = root_resolve(p->root, path, &resolved);
+        if (r < 0)
+                return r;
+
+        const char *entry = module_cache_entry(p->root, resolved, "");
+        if (module_cache_get(p->arena, entry, ret))
+                return 0;
+
+        r = modinfo_read(p->arena, root_outer_path(p->root, resolved), ret);
         if (r >= 0)
-                r = modinfo_read(p->arena, root_outer_path(p->root, resolved), ret);
+                module_cache_put(p->arena, entry, ret);
         if (r >= 0 && p->root->sightings)
                 root_keep(p->root, resolved, modinfo_stub(p->arena, ret));
         return r;

@@ -24,32 +24,53 @@ static bool has_rpm_database(const Probe *p) {
                root_glob(&quiet, "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite").n > 0;
 }
 
-static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
+typedef struct Stanza {
+        const char *name, *state, *version;
+} Stanza;
+
+typedef LIST(Stanza) Stanzas;
+
+/* The driver's packages that dpkg has, in any state but removed. A report gets their lines alone. */
+static Stanzas driver_stanzas(const Probe *p) {
         Strings lines = probe_grep(p, DPKG_STATUS, "Package:* Status:* Version:*", NEED_IF_PERMITTED), kept = {};
-        const char *name = NULL, *state = NULL;
+        Stanzas stanzas = {};
+        Stanza stanza = {};
 
         FOREACH(line, lines) {
                 if (startswith(*line, "Package:")) {
-                        name = text_word(p->arena, *line, 1);
-                        name = package_moves_with_driver(name) ? name : NULL;
+                        stanza = (Stanza){ .name = text_word(p->arena, *line, 1) };
+                        stanza.name = package_moves_with_driver(stanza.name) ? stanza.name : NULL;
                 }
-                if (!name)
+                if (!stanza.name)
                         continue;
-                APPEND(p->arena, kept, *line);
 
+                APPEND(p->arena, kept, *line);
                 if (startswith(*line, "Status:")) {
-                        state = text_word(p->arena, *line, 3);
-                        if (matches(state, "unpacked half-* triggers-*")) {
-                                APPEND(p->arena, p->facts->unfinished_packages,
-                                       arena_printf(p->arena, "%s (%s)", name, state));
-                                p->facts->unfinished_cure = "dpkg --configure -a && apt-get --fix-broken install";
-                        }
-                } else if (startswith(*line, "Version:") && has_fabric_manager &&
-                           matches(name, "nvidia-fabric*manager*") && !matches(name, "*-dev *-dev-*") &&
-                           !matches(state, "config-files not-installed"))
-                        p->facts->fabric_manager = or_else(version_find(p->arena, *line), p->facts->fabric_manager);
+                        stanza.state = text_word(p->arena, *line, 3);
+                        if (!matches(stanza.state, "config-files not-installed"))
+                                APPEND(p->arena, stanzas, stanza);
+                } else if (startswith(*line, "Version:") && stanzas.n > 0 &&
+                           stanzas.items[stanzas.n - 1].name == stanza.name)
+                        stanzas.items[stanzas.n - 1].version = version_find(p->arena, *line);
         }
+
         root_keep_text(p->root, DPKG_STATUS, strings_join(p->arena, kept, "\n"));
+        return stanzas;
+}
+
+static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
+        Stanzas stanzas = driver_stanzas(p);
+
+        FOREACH(package, stanzas) {
+                if (matches(package->state, "unpacked half-* triggers-*")) {
+                        APPEND(p->arena, p->facts->unfinished_packages,
+                               arena_printf(p->arena, "%s (%s)", package->name, package->state));
+                        p->facts->unfinished_cure = "dpkg --configure -a && apt-get --fix-broken install";
+                }
+                if (has_fabric_manager && matches(package->name, "nvidia-fabric*manager*") &&
+                    !matches(package->name, "*-dev *-dev-*"))
+                        p->facts->fabric_manager = or_else(package->version, p->facts->fabric_manager);
+        }
 }
 
 /* rpm installs the new version before it removes the old, so a run that was cut off leaves both. */
@@ -136,19 +157,13 @@ const char *package_of_file(const Probe *p, const char *path) {
 
 /* For a module that no package lists, since an install script built or linked it. */
 static const char *package_by_version(const Probe *p, const char *path, const char *version) {
-        const Root quiet = root_unrecorded(p->root, p->arena);
-        const char *name = NULL, *globs = matches(path, "*/dkms/*") ? "*nvidia*dkms*" :
-                                                                      "linux-modules-nvidia-* linux-objects-nvidia-*";
-        Strings lines = {};
+        const char *globs =
+                matches(path, "*/dkms/*") ? "*nvidia*dkms*" : "linux-modules-nvidia-* linux-objects-nvidia-*";
+        Stanzas stanzas = driver_stanzas(p);
 
-        root_grep(&quiet, DPKG_STATUS, "Package:* Status:* Version:*", &lines);
-        FOREACH(line, lines)
-                if (startswith(*line, "Package:"))
-                        name = text_word(p->arena, *line, 1);
-                else if (matches(*line, "Status:*config-files Status:*not-installed"))
-                        name = NULL;
-                else if (matches(name, globs) && streq(version_find(p->arena, *line), version))
-                        return name;
+        FOREACH(package, stanzas)
+                if (matches(package->name, globs) && streq(package->version, version))
+                        return package->name;
         return NULL;
 }
 

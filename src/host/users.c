@@ -1,6 +1,8 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
@@ -12,6 +14,8 @@
 #include "host/users.h"
 
 #define DELETED " (deleted)"
+#define THREADS_MAX 8
+#define PROCESSES_PER_THREAD 128
 
 DEFINE_CLEANUP(DIR *, closedir)
 DEFINE_CLEANUP(FILE *, fclose)
@@ -24,6 +28,14 @@ typedef struct Scan {
         bool drm_open;
         LIST(dev_t) vfio_devices; /* through which a virtual machine has a vGPU */
         Strings namespaces;       /* whose mounts have been looked at */
+
+        Strings pids;
+        struct Holding {
+                int r;
+                Use use;
+                char *path;
+        } * holdings; /* for each of them, what it has open or mapped */
+        size_t next;  /* the first that no thread has taken */
 } Scan;
 
 /* One process, in an arena that lasts only as long as the look at it. */
@@ -47,7 +59,8 @@ static bool is_driver_device(Scan *scan, dev_t device) {
 
         snprintf(number, sizeof number, "%u:%u", major(device), minor(device));
         bool is_drm = strings_contain(scan->drm_devices, number);
-        scan->drm_open |= is_drm;
+        if (is_drm)
+                __atomic_store_n(&scan->drm_open, true, __ATOMIC_RELAXED);
         return is_drm;
 }
 
@@ -204,15 +217,54 @@ static void add_user(const Scan *scan, const Subject *s, const char *pid, Usage 
         APPEND(lasting.arena, usage->users, user);
 }
 
-static void scan_process(Scan *scan, const char *pid, Usage *usage) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        Subject s = { .root = root_unrecorded(scan->root, arena), .folder = arena_printf(arena, "/proc/%s", pid) };
+static Subject subject_of(const Scan *scan, Arena *arena, size_t i) {
+        return (Subject){ .root = root_unrecorded(scan->root, arena),
+                          .folder = arena_printf(arena, "/proc/%s", scan->pids.items[i]) };
+}
 
-        int r = scan_descriptors(scan, &s);
-        if (r == 0 || is_gone(r))
-                r = scan_lines(scan, &s, "maps", scan_mapping);
+static void *scan_holdings(void *userdata) {
+        Scan *scan = userdata;
+
+        for (size_t i; (i = __atomic_fetch_add(&scan->next, 1, __ATOMIC_RELAXED)) < scan->pids.n;) {
+                _cleanup_(arena_freep) Arena *arena = arena_new();
+                Subject s = subject_of(scan, arena, i);
+
+                int r = scan_descriptors(scan, &s);
+                if (r == 0 || is_gone(r))
+                        r = scan_lines(scan, &s, "maps", scan_mapping);
+                scan->holdings[i] = (struct Holding){ r, s.user.use, s.user.path ? must(strdup(s.user.path)) : NULL };
+        }
+        return NULL;
+}
+
+/* Nearly all of the time is the kernel's, in one stat() for each descriptor, and the guard waits for it. */
+static void scan_side_by_side(Scan *scan) {
+        pthread_t threads[THREADS_MAX - 1];
+        cpu_set_t processors;
+        size_t n = 0, wanted = sched_getaffinity(0, sizeof processors, &processors) < 0 ?
+                                       THREADS_MAX :
+                                       (size_t) CPU_COUNT(&processors);
+
+        wanted = MIN(MIN(wanted, THREADS_MAX), 1 + scan->pids.n / PROCESSES_PER_THREAD);
+        while (n + 1 < wanted && pthread_create(threads + n, NULL, scan_holdings, scan) == 0)
+                n++;
+
+        scan_holdings(scan);
+        while (n > 0)
+                pthread_join(threads[--n], NULL);
+}
+
+/* In the order of the PIDs, so that the same process stands for a container each time. */
+static void settle_process(Scan *scan, size_t i, Usage *usage) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        _cleanup_(freep) char *path = scan->holdings[i].path;
+        const char *pid = scan->pids.items[i];
+        Subject s = subject_of(scan, arena, i);
+        int r = scan->holdings[i].r;
+
+        s.user = (User){ .use = scan->holdings[i].use, .path = path };
         /* What the host itself has mounted belongs to no container. */
-        if ((r == 0 || is_gone(r)) && !s.user.path && is_new_namespace(scan, &s) && !streq(pid, "1"))
+        if ((r == 0 || is_gone(r)) && !path && is_new_namespace(scan, &s) && !streq(pid, "1"))
                 r = scan_lines(scan, &s, "mountinfo", scan_mount);
 
         if (s.user.path)
@@ -281,7 +333,10 @@ void users_scan(const Root *root, const DriverFacts *driver, Usage *usage) {
 
         if (pids.n > 1)
                 qsort(pids.items, pids.n, sizeof(*pids.items), compare_pids);
-        FOREACH(pid, pids)
-                scan_process(&scan, *pid, usage);
+        scan.pids = pids;
+        scan.holdings = arena_alloc(root->arena, pids.n * sizeof(*scan.holdings));
+        scan_side_by_side(&scan);
+        for (size_t i = 0; i < pids.n; i++)
+                settle_process(&scan, i, usage);
         usage->drm_open = scan.drm_open;
 }

@@ -137,9 +137,9 @@ static void list_page(Mirror *m, const char *token) {
         m->call = client_call(m->reading->client, &(Query){ .path = path, .on_response = on_page, .userdata = m });
 }
 
-static bool on_event(Bytes line, void *userdata) {
+bool mirror_take_event(Bytes line, void *mirror) {
         _cleanup_json_ Json *event = NULL;
-        Mirror *m = userdata;
+        Mirror *m = mirror;
 
         json_parse(line, &event, &(Error){});
         Json *object = json_at(event, "object");
@@ -189,7 +189,7 @@ static void watch(Mirror *m) {
         m->watching_since = clock_now(CLOCK_MONOTONIC);
         m->call = client_call(m->reading->client, &(Query){ .path = path,
                                                             .timeout = WATCH_TIMEOUT,
-                                                            .on_line = on_event,
+                                                            .on_line = mirror_take_event,
                                                             .on_response = on_watch_end,
                                                             .userdata = m });
 }

@@ -47,5 +47,8 @@ void mirror_done(Mirror *mirror);
 void mirror_hold(Mirror *mirror);
 void mirror_release(Mirror *mirror);
 
+/* One line of the watch. False if the watch cannot go on after it. */
+bool mirror_take_event(Bytes line, void *mirror);
+
 /* How long to wait after so many failures. Spread out, since a whole fleet loses its API server at once. */
 usec_t reading_back_off(const Reading *reading, unsigned failures, usec_t retry_after);

@@ -96,14 +96,25 @@ static const char *parse_upgrades(Arena *arena, const char *value, void *target)
         return NULL;
 }
 
+/* The calendar is searched at every decision. */
+static const char *within_limit(size_t *n) {
+        if (*n <= 1000)
+                return NULL;
+
+        *n = 1000;
+        return "at most 1000 entries in all";
+}
+
 static const char *parse_windows(Arena *arena, const char *value, void *target) {
-        return windows_parse(arena, value, target) < 0 ? "days and then hours, such as Mon..Fri 2:00-5:00" : NULL;
+        if (windows_parse(arena, value, target) < 0)
+                return "days and then hours, such as Mon..Fri 2:00-5:00";
+        return within_limit(&((Windows *) target)->n);
 }
 
 static const char *parse_blackouts(Arena *arena, const char *value, void *target) {
-        return blackouts_parse(arena, value, target) < 0 ?
-                       "dates that exist, the earlier first, such as 2026-12-24..2027-01-02" :
-                       NULL;
+        if (blackouts_parse(arena, value, target) < 0)
+                return "dates that exist, the earlier first, such as 2026-12-24..2027-01-02";
+        return within_limit(&((Blackouts *) target)->n);
 }
 
 static const char *parse_zone(Arena *arena, const char *value, void *target) {

@@ -192,7 +192,8 @@ def test_the_fence_is_lifted(plane, rig, way_out):
     else:
         rig.reload()
         (rig.folder / "run/packages-changed").touch()
-    wait_for("our mark to go", lambda: "gpu-lockstep.io/cordon" not in rig.node()["metadata"]["annotations"])
+    wait_for("our mark to go", lambda: "gpu-lockstep.io/cordon" not in rig.node()["metadata"].get(
+        "annotations", {}))
     rig.closing.wait(1)
     rig.assert_as_found()
 

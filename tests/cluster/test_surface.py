@@ -209,3 +209,21 @@ def test_config_shows_the_policy_as_a_source(plane, rig):
     sources = {s["key"]: (s["value"], s["source"]) for s in rig.host.ask("config")[1]["settings"]}
     assert sources["Reboot"] == ("always", "ConfigMap kube-system/gpu-lockstep, gpu-lockstep.conf:3")
     assert sources["Mode"] == ("auto", "/etc/gpu-lockstep/gpu-lockstep.conf:4")
+
+
+def test_an_unchanged_module_is_not_unpacked_twice(rig):
+    def look_again():
+        return run("dbus-send", "--system", "--print-reply", "--dest=io.gpu_lockstep.Manager1",
+                   "/io/gpu_lockstep/Manager1", "io.gpu_lockstep.Manager1.Check", env=rig.environment).stdout
+
+    rig.start("[Repair]\nMode=report")
+    assert '"ok"' in look_again()
+
+    # Only a daemon that goes by its cache can see this.
+    [entry] = rig.folder.glob("run/modules/*")
+    entry.write_bytes(entry.read_bytes().replace(OLD.encode(), b"550.11.11"))
+    assert "550.11.11" in look_again()
+
+    next(rig.host.root.glob("usr/lib/modules/**/nvidia.ko")).touch()
+    rig.closing.wait(0.1)
+    assert "550.11.11" not in look_again() and len(list(rig.folder.glob("run/modules/*"))) == 1

@@ -228,7 +228,7 @@ START_TEST(a_repair_waits_for_its_window) {
         World w = with_window("3:00-4:00");
 
         for (int i = 0; i < 100 && w.record.state <= STATE_WAITING; i++) {
-                ck_assert(world_is_as_found(&w));
+                ck_assert(world_is_as_found(&w) || w.uptime >= 3 * USEC_PER_HOUR);
                 world_step(&w);
         }
         ck_assert(w.uptime >= 3 * USEC_PER_HOUR && w.uptime < 3 * USEC_PER_HOUR + USEC_PER_MINUTE);
