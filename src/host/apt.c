@@ -182,4 +182,21 @@ static int choose(Arena *arena, Packages gated, Strings *ret_requests, Error *er
         return 0;
 }
 
-const PackageManager apt_manager = { "apt", list, gate, choose, simulate, command };
+static Strings automatic(Arena *arena) {
+        Strings names = {};
+
+        return package_query(arena, strings_of(arena, ARGV("apt-mark", "showauto")), PACKAGE_QUERY_TIMEOUT, &names,
+                             &(Error){}) < 0 ?
+                       (Strings){} :
+                       names;
+}
+
+/* apt takes a package that it is asked for by name as wanted for itself, and would never remove it again. */
+static void mark_automatic(Arena *arena, Strings names) {
+        Strings words = strings_of(arena, ARGV("apt-mark", "auto", "--"));
+
+        strings_extend(arena, &words, names);
+        package_query(arena, words, PACKAGE_QUERY_TIMEOUT, &(Strings){}, &(Error){});
+}
+
+const PackageManager apt_manager = { "apt", list, gate, choose, simulate, command, automatic, mark_automatic };

@@ -168,4 +168,4 @@ static int choose(Arena *arena, Packages gated, Strings *ret_requests, Error *er
         return 0;
 }
 
-const PackageManager dnf_manager = { "dnf", list, gate, choose, simulate, command };
+const PackageManager dnf_manager = { "dnf", list, gate, choose, simulate, command, NULL, NULL };

@@ -175,7 +175,15 @@ Status gate_install(const Pending *pending, Error *error) {
                 return fail(error, STATUS_REFUSED, "The upgrade is no longer the one that was simulated%s%s",
                             other ? ": it now changes " : "", other ? other->name : "");
 
-        if (install(arena, manager, pending->requests, error) >= 0)
+        Strings automatic = manager->automatic ? manager->automatic(arena) : (Strings){}, still = {};
+        FOREACH(change, changes)
+                if (change->to && strings_contain(automatic, change->name))
+                        APPEND(arena, still, change->name);
+
+        int r = install(arena, manager, pending->requests, error);
+        if (still.n > 0)
+                manager->mark_automatic(arena, still);
+        if (r >= 0)
                 return STATUS_DONE;
         if (package_database_stamp(root) != before)
                 return fail(error, STATUS_FAILED, "The install failed: %s", error->message);

@@ -18,6 +18,9 @@ typedef struct PackageManager {
         int (*simulate)(Arena *arena, Packages installed, Strings requests, Changes *ret, Error *error);
         /* The command line for a download or the install. */
         Strings (*command)(Arena *arena, Run run, Strings requests);
+        /* May be NULL. Which packages are there only for others' sake, and marking them so again after the install. */
+        Strings (*automatic)(Arena *arena);
+        void (*mark_automatic)(Arena *arena, Strings names);
 } PackageManager;
 
 extern const PackageManager apt_manager, dnf_manager;

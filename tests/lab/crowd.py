@@ -50,8 +50,8 @@ def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
 
 
 class Crowd:
-    def __init__(self, plane: ControlPlane, size: int, build: Path = BUILD) -> None:
-        self.plane, self.build = plane, build
+    def __init__(self, plane: ControlPlane, size: int) -> None:
+        self.plane = plane
         self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-crowd."))
         self.names = [f"crowd-{i}" for i in range(size)]
         self.processes: list[subprocess.Popen[bytes]] = []
@@ -72,7 +72,7 @@ class Crowd:
             ["dbus-daemon", "--session", "--nofork", f"--address=unix:path={folder}/bus"], stderr=subprocess.DEVNULL))
         wait_for("the bus", (folder / "bus").exists, interval=0.01)
         with open(folder / "log", "wb") as log:
-            self.processes.append(subprocess.Popen([self.build / "tests/cluster/standin-daemon"], stderr=log, env={
+            self.processes.append(subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], stderr=log, env={
                 "PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
                 **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
                 "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": str(script(folder / "reload", RELOAD))}))

@@ -11,7 +11,7 @@ from typing import Any
 
 from .common import run, SOURCE, SUDO, write
 
-BUILD = SOURCE / "build/asan"
+BUILD = Path(os.environ.get("LOCKSTEP_BUILD") or SOURCE / "build/asan")
 OLD, NEW = "550.90.07", "550.127.05"
 KERNEL, NEWER_KERNEL = "6.8.0-9-generic", "6.8.0-10-generic"
 GPU = "sys/bus/pci/devices/0000:3b:00.0"

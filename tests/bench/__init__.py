@@ -1,0 +1,1 @@
+"""What tools/bench runs. docs/performance.md gives each benchmark's method."""

@@ -1,0 +1,189 @@
+"""The real daemon on the real API server, with a folder for its host."""
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from typing import Iterator
+
+from lab.common import LabError, run, stop, wait_for
+from lab.crowd import Crowd, record, SLOTS
+from lab.enrolled import EnrolledPlane
+from lab.rig import container, GPU, Rig
+
+from .figures import Figure, Figures, in_turns, timed
+
+BUS = ["--system", "--print-reply", "--dest=io.gpu_lockstep.Manager1", "/io/gpu_lockstep/Manager1"]
+HOLD_LOCK = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print(flush=True); input()"
+
+
+@contextmanager
+def enrolled() -> Iterator[EnrolledPlane]:
+    with EnrolledPlane() as plane:
+        plane.enrol()
+        yield plane
+
+
+@contextmanager
+def one_node() -> Iterator[Rig]:
+    with enrolled() as plane:
+        rig = Rig(plane, Path(tempfile.mkdtemp(prefix="gpu-lockstep-rig.")))
+        # These pods need no kubelet, and its polling would compete for the server.
+        rig.closing.set()
+        try:
+            rig.start("[Repair]\nMode=report")
+            rig.await_whole()
+            yield rig
+        finally:
+            rig.log = lambda: ""
+            rig.close()
+            shutil.rmtree(rig.folder)
+
+
+def figure_of(pid: int, file: str, name: str) -> int:
+    return int(re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.M)[0])
+
+
+def requests(plane: EnrolledPlane, *labels: str) -> int:
+    lines = plane.request("GET", "/metrics")[1].decode().splitlines()
+    return sum(int(float(line.split()[-1])) for line in lines
+               if line.startswith("apiserver_request_total") and all(label in line for label in labels))
+
+
+def drain(count: int, rounds: int) -> Figures:
+    with one_node() as rig:
+        changes = record(rig.plane, rig.pods_path)
+
+        def until_all_are_gone(command) -> float:
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(lambda i: rig.add_pod(f"pod-{i}", wait=False, terminationGracePeriodSeconds=0,
+                                                    containers=[container(**GPU)]), range(count)))
+                list(pool.map(lambda i: rig.plane.api("PATCH", f"{rig.pods_path}/pod-{i}/status", {"status": {
+                    "phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}), range(count)))
+            time.sleep(1)
+            changes.clear()
+            start = time.monotonic()
+            command()
+            wait_for("the pods to go", lambda: sum(kind == "DELETED" for _, kind, _ in changes) == count, timeout=600)
+            return max(when for when, kind, _ in changes if kind == "DELETED") - start
+
+        def ours() -> float:
+            rig.upgrade()
+            rig.await_state("idle", "Mode=report")
+            seconds = until_all_are_gone(lambda: rig.ctl("repair"))
+            rig.await_whole()
+            return seconds
+
+        def kubectl() -> float:
+            ends = []
+            until_all_are_gone(lambda: ends.append(timed(lambda: rig.plane.kubectl("drain", rig.name, timeout=900))))
+            rig.set_cordon(False)
+            return ends[0]
+
+        # At five requests a second, kubectl needs minutes for each thousand.
+        yield Figure(f"drain-{count}", *in_turns(rounds, *([ours] if count > 200 else [ours, kubectl])))
+        yield Figure(f"drain-{count}-memory", figure_of(rig.daemon.pid, "status", "VmHWM") / 1024, unit="MB")
+
+
+def notice(rounds: int) -> Figures:
+    with one_node() as rig:
+        def await_verdict(verdict: str) -> None:
+            wait_for(verdict, lambda: f'"{verdict}"' in run(
+                "dbus-send", *BUS, "org.freedesktop.DBus.Properties.Get", "string:io.gpu_lockstep.Manager1",
+                "string:Verdict", env=rig.environment).stdout, interval=0.005)
+
+        def once() -> float:
+            holder = subprocess.Popen([sys.executable, "-c", HOLD_LOCK, rig.host.write("var/lib/dpkg/lock-frontend", "")],
+                                      stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            holder.stdout.readline()
+            rig.upgrade()
+            await_verdict("unknown")
+            time.sleep(0.5)
+            return timed(lambda: (stop(holder), await_verdict("mismatch" if rig.is_mismatched() else "ok")))
+
+        yield Figure("notice", *in_turns(rounds, once))
+
+
+def idle(rounds: int) -> Figures:
+    """Beside it, a daemon with no cluster shows what is left without the watches. Neither has a watchdog here."""
+    with one_node() as rig:
+        alone = Rig(rig.plane, rig.folder / "alone")
+        alone.closing.set()
+        try:
+            alone.start("Enabled=no")
+            time.sleep(10)
+            pids = rig.daemon.pid, alone.daemon.pid
+            before = [figure_of(pid, "status", "voluntary_ctxt_switches") for pid in pids]
+            time.sleep(600)
+            wakes = [figure_of(pid, "status", "voluntary_ctxt_switches") - n for pid, n in zip(pids, before)]
+        finally:
+            alone.log = lambda: ""
+            alone.close()
+
+        yield Figure("idle", figure_of(pids[0], "smaps_rollup", "Pss") / 1024, unit="MB")
+        yield Figure("idle-wake-ups", wakes[0], unit="wake-ups")
+        yield Figure("idle-wake-ups-no-cluster", wakes[1], unit="wake-ups")
+
+
+def hand_off(count: int, rounds: int) -> Figures:
+    name, wanted = "hand-off" if count == 200 else f"hand-off-{count}", 4 * rounds
+    with enrolled() as plane:
+        # With the one slot taken, all of them queue.
+        plane.api("POST", SLOTS, {"metadata": {"name": "default-0", "labels": {"gpu-lockstep.io/slot": "true"}},
+                                  "data": {"pool": "default", "node": "another"}})
+        with Crowd(plane, count) as crowd:
+            wait_for("all to queue", lambda: sum("Waiting for a slot" in (crowd.folder / each / "log").read_text()
+                                                 for each in crowd.names) == count, timeout=900, interval=2)
+            time.sleep(5)
+            changes = record(plane, SLOTS)
+            lost, asked = requests(plane, 'code="409"', "configmaps"), requests(plane)
+            plane.api("DELETE", f"{SLOTS}/default-0")
+            wait_for("the hand-offs", lambda: sum(kind == "ADDED" for _, kind, _ in changes) >= wanted, timeout=1800)
+
+            freed, taken = ([when for when, kind, _ in changes if kind == each] for each in ("DELETED", "ADDED"))
+            yield Figure(name, median(b - a for a, b in zip(freed, taken)))
+            yield Figure(f"{name}-lost-claims", (requests(plane, 'code="409"', "configmaps") - lost) / len(taken),
+                         unit="claims")
+            yield Figure(f"{name}-requests", (requests(plane) - asked) / len(taken), unit="requests")
+            yield Figure(f"{name}-slot-events", len(changes) / len(taken), unit="events")
+            yield Figure(f"{name}-memory", figure_of(crowd.processes[-1].pid, "status", "RssAnon") / 1024, unit="MB")
+
+
+def endurance(rounds: int) -> Figures:
+    """The baseline is the same daemon, a tenth of the way in."""
+    with enrolled() as plane, Crowd(plane, 1) as crowd:
+        folder, pid = crowd.folder / crowd.names[0], crowd.processes[-1].pid
+        environment = {**os.environ, "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus"}
+
+        def await_repairs(n: int) -> None:
+            wait_for(f"repair {n}", lambda: (folder / "log").read_text().count("Result: repaired") >= n, interval=0.02)
+
+        def hint() -> None:
+            run("dbus-send", *BUS, "io.gpu_lockstep.Manager1.PackagesChanged", env=environment)
+
+        def sample() -> tuple[float, int]:
+            time.sleep(3)
+            return figure_of(pid, "status", "RssAnon") / 1024, len(os.listdir(f"/proc/{pid}/fd"))
+
+        await_repairs(1)
+        for n in range(1, 201):
+            for _ in range(49):
+                hint()
+            (folder / "next").symlink_to("../old")
+            (folder / "next").replace(folder / "host")
+            hint()
+            await_repairs(n + 1)
+            if n == 20:
+                early = sample()
+
+        late = sample()
+        if crowd.processes[-1].poll() is not None:
+            raise LabError("the daemon has ended")
+        yield Figure("endurance-memory", late[0], early[0], "MB")
+        yield Figure("endurance-descriptors", late[1], early[1], "open")
