@@ -99,8 +99,9 @@ def notice(rounds: int) -> Figures:
                 "string:Verdict", env=rig.environment).stdout, interval=0.005)
 
         def once() -> float:
-            holder = subprocess.Popen([sys.executable, "-c", HOLD_LOCK, rig.host.write("var/lib/dpkg/lock-frontend", "")],
-                                      stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            lock = rig.host.write("var/lib/dpkg/lock-frontend", "")
+            holder = subprocess.Popen([sys.executable, "-c", HOLD_LOCK, lock], stdin=subprocess.PIPE,
+                                      stdout=subprocess.PIPE)
             holder.stdout.readline()
             rig.upgrade()
             await_verdict("unknown")

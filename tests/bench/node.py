@@ -16,7 +16,8 @@ def await_all_ready(node: Node) -> None:
     def all_ready() -> bool:
         pods = node.plane.items(PODS)
         return len(pods) == 12 and all("deletionTimestamp" not in pod["metadata"] and any(
-            c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", [])) for pod in pods)
+            c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", []))
+            for pod in pods)
 
     wait_for("all pods to be Ready", all_ready, timeout=1200, interval=0.5)
 

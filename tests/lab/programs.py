@@ -1,4 +1,4 @@
-"""Kubernetes' programs, etcd and promtool, fetched into the cache and never installed."""
+"""Kubernetes' programs, etcd, promtool and Slurm, fetched into the cache and never installed."""
 import hashlib
 import os
 import shutil
@@ -73,3 +73,9 @@ def etcd() -> Path:
 def promtool() -> Path:
     return Path(shutil.which("promtool") or cached(
         "prometheus", ["prometheus"], lambda folder: unpack_debs(folder, ["prometheus"])) / "tree/usr/bin/promtool")
+
+
+def slurm() -> Path:
+    """The tree of Debian's packages."""
+    packages = ["slurmctld", "slurm-client", "slurm-wlm-basic-plugins"]
+    return cached("slurm", [*packages], lambda folder: unpack_debs(folder, packages)) / "tree"

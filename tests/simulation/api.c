@@ -195,6 +195,10 @@ static Status create_slot(Machine *m, Slot slot, const char **ret_uid) {
         const char *failure = NULL;
         Slots slots = {};
 
+        /* At the worst moment: the claim was made under the old limit. */
+        if (f->machines.n < 10 && chance(f, f->trouble))
+                api_set_rules(f, (Limit){ 1, false }, label_get(f->rules->policy.data, "paused"));
+
         f->totals->claims++;
         FOREACH(other, f->slots)
                 if (streq(other->name, slot.name)) {
