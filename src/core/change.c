@@ -4,6 +4,7 @@
 #define ORDER_PAUSE (2 * USEC_PER_SEC)
 
 static void put_off(Decision *d, const Outcome *outcome) {
+        d->next.memo.put_off = true;
         d->next.repair.setback = outcome->detail;
         d->next.repair.not_before = d->f->uptime + poll_interval(d, ORDER_PAUSE);
 }

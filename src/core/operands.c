@@ -4,8 +4,8 @@
 
 int operand_stage(const char *key) {
         static const char *const stages[OPERAND_STAGES] = {
-                "operator-validator device-plugin gpu-feature-discovery dcgm dcgm-exporter dcgm-dra dcgm-exporter-dra "
-                "dra-validator mig-manager nvsm sandbox-validator sandbox-device-plugin vgpu-device-manager client",
+                ("operator-validator device-plugin gpu-feature-discovery dcgm dcgm-exporter dcgm-dra dcgm-exporter-dra "
+                 "dra-validator mig-manager nvsm sandbox-validator sandbox-device-plugin vgpu-device-manager client"),
                 /* Stopping it restarts containerd, which the others need in order to end. */
                 "container-toolkit",
                 /* A pod with a claim cannot end without it. */

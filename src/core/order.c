@@ -19,7 +19,11 @@ static void want_order(Decision *d, bool is_new) {
                           .target = attempt->order,
                           .arguments = { (const char **) task_names.items + attempt->task, 1 },
                           .needs_record = is_new });
-        stay(d, "%s driver %s.", doing[attempt->task], attempt->target);
+        /* An inhibitor can last for many tries, and is said once. */
+        if (attempt->task == TASK_REBOOT && d->next.memo.put_off)
+                stay(d, "Not yet: %s.", d->next.repair.setback);
+        else
+                stay(d, "%s driver %s.", doing[attempt->task], attempt->target);
 }
 
 void order_place(Decision *d, Task task) {

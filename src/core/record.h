@@ -139,6 +139,7 @@ typedef struct Ending {
 typedef struct Memo {
         bool held_up;    /* others may have been waiting for the same thing */
         bool queued;     /* nothing but a slot was missing */
+        bool put_off;    /* an order of this state was */
         usec_t claim_at; /* uptime */
         size_t slots_seen;
         usec_t pinned_since; /* uptime */
