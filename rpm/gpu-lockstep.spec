@@ -39,6 +39,7 @@ the driver works and gives the host back.
 %install
 %make_install
 rm %{buildroot}%{_datadir}/%{name}/apt.conf
+gzip -9n %{buildroot}%{_mandir}/man?/*
 mkdir -p %{buildroot}%{_prefix}/lib/motd.d
 ln -s ../../../run/%{name}/notice %{buildroot}%{_prefix}/lib/motd.d/%{name}
 

@@ -97,6 +97,7 @@ typedef struct DriverFacts {
         bool vgpu;
         const char *operator_root; /* where the GPU Operator keeps a driver of its own */
         bool kubernetes;
+        Answer reboot_required; /* by the system; unknown unless it was asked */
 
         Stales device_nodes, cdi_specs;
         bool has_cdi_generator;
@@ -108,7 +109,7 @@ typedef struct DriverFacts {
         Upgrade upgrade;
 
         Pending pending;
-        Answer reboot_required; /* by the system; unknown unless it was asked */
+
         Smi smi;
         LIST(Unreadable) unreadable;
 } DriverFacts;

@@ -106,6 +106,17 @@ static State validate(Decision *d) {
         return stay(d, "%s", why);
 }
 
+/* It has a deadline of its own, and its answer is the better cause. */
+static bool awaits_first_answer_of_hook(const Decision *d) {
+        FOREACH(action, d->actions) {
+                const Outcome *outcome = facts_outcome(d->f, action->type, action->target);
+
+                if (action->type == ACTION_RUN_HOOKS && (!outcome || outcome->failures == 0))
+                        return true;
+        }
+        return false;
+}
+
 State step_validating(Decision *d) {
         Record *r = &d->next;
         usec_t timeout = d->f->settings.validate_timeout;
@@ -124,7 +135,8 @@ State step_validating(Decision *d) {
         }
 
         State next = validate(d);
-        if (next != STATE_VALIDATING || r->attempt.order || !d->reason || !expired(d, timeout))
+        if (next != STATE_VALIDATING || r->attempt.order || !d->reason || awaits_first_answer_of_hook(d) ||
+            !expired(d, timeout))
                 return next;
 
         return give_up(d, "Driver %s did not pass validation within ValidateTimeout=%s. %s", r->attempt.target,

@@ -130,7 +130,7 @@ def test_a_reboot_that_takes_the_api_server_with_it(node, guest, target):
 
 
 def test_a_failed_validation_outlasts_a_reboot_and_its_cause(node, guest, target):
-    guest.configure("ValidateTimeout=20s")
+    guest.configure("ValidateTimeout=45s")
     guest.hook("burn-in", "validate", "echo ECC errors on GPU 0; exit 1")
     kill_once_in(guest, "failed")
     install(guest, target)

@@ -51,7 +51,7 @@ typedef struct Daemon {
         usec_t started, wake, driver_seen, usage_seen;
         Record record;
         Job *jobs;
-        char reason[512];
+        char reason[2048];
 
         const DriverFacts *driver;
         const Diagnosis *diagnosis;
