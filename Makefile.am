@@ -237,6 +237,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/suites.h \
 	tests/unit/test-calendar.c \
 	tests/unit/test-config.c \
+	tests/unit/test-gate.c \
 	tests/unit/test-guard.c \
 	tests/unit/test-host.c \
 	tests/unit/test-machine.c \

@@ -1,15 +1,21 @@
 """Hooks, history, metrics and doctor, with the real daemon."""
 import json
 import re
+import subprocess
 
 import pytest
 
 from lab import programs
-from lab.common import run, SOURCE, wait_for, write
+from lab.common import run, SOURCE, stop, wait_for, write
 from lab.host import lockstepctl, NEW, OLD
 from lab.rig import container, GPU
 
 MIG = "proc/driver/nvidia/capabilities/gpu0/mig/gi1/access"
+
+
+def call(rig, method):
+    return run("dbus-send", "--system", "--print-reply", "--dest=io.gpu_lockstep.Manager1", "/io/gpu_lockstep/Manager1",
+               f"io.gpu_lockstep.Manager1.{method}", env=rig.environment).stdout
 
 
 def metrics(rig):
@@ -176,9 +182,7 @@ def test_the_bus_plans_with_the_pods(rig):
     rig.add_pod("bare-holder", bare=True)
     rig.upgrade()
     rig.start("[Repair]\nMode=report")
-    bus = ["io.gpu_lockstep.Manager1", "/io/gpu_lockstep/Manager1", "io.gpu_lockstep.Manager1"]
-    plan = run("dbus-send", "--system", "--print-reply", f"--dest={bus[0]}", bus[1], f"{bus[2]}.Plan",
-               env=rig.environment).stdout
+    plan = call(rig, "Plan")
     assert '"bare-holder"' in plan and '"bare-pod"' in plan and "boolean true" in plan
 
 
@@ -212,18 +216,33 @@ def test_config_shows_the_policy_as_a_source(plane, rig):
 
 
 def test_an_unchanged_module_is_not_unpacked_twice(rig):
-    def look_again():
-        return run("dbus-send", "--system", "--print-reply", "--dest=io.gpu_lockstep.Manager1",
-                   "/io/gpu_lockstep/Manager1", "io.gpu_lockstep.Manager1.Check", env=rig.environment).stdout
-
     rig.start("[Repair]\nMode=report")
-    assert '"ok"' in look_again()
+    assert '"ok"' in call(rig, "Check")
 
     # Only a daemon that goes by its cache can see this.
     [entry] = rig.folder.glob("run/modules/*")
     entry.write_bytes(entry.read_bytes().replace(OLD.encode(), b"550.11.11"))
-    assert "550.11.11" in look_again()
+    assert "550.11.11" in call(rig, "Check")
 
     next(rig.host.root.glob("usr/lib/modules/**/nvidia.ko")).touch()
     rig.closing.wait(0.1)
-    assert "550.11.11" not in look_again() and len(list(rig.folder.glob("run/modules/*"))) == 1
+    assert "550.11.11" not in call(rig, "Check") and len(list(rig.folder.glob("run/modules/*"))) == 1
+
+
+def test_properties_signal_their_changes(rig):
+    rig.start()
+    rig.await_whole()
+    with open(heard := rig.folder / "heard", "w") as file:
+        monitor = subprocess.Popen(["dbus-monitor", "--system", "type=signal"], env=rig.environment, stdout=file)
+    try:
+        wait_for("the monitor", heard.read_text)
+        rig.upgrade()
+        wait_for("the signal", lambda: "RepairFinished" in heard.read_text())
+        rig.ctl("pause")
+        wait_for("the pause", lambda: '"Paused"' in heard.read_text())
+    finally:
+        stop(monitor)
+
+    changed = set(re.findall(r'dict entry\(\s+string "(\w+)"', heard.read_text()))
+    assert changed >= {"Verdict", "Remedy", "State", "Reason", "LoadedVersion", "DiskVersion", "LibraryVersion",
+                       "Findings", "Paused", "LastRepair"}

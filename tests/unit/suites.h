@@ -27,3 +27,4 @@ void suite_calendar(TCase *tc);
 void suite_reboot(TCase *tc);
 void suite_slots(TCase *tc);
 void suite_packages(TCase *tc);
+void suite_gate(TCase *tc);

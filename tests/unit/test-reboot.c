@@ -1,14 +1,6 @@
 #include "suites.h"
 #include "world.h"
 
-static void run_with_reboots(World *w) {
-        for (int i = 0; i < 200; i++) {
-                world_step(w);
-                if (w->going_down)
-                        world_boot(w);
-        }
-}
-
 static const struct {
         const char *name;
         Reboot setting;
@@ -49,7 +41,7 @@ START_TEST(when_it_reboots) {
         w.initramfs = cases[_i].initramfs;
         if (cases[_i].asked)
                 world_ask(&w, (Request){ .verb = VERB_REPAIR, .options.reboot = true });
-        run_with_reboots(&w);
+        world_run_with_reboots(&w);
 
         ck_assert_msg(w.reboots == cases[_i].reboots && world_is_as_found(&w), "%s: %u reboots; %s", cases[_i].name,
                       w.reboots, w.reason);
@@ -82,12 +74,12 @@ START_TEST(never_twice_for_one_version) {
         world_ask(&w, (Request){ .verb = VERB_CANCEL });
         world_run_until(&w, STATE_IDLE);
         world_ask(&w, (Request){ .verb = VERB_RESUME });
-        run_with_reboots(&w);
+        world_run_with_reboots(&w);
         ck_assert(w.reboots == 1 && world_is_as_found(&w));
         ASSERT_SAYS("reason", w.reason, "lockstepctl retry");
 
         world_ask(&w, (Request){ .verb = VERB_RETRY });
-        run_with_reboots(&w);
+        world_run_with_reboots(&w);
         ck_assert(w.reboots == 2 && w.record.last.result == RESULT_REPAIRED);
 }
 END_TEST
@@ -111,7 +103,7 @@ START_TEST(an_inhibitor_does_not_spend_the_reboot) {
         ck_assert(world_is_as_found(&w));
 
         w.inhibited = false;
-        run_with_reboots(&w);
+        world_run_with_reboots(&w);
         ck_assert(w.reboots == 1 && w.record.last.result == RESULT_REPAIRED);
 }
 END_TEST
@@ -133,7 +125,7 @@ START_TEST(a_policy_that_no_longer_parses_lets_it_finish) {
         world_run_until(&w, STATE_QUIESCING);
         w.settings.reboot = REBOOT_NEVER;
         w.settings.error = "Reboot= has a mistake";
-        run_with_reboots(&w);
+        world_run_with_reboots(&w);
         ck_assert(w.reboots == 1 && w.record.last.result == RESULT_REPAIRED);
 }
 END_TEST

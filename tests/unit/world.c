@@ -33,6 +33,7 @@ static const DriverFacts *driver_facts(const World *w) {
         driver->next.version = or_else(w->next_version, w->installed);
         if (w->only_next_kernel)
                 driver->disk = (Module){ .release = "6.0" };
+        driver->pending = w->pending;
         driver->initramfs = "/boot/initrd";
         driver->initramfs_version = w->initramfs;
         driver->reboot_required = answer(w->reboot_required);
@@ -76,7 +77,9 @@ static ClusterFacts cluster_facts_of(const World *w) {
         if (w->has_slot)
                 APPEND(scratch, c.slots, w->slot);
         if (w->has_pod)
-                APPEND(scratch, c.pods, { "ml", "train", POD_UID, POD_UID, .kind = POD_CONTROLLED, .ready = true });
+                APPEND(scratch, c.pods,
+                       { "ml", "train", POD_UID, POD_UID, .kind = POD_CONTROLLED, .ready = true,
+                         .runs_to_completion = w->pod_is_job });
         return c;
 }
 
@@ -142,6 +145,14 @@ static Status patch_node(World *w, const NodePatch *patch) {
 static Status run_order(World *w, const char *order) {
         ck_assert_msg(streq(w->on_disk.attempt.order, order), "an order that is not on disk");
         Task task = w->on_disk.attempt.task;
+        if (task == TASK_UPGRADE) {
+                ck_assert_msg(streq(w->pending.version, w->loaded) || (w->node.unschedulable && !w->has_pod),
+                              "an install on a node that is not drained");
+                w->installed = w->pending.version;
+                w->only_next_kernel = w->pending.needs_reboot;
+                w->pending.changes.n = 0;
+                return STATUS_DONE;
+        }
         if (task == TASK_INITRAMFS) {
                 ck_assert_msg(w->evictions == 0, "the initramfs is rebuilt only after the drain");
                 w->initramfs = w->installed;
@@ -180,6 +191,10 @@ static Status perform(World *w, const Action *a) {
                 w->persistenced =
                         !w->persistenced_broken && (!w->persistenced_needs_match || streq(w->loaded, w->installed));
                 return w->persistenced ? STATUS_DONE : STATUS_FAILED;
+        case ACTION_SURVEY:
+                w->pending.current = w->pending.gated = streq(a->target, "gate");
+                w->pending.surveyed = w->uptime + w->clock_offset;
+                return STATUS_DONE;
         case ACTION_RUN_ORDER:
                 return run_order(w, a->target);
         case ACTION_PATCH_NODE:
@@ -254,6 +269,7 @@ void world_step(World *w) {
         Decision d = reconcile(scratch, &f, &before, &(Effects){ save, act, w });
 
         w->reason = d.reason ? d.reason : w->reason;
+        w->said = d.blockers.n > 0 ? d.blockers.items[0].message : w->said;
         /* Far ahead when there is nothing to do, as the daemon's timer would. */
         w->uptime += d.actions.n == 0 && d.next.state == before.state && d.wake_at > w->uptime ? d.wake_at - w->uptime :
                                                                                                  USEC_PER_SEC;
@@ -276,6 +292,14 @@ void world_restart_daemon(World *w) {
         w->record = w->on_disk;
         w->outcomes.n = 0;
         w->started = w->uptime;
+}
+
+void world_run_with_reboots(World *w) {
+        for (int i = 0; i < 200; i++) {
+                world_step(w);
+                if (w->going_down)
+                        world_boot(w);
+        }
 }
 
 void world_boot(World *w) {

@@ -24,6 +24,8 @@ typedef struct World {
         const char *initramfs;    /* the version in it, if it holds the module */
         bool only_next_kernel, reboot_required, inhibited, going_down;
         usec_t clock_offset;
+        Pending pending;
+        bool pod_is_job;
 
         bool in_cluster, api_down;
         Node node;
@@ -34,6 +36,7 @@ typedef struct World {
         LIST(Outcome) outcomes;
         unsigned evictions, reloads, reboots;
         const char *reason;
+        const char *said; /* the first blocker of the last decision that had one */
 } World;
 
 /* Just after an upgrade, with one GPU pod if it is in a cluster. */
@@ -47,6 +50,7 @@ void world_run_until(World *w, State state);
 void world_restart_daemon(World *w);
 /* The module comes from the initramfs, if that has one. */
 void world_boot(World *w);
+void world_run_with_reboots(World *w);
 void world_ask(World *w, Request request);
 
 /* No cordon, slot or stopped service is left. */
