@@ -13,7 +13,7 @@ declare -A needs=(
                  libyaml-dev check tzdata'
         [deb]='debhelper fakeroot'
         [fuzz]='clang libclang-rt-dev'
-        [bench]='psmisc'
+        [bench]='psmisc time'
         [rpm]='rpm'
         [lint]='clang-format clang-tidy shellcheck flake8 lintian rpmlint mandoc'
         [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon dbus-bin procps'

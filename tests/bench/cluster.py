@@ -5,15 +5,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.client import HTTPSConnection
 from pathlib import Path
 from statistics import median
 from typing import Iterator
 
 from lab.common import LabError, run, stop, wait_for
-from lab.crowd import Crowd, record, SLOTS
+from lab.crowd import Crowd, record, SLOTS, watch
 from lab.enrolled import EnrolledPlane
 from lab.rig import container, GPU, Rig
 
@@ -34,7 +36,7 @@ def enrolled() -> Iterator[EnrolledPlane]:
 def one_node() -> Iterator[Rig]:
     with enrolled() as plane:
         rig = Rig(plane, Path(tempfile.mkdtemp(prefix="gpu-lockstep-rig.")))
-        # These pods need no kubelet, and its polling would compete for the server.
+        # Its kubelet polls, which would compete for the server.
         rig.closing.set()
         try:
             rig.start("[Repair]\nMode=report")
@@ -56,14 +58,31 @@ def requests(plane: EnrolledPlane, *labels: str) -> int:
                if line.startswith("apiserver_request_total") and all(label in line for label in labels))
 
 
+def end_pods_at_once(rig: Rig) -> None:
+    """As a kubelet does whose containers need no time to stop."""
+    local = threading.local()
+
+    def end(name: str) -> None:
+        if not hasattr(local, "connection"):
+            local.connection = HTTPSConnection("127.0.0.1", rig.plane.port, context=rig.plane.admin_tls)
+        local.connection.request("DELETE", f"{rig.pods_path}/{name}?gracePeriodSeconds=0")
+        local.connection.getresponse().read()
+
+    with ThreadPoolExecutor(4) as pool:
+        for _, kind, pod in watch(rig.plane, rig.pods_path):
+            if kind == "MODIFIED" and pod["metadata"].get("deletionGracePeriodSeconds"):
+                pool.submit(end, pod["metadata"]["name"])
+
+
 def drain(count: int, rounds: int) -> Figures:
     with one_node() as rig:
         changes = record(rig.plane, rig.pods_path)
+        threading.Thread(target=end_pods_at_once, args=(rig,), daemon=True).start()
 
         def until_all_are_gone(command) -> float:
             with ThreadPoolExecutor(4) as pool:
-                list(pool.map(lambda i: rig.add_pod(f"pod-{i}", wait=False, terminationGracePeriodSeconds=0,
-                                                    containers=[container(**GPU)]), range(count)))
+                list(pool.map(lambda i: rig.add_pod(f"pod-{i}", wait=False, containers=[container(**GPU)]),
+                              range(count)))
                 list(pool.map(lambda i: rig.plane.api("PATCH", f"{rig.pods_path}/pod-{i}/status", {"status": {
                     "phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}), range(count)))
             time.sleep(1)

@@ -47,9 +47,8 @@ def users(count: int, rounds: int) -> Figures:
             yield Figure(name, *in_turns(rounds, lambda: timed(lambda: lockstepctl("users")),
                                          lambda: timed(lambda: run("fuser", unused, check=False))))
 
-            scan = os.posix_spawn(BUILD / "lockstepctl", ["lockstepctl", "users"], os.environ,
-                                  file_actions=[(os.POSIX_SPAWN_OPEN, 1, "/dev/null", os.O_WRONLY, 0)])
-            yield Figure(f"{name}-memory", os.wait4(scan, 0)[2].ru_maxrss / 1024, unit="MB")
+            peak = run("/usr/bin/time", "-f", "%M", BUILD / "lockstepctl", "users", check=False).stderr.split()[-1]
+            yield Figure(f"{name}-memory", int(peak) / 1024, unit="MB")
         finally:
             stop(crowd)
 
