@@ -62,7 +62,7 @@ static int gate(Arena *arena, Packages gated, Error *error) {
 static Strings command(Arena *arena, Run run, Strings requests) {
         /* The downloads have a folder of their own, out of reach of "apt clean" and with no need for apt's locks. */
         Strings words = strings_of(
-                arena, ARGV("apt-get", "-qy", "-oDir::Cache::Archives=" ARCHIVES, "-oAPT::Get::AutomaticRemove=false",
+                arena, ARGV("apt-get", "-qy", ("-oDir::Cache::Archives=" ARCHIVES), "-oAPT::Get::AutomaticRemove=false",
                             run == RUN_INSTALL ? "-oDpkg::Use-Pty=false" : "-oDebug::NoLocking=true"));
 
         mkdir_parents(ARCHIVES "/partial/");

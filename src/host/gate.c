@@ -130,7 +130,7 @@ static const Change *first_unforeseen(Changes changes, Changes foreseen) {
 
 static int install(Arena *arena, const PackageManager *manager, Strings requests, Error *error) {
         /* needrestart would restart services under the pods that stay. */
-        const char *const *environment = ARGV("PATH=" SYSTEM_PATH, "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive",
+        const char *const *environment = ARGV(("PATH=" SYSTEM_PATH), "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive",
                                               "APT_LISTCHANGES_FRONTEND=none", "NEEDRESTART_MODE=l");
         const char *path = arena_printf(arena, "%s/install.log", state_directory());
         Bytes output = { "", 0 };

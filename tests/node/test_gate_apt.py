@@ -21,6 +21,7 @@ def node(tmp_path_factory):
         node.enrol()
         node.guest.run("dpkg -i /lab/more/unrelated-1/unrelated.deb; apt-mark auto libnvidia-compute")
         node.guest.write("/etc/apt/apt.conf.d/61lab", 'Unattended-Upgrade::Remove-New-Unused-Dependencies "false";\n')
+        publish(node.guest)
         node.settings = node.guest.out(SETTINGS)
         yield node
 
@@ -53,6 +54,7 @@ def go_back(node):
 
 def test_under_follow_the_probe_meets_the_mismatch(node, guest):
     with Probe(guest, lambda: not node.is_cordoned()) as probe:
+        publish(guest, DRIVER)
         guest.run("unattended-upgrade", timeout=900)
         node.await_whole(NEW)
     assert "Failed to initialize NVML: Driver/library version mismatch" in probe.failures()

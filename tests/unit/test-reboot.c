@@ -5,8 +5,8 @@ static const struct {
         const char *name;
         Reboot setting;
         bool healthy, only_next_kernel, pinned, required, follows, asked;
-        const char *next_version, *initramfs;
         unsigned reboots;
+        const char *next_version, *initramfs;
         const char *says; /* if it does not end whole */
 } cases[] = {
         { "a reload will do", REBOOT_WHEN_NEEDED, .reboots = 0 },

@@ -14,9 +14,8 @@ static const struct {
         Limit limit;
         const char *pool, *pool_size;
         const char *claimed; /* the UID that our create came back with */
-        bool node_is_new;
         const char *claims, *deletes, *says;
-        bool begins;
+        bool node_is_new, begins;
 } cases[] = {
         { "the lowest free index",
           { THEIRS("default-0", "default"), THEIRS("default-2", "default") },
