@@ -25,7 +25,7 @@ def test_fifty_nodes_keep_to_the_limit_and_one_failure_halts_them(plane, rig):
     plane.set_policy(conf="[Fleet]\nMaxUnavailable=6%", paused="until all are there")
     changes = record(plane, "/api/v1/nodes")
 
-    with Crowd(plane, 50) as crowd:
+    with Crowd(plane, 50, reload_time=2) as crowd:
         wait_for("all to wait", lambda: len(crowd.nodes("waiting")) == 50, timeout=120, interval=1)
         assert plane.fleet("resume").returncode == 0
         wait_for("some repairs", lambda: crowd.repaired() >= 15, timeout=180)

@@ -148,27 +148,26 @@ def test_history_metrics_and_progress(rig):
     assert set(re.findall(r"gpu_lockstep_\w+", rules)) <= set(declared)
 
 
-def test_the_example_alerts_fire(tmp_path):
-    def case(alert, at, series, values, fires):
-        return {"interval": "1m", "input_series": [
-            {"series": series.replace("{", '{instance="a",'), "values": values},
-            {"series": 'up{instance="a"}', "values": "1x200"}], "promql_expr_test": [{
-                "expr": f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})', "eval_time": at,
-                "exp_samples": [{"labels": "{}", "value": 1}] * fires}]}
-
+@pytest.mark.parametrize("alert, series, step, values, at, fires", [
+    ("GPUDriverFailing", 'verdict{verdict="mismatch"}', "1m", "1x60", "40m", True),
+    ("GPUDriverFailing", 'verdict{verdict="mismatch"}', "1m", "1x20 0x40", "40m", False),
+    ("GPUDriverRepairFailed", 'state{state="failed"}', "1m", "1x5", "2m", True),
+    ("GPUDriverRepairBlocked", "blocked_since_timestamp_seconds{}", "1d", "1x20", "9d", True),
+    ("GPUDriverRepairBlocked", "blocked_since_timestamp_seconds{}", "1d", "0x20", "9d", False),
+    ("GPUDriverUpgradeOverdue", "upgrade_pending_since_timestamp_seconds{}", "1d", "1x20", "15d", True),
+    ("GPULockstepMisconfigured", "configuration_valid{}", "1m", "0x30", "20m", True),
+    ("GPULockstepStopped", "paused{}", "1m", "0x70", "100m", True),
+])
+def test_the_example_alerts(tmp_path, alert, series, step, values, at, fires):
     rules = SOURCE / "docs/examples/alerts.yml"
     run(programs.promtool(), "check", "rules", rules)
     run(programs.promtool(), "test", "rules", write(tmp_path / "tests.yml", json.dumps({
-        "rule_files": [str(rules)], "tests": [
-            case("GPUDriverFailing", "40m", 'gpu_lockstep_verdict{verdict="mismatch"}', "1x60", True),
-            case("GPUDriverFailing", "40m", 'gpu_lockstep_verdict{verdict="mismatch"}', "1x20 0x40", False),
-            case("GPUDriverRepairFailed", "2m", 'gpu_lockstep_state{state="failed"}', "1x5", True),
-            case("GPUDriverRepairBlocked", "9d", "gpu_lockstep_blocked_since_timestamp_seconds{}", "1x13000", True),
-            case("GPUDriverRepairBlocked", "9d", "gpu_lockstep_blocked_since_timestamp_seconds{}", "0x13000", False),
-            case("GPUDriverUpgradeOverdue", "15d", "gpu_lockstep_upgrade_pending_since_timestamp_seconds{}",
-                 "1x21700", True),
-            case("GPULockstepMisconfigured", "20m", "gpu_lockstep_configuration_valid{}", "0x30", True),
-            case("GPULockstepStopped", "100m", "gpu_lockstep_paused{}", "0x70", True)]})))
+        "rule_files": [str(rules)], "evaluation_interval": step, "tests": [{
+            "interval": step,
+            "input_series": [{"series": f"gpu_lockstep_{series}".replace("{", '{instance="a",'), "values": values},
+                             {"series": 'up{instance="a"}', "values": "1x200"}],
+            "promql_expr_test": [{"expr": f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})',
+                                  "eval_time": at, "exp_samples": [{"labels": "{}", "value": 1}] * fires}]}]})))
 
 
 def test_a_damaged_history_is_kept_aside(rig):

@@ -50,8 +50,8 @@ def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
 
 
 class Crowd:
-    def __init__(self, plane: ControlPlane, size: int) -> None:
-        self.plane = plane
+    def __init__(self, plane: ControlPlane, size: int, reload_time: float = 0) -> None:
+        self.plane, self.reload = plane, f"sleep {reload_time}{RELOAD}"
         self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-crowd."))
         self.names = [f"crowd-{i}" for i in range(size)]
         self.processes: list[subprocess.Popen[bytes]] = []
@@ -75,7 +75,7 @@ class Crowd:
             self.processes.append(subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], stderr=log, env={
                 "PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
                 **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
-                "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": str(script(folder / "reload", RELOAD))}))
+                "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": str(script(folder / "reload", self.reload))}))
 
     def nodes(self, state: str) -> list[Any]:
         nodes = self.plane.items(f"/api/v1/nodes?labelSelector=gpu-lockstep.io/state={state}")
