@@ -88,6 +88,20 @@ const char *timespan_format(Arena *arena, usec_t span) {
         return arena_printf(arena, "%" PRIu64 "h %" PRIu64 "min", s / 3600, s % 3600 / 60);
 }
 
+usec_t timestamp_parse(const char *text) {
+        struct tm tm = { .tm_isdst = -1 };
+
+        const char *rest = text ? strptime(text, text[strcspn(text, "T ")] == 'T' ? "%FT%T" : "%F %T", &tm) : NULL;
+        if (!rest)
+                return 0;
+
+        rest += rest[0] == '.' ? 1 + strspn(rest + 1, "0123456789") : 0;
+        bool has_offset = rest[0] != ' ' && strptime(rest, "%z", &tm);
+        long offset = tm.tm_gmtoff;
+
+        return usec_from_timespec((struct timespec){ .tv_sec = has_offset ? timegm(&tm) - offset : mktime(&tm) });
+}
+
 const char *timestamp_format(Arena *arena, usec_t realtime) {
         time_t seconds = (time_t) (realtime / USEC_PER_SEC);
         struct tm tm;

@@ -26,6 +26,10 @@ typedef enum ActionType {
         _ACTION_TYPE_MAX,
 } ActionType;
 
+static inline bool action_is_on_host(ActionType type) {
+        return type <= ACTION_RUN_ORDER;
+}
+
 /* One write, made only if the Node is still at that version. A NULL value removes its key. */
 typedef struct NodePatch {
         const char *if_version;

@@ -5,13 +5,6 @@
 
 #define STOP_ONCE "To stop it: lockstepctl repair --stop-users"
 
-typedef struct Planner {
-        Arena *arena;
-        const Facts *f;
-        Options options;
-        Plan *plan;
-} Planner;
-
 static bool any_matches(Strings globs, const char *text) {
         FOREACH(glob, globs)
                 if (matches(text, *glob))

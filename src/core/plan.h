@@ -55,6 +55,14 @@ typedef struct Plan {
         Blockers blockers;
 } Plan;
 
+/* What the parts of a plan are made from. */
+typedef struct Planner {
+        Arena *arena;
+        const Facts *f;
+        Options options;
+        Plan *plan;
+} Planner;
+
 /* Needs the driver and its usage, and on a cluster an answer or an error from every source. */
 Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options);
 

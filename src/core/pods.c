@@ -5,13 +5,6 @@
 
 #define BUDGET_ADVICE "Make room in the budget, or bypass it once: lockstepctl repair --disable-eviction"
 
-typedef struct Planner {
-        Arena *arena;
-        const Facts *f;
-        Options options;
-        Plan *plan;
-} Planner;
-
 const Pod *pod_of_user(const ClusterFacts *cluster, const User *user) {
         FOREACH(pod, cluster->pods)
                 if (streq(pod->cgroup_uid, user->pod_uid))

@@ -64,14 +64,17 @@ State step_idle(Decision *d) {
         return STATE_WAITING;
 }
 
+static bool policy_is_on_its_way(const Facts *f) {
+        return f->in_cluster == ANSWER_YES &&
+               !(source_is_settled(&f->cluster.node_source) && source_is_settled(&f->cluster.policy_source));
+}
+
 /* True if there is an answer or an error from every source that a plan for this remedy reads. */
 static bool have_plan_facts(Decision *d, Remedy remedy) {
-        const ClusterFacts *c = &d->f->cluster;
-        bool settled = remedy_disturbs(remedy) ?
-                               cluster_is_settled(c) :
-                               source_is_settled(&c->node_source) && source_is_settled(&c->policy_source);
+        bool lacks_pods =
+                d->f->in_cluster == ANSWER_YES && remedy_disturbs(remedy) && !cluster_is_settled(&d->f->cluster);
 
-        return (d->f->in_cluster != ANSWER_YES || settled) && have_usage(d);
+        return !policy_is_on_its_way(d->f) && !lacks_pods && have_usage(d);
 }
 
 /* Ubuntu's upgrade stops nvidia-persistenced and leaves it so, and a restart during the mismatch fails. A service that
@@ -221,6 +224,9 @@ State step_waiting(Decision *d) {
 
         Cure cure = cure_for(d->arena, f, r);
         const char *rest = reason_to_rest(d, cure);
+        /* After a restart, the policy that called for this repair has yet to be read. */
+        if (rest && policy_is_on_its_way(f))
+                return looking(d);
         if (rest)
                 return drop_repair(d, cure.remedy == REMEDY_NONE ? RESULT_NOT_NEEDED : RESULT_NOT_POSSIBLE,
                                    or_else(rest, "There is nothing to repair."));

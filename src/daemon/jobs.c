@@ -33,17 +33,13 @@ struct Jobs {
         TAILQ_HEAD(, Job) list;
 };
 
-static bool is_on_host(ActionType type) {
-        return type <= ACTION_RUN_ORDER;
-}
-
 static bool is_look(ActionType type) {
         return type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE;
 }
 
 /* A survey touches neither the driver nor its users, and its download may take an hour. */
 static bool is_exclusive(ActionType type) {
-        return is_on_host(type) && type != ACTION_SURVEY;
+        return action_is_on_host(type) && type != ACTION_SURVEY;
 }
 
 static usec_t timeout_of(const Action *action) {
@@ -72,7 +68,7 @@ static void job_finish(Job *job, Status status, const char *detail, usec_t retry
 
         /* A server that alters what we write, or a unit that something starts again, must not make us spin. */
         usec_t pause = job->failures > 0 ?
-                               back_off(job->failures, is_on_host(job->type) ? USEC_PER_SEC : FIRST_BACK_OFF,
+                               back_off(job->failures, action_is_on_host(job->type) ? USEC_PER_SEC : FIRST_BACK_OFF,
                                         LONGEST_BACK_OFF) :
                        is_look(job->type)         ? 0 :
                        job->type == ACTION_SURVEY ? USEC_PER_SEC :
@@ -167,7 +163,7 @@ void jobs_want(Jobs *jobs, const Action *action, Cluster *cluster, const Setting
         }
 
         job->status = STATUS_RUNNING;
-        if (is_on_host(action->type))
+        if (action_is_on_host(action->type))
                 start_worker(job, action, settings);
         else
                 job->write = write_start(cluster, action, on_write, job);
@@ -198,7 +194,7 @@ void jobs_cancel(Jobs *jobs, ActionType type) {
 }
 
 void jobs_cancel_writes(Jobs *jobs) {
-        DROP_JOBS(jobs, !is_on_host(job->type));
+        DROP_JOBS(jobs, !action_is_on_host(job->type));
 }
 
 Jobs *jobs_new(sd_event *event, const JobEvents *events) {

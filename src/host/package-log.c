@@ -12,22 +12,11 @@ typedef struct Line {
         const char *installs; /* a text with the version in it, or "" for any other line */
 } Line;
 
-static usec_t time_parse(const char *line) {
-        struct tm tm = { .tm_isdst = -1 };
-
-        /* dpkg writes local time, dnf an offset or a Z. */
-        const char *rest = strptime(line, "%Y-%m-%dT%H:%M:%S%z", &tm);
-        long offset = tm.tm_gmtoff;
-        time_t time = rest ? timegm(&tm) - offset : strptime(line, "%Y-%m-%d %H:%M:%S", &tm) ? mktime(&tm) : 0;
-
-        return usec_from_timespec((struct timespec){ .tv_sec = time });
-}
-
 /* "DATE TIME upgrade NAME:ARCH OLD NEW", "DATE TIME status STATE NAME:ARCH VERSION" */
 static Line dpkg_line(Arena *arena, const char *text) {
         const char *verb = text_word(arena, text, 2), *name = text_word(arena, text, streq(verb, "status") ? 4 : 3);
 
-        return (Line){ time_parse(text), arena_strndup(arena, name, strcspn(name, ":")),
+        return (Line){ timestamp_parse(text), arena_strndup(arena, name, strcspn(name, ":")),
                        matches(verb, "install upgrade") ? text_word(arena, text, 5) : "" };
 }
 
@@ -39,7 +28,7 @@ static Line dnf_line(Arena *arena, const char *text) {
 
         for (int i = 0; i < 2 && strrchr(name, '-'); i++)
                 *strrchr(name, '-') = '\0';
-        return (Line){ time_parse(text), name, installs };
+        return (Line){ timestamp_parse(text), name, installs };
 }
 
 void probe_upgrade(const Probe *p) {

@@ -39,19 +39,10 @@ static int use_pem(Session *s, Pem pem, const char **ret_path) {
 }
 
 static usec_t expiry_parse(const char *text) {
-        usec_t now = clock_now(CLOCK_REALTIME);
-        struct tm tm = {};
-
-        const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &tm) : NULL;
-        if (!rest)
-                return 0;
-        strptime(rest + strspn(rest, ".0123456789"), "%z", &tm);
-
-        long offset = tm.tm_gmtoff;
-        usec_t expires = usec_from_timespec((struct timespec){ .tv_sec = timegm(&tm) - offset });
+        usec_t now = clock_now(CLOCK_REALTIME), expires = timestamp_parse(text);
 
         /* Early enough for a call to arrive in time, yet never at once, or no call would get to use it. */
-        return MAX(expires - MIN(expires, EXPIRY_MARGIN), now + USEC_PER_SEC);
+        return expires == 0 ? 0 : MAX(expires - MIN(expires, EXPIRY_MARGIN), now + USEC_PER_SEC);
 }
 
 /* Returns what is wrong with it. The output itself is a secret, and is never quoted. */

@@ -124,10 +124,6 @@ static void for_written(Machine *m, const Action *action, void (*function)(Machi
 
 /* The jobs */
 
-static bool is_on_host(ActionType type) {
-        return type <= ACTION_RUN_ORDER;
-}
-
 static bool is_alive(const Machine *m, const Job *job) {
         return m->daemon.running && job->life == m->daemon.life;
 }
@@ -143,8 +139,9 @@ static void job_finish(Machine *m, Job *job, Status status, const char *detail) 
                               m->fleet->now - m->booted };
         job->not_before = m->fleet->now;
         if (outcome->type > ACTION_OBSERVE_USAGE)
-                job->not_before += back_off(
-                        outcome->failures, is_on_host(outcome->type) ? USEC_PER_SEC : 100 * USEC_PER_MSEC, SECONDS(30));
+                job->not_before +=
+                        back_off(outcome->failures,
+                                 action_is_on_host(outcome->type) ? USEC_PER_SEC : 100 * USEC_PER_MSEC, SECONDS(30));
         schedule(m);
 }
 
@@ -267,7 +264,7 @@ static void effect_act(const Action *action, void *userdata) {
         Job *job = NULL;
 
         for (Job *other = m->daemon.jobs; other; other = other->next) {
-                if (is_on_host(action->type) && is_on_host(other->action.type) &&
+                if (action_is_on_host(action->type) && action_is_on_host(other->action.type) &&
                     other->outcome.status == STATUS_RUNNING)
                         return;
                 if (other->action.type == action->type && streq(other->action.target, action->target))
@@ -298,7 +295,7 @@ static void effect_act(const Action *action, void *userdata) {
         promises_on_action(m, action);
         if (action->type == ACTION_RUN_ORDER)
                 host_order(m, action->target);
-        if (is_on_host(action->type))
+        if (action_is_on_host(action->type))
                 after(m, 20 * USEC_PER_MSEC, 300 * USEC_PER_MSEC, on_worker, job);
         else
                 send_request(m, job);

@@ -122,7 +122,26 @@ START_TEST(a_request_has_the_command_lines_options) {
 }
 END_TEST
 
+static const struct {
+        const char *text;
+        usec_t seconds;
+} timestamps[] = {
+        { "2027-01-04T00:00:00Z", 1799020800 },
+        { "2027-01-04T01:00:00.25+01:00", 1799020800 },
+        { "2027-01-03T19:00:00-0500 SUBDEBUG", 1799020800 },
+        { "2027-01-04 09:00:00 upgrade -1", 1799020800 },
+        { "yesterday", 0 },
+};
+
+START_TEST(a_timestamp_is_read) {
+        setenv("TZ", "JST-9", true);
+        ck_assert_msg(timestamp_parse(timestamps[_i].text) == timestamps[_i].seconds * USEC_PER_SEC, "%s",
+                      timestamps[_i].text);
+}
+END_TEST
+
 void suite_text(TCase *tc) {
+        ADD_TABLE(tc, a_timestamp_is_read, timestamps);
         ADD_TABLE(tc, others_text_is_made_printable, printables);
         ADD_TABLE(tc, time_spans_are_systemds, spans);
         ADD_TABLE(tc, a_library_is_known_by_its_name, library_names);
