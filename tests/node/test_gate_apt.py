@@ -98,8 +98,8 @@ def test_the_driver_waits_and_the_probe_never_fails(node, guest):
     assert guest.out("apt-mark showauto libnvidia-compute linux-modules-nvidia") == "libnvidia-compute"
     guest.await_status("nothing to be pending", lambda s: not s["pending"])
     node.plane.api("DELETE", "/apis/apps/v1/namespaces/default/deployments/train")
-    go_back(node)
     guest.configure(GATE)
+    go_back(node)
 
 
 def test_the_kernel_trap_and_a_half_published_repository_are_refused(node, guest):
