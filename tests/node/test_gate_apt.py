@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 GATE = "[Packages]\nUpgrades=gate"
 DRIVER = f"standin/deb/{NEW}"
-SETTINGS = "apt-config dump | grep -v gpu-lockstep/packages-changed; ls /etc/apt/preferences.d; apt-mark showhold"
+# But for our own hook, which goes with the package.
+SETTINGS = "apt-config dump | grep -v ^DPkg::Post-Invoke; ls /etc/apt/preferences.d; apt-mark showhold"
 
 
 @pytest.fixture(scope="module")
