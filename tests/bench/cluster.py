@@ -176,7 +176,7 @@ def hand_off(count: int, rounds: int) -> Figures:
 
 
 def endurance(rounds: int) -> Figures:
-    """The baseline is the same daemon, a tenth of the way in."""
+    """The baseline is the same daemon, halfway, when its history is full."""
     with enrolled() as plane, Crowd(plane, 1) as crowd:
         folder, pid = crowd.folder / crowd.names[0], crowd.processes[-1].pid
         environment = {**os.environ, "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus"}
@@ -199,7 +199,7 @@ def endurance(rounds: int) -> Figures:
             (folder / "next").replace(folder / "host")
             hint()
             await_repairs(n + 1)
-            if n == 20:
+            if n == 100:
                 early = sample()
 
         late = sample()
