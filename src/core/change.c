@@ -98,10 +98,10 @@ State step_reloading(Decision *d) {
                         return go_on(d, reload);
                 }
 
-                /* After an unload that hung, too, a retry can only reboot. */
-                r->repair.pinned = r->attempt.task == TASK_RELOAD;
                 if (outcome->status == STATUS_FAILED)
                         return give_up(d, "%s.", outcome->detail);
+
+                r->repair.pinned = r->attempt.task == TASK_RELOAD;
                 if (!r->repair.pinned || d->f->settings.reboot == REBOOT_NEVER)
                         return back_out(d, "%s.", outcome->detail);
                 r->tally.cause = arena_printf(d->arena, "%s %s.", or_else(r->tally.cause, ""), outcome->detail);

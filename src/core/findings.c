@@ -255,7 +255,8 @@ void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnos
         FOREACH(file, driver->unreadable)
                 add(w, "unreadable", file->essential ? SEVERITY_ERROR : SEVERITY_INFO,
                     streq(file->cause, strerror(EACCES)) ? "Run it as root to have this looked at too." :
-                    file->essential                      ? "Mend the file, or reinstall what it belongs to." :
+                    file->essential && !startswith(file->path, "/sys/") ?
+                                                           "Mend the file, or reinstall what it belongs to." :
                                                            "",
                     "Cannot read %s: %s.", file->path, file->cause);
 

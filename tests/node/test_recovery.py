@@ -146,7 +146,7 @@ def test_a_failed_validation_outlasts_a_reboot_and_its_cause(node, guest, target
     assert guest.ctl("retry --wait")["result"] == "repaired"
 
 
-def test_an_unload_that_hangs_fails_and_a_retry_reboots(node, guest, target):
+def test_an_unload_that_hangs_fails_and_lets_go_of_its_locks(node, guest, target):
     guest.run("echo 1 >/sys/module/nvidia/parameters/hang")
     install(guest, target)
     guest.run("until grep -q going /sys/module/nvidia/initstate; do sleep 1; done", timeout=400)
@@ -154,10 +154,7 @@ def test_an_unload_that_hangs_fails_and_a_retry_reboots(node, guest, target):
     assert_failed_honestly(node, "hung in the removal of nvidia")
     assert guest.succeeds("dpkg --configure -a") and "gpu-lockstep" not in guest.out("systemd-inhibit --list")
 
-    boot = guest.boot_id()
-    guest.configure("Reboot=when-needed")
-    guest.run("lockstepctl retry")
-    wait_for("the shutdown", lambda: guest.boot_id() != boot, timeout=300, interval=1)
-    # A shutdown waits minutes for a process that cannot be killed.
+    # A shutdown would wait minutes for a process that cannot be killed.
+    guest.run("sync; lockstepctl retry")
     guest.power_off()
     guest.boot()
