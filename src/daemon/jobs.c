@@ -19,7 +19,7 @@ typedef struct Job {
         ActionType type;
         char *target, *detail;
         Status status;
-        uint64_t failures;
+        uint64_t runs, failures;
         usec_t ended, not_before;
         Child *worker;
         Write *write;
@@ -60,21 +60,26 @@ static void job_free(Job *job) {
         free(job);
 }
 
+static usec_t pause_after(const Job *job) {
+        if (job->failures > 0)
+                return back_off(job->failures, action_is_on_host(job->type) ? USEC_PER_SEC : FIRST_BACK_OFF,
+                                LONGEST_BACK_OFF);
+        if (is_look(job->type))
+                return 0;
+
+        /* A server that alters what we write, or a unit that something starts again, must not make us spin. Short at
+         * first, since the cordon comes right after another write to the Node. */
+        return job->type == ACTION_SURVEY ? USEC_PER_SEC : back_off(job->runs, 2 * USEC_PER_MSEC, FIRST_BACK_OFF);
+}
+
 static void job_finish(Job *job, Status status, const char *detail, usec_t retry_after) {
         free(job->detail);
         job->detail = must(strdup(or_else(detail, "no reason given")));
         job->status = status;
         job->failures = status == STATUS_DONE ? 0 : job->failures + 1;
-
-        /* A server that alters what we write, or a unit that something starts again, must not make us spin. */
-        usec_t pause = job->failures > 0 ?
-                               back_off(job->failures, action_is_on_host(job->type) ? USEC_PER_SEC : FIRST_BACK_OFF,
-                                        LONGEST_BACK_OFF) :
-                       is_look(job->type)         ? 0 :
-                       job->type == ACTION_SURVEY ? USEC_PER_SEC :
-                                                    FIRST_BACK_OFF;
+        job->runs++;
         job->ended = clock_now(CLOCK_MONOTONIC);
-        job->not_before = job->ended + MAX(pause, retry_after);
+        job->not_before = job->ended + MAX(pause_after(job), retry_after);
 
         job->worker = child_free(job->worker);
         job->write = write_free(job->write);

@@ -11,6 +11,8 @@
 
 /* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
 #define READY_PATIENCE (10 * USEC_PER_SEC)
+/* Each decision looks at every pod. Made again for each pod that goes, a drain would cost the square of its size. */
+#define PAUSE_PER_POD (USEC_PER_MSEC / 2)
 
 /* One reconcile. */
 typedef struct Round {
@@ -129,7 +131,6 @@ static void show(Manager *m, const Decision *decision) {
 static void on_reconcile(void *userdata) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Manager *m = userdata;
-        usec_t began = clock_now(CLOCK_THREAD_CPUTIME_ID);
         Facts facts = gather(m, arena);
         Round round = { m, &facts, NULL };
 
@@ -152,9 +153,7 @@ static void on_reconcile(void *userdata) {
                 timer_stop(&m->wake);
         arena_free(round.old_record);
 
-        /* A decision on a thousand pods is not made again for each of them that goes: events get twice its time. */
-        m->next_reconcile =
-                clock_now(CLOCK_MONOTONIC) + MIN(2 * (clock_now(CLOCK_THREAD_CPUTIME_ID) - began), USEC_PER_SEC);
+        m->next_reconcile = clock_now(CLOCK_MONOTONIC) + MIN(facts.cluster.pods.n * PAUSE_PER_POD, USEC_PER_SEC);
 }
 
 void manager_doubt_driver(Manager *m) {
@@ -264,12 +263,10 @@ int manager_new(sd_event *event, Manager **ret) {
         if (!m->boot_id)
                 return log_error(-ENOENT, "Cannot read the boot ID from /proc.");
 
-        int r = triggers_new(event, on_hint, schedule, m, &m->triggers);
-        if (r < 0)
-                return log_error(r, "Cannot watch for package changes: %s.", strerror(-r));
+        m->triggers = triggers_new(event, on_hint, schedule, m);
 
         /* The name first: a second daemon must not get as far as the record. */
-        r = bus_object_publish(m);
+        int r = bus_object_publish(m);
         if (r >= 0)
                 r = ledger_load(&m->ledger, fresh_id(m->arena));
         if (r < 0)

@@ -14,6 +14,8 @@
 #define SETTLE (100 * USEC_PER_MSEC)
 /* Only while a transaction runs whose end cannot be watched. */
 #define TRANSACTION_RECHECK (5 * USEC_PER_SEC)
+/* Only while the kernel grants no watches. Containers can use up root's share of them. */
+#define BLIND_RECHECK (30 * USEC_PER_SEC)
 
 #define CHANGES (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_CREATE | IN_DELETE)
 
@@ -72,7 +74,7 @@ struct Triggers {
         void (*on_clock)(void *userdata);
         void *userdata;
         Timer timer;
-        bool in_transaction, warned;
+        bool in_transaction, blind;
 
         int inotify, uevents, process, clock;
         sd_event_source *inotify_source, *uevent_source, *process_source, *clock_source;
@@ -140,6 +142,9 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
 void triggers_follow(Triggers *t, const Transaction *transaction) {
         stop_following(t);
         t->in_transaction = transaction->sign;
+        /* From a look's end: a hint cancels the one under way, so a slow look would never finish. */
+        if (t->blind && !timer_armed(&t->timer))
+                timer_after(&t->timer, BLIND_RECHECK);
         if (!t->in_transaction)
                 return;
 
@@ -154,10 +159,25 @@ void triggers_follow(Triggers *t, const Transaction *transaction) {
                 timer_after(&t->timer, TRANSACTION_RECHECK);
 }
 
-void triggers_arm(Triggers *t) {
-        arena_replace(&t->arena, arena_new());
-        t->watches.n = 0;
-        t->in_transaction = false;
+static int open_inotify(Triggers *t) {
+        _cleanup_(closep) int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+        if (fd < 0)
+                return negative_errno();
+
+        int r = sd_event_add_io(t->event, &t->inotify_source, fd, EPOLLIN, on_inotify, t);
+        if (r < 0)
+                return r;
+
+        t->inotify = TAKE_FD(fd);
+        return 0;
+}
+
+/* Returns the limit that stands in the way, or NULL. */
+static const char *watch_places(Triggers *t) {
+        const char *limit = NULL;
+
+        if (t->inotify < 0 && open_inotify(t) < 0)
+                return "fs.inotify.max_user_instances";
 
         FOREACH_ELEMENT(place, places) {
                 Strings folders = root_glob(&(Root){ .arena = t->arena }, or_else(place->folders, runtime_directory()));
@@ -168,12 +188,23 @@ void triggers_arm(Triggers *t) {
 
                         if (descriptor >= 0)
                                 APPEND(t->arena, t->watches, { descriptor, place });
-                        else if (errno == ENOSPC && !TAKE(t->warned, true))
-                                log_warning("Cannot watch %s, so an upgrade may go unnoticed. Raise "
-                                            "fs.inotify.max_user_watches.",
-                                            *folder);
+                        else if (errno == ENOSPC)
+                                limit = "fs.inotify.max_user_watches";
                 }
         }
+        return limit;
+}
+
+void triggers_arm(Triggers *t) {
+        arena_replace(&t->arena, arena_new());
+        t->watches.n = 0;
+        t->in_transaction = false;
+
+        const char *limit = watch_places(t);
+        if (limit && !t->blind)
+                log_warning("Cannot watch for package changes, so the driver is looked at every %s. Raise %s.",
+                            timespan_format(t->arena, BLIND_RECHECK), limit);
+        t->blind = limit;
 }
 
 static int arm_clock(int fd) {
@@ -190,14 +221,17 @@ static int on_clock_set(sd_event_source *source, int fd, uint32_t events, void *
         return 0;
 }
 
-int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clock)(void *userdata), void *userdata,
-                 Triggers **ret) {
+Triggers *triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clock)(void *userdata),
+                       void *userdata) {
         static const struct sockaddr_nl kernel_events = { .nl_family = AF_NETLINK, .nl_groups = 1 };
         Triggers *t = must(calloc(1, sizeof(Triggers)));
 
-        *t = (Triggers){
-                .event = event, .on_hint = on_hint, .on_clock = on_clock, .userdata = userdata, .process = -1
-        };
+        *t = (Triggers){ .event = event,
+                         .on_hint = on_hint,
+                         .on_clock = on_clock,
+                         .userdata = userdata,
+                         .inotify = -1,
+                         .process = -1 };
         timer_init(&t->timer, event, on_timer, t);
 
         /* A module loaded or removed by hand. That only keeps the status true, so we can do without. */
@@ -209,17 +243,8 @@ int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clo
         if (t->clock >= 0 && arm_clock(t->clock) == 0)
                 sd_event_add_io(event, &t->clock_source, t->clock, EPOLLIN, on_clock_set, t);
 
-        t->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-        int r = t->inotify < 0 ? negative_errno() :
-                                 sd_event_add_io(event, &t->inotify_source, t->inotify, EPOLLIN, on_inotify, t);
-        if (r < 0) {
-                triggers_free(t);
-                return r;
-        }
-
         triggers_arm(t);
-        *ret = t;
-        return 0;
+        return t;
 }
 
 void triggers_free(Triggers *t) {

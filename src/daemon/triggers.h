@@ -8,8 +8,8 @@
 typedef struct Triggers Triggers;
 
 /* on_clock is called when the wall clock has been set, which the timers for windows and pauses do not follow. */
-int triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clock)(void *userdata), void *userdata,
-                 Triggers **ret);
+Triggers *triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clock)(void *userdata),
+                       void *userdata);
 void triggers_free(Triggers *triggers);
 
 /* Before each look, so that nothing falls between the two. Folders may have come into being since the last one. */

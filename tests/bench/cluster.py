@@ -52,6 +52,10 @@ def figure_of(pid: int, file: str, name: str) -> int:
     return int(re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.M)[0])
 
 
+def processor_time(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def requests(plane: EnrolledPlane, *labels: str) -> int:
     lines = plane.request("GET", "/metrics")[1].decode().splitlines()
     return sum(int(float(line.split()[-1])) for line in lines
@@ -92,11 +96,15 @@ def drain(count: int, rounds: int) -> Figures:
             wait_for("the pods to go", lambda: sum(kind == "DELETED" for _, kind, _ in changes) == count, timeout=600)
             return max(when for when, kind, _ in changes if kind == "DELETED") - start
 
+        spent = []
+
         def ours() -> float:
             rig.upgrade()
             rig.await_state("idle", "Mode=report")
+            before = processor_time(rig.daemon.pid)
             seconds = until_all_are_gone(lambda: rig.ctl("repair"))
             rig.await_whole()
+            spent.append(processor_time(rig.daemon.pid) - before)
             return seconds
 
         def kubectl() -> float:
@@ -107,6 +115,7 @@ def drain(count: int, rounds: int) -> Figures:
 
         # At five requests a second, kubectl needs minutes for each thousand.
         yield Figure(f"drain-{count}", *in_turns(rounds, *([ours] if count > 200 else [ours, kubectl])))
+        yield Figure(f"drain-{count}-processor", median(spent))
         yield Figure(f"drain-{count}-memory", figure_of(rig.daemon.pid, "status", "VmHWM") / 1024, unit="MB")
 
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from lab import programs
-from lab.common import run, SOURCE, stop, wait_for, write
+from lab.common import run, SOURCE, stop, wait_for, without_inotify, write
 from lab.host import lockstepctl, NEW, OLD
 from lab.rig import container, GPU
 
@@ -245,3 +245,16 @@ def test_properties_signal_their_changes(rig):
     changed = set(re.findall(r'dict entry\(\s+string "(\w+)"', heard.read_text()))
     assert changed >= {"Verdict", "Remedy", "State", "Reason", "LoadedVersion", "DiskVersion", "LibraryVersion",
                        "Findings", "Paused", "LastRepair"}
+
+
+def test_without_inotify_it_says_what_to_raise_and_still_repairs(make_rig):
+    rigs = {kind: make_rig() for kind in ("instances", "watches")}
+    for kind, rig in rigs.items():
+        rig.start()
+        rig.restart(*without_inotify(kind))
+        rig.await_whole()
+        rig.upgrade()
+
+    for kind, rig in rigs.items():
+        rig.await_whole()
+        assert rig.log().count(f"Raise fs.inotify.max_user_{kind}.") == 1

@@ -59,6 +59,12 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def without_inotify(kind: str = "instances") -> list[str]:
+    """Goes before a command. The limit is that of a user namespace of its own, so the machine's stays as it is."""
+    return ["unshare", "--map-current-user", "--keep-caps", "sh", "-c",
+            f'echo 0 >/proc/sys/user/max_inotify_{kind} && exec "$@"', "-"]
+
+
 def stop(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.wait()

@@ -11,7 +11,7 @@ from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any, Iterator
 
-from .common import stop, wait_for, write
+from .common import LabError, stop, wait_for, without_inotify, write
 from .control_plane import ControlPlane
 from .host import BUILD, Host, NEW, OLD, script
 
@@ -28,17 +28,20 @@ echo '{"status": "done"}'
 
 def watch(plane: ControlPlane, path: str) -> Iterator[tuple[float, str, Any]]:
     """Every change from now on, with the time at which it was heard of, until the iterator is dropped."""
-    connection = HTTPSConnection("127.0.0.1", plane.port, context=plane.admin_tls)
-    connection.request("GET", f"{path}?watch=1&resourceVersion={plane.api('GET', path)['metadata']['resourceVersion']}")
-    reply = connection.getresponse()
-
-    def events() -> Iterator[tuple[float, str, Any]]:
+    def events(version: str) -> Iterator[tuple[float, str, Any]]:
         with suppress(OSError, HTTPException):
-            for line in reply:
-                event = json.loads(line)
-                yield time.monotonic(), event["type"], event["object"]
+            # The server ends a watch whose reader has fallen behind.
+            while True:
+                connection = HTTPSConnection("127.0.0.1", plane.port, context=plane.admin_tls)
+                connection.request("GET", f"{path}?watch=1&resourceVersion={version}")
+                for line in connection.getresponse():
+                    event = json.loads(line)
+                    if event.get("type", "ERROR") == "ERROR":
+                        raise LabError(f"the watch on {path} has lost events: {line!r}")
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    yield time.monotonic(), event["type"], event["object"]
 
-    return events()
+    return events(plane.api("GET", path)["metadata"]["resourceVersion"])
 
 
 def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
@@ -68,8 +71,10 @@ class Crowd:
               f"[Kubernetes]\nKubeconfig={kubeconfig}\n[Metrics]\nTextfileDirectory={folder}")
         (folder / "host").symlink_to("../old")
 
+        # Each bus would take an inotify instance that a daemon needs.
         self.processes.append(subprocess.Popen(
-            ["dbus-daemon", "--session", "--nofork", f"--address=unix:path={folder}/bus"], stderr=subprocess.DEVNULL))
+            [*(without_inotify() if len(self.names) > 50 else []), "dbus-daemon", "--session", "--nofork",
+             f"--address=unix:path={folder}/bus"], stderr=subprocess.DEVNULL))
         wait_for("the bus", (folder / "bus").exists, interval=0.01)
         with open(folder / "log", "wb") as log:
             self.processes.append(subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], stderr=log, env={

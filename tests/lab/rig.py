@@ -251,12 +251,13 @@ class Rig:
     def hook(self, name: str, phases: str, body: str) -> Path:
         return script(self.folder / "etc/hooks.d" / name, f"# lockstep-phases: {phases}\n{body}")
 
-    def restart(self) -> None:
+    def restart(self, *wrapper: str) -> None:
         """With SIGKILL, if it runs."""
         if self.daemon:
             stop(self.daemon)
         with open(self.folder / "log", "ab") as log:
-            self.daemon = subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], env=self.environment, stderr=log)
+            self.daemon = subprocess.Popen([*wrapper, BUILD / "tests/cluster/standin-daemon"], env=self.environment,
+                                           stderr=log)
         wait_for("the daemon", lambda: self.ctl("status").returncode == 0, interval=0.05)
 
     def log(self) -> str:
