@@ -42,6 +42,7 @@ liblockstep_a_SOURCES = \
 	src/core/drain.c \
 	src/core/driver.c src/core/driver.h \
 	src/core/facts.c src/core/facts.h \
+	src/core/failed.c \
 	src/core/fence.c src/core/fence.h \
 	src/core/findings.c src/core/findings.h \
 	src/core/gate.c src/core/gate.h \
@@ -73,6 +74,7 @@ liblockstep_a_SOURCES = \
 	src/host/cdi.c src/host/cdi.h \
 	src/host/cgroup.c src/host/cgroup.h \
 	src/host/containers.c src/host/containers.h \
+	src/host/device-set.c src/host/device-set.h \
 	src/host/devices.c src/host/devices.h \
 	src/host/dnf.c \
 	src/host/dnf-automatic.c src/host/dnf-automatic.h \
@@ -104,6 +106,7 @@ liblockstep_a_SOURCES = \
 	src/kube/client.c src/kube/client.h \
 	src/kube/cluster.c src/kube/cluster.h \
 	src/kube/dialogue.c src/kube/dialogue.h \
+	src/kube/events.c src/kube/events.h \
 	src/kube/kubeconfig.c src/kube/kubeconfig.h \
 	src/kube/mirror.c src/kube/mirror.h \
 	src/kube/objects.c src/kube/objects.h \
@@ -158,7 +161,9 @@ lockstepctl_SOURCES = \
 	src/ctl/inspect.c \
 	src/ctl/main.c \
 	src/ctl/manifest.c \
+	src/ctl/notice.c \
 	src/ctl/output.c src/ctl/output.h \
+	src/ctl/report.c \
 	src/ctl/site.c src/ctl/site.h \
 	src/ctl/status.c
 

@@ -111,3 +111,13 @@ const char *timestamp_format(Arena *arena, usec_t realtime) {
                 return "n/a";
         return arena_strdup(arena, text);
 }
+
+const char *timestamp_format_iso(Arena *arena, usec_t realtime) {
+        time_t seconds = (time_t) (realtime / USEC_PER_SEC);
+        char text[32] = "";
+        struct tm tm;
+
+        if (gmtime_r(&seconds, &tm))
+                strftime(text, sizeof text, "%FT%TZ", &tm);
+        return arena_strdup(arena, text);
+}

@@ -26,3 +26,5 @@ const char *timespan_format(Arena *arena, usec_t span);
 /* The ISO 8601 time at the start of the text, or 0. One without an offset is local. */
 usec_t timestamp_parse(const char *text);
 const char *timestamp_format(Arena *arena, usec_t realtime);
+/* In UTC, as Kubernetes wants it. */
+const char *timestamp_format_iso(Arena *arena, usec_t realtime);

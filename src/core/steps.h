@@ -18,8 +18,9 @@ State step_reloading(Decision *d);
 State step_rebooting(Decision *d);
 /* validate.c: proving it */
 State step_validating(Decision *d);
-/* restore.c: giving the node back, or keeping it */
+/* restore.c: giving the node back */
 State step_restoring(Decision *d);
+/* failed.c: keeping it until a person decides */
 State step_failed(Decision *d);
 
 /* attempt.c: what the steps up to the change have in common */

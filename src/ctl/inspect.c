@@ -4,13 +4,8 @@
 #include "base/log.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"
-
-#include "host/observe.h"
-#include "host/report.h"
-
-#include "base/paths.h"
-#include "core/notice.h"
 #include "ctl/site.h"
+#include "host/observe.h"
 #include "store/schemas.h"
 
 int command_check(const Invocation *in) {
@@ -122,49 +117,4 @@ int command_plan(const Invocation *in) {
         else
                 print_plan(in->arena, &plan);
         return plan.uncertain ? EXIT_UNKNOWN : plan.blocked ? EXIT_PROBLEM : EXIT_SUCCESS;
-}
-
-int command_notice(const Invocation *in) {
-        Versions versions = observe_versions(&in->root);
-        Bytes text = { "", 0 };
-
-        /* At the end of an apt run the daemon still waits for the lock, so what it last wrote may be from before. */
-        root_read(&in->root, arena_printf(in->arena, "%s/notice", runtime_directory()), MEBIBYTE, &text);
-        if (versions.libraries && !streq(versions.loaded, versions.libraries) && !strstr(text.data, "has failed"))
-                text.data = notice_for(in->arena, VERDICT_MISMATCH, &versions, STATE_IDLE);
-        else if (strstr(text.data, "(module "))
-                text.data = "";
-
-        fputs(text.data, stdout);
-        return EXIT_SUCCESS;
-}
-
-int command_report(const Invocation *in) {
-        Sightings sightings = {};
-        const Root root = { .arena = in->arena, .folder = in->root.folder, .sightings = &sightings };
-        const char *path = in->arguments.items[0];
-        Error error;
-
-        DriverFacts driver = observe_driver(&root);
-        Diagnosis diagnosis = diagnose(in->arena, &driver);
-
-        /* For what the files cannot show: nvidia-smi, live locks, and what could not be read. */
-        _cleanup_json_ Json *json = codec_encode(&diagnosis_schema, &diagnosis);
-        root_note(&root, "/lockstepctl-check.json", json_format(json, true));
-
-        if (report_write(sightings, path, &error) < 0)
-                return log_error(EXIT_FAILURE, "No report was written: %s.", error.message);
-
-        if (in->json) {
-                Json *result = must(json_object_new_object());
-
-                json_set_string(result, "file", path);
-                print_json(result);
-        } else
-                printf("Wrote %s. Unpack it with tar -xf, then run: lockstepctl check --root FOLDER\n",
-                       text_printable(in->arena, path));
-
-        FOREACH(file, driver.unreadable)
-                log_warning("It lacks %s: %s.", file->path, file->cause);
-        return EXIT_SUCCESS;
 }

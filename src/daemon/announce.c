@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "core/publish.h"
 #include "daemon/announce.h"
-#include "kube/writes.h"
+#include "kube/events.h"
 
 /* Explained in units/gpu-lockstep.catalog. */
 #define MESSAGE_VERDICT "3f0c6a1e5b7d4c59a2e81d94b6f07c31"
@@ -13,7 +13,6 @@
 #define MESSAGE_BLOCKED "e46b28c15f9d47a3b07c91e8d5a2f430"
 #define MESSAGE_FINISHED "9d83f5b20a6c41e7ac39e1706b48d25f"
 #define MESSAGE_REQUEST "26c0ab79d4e3458fb5f1283c9e67d0a8"
-
 #define MESSAGE_CONFIGURATION "7a3e41c8f0b5496d8c27d6e9135fa0b2"
 
 typedef struct Announcer {

@@ -178,9 +178,9 @@ void jobs_report(const Jobs *jobs, Arena *arena, Facts *facts) {
         const Job *job;
 
         TAILQ_FOREACH(job, &jobs->list, link)
-        APPEND(arena, facts->outcomes,
-               { job->type, arena_strdup(arena, job->target), job->status, job->failures,
-                 arena_strdup(arena, job->detail), job->ended });
+                APPEND(arena, facts->outcomes,
+                       { job->type, arena_strdup(arena, job->target), job->status, job->failures,
+                         arena_strdup(arena, job->detail), job->ended });
 }
 
 #define DROP_JOBS(jobs, condition)                                            \

@@ -215,7 +215,6 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
         arena_replace(&m->usage_arena, arena);
         m->usage = done && type == ACTION_OBSERVE_USAGE ? &reply->usage : NULL;
         m->usage_seen = clock_now(CLOCK_MONOTONIC);
-
         m->usage_is_new = true;
 
         if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER || type == ACTION_SURVEY ||

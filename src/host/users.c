@@ -8,8 +8,7 @@
 
 #include "base/error.h"
 #include "host/cgroup.h"
-#include "host/kernel.h"
-#include "host/pci.h"
+#include "host/device-set.h"
 #include "host/processes.h"
 #include "host/users.h"
 
@@ -23,11 +22,9 @@ DEFINE_CLEANUP(FILE *, fclose)
 typedef struct Scan {
         const Root *root;
         const char *incoming;
-        Majors majors;
-        Strings drm_devices; /* "226:0": the major is shared with other vendors */
+        DeviceSet devices;
         bool drm_open;
-        LIST(dev_t) vfio_devices; /* through which a virtual machine has a vGPU */
-        Strings namespaces;       /* whose mounts have been looked at */
+        Strings namespaces; /* whose mounts have been looked at */
 
         Strings pids;
         struct Holding {
@@ -46,22 +43,11 @@ typedef struct Subject {
 } Subject;
 
 static bool is_driver_device(Scan *scan, dev_t device) {
-        char number[32];
+        DeviceKind kind = device_set_lookup(&scan->devices, device);
 
-        FOREACH(major, scan->majors)
-                if (major(device) == major->number)
-                        return true;
-        FOREACH(other, scan->vfio_devices)
-                if (device == *other)
-                        return true;
-        if (scan->drm_devices.n == 0)
-                return false;
-
-        snprintf(number, sizeof number, "%u:%u", major(device), minor(device));
-        bool is_drm = strings_contain(scan->drm_devices, number);
-        if (is_drm)
+        if (kind == DEVICE_DRM)
                 __atomic_store_n(&scan->drm_open, true, __ATOMIC_RELAXED);
-        return is_drm;
+        return kind != DEVICE_OTHER;
 }
 
 static bool is_outgoing_library(const Scan *scan, const char *path) {
@@ -274,34 +260,6 @@ static void settle_process(Scan *scan, size_t i, Usage *usage) {
                        arena_printf(scan->root->arena, "/proc/%s (%s)", pid, describe_errno(r)));
 }
 
-/* A mediated device or a virtual function is opened by its IOMMU group, or from Linux 6.6 on by a node of its own. */
-static void find_vfio_devices(Scan *scan, const Gpu *gpu) {
-        static const char *const shares[] = { "mdev_supported_types/*/devices/*", "virtfn*",
-                                              "virtfn*/mdev_supported_types/*/devices/*" };
-        const Root *root = scan->root;
-        Strings nodes = {};
-        dev_t device;
-
-        FOREACH_ELEMENT(share, shares) {
-                Strings paths = root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/%s", gpu->address, *share));
-
-                FOREACH(path, paths) {
-                        Strings own = root_glob(root, arena_printf(root->arena, "%s/vfio-dev/*", *path));
-                        const char *group;
-
-                        if (root_readlink(root, arena_printf(root->arena, "%s/iommu_group", *path), &group) >= 0)
-                                APPEND(root->arena, nodes, path_basename(group));
-                        FOREACH(node, own)
-                                APPEND(root->arena, nodes,
-                                       arena_printf(root->arena, "devices/%s", path_basename(*node)));
-                }
-        }
-
-        FOREACH(node, nodes)
-                if (root_device(root, arena_printf(root->arena, "/dev/vfio/%s", *node), &device) >= 0)
-                        APPEND(root->arena, scan->vfio_devices, device);
-}
-
 static int compare_pids(const void *a, const void *b) {
         return strverscmp(*(const char *const *) a, *(const char *const *) b);
 }
@@ -310,22 +268,10 @@ void users_scan(const Root *root, const DriverFacts *driver, Usage *usage) {
         Scan scan = { .root = root, .incoming = driver->loaded ? driver_incoming_version(driver) : NULL };
         Strings pids = {};
 
-        int r = kernel_majors(root, &scan.majors);
+        int r = device_set_read(root, driver, &scan.devices);
         if (r < 0)
                 APPEND(root->arena, usage->unreadable,
                        arena_printf(root->arena, "/proc/devices (%s)", describe_errno(r)));
-        APPEND(root->arena, scan.majors, { "nvidia", NVIDIA_MAJOR });
-
-        FOREACH(gpu, driver->gpus) {
-                Strings paths = root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/drm/*/dev", gpu->address));
-                const char *number;
-
-                if (streq(gpu->driver, "nvidia"))
-                        find_vfio_devices(&scan, gpu);
-                FOREACH(path, paths)
-                        if (streq(gpu->driver, "nvidia") && root_read_line(root, *path, &number) >= 0)
-                                APPEND(root->arena, scan.drm_devices, number);
-        }
 
         r = root_list(root, "/proc", "[1-9]*", &pids);
         if (r < 0)

@@ -65,8 +65,8 @@ static Claim *claim_get(Claims *claims, const Pod *pod, const char *name) {
 
         /* By the pod's UID: a claim's name can be used again for another. */
         TAILQ_FOREACH(claim, &claims->list, link)
-        if (streq(claim->pod_uid, pod->uid) && streq(claim->name, name))
-                return claim;
+                if (streq(claim->pod_uid, pod->uid) && streq(claim->name, name))
+                        return claim;
 
         Arena *arena = arena_new();
         claim = NEW(arena, Claim);

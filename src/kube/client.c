@@ -83,8 +83,8 @@ static void on_session_ready(void *userdata) {
         Call *call;
 
         TAILQ_FOREACH(call, &client->calls, link)
-        if (call->session == client->session && !call->http)
-                timer_after(&call->start, 0);
+                if (call->session == client->session && !call->http)
+                        timer_after(&call->start, 0);
 }
 
 static int join_session(Call *call, Error *error) {

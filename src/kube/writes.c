@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "kube/events.h"
 #include "kube/writes.h"
 
 /* Rows without their objects are a hundredth of the Nodes' size. */
@@ -17,15 +18,6 @@ struct Write {
         WriteDone done;
         void *userdata;
 };
-
-static const char *timestamp_now(Arena *arena) {
-        time_t now = time(NULL);
-        char text[32];
-        struct tm tm;
-
-        strftime(text, sizeof text, "%FT%TZ", gmtime_r(&now, &tm));
-        return arena_strdup(arena, text);
-}
 
 static Json *array_of(Json *item) {
         Json *array = must(json_object_new_array());
@@ -55,15 +47,16 @@ static Query patch_node(const Write *w, const Action *action, Json *body) {
 }
 
 static Query set_condition(const Write *w, const Action *action, Json *body) {
+        const char *now = timestamp_format_iso(w->arena, clock_now(CLOCK_REALTIME));
         Json *condition = must(json_object_new_object());
 
         json_set_string(condition, "type", CONDITION_TYPE);
         json_set_string(condition, "status", action->condition.status);
         json_set_string(condition, "reason", action->condition.reason);
         json_set_string(condition, "message", action->condition.message);
-        json_set_string(condition, "lastHeartbeatTime", timestamp_now(w->arena));
+        json_set_string(condition, "lastHeartbeatTime", now);
         if (action->condition_flips)
-                json_set_string(condition, "lastTransitionTime", timestamp_now(w->arena));
+                json_set_string(condition, "lastTransitionTime", now);
         json_set(json_make(body, "status"), "conditions", array_of(condition));
 
         /* A strategic patch merges conditions by type. A plain one would wipe out the kubelet's. */
@@ -219,36 +212,4 @@ Write *write_free(Write *w) {
         cluster_write_end(w->cluster, w->type, w->cordons);
         arena_free(w->arena);
         return NULL;
-}
-
-void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reason, const char *message) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        _cleanup_json_ Json *event = must(json_object_new_object());
-        const char *node = cluster_node_name(cluster), *namespace = pod ? pod->namespace : "default";
-        Json *object = json_make(event, "involvedObject");
-
-        if (!node)
-                return;
-
-        json_set_string(json_make(event, "metadata"), "generateName", "gpu-lockstep-");
-        json_set_string(object, "apiVersion", "v1");
-        json_set_string(object, "kind", pod ? "Pod" : "Node");
-        json_set_string(object, "namespace", pod ? namespace : NULL);
-        json_set_string(object, "name", pod ? pod->name : node);
-        /* The kubelet gives a Node's name as its UID, and "kubectl describe" looks for that. */
-        json_set_string(object, "uid", pod ? pod->uid : node);
-
-        json_set_string(event, "type", warning ? "Warning" : "Normal");
-        json_set_string(event, "reason", reason);
-        json_set_string(event, "message", text_printable(arena, message));
-        json_set_string(event, "firstTimestamp", timestamp_now(arena));
-        json_set_string(event, "lastTimestamp", timestamp_now(arena));
-        json_set(event, "count", must(json_object_new_int(1)));
-        json_set_string(json_make(event, "source"), "component", "gpu-lockstep");
-        json_set_string(json_make(event, "source"), "host", node);
-
-        client_call(cluster_client(cluster),
-                    &(Query){ .method = "POST",
-                              .path = arena_printf(arena, "/api/v1/namespaces/%s/events", url_escape(arena, namespace)),
-                              .body = event });
 }

@@ -11,6 +11,3 @@ typedef void (*WriteDone)(Status status, const char *detail, usec_t retry_after,
 /* done is called once, and has to free the write. */
 Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void *userdata);
 Write *write_free(Write *write);
-
-/* Nobody waits for an Event, and one that is lost is not sent again. With no pod, it is about the Node. */
-void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reason, const char *message);

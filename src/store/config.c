@@ -128,7 +128,6 @@ static void parse_layer(Arena *arena, Settings *settings, Assignments *assignmen
 }
 
 static void read_layer(const Root *root, const char *path, Layers *layers) {
-
         /* A link to /dev/null masks a drop-in, as elsewhere in systemd. */
         const char *target;
         if (root_readlink(root, path, &target) >= 0 && streq(target, "/dev/null"))
