@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -120,4 +121,13 @@ int mkdir_parents(const char *path) {
                 *slash = '/';
         }
         return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *position) {
+        remove(path);
+        return 0;
+}
+
+void tree_remove(const char *folder) {
+        nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

@@ -36,3 +36,5 @@ int file_in_memory(const void *data, size_t size);
 const char *fd_path(Arena *arena, int fd);
 
 int mkdir_parents(const char *path);
+/* As much of it as can be removed, without following links or entering mounts. */
+void tree_remove(const char *folder);

@@ -67,6 +67,10 @@ const char *json_string(Json *json, const char *path) {
         return json_object_get_string(typed(json, path, json_type_string));
 }
 
+char *json_strdup(Arena *arena, Json *json, const char *path) {
+        return arena_strdup(arena, json_string(json, path));
+}
+
 int64_t json_integer(Json *json, const char *path) {
         return json_object_get_int64(typed(json, path, json_type_int));
 }

@@ -21,6 +21,7 @@ const char *json_format(Json *json, bool pretty);
 /* Readers take a path such as "metadata.name", and give NULL, 0 or false where it leads to nothing of their type. */
 Json *json_at(Json *json, const char *path);
 const char *json_string(Json *json, const char *path);
+char *json_strdup(Arena *arena, Json *json, const char *path);
 int64_t json_integer(Json *json, const char *path);
 bool json_true(Json *json, const char *path);
 /* For a key that has dots in it. */

@@ -23,8 +23,7 @@ static int journal_send(Arena *arena, int priority, Strings fields, const char *
         APPEND(arena, all, arena_printf(arena, "MESSAGE=%s", message));
         APPEND(arena, all, arena_printf(arena, "PRIORITY=%d", priority));
         APPEND(arena, all, "SYSLOG_IDENTIFIER=gpu-lockstep");
-        FOREACH(field, fields)
-                APPEND(arena, all, *field);
+        strings_extend(arena, &all, fields);
 
         FOREACH(field, all)
                 APPEND(arena, vector, { .iov_base = (char *) *field, .iov_len = strlen(*field) });

@@ -83,8 +83,7 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         Strings modules = {};
         Error error;
 
-        FOREACH(name, record->attempt.modules)
-                APPEND(arena, modules, *name);
+        strings_extend(arena, &modules, record->attempt.modules);
 
         if (record->attempt.task == TASK_RELOAD) {
                 log_info("Unloading driver %s.", driver->loaded);

@@ -39,8 +39,7 @@ static const char *default_entry(const Probe *p, bool has_bls) {
                 drop_ins = root_glob(p->root, "/etc/default/grub.d/*.cfg");
         const char *chosen = has_bls && files.n == 0 ? "saved" : "0", *saved = NULL, *once = NULL;
 
-        FOREACH(path, drop_ins)
-                APPEND(p->arena, files, *path);
+        strings_extend(p->arena, &files, drop_ins);
         FOREACH(path, files) {
                 Strings lines = probe_grep(p, *path, "GRUB_DEFAULT=*", NEED_OPTIONAL);
 

@@ -38,8 +38,7 @@ unsigned device_major(const Root *root, const char *path) {
 static Strings node_paths(const Root *root) {
         Strings paths = root_glob(root, "/dev/nvidia*"), deeper = root_glob(root, "/dev/nvidia-caps*/*");
 
-        FOREACH(path, deeper)
-                APPEND(root->arena, paths, *path);
+        strings_extend(root->arena, &paths, deeper);
         return paths;
 }
 

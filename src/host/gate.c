@@ -1,6 +1,4 @@
 #include <fcntl.h>
-#include <ftw.h>
-#include <stdio.h>
 
 #include "base/paths.h"
 #include "host/gate.h"
@@ -12,15 +10,6 @@
 #define DOWNLOAD_TIMEOUT (2 * USEC_PER_HOUR)
 
 static const PackageManager *const managers[] = { &apt_manager, &dnf_manager };
-
-static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *where) {
-        remove(path);
-        return 0;
-}
-
-static void remove_downloads(const char *folder) {
-        nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
 
 static Kernel kernel_of(const Probe *p, const Module *module) {
         return (Kernel){
@@ -48,7 +37,7 @@ static void resolve(const Probe *p, const PackageManager *manager, Packages inst
         }
 
         if (pending->changes.n == 0)
-                remove_downloads(CACHE_DIRECTORY "/apt");
+                tree_remove(CACHE_DIRECTORY "/apt");
         if (pending->changes.n == 0 || !host.version || !host.running.release) {
                 pending->changes.n = 0;
                 return;
@@ -112,7 +101,7 @@ int gate_lift(Error *error) {
                         return r;
         }
 
-        remove_downloads(CACHE_DIRECTORY);
+        tree_remove(CACHE_DIRECTORY);
         return pending_remove(error);
 }
 

@@ -44,10 +44,6 @@ uint64_t pending_stamp(const Root *root) {
                                    "/etc/dnf/plugins/versionlock.list", "/etc/yum.repos.d/*", "/var/cache/dnf/*.solv"));
 }
 
-static const char *text_at(const Probe *p, Json *json, const char *path) {
-        return arena_strdup(p->arena, json_string(json, path));
-}
-
 void probe_pending(const Probe *p) {
         const Root quiet = root_unrecorded(p->root, p->arena);
         _cleanup_json_ Json *json = NULL;
@@ -66,20 +62,20 @@ void probe_pending(const Probe *p) {
                 .current = (uint64_t) json_integer(json, "stamp") == pending_stamp(p->root),
                 .surveyed = (usec_t) MAX(json_integer(json, "surveyed"), 0),
                 .since = (usec_t) MAX(json_integer(json, "since"), 0),
-                .manager = text_at(p, json, "manager"),
-                .version = text_at(p, json, "version"),
+                .manager = json_strdup(p->arena, json, "manager"),
+                .version = json_strdup(p->arena, json, "version"),
                 .needs_reboot = json_true(json, "needs_reboot"),
                 .brings_kernel = json_true(json, "brings_kernel"),
-                .objection = text_at(p, json, "objection"),
+                .objection = json_strdup(p->arena, json, "objection"),
         };
 
         JsonList requests = json_items(p->arena, json, "requests"), changes = json_items(p->arena, json, "changes");
         FOREACH(request, requests)
-                APPEND(p->arena, pending->requests, or_else(text_at(p, *request, ""), ""));
+                APPEND(p->arena, pending->requests, or_else(json_strdup(p->arena, *request, ""), ""));
         FOREACH(change, changes)
                 APPEND(p->arena, pending->changes,
-                       { or_else(text_at(p, *change, "name"), ""), text_at(p, *change, "from"),
-                         text_at(p, *change, "to") });
+                       { or_else(json_strdup(p->arena, *change, "name"), ""), json_strdup(p->arena, *change, "from"),
+                         json_strdup(p->arena, *change, "to") });
 }
 
 int pending_write(const Pending *pending, uint64_t stamp, Error *error) {

@@ -1,6 +1,4 @@
 #include <fcntl.h>
-#include <ftw.h>
-#include <stdio.h>
 
 #include "base/process.h"
 #include "host/report.h"
@@ -22,10 +20,6 @@ static int lay_out(Arena *arena, const char *tree, const Sighting *sighting) {
 
         _cleanup_(closep) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
         return fd < 0 ? negative_errno() : fd_write_all(fd, sighting->content.data, sighting->content.size);
-}
-
-static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *position) {
-        return remove(path);
 }
 
 static int pack(Arena *arena, Sightings sightings, const char *tree, const char *path, Error *error) {
@@ -52,7 +46,7 @@ int report_write(Sightings sightings, const char *path, Error *error) {
 
         if (mkdtemp(tree)) {
                 r = pack(arena, sightings, tree, path, error);
-                nftw(tree, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+                tree_remove(tree);
         } else
                 r = fail(error, negative_errno(), "cannot create %s: %m", tree);
 

@@ -92,8 +92,7 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
         Strings patterns = {}, always = {};
         Listing listing = {};
 
-        FOREACH(glob, globs)
-                APPEND(arena, patterns, *glob);
+        strings_extend(arena, &patterns, globs);
         for (size_t i = 0; i < driver_services.n; i++)
                 APPEND(arena, patterns, driver_services.items[i]);
         APPEND(arena, patterns, SLURM_UNIT);

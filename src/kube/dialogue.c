@@ -75,7 +75,7 @@ int dialogue_list(Dialogue *dialogue, Arena *arena, const char *path, void *(*pa
                 JsonList items = json_items(arena, page, "items");
                 FOREACH(item, items)
                         APPEND(arena, objects, parse(arena, *item));
-                token = arena_strdup(arena, json_string(page, "metadata.continue"));
+                token = json_strdup(arena, page, "metadata.continue");
         } while (!isempty(token));
 
         *ret = objects;

@@ -95,7 +95,7 @@ static int load_pem(const Loader *l, Json *holder, const char *key, Pem *pem) {
 }
 
 static int load_cluster(const Loader *l, Json *cluster, Kubeconfig *config) {
-        char *server = arena_strdup(l->arena, json_string(cluster, "server"));
+        char *server = json_strdup(l->arena, cluster, "server");
 
         if (server && !isempty(server) && !strstr(server, "://"))
                 server = arena_printf(l->arena, "https://%s", server);

@@ -62,7 +62,7 @@ static void put_item(Mirror *m, Item *old, Json *json) {
                 m->items = must(reallocarray(m->items, m->n_items + 1, sizeof(Item)));
                 old = m->items + m->n_items++;
         }
-        *old = (Item){ arena, arena_strdup(arena, json_string(json, "metadata.uid")), m->parse(arena, json) };
+        *old = (Item){ arena, json_strdup(arena, json, "metadata.uid"), m->parse(arena, json) };
 }
 
 static void changed(const Mirror *m) {

@@ -6,10 +6,6 @@
 #define GPU_CLASSES "gpu.nvidia.com mig.nvidia.com compute-domain-*.nvidia.com"
 #define CANNOT_START "CrashLoopBackOff RunContainerError CreateContainerError StartError"
 
-static const char *text_at(Arena *arena, Json *json, const char *path) {
-        return arena_strdup(arena, json_string(json, path));
-}
-
 static const char *member_text(Json *object, const char *key) {
         return json_string(json_member(object, key), "");
 }
@@ -51,16 +47,16 @@ void *node_from_json(Arena *arena, Json *json) {
         Node *node = NEW(arena, Node);
 
         *node = (Node){
-                .name = or_else(text_at(arena, json, "metadata.name"), ""),
-                .uid = text_at(arena, json, "metadata.uid"),
-                .version = text_at(arena, json, "metadata.resourceVersion"),
+                .name = or_else(json_strdup(arena, json, "metadata.name"), ""),
+                .uid = json_strdup(arena, json, "metadata.uid"),
+                .version = json_strdup(arena, json, "metadata.resourceVersion"),
                 .labels = labels_at(arena, json, "metadata.labels"),
                 .annotations = labels_at(arena, json, "metadata.annotations"),
                 .unschedulable = json_true(json, "spec.unschedulable"),
                 .ready = is_ready(arena, json),
-                .boot_id = text_at(arena, json, "status.nodeInfo.bootID"),
-                .condition = { text_at(arena, ours, "status"), text_at(arena, ours, "reason"),
-                               text_at(arena, ours, "message") },
+                .boot_id = json_strdup(arena, json, "status.nodeInfo.bootID"),
+                .condition = { json_strdup(arena, ours, "status"), json_strdup(arena, ours, "reason"),
+                               json_strdup(arena, ours, "message") },
         };
 
         FOREACH(resource, allocatable)
@@ -119,7 +115,7 @@ static void read_containers(Arena *arena, Json *json, Pod *pod) {
                 APPEND(arena, named, *claim);
         FOREACH(claim, named)
                 if (json_string(*claim, "resourceClaimName"))
-                        strings_add(arena, &pod->claims, text_at(arena, *claim, "resourceClaimName"));
+                        strings_add(arena, &pod->claims, json_strdup(arena, *claim, "resourceClaimName"));
 }
 
 static void read_owner(Arena *arena, Json *json, Pod *pod) {
@@ -129,7 +125,7 @@ static void read_owner(Arena *arena, Json *json, Pod *pod) {
         FOREACH(owner, owners)
                 if (json_true(*owner, "controller")) {
                         pod->kind = streq(json_string(*owner, "kind"), "DaemonSet") ? POD_DAEMON_SET : POD_CONTROLLED;
-                        pod->controller_uid = or_else(text_at(arena, *owner, "uid"), "");
+                        pod->controller_uid = or_else(json_strdup(arena, *owner, "uid"), "");
                 }
 
         if (json_member(annotations, "kubernetes.io/config.mirror")) {
@@ -154,7 +150,7 @@ static void read_protection(Arena *arena, Json *json, Pod *pod) {
         FOREACH(volume, volumes)
                 if (!pod->empty_dir && json_at(*volume, "emptyDir") &&
                     !matches(json_string(*volume, "emptyDir.medium"), "Memory HugePages*"))
-                        pod->empty_dir = text_at(arena, *volume, "name");
+                        pod->empty_dir = json_strdup(arena, *volume, "name");
 
         pod->runs_to_completion = matches(json_string(json, "spec.restartPolicy"), "Never OnFailure");
 }
@@ -182,9 +178,9 @@ static void read_status(Arena *arena, Json *json, Pod *pod) {
 void *pod_from_json(Arena *arena, Json *json) {
         Pod *pod = NEW(arena, Pod);
 
-        pod->namespace = or_else(text_at(arena, json, "metadata.namespace"), "");
-        pod->name = or_else(text_at(arena, json, "metadata.name"), "");
-        pod->uid = pod->cgroup_uid = text_at(arena, json, "metadata.uid");
+        pod->namespace = or_else(json_strdup(arena, json, "metadata.namespace"), "");
+        pod->name = or_else(json_strdup(arena, json, "metadata.name"), "");
+        pod->uid = pod->cgroup_uid = json_strdup(arena, json, "metadata.uid");
         pod->labels = labels_at(arena, json, "metadata.labels");
         pod->node_selector = labels_at(arena, json, "spec.nodeSelector");
 
@@ -207,11 +203,11 @@ static Selector selector_at(Arena *arena, Json *json) {
 
         FOREACH(expression, expressions) {
                 int op = value_of(&operator_names, json_string(*expression, "operator"));
-                Requirement requirement = { .key = or_else(text_at(arena, *expression, "key"), ""), .op = op };
+                Requirement requirement = { .key = or_else(json_strdup(arena, *expression, "key"), ""), .op = op };
                 JsonList values = json_items(arena, *expression, "values");
 
                 FOREACH(value, values)
-                        APPEND(arena, requirement.values, or_else(text_at(arena, *value, ""), ""));
+                        APPEND(arena, requirement.values, or_else(json_strdup(arena, *value, ""), ""));
                 /* Leaving out what we do not understand makes the budget cover more pods, not fewer. */
                 if (op >= 0)
                         APPEND(arena, selector, requirement);
@@ -223,8 +219,8 @@ void *budget_from_json(Arena *arena, Json *json) {
         Budget *budget = NEW(arena, Budget);
 
         *budget = (Budget){
-                .namespace = text_at(arena, json, "metadata.namespace"),
-                .name = or_else(text_at(arena, json, "metadata.name"), ""),
+                .namespace = json_strdup(arena, json, "metadata.namespace"),
+                .name = or_else(json_strdup(arena, json, "metadata.name"), ""),
                 .has_selector = json_at(json, "spec.selector"),
                 .selector = selector_at(arena, json_at(json, "spec.selector")),
                 .current = json_integer(json, "status.observedGeneration") >= json_integer(json, "metadata.generation"),
@@ -244,13 +240,13 @@ void *slot_from_json(Arena *arena, Json *json) {
 
         parse_number(json_string(json, "data.deadline"), &seconds);
         *slot = (Slot){
-                .name = or_else(text_at(arena, json, "metadata.name"), ""),
-                .uid = text_at(arena, json, "metadata.uid"),
-                .pool = text_at(arena, json, "data.pool"),
-                .node = or_else(text_at(arena, json, "data.node"), "an unnamed node"),
-                .owner_uid = owners.n > 0 ? text_at(arena, owners.items[0], "uid") : NULL,
+                .name = or_else(json_strdup(arena, json, "metadata.name"), ""),
+                .uid = json_strdup(arena, json, "metadata.uid"),
+                .pool = json_strdup(arena, json, "data.pool"),
+                .node = or_else(json_strdup(arena, json, "data.node"), "an unnamed node"),
+                .owner_uid = owners.n > 0 ? json_strdup(arena, owners.items[0], "uid") : NULL,
                 .deadline = MIN(seconds, USEC_INFINITY / USEC_PER_SEC) * USEC_PER_SEC,
-                .failure = text_at(arena, json, "data.failure"),
+                .failure = json_strdup(arena, json, "data.failure"),
         };
         return slot;
 }

@@ -111,8 +111,7 @@ static int start_plugin(sd_event *event, Session *s, Error *error) {
 
         /* Programs disagree on which of two values wins, so there is only one. */
         APPEND(s->arena, environment, exec_info(s));
-        FOREACH(variable, exec->environment)
-                APPEND(s->arena, environment, *variable);
+        strings_extend(s->arena, &environment, exec->environment);
         for (char **variable = environ; *variable; variable++) {
                 bool overridden = matches(*variable, "NOTIFY_SOCKET=* WATCHDOG_*");
 

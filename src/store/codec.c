@@ -79,7 +79,7 @@ static int decode_field(Arena *arena, const Field *field, Json *json, void *valu
 
         switch (field->type) {
         case FIELD_STRING:
-                *(const char **) value = arena_strdup(arena, json_string(json, ""));
+                *(const char **) value = json_strdup(arena, json, "");
                 return 0;
         case FIELD_BOOL:
                 *(bool *) value = json_true(json, "");

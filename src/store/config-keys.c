@@ -69,8 +69,7 @@ static const char *parse_units(Arena *arena, const char *value, void *target) {
                 if (!matches(*name, "*.service *.socket *.scope *.timer *.path *.target *.slice *[*]"))
                         *name = arena_printf(arena, "%s.service", *name);
         }
-        FOREACH(name, names)
-                APPEND(arena, *(Strings *) target, *name);
+        strings_extend(arena, target, names);
         return NULL;
 }
 

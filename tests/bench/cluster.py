@@ -166,10 +166,12 @@ def hand_off(count: int, rounds: int) -> Figures:
         # With the one slot taken, all of them queue.
         plane.api("POST", SLOTS, {"metadata": {"name": "default-0", "labels": {"gpu-lockstep.io/slot": "true"}},
                                   "data": {"pool": "default", "node": "another"}})
+        before = requests(plane)
         with Crowd(plane, count) as crowd:
             wait_for("all to queue", lambda: sum("Waiting for a slot" in (crowd.folder / each / "log").read_text()
                                                  for each in crowd.names) == count, timeout=900, interval=2)
             time.sleep(5)
+            yield Figure(f"{name}-requests-to-queue", (requests(plane) - before) / count, unit="requests")
             changes = record(plane, SLOTS)
             lost, asked = requests(plane, 'code="409"', "configmaps"), requests(plane)
             plane.api("DELETE", f"{SLOTS}/default-0")
