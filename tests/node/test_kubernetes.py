@@ -51,6 +51,7 @@ def test_the_main_job(node):
     assert sorted(steps, key=log.index) == steps
 
 
+@pytest.mark.slow
 def test_the_node_is_left_alone_until_the_cluster_answers_and_is_enrolled(node):
     train, target = node.ready_pod("train"), other(loaded(node.guest))
     node.plane.api("DELETE", "/api/v1/namespaces/kube-system/configmaps/gpu-lockstep")

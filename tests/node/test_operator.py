@@ -71,6 +71,7 @@ def test_stop_containers_spares_one_that_would_be_deleted(guest):
     guest.run("docker rm -f llm-a")
 
 
+@pytest.mark.slow
 def test_hooks_run_outside_the_sandbox_and_a_set_clock_opens_the_window(guest):
     target = other(loaded(guest))
     guest.run("systemctl stop docker.socket docker containerd")

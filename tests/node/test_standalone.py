@@ -92,6 +92,7 @@ def test_a_failed_unload_puts_everything_back(guest):
     assert "Result: repaired" in guest.out("lockstepctl repair --wait")
 
 
+@pytest.mark.slow
 def test_stop_units_and_a_service_that_the_upgrade_stopped(guest):
     target = other(loaded(guest))
     guest.write("/run/systemd/system/model.service", "[Service]\nExecStart=/usr/bin/gpu-job\n")
@@ -166,6 +167,7 @@ def test_a_failing_nvidia_smi_is_quoted(guest, body, says):
     assert says in diagnosis["findings"][0]["message"]
 
 
+@pytest.mark.slow
 def test_a_report_of_a_live_host_gives_the_same_diagnosis(guest):
     target = other(loaded(guest))
     guest.run("systemctl stop gpu-lockstep")
@@ -244,6 +246,7 @@ def test_the_scan_does_not_wait_for_a_dead_file_server(guest):
     guest.run("systemctl stop dead; umount -l /mnt")
 
 
+@pytest.mark.slow
 def test_the_hook_wakes_the_daemon_and_never_fails(guest):
     reinstall = f"{APT} install --reinstall /lab/standin/deb/{loaded(guest)}/libnvidia-compute.deb"
     guest.run(f"rm -f /run/gpu-lockstep/packages-changed; {reinstall}; test -e /run/gpu-lockstep/packages-changed")
