@@ -14,17 +14,17 @@ ON_THE_GPU = "--privileged -v /:/host busybox /bin/busybox chroot /host gpu-job"
 IDLE = f"-v {NVML}:/lib/libnvidia-ml.so.1 busybox /bin/busybox sleep 999999"
 
 
-def start_docker(guest):
-    guest.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
-    guest.run("systemctl start docker; tar -C / -ch bin/busybox | docker import - busybox", timeout=300)
+@pytest.fixture(scope="module")
+def docker(booted):
+    booted.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
+    booted.run("systemctl start docker; tar -C / -ch bin/busybox | docker import - busybox", timeout=300)
 
 
 def started_at(guest, name):
     return guest.out(f"docker inspect -f '{{{{.State.Running}}}} {{{{.State.StartedAt}}}}' {name}")
 
 
-def test_a_new_user_is_told_and_one_command_repairs(guest):
-    start_docker(guest)
+def test_a_new_user_is_told_and_one_command_repairs(guest, docker):
     guest.run(f"{RUN} --name model {ON_THE_GPU}; {RUN} --name notebook {IDLE}; systemd-run --scope setsid -f gpu-job "
               ">/dev/null 2>&1")
     before = [started_at(guest, name) for name in ("model", "notebook")]
@@ -56,7 +56,7 @@ def test_a_new_user_is_told_and_one_command_repairs(guest):
 
 
 @pytest.mark.slow
-def test_stop_containers_spares_one_that_would_be_deleted(guest):
+def test_stop_containers_spares_one_that_would_be_deleted(guest, docker):
     target = other(loaded(guest))
     guest.run(f"{RUN} --name llm-a {ON_THE_GPU}; {RUN} --rm --name llm-b {ON_THE_GPU}")
     before = started_at(guest, "llm-a")
