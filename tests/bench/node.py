@@ -2,9 +2,9 @@
 import time
 from typing import Callable
 
-from lab.common import wait_for
+from lab.common import progress, wait_for
 from lab.crowd import record
-from lab.driver import install, loaded, other, UVM_MAJORS
+from lab.driver import install, loaded, make_nodes_at_boot, other
 from lab.node import container, GPU, GPU_JOB, IDLE, NAME, Node, pod_spec, running_node
 
 from .figures import Figure, Figures, in_turns
@@ -35,8 +35,7 @@ def repair(rounds: int) -> Figures:
         def from_the_cordon(mend: Callable[[str], None]) -> float:
             target = other(loaded(guest))
             install(guest, target)
-            guest.write("/etc/tmpfiles.d/nvidia.conf", "c+! /dev/nvidiactl 0666 - - - 195:255\n"
-                        f"c+! /dev/nvidia-uvm 0666 - - - {UVM_MAJORS[target]}:0\n")
+            make_nodes_at_boot(guest, target)
             guest.await_state("idle", "Mode=report")
 
             changes = record(plane, "/api/v1/nodes")
@@ -44,6 +43,7 @@ def repair(rounds: int) -> Figures:
             await_all_ready(node)
             seconds = time.monotonic() - next(when for when, _, each in changes if each["spec"].get("unschedulable"))
             guest.await_driver(target)
+            progress(f"{mend.__name__}: {seconds:.1f} s")
             return seconds
 
         def ours(target: str) -> None:
@@ -60,8 +60,8 @@ def repair(rounds: int) -> Figures:
         def by_reload(target: str) -> None:
             plane.kubectl("drain", NAME, timeout=900)
             guest.run("systemctl stop nvidia-persistenced; until rmmod nvidia_uvm nvidia || ! lsmod | grep -q nvidia;"
-                      "do sleep 1; done; modprobe nvidia-uvm; systemd-tmpfiles --boot --create nvidia.conf;"
-                      "systemctl start nvidia-persistenced; nvidia-smi")
+                      "do sleep 1; done; modprobe nvidia-uvm; rm /dev/nvidia-uvm;"
+                      "systemd-tmpfiles --boot --create nvidia.conf; systemctl start nvidia-persistenced; nvidia-smi")
             plane.kubectl("uncordon", NAME)
 
         # A round takes minutes.

@@ -144,11 +144,15 @@ def plug_in_gpu(guest: Guest, options: str = "") -> None:
     guest.run("systemctl enable --now lab-gpu.service")
 
 
+def make_nodes_at_boot(guest: Guest, version: str) -> None:
+    guest.write("/etc/tmpfiles.d/nvidia.conf",
+                f"c! /dev/nvidiactl 0666 - - - 195:255\nc! /dev/nvidia-uvm 0666 - - - {UVM_MAJORS[version]}:0\n")
+
+
 def bring_up(guest: Guest) -> None:
     """Loads the old driver, as a boot would on a real host."""
     guest.write("/etc/modules-load.d/nvidia.conf", "nvidia-uvm\n")
-    guest.write("/etc/tmpfiles.d/nvidia.conf",
-                f"c! /dev/nvidiactl 0666 - - - 195:255\nc! /dev/nvidia-uvm 0666 - - - {UVM_MAJORS[OLD]}:0\n")
+    make_nodes_at_boot(guest, OLD)
     guest.run("modprobe nvidia-uvm; systemd-tmpfiles --boot --create nvidia.conf;"
               "systemctl enable --now nvidia-persistenced.service")
 
