@@ -83,6 +83,7 @@ liblockstep_a_SOURCES = \
 	src/host/initramfs.c src/host/initramfs.h \
 	src/host/kernel.c src/host/kernel.h \
 	src/host/kubelet.c src/host/kubelet.h \
+	src/host/launched.c src/host/launched.h \
 	src/host/libraries.c src/host/libraries.h \
 	src/host/modinfo.c src/host/modinfo.h \
 	src/host/modprobe.c src/host/modprobe.h \

@@ -52,6 +52,15 @@ uint64_t text_hash(const char *text) {
         return hash;
 }
 
+char *text_replace(Arena *arena, const char *text, const char *old, const char *replacement) {
+        Strings parts = {};
+
+        for (const char *found; (found = strstr(text, old)); text = found + strlen(old))
+                APPEND(arena, parts, arena_strndup(arena, text, (size_t) (found - text)));
+        APPEND(arena, parts, text);
+        return strings_join(arena, parts, replacement);
+}
+
 char *text_trim(Arena *arena, const char *text) {
         text += strspn(text, WHITESPACE);
 
@@ -134,6 +143,17 @@ char *text_excerpt(Arena *arena, const char *text) {
         return strlen(line) > EXCERPT_MAX ? arena_printf(arena, "%.*s...", EXCERPT_MAX, line) : line;
 }
 
+int parse_boolean(const char *text) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *word = text_lower(arena, text_trim(arena, or_else(text, "")));
+
+        if (matches(word, "1 yes y true t on"))
+                return 1;
+        if (matches(word, "0 no n false f off"))
+                return 0;
+        return -EINVAL;
+}
+
 int parse_number(const char *text, uint64_t *ret) {
         if (isempty(text) || text[strspn(text, "0123456789")] != '\0')
                 return -EINVAL;
@@ -189,6 +209,15 @@ int value_of(const Names *names, const char *name) {
                 if (streq(names->items[i], name))
                         return (int) i;
         return -EINVAL;
+}
+
+Strings strings_without(Arena *arena, Strings list, const char *text) {
+        Strings rest = {};
+
+        FOREACH(item, list)
+                if (!streq(*item, text))
+                        APPEND(arena, rest, *item);
+        return rest;
 }
 
 Strings strings_of(Arena *arena, const char *const *argv) {

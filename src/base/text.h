@@ -28,6 +28,7 @@ const char *path_basename(const char *path);
 bool matches(const char *text, const char *globs);
 
 char *text_lower(Arena *arena, const char *text);
+char *text_replace(Arena *arena, const char *text, const char *old, const char *replacement);
 char *text_trim(Arena *arena, const char *text);
 /* Leaves out empty parts. */
 Strings text_split(Arena *arena, const char *text, const char *separators);
@@ -43,6 +44,8 @@ char *text_excerpt(Arena *arena, const char *text);
 /* FNV-1a. It is part of the slots' format, so it cannot change. */
 uint64_t text_hash(const char *text);
 int parse_number(const char *text, uint64_t *ret);
+/* systemd's words for yes and no, in any letter case. Gives 1, 0 or -EINVAL. */
+int parse_boolean(const char *text);
 
 /* The choice that the text is most likely a misspelling of, or NULL. */
 const char *text_nearest(Arena *arena, const char *text, Strings choices);
@@ -50,6 +53,8 @@ const char *text_nearest(Arena *arena, const char *text, Strings choices);
 bool strings_contain(Strings list, const char *text);
 /* Appends the text unless it is there already. */
 void strings_add(Arena *arena, Strings *list, const char *text);
+/* A new list, since others may share the old one. */
+Strings strings_without(Arena *arena, Strings list, const char *text);
 /* With no NULL at its end; strings_argv() adds one, to a copy. */
 Strings strings_of(Arena *arena, const char *const *argv);
 void strings_extend(Arena *arena, Strings *list, Strings more);

@@ -196,6 +196,13 @@ static State run_drain_hooks(Decision *d) {
         return status == STATUS_DONE ? looking(d) : linger(d);
 }
 
+/* Such a module blocks the reload until a person has unloaded it, and must not be asked for afterwards. */
+static void forget_unloadable_modules(Decision *d) {
+        FOREACH(module, d->f->usage->modules)
+                if (module->load_objection)
+                        d->next.attempt.modules = strings_without(d->arena, d->next.attempt.modules, module->name);
+}
+
 static State follow_plan(Decision *d, const Plan *plan, Part part) {
         Attempt *attempt = &d->next.attempt;
         const Blocker *obstacle = new_obstacle(d, plan);
@@ -264,6 +271,7 @@ static State advance(Decision *d, Part part) {
         /* The API server guards what is left of them. */
         cure.options.budgets_spent = r->attempt.counted && cure.remedy == r->attempt.remedy;
 
+        forget_unloadable_modules(d);
         if (!attempt_plan(d, cure, &plan))
                 return looking(d);
         return cure.remedy == r->attempt.remedy ? follow_plan(d, &plan, part) : change_remedy(d, &plan);

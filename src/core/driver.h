@@ -28,6 +28,7 @@ typedef struct Gpu {
         const char *address;
         const char *driver; /* NULL if unbound */
         bool dead;
+        bool excluded; /* by NVreg_ExcludedGpus: it is bound, and nvidia-smi does not list it */
 } Gpu;
 
 /* Something made from the driver that no longer fits it. */

@@ -90,6 +90,9 @@ const char *guard_objection(Arena *arena, const Facts *f, const Record *r) {
                 return user_describe(arena, user);
         if (f->usage->unreadable.n > 0)
                 return arena_printf(arena, "%s cannot be read", f->usage->unreadable.items[0]);
+        FOREACH(module, f->usage->modules)
+                if (module->load_objection && r->attempt.remedy == REMEDY_RELOAD)
+                        return arena_printf(arena, "the module %s could not be loaded again", module->name);
         if (f->usage->partitions.n > 0 && r->attempt.partitions == 0 && !r->repair.options.reboot)
                 return arena_printf(arena, "%s would be lost", f->usage->partitions.items[0]);
 

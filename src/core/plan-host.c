@@ -17,11 +17,30 @@ static bool is_given_up(const Planner *p, const char *handle) {
                (!p->options.users_listed || strings_contain(p->options.users, handle));
 }
 
-static bool may_stop(const Planner *p, const char *unit) {
+static bool may_stop(const Planner *p, const Unit *unit) {
+        if (unit->role == ROLE_ACCESS)
+                return false;
+
         FOREACH(user, p->f->usage->users)
-                if (streq(user->unit, unit) && streq(user_handle(p->arena, user), unit) && is_given_up(p, unit))
+                if (streq(user_handle(p->arena, user), unit->name) && is_given_up(p, unit->name))
                         return true;
-        return any_matches(p->f->settings.stop_units, unit);
+        return any_matches(p->f->settings.stop_units, unit->name);
+}
+
+/* Naming an ordinary service in StopUnits= says that it ends its processes, whatever its KillMode=. */
+static bool ends_with_its_unit(const Planner *p, const User *user) {
+        if (user->container || !strings_contain(p->plan->units, user->unit))
+                return false;
+        return usage_find_unit(p->f->usage, user->unit)->role == ROLE_WORK;
+}
+
+static const char *advice_for_dependant(const Planner *p, const char *name) {
+        const Unit *unit = usage_find_unit(p->f->usage, name);
+        UnitRole role = unit ? unit->role : unit_role_by_name(name);
+
+        if (role == ROLE_ACCESS)
+                return "It gives access to the host, so it is never stopped. Remove that dependency.";
+        return arena_printf(p->arena, "Stop it, or allow that with StopUnits=%s.", name);
 }
 
 static bool is_active(const Usage *usage, const char *name) {
@@ -36,7 +55,7 @@ static void plan_units(const Planner *p) {
 
         /* Workloads first: they may need NVIDIA's services in order to end cleanly. */
         FOREACH(unit, usage->units)
-                if (unit->active && value_of(&driver_services, unit->name) < 0 && may_stop(p, unit->name))
+                if (unit->active && value_of(&driver_services, unit->name) < 0 && may_stop(p, unit))
                         APPEND(p->arena, plan->units, unit->name);
         for (size_t i = 0; i < driver_services.n; i++)
                 if (is_active(usage, driver_services.items[i]))
@@ -45,8 +64,7 @@ static void plan_units(const Planner *p) {
         FOREACH(name, plan->units)
                 FOREACH(other, usage_find_unit(usage, *name)->dependants)
                         if (!strings_contain(plan->units, *other))
-                                plan_block(p->arena, plan, "dependent-unit", *other,
-                                           arena_printf(p->arena, "Stop it, or allow that with StopUnits=%s.", *other),
+                                plan_block(p->arena, plan, "dependent-unit", *other, advice_for_dependant(p, *other),
                                            "Stopping %s would also stop %s.", *name, *other);
 
         if (is_active(usage, SLURM_UNIT) && !strings_contain(plan->units, SLURM_UNIT) &&
@@ -72,6 +90,11 @@ static const char *advice_for(Arena *arena, const User *user, const char *handle
         if (user->container)
                 return arena_printf(arena, STOP_ONCE " (it is started again), or set StopContainers=%s.",
                                     user->container_name);
+        if (user->launched)
+                return arena_printf(arena,
+                                    "%s only launched it. The repair goes on once it exits. To end the job alone: "
+                                    "lockstepctl repair --stop-users",
+                                    user->unit);
         if (user_is_service(user))
                 return arena_printf(arena, STOP_ONCE " (it is started again), or set StopUnits=%s.", user->unit);
         return "The repair goes on once it exits. " STOP_ONCE;
@@ -93,9 +116,10 @@ static void plan_user(const Planner *p, const User *user) {
                 return;
         }
 
+        if (ends_with_its_unit(p, user))
+                return;
         /* Slurm's jobs are the drain hook's to wait for: while the node takes new ones, they would never all end. */
-        if ((!user->container && strings_contain(p->plan->units, user->unit)) ||
-            (user->slurm && hooks_have(&f->hooks, PHASE_DRAIN)))
+        if (user->slurm && hooks_have(&f->hooks, PHASE_DRAIN))
                 return;
 
         if (user->container && handle &&
@@ -131,6 +155,27 @@ static void plan_partitions(const Planner *p) {
                                 "A %s would lose %s.", name_of(&remedy_names, p->plan->remedy), *partition);
 }
 
+static void plan_modules(const Planner *p) {
+        const LoadedModule *pinned = usage_unexplained_module(p->f->usage);
+
+        if (pinned)
+                plan_block(p->arena, p->plan, BLOCKER_PINNED, pinned->name,
+                           "A framebuffer console or another driver may hold it. If it stays: lockstepctl "
+                           "repair --reboot, or set Reboot=when-needed.",
+                           "%s has references that no process explains.", pinned->name);
+
+        FOREACH(module, p->f->usage->modules) {
+                APPEND(p->arena, p->plan->modules, module->name);
+                if (module->load_objection)
+                        plan_block(p->arena, p->plan, "module-not-reloadable", module->name,
+                                   arena_printf(p->arena,
+                                                "Install it so that modprobe finds it, or unload it yourself: rmmod %s",
+                                                module->name),
+                                   "The module %s depends on nvidia, and could not be loaded again after a reload: %s.",
+                                   module->name, module->load_objection);
+        }
+}
+
 void plan_host(Arena *arena, const Facts *f, Options options, Plan *plan) {
         const Planner *p = &(Planner){ arena, f, options, plan };
         const Usage *usage = f->usage;
@@ -145,16 +190,7 @@ void plan_host(Arena *arena, const Facts *f, Options options, Plan *plan) {
                            "Not every user of the driver can be seen: cannot read %s.", usage->unreadable.items[0]);
         }
 
-        if (plan->remedy == REMEDY_RELOAD) {
-                const LoadedModule *pinned = usage_unexplained_module(usage);
-
-                FOREACH(module, usage->modules)
-                        APPEND(arena, plan->modules, module->name);
-                if (pinned)
-                        plan_block(arena, plan, BLOCKER_PINNED, pinned->name,
-                                   "A framebuffer console or another driver may hold it. If it stays: lockstepctl "
-                                   "repair --reboot, or set Reboot=when-needed.",
-                                   "%s has references that no process explains.", pinned->name);
-        }
+        if (plan->remedy == REMEDY_RELOAD)
+                plan_modules(p);
         plan_partitions(p);
 }

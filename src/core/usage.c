@@ -6,6 +6,8 @@ DEFINE_NAMES(use_names, "device", "mapped-device", "mapped-library", "mounted-li
 
 DEFINE_NAMES(phase_names, "may-start", "drain", "loaded", "validate", "restore", "notify");
 
+DEFINE_NAMES(unit_role_names, "work", "launcher", "access");
+
 /* Never nvidia-mig-manager.service: starting it can stop the kubelet or reboot. */
 DEFINE_NAMES(driver_services, "nvsm.service", "nvidia-dcgm-exporter.service", "nvidia-dcgm.service",
              "nvidia-powerd.service", "nvidia-gridd.service", "nvidia-topologyd.service", "nvidia-vgpu-mgr.service",
@@ -41,6 +43,35 @@ const Unit *usage_find_unit(const Usage *usage, const char *name) {
         return NULL;
 }
 
+UnitRole unit_role_by_name(const char *name) {
+        static const char *const access[] = {
+                /* Logins */
+                "ssh.* ssh@* sshd.* sshd@* sshd-* dropbear* tinyssh* *getty@* console-getty.* xrdp* cockpit*",
+                "systemd-logind.* systemd-user-sessions.* sssd.* dbus.* dbus-broker.*",
+                /* Agents that give a shell */
+                "tailscaled.* teleport.* *amazon-ssm-agent.* google-guest-agent.* waagent.* walinuxagent.*",
+                "qemu-guest-agent.*",
+                /* The way there */
+                "systemd-networkd.* NetworkManager.* networking.* network.service wicked* wg-quick@* openvpn*",
+                "zerotier-one.*",
+        };
+
+        FOREACH_ELEMENT(globs, access)
+                if (matches(name, *globs))
+                        return ROLE_ACCESS;
+        if (matches(name, "cron.service crond.service cronie.service anacron.service atd.service"))
+                return ROLE_LAUNCHER;
+        return ROLE_WORK;
+}
+
+UnitRole unit_role_by_program(const char *comm) {
+        if (matches(comm, "sshd sshd-session dropbear tinysshd tailscaled teleport"))
+                return ROLE_ACCESS;
+        if (matches(comm, "cron crond atd"))
+                return ROLE_LAUNCHER;
+        return ROLE_WORK;
+}
+
 const char *user_describe(Arena *arena, const User *user) {
         const char *how = user->use == USE_DEVICE ? "open" : user->use == USE_MOUNTED_LIBRARY ? "mounted" : "mapped";
 
@@ -60,8 +91,9 @@ const char *user_owner(Arena *arena, const User *user) {
 }
 
 bool user_is_service(const User *user) {
-        return !user->pod_uid && !user->container && !user->machine && endswith(user->unit, ".service") &&
-               !startswith(user->unit, "user@");
+        if (user->pod_uid || user->container || user->machine || user->launched)
+                return false;
+        return endswith(user->unit, ".service") && !startswith(user->unit, "user@");
 }
 
 const char *user_handle(Arena *arena, const User *user) {

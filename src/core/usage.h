@@ -16,6 +16,7 @@ typedef struct User {
         const char *path;
         const char *pod_uid, *container, *machine, *unit; /* from its cgroup; any may be NULL */
         bool slurm;                                       /* part of a Slurm job */
+        bool launched;                                    /* by its unit, which it is no part of and would outlive */
         uint64_t started; /* in ticks since the boot; with the PID, it names this process and no later one */
 
         /* For a container that Docker or Podman owns up to. */
@@ -25,11 +26,21 @@ typedef struct User {
 
 typedef struct LoadedModule {
         const char *name;
-        uint64_t references; /* other than those of the modules on top of it */
+        uint64_t references;        /* other than those of the modules on top of it */
+        const char *load_objection; /* why modprobe could not load it again, or NULL */
 } LoadedModule;
+
+typedef enum UnitRole {
+        ROLE_WORK,
+        ROLE_LAUNCHER, /* it runs others' jobs, as cron does */
+        ROLE_ACCESS,   /* people reach the host through it, so it is never stopped */
+} UnitRole;
+
+extern const Names unit_role_names;
 
 typedef struct Unit {
         const char *name;
+        UnitRole role;
         bool active, failed;
         usec_t stopped_at;
         Strings dependants; /* active units that systemd would stop with it */
@@ -67,6 +78,9 @@ Answer driver_in_use(const Usage *usage);
 /* A module with references although no process holds it, or NULL. */
 const LoadedModule *usage_unexplained_module(const Usage *usage);
 const Unit *usage_find_unit(const Usage *usage, const char *name);
+UnitRole unit_role_by_name(const char *name);
+/* The role of a unit that runs this program, whatever the unit is called. */
+UnitRole unit_role_by_program(const char *comm);
 
 /* "python (PID 7) has /dev/nvidia0 open" */
 const char *user_describe(Arena *arena, const User *user);
@@ -74,7 +88,7 @@ const char *user_describe(Arena *arena, const User *user);
 const char *user_owner(Arena *arena, const User *user);
 /* What --stop-users would stop to be rid of it: "docker:ID", a service, or "PID@STARTED". NULL if it never would. */
 const char *user_handle(Arena *arena, const User *user);
-/* Whether it is a process of a system service, and of no container or virtual machine. */
+/* Whether it is a system service's own process, and of no container or virtual machine. */
 bool user_is_service(const User *user);
 
 static inline bool hooks_have(const Hooks *hooks, Phase phase) {

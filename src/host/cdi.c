@@ -6,6 +6,7 @@
 #include "host/devices.h"
 
 #define SPEC_MAX (8 * MEBIBYTE)
+#define RUNTIME_SPECS "/var/run/cdi"
 #define GENERATE_TIMEOUT (3 * USEC_PER_MINUTE)
 /* What nvidia-ctk writes. Other kinds are a device plugin's or the GPU Operator's. */
 #define OUR_KIND "nvidia.com/gpu"
@@ -101,7 +102,7 @@ static void check_spec(const Probe *p, const char *path) {
 }
 
 void probe_cdi(const Probe *p) {
-        static const char *const folders[] = { "/etc/cdi", "/var/run/cdi" };
+        static const char *const folders[] = { "/etc/cdi", RUNTIME_SPECS };
 
         FOREACH_ELEMENT(folder, folders) {
                 Strings names = probe_list(p, *folder, "*.yaml *.json", NEED_IF_PERMITTED);
@@ -114,22 +115,46 @@ void probe_cdi(const Probe *p) {
                 root_exists(p->root, "/usr/bin/nvidia-ctk") || root_exists(p->root, "/usr/local/bin/nvidia-ctk");
 }
 
-int cdi_regenerate(const char *path, const char *backup_folder, Error *error) {
+int cdi_back_up(const char *path, const char *text, const char *backup_folder, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *backup = arena_printf(arena, "%s/%s", backup_folder, path_basename(path));
-        Bytes old;
+        const char *subfolder = startswith(path, RUNTIME_SPECS "/") ? "/run" : "";
+        const char *first = arena_printf(arena, "%s%s/%s", backup_folder, subfolder, path_basename(path));
+        const char *backup = first;
 
-        /* It may have been generated with options, or edited. */
-        int r = file_read(arena, path, SPEC_MAX, &old);
-        if (r >= 0)
-                r = mkdir_parents(backup);
-        if (r >= 0)
-                r = file_replace(backup, old.data, 0600);
+        /* No copy is overwritten: the first may be the only one with a person's edits. */
+        for (unsigned n = 1; access(backup, F_OK) == 0; n++) {
+                Bytes kept;
+
+                if (file_read(arena, backup, SPEC_MAX, &kept) >= 0 && streq(kept.data, text))
+                        return 0;
+                backup = arena_printf(arena, "%s.%u", first, n);
+        }
+
+        int r = mkdir_parents(backup);
+        if (r < 0)
+                return fail(error, r, "cannot make the folder of %s: %s", backup, describe_errno(r));
+
+        r = file_replace(backup, text, 0600);
         if (r < 0)
                 return fail(error, r, "cannot copy %s to %s: %s", path, backup, describe_errno(r));
+        return 0;
+}
+
+int cdi_regenerate(const char *path, const char *backup_folder, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Bytes old;
+
+        int r = file_read(arena, path, SPEC_MAX, &old);
+        if (r < 0)
+                return fail(error, r, "cannot read %s: %s", path, describe_errno(r));
+
+        /* It may have been generated with options, or edited. */
+        r = cdi_back_up(path, old.data, backup_folder, error);
+        if (r < 0)
+                return r;
 
         /* The toolkit's own unit knows the administrator's options for the one spec that it writes. */
-        if (streq(path, "/var/run/cdi/nvidia.yaml") &&
+        if (streq(path, RUNTIME_SPECS "/nvidia.yaml") &&
             program_run(ARGV("systemctl", "restart", "nvidia-cdi-refresh.service"), GENERATE_TIMEOUT, error) >= 0) {
                 Bytes now;
 

@@ -18,6 +18,7 @@ static unsigned major_for(Majors majors, const char *path) {
                 { "/dev/nvidia-nvswitch*", "nvidia-nvswitch" },
                 { "/dev/nvidia-nvlink", "nvidia-nvlink" },
                 { "/dev/nvidia-fs*", "nvidia-fs" },
+                { "/dev/gdrdrv", "gdrdrv" },
         };
 
         FOREACH_ELEMENT(owner, owners)
@@ -36,7 +37,7 @@ unsigned device_major(const Root *root, const char *path) {
 }
 
 static Strings node_paths(const Root *root) {
-        Strings paths = root_glob(root, "/dev/nvidia*"), deeper = root_glob(root, "/dev/nvidia-caps*/*");
+        Strings paths = root_glob(root, "/dev/nvidia* gdrdrv"), deeper = root_glob(root, "/dev/nvidia-caps*/*");
 
         strings_extend(root->arena, &paths, deeper);
         return paths;
@@ -136,7 +137,7 @@ static void remove_stale_links(const Root *root) {
                 const char *target;
                 dev_t device;
 
-                if (root_readlink(root, *link, &target) >= 0 && matches(target, "../nvidia* /dev/nvidia*") &&
+                if (root_readlink(root, *link, &target) >= 0 && matches(target, "../nvidia* /dev/nvidia* ../gdrdrv") &&
                     (root_device(root, *link, &device) < 0 || strcmp(*link, link_path(root->arena, device)) != 0))
                         unlink(*link);
         }

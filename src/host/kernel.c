@@ -89,7 +89,7 @@ static int add_module(const Root *root, const char *name, unsigned depth, Usage 
                         return r;
         }
 
-        APPEND(root->arena, usage->modules, { name, count - MIN(count, holders.n) });
+        APPEND(root->arena, usage->modules, { .name = name, .references = count - MIN(count, holders.n) });
         return 0;
 }
 

@@ -5,6 +5,10 @@
 
 #define INDEX_MAX (64 * MEBIBYTE)
 #define INDEX_MAGIC 0xb007f457
+#define NVIDIA_RULES "alias*nvidia* blacklist*nvidia* install*nvidia*"
+#define ALL_RULES "alias?* install?*"
+/* What an "install" rule runs in order to keep a module out. */
+#define DISABLERS "false true off null"
 
 DEFINE_CLEANUP(struct kmod_list *, kmod_module_unref_list)
 
@@ -27,7 +31,7 @@ const char *modprobe_rule_target(Arena *arena, const char *command) {
 
 /* libkmod would follow absolute links, such as Debian's alternatives, out of the root. So it is given resolved files.
  */
-static const char *const *configuration_files(const Probe *p, ModprobeChoice *choice) {
+static const char *const *configuration_files(const Probe *p, const char *rule_globs, ModprobeChoice *choice) {
         static const char *const folders[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib" };
         Strings seen = {}, files = {};
 
@@ -46,8 +50,7 @@ static const char *const *configuration_files(const Probe *p, ModprobeChoice *ch
                         /* A link to /dev/null only masks a file of the same name. */
                         int r = root_resolve(p->root, path, &resolved);
                         if (r >= 0 && !streq(resolved, "/dev/null"))
-                                r = root_grep(p->root, resolved, "alias*nvidia* blacklist*nvidia* install*nvidia*",
-                                              &rules);
+                                r = root_grep(p->root, resolved, rule_globs, &rules);
                         if (probe_check(p, r, path, NEED_IF_PERMITTED) && rules.n > 0)
                                 APPEND(p->arena, files, root_outer_path(p->root, resolved));
 
@@ -56,8 +59,7 @@ static const char *const *configuration_files(const Probe *p, ModprobeChoice *ch
                                            *argument = text_word(p->arena, *rule, 2);
 
                                 if (streq(text_word(p->arena, *rule, 1), "nvidia") &&
-                                    (streq(verb, "blacklist") ||
-                                     matches(path_basename(argument), "false true off null")))
+                                    (streq(verb, "blacklist") || matches(path_basename(argument), DISABLERS)))
                                         choice->blacklist = arena_printf(p->arena, "\"%s\" in %s", *rule, path);
                         }
                 }
@@ -84,7 +86,8 @@ static void read_command_line(const Probe *p, ModprobeChoice *choice) {
 /* libkmod opens the indexes itself: it would hang on a FIFO, leave the root by a link, and take damage for "no such
  * module". */
 static bool indexes_are_sound(const Probe *p, const char *folder) {
-        Strings names = probe_list(p, folder, "modules.*.bin", NEED_ESSENTIAL);
+        Strings names = probe_list(p, folder, "modules.*.bin modules.softdep modules.weakdep modules.builtin.modinfo",
+                                   NEED_ESSENTIAL);
 
         FOREACH(name, names) {
                 const char *path = arena_printf(p->arena, "%s/%s", folder, *name), *link;
@@ -96,7 +99,8 @@ static bool indexes_are_sound(const Probe *p, const char *folder) {
                 int r = !root_is_live(p->root) && root_readlink(p->root, path, &link) >= 0 ? -EXDEV : fd;
 
                 /* The root node is written last, so its offset shows whether the file is whole. */
-                if (r >= 0 && (fstat(fd, &st) < 0 || st.st_size > 0 || streq(*name, "modules.dep.bin")) &&
+                if (r >= 0 && endswith(*name, ".bin") &&
+                    (fstat(fd, &st) < 0 || st.st_size > 0 || streq(*name, "modules.dep.bin")) &&
                     (read(fd, header, sizeof header) != sizeof header || ntohl(header[0]) != INDEX_MAGIC ||
                      (ntohl(header[2]) & 0x0fffffff) > st.st_size))
                         r = -EBADMSG;
@@ -105,7 +109,7 @@ static bool indexes_are_sound(const Probe *p, const char *folder) {
                         return false;
                 }
 
-                if (p->root->sightings && root_read(p->root, path, INDEX_MAX, &index) >= 0)
+                if (p->root->sightings && endswith(*name, ".bin") && root_read(p->root, path, INDEX_MAX, &index) >= 0)
                         root_keep(p->root, path, index);
         }
         return true;
@@ -123,21 +127,29 @@ static const char *path_of(const Probe *p, struct kmod_module *module) {
         return arena_strdup(p->arena, or_else(startswith(path, or_else(p->root->folder, "")), path));
 }
 
-ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
+/* NULL if that kernel has no modules, or their indexes cannot be read. */
+static struct kmod_ctx *open_context(const Probe *p, const char *release, const char *rule_globs,
+                                     ModprobeChoice *choice) {
         const char *folder = arena_printf(p->arena, "/lib/modules/%s", release);
-        ModprobeChoice choice = {};
+        const char *const *configuration = configuration_files(p, rule_globs, choice);
 
-        const char *const *configuration = configuration_files(p, &choice);
-        read_command_line(p, &choice);
-
-        int r = root_resolve(p->root, folder, &choice.folder);
+        int r = root_resolve(p->root, folder, &choice->folder);
         if (errno_is_absent(r) && !root_exists(p->root, "/lib"))
-                r = root_resolve(p->root, arena_printf(p->arena, "/usr%s", folder), &choice.folder);
-        if (!probe_check_linked(p, r, folder, NEED_ESSENTIAL) || !indexes_are_sound(p, choice.folder))
+                r = root_resolve(p->root, arena_printf(p->arena, "/usr%s", folder), &choice->folder);
+        if (!probe_check_linked(p, r, folder, NEED_ESSENTIAL) || !indexes_are_sound(p, choice->folder))
+                return NULL;
+
+        return kmod_context(root_outer_path(p->root, choice->folder), configuration);
+}
+
+ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
+        ModprobeChoice choice = {};
+        _cleanup_(kmod_unrefp) struct kmod_ctx *context = open_context(p, release, NVIDIA_RULES, &choice);
+
+        read_command_line(p, &choice);
+        if (!context)
                 return choice;
 
-        _cleanup_(kmod_unrefp) struct kmod_ctx *context =
-                kmod_context(root_outer_path(p->root, choice.folder), configuration);
         _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, "nvidia");
         const char *target = module ? modprobe_rule_target(p->arena, kmod_module_get_install_commands(module)) : NULL;
         _cleanup_(kmod_module_unrefp) struct kmod_module *ruled = target ? lookup(context, target) : NULL;
@@ -147,4 +159,31 @@ ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         choice.path = path_of(p, target ? ruled : module);
         choice.vgpu = path_of(p, vgpu) && !path_of(p, uvm);
         return choice;
+}
+
+static const char *load_objection(const Probe *p, struct kmod_ctx *context, const char *name, const char *release) {
+        if (!context)
+                return arena_printf(p->arena, "the module indexes of kernel %s cannot be read", release);
+
+        _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, name);
+        const char *command = module ? kmod_module_get_install_commands(module) : NULL;
+        const char *path = path_of(p, module);
+
+        if (command && matches(path_basename(text_word(p->arena, command, 0)), DISABLERS))
+                return arena_printf(p->arena, "a rule in modprobe.d runs %s in its place", command);
+        if (command)
+                return NULL;
+        if (!path)
+                return arena_printf(p->arena, "modprobe does not find it for kernel %s", release);
+        if (!root_exists(p->root, path))
+                return arena_printf(p->arena, "its file %s is gone", path);
+        return NULL;
+}
+
+void modprobe_check_holders(const Probe *p, const char *release, Usage *usage) {
+        _cleanup_(kmod_unrefp) struct kmod_ctx *context = open_context(p, release, ALL_RULES, &(ModprobeChoice){});
+
+        FOREACH(module, usage->modules)
+                if (!streq(module->name, "nvidia"))
+                        module->load_objection = load_objection(p, context, module->name, release);
 }

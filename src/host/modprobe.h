@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/usage.h"
 #include "host/probe.h"
 
 #define MODULE_SUFFIXES(stem) stem ".ko " stem ".ko.xz " stem ".ko.zst " stem ".ko.gz"
@@ -13,6 +14,8 @@ typedef struct ModprobeChoice {
 
 /* What "modprobe nvidia" would load for that kernel. */
 ModprobeChoice modprobe_choose(const Probe *p, const char *release);
+/* Notes which of the loaded modules on top of nvidia could not be loaded again, such as one that insmod loaded. */
+void modprobe_check_holders(const Probe *p, const char *release, Usage *usage);
 
 /* The module that an "install" rule's shell command loads, or NULL. Debian has no nvidia.ko, only such a rule. */
 const char *modprobe_rule_target(Arena *arena, const char *command);

@@ -8,6 +8,7 @@
 #include "host/kernel.h"
 #include "host/kubelet.h"
 #include "host/libraries.h"
+#include "host/modprobe.h"
 #include "host/module.h"
 #include "host/package-log.h"
 #include "host/packages.h"
@@ -79,6 +80,10 @@ Usage observe_usage(const Root *root, Strings stop_units) {
         if (r < 0)
                 APPEND(root->arena, usage.unreadable,
                        arena_printf(root->arena, "/sys/module/nvidia (%s)", describe_errno(r)));
+
+        const char *release = kernel_release(p);
+        if (release && usage.modules.n > 1)
+                modprobe_check_holders(p, release, &usage);
         return usage;
 }
 

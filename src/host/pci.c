@@ -13,6 +13,15 @@ static bool is_dead(const Probe *p, const char *address) {
         return fd >= 0 && read(fd, &vendor, sizeof vendor) == sizeof vendor && vendor == UINT16_MAX;
 }
 
+static bool is_excluded(const Probe *p, const char *address) {
+        const char *path = arena_printf(p->arena, "/proc/driver/nvidia/gpus/%s/information", address);
+        Strings lines = {};
+
+        /* The second is the wording of older drivers. */
+        root_grep(p->root, path, "GPU?Excluded:*Yes Blacklisted:*Yes", &lines);
+        return lines.n > 0;
+}
+
 void probe_pci(const Probe *p) {
         const Root quiet = root_unrecorded(p->root, p->arena);
         Strings addresses = {};
@@ -40,7 +49,8 @@ void probe_pci(const Probe *p) {
 
                 root_readlink(p->root, device_path(p, *address, "driver"), &driver);
                 APPEND(p->arena, p->facts->gpus,
-                       { *address, driver ? path_basename(driver) : NULL, is_dead(p, *address) });
+                       { *address, driver ? path_basename(driver) : NULL, is_dead(p, *address),
+                         is_excluded(p, *address) });
         }
 }
 

@@ -74,9 +74,19 @@ int modules_unload(Arena *arena, Strings *names, Error *error) {
 int modules_load(Strings names, Error *error) {
         /* Through modprobe itself, which runs the "install" rules and gives the options of modprobe.d. */
         int r = program_run(ARGV("modprobe", "nvidia"), LOAD_TIMEOUT, error);
+        if (r < 0)
+                return r;
 
-        for (size_t i = names.n; r >= 0 && i-- > 0;)
-                if (!streq(names.items[i], "nvidia"))
-                        r = program_run(ARGV("modprobe", "--", names.items[i]), LOAD_TIMEOUT, error);
+        /* One that fails must not keep the others out. The first failure is the one that is reported. */
+        for (size_t i = names.n; i-- > 0;) {
+                Error cause;
+
+                if (streq(names.items[i], "nvidia"))
+                        continue;
+
+                int q = program_run(ARGV("modprobe", "--", names.items[i]), LOAD_TIMEOUT, &cause);
+                if (q < 0 && r >= 0)
+                        r = fail(error, q, "%s", cause.message);
+        }
         return r;
 }

@@ -2,6 +2,7 @@
 #include <systemd/sd-journal.h>
 
 #include "base/bus.h"
+#include "host/launched.h"
 #include "host/units.h"
 
 #define UNIT_INTERFACE "org.freedesktop.systemd1.Unit"
@@ -87,6 +88,14 @@ static usec_t last_logged(Arena *arena, const char *name) {
         return time;
 }
 
+static int read_active_unit(Arena *arena, sd_bus *bus, const char *object, Unit *unit, Usage *usage) {
+        int r = read_dependants(arena, bus, object, unit);
+        if (r < 0)
+                return r;
+
+        return launched_ask_systemd(arena, bus, object, unit, usage);
+}
+
 static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
         _cleanup_bus_ sd_bus *bus = NULL;
         Strings patterns = {}, always = {};
@@ -109,6 +118,7 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
 
         FOREACH(listed, listing) {
                 Unit unit = { .name = listed->name,
+                              .role = unit_role_by_name(listed->name),
                               .active = is_up(listed->state),
                               .failed = streq(listed->state, "failed") };
 
@@ -117,7 +127,7 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
                         continue;
 
                 if (unit.active)
-                        r = read_dependants(arena, bus, listed->object, &unit);
+                        r = read_active_unit(arena, bus, listed->object, &unit, usage);
                 else
                         r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, listed->object, UNIT_INTERFACE,
                                                         "InactiveEnterTimestamp", NULL, 't', &unit.stopped_at);
@@ -128,16 +138,21 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
         return r;
 }
 
+static void infer_from_users(Arena *arena, Usage *usage) {
+        FOREACH(user, usage->users)
+                if (user->unit && !user->container && !user->pod_uid && !usage_find_unit(usage, user->unit))
+                        APPEND(arena, usage->units,
+                               { .name = user->unit, .role = unit_role_by_name(user->unit), .active = true });
+}
+
 void units_scan(const Root *root, Strings globs, Usage *usage) {
         if (root_is_live(root) && sd_booted() > 0) {
                 int r = ask_systemd(root->arena, globs, usage);
                 if (r < 0)
                         APPEND(root->arena, usage->unreadable,
                                arena_printf(root->arena, "systemd's units (%s)", strerror(-r)));
-                return;
-        }
+        } else
+                infer_from_users(root->arena, usage);
 
-        FOREACH(user, usage->users)
-                if (user->unit && !user->container && !user->pod_uid && !usage_find_unit(usage, user->unit))
-                        APPEND(root->arena, usage->units, { .name = user->unit, .active = true });
+        launched_mark(usage);
 }

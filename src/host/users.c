@@ -1,9 +1,12 @@
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <linux/kcmp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include "base/error.h"
@@ -31,14 +34,17 @@ typedef struct Scan {
                 int r;
                 Use use;
                 char *path;
+                uint64_t thread;
         } * holdings; /* for each of them, what it has open or mapped */
         size_t next;  /* the first that no thread has taken */
 } Scan;
 
-/* One process, in an arena that lasts only as long as the look at it. */
+/* One process as one of its threads shows it, in an arena that lasts only as long as the look at it. */
 typedef struct Subject {
         Root root;
+        uint64_t pid, thread;
         const char *folder;
+        bool has_memory; /* a thread that has exited has none */
         User user;
 } Subject;
 
@@ -134,15 +140,16 @@ static bool maps_driver_device(Scan *scan, const Subject *s, const char *line, c
         if (!permissions || strnlen(permissions, 5) < 5 || permissions[4] != 's')
                 return false;
 
-        /* map_files names a range without the leading zeroes that it has here. */
+        /* map_files names a range without the leading zeroes that it has here. A thread's is not under task/. */
         unsigned long long from = strtoull(line, &end, 16), to = strtoull(end + 1, NULL, 16);
-        const char *link = arena_printf(s->root.arena, "%s/map_files/%llx-%llx", s->folder, from, to);
+        const char *link = arena_printf(s->root.arena, "/proc/%" PRIu64 "/map_files/%llx-%llx", s->thread, from, to);
         return leads_to_driver(scan, s, AT_FDCWD, "", link);
 }
 
 static int scan_mapping(Scan *scan, Subject *s, const char *line) {
         const char *path = strchr(line, '/');
 
+        s->has_memory = true;
         if (!path)
                 return 0;
         if (maps_driver_device(scan, s, line, path))
@@ -189,14 +196,16 @@ static bool is_gone(int r) {
         return errno_is_absent(r) || r == -ESRCH || r == -EINVAL;
 }
 
-static void add_user(const Scan *scan, const Subject *s, const char *pid, Usage *usage) {
+static void add_user(const Scan *scan, const Subject *s, Usage *usage) {
         const Root lasting = root_unrecorded(scan->root, scan->root->arena);
-        User user = { .use = s->user.use, .path = arena_strdup(lasting.arena, s->user.path), .comm = "?" };
+        User user = {
+                .pid = s->pid, .use = s->user.use, .path = arena_strdup(lasting.arena, s->user.path), .comm = "?"
+        };
+        const char *comm_path = arena_printf(s->root.arena, "/proc/%" PRIu64 "/comm", s->pid);
         Bytes text;
 
-        parse_number(pid, &user.pid);
         user.started = process_start_time(&lasting, user.pid);
-        if (root_read(&lasting, subject_path(s, "comm"), MEBIBYTE, &text) >= 0)
+        if (root_read(&lasting, comm_path, MEBIBYTE, &text) >= 0)
                 user.comm = arena_strndup(lasting.arena, text.data, text.size - endswith(text.data, "\n"));
         if (root_read(&lasting, subject_path(s, "cgroup"), MEBIBYTE, &text) >= 0)
                 cgroup_trace(lasting.arena, text.data, &user);
@@ -204,8 +213,63 @@ static void add_user(const Scan *scan, const Subject *s, const char *pid, Usage 
 }
 
 static Subject subject_of(const Scan *scan, Arena *arena, size_t i) {
-        return (Subject){ .root = root_unrecorded(scan->root, arena),
-                          .folder = arena_printf(arena, "/proc/%s", scan->pids.items[i]) };
+        Subject s = { .root = root_unrecorded(scan->root, arena),
+                      .folder = arena_printf(arena, "/proc/%s", scan->pids.items[i]) };
+
+        parse_number(scan->pids.items[i], &s.pid);
+        s.thread = s.pid;
+        return s;
+}
+
+static Subject thread_of(Subject process, uint64_t thread) {
+        Subject s = { .root = process.root, .pid = process.pid, .thread = thread, .folder = process.folder };
+
+        if (thread != s.pid)
+                s.folder = arena_printf(s.root.arena, "/proc/%" PRIu64 "/task/%" PRIu64, s.pid, thread);
+        return s;
+}
+
+static int scan_thread(Scan *scan, Subject *s) {
+        int r = scan_descriptors(scan, s);
+        if (r != 0 && !is_gone(r))
+                return r;
+
+        return scan_lines(scan, s, "maps", scan_mapping);
+}
+
+static bool share_descriptors(const Root *root, uint64_t a, uint64_t b) {
+        return root_is_live(root) && syscall(SYS_kcmp, (pid_t) a, (pid_t) b, KCMP_FILES, 0UL, 0UL) == 0;
+}
+
+/* /proc/PID shows the main thread alone. That may have exited, and another thread may have descriptors of its own. The
+ * subject becomes the thread that shows the most. */
+static int scan_process(Scan *scan, Subject *s) {
+        uint64_t scanned = s->pid;
+        Strings threads = {};
+
+        int r = scan_thread(scan, s);
+        if (r != 0 && !is_gone(r))
+                return r;
+
+        r = root_list(&s->root, subject_path(s, "task"), "[1-9]*", &threads);
+        if (r < 0)
+                return r;
+
+        FOREACH(name, threads) {
+                uint64_t id;
+
+                if (parse_number(*name, &id) < 0 || id == s->pid || share_descriptors(&s->root, scanned, id))
+                        continue;
+
+                Subject thread = thread_of(*s, id);
+                r = scan_thread(scan, &thread);
+                if (r > 0 || (thread.has_memory && !s->has_memory))
+                        *s = thread;
+                if (r != 0 && !is_gone(r))
+                        return r;
+                scanned = id;
+        }
+        return 0;
 }
 
 static void *scan_holdings(void *userdata) {
@@ -215,10 +279,9 @@ static void *scan_holdings(void *userdata) {
                 _cleanup_(arena_freep) Arena *arena = arena_new();
                 Subject s = subject_of(scan, arena, i);
 
-                int r = scan_descriptors(scan, &s);
-                if (r == 0 || is_gone(r))
-                        r = scan_lines(scan, &s, "maps", scan_mapping);
-                scan->holdings[i] = (struct Holding){ r, s.user.use, s.user.path ? must(strdup(s.user.path)) : NULL };
+                int r = scan_process(scan, &s);
+                char *path = s.user.path ? must(strdup(s.user.path)) : NULL;
+                scan->holdings[i] = (struct Holding){ r, s.user.use, path, s.thread };
         }
         return NULL;
 }
@@ -245,7 +308,7 @@ static void settle_process(Scan *scan, size_t i, Usage *usage) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         _cleanup_(freep) char *path = scan->holdings[i].path;
         const char *pid = scan->pids.items[i];
-        Subject s = subject_of(scan, arena, i);
+        Subject s = thread_of(subject_of(scan, arena, i), scan->holdings[i].thread);
         int r = scan->holdings[i].r;
 
         s.user = (User){ .use = scan->holdings[i].use, .path = path };
@@ -254,7 +317,7 @@ static void settle_process(Scan *scan, size_t i, Usage *usage) {
                 r = scan_lines(scan, &s, "mountinfo", scan_mount);
 
         if (s.user.path)
-                add_user(scan, &s, pid, usage);
+                add_user(scan, &s, usage);
         else if (r < 0 && !is_gone(r))
                 APPEND(scan->root->arena, usage->unreadable,
                        arena_printf(scan->root->arena, "/proc/%s (%s)", pid, describe_errno(r)));

@@ -1,11 +1,11 @@
 #include "store/config-keys.h"
 
 static const char *parse_bool(Arena *arena, const char *value, void *target) {
-        value = text_lower(arena, value);
-        if (!matches(value, "1 yes y true t on 0 no n false f off"))
+        int r = parse_boolean(value);
+        if (r < 0)
                 return "yes or no";
 
-        *(bool *) target = matches(value, "1 yes y true t on");
+        *(bool *) target = r > 0;
         return NULL;
 }
 

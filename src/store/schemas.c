@@ -34,9 +34,10 @@ const Schema plan_schema = SCHEMA(ENUM(remedy, remedy_names), BOOL(blocked), OBJ
 #undef SELF
 
 #define SELF User
-static const Schema user_schema = SCHEMA(NUMBER(pid), STRING(comm), ENUM(use, use_names), STRING(path), STRING(pod_uid),
-                                         STRING(container), STRING(machine), STRING(unit), BOOL(slurm), NUMBER(started),
-                                         STRING(engine), STRING(container_name), BOOL(removed_when_stopped));
+static const Schema user_schema =
+        SCHEMA(NUMBER(pid), STRING(comm), ENUM(use, use_names), STRING(path), STRING(pod_uid), STRING(container),
+               STRING(machine), STRING(unit), BOOL(slurm), NUMBER(started), STRING(engine), STRING(container_name),
+               BOOL(removed_when_stopped), BOOL(launched));
 #undef SELF
 
 #define SELF UserList
@@ -45,12 +46,12 @@ const Schema user_list_schema =
 #undef SELF
 
 #define SELF LoadedModule
-static const Schema loaded_module_schema = SCHEMA(STRING(name), NUMBER(references));
+static const Schema loaded_module_schema = SCHEMA(STRING(name), NUMBER(references), STRING(load_objection));
 #undef SELF
 
 #define SELF Unit
-static const Schema unit_schema =
-        SCHEMA(STRING(name), BOOL(active), BOOL(failed), NUMBER(stopped_at), STRINGS(dependants));
+static const Schema unit_schema = SCHEMA(STRING(name), ENUM(role, unit_role_names), BOOL(active), BOOL(failed),
+                                         NUMBER(stopped_at), STRINGS(dependants));
 #undef SELF
 
 #define SELF Kubelet
@@ -74,7 +75,7 @@ static const Schema library_schema = SCHEMA(STRING(path), STRING(version));
 #undef SELF
 
 #define SELF Gpu
-static const Schema gpu_schema = SCHEMA(STRING(address), STRING(driver), BOOL(dead));
+static const Schema gpu_schema = SCHEMA(STRING(address), STRING(driver), BOOL(dead), BOOL(excluded));
 #undef SELF
 
 #define SELF Stale

@@ -292,6 +292,12 @@ def desktop_on_nouveau_with_no_driver(host):
     host.link(f"{GPU}/driver", "../../drivers/nouveau")
 
 
+@case("broken", "refresh", "device-nodes-stale", says="/dev/gdrdrv has major number 236, but the driver now has 237")
+def gdrcopy_has_a_new_major(host):
+    host.write("proc/devices", "Character devices:\n195 nvidia-frontend\n237 gdrdrv\n")
+    host.device("dev/gdrdrv", 236, 0)
+
+
 @case("ok", "none", "operator-driver")
 def the_operator_runs_the_driver(host):
     host.load(NEW).write("run/nvidia/driver/usr/bin/nvidia-smi", "")
@@ -525,6 +531,7 @@ DAMAGE = {
     "loaded version leaves the root": ("sys/module/nvidia/version", moved_out_of_the_root),
     "index cut short": (f"{MODULES}/modules.dep.bin", lambda path: truncate(path, 20)),
     "index is a FIFO": (f"{MODULES}/modules.dep.bin", fifo),
+    "soft dependencies are a FIFO": (f"{MODULES}/modules.softdep", fifo),
     "index leaves the root": (f"{MODULES}/modules.dep.bin", moved_out_of_the_root),
     "library cut short": (LIBRARY, lambda path: truncate(path, -100)),
     "library link loops": (f"{MULTIARCH}/libnvidia-ml.so.1", self_link),

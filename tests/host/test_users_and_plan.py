@@ -1,11 +1,12 @@
 """lockstepctl users and plan, on a host with no cluster."""
+import json
 import os
 import subprocess
 
 import pytest
 
 from lab.common import run, SOURCE, stop, SUDO, wait_for
-from lab.host import GPU, Host, lockstepctl, MULTIARCH, NEW, OLD, UVM_MAJOR
+from lab.host import BUILD, compile_c, GPU, Host, LAYOUTS, lockstepctl, MULTIARCH, NEW, OLD, UVM_MAJOR
 
 UID = "0b5e7c1a-22d4-4f6e-9a10-5c3d8e7f6a2b"
 ID = "ab" * 32
@@ -90,9 +91,8 @@ def test_references_that_no_process_explains(host):
 
 
 def test_a_console_on_the_gpu_blocks_although_processes_use_it_too(host):
-    host.link("sys/module/nvidia/holders/nvidia_drm", "../../nvidia_drm")
+    host.add_holder("nvidia_drm", on_disk=True)
     host.write("sys/module/nvidia_drm/refcnt", "1\n")
-    (host.root / "sys/module/nvidia_drm/holders").mkdir()
     host.write(f"{GPU}/drm/card0/dev", "226:0\n")
     host.device("dev/dri/card0", 226, 0)
     host.add_process(10, holds="/dev/nvidiactl", cgroup="/system.slice/nvidia-persistenced.service")
@@ -185,3 +185,92 @@ def test_slurm_blocks_until_there_is_a_drain_hook(tmp_path):
 
     hook.write_text((SOURCE / "docs/examples/slurm-hook").read_text())
     assert host.ask("plan")[0] == 0
+
+
+THREADED_JOB = """
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+static void *work(void *path) {
+        BEFORE_OPENING;
+        dprintf(1, "%d\\n", open(path, O_PATH));
+        pause();
+}
+int main(int argc, char **argv) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, work, argv[1]);
+        IN_MAIN;
+}
+"""
+
+
+@pytest.mark.parametrize("before_opening, in_main", [
+    pytest.param("sleep(1)", "pthread_exit(NULL)", id="the main thread has exited"),
+    pytest.param("unshare(CLONE_FILES)", "pause()", id="a thread has descriptors of its own"),
+])
+def test_a_job_is_found_by_any_of_its_threads(tmp_path, before_opening, in_main):
+    run(*SUDO, "mknod", tmp_path / "node", "c", 195, 77)
+    program = tmp_path / "trainer"
+    program.write_bytes(compile_c(THREADED_JOB, "-pthread", f"-DBEFORE_OPENING={before_opening}", f"-DIN_MAIN={in_main}"))
+    program.chmod(0o755)
+
+    job = subprocess.Popen([program, tmp_path / "node"], stdout=subprocess.PIPE)
+    try:
+        assert int(job.stdout.readline()) > 0
+        users = json.loads(run(*SUDO, BUILD / "lockstepctl", "users", "--json", check=False).stdout)["users"]
+    finally:
+        stop(job)
+    assert [(user["comm"], user["use"]) for user in users if user["pid"] == job.pid] == [("trainer", "device")]
+
+
+@pytest.mark.parametrize("use, shows", [
+    ("mapped-library", {"maps": f"/{MULTIARCH}/libcuda.so.{OLD}"}),
+    ("mounted-library", {"mounts": f"/{MULTIARCH}/libcuda.so.{OLD}"}),
+])
+def test_a_main_thread_that_has_exited_hides_no_library(host, use, shows):
+    host.add_process(11, cgroup=f"/system.slice/docker-{ID}.scope", **shows)
+    host.write("proc/10/comm", "trainer\n")
+    host.write("proc/10/maps", "")
+    (host.root / "proc/10/task").mkdir()
+    (host.root / "proc/11").rename(host.root / "proc/10/task/11")
+    assert [(user["pid"], user["use"], user["container"]) for user in host.ask("users")[1]["users"]] == [(10, use, ID)]
+
+
+@pytest.mark.parametrize("unit", ["ssh.service", "sshd@1-10.0.0.1:22.service", "cron.service", "crond.service",
+                                  "atd.service", "getty@tty1.service", "tailscaled.service"])
+def test_a_job_that_a_service_only_launched_is_ended_alone(host, unit):
+    host.add_process(10, holds="/dev/nvidia0", cgroup=f"/system.slice/{unit}")
+    [blocker] = host.ask("plan")[1]["blockers"]
+    assert "--stop-users" in blocker["advice"] and "StopUnits" not in blocker["advice"]
+
+    plan = host.ask("plan", "--stop-users")[1]
+    assert (plan["blocked"], plan["units"], [p["name"] for p in plan["processes"]]) == (False, [], ["python (PID 10)"])
+
+
+@pytest.mark.parametrize("unit, stopped", [("ssh.service", []), ("cron.service", ["cron.service"])])
+def test_stop_units_neither_locks_anybody_out_nor_covers_a_launched_job(host, unit, stopped):
+    host.add_process(10, holds="/dev/nvidia0", cgroup=f"/system.slice/{unit}")
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf", f"[Repair]\nStopUnits={unit}\n")
+    assert host.ask("plan")[1]["units"] == stopped and blockers(host) == {("process", unit)}
+
+
+@pytest.mark.parametrize("on_disk, rule, blocks", [
+    pytest.param(False, "", True, id="loaded by insmod"),
+    pytest.param(True, "", False, id="installed"),
+    pytest.param(True, "blacklist gdrdrv", False, id="blacklisted"),
+    pytest.param(True, "install gdrdrv /bin/false", True, id="disabled"),
+    pytest.param(False, "install gdrdrv /sbin/insmod /opt/gdrdrv.ko", False, id="loaded by a rule"),
+])
+def test_a_holder_that_modprobe_cannot_bring_back_blocks(host, on_disk, rule, blocks):
+    host.add_holder("gdrdrv", on_disk)
+    host.write("etc/modprobe.d/gdrcopy.conf", f"{rule}\n")
+    assert blockers(host) == ({("module-not-reloadable", "gdrdrv")} if blocks else set())
+    assert blockers(host, "--reboot") == set()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_drivers_own_modules_can_be_brought_back(tmp_path, layout):
+    assert blockers(Host(tmp_path, layout).install(NEW).load(OLD)) == set()

@@ -129,7 +129,8 @@ class Host:
         self.write(f"usr/lib/firmware/nvidia/{version}/gsp_ga10x.bin", "")
 
         if layout.name != "nvidia":
-            self.write("etc/nvidia/modprobe.conf", f"install nvidia modprobe -i {layout.name} $CMDLINE_OPTS\n")
+            self.write("etc/nvidia/modprobe.conf", f"install nvidia modprobe -i {layout.name} $CMDLINE_OPTS\n"
+                       f"install nvidia-uvm modprobe nvidia ; modprobe -i {layout.name}-uvm $CMDLINE_OPTS\n")
             self.link("etc/alternatives/nvidia.conf", "/etc/nvidia/modprobe.conf")
             self.link("etc/modprobe.d/nvidia.conf", "/etc/alternatives/nvidia.conf")
         self.depmod(release)
@@ -168,6 +169,16 @@ class Host:
         self.device("dev/nvidiactl", 195, 255)
         self.device("dev/nvidia0", 195, 0)
         return self
+
+    def add_holder(self, name: str, on_disk: bool) -> None:
+        """A loaded module that depends on nvidia."""
+        self.link(f"sys/module/nvidia/holders/{name}", f"../../{name}")
+        self.write("sys/module/nvidia/refcnt", "2\n")
+        self.write(f"sys/module/{name}/refcnt", "0\n")
+        (self.root / f"sys/module/{name}/holders").mkdir()
+        if on_disk:
+            self.write(f"usr/lib/modules/{KERNEL}/extra/{name}.ko", module_file(NEW, name))
+            self.depmod()
 
     def device(self, name: str, major: int, minor: int) -> None:
         self.write(name, f"c {major}:{minor}\n")

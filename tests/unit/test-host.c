@@ -1,6 +1,8 @@
+#include "host/cdi.h"
 #include "host/cgroup.h"
 #include "host/modprobe.h"
 #include "host/packages.h"
+#include "host/pci.h"
 #include "host/smi.h"
 #include "suites.h"
 
@@ -98,7 +100,69 @@ START_TEST(the_fabric_has_to_be_up) {
 }
 END_TEST
 
+static const char *new_folder(void) {
+        return must(mkdtemp(arena_strdup(scratch, "/tmp/gpu-lockstep-unit.XXXXXX")));
+}
+
+static void put_file(const char *folder, const char *name, const char *text) {
+        const char *path = arena_printf(scratch, "%s/%s", folder, name);
+
+        ck_assert_int_eq(mkdir_parents(path), 0);
+        ck_assert_int_eq(file_replace(path, text, 0644), 0);
+}
+
+START_TEST(no_copy_of_a_cdi_spec_overwrites_another) {
+        static const struct {
+                const char *path, *text, *copy;
+        } specs[] = {
+                { "/etc/cdi/nvidia.yaml", "edited", "nvidia.yaml" },
+                { "/var/run/cdi/nvidia.yaml", "of the same name", "run/nvidia.yaml" },
+                { "/etc/cdi/nvidia.yaml", "generated later", "nvidia.yaml.1" },
+                { "/etc/cdi/nvidia.yaml", "generated later", "nvidia.yaml.1" },
+        };
+        const char *folder = new_folder();
+        const Root root = { .arena = scratch, .folder = folder };
+
+        FOREACH_ELEMENT(spec, specs)
+                ck_assert_int_eq(cdi_back_up(spec->path, spec->text, folder, &(Error){}), 0);
+
+        FOREACH_ELEMENT(spec, specs) {
+                const char *text = NULL;
+
+                root_read_line(&root, spec->copy, &text);
+                ASSERT_TEXT(spec->copy, text, spec->text);
+        }
+        ck_assert(!root_exists(&root, "nvidia.yaml.2"));
+        tree_remove(folder);
+}
+END_TEST
+
+static const struct {
+        const char *line;
+        bool excluded;
+} exclusions[] = {
+        { "GPU Excluded:\t No\n", false },
+        { "GPU Excluded:\t Yes\n", true },
+        { "Blacklisted:\t Yes\n", true },
+};
+
+START_TEST(the_driver_says_which_gpus_it_excludes) {
+        const char *folder = new_folder();
+        DriverFacts facts = {};
+
+        put_file(folder, PCI_DEVICES "/0000:01:00.0/vendor", "0x10de\n");
+        put_file(folder, PCI_DEVICES "/0000:01:00.0/class", "0x030200\n");
+        put_file(folder, "proc/driver/nvidia/gpus/0000:01:00.0/information", exclusions[_i].line);
+        probe_pci(&(Probe){ &(Root){ .arena = scratch, .folder = folder }, scratch, &facts });
+        tree_remove(folder);
+
+        ck_assert(facts.gpus.n == 1 && facts.gpus.items[0].excluded == exclusions[_i].excluded);
+}
+END_TEST
+
 void suite_host(TCase *tc) {
+        tcase_add_test(tc, no_copy_of_a_cdi_spec_overwrites_another);
+        ADD_TABLE(tc, the_driver_says_which_gpus_it_excludes, exclusions);
         ADD_TABLE(tc, a_process_is_traced_by_its_cgroup, cgroups);
         ADD_TABLE(tc, an_install_rule_names_the_real_module, rules);
         ADD_TABLE(tc, package_names_mislead, packages);

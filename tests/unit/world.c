@@ -41,7 +41,7 @@ static const DriverFacts *driver_facts(const World *w) {
         driver->smi =
                 (Smi){ .path = "nvidia-smi", .failure = w->bad_driver ? "exited 255" : NULL, .gpus = !w->bad_driver };
         APPEND(scratch, driver->libraries, { "/libnvidia-ml.so", w->installed });
-        APPEND(scratch, driver->gpus, { "0000:01:00.0", w->loaded ? "nvidia" : NULL, false });
+        APPEND(scratch, driver->gpus, { "0000:01:00.0", .driver = w->loaded ? "nvidia" : NULL });
         return driver;
 }
 
