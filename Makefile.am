@@ -58,6 +58,7 @@ liblockstep_a_SOURCES = \
 	src/core/pods.c src/core/pods.h \
 	src/core/publish.c src/core/publish.h \
 	src/core/record.c src/core/record.h \
+	src/core/rejection.c src/core/rejection.h \
 	src/core/request.c src/core/request.h \
 	src/core/restore.c \
 	src/core/selector.c src/core/selector.h \
@@ -111,6 +112,7 @@ liblockstep_a_SOURCES = \
 	src/kube/kubeconfig.c src/kube/kubeconfig.h \
 	src/kube/mirror.c src/kube/mirror.h \
 	src/kube/objects.c src/kube/objects.h \
+	src/kube/paging.c src/kube/paging.h \
 	src/kube/session.c src/kube/session.h \
 	src/kube/writes.c src/kube/writes.h \
 	src/store/codec.c src/store/codec.h \
@@ -143,6 +145,7 @@ libdaemon_a_SOURCES = \
 	src/daemon/systemd.c src/daemon/systemd.h \
 	src/daemon/triggers.c src/daemon/triggers.h \
 	src/daemon/view.c src/daemon/view.h \
+	src/daemon/warnings.c src/daemon/warnings.h \
 	src/daemon/worker.h
 
 gpu_lockstepd_SOURCES = src/daemon/worker.c
@@ -250,6 +253,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-packages.c \
 	tests/unit/test-reboot.c \
 	tests/unit/test-record.c \
+	tests/unit/test-requests.c \
 	tests/unit/test-slots.c \
 	tests/unit/test-text.c \
 	tests/unit/world.c tests/unit/world.h

@@ -30,8 +30,19 @@ groups:
     annotations:
       summary: "No repair starts on {{ $labels.instance }}. Run lockstepctl config there."
   - alert: GPULockstepStopped
-    expr: (gpu_lockstep_paused offset 1h unless gpu_lockstep_paused) and on (instance) up == 1
+    expr: (max_over_time(gpu_lockstep_paused[1d]) unless gpu_lockstep_paused) and on (instance) up == 1
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: "gpu-lockstep has stopped reporting from {{ $labels.instance }}."
+      summary: "gpu-lockstep has stopped on {{ $labels.instance }}, or cannot write its metrics there."
+  - alert: GPULockstepStale
+    expr: time() - gpu_lockstep_heartbeat_timestamp_seconds > 10 * 60
+    labels: {severity: warning}
+    annotations:
+      summary: "The metrics of gpu-lockstep on {{ $labels.instance }} are out of date. The service may have been killed."
+  - alert: GPULockstepWarning
+    expr: gpu_lockstep_warning == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "gpu-lockstep on {{ $labels.instance }} reports {{ $labels.code }}. Run lockstepctl status there."

@@ -7,6 +7,7 @@
 #define LOCKSTEP_BUS_NAME "io.gpu_lockstep.Manager1"
 #define LOCKSTEP_BUS_PATH "/io/gpu_lockstep/Manager1"
 #define LOCKSTEP_BUS_ERROR_REFUSED LOCKSTEP_BUS_NAME ".Refused"
+#define LOCKSTEP_BUS_ERROR_NOT_SAVED LOCKSTEP_BUS_NAME ".NotSaved"
 
 /* Destination, path and interface, as sd-bus calls take them. */
 #define LOCKSTEP_MANAGER LOCKSTEP_BUS_NAME, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME

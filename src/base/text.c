@@ -167,6 +167,16 @@ int parse_number(const char *text, uint64_t *ret) {
         return 0;
 }
 
+bool strings_equal(Strings a, Strings b) {
+        if (a.n != b.n)
+                return false;
+
+        for (size_t i = 0; i < a.n; i++)
+                if (!streq(a.items[i], b.items[i]))
+                        return false;
+        return true;
+}
+
 bool strings_contain(Strings list, const char *text) {
         FOREACH(item, list)
                 if (streq(*item, text))

@@ -50,6 +50,7 @@ int parse_boolean(const char *text);
 /* The choice that the text is most likely a misspelling of, or NULL. */
 const char *text_nearest(Arena *arena, const char *text, Strings choices);
 
+bool strings_equal(Strings a, Strings b);
 bool strings_contain(Strings list, const char *text);
 /* Appends the text unless it is there already. */
 void strings_add(Arena *arena, Strings *list, const char *text);

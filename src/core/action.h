@@ -37,12 +37,16 @@ typedef struct NodePatch {
         Labels labels, annotations;
 } NodePatch;
 
+/* Arguments of a start. */
+#define START_IF_FAILED "if-failed" /* what runs, or what a person has stopped, stays as it is */
+#define START_AND_WATCH "watch"     /* it is a failure if it ends a moment later */
+
 typedef struct Action {
         ActionType type;
         const char *target; /* with the type, what makes two actions the same: a unit, an order, or a UID */
         bool needs_record;  /* it changes something that only the saved record could put back */
 
-        Strings arguments; /* the variables for hooks, or an order's task */
+        Strings arguments; /* the variables for hooks, an order's task, or how to start */
         NodePatch patch;
         Condition condition;
         bool condition_flips;

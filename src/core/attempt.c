@@ -2,6 +2,7 @@
 #include "core/hooks.h"
 #include "core/plan-host.h"
 #include "core/pods.h"
+#include "core/rejection.h"
 #include "core/slots.h"
 #include "core/steps.h"
 
@@ -28,6 +29,26 @@ void attempt_count(Decision *d) {
         r->attempts = streq(r->attempts_target, r->attempt.target) ? r->attempts + 1 : 1;
         r->attempts_target = r->attempt.target;
         r->attempt.counted = true;
+}
+
+void attempt_retarget(Decision *d, const char *target) {
+        Attempt *attempt = &d->next.attempt;
+
+        if (streq(attempt->target, target))
+                return;
+
+        attempt->target = target;
+        if (attempt->counted) {
+                attempt->counted = false;
+                attempt_count(d);
+        }
+}
+
+void attempt_reject_target(Decision *d, const char *reason) {
+        const char *target = d->next.attempt.target;
+
+        if (version_is_valid(target))
+                rejection_add(d->arena, &d->next, (Rejection){ target, .reason = reason });
 }
 
 /* With no blocker for them, something is there to make them again. */
@@ -155,6 +176,10 @@ static State hold_node(Decision *d, bool *ret_held) {
         if (f->started > d->next.entered && !f->cluster.node->unschedulable && !attempt->taken_apart)
                 return back_out(d, "The service was restarted, and found no cordon.");
 
+        /* A cordon that came after the label would stay for as long as the label does. */
+        if (node_is_held(f->cluster.node) && !f->cluster.node->unschedulable && !attempt->counted)
+                return back_out(d, "The node has the label " LABEL_HOLD ".");
+
         *ret_held = cordon_ensure(d);
         return looking(d);
 }
@@ -256,11 +281,13 @@ static State advance(Decision *d, Part part) {
         }
 
         /* A person or a reboot may have got there first. */
+        if (!remedy_disturbs(cure.remedy) && !is_mended)
+                return back_out(d, "A reload would no longer help. %s",
+                                diagnosis_explain_errors(d->arena, f->diagnosis));
+
+        attempt_retarget(d, or_else(cure.target, r->attempt.target));
         if (!remedy_disturbs(cure.remedy))
-                return is_mended ? STATE_VALIDATING :
-                                   back_out(d, "A reload would no longer help. %s",
-                                            diagnosis_explain_errors(d->arena, f->diagnosis));
-        r->attempt.target = cure.target;
+                return STATE_VALIDATING;
 
         State next = hold_node(d, &held);
         if (!held || !have_usage(d))

@@ -26,6 +26,7 @@ static State change_quietly(Decision *d) {
         if (cure.remedy != attempt->remedy || cure.options.upgrade != attempt->upgrade)
                 return back_out(d, "The driver has changed meanwhile.");
 
+        attempt_retarget(d, cure.target);
         order_place(d, attempt->upgrade ? TASK_UPGRADE : task_for(attempt->remedy));
         return looking(d);
 }
@@ -68,9 +69,11 @@ State step_upgrading(Decision *d) {
                         d->next.entered = d->f->uptime;
                 }
 
-                if (outcome->status == STATUS_FAILED)
+                if (outcome->status == STATUS_FAILED) {
+                        attempt_reject_target(d, "its install failed");
                         return give_up(d, "%s. %s", outcome->detail,
                                        diagnosis_explain_errors(d->arena, d->f->diagnosis));
+                }
                 if (outcome->status == STATUS_DONE && !remedy_disturbs(attempt->remedy))
                         return STATE_VALIDATING;
         }
@@ -98,8 +101,10 @@ State step_reloading(Decision *d) {
                         return go_on(d, reload);
                 }
 
-                if (outcome->status == STATUS_FAILED)
+                if (outcome->status == STATUS_FAILED) {
+                        attempt_reject_target(d, "the reload failed");
                         return give_up(d, "%s.", outcome->detail);
+                }
 
                 r->repair.pinned = r->attempt.task == TASK_RELOAD;
                 if (!r->repair.pinned || d->f->settings.reboot == REBOOT_NEVER)

@@ -17,8 +17,9 @@
 #define ANNOTATION_CORDON "gpu-lockstep.io/cordon"
 #define ANNOTATION_RELEASED "gpu-lockstep.io/released"
 #define ANNOTATION_REQUEST "gpu-lockstep.io/request"
-/* The value of ANNOTATION_CORDON that no repair owns. */
+/* The values of ANNOTATION_CORDON that no repair owns. */
 #define CORDON_FENCE "fence"
+#define CORDON_HOLD "hold"
 
 typedef struct Condition {
         const char *status, *reason, *message;
@@ -33,6 +34,15 @@ typedef struct Node {
         Condition condition; /* ours */
 } Node;
 
+/* Whoever sets a label or an annotation that protects something means it, unless its value is a word for no. */
+static inline bool protection_is_set(const char *value) {
+        return value && parse_boolean(value) != 0;
+}
+
+static inline bool node_is_held(const Node *node) {
+        return protection_is_set(label_get(node->labels, LABEL_HOLD));
+}
+
 typedef enum PodKind { POD_BARE, POD_CONTROLLED, POD_DAEMON_SET, POD_STATIC } PodKind;
 
 typedef struct Pod {
@@ -45,12 +55,19 @@ typedef struct Pod {
         const char *gpu_request; /* "sidecar gpu asks for nvidia.com/gpu" */
         Strings claims;
         const char *mark;      /* the annotation that asks not to evict it */
+        usec_t mark_ends;      /* wall clock; 0 for never */
         const char *empty_dir; /* the first that is on disk */
         bool runs_to_completion;
         bool device_plugin; /* NVIDIA's */
 
         bool pending, ready, failing, terminating, finished;
+        bool working;   /* a container other than a sidecar runs, which may be an init container */
+        bool has_begun; /* a container runs, or has done its work */
 } Pod;
+
+static inline bool pod_is_marked(const Pod *pod, usec_t now) {
+        return pod->mark && (pod->mark_ends == 0 || now < pod->mark_ends);
+}
 
 typedef struct Budget {
         const char *namespace, *name;

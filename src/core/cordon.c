@@ -15,8 +15,23 @@ const Node *attempt_node(const Facts *f, const Attempt *attempt) {
         return node && streq(node->uid, attempt->node_uid) ? node : NULL;
 }
 
-static bool is_fenced(const Node *node) {
-        return streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE);
+/* Whether the cordon is ours, but no repair's. */
+static bool is_parked(const Node *node) {
+        return matches(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE " " CORDON_HOLD);
+}
+
+static bool can_recover(const Facts *f) {
+        const ClusterFacts *c = &f->cluster;
+
+        if (!f->kubelet_sought)
+                return false;
+        if (f->in_cluster == ANSWER_NO)
+                return true;
+        if (!c->node_source.known)
+                return false;
+
+        /* A cluster that is not enrolled has no slots. A cordoned node may hold one, whatever we may read just now. */
+        return c->slot_source.known || (c->slot_source.forbidden && !(c->node && c->node->unschedulable));
 }
 
 bool attempt_recover(Decision *d) {
@@ -24,9 +39,7 @@ bool attempt_recover(Decision *d) {
         const Node *node = f->cluster.node;
         Attempt *attempt = &d->next.attempt;
 
-        if (!f->kubelet_sought ||
-            (f->in_cluster == ANSWER_YES &&
-             (!f->cluster.node_source.known || !(f->cluster.slot_source.known || f->cluster.slot_source.forbidden))))
+        if (!can_recover(f))
                 return false;
 
         attempt->lost = false;
@@ -35,7 +48,7 @@ bool attempt_recover(Decision *d) {
                         attempt->slot_name = slot->name;
                         attempt->slot_uid = slot->uid;
                 }
-        if (!node || (!attempt->slot_uid && (!label_get(node->annotations, ANNOTATION_CORDON) || is_fenced(node))))
+        if (!node || (!attempt->slot_uid && (!label_get(node->annotations, ANNOTATION_CORDON) || is_parked(node))))
                 return true;
 
         attempt->remedy = REMEDY_RELOAD;
@@ -75,7 +88,7 @@ bool cordon_ensure(Decision *d) {
         edit_annotation(d, ANNOTATION_RELEASED, NULL);
         if (!node->unschedulable)
                 d->patch.unschedulable = ANSWER_YES;
-        if (!node->unschedulable || is_fenced(node))
+        if (!node->unschedulable || is_parked(node))
                 edit_annotation(d, ANNOTATION_CORDON, d->next.repair.id);
 
         FOREACH_ELEMENT(key, autoscaler_guards) {
@@ -99,7 +112,7 @@ bool cordon_ensure(Decision *d) {
 bool cordon_lift(Decision *d) {
         const Node *node = d->f->cluster.node;
         Record *r = &d->next;
-        bool ours = label_get(node->annotations, ANNOTATION_CORDON) && !is_fenced(node);
+        bool ours = label_get(node->annotations, ANNOTATION_CORDON) && !is_parked(node);
 
         if (!undo_last(r, UNDO_CORDON))
                 return true;
@@ -115,12 +128,10 @@ bool cordon_lift(Decision *d) {
                 return true;
         }
 
-        if (ours && node->unschedulable && streq(label_get(node->labels, LABEL_HOLD), "true")) {
-                stay(d, "The node stays cordoned while it has the label " LABEL_HOLD "=true.");
-                return false;
-        }
-
-        if (ours && node->unschedulable && fence_stays(d)) {
+        if (ours && node->unschedulable && node_is_held(node))
+                /* The cordon is the hold's from here on, so that the repair can end and free its slot. */
+                edit_annotation(d, ANNOTATION_CORDON, CORDON_HOLD);
+        else if (ours && node->unschedulable && fence_stays(d)) {
                 r->fenced = true;
                 edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
         } else if (ours) {

@@ -1,4 +1,5 @@
 #include "core/cure.h"
+#include "core/rejection.h"
 
 static bool system_asks_for_reboot(const Facts *f) {
         return f->settings.follow_reboot_required && f->driver->reboot_required == ANSWER_YES;
@@ -9,6 +10,8 @@ static bool upgrade_is_due(const Facts *f, const Record *r) {
 
         if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->verdict != VERDICT_OK ||
             f->diagnosis->remedy != REMEDY_NONE || !pending_waits(pending))
+                return false;
+        if (rejection_of_pending(r, f->driver))
                 return false;
         if (r->attempt.remedy != REMEDY_NONE)
                 return r->attempt.upgrade;

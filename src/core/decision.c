@@ -80,7 +80,10 @@ static State end_attempt(Decision *d, bool failed, const char *cause) {
         }
 
         r->attempt.taken_apart = true;
-        conclude(d, RESULT_FAILED, cause);
+        r->repair.setback = advice_in_failed(d->arena, cause);
+        /* It was meant for that moment, and a retry may come days later. */
+        r->repair.options.now = false;
+        conclude(d, RESULT_FAILED, r->repair.setback);
         return STATE_FAILED;
 }
 

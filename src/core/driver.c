@@ -1,11 +1,13 @@
 #include "core/driver.h"
 
+#define VERSION_MAX 64
+
 DEFINE_NAMES(answer_names, "unknown", "no", "yes");
 
 bool version_is_valid(const char *text) {
         /* Three digits first: libnvidia-container.so.1.17.8 is no part of the driver. */
-        return text && text[strspn(text, "0123456789.")] == '\0' && matches(text, "[1-9][0-9][0-9]*.*[0-9]") &&
-               strcspn(text, ".") >= 3 && !matches(text, "*..* *.*.*.*");
+        return text && strlen(text) <= VERSION_MAX && text[strspn(text, "0123456789.")] == '\0' &&
+               matches(text, "[1-9][0-9][0-9]*.*[0-9]") && strcspn(text, ".") >= 3 && !matches(text, "*..* *.*.*.*");
 }
 
 const char *library_name_version(const char *name) {
@@ -29,6 +31,17 @@ const char *driver_incoming_version(const DriverFacts *driver) {
 
 bool gpu_is_passed_through(const Gpu *gpu) {
         return matches(gpu->driver, "vfio-pci *_vfio_pci pci-stub");
+}
+
+uint64_t driver_working_gpus(const DriverFacts *driver) {
+        uint64_t bound = 0, excluded = 0;
+
+        FOREACH(gpu, driver->gpus)
+                if (streq(gpu->driver, "nvidia") && !gpu->dead) {
+                        bound++;
+                        excluded += gpu->excluded;
+                }
+        return driver->smi.path ? driver->smi.gpus + excluded : bound;
 }
 
 const char *version_find(Arena *arena, const char *text) {

@@ -131,3 +131,6 @@ static inline bool pending_waits(const Pending *pending) {
 }
 
 bool gpu_is_passed_through(const Gpu *gpu);
+/* Those that nvidia-smi lists or the driver was told to exclude. Without nvidia-smi, those that the driver has bound.
+ */
+uint64_t driver_working_gpus(const DriverFacts *driver);

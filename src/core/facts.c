@@ -18,7 +18,8 @@ Answer cluster_membership(const Settings *settings, const Kubelet *kubelet) {
 bool settings_are_whole(const Facts *f) {
         const ClusterFacts *c = &f->cluster;
 
-        return f->kubelet_sought && !f->settings.error &&
-               (f->in_cluster == ANSWER_NO ||
-                (c->node_source.known && (c->policy_source.known || c->policy_source.forbidden)));
+        if (!f->kubelet_sought || f->settings.error)
+                return false;
+        /* The Node's labels say which pool's settings apply. */
+        return f->in_cluster == ANSWER_NO || (c->node && c->policy_source.known);
 }

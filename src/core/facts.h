@@ -13,6 +13,7 @@ typedef struct Facts {
         usec_t started; /* uptime at the daemon's start */
         const char *boot_id;
         const char *fresh_id;
+        bool record_unsaved; /* the last save has failed */
         Settings settings;
         Zone zone; /* of TimeZone=; read only if there are windows or blackouts */
 

@@ -2,53 +2,86 @@
 #include "core/slots.h"
 #include "core/steps.h"
 
-static State retry(Decision *d) {
+static void leave_failed(Decision *d) {
         Record *r = &d->next;
-
-        if (!have_verdict(d))
-                return looking(d);
-
-        Remedy remedy = cure_for(d->arena, d->f, r).remedy;
-        bool disturbs = remedy_disturbs(remedy) && d->f->diagnosis->verdict != VERDICT_OK;
-        if (disturbs && r->attempt.node_uid && !(have_node(d) && have_source(d, &d->f->cluster.slot_source)))
-                return looking(d);
 
         attempt_aim(d);
         r->attempt.cordon_seen = false;
         r->repair.retry = false;
         r->repair.setback = NULL;
         r->repair.not_before = 0;
+}
 
-        if (!disturbs)
-                return STATE_VALIDATING;
+static State queue_anew(Decision *d) {
+        Record *r = &d->next;
 
-        if (r->attempt.node_uid && !(attempt_node(d->f, &r->attempt) && slot_held(d->f, &r->attempt))) {
-                r->attempt.taken_apart = false;
-                r->repair.requested = true;
-                return back_out(d,
-                                "The slot or the Node of the attempt that failed is gone, so the repair queues anew.");
-        }
-        if (remedy_disturbs(r->attempt.remedy))
-                return attempt_first_state(d);
-
-        /* Nothing was cordoned for the attempt that failed, so this one starts from the beginning. */
-        r->attempt = (Attempt){};
+        leave_failed(d);
         r->repair.requested = true;
-        return STATE_WAITING;
+        if (!r->attempt.node_uid) {
+                r->attempt = (Attempt){};
+                return STATE_WAITING;
+        }
+
+        r->attempt.taken_apart = false;
+        return back_out(d, "The slot or the Node of the attempt that failed is gone, so the repair queues anew.");
+}
+
+static bool still_has_host(const Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+
+        if (!attempt->node_uid)
+                return remedy_disturbs(attempt->remedy);
+        return attempt_node(d->f, attempt) && slot_held(d->f, attempt);
+}
+
+/* A retry waits here for all that a new repair would wait for, so that the node stays cordoned meanwhile. */
+static State retry(Decision *d) {
+        const Facts *f = d->f;
+        Record *r = &d->next;
+        Plan plan;
+
+        if (!have_verdict(d))
+                return looking(d);
+
+        Cure cure = cure_for(d->arena, f, r);
+        bool disturbs = remedy_disturbs(cure.remedy) && (f->diagnosis->verdict != VERDICT_OK || cure.options.reboot);
+        bool changes_host = disturbs || f->diagnosis->remedy == REMEDY_LOAD || f->diagnosis->remedy == REMEDY_REFRESH;
+
+        if (changes_host && r->paused)
+                return stay(d,
+                            "The retry waits, because repairs are paused on this host (%s). To go on: "
+                            "lockstepctl resume",
+                            r->pause_reason);
+        if (!disturbs) {
+                leave_failed(d);
+                return STATE_VALIDATING;
+        }
+
+        if (r->attempt.node_uid && !(have_node(d) && have_source(d, &f->cluster.slot_source)))
+                return looking(d);
+        if (!still_has_host(d))
+                return queue_anew(d);
+
+        /* A retry installs nothing. */
+        cure.options.upgrade = false;
+        if (!may_begin(d, cure, &plan))
+                return looking(d);
+
+        leave_failed(d);
+        return attempt_first_state(d);
 }
 
 State step_failed(Decision *d) {
         Record *r = &d->next;
 
+        if (attempt_node(d->f, &r->attempt) && (r->attempt.cordon_seen || slot_held(d->f, &r->attempt)))
+                cordon_ensure(d);
         if (r->repair.retry)
                 return retry(d);
 
         /* Only for the verdict's sake: nothing that the driver does ends this state. */
         have_driver(d);
-        if (attempt_node(d->f, &r->attempt) && (r->attempt.cordon_seen || slot_held(d->f, &r->attempt)))
-                cordon_ensure(d);
-
         return stay(d,
                     "%s Mend that and run lockstepctl retry, or give the host back as it is with lockstepctl cancel.",
-                    r->repair.setback);
+                    advice_in_failed(d->arena, or_else(r->repair.setback, "")));
 }

@@ -9,9 +9,23 @@ bool fence_stays(const Decision *d) {
                (!d->f->diagnosis || d->f->diagnosis->verdict != VERDICT_OK);
 }
 
+static bool is_wanted(const Decision *d) {
+        const Facts *f = d->f;
+
+        return is_allowed(d) && f->diagnosis && verdict_is_failing(f->diagnosis->verdict) && f->cluster.policy;
+}
+
+static void put_up(Decision *d) {
+        d->next.fenced = d->patch_needs_record = true;
+        d->patch.unschedulable = ANSWER_YES;
+        edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
+}
+
 static void lift(Decision *d, const Node *node) {
-        if (node->unschedulable && streq(label_get(node->labels, LABEL_HOLD), "true"))
+        if (node->unschedulable && node_is_held(node)) {
+                edit_annotation(d, ANNOTATION_CORDON, CORDON_HOLD);
                 return;
+        }
 
         d->patch.unschedulable = ANSWER_NO;
         edit_annotation(d, ANNOTATION_CORDON, NULL);
@@ -41,9 +55,26 @@ void fence_tend(Decision *d) {
                 /* In the middle of a repair, a driver that seems to work has yet to be validated. */
                 if (r->fence_lifted || (works && !r->attempt.id) || (!f->settings.fence && settings_are_whole(f)))
                         lift(d, node);
-        } else if (is_allowed(d) && verdict_is_failing(verdict) && f->cluster.policy && !node->unschedulable) {
-                r->fenced = d->patch_needs_record = true;
-                d->patch.unschedulable = ANSWER_YES;
-                edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
-        }
+        } else if (is_wanted(d) && !node->unschedulable)
+                put_up(d);
+}
+
+void hold_tend(Decision *d) {
+        const Node *node = d->f->cluster.node;
+
+        if (!node || d->next.attempt.node_uid || d->next.fenced)
+                return;
+        if (!streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_HOLD))
+                return;
+
+        if (node->unschedulable && node_is_held(node)) {
+                if (streq(d->reason, ""))
+                        stay(d,
+                             "The node stays cordoned while it has the label " LABEL_HOLD ". To give it back: "
+                             "kubectl label node %s " LABEL_HOLD "-",
+                             d->f->cluster.node_name);
+        } else if (is_wanted(d))
+                put_up(d);
+        else
+                lift(d, node);
 }

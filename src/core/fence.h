@@ -1,6 +1,7 @@
 #pragma once
 
-/* Fence=yes: a cordon for as long as the driver fails. It takes no slot, since it takes nothing out of service. */
+/* The cordons that need no slot. Fence=yes keeps one for as long as the driver fails, which takes nothing out of
+ * service. The hold label keeps the one that a repair has left, since a person asks for that. */
 
 #include "core/decision.h"
 
@@ -8,3 +9,4 @@
 bool fence_stays(const Decision *d);
 /* After every step, while no attempt has the Node. */
 void fence_tend(Decision *d);
+void hold_tend(Decision *d);

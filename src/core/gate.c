@@ -21,6 +21,11 @@ bool gate_is_surveyed(const Facts *f) {
         return pending->current && f->now >= pending->surveyed && f->now < next_survey(pending) && !is_running(f);
 }
 
+/* A policy that cannot be read now must not open the gate. A 403 is no sign that there is none. */
+static bool may_lift(const Facts *f) {
+        return settings_are_whole(f) || (f->settings.upgrades_set_by_host && !f->settings.error);
+}
+
 void gate_tend(Decision *d) {
         const Facts *f = d->f;
         bool wanted = f->settings.upgrades == UPGRADES_GATE;
@@ -30,10 +35,18 @@ void gate_tend(Decision *d) {
             (d->next.attempt.id && d->next.state != STATE_FAILED) || is_running(f))
                 return;
 
-        /* A policy that cannot be read now must not open the gate. */
-        if (wanted ? gate_is_surveyed(f) : !f->driver->pending.gated || !settings_are_whole(f)) {
-                if (wanted)
-                        wake_on(d, next_survey(&f->driver->pending));
+        if (wanted && gate_is_surveyed(f)) {
+                wake_on(d, next_survey(&f->driver->pending));
+                return;
+        }
+        if (!wanted && !f->driver->pending.gated)
+                return;
+        if (!wanted && !may_lift(f)) {
+                if (streq(d->reason, "") && f->cluster.policy_source.error)
+                        stay(d,
+                             "The gate stays up, because the cluster's policy cannot be read. %s. To lift it, set "
+                             "Upgrades=follow in this host's configuration.",
+                             f->cluster.policy_source.error);
                 return;
         }
 

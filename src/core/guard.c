@@ -2,6 +2,7 @@
 #include "core/cordon.h"
 #include "core/findings.h"
 #include "core/pods.h"
+#include "core/rejection.h"
 #include "core/slots.h"
 
 static const char *cluster_objection(Arena *arena, const Facts *f, const Record *r) {
@@ -71,6 +72,8 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
                 return arena_printf(arena, "the libraries are now %s", diagnosis->versions.libraries);
         if (task == TASK_UPGRADE && (pending->objection || !streq(pending->version, r->attempt.target)))
                 return "other packages are pending now";
+        if (task == TASK_UPGRADE && rejection_of_pending(r, f->driver))
+                return arena_printf(arena, "driver %s has been rejected", pending->version);
         return task == TASK_REBOOT ? reboot_objection(arena, f, r) : NULL;
 }
 

@@ -16,7 +16,7 @@ Decision decide(Arena *arena, const Facts *f, const Record *record);
 /* Decide, save, act: the one way in which anything happens. */
 Decision reconcile(Arena *arena, const Facts *f, const Record *record, const Effects *effects);
 
-/* Pods and budgets are watched only in these states. */
-static inline bool state_needs_pods(State state) {
-        return state != STATE_IDLE && state != STATE_FAILED;
+/* Pods and budgets are watched only while a repair is wanted or under way. */
+static inline bool record_needs_pods(const Record *record) {
+        return record->state == STATE_FAILED ? record->repair.retry : record->state != STATE_IDLE;
 }

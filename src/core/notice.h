@@ -4,5 +4,12 @@
 
 #include "core/record.h"
 
+/* Something that the service itself cannot do, such as saving its record. */
+typedef struct Warning {
+        const char *code, *message;
+} Warning;
+
+typedef LIST(Warning) Warnings;
+
 /* NULL if nothing is wrong. */
 const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, State state);

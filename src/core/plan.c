@@ -31,6 +31,17 @@ const char *blocker_explain(Arena *arena, const Blocker *blocker) {
         return text_trim(arena, arena_printf(arena, "%s %s", blocker->message, blocker->advice));
 }
 
+const char *advice_in_failed(Arena *arena, const char *advice) {
+        return text_replace(arena, advice, "lockstepctl repair", "lockstepctl retry");
+}
+
+void plan_advise_retry(Arena *arena, Plan *plan) {
+        FOREACH(blocker, plan->blockers) {
+                blocker->message = advice_in_failed(arena, blocker->message);
+                blocker->advice = advice_in_failed(arena, blocker->advice);
+        }
+}
+
 static void plan_reboot(Arena *arena, const Facts *f, Options options, Plan *plan) {
         /* The survey has judged a kernel that is not there yet. */
         const char *objection = plan->upgrade && f->driver->pending.brings_kernel ?
@@ -50,6 +61,8 @@ static void plan_reboot(Arena *arena, const Facts *f, Options options, Plan *pla
 
 static void plan_driver(Arena *arena, const Facts *f, Options options, Plan *plan) {
         const DriverFacts *driver = f->driver;
+        /* An install may bring the module that the running kernel lacks now. */
+        bool loads_from_disk = plan->remedy != REMEDY_REFRESH && (driver->disk.path || !plan->upgrade);
 
         if (f->settings.error)
                 plan_block(arena, plan, "configuration", "configuration", "No repair starts until that is mended.",
@@ -69,7 +82,7 @@ static void plan_driver(Arena *arena, const Facts *f, Options options, Plan *pla
         else if (plan->remedy == REMEDY_MANUAL || f->diagnosis->remedy >= REMEDY_REBOOT)
                 plan_block(arena, plan, "driver-not-loadable", "driver", "", "%s",
                            diagnosis_explain(arena, f->diagnosis));
-        else if (plan->remedy != REMEDY_REFRESH && driver->disk.signature_passes == ANSWER_UNKNOWN)
+        else if (loads_from_disk && driver->disk.signature_passes == ANSWER_UNKNOWN)
                 plan_block(arena, plan, "driver-not-loadable", "driver", "Run it as root, or reload by hand.",
                            "Cannot tell whether the kernel will accept the module: %s.",
                            or_else(driver->disk.signature_detail, "there is none"));
@@ -84,11 +97,11 @@ static void plan_driver(Arena *arena, const Facts *f, Options options, Plan *pla
 static void plan_node(Arena *arena, const Node *node, const char *name, Plan *plan) {
         const char *mig = label_get(node->labels, "nvidia.com/mig.config.state");
 
-        if (streq(label_get(node->labels, LABEL_HOLD), "true"))
+        if (node_is_held(node))
                 plan_block(arena, plan, "hold", name,
                            arena_printf(arena, "Lift it: kubectl label node %s " LABEL_HOLD "-", name),
-                           "The node has the label " LABEL_HOLD "=true.");
-        if (streq(label_get(node->labels, "nvidia.com/gpu-driver-upgrade.skip"), "true"))
+                           "The node has the label " LABEL_HOLD "=%s.", label_get(node->labels, LABEL_HOLD));
+        if (parse_boolean(label_get(node->labels, "nvidia.com/gpu-driver-upgrade.skip")) > 0)
                 plan_block(
                         arena, plan, "operator-skip", name,
                         arena_printf(arena, "Lift it: kubectl label node %s nvidia.com/gpu-driver-upgrade.skip-", name),

@@ -73,3 +73,7 @@ const Blocker *plan_blocker(const Plan *plan, const char *codes);
 void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, const char *advice, const char *format,
                 ...) _printf_(6, 7);
 const char *blocker_explain(Arena *arena, const Blocker *blocker);
+
+/* The state `failed` refuses repair. There, retry takes its options. */
+const char *advice_in_failed(Arena *arena, const char *advice);
+void plan_advise_retry(Arena *arena, Plan *plan);

@@ -54,30 +54,73 @@ static void hold_up(const Planner *p, PodPlan *entry, PodAction action, const ch
         decide(entry, action, arena_printf(p->arena, "%s, but it %s", entry->reason, why));
 }
 
+static bool lacks_controller(const Planner *p, const Pod *pod) {
+        return pod->kind == POD_BARE && !p->options.evict_bare_pods && !p->f->settings.evict_bare_pods;
+}
+
+static bool would_lose_data(const Planner *p, const Pod *pod) {
+        return pod->empty_dir && !p->options.delete_empty_dir_data && !p->f->settings.delete_empty_dir_data;
+}
+
+/* What asks us not to evict the pod now, or NULL. */
+static const char *mark_of(const Planner *p, const Pod *pod) {
+        Selector selector = p->f->settings.wait_for_pods;
+
+        if (selector.n > 0 && selector_matches(selector, pod->labels))
+                return "WaitForPods=";
+        if (!pod_is_marked(pod, p->f->now))
+                return NULL;
+        if (pod->mark_ends == 0)
+                return pod->mark;
+        return arena_printf(p->arena, "%s until %s", pod->mark, timestamp_format(p->arena, pod->mark_ends));
+}
+
 static void protect(const Planner *p, PodPlan *entry) {
-        const Settings *settings = &p->f->settings;
         const Pod *pod = entry->pod;
         const char *jobs_advice =
                 "The repair goes on once it ends. To evict it: lockstepctl repair --evict-jobs, or set WaitForJobs=.";
-        bool selected = settings->wait_for_pods.n > 0 && selector_matches(settings->wait_for_pods, pod->labels);
+        const char *mark = mark_of(p, pod);
+        bool waits_for_jobs = !p->options.evict_jobs;
+
+        /* A reload leaves a pod that cannot start where it is. A reboot may end it for good, as an eviction would. */
+        if (entry->turn == TURN_STUCK && p->plan->remedy == REMEDY_REBOOT &&
+            (lacks_controller(p, pod) || would_lose_data(p, pod))) {
+                entry->turn = TURN_REST;
+                waits_for_jobs = false;
+        }
 
         if (pod->kind == POD_STATIC)
                 hold_up(p, entry, POD_BLOCK, "static-pod", "is a static pod, which cannot be evicted",
                         "Move its file out of the kubelet's manifests folder for the repair.");
         else if (pod->terminating)
                 return;
-        else if (!p->options.evict_jobs && (pod->mark || selected))
-                hold_up(p, entry, POD_WAIT, "marked-pod",
-                        arena_printf(p->arena, "is marked by %s", or_else(pod->mark, "WaitForPods=")), jobs_advice);
-        else if (!p->options.evict_jobs && pod->runs_to_completion)
+        else if (waits_for_jobs && mark)
+                hold_up(p, entry, POD_WAIT, "marked-pod", arena_printf(p->arena, "is marked by %s", mark), jobs_advice);
+        else if (waits_for_jobs && pod->runs_to_completion)
                 hold_up(p, entry, POD_WAIT, "running-job", "runs to completion", jobs_advice);
-        else if (pod->kind == POD_BARE && !p->options.evict_bare_pods && !settings->evict_bare_pods)
+        else if (lacks_controller(p, pod))
                 hold_up(p, entry, POD_BLOCK, "bare-pod", "has no controller to bring it back",
                         "To evict it: lockstepctl repair --evict-bare-pods, or set EvictBarePods=yes.");
-        else if (pod->empty_dir && !p->options.delete_empty_dir_data && !settings->delete_empty_dir_data)
+        else if (would_lose_data(p, pod))
                 hold_up(p, entry, POD_BLOCK, "emptydir-data",
                         arena_printf(p->arena, "would lose the data in its emptyDir %s", pod->empty_dir),
                         "To evict it: lockstepctl repair --delete-emptydir-data, or set DeleteEmptyDirData=yes.");
+}
+
+/* For a pod that asks for a GPU and has no process on the driver. */
+static bool cannot_start(const Planner *p, const Pod *pod) {
+        /* Beside the container that fails, another may be at work, and a reboot would end that one too. */
+        if (pod->failing)
+                return !pod->working || p->plan->remedy != REMEDY_REBOOT;
+
+        /* A pod is Pending while its init containers run, and on a working driver it is merely on its way. */
+        return pod->pending && !pod->has_begun && p->f->diagnosis->verdict != VERDICT_OK;
+}
+
+static bool returns_after_reboot(const Planner *p, const Pod *pod, bool uses_driver) {
+        if (pod->kind == POD_DAEMON_SET)
+                return !uses_driver || !pod_is_marked(pod, p->f->now);
+        return pod->kind == POD_STATIC && !uses_driver;
 }
 
 static bool foreign_spec_is_stale(const DriverFacts *driver) {
@@ -114,8 +157,7 @@ static void plan_pod(const Planner *p, PodPlan *entry) {
                 decide(entry, POD_KEEP, "nothing has to be stopped");
         else if (pod->finished)
                 decide(entry, POD_KEEP, "has finished");
-        else if (reboot &&
-                 (pod->kind == POD_DAEMON_SET ? !pod->mark || !evidence : pod->kind == POD_STATIC && !evidence))
+        else if (reboot && returns_after_reboot(p, pod, evidence))
                 decide(entry, POD_KEEP, "comes back with the node");
         else if (pod->kind == POD_DAEMON_SET)
                 plan_daemon(p, entry, evidence);
@@ -123,7 +165,7 @@ static void plan_pod(const Planner *p, PodPlan *entry) {
                 decide(entry, POD_KEEP, "does not use the driver");
         else {
                 decide(entry, POD_EVICT, or_else(pod->gpu_request, or_else(evidence, "a reboot drains the node")));
-                if (!evidence && pod->gpu_request && (pod->pending || pod->failing))
+                if (!evidence && pod->gpu_request && cannot_start(p, pod))
                         entry->turn = TURN_STUCK;
                 protect(p, entry);
         }

@@ -33,8 +33,35 @@ const Undo *undo_last(const Record *record, UndoKind kind) {
 }
 
 void undo_add(Arena *arena, Record *record, Undo undo) {
-        if (!undo_find(record, undo.kind, undo.target))
+        const Undo *old = undo_find(record, undo.kind, undo.target);
+
+        if (!old)
                 APPEND(arena, record->undo, undo);
+        else if (old->started)
+                undo_replace(arena, record, undo);
+}
+
+void undo_replace(Arena *arena, Record *record, Undo undo) {
+        /* Into a new list: the saved record shares the old one. */
+        Undos list = {};
+
+        FOREACH(old, record->undo)
+                APPEND(arena, list, old->kind == undo.kind && streq(old->target, undo.target) ? undo : *old);
+        record->undo = list;
+}
+
+const char *undo_name(Arena *arena, const Undo *undo) {
+        switch (undo->kind) {
+        case UNDO_SERVICE:
+        case UNDO_UNIT:
+                return undo->target;
+        case UNDO_CONTAINER:
+                return arena_printf(arena, "container %s", or_else(undo->previous, undo->target));
+        case UNDO_HOOKS:
+                return "the restore hooks";
+        default:
+                return NULL;
+        }
 }
 
 void undo_drop(Arena *arena, Record *record, UndoKind kind, const char *target) {

@@ -50,6 +50,8 @@ typedef struct Undo {
         /* A label or annotation is put back only while it still has our value. A service with a previous state was
          * found stopped. */
         const char *previous, *ours;
+        /* A unit or container that was started on a driver that does not work, and may die of that at any time. */
+        bool started;
 } Undo;
 
 typedef LIST(Undo) Undos;
@@ -135,6 +137,14 @@ typedef struct Ending {
         Tally tally;
 } Ending;
 
+/* A version that the gate does not install. */
+typedef struct Rejection {
+        const char *version, *reason;
+        bool by_request; /* otherwise it ends if that version passes validation after all */
+} Rejection;
+
+typedef LIST(Rejection) Rejections;
+
 /* Kept from one decision to the next, but not worth a write to the disk. All zeroes is always safe. */
 typedef struct Memo {
         bool held_up;    /* others may have been waiting for the same thing */
@@ -143,6 +153,7 @@ typedef struct Memo {
         usec_t claim_at; /* uptime */
         size_t slots_seen;
         usec_t pinned_since; /* uptime */
+        usec_t doubt_since;  /* uptime of the first in a row of probes whose result may pass by itself */
 } Memo;
 
 typedef struct Record {
@@ -172,7 +183,11 @@ typedef struct Record {
         usec_t paused_until; /* wall clock; 0 for good */
 
         uint64_t gpus_offered;     /* by the Node, while the driver was healthy */
+        uint64_t gpus_working;     /* by nvidia-smi, likewise */
         const char *request_taken; /* the annotation, until it is gone from the Node */
+
+        Rejections rejections;
+        const char *installed; /* the libraries' version at the last verdict, to notice a person going back */
 
         Memo memo;
 } Record;
@@ -185,5 +200,9 @@ const Undo *undo_find(const Record *record, UndoKind kind, const char *target);
 const Undo *undo_last(const Record *record, UndoKind kind);
 /* The first entry for a target stands: it has the value from before we came. */
 void undo_add(Arena *arena, Record *record, Undo undo);
+/* Gives the entry with that kind and target a new value, in its place. */
+void undo_replace(Arena *arena, Record *record, Undo undo);
+/* What has to be started on the host, or NULL if the entry is for something else. */
+const char *undo_name(Arena *arena, const Undo *undo);
 /* With no target, all of that kind. */
 void undo_drop(Arena *arena, Record *record, UndoKind kind, const char *target);

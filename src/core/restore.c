@@ -9,43 +9,69 @@
 
 #define TRIES 3
 
-/* NULL for what is not on the host. */
-static const char *undo_name(Arena *arena, const Undo *undo) {
-        if (undo->kind == UNDO_CONTAINER)
-                return arena_printf(arena, "container %s", or_else(undo->previous, undo->target));
+static bool driver_works(const Decision *d) {
+        Result ending = d->next.attempt.ending;
+
+        return d->next.state != STATE_RESTORING || ending == RESULT_REPAIRED || ending == RESULT_NOT_NEEDED;
+}
+
+static Action start_of(Decision *d, const Undo *undo) {
+        Action action = { .type = undo->kind == UNDO_CONTAINER ? ACTION_START_CONTAINER : ACTION_START_UNIT,
+                          .target = undo->target };
+
         if (undo->kind == UNDO_HOOKS)
-                return "the restore hooks";
-        return undo->kind == UNDO_SERVICE || undo->kind == UNDO_UNIT ? undo->target : NULL;
+                return (Action){ ACTION_RUN_HOOKS, undo->target, .arguments = hooks_environment(d, NULL) };
+
+        if (undo->started)
+                APPEND(d->arena, action.arguments, START_IF_FAILED);
+        /* Validation is what shows that NVIDIA's own services work. */
+        if (d->next.state != STATE_VALIDATING)
+                APPEND(d->arena, action.arguments, START_AND_WATCH);
+        return action;
+}
+
+static void note_started(Decision *d, Undo undo) {
+        if (driver_works(d) || undo.kind == UNDO_SERVICE || undo.kind == UNDO_HOOKS) {
+                undo_drop(d->arena, &d->next, undo.kind, undo.target);
+                return;
+        }
+
+        /* A workload may take minutes to open the GPU, and die of the mismatch only then. */
+        undo.started = true;
+        undo_replace(d->arena, &d->next, undo);
 }
 
 bool start_again(Decision *d, UndoKind kind, bool patient) {
-        ActionType type = kind == UNDO_CONTAINER ? ACTION_START_CONTAINER :
-                          kind == UNDO_HOOKS     ? ACTION_RUN_HOOKS :
-                                                   ACTION_START_UNIT;
         Undos undos = d->next.undo;
 
         for (size_t i = undos.n; i-- > 0;) {
                 const Undo *undo = undos.items + i;
 
-                if (undo->kind != kind)
+                if (undo->kind != kind || (undo->started && !driver_works(d)))
                         continue;
 
-                const Outcome *outcome = facts_outcome(d->f, type, undo->target);
+                Action start = start_of(d, undo);
+                const Outcome *outcome = facts_outcome(d->f, start.type, undo->target);
                 if (outcome && outcome->status == STATUS_DONE)
-                        undo_drop(d->arena, &d->next, kind, undo->target);
+                        note_started(d, *undo);
                 else if ((patient && !undo->previous) || !outcome || outcome->failures < TRIES) {
                         /* Their variables come from it. */
                         if (kind == UNDO_HOOKS && !have_driver(d))
                                 return false;
 
-                        stay_for(d,
-                                 (Action){ .type = type,
-                                           .target = undo->target,
-                                           .arguments = hooks_environment(d, NULL) },
-                                 arena_printf(d->arena, "Starting %s", undo_name(d->arena, undo)));
+                        stay_for(d, start, arena_printf(d->arena, "Starting %s", undo_name(d->arena, undo)));
                         return false;
                 }
         }
+        return true;
+}
+
+bool start_leftovers(Decision *d) {
+        static const UndoKind kinds[] = { UNDO_SERVICE, UNDO_UNIT, UNDO_CONTAINER };
+
+        FOREACH_ELEMENT(kind, kinds)
+                if (!start_again(d, *kind, false))
+                        return false;
         return true;
 }
 
@@ -58,7 +84,8 @@ static void plan_recreation(Decision *d) {
                 const char *operand = operand_label(pod);
                 bool on_the_driver = operand || pod->device_plugin || pod->gpu_request;
 
-                if (pod->kind != POD_DAEMON_SET || pod->mark || (operand && undo_find(r, UNDO_LABEL, operand)))
+                if (pod->kind != POD_DAEMON_SET || pod_is_marked(pod, d->f->now) ||
+                    (operand && undo_find(r, UNDO_LABEL, operand)))
                         continue;
                 if (undo_find(r, UNDO_DAEMON_SET, pod->controller_uid) || (on_the_driver && pod->failing) ||
                     (pod->device_plugin && d->f->cluster.node->gpus < r->gpus_offered))
@@ -139,15 +166,31 @@ static State restore_node(Decision *d, bool *ret_done) {
 }
 
 static const char *with_leftovers(Decision *d, const char *message) {
-        Strings units = {};
+        Strings names = {};
 
         FOREACH(undo, d->next.undo)
-                if (undo_name(d->arena, undo))
-                        APPEND(d->arena, units, undo_name(d->arena, undo));
-
-        if (units.n == 0)
+                if (undo_name(d->arena, undo) && (!undo->started || driver_works(d)))
+                        APPEND(d->arena, names, undo_name(d->arena, undo));
+        if (names.n == 0)
                 return message;
-        return arena_printf(d->arena, "%s Could not start again: %s.", message, strings_join(d->arena, units, ", "));
+
+        const char *leftovers =
+                arena_printf(d->arena, "Could not start again: %s.%s", strings_join(d->arena, names, ", "),
+                             driver_works(d) ? "" : " That is tried again once the driver works.");
+
+        /* A message that ends in a command stays last. */
+        if (endswith(message, "."))
+                return arena_printf(d->arena, "%s %s", message, leftovers);
+        return arena_printf(d->arena, "%s %s", leftovers, message);
+}
+
+void close_leftovers(Decision *d) {
+        if (d->next.undo.n == 0)
+                return;
+
+        d->next.repair.id = d->f->fresh_id;
+        finish(d, RESULT_NOT_NEEDED, with_leftovers(d, "The driver works."));
+        d->next.undo = (Undos){};
 }
 
 static State close_attempt(Decision *d) {
@@ -163,10 +206,9 @@ static State close_attempt(Decision *d) {
         message = with_leftovers(d, message);
 
         if (attempt->ending != RESULT_BACKED_OUT) {
-                /* NVIDIA's services may need the new module. They stay listed until the driver works. */
+                /* What we stopped may need the new module. It stays listed until the driver works. */
                 for (UndoKind kind = 0; kind < undo_kind_names.n; kind++)
-                        if (kind != UNDO_SERVICE || attempt->ending == RESULT_REPAIRED ||
-                            attempt->ending == RESULT_NOT_NEEDED)
+                        if (driver_works(d) || (kind != UNDO_SERVICE && kind != UNDO_UNIT && kind != UNDO_CONTAINER))
                                 undo_drop(d->arena, r, kind, NULL);
                 if (attempt->ending == RESULT_REPAIRED)
                         r->attempts = 0;
@@ -188,14 +230,11 @@ State step_restoring(Decision *d) {
         bool done = !d->next.attempt.node_uid;
 
         /* The host first: it needs no API server. */
-        static const UndoKind on_the_host[] = { UNDO_SERVICE, UNDO_UNIT, UNDO_CONTAINER, UNDO_HOOKS };
-        FOREACH_ELEMENT(kind, on_the_host)
-                if (!start_again(d, *kind, false))
-                        return looking(d);
+        if (!start_leftovers(d) || !start_again(d, UNDO_HOOKS, false))
+                return looking(d);
 
         if (done && d->next.fenced && d->next.fence_lifted)
-                return stay(d, "Lifting the cordon of Fence=, which takes the API server, and no label " LABEL_HOLD
-                               "=true.");
+                return stay(d, "Lifting the cordon of Fence=, which takes the API server.");
 
         State next = done ? STATE_RESTORING : restore_node(d, &done);
         if (!done)

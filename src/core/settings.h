@@ -28,6 +28,7 @@ typedef struct Settings {
         usec_t validate_timeout;
 
         Upgrades upgrades;
+        bool upgrades_set_by_host; /* so no policy can say otherwise */
 
         Answer kubernetes; /* unknown: wherever there is a kubelet */
         const char *kubeconfig, *node_name;

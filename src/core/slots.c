@@ -232,7 +232,8 @@ void slots_tend(Decision *d) {
         const Facts *f = d->f;
         const Record *r = &d->next;
 
-        if (!f->cluster.slot_source.known)
+        /* Until a lost record has been rebuilt, our own slot looks like a stray one. */
+        if (!f->cluster.slot_source.known || r->attempt.lost)
                 return;
 
         /* A claim is kept through a short look at the facts, and through nothing else. */

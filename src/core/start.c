@@ -4,6 +4,7 @@
 #include "core/gate.h"
 #include "core/hooks.h"
 #include "core/pods.h"
+#include "core/rejection.h"
 #include "core/slots.h"
 #include "core/steps.h"
 
@@ -19,9 +20,10 @@
 static const char *reason_to_rest(Decision *d, Cure cure) {
         const Record *r = &d->next;
         const Diagnosis *diagnosis = d->f->diagnosis;
+        const Rejection *rejection = rejection_of_pending(r, d->f->driver);
 
         if (cure.remedy == REMEDY_NONE)
-                return "";
+                return rejection ? rejection_explain(d->arena, rejection) : "";
         if (cure.remedy == REMEDY_MANUAL ||
             (diagnosis->remedy == REMEDY_REBOOT && !reboot_is_allowed(&d->f->settings, cure.options)))
                 return diagnosis_explain(d->arena, diagnosis);
@@ -42,6 +44,12 @@ State step_idle(Decision *d) {
         if (!have_verdict(d) || !have_reboot_request(d))
                 return looking(d);
 
+        if (f->diagnosis->verdict == VERDICT_OK && r->undo.n > 0) {
+                if (!start_leftovers(d))
+                        return looking(d);
+                close_leftovers(d);
+        }
+
         if (f->diagnosis->verdict == VERDICT_OK && f->cluster.node)
                 r->gpus_offered = f->cluster.node->gpus;
         if (f->driver->reboot_required == ANSWER_NO)
@@ -52,9 +60,6 @@ State step_idle(Decision *d) {
                 r->attempts = 0;
 
         const char *reason = cure.options.upgrade && !gate_is_surveyed(f) ? "" : reason_to_rest(d, cure);
-        /* What a cancel could not start on the old module can be started now. */
-        if (cure.remedy == REMEDY_NONE && f->diagnosis->verdict == VERDICT_OK && r->undo.n > 0)
-                reason = NULL;
         if (streq(reason, "") && f->settings.error)
                 return stay(d, "%s. No repair would start until that is mended.", f->settings.error);
         if (reason)
@@ -104,6 +109,9 @@ static State begin(Decision *d, const Plan *plan, Cure cure, const Slot *slot) {
 
         FOREACH(gpu, f->driver->gpus)
                 r->attempt.gpus += !gpu->dead && (f->driver->loaded ? streq(gpu->driver, "nvidia") : !gpu->driver);
+        /* A GPU that did not work on the old driver either must not fail the new one. */
+        if (r->gpus_working > 0)
+                r->attempt.gpus = MIN(r->attempt.gpus, r->gpus_working);
 
         if (plan->upgrade && persistenced && persistenced->active)
                 undo_add(d->arena, r, (Undo){ .kind = UNDO_SERVICE, .target = PERSISTENCED_UNIT });
@@ -188,6 +196,15 @@ static bool hooks_agree(Decision *d) {
         return false;
 }
 
+bool may_begin(Decision *d, Cure cure, Plan *ret) {
+        if (!have_plan_facts(d, cure.remedy) || !attempt_plan(d, cure, ret))
+                return false;
+
+        if (d->next.state == STATE_FAILED)
+                plan_advise_retry(d->arena, ret);
+        return !is_blocked(d, ret) && hooks_agree(d);
+}
+
 static State start(Decision *d, Cure cure) {
         const Facts *f = d->f;
         bool needs_slot = f->in_cluster == ANSWER_YES && remedy_disturbs(cure.remedy);
@@ -195,12 +212,11 @@ static State start(Decision *d, Cure cure) {
         Plan plan;
 
         /* Each slot that changes hands wakes every node in the queue. They need not all scan their hosts for that. */
-        if ((needs_slot && d->next.memo.queued && !slot_await_turn(d)) || !have_plan_facts(d, cure.remedy))
+        if (needs_slot && d->next.memo.queued && !slot_await_turn(d))
                 return looking(d);
 
         cure.options.evict_jobs |= !cure.options.upgrade && expired(d, f->settings.wait_for_jobs);
-        if (!attempt_plan(d, cure, &plan) || is_blocked(d, &plan) || !hooks_agree(d) || !initramfs_ensure(d, &plan) ||
-            (needs_slot && !slot_acquire(d, &slot)))
+        if (!may_begin(d, cure, &plan) || !initramfs_ensure(d, &plan) || (needs_slot && !slot_acquire(d, &slot)))
                 return looking(d);
 
         /* A package run sends no hint until its first step is over, so after a long wait we look once more. */
@@ -216,6 +232,9 @@ State step_waiting(Decision *d) {
         Record *r = &d->next;
 
         if ((r->attempt.order && !await_initramfs(d)) || !have_verdict(d) || !have_reboot_request(d))
+                return looking(d);
+
+        if (f->diagnosis->verdict == VERDICT_OK && !start_leftovers(d))
                 return looking(d);
 
         /* Only the survey can say that there is nothing to install. */

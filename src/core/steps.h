@@ -9,6 +9,9 @@
 /* start.c: nothing is changed yet */
 State step_idle(Decision *d);
 State step_waiting(Decision *d);
+/* Whether nothing holds up the beginning of this cure: no blocker, and no may-start hook. Otherwise it has named the
+ * wait. A retry asks this too. */
+bool may_begin(Decision *d, Cure cure, Plan *ret);
 /* drain.c: getting everybody off the driver */
 State step_draining(Decision *d);
 State step_quiescing(Decision *d);
@@ -29,6 +32,9 @@ State step_failed(Decision *d);
 void attempt_aim(Decision *d);
 /* Before disturbing anybody, so that a crash cannot hide it. */
 void attempt_count(Decision *d);
+/* Follows a driver that was replaced meanwhile. An attempt that has been counted counts for that version too. */
+void attempt_retarget(Decision *d, const char *target);
+void attempt_reject_target(Decision *d, const char *reason);
 /* Where an attempt that disturbs begins, or begins again. */
 State attempt_first_state(const Decision *d);
 /* Makes the plan, or returns false if it has to be made again on newer facts, which have then been asked for. */
@@ -47,6 +53,11 @@ bool clear_driver(Decision *d, const Plan *plan, Task task);
  * tried for as long as the state lasts. Any other that fails may have troubles of its own: it is passed over, and stays
  * on the list. */
 bool start_again(Decision *d, UndoKind kind, bool patient);
+/* In `idle` and `waiting`, once the driver works: starts what an attempt had to leave stopped. True when all of it has
+ * been tried. */
+bool start_leftovers(Decision *d);
+/* Names what could not be started, and forgets it. */
+void close_leftovers(Decision *d);
 /* validate.c. False until there are as many MIG instances and their kin as before. */
 bool partitions_are_back(Decision *d);
 

@@ -2,6 +2,7 @@
 
 #include "core/hooks.h"
 #include "core/plan-host.h"
+#include "core/rejection.h"
 #include "core/steps.h"
 
 #define ORDERS_MAX 3
@@ -12,14 +13,11 @@ static const char *flaw(Decision *d) {
         const DriverFacts *driver = d->f->driver;
         const Diagnosis *diagnosis = d->f->diagnosis;
         const Attempt *attempt = &d->next.attempt;
-        uint64_t gpus = driver->smi.gpus;
+        uint64_t gpus = driver_working_gpus(driver);
 
         if (diagnosis->verdict != VERDICT_OK || (attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE))
                 return diagnosis_explain_errors(d->arena, diagnosis);
 
-        if (!driver->smi.path)
-                FOREACH(gpu, driver->gpus)
-                        gpus += streq(gpu->driver, "nvidia") && !gpu->dead;
         if (gpus < attempt->gpus)
                 return arena_printf(d->arena, "The driver shows %" PRIu64 " of %" PRIu64 " GPUs.", gpus, attempt->gpus);
 
@@ -90,6 +88,7 @@ static State validate(Decision *d) {
 
                 r->attempt.ending = RESULT_REPAIRED;
                 r->attempt.target = f->driver->loaded;
+                rejection_note_validated(d->arena, r, r->attempt.target);
                 return STATE_RESTORING;
         }
 
@@ -139,6 +138,7 @@ State step_validating(Decision *d) {
             !expired(d, timeout))
                 return next;
 
+        attempt_reject_target(d, "it failed validation");
         return give_up(d, "Driver %s did not pass validation within ValidateTimeout=%s. %s", r->attempt.target,
                        timespan_format(d->arena, timeout), d->reason);
 }

@@ -46,3 +46,6 @@ int command_retry(const Invocation *in);
 int command_cancel(const Invocation *in);
 int command_pause(const Invocation *in);
 int command_resume(const Invocation *in);
+int command_disarm(const Invocation *in);
+int command_reject(const Invocation *in);
+int command_approve(const Invocation *in);

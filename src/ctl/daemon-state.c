@@ -57,6 +57,26 @@ static int read_entries(Arena *arena, sd_bus_message *message, bool findings, Da
         return r < 0 ? r : sd_bus_message_exit_container(message);
 }
 
+static int read_pairs(Arena *arena, sd_bus_message *message, bool warnings, DaemonState *s) {
+        const char *first, *second;
+
+        int r = sd_bus_message_enter_container(message, 'a', "(ss)");
+        while (r >= 0 && (r = sd_bus_message_read(message, "(ss)", &first, &second)) > 0)
+                if (warnings)
+                        APPEND(arena, s->warnings, { own(arena, first), own(arena, second) });
+                else
+                        APPEND(arena, s->rejections, { own(arena, first), .reason = own(arena, second) });
+        return r < 0 ? r : sd_bus_message_exit_container(message);
+}
+
+static int read_strings(Arena *arena, sd_bus_message *message, Strings *list) {
+        int r = bus_read_strings(arena, message, list);
+
+        FOREACH(text, *list)
+                *text = arena_strdup(arena, *text);
+        return r;
+}
+
 static void take_text(const char *name, const char *text, DaemonState *s) {
         const struct {
                 const char *name, **field;
@@ -91,6 +111,12 @@ static int read_value(Arena *arena, sd_bus_message *message, const char *name, c
                 take_text(name, own(arena, text[0]), s);
         } else if (matches(name, "Findings Blockers"))
                 r = read_entries(arena, message, streq(name, "Findings"), s);
+        else if (matches(name, "Warnings RejectedVersions"))
+                r = read_pairs(arena, message, streq(name, "Warnings"), s);
+        else if (streq(name, "ArmedOptions"))
+                r = read_strings(arena, message, &s->armed);
+        else if (streq(name, "ToStart"))
+                r = read_strings(arena, message, &s->to_start);
         else if (streq(name, "StateChangeTimestamp"))
                 r = sd_bus_message_read(message, "t", &s->since);
         else if (streq(name, "NextWindowTimestamp"))

@@ -3,6 +3,7 @@
 /* The daemon, as its bus object shows it. */
 
 #include "base/bus.h"
+#include "core/notice.h"
 #include "core/plan.h"
 
 /* A call may have to wait for a look at the host, or for a password. */
@@ -14,6 +15,9 @@ typedef struct DaemonState {
         const char *window, *pending_version;
         usec_t since, window_opens, pending_since;
         Blockers blockers;
+        Strings armed, to_start;
+        Rejections rejections;
+        Warnings warnings;
         struct {
                 const char *id, *result, *message;
                 usec_t time;

@@ -24,7 +24,7 @@ static void examine_service(Doctor *d) {
         _cleanup_bus_ sd_bus *bus = NULL;
         _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
         const char *start = "Run: systemctl enable --now gpu-lockstep";
-        DaemonState state;
+        DaemonState state = {};
 
         if (sd_bus_open_system(&bus) < 0 || daemon_state_read(d->arena, bus, &state, &error) < 0)
                 doctor_note(d, "service", HEALTH_ERROR, start, "The service does not answer on the system bus.");
@@ -35,6 +35,10 @@ static void examine_service(Doctor *d) {
                 doctor_note(d, "service", HEALTH_WARNING, start, "It runs, but will not after a reboot.");
         else
                 doctor_note(d, "service", HEALTH_OK, NULL, "It runs, and is enabled.");
+
+        FOREACH(warning, state.warnings)
+                doctor_note(d, warning->code, HEALTH_WARNING, "Fix the cause. The service goes on trying.", "%s",
+                            warning->message);
 }
 
 static void examine_settings(Doctor *d) {

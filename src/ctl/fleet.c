@@ -1,7 +1,5 @@
-#include <stdio.h>
-
-#include "base/log.h"
 #include "ctl/fleet.h"
+#include "base/log.h"
 #include "ctl/output.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"
@@ -92,10 +90,11 @@ static const char *misuse(const Invocation *in, const char *verb, Strings rest) 
         Options options = in->options;
 
         for (size_t i = 0; i < option_names.n; i++)
-                if (*option_by_name(&options, option_names.items[i]) && !streq(verb, "repair"))
-                        return arena_printf(in->arena, "Only fleet repair takes --%s.", option_names.items[i]);
+                if (*option_by_name(&options, option_names.items[i]) && !matches(verb, "repair retry"))
+                        return arena_printf(in->arena, "Only fleet repair and fleet retry take --%s.",
+                                            option_names.items[i]);
 
-        if (matches(verb, "repair retry cancel release"))
+        if (matches(verb, "repair retry cancel disarm release"))
                 return rest.n + (in->node != NULL) == 1 ? NULL :
                                                           arena_printf(in->arena, "fleet %s takes one NODE.", verb);
         if (streq(verb, "pause"))
@@ -137,12 +136,6 @@ int command_fleet(const Invocation *in) {
         if (r < 0)
                 return log_error(EXIT_FAILURE, "%s.", error.message);
 
-        if (in->json) {
-                Json *json = must(json_object_new_object());
-
-                json_set_string(json, "message", said);
-                print_json(json);
-        } else
-                puts(said);
+        print_message(in->json, said);
         return EXIT_SUCCESS;
 }

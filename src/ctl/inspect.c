@@ -2,10 +2,12 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "core/rejection.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"
 #include "ctl/site.h"
 #include "host/observe.h"
+#include "store/record-file.h"
 #include "store/schemas.h"
 
 int command_check(const Invocation *in) {
@@ -64,11 +66,13 @@ int command_users(const Invocation *in) {
         return list.complete ? EXIT_SUCCESS : EXIT_UNKNOWN;
 }
 
-static void print_plan(Arena *arena, const Plan *plan) {
+static void print_plan(Arena *arena, const Plan *plan, Strings armed, const Rejection *rejection) {
         Strings cells = {};
 
         print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
         print_field("Blocked", plan->blocked ? COLOUR_BAD : COLOUR_GOOD, plan->blocked ? "yes" : "no");
+        print_armed(arena, armed);
+        print_field("Rejected", COLOUR_NONE, rejection ? rejection_explain(arena, rejection) : NULL);
         print_field("Installs", COLOUR_NONE, plan->upgrade ? "the packages behind the gate" : NULL);
         FOREACH(container, plan->containers)
                 print_field("Stops", COLOUR_NONE, arena_printf(arena, "container %s", container->name));
@@ -86,6 +90,18 @@ static void print_plan(Arena *arena, const Plan *plan) {
                 putchar('\n');
                 print_table(arena, cells, 3);
         }
+}
+
+/* The service's record says what is armed and what is rejected. */
+static Record read_record(const Invocation *in) {
+        Record record = {};
+        Error error;
+
+        if (record_load(&in->root, &record, &error) < 0)
+                log_warning("Cannot read %s: %s. Options that are armed are not in this plan; lockstepctl status shows "
+                            "them.",
+                            record_path(in->arena), error.message);
+        return record;
 }
 
 int command_plan(const Invocation *in) {
@@ -108,13 +124,23 @@ int command_plan(const Invocation *in) {
         f->now = clock_now(CLOCK_REALTIME);
         f->zone = zone_read(in->arena, f->settings.time_zone, f->now);
 
-        Cure cure =
-                cure_for(in->arena, f,
-                         &(Record){ .repair = { .options = in->options, .pinned = usage_unexplained_module(&usage) } });
+        Record stored = read_record(in);
+        Record record = { .repair = { .options = stored.repair.options, .pinned = usage_unexplained_module(&usage) },
+                          .rejections = stored.rejections };
+        Strings armed = options_list(in->arena, stored.repair.options);
+        options_arm(&record.repair.options, in->options);
+
+        Cure cure = cure_for(in->arena, f, &record);
         Plan plan = plan_make(in->arena, f, in->remedy == REMEDY_NONE ? cure.remedy : in->remedy, cure.options);
-        if (in->json)
-                print_json(codec_encode(&plan_schema, &plan));
-        else
-                print_plan(in->arena, &plan);
+        if (stored.state == STATE_FAILED)
+                plan_advise_retry(in->arena, &plan);
+
+        if (in->json) {
+                Json *json = codec_encode(&plan_schema, &plan);
+
+                json_set_strings(json, "armed", armed);
+                print_json(json);
+        } else
+                print_plan(in->arena, &plan, armed, rejection_of_pending(&record, &driver));
         return plan.uncertain ? EXIT_UNKNOWN : plan.blocked ? EXIT_PROBLEM : EXIT_SUCCESS;
 }

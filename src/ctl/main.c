@@ -28,10 +28,13 @@ static const Subcommand commands[] = {
         { "fleet", command_fleet, "json kubeconfig context node " LIFTS, 0, SIZE_MAX },
         { "history", command_history, "json", 0, 0 },
         { "repair", command_repair, "json wait yes " LIFTS, 0, 0 },
-        { "retry", command_retry, "json wait", 0, 0 },
+        { "retry", command_retry, "json wait yes " LIFTS, 0, 0 },
         { "cancel", command_cancel, "json wait", 0, 0 },
         { "pause", command_pause, "for", 0, SIZE_MAX },
         { "resume", command_resume, "", 0, 0 },
+        { "disarm", command_disarm, "json", 0, 0 },
+        { "reject", command_reject, "json", 1, SIZE_MAX },
+        { "approve", command_approve, "json", 1, 1 },
 };
 
 static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
@@ -50,14 +53,17 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  repair                  Ask for a repair\n"
                            "  retry                   Leave \"failed\" through a new attempt\n"
                            "  cancel                  Undo the repair's changes, and pause this host\n"
+                           "  disarm                  Drop the options that earlier requests armed\n"
                            "  pause [REASON]          Start no repair on this host\n"
                            "  resume                  End a pause\n"
+                           "  reject VERSION [REASON] Keep the gate from installing that driver\n"
+                           "  approve VERSION         Lift a rejection\n"
                            "  history                 Show past repairs\n\n"
                            "With an administrator's kubeconfig:\n"
                            "  fleet                   Show each node's verdict, state and blocker\n"
                            "  fleet pause REASON      Start no repair in the cluster\n"
                            "  fleet resume            End that pause\n"
-                           "  fleet repair NODE       Likewise retry and cancel: as on that node\n"
+                           "  fleet repair NODE       Likewise retry, cancel and disarm: as on that node\n"
                            "  fleet release NODE      Delete the slot of a node that will not come back\n\n"
                            "Options:\n"
                            "  --json                  Print JSON\n"
@@ -70,7 +76,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  --kubeconfig FILE, --context NAME, --node NAME\n"
                            "                          Use these instead of what would be found\n"
                            "  -h, --help, --version\n\n"
-                           "For one repair or plan:\n"
+                           "For one repair, retry or plan:\n"
                            "  --now                   Do not wait for the window\n"
                            "  --reboot                Reboot, even if a reload would do\n"
                            "  --stop-users            Stop the units, containers and processes on the driver\n"

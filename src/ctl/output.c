@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "core/request.h"
 #include "ctl/output.h"
 
 #define WIDTH 80
@@ -76,6 +77,18 @@ void print_blockers(Blockers blockers) {
                 print_entry("Blocker", COLOUR_WARNING, b->code, b->message, b->advice);
 }
 
+void print_armed(Arena *arena, Strings armed) {
+        if (armed.n == 0)
+                return;
+
+        print_field("Armed", COLOUR_WARNING, option_names_format(arena, armed));
+        if (strings_contain(armed, "reboot"))
+                print_field(NULL, COLOUR_NONE, "The host will reboot once nothing blocks the repair.");
+        if (strings_contain(armed, "now"))
+                print_field(NULL, COLOUR_NONE, "The repair ignores windows and blackouts.");
+        print_field(NULL, COLOUR_NONE, "To drop these options: lockstepctl disarm");
+}
+
 void print_table(Arena *arena, Strings cells, size_t n_columns) {
         size_t *widths = arena_alloc(arena, n_columns * sizeof(size_t)), indent = 0;
         bool fits = isatty(STDOUT_FILENO);
@@ -117,4 +130,16 @@ const char *with_age(Arena *arena, usec_t time) {
 void print_json(Json *json) {
         puts(json_format(json, isatty(STDOUT_FILENO)));
         json_object_put(json);
+}
+
+void print_message(bool as_json, const char *message) {
+        if (!as_json) {
+                print_wrapped(message, 0);
+                putchar('\n');
+                return;
+        }
+
+        Json *json = must(json_object_new_object());
+        json_set_string(json, "message", message);
+        print_json(json);
 }

@@ -12,6 +12,8 @@ void print_field(const char *label, Colour colour, const char *value);
 void print_diagnosis(const Diagnosis *diagnosis);
 void print_findings(const Diagnosis *diagnosis);
 void print_blockers(Blockers blockers);
+/* The options that requests have armed, by name, with what the drastic ones mean. */
+void print_armed(Arena *arena, Strings armed);
 
 /* A NULL cell is shown as a dash. */
 #define ADD_ROW(arena, cells, ...)                                 \
@@ -22,6 +24,8 @@ void print_blockers(Blockers blockers);
  */
 void print_table(Arena *arena, Strings cells, size_t n_columns);
 
+/* All that a command has to say: one line, or JSON with the member "message". */
+void print_message(bool as_json, const char *message);
 /* Takes the object over. */
 void print_json(Json *json);
 /* "Fri 2026-12-25 06:10:00 UTC; 3min ago" */

@@ -20,6 +20,17 @@ static Json *status_json(const DaemonState *s) {
         FOREACH(blocker, s->blockers)
                 json_object_array_add(blockers, codec_encode(&blocker_schema, blocker));
 
+        json_set_strings(json, "armed", s->armed);
+        json_set_strings(json, "to_start", s->to_start);
+
+        Json *rejected = json_set_array(json, "rejected");
+        FOREACH(rejection, s->rejections)
+                json_object_array_add(rejected, codec_encode(&rejected_schema, rejection));
+
+        Json *warnings = json_set_array(json, "warnings");
+        FOREACH(warning, s->warnings)
+                json_object_array_add(warnings, codec_encode(&warning_schema, warning));
+
         if (s->pending_since > 0) {
                 json_set_string(json_make(json, "pending"), "version", s->pending_version);
                 json_set_time(json_make(json, "pending"), "since", s->pending_since);
@@ -52,7 +63,12 @@ static const char *what_comes_next(const char *state) {
 }
 
 static void print_status(Arena *arena, const DaemonState *s) {
-        print_diagnosis(&s->diagnosis);
+        Diagnosis shown = s->diagnosis;
+
+        if (strings_contain(s->armed, "reboot"))
+                shown.remedy = REMEDY_REBOOT;
+
+        print_diagnosis(&shown);
         print_field("State", streq(s->state, "failed") ? COLOUR_BAD : COLOUR_NONE,
                     s->since > 0 ? arena_printf(arena, "%s since %s", s->state, with_age(arena, s->since)) : s->state);
 
@@ -60,12 +76,24 @@ static void print_status(Arena *arena, const DaemonState *s) {
         if (s->blockers.n == 0 && !streq(s->reason, diagnosis_explain(arena, &s->diagnosis)))
                 print_field("Reason", COLOUR_NONE, s->reason);
         print_field("Next", COLOUR_NONE, what_comes_next(s->state));
+        print_armed(arena, s->armed);
         print_field("Paused", COLOUR_WARNING, s->pause_reason);
         print_field("Window", COLOUR_NONE, s->window);
         if (s->pending_since > 0)
                 print_field("Pending", COLOUR_NONE,
                             arena_printf(arena, "%s, since %s", or_else(s->pending_version, "unknown"),
                                          with_age(arena, s->pending_since)));
+
+        FOREACH(rejection, s->rejections)
+                print_field("Rejected", COLOUR_NONE,
+                            arena_printf(arena, "%s (%s)", rejection->version, rejection->reason));
+        if (s->to_start.n > 0) {
+                print_field("To start", COLOUR_WARNING, strings_join(arena, s->to_start, ", "));
+                print_field(NULL, COLOUR_NONE,
+                            "A repair stopped these. Those that are down are started once the driver works.");
+        }
+        FOREACH(warning, s->warnings)
+                print_field("Warning", COLOUR_WARNING, warning->message);
 
         if (s->last.id && !streq(s->state, "failed")) {
                 print_field("Last", COLOUR_NONE,

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "core/publish.h"
+#include "core/request.h"
 #include "daemon/announce.h"
 #include "kube/events.h"
 
@@ -13,6 +14,8 @@
 #define MESSAGE_BLOCKED "e46b28c15f9d47a3b07c91e8d5a2f430"
 #define MESSAGE_FINISHED "9d83f5b20a6c41e7ac39e1706b48d25f"
 #define MESSAGE_REQUEST "26c0ab79d4e3458fb5f1283c9e67d0a8"
+#define MESSAGE_WARNING "b41f7c08e2d94a56a3c9150d7e68f2bd"
+#define MESSAGE_REJECTED "0e95d6a3c1784f2b86d4b7f52ac30e19"
 #define MESSAGE_CONFIGURATION "7a3e41c8f0b5496d8c27d6e9135fa0b2"
 
 typedef struct Announcer {
@@ -85,6 +88,21 @@ static void announce_wait(const Announcer *a) {
                 say(a, now->state == STATE_FAILED ? LOG_ERR : LOG_INFO, MESSAGE_WAIT, NULL, now->reason);
 }
 
+static bool had_rejection(const View *view, const Rejection *rejection) {
+        FOREACH(other, view->rejections)
+                if (streq(other->version, rejection->version))
+                        return true;
+        return false;
+}
+
+static void announce_rejections(const Announcer *a) {
+        FOREACH(rejection, a->now->rejections)
+                if (!had_rejection(a->old, rejection))
+                        say(a, LOG_NOTICE, MESSAGE_REJECTED, "rejected",
+                            arena_printf(a->arena, "Driver %s is rejected on this host (%s).", rejection->version,
+                                         rejection->reason));
+}
+
 static void announce_ending(const Announcer *a) {
         const Ending *last = &a->now->last;
         const char *result = name_of(&result_names, last->result);
@@ -102,22 +120,28 @@ static const char *status_line(Arena *arena, const View *view) {
 
         if (view->state != STATE_IDLE)
                 line = arena_printf(arena, "%s; %s", line, name_of(&state_names, view->state));
+        if (view->armed.n > 0)
+                line = arena_printf(arena, "%s; armed with %s", line, option_names_format(arena, view->armed));
         if (view->pause_reason)
                 line = arena_printf(arena, "%s; paused", line);
         return isempty(view->reason) ? line : arena_printf(arena, "%s. %s", line, view->reason);
 }
 
-void announce(const View *old, const View *now, const char *notice, Cluster *cluster) {
+void announce(const View *old, const View *now, Strings requests, Cluster *cluster) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Announcer *a = &(Announcer){ arena, old, now, cluster };
         const char *state = name_of(&state_names, now->state);
 
-        if (notice)
-                say(a, LOG_NOTICE, MESSAGE_REQUEST, "request", notice);
+        FOREACH(request, requests)
+                say(a, LOG_NOTICE, MESSAGE_REQUEST, "request", *request);
+        FOREACH(warning, now->warnings)
+                if (!view_has_warning(old, warning))
+                        say(a, LOG_WARNING, MESSAGE_WARNING, warning->code, warning->message);
         if (now->configuration_error && !streq(now->configuration_error, old->configuration_error))
                 say(a, LOG_ERR, MESSAGE_CONFIGURATION, "configuration-error",
                     arena_printf(arena, "%s. No repair starts until that is mended.", now->configuration_error));
         announce_diagnosis(a);
+        announce_rejections(a);
         announce_ending(a);
         if (now->state != old->state)
                 say(a, LOG_INFO, MESSAGE_STATE, now->state == STATE_FAILED ? NULL : state,

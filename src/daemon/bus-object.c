@@ -62,6 +62,22 @@ GETTER(get_blockers) {
         return append_blockers(reply, VIEW->blockers);
 }
 
+GETTER(get_armed) {
+        return bus_append_strings(reply, VIEW->armed);
+}
+
+GETTER(get_to_start) {
+        return bus_append_strings(reply, VIEW->to_start);
+}
+
+GETTER(get_rejections) {
+        return append_rejections(reply, VIEW->rejections);
+}
+
+GETTER(get_warnings) {
+        return append_warnings(reply, VIEW->warnings);
+}
+
 #define PROPERTY(name, signature, getter) \
         SD_BUS_PROPERTY(name, signature, getter, 0, SD_BUS_VTABLE_PROPERTY_EMITS_CHANGE)
 
@@ -95,12 +111,20 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("Findings", "a(ssss)", get_findings),
         PROPERTY("Blockers", "a(ssss)", get_blockers),
         PROPERTY("LastRepair", "(ssst)", get_last_repair),
+        PROPERTY("ArmedOptions", "as", get_armed),
+        PROPERTY("ToStart", "as", get_to_start),
+        PROPERTY("RejectedVersions", "a(ss)", get_rejections),
+        PROPERTY("Warnings", "a(ss)", get_warnings),
 
         METHOD("Check", "", "", "ss" BUS_ENTRIES, "verdict\0remedy\0findings\0"),
         METHOD("ListUsers", "", "", BUS_USERS "b", "users\0complete\0"),
         METHOD("Plan", "", "", BUS_PLAN, "remedy\0blocked\0pods\0units\0modules\0blockers\0"),
         METHOD("Repair", "a{sv}", "options\0", "s", "repair_id\0"),
         METHOD("Retry", "", "", "s", "repair_id\0"),
+        METHOD("RetryWithOptions", "a{sv}", "options\0", "s", "repair_id\0"),
+        METHOD("Disarm", "", "", "", ""),
+        METHOD("Reject", "ss", "version\0reason\0", "", ""),
+        METHOD("Approve", "s", "version\0", "", ""),
         METHOD("Cancel", "", "", "s", "repair_id\0"),
         METHOD("Pause", "st", "reason\0usec\0", "", ""),
         METHOD("Resume", "", "", "", ""),
@@ -136,6 +160,13 @@ static bool same_blockers(const View *a, const View *b) {
         return a->blockers.n == b->blockers.n;
 }
 
+static bool same_warnings(const View *a, const View *b) {
+        FOREACH(warning, a->warnings)
+                if (!view_has_warning(b, warning))
+                        return false;
+        return a->warnings.n == b->warnings.n;
+}
+
 void bus_object_emit(Manager *m, const View *old) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const View *now = &m->view;
@@ -151,6 +182,10 @@ void bus_object_emit(Manager *m, const View *old) {
                 { "Findings", !view_same_findings(old, now) },
                 { "Blockers", !same_blockers(old, now) },
                 { "LastRepair", old->last.serial != now->last.serial },
+                { "ArmedOptions", !strings_equal(old->armed, now->armed) },
+                { "ToStart", !strings_equal(old->to_start, now->to_start) },
+                { "RejectedVersions", !view_same_rejections(old, now) },
+                { "Warnings", !same_warnings(old, now) },
         };
 
         FOREACH_ELEMENT(name, text_properties)

@@ -46,6 +46,22 @@ int append_blockers(sd_bus_message *m, Blockers blockers) {
         return leave(r, m);
 }
 
+int append_rejections(sd_bus_message *m, Rejections rejections) {
+        int r = enter(0, m, 'a', "(ss)");
+
+        FOREACH(rejection, rejections)
+                r = leave(PUT_TEXTS(enter(r, m, 'r', "ss"), m, rejection->version, rejection->reason), m);
+        return leave(r, m);
+}
+
+int append_warnings(sd_bus_message *m, Warnings warnings) {
+        int r = enter(0, m, 'a', "(ss)");
+
+        FOREACH(warning, warnings)
+                r = leave(PUT_TEXTS(enter(r, m, 'r', "ss"), m, warning->code, warning->message), m);
+        return leave(r, m);
+}
+
 int append_users(sd_bus_message *m, const Usage *usage) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         int r = enter(0, m, 'a', "(usssss)");

@@ -3,6 +3,7 @@
 /* The core's structs in D-Bus messages. Each text is made printable, since D-Bus refuses what is not UTF-8. */
 
 #include "base/bus.h"
+#include "core/notice.h"
 #include "core/plan.h"
 #include "store/history.h"
 
@@ -12,6 +13,8 @@
 
 int append_findings(sd_bus_message *m, const Diagnosis *diagnosis);
 int append_blockers(sd_bus_message *m, Blockers blockers);
+int append_rejections(sd_bus_message *m, Rejections rejections);
+int append_warnings(sd_bus_message *m, Warnings warnings);
 int append_users(sd_bus_message *m, const Usage *usage);
 int append_plan(sd_bus_message *m, const Plan *plan);
 int append_history(sd_bus_message *m, const History *history);

@@ -1,5 +1,4 @@
 #include "daemon/exports.h"
-#include "base/log.h"
 #include "base/paths.h"
 #include "core/notice.h"
 #include "daemon/metrics.h"
@@ -7,8 +6,9 @@
 static void withdraw(Export *export) {
         if (export->path)
                 unlink(export->path);
-        free(TAKE_PTR(export->path));
-        free(TAKE_PTR(export->text));
+        free(export->path);
+        free(export->text);
+        *export = (Export){};
 }
 
 static void keep(Export *export, const char *path, const char *text) {
@@ -17,17 +17,16 @@ static void keep(Export *export, const char *path, const char *text) {
         if (!path || streq(text, export->text))
                 return;
 
-        int r = file_replace(path, text, 0644);
-        if (r < 0 && !export->warned)
-                log_warning("Cannot write %s: %s.", path, describe_errno(r));
-        export->warned = r < 0;
-        if (r < 0)
-                return;
+        if (!export->path)
+                export->path = must(strdup(path));
+        free(TAKE_PTR(export->text));
 
-        free(export->path);
-        free(export->text);
-        export->path = must(strdup(path));
-        export->text = must(strdup(text));
+        export->error = file_replace(path, text, 0644);
+        /* No file is better than one that is out of date, and its blocks may be all that the new one needs. */
+        if (export->error < 0 && unlink(path) == 0)
+                export->error = file_replace(path, text, 0644);
+        if (export->error >= 0)
+                export->text = must(strdup(text));
 }
 
 static const char *textfile_directory(const Settings *settings) {
@@ -43,12 +42,13 @@ static const char *textfile_directory(const Settings *settings) {
 void exports_update(Exports *e, const View *view, const History *history, const Settings *settings) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const char *folder = textfile_directory(settings);
+        usec_t now = clock_now(CLOCK_REALTIME);
 
         if (!view->diagnosed)
                 return;
 
         keep(&e->metrics, folder ? arena_printf(arena, "%s/gpu-lockstep.prom", folder) : NULL,
-             folder ? metrics_format(arena, view, history) : NULL);
+             folder ? metrics_format(arena, view, history, now - now % HEARTBEAT) : NULL);
         /* Through a package run, what was wrong before it stands. */
         if (view->diagnosis.verdict != VERDICT_UNKNOWN || view->state == STATE_FAILED)
                 keep(&e->notice, arena_printf(arena, "%s/notice", runtime_directory()),

@@ -5,9 +5,13 @@
 #include "daemon/view.h"
 #include "store/history.h"
 
+/* The metrics are written at least this often, so that an alert can tell when nobody keeps them. */
+#define HEARTBEAT USEC_PER_MINUTE
+
 typedef struct Export {
-        char *path, *text; /* as it was last written */
-        bool warned;
+        char *path;
+        char *text; /* as it was last written */
+        int error;  /* of the last try to write it */
 } Export;
 
 typedef struct Exports {

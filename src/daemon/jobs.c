@@ -20,7 +20,7 @@ typedef struct Job {
         char *target, *detail;
         Status status;
         uint64_t runs, failures;
-        usec_t ended, not_before;
+        usec_t began, ended, not_before;
         Child *worker;
         Write *write;
 } Job;
@@ -116,7 +116,7 @@ static void on_worker(const Exit *exit, void *userdata) {
                                                          exit->status) };
 
         job_finish(job, reply->status, reply->detail, 0);
-        events->on_host_job(job->type, reply, arena, events->userdata);
+        events->on_host_job(job->type, job->began, reply, arena, events->userdata);
 }
 
 static void start_worker(Job *job, const Action *action, const Settings *settings) {
@@ -168,6 +168,7 @@ void jobs_want(Jobs *jobs, const Action *action, Cluster *cluster, const Setting
         }
 
         job->status = STATUS_RUNNING;
+        job->began = clock_now(CLOCK_MONOTONIC);
         if (action_is_on_host(action->type))
                 start_worker(job, action, settings);
         else

@@ -10,8 +10,8 @@
 typedef struct Jobs Jobs;
 
 typedef struct JobEvents {
-        /* A job on the host is over. The reply lives in the arena, which the callee takes over. */
-        void (*on_host_job)(ActionType type, const Reply *reply, Arena *arena, void *userdata);
+        /* A job on the host is over, which began at that uptime. The callee takes over the reply's arena. */
+        void (*on_host_job)(ActionType type, usec_t began, const Reply *reply, Arena *arena, void *userdata);
         /* It is time to decide again. */
         void (*on_change)(void *userdata);
         void *userdata;

@@ -46,13 +46,19 @@ Arena *ledger_adopt(Ledger *l, const Record *record) {
 int ledger_flush(Ledger *l) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        int r = l->record_saved ? 0 : file_replace(record_path(arena), l->record_text, 0600);
-        l->record_saved = r >= 0;
+        if (!l->record_saved) {
+                l->record_error = file_replace(record_path(arena), l->record_text, 0600);
+                l->record_saved = l->record_error >= 0;
+        }
+        if (!l->record_saved)
+                return l->record_error;
 
         /* Nothing depends on it, so its failure holds nothing back. */
-        if (r >= 0 && !l->history_saved)
-                l->history_saved = file_replace(history_path(arena), history_format(arena, &l->history), 0600) >= 0;
-        return r;
+        if (!l->history_saved) {
+                l->history_error = file_replace(history_path(arena), history_format(arena, &l->history), 0600);
+                l->history_saved = l->history_error >= 0;
+        }
+        return 0;
 }
 
 /* A link and not a rename: with no record at all, a crash now would look like a fresh start. */
@@ -80,7 +86,7 @@ int ledger_load(Ledger *l, const char *fresh_id) {
                 l->history_saved = false;
         }
 
-        if (record_load(arena, &record, &error) < 0) {
+        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0) {
                 const char *aside = arena_printf(arena, "%s.%s", record_path(arena), fresh_id);
 
                 int r = set_aside(record_path(arena), aside, &error);

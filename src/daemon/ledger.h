@@ -11,6 +11,7 @@ typedef struct Ledger {
         Arena *record_arena, *history_arena;
         char *record_text;
         bool record_saved, history_saved;
+        int record_error, history_error; /* of the last try to save each; 0 once it is on disk */
 } Ledger;
 
 /* A file that cannot be read is kept aside under that id. */

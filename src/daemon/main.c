@@ -16,7 +16,7 @@
 static int on_reload(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
         sd_notify(false, "RELOADING=1");
         manager_read_configuration(userdata);
-        manager_doubt_driver(userdata);
+        manager_renew_driver(userdata);
         sd_notify(false, "READY=1");
         return 0;
 }

@@ -7,12 +7,15 @@
 #include "daemon/bus-object.h"
 #include "daemon/manager.h"
 #include "daemon/notify.h"
+#include "daemon/warnings.h"
 #include "host/kernel.h"
+#include "store/record-file.h"
 
 /* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
 #define READY_PATIENCE (10 * USEC_PER_SEC)
 /* Each decision looks at every pod. Made again for each pod that goes, a drain would cost the square of its size. */
 #define PAUSE_PER_POD (USEC_PER_MSEC / 2)
+#define HISTORY_RETRY (5 * USEC_PER_SEC)
 
 /* One reconcile. */
 typedef struct Round {
@@ -78,7 +81,7 @@ static void follow_cluster(Manager *m, Answer in_cluster) {
 
         bool plans = queries_have(&m->queries, QUERY_PLAN);
         cluster_set_idle(m->cluster, record->state == STATE_IDLE && !plans);
-        cluster_set_repairing(m->cluster, state_needs_pods(record->state) || plans);
+        cluster_set_repairing(m->cluster, record_needs_pods(record) || plans);
 }
 
 static Facts gather(Manager *m, Arena *arena) {
@@ -88,6 +91,7 @@ static Facts gather(Manager *m, Arena *arena) {
                 .started = m->started,
                 .boot_id = m->boot_id,
                 .fresh_id = fresh_id(arena),
+                .record_unsaved = m->ledger.record_error < 0,
                 .hooks = m->hooks,
                 .driver = m->driver,
                 .diagnosis = m->driver ? &m->diagnosis : NULL,
@@ -112,13 +116,32 @@ static Facts gather(Manager *m, Arena *arena) {
         return f;
 }
 
+static void update_exports(void *userdata) {
+        Manager *m = userdata;
+        int metrics_error = m->exports.metrics.error, notice_error = m->exports.notice.error;
+
+        exports_update(&m->exports, &m->view, &m->ledger.history, &m->configuration.settings);
+
+        /* For the warning to come or go. */
+        if (m->exports.metrics.error != metrics_error || m->exports.notice.error != notice_error)
+                schedule(m);
+        if (m->exports.metrics.path || m->exports.notice.error < 0)
+                timer_after(&m->heartbeat, HEARTBEAT);
+}
+
 static void show(Manager *m, const Decision *decision) {
         _cleanup_(view_done) View old = m->view;
+        Strings requests = {};
 
-        m->view = view_next(&old, decision);
-        announce(&old, &m->view, decision->notice, m->cluster);
+        if (m->request_notice)
+                APPEND(decision->arena, requests, m->request_notice);
+        if (decision->notice)
+                APPEND(decision->arena, requests, decision->notice);
+
+        m->view = view_next(&old, decision, warnings_gather(decision->arena, &m->ledger, &m->exports, m->cluster));
+        announce(&old, &m->view, requests, m->cluster);
         bus_object_emit(m, &old);
-        exports_update(&m->exports, &m->view, &m->ledger.history, &decision->f->settings);
+        update_exports(m);
         notify_hooks(m->bus, &old, &m->view, decision);
 
         /* With a verdict, so that "systemctl start" followed by "lockstepctl status" shows one. */
@@ -140,10 +163,14 @@ static void on_reconcile(void *userdata) {
         int missing = queries_answer(&m->queries, &decision);
         if (missing >= 0)
                 jobs_want(m->jobs, &(Action){ .type = missing }, m->cluster, &facts.settings);
+        if (m->queries.driver_began < m->driver_wanted && !decision.next.attempt.order)
+                jobs_want(m->jobs, &(Action){ .type = ACTION_OBSERVE_DRIVER }, m->cluster, &facts.settings);
         /* To let go of the pods, which were read only for that. */
         if (TAKE(m->queries.answered, false))
                 schedule(m);
 
+        if (m->ledger.history_error < 0)
+                wake_at(&decision, facts.uptime + HISTORY_RETRY);
         if (!m->ready)
                 wake_at(&decision, m->started + READY_PATIENCE);
 
@@ -156,11 +183,19 @@ static void on_reconcile(void *userdata) {
         m->next_reconcile = clock_now(CLOCK_MONOTONIC) + MIN(facts.cluster.pods.n * PAUSE_PER_POD, USEC_PER_SEC);
 }
 
-void manager_doubt_driver(Manager *m) {
+static void doubt_driver(Manager *m) {
         m->driver = NULL;
         arena_replace(&m->driver_arena, NULL);
         jobs_cancel(m->jobs, ACTION_OBSERVE_DRIVER);
         triggers_arm(m->triggers);
+        schedule(m);
+}
+
+void manager_renew_driver(Manager *m) {
+        m->driver_wanted = clock_now(CLOCK_MONOTONIC);
+        if (!m->look_is_requested)
+                doubt_driver(m);
+        m->look_is_requested = true;
         schedule(m);
 }
 
@@ -171,15 +206,14 @@ static void doubt_usage(Manager *m) {
 }
 
 static void on_hint(void *userdata) {
-        manager_doubt_driver(userdata);
+        doubt_driver(userdata);
 }
 
 void manager_query(Manager *m, QueryKind kind, sd_bus_message *call) {
         if (kind != QUERY_USERS)
-                manager_doubt_driver(m);
-        if (kind != QUERY_CHECK)
-                doubt_usage(m);
+                triggers_arm(m->triggers);
         queries_add(&m->queries, kind, call);
+        schedule(m);
 }
 
 static Strings strings_copy(Arena *arena, Strings list) {
@@ -190,7 +224,7 @@ static Strings strings_copy(Arena *arena, Strings list) {
         return copy;
 }
 
-static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void *userdata) {
+static void on_host_job(ActionType type, usec_t began, const Reply *reply, Arena *arena, void *userdata) {
         Manager *m = userdata;
         bool done = reply->status == STATUS_DONE;
 
@@ -207,6 +241,8 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
                 m->driver = done ? &reply->driver : NULL;
                 m->diagnosis = diagnose(arena, &reply->driver);
                 m->driver_seen = clock_now(CLOCK_MONOTONIC);
+                m->queries.driver_began = began;
+                m->look_is_requested = false;
                 triggers_follow(m->triggers, &reply->driver.transaction);
                 return;
         }
@@ -215,33 +251,64 @@ static void on_host_job(ActionType type, const Reply *reply, Arena *arena, void 
         arena_replace(&m->usage_arena, arena);
         m->usage = done && type == ACTION_OBSERVE_USAGE ? &reply->usage : NULL;
         m->usage_seen = clock_now(CLOCK_MONOTONIC);
+        m->queries.usage_began = began;
         m->usage_is_new = true;
 
         if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER || type == ACTION_SURVEY ||
             (type == ACTION_RUN_HOOKS && m->ledger.record.state == STATE_VALIDATING))
-                manager_doubt_driver(m);
+                doubt_driver(m);
 }
 
-int manager_request(Manager *m, const Request *request, Error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        Record next = m->ledger.record;
+static int take_request(Manager *m, Arena *arena, const Request *request, Error *error) {
+        const Record before = m->ledger.record;
+        Record next = before;
 
-        int r = request_apply(&next, request, fresh_id(arena), error);
+        int r = request_apply(arena, &next, request, fresh_id(arena), error);
         if (r < 0)
                 return r;
 
+        /* `before` points into this. */
+        _cleanup_(arena_freep) Arena *replaced = ledger_adopt(&m->ledger, &next);
+
+        r = ledger_flush(&m->ledger);
+        if (r >= 0)
+                return 0;
+        if (request_restrains(request))
+                return fail(error, -EIO,
+                            "Cannot write %s: %s. The request holds for now, but a restart of the service "
+                            "would lose it until that file can be written.",
+                            record_path(arena), describe_errno(r));
+
+        arena_free(ledger_adopt(&m->ledger, &before));
+        return fail(error, -EIO, "Cannot write %s: %s. The request has no effect.", record_path(arena),
+                    describe_errno(r));
+}
+
+int manager_request(Manager *m, const Request *request, const char *caller, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *inheritance = request_inheritance(arena, request, m->view.armed);
+        const char *answer;
+
+        int r = take_request(m, arena, request, error);
+        if (r < 0)
+                answer = arena_printf(arena, "%s. %s", r == -EIO ? "not saved" : "refused", error->message);
+        else
+                answer = inheritance ? arena_printf(arena, "taken. %s", inheritance) : "taken.";
+
         /* Whoever asks has often just mended something that sends no event. */
-        if (request->verb == VERB_REPAIR || request->verb == VERB_RETRY) {
+        if (r >= 0 && (request->verb == VERB_REPAIR || request->verb == VERB_RETRY)) {
                 m->view.outdated = true;
                 manager_read_configuration(m);
-                manager_doubt_driver(m);
+                manager_renew_driver(m);
         }
 
-        arena_free(ledger_adopt(&m->ledger, &next));
         /* At once, so that the caller's next question is answered from after its request. */
+        m->request_notice = arena_printf(arena, "The request \"%s\" from %s was %s", request_format(arena, request),
+                                         caller, answer);
         timer_stop(&m->reconcile);
         on_reconcile(m);
-        return 0;
+        m->request_notice = NULL;
+        return r;
 }
 
 void manager_read_configuration(Manager *m) {
@@ -256,6 +323,7 @@ int manager_new(sd_event *event, Manager **ret) {
         *m = (Manager){ .event = event, .arena = arena_new(), .started = clock_now(CLOCK_MONOTONIC) };
         timer_init(&m->reconcile, event, on_reconcile, m);
         timer_init(&m->wake, event, schedule, m);
+        timer_init(&m->heartbeat, event, update_exports, m);
         m->jobs = jobs_new(event, &(JobEvents){ on_host_job, schedule, m });
 
         m->boot_id = kernel_boot_id(&(Root){ .arena = m->arena });
@@ -285,6 +353,7 @@ void manager_free(Manager *m) {
         sd_bus_flush_close_unref(m->bus);
         timer_done(&m->reconcile);
         timer_done(&m->wake);
+        timer_done(&m->heartbeat);
         view_done(&m->view);
         exports_done(&m->exports);
         ledger_done(&m->ledger);

@@ -94,6 +94,27 @@ static void add_state(Page *p, const View *view) {
                 sample(p, *code, 1);
 }
 
+static void add_record(Page *p, const View *view) {
+        Strings codes = {};
+
+        declare(p, "armed_option", "gauge", "1 for each option that a request has armed for the repair.");
+        FOREACH(option, view->armed)
+                sample(p, label(p, "option", *option), 1);
+
+        declare(p, "rejected_version", "gauge", "1 for each version of the driver that the gate does not install.");
+        FOREACH(rejection, view->rejections)
+                sample(p, label(p, "version", rejection->version), 1);
+
+        gauge(p, "to_start", "How many units and containers that a repair stopped wait for the driver to work.",
+              view->to_start.n);
+
+        declare(p, "warning", "gauge", "1 for each kind of thing that the service itself cannot do.");
+        FOREACH(warning, view->warnings)
+                strings_add(p->arena, &codes, label(p, "code", warning->code));
+        FOREACH(code, codes)
+                sample(p, *code, 1);
+}
+
 static Total total_of(const History *history, Result result) {
         FOREACH(total, history->totals)
                 if (total->result == result)
@@ -117,11 +138,14 @@ static void add_history(Page *p, const History *history) {
                         sample(p, label(p, "state", name_of(&state_names, stay->state)), stay->length / USEC_PER_SEC);
 }
 
-const char *metrics_format(Arena *arena, const View *view, const History *history) {
+const char *metrics_format(Arena *arena, const View *view, const History *history, usec_t heartbeat) {
         Page page = { .arena = arena };
 
         add_driver(&page, view);
         add_state(&page, view);
+        add_record(&page, view);
         add_history(&page, history);
+        gauge(&page, "heartbeat_timestamp_seconds", "When the service last wrote these metrics, to the minute.",
+              heartbeat / USEC_PER_SEC);
         return strings_join(arena, page.lines, "");
 }

@@ -3,5 +3,6 @@
 #include "daemon/view.h"
 #include "store/history.h"
 
-/* In Prometheus' text format. Ages are given as the time that they began, so that it changes only when a fact does. */
-const char *metrics_format(Arena *arena, const View *view, const History *history);
+/* In Prometheus' text format. Ages are given as the time that they began, so that it changes only when a fact or the
+ * heartbeat does. */
+const char *metrics_format(Arena *arena, const View *view, const History *history, usec_t heartbeat);

@@ -136,7 +136,7 @@ static Reply carry_out(Arena *arena, const char *order) {
         Error error;
 
         /* An install takes the lock itself. */
-        if (record_load(arena, &record, &error) < 0 ||
+        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0 ||
             (record.attempt.task != TASK_UPGRADE && transaction_lock(&error) < 0))
                 return reply_of(arena, STATUS_DEFERRED, &error);
         if (!streq(record.attempt.order, order))

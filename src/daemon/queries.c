@@ -3,7 +3,7 @@
 
 void queries_add(Queries *q, QueryKind kind, sd_bus_message *call) {
         if (q->n < ELEMENTSOF(q->waiting))
-                q->waiting[q->n++] = (struct Waiting){ kind, sd_bus_message_ref(call) };
+                q->waiting[q->n++] = (struct Waiting){ kind, sd_bus_message_ref(call), clock_now(CLOCK_MONOTONIC) };
         else
                 sd_bus_reply_method_errorf(call, SD_BUS_ERROR_LIMITS_EXCEEDED, "Too many calls are waiting.");
 }
@@ -15,10 +15,12 @@ bool queries_have(const Queries *q, QueryKind kind) {
         return false;
 }
 
-static int missing_look(QueryKind kind, const Facts *f) {
-        if (kind != QUERY_USERS && !f->driver)
+static int missing_look(const Queries *q, const struct Waiting *w, const Facts *f) {
+        if (w->kind != QUERY_USERS && (!f->driver || q->driver_began < w->asked))
                 return ACTION_OBSERVE_DRIVER;
-        return kind != QUERY_CHECK && !f->usage ? ACTION_OBSERVE_USAGE : -1;
+        if (w->kind != QUERY_CHECK && (!f->usage || q->usage_began < w->asked))
+                return ACTION_OBSERVE_USAGE;
+        return -1;
 }
 
 static int append_answer(sd_bus_message *reply, QueryKind kind, const Decision *d) {
@@ -37,13 +39,15 @@ static int append_answer(sd_bus_message *reply, QueryKind kind, const Decision *
 
         Cure cure = cure_for(d->arena, f, &d->next);
         Plan plan = plan_make(d->arena, f, cure.remedy, cure.options);
+        if (d->next.state == STATE_FAILED)
+                plan_advise_retry(d->arena, &plan);
         return append_plan(reply, &plan);
 }
 
 /* True if the call has had its reply. */
-static bool try_to_answer(const struct Waiting *w, const Decision *d) {
+static bool try_to_answer(const Queries *q, const struct Waiting *w, const Decision *d) {
         _cleanup_message_ sd_bus_message *reply = NULL;
-        int missing = missing_look(w->kind, d->f);
+        int missing = missing_look(q, w, d->f);
         const Outcome *look = missing < 0 ? NULL : facts_outcome(d->f, missing, NULL);
 
         /* A look would have to wait for the order's end, which may be an hour away. */
@@ -68,14 +72,23 @@ static bool try_to_answer(const struct Waiting *w, const Decision *d) {
 
 int queries_answer(Queries *q, const Decision *d) {
         int missing = -1;
+        size_t left = 0;
 
-        for (size_t i = q->n; i-- > 0;)
-                if (try_to_answer(q->waiting + i, d)) {
-                        sd_bus_message_unref(q->waiting[i].call);
-                        q->waiting[i] = q->waiting[--q->n];
+        for (size_t i = 0; i < q->n; i++) {
+                struct Waiting w = q->waiting[i];
+
+                if (try_to_answer(q, &w, d)) {
+                        sd_bus_message_unref(w.call);
                         q->answered = true;
-                } else if (missing < 0)
-                        missing = missing_look(q->waiting[i].kind, d->f);
+                        continue;
+                }
+
+                q->waiting[left++] = w;
+                if (missing < 0)
+                        missing = missing_look(q, &w, d->f);
+        }
+
+        q->n = left;
         return missing;
 }
 

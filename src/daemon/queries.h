@@ -1,6 +1,7 @@
 #pragma once
 
-/* Bus calls that need a fresh look at the host, and wait for it while the daemon goes on. */
+/* Bus calls that need a fresh look at the host, and wait for it while the daemon goes on. A look that is under way is
+ * never cancelled for one: a steady caller would keep every look from ending. */
 
 #include "base/bus.h"
 #include "core/decision.h"
@@ -11,9 +12,11 @@ typedef struct Queries {
         struct Waiting {
                 QueryKind kind;
                 sd_bus_message *call;
-        } waiting[64];
+                usec_t asked;
+        } waiting[64]; /* the oldest first */
         size_t n;
         bool answered;
+        usec_t driver_began, usage_began; /* the uptimes at which the looks behind the facts began */
 } Queries;
 
 void queries_add(Queries *queries, QueryKind kind, sd_bus_message *call);

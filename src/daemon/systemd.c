@@ -70,6 +70,26 @@ int systemd_set_active(const char *unit, bool active, Error *error) {
         return call_and_wait(&w, active ? "StartUnit" : "StopUnit", unit, error);
 }
 
+int systemd_has_failed(const char *unit, Error *error) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;
+        _cleanup_(freep) char *object = NULL, *state = NULL;
+
+        int r = sd_bus_open_system(&bus);
+        if (r < 0)
+                return fail(error, r, "cannot connect to the system bus: %s", strerror(-r));
+
+        r = sd_bus_path_encode("/org/freedesktop/systemd1/unit", unit, &object);
+        if (r < 0)
+                return fail(error, r, "cannot name %s on the bus: %s", unit, strerror(-r));
+
+        r = sd_bus_get_property_string(bus, SYSTEMD_BUS_NAME, object, "org.freedesktop.systemd1.Unit", "SubState",
+                                       &failure, &state);
+        if (r < 0)
+                return fail(error, r, "%s", or_else(failure.message, strerror(-r)));
+        return matches(state, "failed* auto-restart*");
+}
+
 static int transient_call(sd_bus *bus, const Transient *t, sd_bus_message **ret) {
         _cleanup_message_ sd_bus_message *m = NULL;
 

@@ -1,4 +1,5 @@
 #include "daemon/view.h"
+#include "core/request.h"
 
 static const char *copy(const View *view, const char *text) {
         return text ? text_printable(view->arena, text) : NULL;
@@ -34,7 +35,20 @@ static void show_pending(View *view, const View *old, const DriverFacts *driver)
                 view->pending_version = copy(view, driver ? driver->pending.version : old->pending_version);
 }
 
-View view_next(const View *old, const Decision *d) {
+static void show_record(View *view, const Record *r) {
+        bool rests = r->state == STATE_IDLE || r->state == STATE_WAITING || r->state == STATE_FAILED;
+
+        view->armed = options_list(view->arena, r->repair.options);
+        FOREACH(rejection, r->rejections)
+                APPEND(view->arena, view->rejections,
+                       { copy(view, rejection->version), copy(view, rejection->reason), rejection->by_request });
+
+        FOREACH(undo, r->undo)
+                if (rests && undo->kind != UNDO_HOOKS && undo_name(view->arena, undo))
+                        APPEND(view->arena, view->to_start, copy(view, undo_name(view->arena, undo)));
+}
+
+View view_next(const View *old, const Decision *d, Warnings warnings) {
         const Record *r = &d->next;
         bool carries_over = !d->reason && r->state == old->state && !old->outdated;
         View view = { .arena = arena_new(),
@@ -51,6 +65,9 @@ View view_next(const View *old, const Decision *d) {
         view.known_verdict = view.diagnosis.verdict == VERDICT_UNKNOWN ? old->known_verdict : view.diagnosis.verdict;
         view.last.tally = (Tally){};
         view.configuration_error = copy(&view, d->f->settings.error);
+        FOREACH(warning, warnings)
+                APPEND(view.arena, view.warnings, { warning->code, copy(&view, warning->message) });
+        show_record(&view, r);
         show_window(&view, d->f);
         show_pending(&view, old, d->f->driver);
 
@@ -84,6 +101,26 @@ bool view_same_findings(const View *a, const View *b) {
                         return false;
         }
         return true;
+}
+
+bool view_same_rejections(const View *a, const View *b) {
+        if (a->rejections.n != b->rejections.n)
+                return false;
+
+        for (size_t i = 0; i < a->rejections.n; i++) {
+                const Rejection *x = a->rejections.items + i, *y = b->rejections.items + i;
+
+                if (!streq(x->version, y->version) || !streq(x->reason, y->reason))
+                        return false;
+        }
+        return true;
+}
+
+bool view_has_warning(const View *view, const Warning *warning) {
+        FOREACH(other, view->warnings)
+                if (streq(other->message, warning->message))
+                        return true;
+        return false;
 }
 
 bool view_has_blocker(const View *view, const Blocker *blocker) {

@@ -3,6 +3,7 @@
 /* What the daemon shows to the outside. It keeps the last verdict and reason while new facts are on their way. */
 
 #include "core/decision.h"
+#include "core/notice.h"
 
 typedef struct View {
         Arena *arena;
@@ -19,6 +20,10 @@ typedef struct View {
         bool outdated;            /* a request may have lifted the reason, so it is not kept */
         usec_t blocked_since;     /* 0 unless there are blockers */
         const char *configuration_error;
+        Strings armed;    /* the options of the repair, by name */
+        Strings to_start; /* what we stopped, while it waits for the driver to work */
+        Rejections rejections;
+        Warnings warnings;
 
         const char *window;  /* "open" or "shut until ..."; NULL if there is none */
         usec_t window_opens; /* 0 unless it is shut */
@@ -27,8 +32,10 @@ typedef struct View {
 } View;
 
 /* Every text in it is printable and its own. */
-View view_next(const View *old, const Decision *decision);
+View view_next(const View *old, const Decision *decision, Warnings warnings);
 void view_done(View *view);
 
 bool view_same_findings(const View *a, const View *b);
+bool view_same_rejections(const View *a, const View *b);
+bool view_has_warning(const View *view, const Warning *warning);
 bool view_has_blocker(const View *view, const Blocker *blocker);

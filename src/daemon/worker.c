@@ -3,6 +3,38 @@
 #include "host/containers.h"
 #include "host/processes.h"
 
+/* Long enough for a program that cannot open the GPU to give up. */
+#define WATCH_TIME (2 * USEC_PER_SEC)
+
+/* Units and containers are started alike. */
+typedef struct Supervisor {
+        int (*set_running)(const char *target, bool running, Error *error);
+        int (*has_failed)(const char *target, Error *error);
+} Supervisor;
+
+static const Supervisor of_units = { systemd_set_active, systemd_has_failed };
+static const Supervisor of_containers = { container_set_running, container_has_failed };
+
+static int start(const Supervisor *supervisor, const char *target, Strings arguments, Error *error) {
+        int r;
+
+        if (strings_contain(arguments, START_IF_FAILED)) {
+                r = supervisor->has_failed(target, error);
+                if (r <= 0)
+                        return r;
+        }
+
+        r = supervisor->set_running(target, true, error);
+        if (r < 0 || !strings_contain(arguments, START_AND_WATCH))
+                return r;
+
+        usleep(WATCH_TIME);
+        r = supervisor->has_failed(target, error);
+        if (r > 0)
+                return fail(error, -EIO, "it failed just after its start");
+        return r;
+}
+
 static Reply run_order(Arena *arena, const char *order, bool installs) {
         const Transient transient = {
                 .unit = installs ? "gpu-lockstep-upgrade.service" : ORDER_UNIT,
@@ -52,14 +84,19 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         case ACTION_SURVEY:
                 return survey(arena, target);
         case ACTION_STOP_CONTAINER:
+                r = container_set_running(target, false, &error);
+                break;
         case ACTION_START_CONTAINER:
-                r = container_set_running(target, type == ACTION_START_CONTAINER, &error);
+                r = start(&of_containers, target, arguments, &error);
+                break;
+        case ACTION_START_UNIT:
+                r = start(&of_units, target, arguments, &error);
                 break;
         case ACTION_END_PROCESS:
                 r = process_terminate(target, &error);
                 break;
         default:
-                r = systemd_set_active(target, type == ACTION_START_UNIT, &error);
+                r = systemd_set_active(target, false, &error);
         }
         return r < 0 ? (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) } :
                        (Reply){ .status = STATUS_DONE };

@@ -1,4 +1,5 @@
 #include <curl/curl.h>
+#include <signal.h>
 
 #include "base/json.h"
 #include "host/containers.h"
@@ -93,12 +94,32 @@ void containers_identify(Arena *arena, Usage *usage) {
         }
 }
 
-int container_set_running(const char *handle, bool running, Error *error) {
+static int call_by_handle(const char *handle, const char *verb, Json **ret, Error *error) {
         FOREACH_ELEMENT(engine, engines) {
                 const char *id = startswith(startswith(handle, engine->name), ":");
 
                 if (!isempty(id) && !matches(id, "*[!0-9a-f]*"))
-                        return call(engine, id, running ? "start" : "stop", NULL, error);
+                        return call(engine, id, verb, ret, error);
         }
         return fail(error, -EINVAL, "%s names no container", handle);
+}
+
+int container_set_running(const char *handle, bool running, Error *error) {
+        return call_by_handle(handle, running ? "start" : "stop", NULL, error);
+}
+
+int container_has_failed(const char *handle, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        int r = call_by_handle(handle, "json", &json, error);
+        if (r < 0)
+                return r;
+        if (json_true(json, "State.Restarting"))
+                return true;
+        if (json_true(json, "State.Running"))
+                return false;
+
+        /* A stop sends these two. */
+        int64_t status = json_integer(json, "State.ExitCode");
+        return status != 0 && status != 128 + SIGTERM && status != 128 + SIGKILL;
 }

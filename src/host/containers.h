@@ -9,3 +9,5 @@
 void containers_identify(Arena *arena, Usage *usage);
 /* The handle is "ENGINE:ID". */
 int container_set_running(const char *handle, bool running, Error *error);
+/* Whether it has ended with an error of its own, and not because somebody stopped it. */
+int container_has_failed(const char *handle, Error *error);

@@ -205,6 +205,19 @@ ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
         return facts;
 }
 
+Strings cluster_watch_errors(const Cluster *c, Arena *arena) {
+        static const char *const names[N_MIRRORS] = { "the Node", "the policy", "the slots", "the pods",
+                                                      "the disruption budgets" };
+        Strings errors = {};
+
+        for (size_t i = 0; i < N_MIRRORS; i++)
+                if (c->mirrors[i].watch_error)
+                        APPEND(arena, errors,
+                               arena_printf(arena, "Cannot watch %s, so changes are noticed late. %s.", names[i],
+                                            c->mirrors[i].watch_error));
+        return errors;
+}
+
 void cluster_set_repairing(Cluster *c, bool repairing) {
         void (*change)(Mirror *) = repairing ? mirror_release : mirror_hold;
 
@@ -215,8 +228,11 @@ void cluster_set_repairing(Cluster *c, bool repairing) {
         change(&c->mirrors[PODS]);
         change(&c->mirrors[BUDGETS]);
 
-        if (!repairing)
+        if (!repairing) {
+                mirror_forget_watch_failures(&c->mirrors[PODS]);
+                mirror_forget_watch_failures(&c->mirrors[BUDGETS]);
                 return;
+        }
 
         /* A watch that was idle for long may have died in silence, and one in back-off would keep the repair waiting.
          */

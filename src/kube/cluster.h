@@ -29,6 +29,8 @@ bool cluster_is_reached_by(const Cluster *cluster, const ClusterAccess *access);
 
 /* Good until the event loop runs again. */
 ClusterFacts cluster_facts(Cluster *cluster, Arena *arena);
+/* A sentence for each list whose watches keep failing. */
+Strings cluster_watch_errors(const Cluster *cluster, Arena *arena);
 /* Pods and budgets are followed only while a repair needs them. */
 void cluster_set_repairing(Cluster *cluster, bool repairing);
 

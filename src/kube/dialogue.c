@@ -1,4 +1,5 @@
 #include "kube/dialogue.h"
+#include "kube/paging.h"
 
 typedef struct Awaited {
         bool done;
@@ -59,8 +60,9 @@ int dialogue_list(Dialogue *dialogue, Arena *arena, const char *path, void *(*pa
                   Objects *ret, Error *error) {
         const char *token = "";
         Objects objects = {};
+        Paging paging = {};
 
-        do {
+        for (;;) {
                 _cleanup_json_ Json *page = NULL;
 
                 int r = dialogue_call(dialogue,
@@ -76,7 +78,13 @@ int dialogue_list(Dialogue *dialogue, Arena *arena, const char *path, void *(*pa
                 FOREACH(item, items)
                         APPEND(arena, objects, parse(arena, *item));
                 token = json_strdup(arena, page, "metadata.continue");
-        } while (!isempty(token));
+                if (isempty(token))
+                        break;
+
+                r = paging_advance(&paging, token, error);
+                if (r < 0)
+                        return r;
+        }
 
         *ret = objects;
         return 0;

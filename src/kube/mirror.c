@@ -3,11 +3,15 @@
 #include "kube/mirror.h"
 
 #define PAGE_SIZE 250
-#define PAGES_MAX 1000
+#define ITEMS_MAX 250000
 #define WATCH_SECONDS 300
 /* A watch that outlasts what the server was asked for has died in silence. */
 #define WATCH_TIMEOUT ((WATCH_SECONDS + 20) * USEC_PER_SEC)
 #define WATCH_HEALTHY_AFTER (5 * USEC_PER_SEC)
+/* One failure is routine: our version has expired, or the server has restarted. */
+#define WATCH_FAILURES_MAX 2
+/* With no watch, a list that the server will not let us renew within this time counts as unknown. */
+#define LIST_MAX_AGE (15 * USEC_PER_SEC)
 
 static void list_page(Mirror *m, const char *token);
 static void watch(Mirror *m);
@@ -90,8 +94,7 @@ static bool take_page(Mirror *m, Json *page) {
 
         /* Some other JSON must not pass for an empty list: "no pods" would authorise a reload. */
         if (!endswith(json_string(page, "kind"), "List") || !json_string(page, "metadata.resourceVersion") ||
-            !json_object_is_type(json_at(page, "items"), json_type_array) ||
-            m->n_items > (size_t) PAGE_SIZE * PAGES_MAX)
+            !json_object_is_type(json_at(page, "items"), json_type_array) || m->n_items > ITEMS_MAX)
                 return false;
 
         FOREACH(item, items) {
@@ -102,13 +105,24 @@ static bool take_page(Mirror *m, Json *page) {
         return true;
 }
 
+static void next_page(Mirror *m, const char *token) {
+        Error error;
+
+        if (paging_advance(&m->paging, token, &error) < 0) {
+                set_error(m, error.message, false);
+                start_over(m, 0);
+                return;
+        }
+        list_page(m, token);
+}
+
 static void on_page(const Response *response, void *userdata) {
         Mirror *m = userdata;
 
         m->call = call_free(m->call);
         if (response->error || !take_page(m, response->json)) {
-                /* 410: the list changed too much between two pages. */
-                if (response->status != 410 || m->reading->once)
+                /* 410: the list changed too much between two pages, which is no news the first time. */
+                if (response->status != 410 || m->failures > 0 || m->reading->once)
                         set_error(m, or_else(response->error, "The API server sent a reply that is not a list"),
                                   response->status == 403);
                 start_over(m, response->retry_after);
@@ -117,7 +131,7 @@ static void on_page(const Response *response, void *userdata) {
 
         const char *token = json_string(response->json, "metadata.continue");
         if (!isempty(token)) {
-                list_page(m, token);
+                next_page(m, token);
                 return;
         }
 
@@ -146,9 +160,12 @@ bool mirror_take_event(Bytes line, void *mirror) {
         const char *type = json_string(event, "type"), *uid = json_string(object, "metadata.uid");
         const char *version = json_string(object, "metadata.resourceVersion");
 
+        if (m->broken)
+                return false;
+
         /* An ERROR event is mostly 410: our version is too old to go on from. */
-        if (m->broken || !version || !(streq(type, "BOOKMARK") || (uid && matches(type, "ADDED MODIFIED DELETED")))) {
-                m->broken = true;
+        if (!version || !(streq(type, "BOOKMARK") || (uid && matches(type, "ADDED MODIFIED DELETED")))) {
+                set_text(&m->broken, or_else(json_string(object, "message"), "The watch sent a line that is no event"));
                 m->source.known = false;
                 return false;
         }
@@ -165,16 +182,35 @@ bool mirror_take_event(Bytes line, void *mirror) {
         return true;
 }
 
+/* The list that came before this watch is a moment old, and serves until the next one. */
+static void list_again_later(Mirror *m, const Response *response) {
+        set_text(&m->watch_error, or_else(m->broken, or_else(response->error, "The API server ends it at once")));
+        if (response->retry_after > LIST_MAX_AGE) {
+                set_error(m, m->watch_error, false);
+                start_over(m, response->retry_after);
+                return;
+        }
+
+        m->source.known = true;
+        timer_after(&m->timer, reading_back_off(m->reading, ++m->failures, response->retry_after));
+        changed(m);
+}
+
 static void on_watch_end(const Response *response, void *userdata) {
         Mirror *m = userdata;
         bool lasted = clock_now(CLOCK_MONOTONIC) >= m->watching_since + WATCH_HEALTHY_AFTER;
 
         m->call = call_free(m->call);
+        timer_stop(&m->watch_proven);
         if (lasted)
                 m->failures = 0;
+        else
+                m->watch_failures++;
 
-        if (!response->error && !m->broken && lasted)
+        if (lasted && !response->error && !m->broken)
                 watch(m);
+        else if (!lasted && m->watch_failures >= WATCH_FAILURES_MAX)
+                list_again_later(m, response);
         else
                 start_over(m, response->retry_after);
 }
@@ -185,7 +221,8 @@ static void watch(Mirror *m) {
                 arena_printf(arena, "%s%cwatch=1&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%s",
                              m->path, strchr(m->path, '?') ? '&' : '?', WATCH_SECONDS, url_escape(arena, m->version));
 
-        m->broken = false;
+        set_text(&m->broken, NULL);
+        timer_after(&m->watch_proven, WATCH_HEALTHY_AFTER);
         m->watching_since = clock_now(CLOCK_MONOTONIC);
         m->call = client_call(m->reading->client, &(Query){ .path = path,
                                                             .timeout = WATCH_TIMEOUT,
@@ -197,21 +234,40 @@ static void watch(Mirror *m) {
 static void on_timer(void *userdata) {
         Mirror *m = userdata;
 
+        m->source.known = false;
+        m->paging = (Paging){};
         clear(m);
         list_page(m, NULL);
+}
+
+void mirror_forget_watch_failures(Mirror *m) {
+        m->watch_failures = 0;
+        set_text(&m->watch_error, NULL);
+}
+
+static void on_watch_proven(void *userdata) {
+        Mirror *m = userdata;
+
+        if (m->watch_error)
+                changed(m);
+        mirror_forget_watch_failures(m);
 }
 
 void mirror_init(Mirror *m, const Reading *reading, const char *path, void *(*parse)(Arena *arena, Json *json)) {
         *m = (Mirror){ .reading = reading, .path = path, .parse = parse, .holds = 1 };
         timer_init(&m->timer, reading->event, on_timer, m);
+        timer_init(&m->watch_proven, reading->event, on_watch_proven, m);
 }
 
 void mirror_done(Mirror *m) {
         call_free(m->call);
         timer_done(&m->timer);
+        timer_done(&m->watch_proven);
         clear(m);
         free(m->version);
         free(m->error);
+        free(m->broken);
+        free(m->watch_error);
 }
 
 void mirror_hold(Mirror *m) {
@@ -220,6 +276,7 @@ void mirror_hold(Mirror *m) {
         m->source.known = false;
         m->call = call_free(m->call);
         timer_stop(&m->timer);
+        timer_stop(&m->watch_proven);
 }
 
 void mirror_release(Mirror *m) {

@@ -1,9 +1,10 @@
 #pragma once
 
-/* A list in the API server, kept current by a watch. */
+/* A list in the API server, kept current by a watch, or by listing it again while every watch fails. */
 
 #include "core/cluster.h"
 #include "kube/client.h"
+#include "kube/paging.h"
 
 /* What all of one cluster's readers share. */
 typedef struct Reading {
@@ -33,10 +34,15 @@ typedef struct Mirror {
 
         unsigned holds, failures;
         char *version, *error;
-        bool broken; /* the watch sent something that ends it */
-        usec_t watching_since;
+        Paging paging;
         Call *call;
         Timer timer;
+
+        char *broken; /* what the watch sent that ends it */
+        usec_t watching_since;
+        unsigned watch_failures; /* in a row */
+        char *watch_error;       /* set while it is listed again and again, for want of a watch */
+        Timer watch_proven;
 } Mirror;
 
 /* It starts out with one hold. The path has to outlive it. */
@@ -46,6 +52,9 @@ void mirror_done(Mirror *mirror);
 /* While it is held, nothing is known. After the last release it is listed anew, and not from a cache. */
 void mirror_hold(Mirror *mirror);
 void mirror_release(Mirror *mirror);
+
+/* For one that nobody will follow for a while. */
+void mirror_forget_watch_failures(Mirror *mirror);
 
 /* One line of the watch. False if the watch cannot go on after it. */
 bool mirror_take_event(Bytes line, void *mirror);

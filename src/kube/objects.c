@@ -4,7 +4,13 @@
 #define GPU_RESOURCES "nvidia.com/gpu* nvidia.com/mig-*"
 #define GPU_DRIVERS "gpu.nvidia.com compute-domain.nvidia.com"
 #define GPU_CLASSES "gpu.nvidia.com mig.nvidia.com compute-domain-*.nvidia.com"
-#define CANNOT_START "CrashLoopBackOff RunContainerError CreateContainerError StartError"
+#define CANNOT_START                                                                                     \
+        "CrashLoopBackOff RunContainerError CreateContainerError CreateContainerConfigError StartError " \
+        "ErrImagePull ErrImageNeverPull ImagePullBackOff InvalidImageName"
+
+#define MARK_OURS "gpu-lockstep.io/do-not-evict"
+#define MARK_AUTOSCALER "cluster-autoscaler.kubernetes.io/safe-to-evict"
+#define MARK_KARPENTER "karpenter.sh/do-not-disrupt"
 
 static const char *member_text(Json *object, const char *key) {
         return json_string(json_member(object, key), "");
@@ -135,17 +141,34 @@ static void read_owner(Arena *arena, Json *json, Pod *pod) {
         }
 }
 
-static void read_protection(Arena *arena, Json *json, Pod *pod) {
-        static const Label marks[] = {
-                { "gpu-lockstep.io/do-not-evict", "true" },
-                { "cluster-autoscaler.kubernetes.io/safe-to-evict", "false" },
-                { "karpenter.sh/do-not-disrupt", "true" },
-        };
-        JsonList volumes = json_items(arena, json, "spec.volumes");
+/* Karpenter's mark may be a duration, which counts from the pod's start. */
+static usec_t karpenter_mark_end(Arena *arena, Json *json, const char *value) {
+        usec_t started = timestamp_parse(json_string(json, "status.startTime"));
+        usec_t length;
 
-        FOREACH_ELEMENT(mark, marks)
-                if (!pod->mark && streq(member_text(json_at(json, "metadata.annotations"), mark->key), mark->value))
-                        pod->mark = mark->key;
+        if (started == 0 || parse_boolean(value) > 0)
+                return 0;
+        if (timespan_parse(text_lower(arena, text_trim(arena, value)), &length) < 0)
+                return 0;
+        return started + length;
+}
+
+static void read_mark(Arena *arena, Json *json, Pod *pod) {
+        Json *annotations = json_at(json, "metadata.annotations");
+        const char *karpenter = member_text(annotations, MARK_KARPENTER);
+
+        if (protection_is_set(member_text(annotations, MARK_OURS)))
+                pod->mark = MARK_OURS;
+        else if (parse_boolean(member_text(annotations, MARK_AUTOSCALER)) == 0)
+                pod->mark = MARK_AUTOSCALER;
+        else if (protection_is_set(karpenter)) {
+                pod->mark = MARK_KARPENTER;
+                pod->mark_ends = karpenter_mark_end(arena, json, karpenter);
+        }
+}
+
+static void read_protection(Arena *arena, Json *json, Pod *pod) {
+        JsonList volumes = json_items(arena, json, "spec.volumes");
 
         FOREACH(volume, volumes)
                 if (!pod->empty_dir && json_at(*volume, "emptyDir") &&
@@ -153,6 +176,32 @@ static void read_protection(Arena *arena, Json *json, Pod *pod) {
                         pod->empty_dir = json_strdup(arena, *volume, "name");
 
         pod->runs_to_completion = matches(json_string(json, "spec.restartPolicy"), "Never OnFailure");
+}
+
+static bool is_sidecar(Arena *arena, Json *json, const char *name) {
+        JsonList containers = json_items(arena, json, "spec.initContainers");
+
+        FOREACH(container, containers)
+                if (streq(json_string(*container, "name"), name))
+                        return streq(json_string(*container, "restartPolicy"), "Always");
+        return false;
+}
+
+static void read_container_status(Arena *arena, Json *json, Json *status, Pod *pod) {
+        bool runs = json_at(status, "state.running");
+        bool has_ended = json_at(status, "state.terminated");
+        bool has_failed = json_integer(status, "state.terminated.exitCode") != 0;
+
+        if (runs && !is_sidecar(arena, json, json_string(status, "name")))
+                pod->working = true;
+        if (runs || (has_ended && !has_failed))
+                pod->has_begun = true;
+
+        if (matches(json_string(status, "state.waiting.reason"), CANNOT_START))
+                pod->failing = true;
+        /* Between two back-offs, a crash-looping container shows as just having failed. */
+        if (has_failed && !streq(json_string(json, "spec.restartPolicy"), "Never"))
+                pod->failing = true;
 }
 
 static void read_status(Arena *arena, Json *json, Pod *pod) {
@@ -168,11 +217,8 @@ static void read_status(Arena *arena, Json *json, Pod *pod) {
         FOREACH(status, init)
                 APPEND(arena, statuses, *status);
 
-        /* Between two back-offs, a crash-looping container shows as just having failed. */
         FOREACH(status, statuses)
-                pod->failing |= matches(json_string(*status, "state.waiting.reason"), CANNOT_START) ||
-                                (json_integer(*status, "state.terminated.exitCode") != 0 &&
-                                 !streq(json_string(json, "spec.restartPolicy"), "Never"));
+                read_container_status(arena, json, *status, pod);
 }
 
 void *pod_from_json(Arena *arena, Json *json) {
@@ -186,6 +232,7 @@ void *pod_from_json(Arena *arena, Json *json) {
 
         read_owner(arena, json, pod);
         read_containers(arena, json, pod);
+        read_mark(arena, json, pod);
         read_protection(arena, json, pod);
         read_status(arena, json, pod);
         pod->device_plugin =

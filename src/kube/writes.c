@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "kube/events.h"
+#include "kube/paging.h"
 #include "kube/writes.h"
 
 /* Rows without their objects are a hundredth of the Nodes' size. */
@@ -14,6 +15,7 @@ struct Write {
         Pod pod; /* only its name */
         const char *selector;
         uint64_t count;
+        Paging paging;
         Call *call;
         WriteDone done;
         void *userdata;
@@ -126,16 +128,19 @@ static void count_page(Write *w, const char *token);
 static void on_page(const Response *response, void *userdata) {
         Write *w = userdata;
         const char *token = json_string(response->json, "metadata.continue");
+        Error error;
 
         w->call = call_free(w->call);
         w->count += json_items(w->arena, response->json, "rows").n + json_items(w->arena, response->json, "items").n;
 
         if (response->error)
                 w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
-        else if (!isempty(token))
-                count_page(w, token);
-        else
+        else if (isempty(token))
                 w->done(STATUS_DONE, arena_printf(w->arena, "%" PRIu64, w->count), 0, w->userdata);
+        else if (paging_advance(&w->paging, token, &error) < 0)
+                w->done(STATUS_FAILED, error.message, 0, w->userdata);
+        else
+                count_page(w, token);
 }
 
 static void count_page(Write *w, const char *token) {

@@ -51,6 +51,9 @@ static int assign(Parser *p, const Key *key, const char *value) {
         if (isempty(value))
                 memcpy(target, (const char *) &SETTINGS_DEFAULT + key->offset, key->size);
 
+        if (target == &p->settings->upgrades)
+                p->settings->upgrades_set_by_host = kind == LAYER_HOST;
+
         if (p->assignments)
                 APPEND(p->arena, *p->assignments, { key, value, p->layer->origin, p->line });
         return 0;

@@ -9,7 +9,8 @@
 
 /* A member's name here is part of the stored format: see docs/formats.md. */
 #define SELF Undo
-static const Schema undo_schema = SCHEMA(ENUM(kind, undo_kind_names), STRING(target), STRING(previous), STRING(ours));
+static const Schema undo_schema =
+        SCHEMA(ENUM(kind, undo_kind_names), STRING(target), STRING(previous), STRING(ours), BOOL(started));
 #undef SELF
 
 #define SELF Options
@@ -51,13 +52,18 @@ static const Schema ending_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(resu
                                            NUMBER(time), OBJECT(tally, tally_schema));
 #undef SELF
 
+#define SELF Rejection
+static const Schema rejection_schema = SCHEMA(STRING(version), STRING(reason), BOOL(by_request));
+#undef SELF
+
 #define SELF Record
 static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
                OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, ending_schema),
                STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
                NUMBER(gpus_offered), STRING(request_taken), OBJECT(tally, tally_schema), STRING(reboot_target),
-               STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted));
+               STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted),
+               NUMBER(gpus_working), OBJECTS(rejections, rejection_schema), STRING(installed));
 #undef SELF
 
 const char *record_path(Arena *arena) {
@@ -73,6 +79,9 @@ static bool is_coherent(const Record *r) {
 
         FOREACH(undo, r->undo)
                 if (undo->kind != UNDO_CORDON && !undo->target)
+                        return false;
+        FOREACH(rejection, r->rejections)
+                if (!rejection->version || !rejection->reason)
                         return false;
 
         return (r->state == STATE_IDLE || r->repair.id) && (!attempting || (r->attempt.id && r->attempt.target)) &&
@@ -93,10 +102,11 @@ int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
         return 0;
 }
 
-int record_load(Arena *arena, Record *ret, Error *error) {
+int record_load(const Root *root, Record *ret, Error *error) {
+        Arena *arena = root->arena;
         Bytes text;
 
-        int r = file_read(arena, record_path(arena), RECORD_MAX, &text);
+        int r = root_read(root, record_path(arena), RECORD_MAX, &text);
         if (r == -ENOENT) {
                 *ret = (Record){};
                 return 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/root.h"
 #include "core/record.h"
 #include "store/codec.h"
 
@@ -13,4 +13,4 @@ const char *record_format(Arena *arena, const Record *record);
 int record_parse(Arena *arena, Bytes text, Record *ret, Error *error);
 
 /* With no file, an idle record. */
-int record_load(Arena *arena, Record *ret, Error *error);
+int record_load(const Root *root, Record *ret, Error *error);

@@ -18,6 +18,14 @@ const Schema diagnosis_schema = SCHEMA(ENUM(verdict, verdict_names), ENUM(remedy
 const Schema blocker_schema = SCHEMA(STRING(code), STRING(object), STRING(message), STRING(advice));
 #undef SELF
 
+#define SELF Warning
+const Schema warning_schema = SCHEMA(STRING(code), STRING(message));
+#undef SELF
+
+#define SELF Rejection
+const Schema rejected_schema = SCHEMA(STRING(version), STRING(reason));
+#undef SELF
+
 #define SELF PodPlan
 static const Schema pod_plan_schema =
         SCHEMA(STRING(namespace), STRING(name), ENUM(action, pod_action_names), STRING(reason));

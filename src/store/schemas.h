@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/notice.h"
 #include "core/plan.h"
 #include "store/codec.h"
 
@@ -24,7 +25,7 @@ typedef struct UserList {
 extern const Schema reply_schema;
 
 /* Public: lockstepctl --json prints these, so a member's name is part of the interface. */
-extern const Schema diagnosis_schema, blocker_schema, plan_schema, user_list_schema;
+extern const Schema diagnosis_schema, blocker_schema, warning_schema, rejected_schema, plan_schema, user_list_schema;
 
 const char *reply_format(Arena *arena, const Reply *reply);
 int reply_parse(Arena *arena, const char *text, Reply *ret, Error *error);

@@ -7,9 +7,11 @@ import time
 import pytest
 
 from lab.common import run, wait_for
+from lab.host import lockstepctl
 from lab.proxy import raw_reply
 
 DEPLOY = "nvidia.com/gpu.deploy.device-plugin"
+EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}}) + "\n"
 STEPS = {
     "claim": lambda e: e.method == "POST" and e.path.endswith("/configmaps"),
     "cordon": lambda e: '"unschedulable":true' in e.body,
@@ -180,9 +182,8 @@ def test_other_pods_stay_while_a_budget_refuses(rig):
 
 
 def test_an_expired_watch_leads_to_a_new_list(rig):
-    gone = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410, "metadata": {}}}) + "\n"
     hits = spoil_once(rig, lambda e: "/nodes?" in e.path and "watch=" in e.path and rig.is_cordoned(),
-                      answering(raw_reply(200, gone)))
+                      answering(raw_reply(200, EXPIRED)))
     repair(rig)
     rig.await_whole()
     assert hits
@@ -224,3 +225,66 @@ def test_nonsense_counts_as_unknown(rig, kind):
     rig.upgrade()
     status, plan = rig.plan()
     assert (status, plan["blocked"]) == (4, True) and says in plan["blockers"][0]["message"]
+
+
+@pytest.mark.parametrize("answer, says", [
+    pytest.param(raw_reply(403, '{"message": "watch is forbidden"}'), "answered 403: watch is forbidden", id="403"),
+    pytest.param(raw_reply(200, EXPIRED), "too old", id="an ERROR event"),
+    pytest.param(raw_reply(200, ""), "ends it at once", id="an empty stream"),
+])
+def test_watches_that_keep_failing_are_named_and_the_repair_ends(rig, answer, says):
+    def meddle(exchange):
+        if "watch=" in exchange.path:
+            answering(answer)(exchange)
+
+    rig.through_proxy().meddle = meddle
+    repair(rig)
+    rig.await_whole()
+    [warning] = [w for w in rig.status()["warnings"] if "the slots" in w["message"]]
+    assert warning["code"] == "watch-failing" and says in warning["message"]
+    assert rig.log().count("Cannot watch the slots") == 1
+
+    rig.proxy.meddle = lambda exchange: None
+    wait_for("the warnings to go", lambda: not rig.status()["warnings"])
+
+
+def endless_pages(token):
+    def spoil(exchange):
+        answering(raw_reply(200, EMPTY.replace('"1"', f'"1", "continue": "{token()}"')))(exchange)
+    return spoil
+
+
+@pytest.mark.parametrize("spoil, says", [
+    pytest.param(endless_pages(lambda: "same"), "its continue token repeats", id="one token"),
+    pytest.param(endless_pages(time.monotonic_ns), "more than 1000 pages", id="new tokens"),
+    pytest.param(answering(raw_reply(410, '{"message": "too old"}')), "answered 410: too old", id="always expired"),
+])
+def test_a_list_that_never_ends_is_an_error(rig, spoil, says):
+    rig.through_proxy().meddle = lambda exchange: is_pod_list(exchange) and spoil(exchange)
+    repair(rig)
+    assert rig.await_state("waiting", says)["blockers"][0]["code"] == "cluster-unreadable"
+    assert says in rig.plan()[1]["blockers"][0]["message"]
+    rig.assert_as_found()
+
+
+def test_fleet_gives_up_on_a_list_that_never_ends(rig):
+    rig.through_proxy().meddle = lambda exchange: "limit=" in exchange.path and endless_pages(lambda: "same")(exchange)
+    done = lockstepctl("fleet", "--kubeconfig", rig.kubeconfig, timeout=30)
+    assert done.returncode == 1 and "a list that does not end" in done.stderr
+
+
+def test_a_pool_that_cannot_be_counted_is_named(make_rig):
+    def meddle(exchange):
+        if "includeObject=None" in exchange.path:
+            endless_pages(lambda: "same")(exchange)
+
+    first, second = make_rig(), make_rig()
+    first.plane.set_policy(conf="[Fleet]\nMaxUnavailable=100%")
+    release = first.hold_the_reload()
+    repair(first)
+    first.await_state("reloading")
+
+    second.through_proxy().meddle = meddle
+    repair(second)
+    assert "a list that does not end" in second.await_state("waiting", "Cannot count the nodes")["reason"]
+    release.set()

@@ -166,7 +166,7 @@ def test_the_fence_takes_no_slot_and_lasts_through_an_attempt_that_is_undone(pla
     plane.fleet("resume")
     rig.await_state("waiting", "nvidia is still in use")
     assert rig.is_cordoned() and not plane.slots()
-    assert all(node["spec"].get("unschedulable") for _, _, node in changes)
+    assert {node["spec"].get("unschedulable") for _, _, node in changes} == {True}
 
     rig.on_order = rig.reload
     rig.ctl("repair")

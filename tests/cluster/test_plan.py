@@ -1,4 +1,6 @@
 """Which pods have to go, by lockstepctl plan with the kubelet's own credential."""
+import time
+
 import pytest
 
 from lab.rig import container, GPU
@@ -40,6 +42,9 @@ PODS = {
     "marked": (marked("gpu-lockstep.io/do-not-evict", "true"), "wait", "do-not-evict", "evict"),
     "autoscaler": (marked("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"), "wait", "safe-to-evict", "evict"),
     "karpenter": (marked("karpenter.sh/do-not-disrupt", "true"), "wait", "do-not-disrupt", "evict"),
+    "capitals": (marked("gpu-lockstep.io/do-not-evict", "True"), "wait", "do-not-evict", "evict"),
+    "unmarked": (marked("gpu-lockstep.io/do-not-evict", "False"), "evict", "asks for", "evict"),
+    "unsafe": (marked("cluster-autoscaler.kubernetes.io/safe-to-evict", "False"), "wait", "safe-to-evict", "evict"),
     "selected-holder": ({}, "wait", "WaitForPods=", "evict"),
     "bare-holder": ({"bare": True}, "block", "no controller", "evict"),
     "bare-crasher": ({"bare": True, "containers": [container(**GPU)]}, "keep", "cannot start", "evict"),
@@ -74,6 +79,60 @@ def test_every_kind_of_pod(rig):
     assert actions(rig.plan("--remedy", "reboot")[1])["cpu"] == "evict"
 
 
+RUNNING, INITIALISING = {"running": {}}, {"waiting": {"reason": "PodInitializing"}}
+CRASHING, DONE = {"waiting": {"reason": "CrashLoopBackOff"}}, {"terminated": {"exitCode": 0}}
+MARK = {"metadata": {"annotations": {"gpu-lockstep.io/do-not-evict": "true"}}}
+
+# name: (pod, phase, the state of its other container, that of the GPU's, the action for a reload and for a reboot)
+UNFINISHED = {
+    "marked-in-init": (MARK, "Pending", RUNNING, INITIALISING, "wait", "wait"),
+    "marked-after-init": (MARK, "Pending", DONE, INITIALISING, "wait", "wait"),
+    "marked-unstarted": (MARK, "Pending", INITIALISING, INITIALISING, "keep", "keep"),
+    "marked-crashing": (MARK, "Running", DONE, CRASHING, "keep", "keep"),
+    "marked-half-crashing": (MARK, "Running", RUNNING, CRASHING, "keep", "wait"),
+    "job-in-init": ({"restartPolicy": "Never"}, "Pending", RUNNING, INITIALISING, "wait", "wait"),
+    "bare-in-init": ({"bare": True}, "Pending", RUNNING, INITIALISING, "block", "block"),
+    "bare-unstarted": ({"bare": True}, "Pending", INITIALISING, INITIALISING, "keep", "block"),
+    "bare-marked-crashing": ({"bare": True, **MARK}, "Running", DONE, CRASHING, "keep", "block"),
+}
+
+
+def test_a_pod_that_is_not_running_yet_keeps_its_protection(rig):
+    def status(name, state):
+        return {**container(name), "imageID": "", "restartCount": 0, "ready": False, "state": state}
+
+    rig.upgrade()
+    for name, (pod, phase, other, gpu, *_) in UNFINISHED.items():
+        if phase == "Pending":
+            spec = {"initContainers": [container("other")], "containers": [container(**GPU)]}
+            statuses = {"initContainerStatuses": [status("other", other)], "containerStatuses": [status("main", gpu)]}
+        else:
+            spec = {"containers": [container("other"), container(**GPU)]}
+            statuses = {"containerStatuses": [status("other", other), status("main", gpu)]}
+        rig.add_pod(f"{name}-pending", **pod, **spec)
+        rig.plane.api("PATCH", f"{rig.pods_path}/{name}-pending/status", {"status": {"phase": phase, **statuses}})
+
+    assert actions(rig.plan()[1]) == {f"{name}-pending": row[4] for name, row in UNFINISHED.items()}
+    assert actions(rig.plan("--reboot")[1]) == {f"{name}-pending": row[5] for name, row in UNFINISHED.items()}
+
+
+def test_a_pending_job_on_a_healthy_node_is_waited_for(rig):
+    rig.add_pod("job-pending", restartPolicy="Never", containers=[container(**GPU)])
+    assert actions(rig.plan("--reboot")[1]) == {"job-pending": "wait"}
+
+
+def test_karpenters_mark_may_be_a_duration(rig):
+    pods = {"young": ("4h", 3, "wait"), "old": ("4h", 5, "evict"), "compound": ("1h30m", 1, "wait"),
+            "no-start-time": ("1s", None, "wait"), "nonsense": ("until Friday", 5, "wait"), "no": ("false", 0, "evict")}
+    rig.upgrade()
+    for name, (value, hours, _) in pods.items():
+        rig.add_pod(name, **marked("karpenter.sh/do-not-disrupt", value))
+        if hours is not None:
+            started = time.strftime("%FT%TZ", time.gmtime(time.time() - hours * 3600))
+            rig.plane.api("PATCH", f"{rig.pods_path}/{name}/status", {"status": {"startTime": started}})
+    assert actions(rig.plan()[1]) == {name: row[2] for name, row in pods.items()}
+
+
 def test_a_finished_pod_needs_no_eviction(rig):
     rig.upgrade()
     rig.add_pod("done", restartPolicy="Never", containers=[container(**GPU)])
@@ -100,7 +159,7 @@ def test_resource_claims(rig):
 
 
 @pytest.mark.parametrize("here, elsewhere, minimum, action, says", [
-    (1, 1, 1, "evict", ""),
+    (1, 1, 1, "evict", None),
     (1, 0, 1, "block", "can never allow"),
     (2, 1, 2, "block", "can never allow 2 of its 3"),
 ])
@@ -131,6 +190,8 @@ def test_two_budgets_on_one_pod(rig):
 
 @pytest.mark.parametrize("code, metadata", [
     ("hold", {"labels": {"gpu-lockstep.io/hold": "true"}}),
+    ("hold", {"labels": {"gpu-lockstep.io/hold": "True"}}),
+    ("hold", {"labels": {"gpu-lockstep.io/hold": ""}}),
     ("operator-skip", {"labels": {"nvidia.com/gpu-driver-upgrade.skip": "true"}}),
     ("mig-manager-busy", {"labels": {"nvidia.com/mig.config.state": "pending"}}),
     ("kured", {"annotations": {"weave.works/kured-reboot-in-progress": "now"}}),

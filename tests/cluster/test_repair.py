@@ -1,5 +1,6 @@
 """Whole repairs by the real daemon, as far as they concern the cluster."""
 import json
+import json
 import threading
 
 import pytest
@@ -269,18 +270,41 @@ def test_an_uncordon_ends_the_attempt_and_pauses_the_host(rig):
     rig.assert_as_found()
 
 
-def test_hold_keeps_the_cordon_and_the_slot(rig):
-    release = rig.hold_the_reload()
-    rig.upgrade()
-    rig.start()
-    rig.await_state("reloading", "Reloading")
-    rig.patch(labels={"gpu-lockstep.io/hold": "true"})
+def test_a_held_node_stays_cordoned_and_lets_the_others_go_on(make_rig):
+    held, other = make_rig(), make_rig()
+    release = held.hold_the_reload()
+    held.upgrade()
+    held.start()
+    held.await_state("reloading", "Reloading")
+    held.patch(labels={"gpu-lockstep.io/hold": "true"})
+    other.upgrade()
+    other.start()
     release.set()
 
-    rig.await_state("restoring", "gpu-lockstep.io/hold")
-    assert rig.is_cordoned() and rig.plane.slots()
+    other.await_whole()
+    held.restart()
+    assert held.await_state("idle", "gpu-lockstep.io/hold")["last_repair"]["result"] == "repaired"
+    assert held.is_cordoned() and json.loads(held.plane.fleet("--json").stdout)["rollout"] == "idle"
+
+    held.patch(labels={"gpu-lockstep.io/hold": None})
+    wait_for("the uncordon", lambda: not held.is_cordoned())
+    held.await_whole()
+
+
+@pytest.mark.parametrize("fence", ["no", "yes"])
+def test_cancel_ends_on_a_held_node(rig, fence):
+    rig.add_pod("slow-holder", bare=fence == "yes")
+    rig.upgrade()
+    rig.start(f"Fence={fence}")
+    rig.await_state("waiting" if fence == "yes" else "draining", "slow-holder")
+    wait_for("the cordon", rig.is_cordoned)
+    rig.patch(labels={"gpu-lockstep.io/hold": "true"})
+
+    assert rig.ctl("cancel", "--wait").returncode == 0
+    assert rig.is_cordoned() and not rig.plane.slots()
     rig.patch(labels={"gpu-lockstep.io/hold": None})
-    rig.await_whole()
+    wait_for("the uncordon", lambda: not rig.is_cordoned())
+    rig.assert_as_found()
 
 
 def test_report_mode_repairs_on_request(rig):

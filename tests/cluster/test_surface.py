@@ -145,7 +145,7 @@ def test_history_metrics_and_progress(rig):
 
     rules = (SOURCE / "docs/examples/alerts.yml").read_text()
     declared = re.findall(r"^# TYPE (\w+)", (rig.folder / "run/gpu-lockstep.prom").read_text(), re.M)
-    assert set(re.findall(r"gpu_lockstep_\w+", rules)) <= set(declared)
+    assert set() < set(re.findall(r"gpu_lockstep_\w+", rules)) <= set(declared)
 
 
 @pytest.mark.parametrize("alert, series, step, values, at, fires", [
@@ -157,6 +157,10 @@ def test_history_metrics_and_progress(rig):
     ("GPUDriverUpgradeOverdue", "upgrade_pending_since_timestamp_seconds{}", "1d", "1x20", "15d", True),
     ("GPULockstepMisconfigured", "configuration_valid{}", "1m", "0x30", "20m", True),
     ("GPULockstepStopped", "paused{}", "1m", "0x70", "100m", True),
+    ("GPULockstepStopped", "paused{}", "10m", "0x3", "20h", True),
+    ("GPULockstepStale", "heartbeat_timestamp_seconds{}", "1m", "60x60", "30m", True),
+    ("GPULockstepStale", "heartbeat_timestamp_seconds{}", "1m", "0+60x60", "30m", False),
+    ("GPULockstepWarning", 'warning{code="record-unsaved"}', "1m", "1x30", "20m", True),
 ])
 def test_the_example_alerts(tmp_path, alert, series, step, values, at, fires):
     rules = SOURCE / "docs/examples/alerts.yml"

@@ -32,7 +32,8 @@ def expect(host, verdict, remedy, codes, says=""):
     status, got = host.ask("check")
     assert (got["verdict"], got["remedy"], {f["code"] for f in got["findings"]}) == (verdict, remedy, codes), got
     assert status == EXIT[verdict]
-    assert says in " ".join(f"{f['message']} {f['advice']}" for f in got["findings"])
+    if codes:
+        assert says and says in " ".join(f"{f['message']} {f['advice']}" for f in got["findings"]), got["findings"]
     return got
 
 
@@ -114,12 +115,13 @@ def dnf_log_names_the_upgrade(host):
                f"2026-03-03T12:12:01+0100 SUBDEBUG Upgrade: nvidia-driver-libs-3:{NEW}-1.el9.x86_64\n")
 
 
-@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch")
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch",
+      says="The loaded module is 575.64 but the libraries are 575.64.03")
 def version_is_a_prefix_of_the_other(host):
     host.install("575.64").load("575.64").add_libraries("575.64.03")
 
 
-@case("ok", "none", "disk-module-mismatch")
+@case("ok", "none", "disk-module-mismatch", says=f"would load module {NEW}")
 def only_the_next_load_would_break(host):
     host.add_module(NEW)
 
@@ -132,7 +134,8 @@ def new_module_only_for_the_new_kernel(host):
     host.add_module(NEW, NEWER_KERNEL)
 
 
-@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", "next-kernel-lacks-module")
+@case("mismatch", "manual", "library-module-mismatch", "disk-module-mismatch", "next-kernel-lacks-module",
+      says="Neither a reload nor a reboot will help")
 def neither_kernel_has_the_new_module(host):
     host.add_libraries(NEW)
     host.add_kernel(NEWER_KERNEL)
@@ -176,7 +179,7 @@ def weak_updates_link_leads_to_another_kernels_module(host):
     host.link(f"{MODULES}/weak-updates/nvidia.ko", f"/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
 
 
-@case("broken", "load", "module-not-loaded")
+@case("broken", "load", "module-not-loaded", says="Load it: lockstepctl repair")
 def installed_and_never_loaded(host):
     unload(host)
 
@@ -193,7 +196,7 @@ def blacklisted_at_boot(host):
     host.write("proc/cmdline", "ro token=hunter2 modprobe.blacklist=nouveau,nvidia\n")
 
 
-@case("broken", "load", "module-not-loaded")
+@case("broken", "load", "module-not-loaded", says="Load it: lockstepctl repair")
 def only_other_modules_are_blacklisted(host):
     unload(host)
     host.write("etc/modprobe.d/off.conf", "blacklist nouveau\nblacklist nvidiafb\n#blacklist nvidia\n")
@@ -215,7 +218,7 @@ def library_link_dangles(host):
     host.remove(f"{MULTIARCH}/*.so.{OLD}")
 
 
-@case("broken", "manual", "libraries-missing")
+@case("broken", "manual", "libraries-missing", says="finds neither libnvidia-ml.so.1")
 def libraries_were_removed(host):
     host.remove(f"{MULTIARCH}/lib*")
 
@@ -254,7 +257,7 @@ def signed_with_a_key_that_is_not_enrolled(host):
     lock_down(host)
 
 
-@case("mismatch", "reload", "library-module-mismatch")
+@case("mismatch", "reload", "library-module-mismatch", says="A reload of the module")
 def signed_with_an_enrolled_key(host):
     host.install(NEW).add_module(NEW, signer="DKMS key")
     lock_down(host, "DKMS key")
@@ -273,7 +276,7 @@ def nouveau_got_there_first(host):
     host.link(f"{GPU}/driver", "../../drivers/nouveau")
 
 
-@case("absent", "none", "foreign-driver-bound")
+@case("absent", "none", "foreign-driver-bound", says="is bound to vfio-pci")
 def every_gpu_is_passed_through(host):
     unload(host)
     host.link(f"{GPU}/driver", "../../drivers/vfio-pci")
@@ -298,12 +301,12 @@ def gdrcopy_has_a_new_major(host):
     host.device("dev/gdrdrv", 236, 0)
 
 
-@case("ok", "none", "operator-driver")
+@case("ok", "none", "operator-driver", says="/run/nvidia/driver")
 def the_operator_runs_the_driver(host):
     host.load(NEW).write("run/nvidia/driver/usr/bin/nvidia-smi", "")
 
 
-@case("mismatch", "reload", "library-module-mismatch")
+@case("mismatch", "reload", "library-module-mismatch", says="A reload of the module")
 def the_operators_folder_is_the_hosts_root(host):
     host.install(NEW).link("run/nvidia/driver", "/")
 
@@ -328,12 +331,12 @@ def newest_kernel_has_no_module(host):
     host.add_kernel(NEWER_KERNEL)
 
 
-@case("ok", "none", "next-kernel-lacks-module")
+@case("ok", "none", "next-kernel-lacks-module", says=f"starts kernel {NEWER_KERNEL}")
 def grub_falls_back_from_an_entry_that_is_gone(host):
     grub(host, "saved", "saved_entry=more>gone")
 
 
-@case("ok", "none", "next-kernel-lacks-module")
+@case("ok", "none", "next-kernel-lacks-module", says=f"starts kernel {NEWER_KERNEL}")
 def grub_boots_another_entry_once(host):
     grub(host, '"1>1"', "next_entry=0")
 
@@ -359,7 +362,7 @@ def bls_entry_stays_on_this_kernel(host):
     bls(host, KERNEL)
 
 
-@case("ok", "none", "next-kernel-lacks-module")
+@case("ok", "none", "next-kernel-lacks-module", says=f"starts kernel {NEWER_KERNEL}")
 def bls_entry_moves_on(host):
     bls(host, NEWER_KERNEL)
 
@@ -390,7 +393,7 @@ def cdi_spec_has_an_old_major(host):
     cdi(host, '{"deviceNodes": [{"path": "/dev/nvidia-uvm", "major": 509}]}')
 
 
-@case("ok", "none", "cdi-stale")
+@case("ok", "none", "cdi-stale", says="Restart the program that wrote it")
 def device_plugins_own_cdi_spec_is_stale(host):
     cdi(host, mounting("535.1.2"), kind="k8s.device-plugin.nvidia.com/gpu")
 
@@ -454,9 +457,10 @@ def test_case(host, name):
 def test_layout(tmp_path, layout):
     notes = {"vgpu-host"} if layout == "vgpu" else set()
     host = Host(tmp_path / "host", layout).install(OLD).load(OLD)
-    expect(host, "ok", "none", notes)
+    expect(host, "ok", "none", notes, "vGPU host driver")
 
-    got = expect(host.install(NEW), "mismatch", "reload", {"library-module-mismatch"} | notes)
+    got = expect(host.install(NEW), "mismatch", "reload", {"library-module-mismatch"} | notes,
+                 f"The loaded module is {OLD} but the libraries are {NEW}")
     assert got["versions"] == {"loaded": OLD, "on_disk": NEW, "libraries": NEW}
     assert unpacked_report(host).ask("check")[1] == got
 

@@ -214,7 +214,8 @@ int main(int argc, char **argv) {
 def test_a_job_is_found_by_any_of_its_threads(tmp_path, before_opening, in_main):
     run(*SUDO, "mknod", tmp_path / "node", "c", 195, 77)
     program = tmp_path / "trainer"
-    program.write_bytes(compile_c(THREADED_JOB, "-pthread", f"-DBEFORE_OPENING={before_opening}", f"-DIN_MAIN={in_main}"))
+    macros = f"-DBEFORE_OPENING={before_opening}", f"-DIN_MAIN={in_main}"
+    program.write_bytes(compile_c(THREADED_JOB, "-pthread", *macros))
     program.chmod(0o755)
 
     job = subprocess.Popen([program, tmp_path / "node"], stdout=subprocess.PIPE)

@@ -98,14 +98,16 @@ def build_version(image: Image, folder: Path, version: str) -> None:
     depmod = f"depmod {image.release}"
 
     lay_out_libraries(libraries, version)
-    build_modules(image, source, ["nvidia", "nvidia-uvm"],
+    build_modules(image, source, ["nvidia", "nvidia-uvm", "gdrdrv"],
                   f"-DDRIVER_VERSION='\"{version}\"' -DUVM_MAJOR={UVM_MAJORS[version]}")
     (target := modules / f"usr/lib/modules/{image.release}/kernel/nvidia").mkdir(parents=True)
-    for module in source.glob("*.ko"):
+    for module in source.glob("nvidia*.ko"):
         shutil.copy(module, target)
+    shutil.copy(source / "gdrdrv.ko", folder)
 
     shutil.copytree(source, target := dkms / f"usr/src/nvidia-{version}",
                     ignore=lambda _, names: set(names) - {"Makefile", "nvidia.c", "nvidia-uvm.c"})
+    write(target / "Makefile", (target / "Makefile").read_text().replace(" gdrdrv.o", ""))
     write(target / "dkms.conf", f"PACKAGE_NAME=nvidia\nPACKAGE_VERSION={version}\n" + "".join(
         f"BUILT_MODULE_NAME[{i}]={name}\nDEST_MODULE_LOCATION[{i}]=/updates/dkms\n"
         for i, name in enumerate(["nvidia", "nvidia-uvm"])))

@@ -51,6 +51,7 @@ def go_back(node):
     publish(node.guest)
     install(node.guest, OLD)
     node.await_whole(OLD)
+    node.guest.run(f"lockstepctl approve {NEW}")
 
 
 def test_under_follow_the_probe_meets_the_mismatch(node, guest):
@@ -137,7 +138,7 @@ def test_the_install_outlives_the_daemon(node, guest):
     go_back(node)
 
 
-def test_a_driver_that_does_not_load_fails_and_keeps_its_slot(node, guest):
+def test_a_driver_that_does_not_load_fails_and_stays_out(node, guest):
     guest.write("/etc/modprobe.d/lab.conf", "options nvidia refuse=1\n")
     publish(guest, DRIVER)
     guest.await_state("failed", f"Cannot load driver {NEW}", timeout=600)
@@ -145,7 +146,14 @@ def test_a_driver_that_does_not_load_fails_and_keeps_its_slot(node, guest):
     assert node.is_cordoned()
 
     guest.run("rm /etc/modprobe.d/lab.conf")
+    install(guest, OLD)
     assert guest.ctl("retry --wait")["result"] == "repaired"
+    guest.await_state("idle", f"lockstepctl approve {NEW}", timeout=600)
+    print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
+    assert version_of(guest, "libnvidia-compute") == OLD and guest.log().count("Installing with apt") == 1
+
+    guest.run(f"lockstepctl approve {NEW}")
+    node.await_whole(NEW)
     go_back(node)
 
 
@@ -160,6 +168,7 @@ def test_a_driver_that_does_not_build_fails_with_the_old_module_loaded(node, gue
     install(guest, OLD)
     assert guest.ctl("retry --wait")["result"] == "repaired"
     node.await_whole(OLD)
+    guest.run(f"lockstepctl approve {NEW}")
 
 
 def test_follow_and_removal_lift_the_gate(node, guest):

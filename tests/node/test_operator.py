@@ -107,7 +107,8 @@ def test_the_bus_as_root_and_as_a_user(guest):
         return guest.run(f"{AS_NOBODY} busctl call {BUS_OBJECT} {call}", check=False)
 
     for call in ("Check", "ListUsers", "Plan", "ListHistory", "PackagesChanged", "Repair 'a{sv}' 1 reboot b true",
-                 "Retry", "Cancel", "Pause st why 0", "Resume"):
+                 "Retry", "RetryWithOptions 'a{sv}' 0", "Cancel", "Disarm", "Pause st why 0", "Resume",
+                 f"Reject ss {NEW} why", f"Approve s {NEW}"):
         assert "Only root" in as_user(call).stderr, call
     assert not guest.succeeds(f"{AS_NOBODY} busctl set-property {BUS_OBJECT} Paused b true")
 

@@ -418,7 +418,7 @@ static void on_reconcile(Machine *m, void *unused) {
 void daemon_request(Machine *m, Request request) {
         Daemon *d = &m->daemon;
 
-        if (!d->running || request_apply(&d->record, &request, new_id(m->fleet), &(Error){}) < 0)
+        if (!d->running || request_apply(m->fleet->arena, &d->record, &request, new_id(m->fleet), &(Error){}) < 0)
                 return;
 
         trace(m, "is asked for verb %d", request.verb);
@@ -426,6 +426,8 @@ void daemon_request(Machine *m, Request request) {
         m->reboot_requested |= request.options.reboot;
         if (request.verb == VERB_RETRY || request.options.reboot)
                 m->rebooted_for = NULL;
+        if (request.verb == VERB_APPROVE)
+                m->rejected = NULL;
         if (request.verb == VERB_RETRY)
                 m->evicting_attempts = 0;
         daemon_doubt_driver(m);

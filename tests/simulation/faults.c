@@ -4,6 +4,7 @@ static void end_transaction(Machine *m, void *unused) {
         Fleet *f = m->fleet;
 
         m->transaction_since = 0;
+        m->previous = m->installed;
         m->installed = arena_printf(f->arena, "535.%s", new_id(f));
         m->published = NULL;
         m->surveyed = 0;
@@ -48,8 +49,6 @@ static void for_a_while(Machine *m, usec_t *since) {
 
 static void clear_flag(Machine *m, void *flag) {
         *(bool *) flag = false;
-        if (flag == &m->bad_driver)
-                daemon_doubt_driver(m);
 }
 
 static void fill_disk(Machine *m) {
@@ -90,9 +89,24 @@ static void unsign_module(Machine *m) {
 static void spoil_driver(Machine *m) {
         m->bad_driver = true;
         daemon_doubt_driver(m);
-        /* It may heal by itself, which must not end a failure. */
+        /* It may heal by itself and with no event, which must not end a failure. */
         if (chance(m->fleet, 40))
                 after(m, SECONDS(30), SECONDS(200), clear_flag, &m->bad_driver);
+}
+
+/* With the version that was left still on offer. */
+static void go_back(Machine *m) {
+        bool is_changing = m->transaction_since > 0 || (m->order && m->order_status == STATUS_RUNNING);
+
+        /* A version that came and went with no daemon there to see it cannot be known. */
+        if (!m->up || !m->previous || is_changing || !streq(m->on_disk.installed, m->installed))
+                return;
+
+        m->rejected = m->installed;
+        m->installed = TAKE_PTR(m->previous);
+        m->published = m->fleet->settings.upgrades == UPGRADES_GATE ? m->rejected : NULL;
+        m->surveyed = 0;
+        daemon_doubt_driver(m);
 }
 
 static void pin_module(Machine *m) {
@@ -168,9 +182,9 @@ static void release_slot(Machine *m) {
 }
 
 static void ask(Machine *m) {
-        Request request = { .verb = roll(m->fleet, VERB_RESUME + 1) };
+        Request request = { .verb = roll(m->fleet, VERB_DISARM + 1) };
 
-        request.options.reboot = request.verb == VERB_REPAIR && chance(m->fleet, 30);
+        request.options.reboot = request.verb <= VERB_RETRY && chance(m->fleet, 30);
         daemon_request(m, request);
 }
 
@@ -186,7 +200,7 @@ void fault_any(Machine *m, void *unused) {
                 FAULT(open_the_gpu),     FAULT(hide_proc),   FAULT(unsign_module),        FAULT(spoil_driver),
                 FAULT(pin_module),       FAULT(cut_power),   FAULT(toggle_cordon),        FAULT(hold_node),
                 FAULT(turn_operand_off), FAULT(delete_node), FAULT(change_limit),         FAULT(pause_fleet),
-                FAULT(release_slot),     FAULT(ask),         FAULT(upgrade_by_hand),
+                FAULT(release_slot),     FAULT(ask),         FAULT(upgrade_by_hand),      FAULT(go_back),
         };
         size_t i = roll(m->fleet, ELEMENTSOF(faults));
 
@@ -199,13 +213,17 @@ void fault_any(Machine *m, void *unused) {
 void administrator_mends(Machine *m) {
         const char *reason = m->daemon.reason;
 
-        if (m->bad_driver || m->pinned)
+        if (m->pinned)
                 daemon_doubt_driver(m);
         m->bad_driver = m->pinned = false;
 
         /* A request on a paused host is refused with this advice. */
         if (strstr(reason, "lockstepctl resume") || (m->daemon.record.paused && strstr(reason, "--reboot")))
                 daemon_request(m, (Request){ .verb = VERB_RESUME });
+        else if (strstr(reason, "lockstepctl approve"))
+                daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
+        else if (strstr(reason, "lockstepctl retry --reboot"))
+                daemon_request(m, (Request){ .verb = VERB_RETRY, .options.reboot = true });
         else if (strstr(reason, "lockstepctl retry") && !strstr(reason, "halted"))
                 daemon_request(m, (Request){ .verb = m->daemon.record.state == STATE_FAILED && chance(m->fleet, 40) ?
                                                              VERB_CANCEL :

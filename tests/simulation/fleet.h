@@ -72,7 +72,7 @@ struct Machine {
 
         /* The host. Each "since" is 0 while it does not hold. */
         bool up, going_down;
-        const char *boot_id, *loaded, *installed, *published;
+        const char *boot_id, *loaded, *installed, *published, *previous;
         usec_t booted, surveyed;
         usec_t transaction_since, stranger_since, unloadable_since, blind_since;
         bool service, service_stopped_by_hand, service_never_started, pinned, bad_driver, needs_new_kernel, disk_full;
@@ -88,6 +88,7 @@ struct Machine {
         /* What only the promises know */
         bool administrators_cordon, operand_off, may_leave_failed, looked_healthy, released, reboot_requested;
         const char *evicting_attempt, *counted_target, *rebooted_for;
+        const char *rejected; /* the version that a person last went back from, until it is approved */
         unsigned evicting_attempts;
         uint64_t slot_number, slot_allowed; /* of its latest slot: its place among all, and the highest limit since */
         const char *failure_before_slot;

@@ -135,6 +135,7 @@ static void begin_order(Machine *m, void *order) {
                 m->fleet->totals->reboots++;
                 after(m, 0, SECONDS(10), host_power_off, (void *) m->boot_id);
         } else if (task == TASK_UPGRADE) {
+                m->previous = m->installed;
                 m->installed = or_else(TAKE_PTR(m->published), m->installed);
                 m->surveyed = 0;
                 m->fleet->totals->installs++;

@@ -1,4 +1,4 @@
-/* The seven promises of docs/architecture.md, checked against what is so and not against what a daemon believes. */
+/* The promises of docs/architecture.md, checked against what is so and not against what a daemon believes. */
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ static bool has_lasted(const Machine *m, usec_t since) {
 static bool is_cordoned_for_repair(const Machine *m) {
         const char *mark = m->node ? label_get(m->node->annotations, ANNOTATION_CORDON) : NULL;
 
-        return mark && m->node->unschedulable && !streq(mark, CORDON_FENCE) && !m->released;
+        return mark && m->node->unschedulable && !matches(mark, CORDON_FENCE " " CORDON_HOLD) && !m->released;
 }
 
 static void check_disturbance(Machine *m, const Action *action) {
@@ -83,6 +83,8 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
         m->fleet->totals->failures += after->state == STATE_FAILED && before->state != STATE_FAILED;
         if (before->state == STATE_FAILED && after->state != STATE_FAILED)
                 promise(m, m->may_leave_failed, 6, "it leaves failed with nobody asking");
+        if (before->state == STATE_FAILED && after->state == STATE_DRAINING)
+                promise(m, !after->paused, 1, "it drains a host that is paused");
         if (on_disk && !after->repair.retry && !after->repair.cancel)
                 m->may_leave_failed = false;
 }
@@ -110,7 +112,7 @@ static void check_limit(const Machine *m) {
 void promises_on_patch(Machine *m, const NodePatch *patch) {
         const char *mark = label_get(patch->annotations, ANNOTATION_CORDON);
 
-        if (mark && !streq(mark, CORDON_FENCE))
+        if (mark && !matches(mark, CORDON_FENCE " " CORDON_HOLD))
                 check_limit(m);
         if (streq(mark, CORDON_FENCE))
                 promise(m, m->fleet->settings.fence, 5, "it fences although Fence=no");
@@ -126,6 +128,8 @@ void promises_on_change(Machine *m, Task task) {
         const Settings *settings = &m->fleet->settings;
 
         promise(m, m->transaction_since == 0, 3, "it changes the driver in the middle of a package run");
+        if (task == TASK_UPGRADE && m->rejected)
+                promise(m, !streq(m->published, m->rejected), 8, "it installs driver %s again", m->rejected);
         if (task == TASK_LOAD || task == TASK_REFRESH)
                 return;
 

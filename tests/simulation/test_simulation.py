@@ -11,6 +11,7 @@ MUTATIONS = {
     "the guard": ("guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
     "the save before acting": ("machine.c", "int r = effects->save(&d.next, effects->userdata);",
                                "FOREACH(early, d.actions) effects->act(early, effects->userdata); {}"),
+    "the rejection": ("rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
     "the count after a claim": ("slots.c", "if (!has_room(d, claim))", "if (!claim) {}"),
 }
 
@@ -22,7 +23,7 @@ def simulate(*arguments, program=BUILD / "tests/simulation/simulate"):
 def test_the_promises_hold():
     done = simulate(0, SEEDS)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(int(count) > 50 for count in re.findall(r"=(\d+)", done.stdout)), "something hardly ever happens"
+    assert min(int(count) for count in re.findall(r"=(\d+)", done.stdout)) > 50, "something hardly ever happens"
 
 
 def test_they_hold_in_a_larger_fleet():

@@ -18,7 +18,7 @@ int main(void) {
                 { "text", suite_text },         { "config", suite_config }, { "host", suite_host },
                 { "record", suite_record },     { "guard", suite_guard },   { "machine", suite_machine },
                 { "calendar", suite_calendar }, { "reboot", suite_reboot }, { "slots", suite_slots },
-                { "packages", suite_packages }, { "gate", suite_gate },
+                { "packages", suite_packages }, { "gate", suite_gate },     { "requests", suite_requests },
         };
         SRunner *runner = srunner_create(NULL);
 

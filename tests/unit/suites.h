@@ -14,8 +14,14 @@ extern Arena *scratch;
 #define ADD_TABLE(tc, test, table) tcase_add_loop_test(tc, test, 0, ELEMENTSOF(table))
 
 #define ASSERT_TEXT(name, got, want) ck_assert_msg(streq(got, want), "%s: got \"%s\"", name, (got) ? (got) : "(null)")
-#define ASSERT_SAYS(name, got, part) \
-        ck_assert_msg(strstr(or_else(got, ""), part), "%s: got \"%s\"", name, or_else(got, ""))
+#define ASSERT_SAYS(name, got, part) ck_assert_msg(text_says(got, part), "%s: got \"%s\"", name, or_else(got, ""))
+
+/* Every text contains the empty one, so no part stands for no text at all. */
+static inline bool text_says(const char *text, const char *part) {
+        if (isempty(part))
+                return isempty(text);
+        return text && strstr(text, part);
+}
 
 void suite_text(TCase *tc);
 void suite_config(TCase *tc);
@@ -27,4 +33,5 @@ void suite_calendar(TCase *tc);
 void suite_reboot(TCase *tc);
 void suite_slots(TCase *tc);
 void suite_packages(TCase *tc);
+void suite_requests(TCase *tc);
 void suite_gate(TCase *tc);

@@ -84,7 +84,7 @@ START_TEST(a_pool_has_settings_of_its_own) {
                                   (Layers){}, NULL);
 
         ASSERT_TEXT("pool", s.pool, or_else(pools[_i].label, "default"));
-        ASSERT_SAYS(pools[_i].pool_text, s.error, or_else(pools[_i].error, ""));
+        ASSERT_SAYS(pools[_i].pool_text, s.error, pools[_i].error);
         ck_assert(!s.error == !pools[_i].error && limit_for(s.max_unavailable, 43) == pools[_i].limit);
 }
 END_TEST

@@ -39,7 +39,7 @@ START_TEST(what_is_pending_is_installed_or_waits) {
                               streq(w.loaded, w.installed) && world_is_as_found(&w),
                       "%s: %s", cases[_i].name, w.reason);
 
-        ASSERT_SAYS(cases[_i].name, w.said, or_else(cases[_i].says, ""));
+        ASSERT_SAYS(cases[_i].name, w.said, cases[_i].says);
 }
 END_TEST
 
@@ -71,13 +71,108 @@ START_TEST(only_settings_that_could_be_read_lift_the_gate) {
         w.settings.upgrades = UPGRADES_FOLLOW;
         w.api_down = _i == 1;
         w.settings.error = _i == 2 ? "a mistake" : NULL;
+        w.policy_forbidden = _i == 3;
         world_run(&w, USEC_PER_MINUTE);
         ck_assert(w.pending.gated == (_i > 0));
+}
+END_TEST
+
+START_TEST(the_hosts_own_setting_lifts_the_gate_with_no_policy) {
+        World w = with_pending(NEW_DRIVER);
+
+        w.pending.gated = w.policy_forbidden = true;
+        w.settings.upgrades = UPGRADES_FOLLOW;
+        world_run(&w, USEC_PER_MINUTE);
+        ASSERT_SAYS("reason", w.reason, "set Upgrades=follow in this host's");
+
+        w.settings.upgrades_set_by_host = true;
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert(!w.pending.gated);
+}
+END_TEST
+
+static void offer_again(World *w) {
+        APPEND(scratch, w->pending.changes, { "libnvidia-compute", OLD_DRIVER, NEW_DRIVER });
+}
+
+static const struct {
+        bool fails;
+        const char *says;
+} ways_out[] = {
+        { true, "(it failed validation)" },
+        { false, "(somebody went back to " OLD_DRIVER ")" },
+};
+
+START_TEST(a_bad_driver_stays_out_until_it_is_approved) {
+        World w = with_pending(NEW_DRIVER);
+
+        world_run_until(&w, STATE_VALIDATING);
+        w.bad_driver = ways_out[_i].fails;
+        world_run_until(&w, ways_out[_i].fails ? STATE_FAILED : STATE_IDLE);
+
+        w.bad_driver = false;
+        w.installed = OLD_DRIVER;
+        offer_again(&w);
+        if (ways_out[_i].fails)
+                world_ask(&w, (Request){ .verb = VERB_RETRY });
+        world_run_with_reboots(&w);
+        world_restart_daemon(&w);
+        world_run_with_reboots(&w);
+
+        ASSERT_TEXT("loaded", w.loaded, OLD_DRIVER);
+        ASSERT_SAYS("reason", w.reason, ways_out[_i].says);
+        ASSERT_SAYS("advice", w.reason, "lockstepctl approve " NEW_DRIVER);
+        ck_assert(w.record.state == STATE_IDLE && world_is_as_found(&w));
+
+        world_ask(&w, (Request){ .verb = VERB_APPROVE, .version = NEW_DRIVER });
+        world_run_with_reboots(&w);
+        ASSERT_TEXT("loaded", w.loaded, NEW_DRIVER);
+}
+END_TEST
+
+START_TEST(a_rejection_after_any_step_before_the_install) {
+        World w = with_pending(NEW_DRIVER);
+
+        for (int i = 0; i < _i && w.record.state != STATE_UPGRADING; i++)
+                world_step(&w);
+        world_ask(&w, (Request){ .verb = VERB_REJECT, .version = NEW_DRIVER, .reason = "Xid 79" });
+        world_run_with_reboots(&w);
+
+        ck_assert(streq(w.installed, OLD_DRIVER) && world_is_as_found(&w));
+        ASSERT_SAYS("reason", w.reason, "(Xid 79)");
+}
+END_TEST
+
+START_TEST(a_version_that_passes_a_retry_is_no_longer_rejected) {
+        World w = world_new(true);
+
+        w.bad_driver = true;
+        world_run_until(&w, STATE_FAILED);
+        ck_assert_uint_eq(w.record.rejections.n, 1);
+
+        w.bad_driver = false;
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        world_run_until(&w, STATE_IDLE);
+        ck_assert_uint_eq(w.record.rejections.n, 0);
+}
+END_TEST
+
+START_TEST(a_rejected_version_that_is_installed_still_gets_its_kernels) {
+        World w = with_pending(OLD_DRIVER);
+
+        world_ask(&w, (Request){ .verb = VERB_REJECT, .version = OLD_DRIVER });
+        world_run_with_reboots(&w);
+        ck_assert(w.pending.changes.n == 0 && w.record.rejections.n == 1);
 }
 END_TEST
 
 void suite_gate(TCase *tc) {
         ADD_TABLE(tc, what_is_pending_is_installed_or_waits, cases);
         tcase_add_test(tc, a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window);
-        tcase_add_loop_test(tc, only_settings_that_could_be_read_lift_the_gate, 0, 3);
+        tcase_add_loop_test(tc, only_settings_that_could_be_read_lift_the_gate, 0, 4);
+        tcase_add_test(tc, the_hosts_own_setting_lifts_the_gate_with_no_policy);
+        ADD_TABLE(tc, a_bad_driver_stays_out_until_it_is_approved, ways_out);
+        tcase_add_loop_test(tc, a_rejection_after_any_step_before_the_install, 0, 12);
+        tcase_add_test(tc, a_version_that_passes_a_retry_is_no_longer_rejected);
+        tcase_add_test(tc, a_rejected_version_that_is_installed_still_gets_its_kernels);
 }

@@ -208,7 +208,7 @@ END_TEST
 START_TEST(a_timed_pause_ends_by_itself) {
         World w = world_new(false);
 
-        request_apply(&w.record, &(Request){ .verb = VERB_PAUSE, .until = w.uptime + USEC_PER_DAY }, NULL, &(Error){});
+        world_ask(&w, (Request){ .verb = VERB_PAUSE, .until = w.uptime + USEC_PER_DAY });
         world_run(&w, USEC_PER_HOUR);
         ck_assert(w.reloads == 0 && w.record.state == STATE_IDLE);
         settle(&w);
@@ -306,7 +306,134 @@ START_TEST(a_retry_whose_slot_was_released_queues_anew) {
 }
 END_TEST
 
+static const struct {
+        const char *name;
+        bool dies_later, stopped_by_hand, mended_by_hand;
+} leftovers[] = {
+        { "its start fails", .dies_later = false },
+        { "it dies after its start", .dies_later = true },
+        { "a person reloads the module", .dies_later = true, .mended_by_hand = true },
+        { "a person has stopped it meanwhile", .dies_later = true, .stopped_by_hand = true },
+};
+
+START_TEST(a_workload_that_a_cancel_left_dead_is_started_once_the_driver_works) {
+        World w = world_new(false);
+
+        APPEND(scratch, w.settings.stop_units, MODEL);
+        w.has_model = w.model_runs = true;
+        w.model_dies_later = leftovers[_i].dies_later;
+        world_run_until(&w, STATE_RELOADING);
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        settle(&w);
+        ck_assert(!w.model_runs && undo_find(&w.on_disk, UNDO_UNIT, MODEL));
+
+        w.model_failed = !leftovers[_i].stopped_by_hand;
+        if (leftovers[_i].mended_by_hand)
+                w.loaded = w.installed;
+        else
+                world_ask(&w, (Request){ .verb = VERB_RESUME });
+        settle(&w);
+
+        assert_whole(&w);
+        ck_assert_msg(w.model_runs == !leftovers[_i].stopped_by_hand && w.record.undo.n == 0, "%s", leftovers[_i].name);
+}
+END_TEST
+
+START_TEST(one_timeout_of_nvidia_smi_passes_with_no_event) {
+        World w = world_new(true);
+
+        w.loaded = w.installed;
+        w.started = w.uptime;
+        w.smi_times_out = true;
+        world_step(&w);
+        ASSERT_SAYS("reason", w.reason, "did not end in time");
+
+        world_run(&w, 10 * USEC_PER_SEC);
+        ASSERT_TEXT("condition", w.node.condition.status, "True");
+}
+END_TEST
+
+static const struct {
+        const char *name;
+        unsigned excluded, silent_before, silent_after;
+        Result result;
+} gpus[] = {
+        { "excluded by the driver", .excluded = 1, .result = RESULT_REPAIRED },
+        { "missing on the old driver too", .silent_before = 1, .silent_after = 1, .result = RESULT_REPAIRED },
+        { "missing, and never seen on the old driver", .silent_after = 1, .result = RESULT_FAILED },
+};
+
+START_TEST(validation_wants_the_gpus_that_worked_before) {
+        World w = world_new(false);
+
+        w.excluded_gpus = gpus[_i].excluded;
+        w.silent_gpus = gpus[_i].silent_after;
+        if (gpus[_i].silent_before > 0) {
+                w.installed = OLD_DRIVER;
+                world_step(&w);
+                w.installed = NEW_DRIVER;
+        }
+
+        world_run(&w, USEC_PER_HOUR);
+        ck_assert_msg(w.record.last.result == gpus[_i].result, "%s: %s", gpus[_i].name, w.reason);
+}
+END_TEST
+
+START_TEST(an_attempt_counts_for_a_version_that_came_during_it) {
+        World w = world_new(true);
+
+        w.unload_refused = true;
+        world_run_until(&w, STATE_QUIESCING);
+        w.installed = "535.3";
+        for (int i = 0; i < 10 * STEPS; i++) {
+                w.has_pod |= !w.node.unschedulable;
+                world_step(&w);
+        }
+        ck_assert_uint_eq(w.evictions, 3);
+}
+END_TEST
+
+START_TEST(a_lost_record_keeps_its_slot_although_the_node_is_read_last) {
+        World w = world_new(true);
+
+        world_run_until(&w, STATE_QUIESCING);
+        w.on_disk = record_after_loss("lost", "The record is damaged.", w.uptime);
+        world_restart_daemon(&w);
+        w.node_unread = true;
+        settle(&w);
+
+        w.node_unread = false;
+        settle(&w);
+        ck_assert(w.has_slot && w.slot.failure);
+}
+END_TEST
+
+START_TEST(a_hold_after_any_step_keeps_only_the_cordon) {
+        World w = after_steps(_i / 2);
+        bool cancels = _i % 2 && w.record.repair.id;
+        bool was_cordoned = w.node.unschedulable;
+
+        APPEND(scratch, w.node.labels, { LABEL_HOLD, "True" });
+        if (cancels)
+                world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        settle(&w);
+        ck_assert_msg(w.node.unschedulable == was_cordoned && !w.has_slot && w.record.state <= STATE_WAITING, "%s",
+                      w.reason);
+
+        w.node.labels = (Labels){};
+        world_ask(&w, (Request){ .verb = VERB_RESUME });
+        settle(&w);
+        assert_whole(&w);
+}
+END_TEST
+
 void suite_machine(TCase *tc) {
+        ADD_TABLE(tc, a_workload_that_a_cancel_left_dead_is_started_once_the_driver_works, leftovers);
+        tcase_add_test(tc, one_timeout_of_nvidia_smi_passes_with_no_event);
+        ADD_TABLE(tc, validation_wants_the_gpus_that_worked_before, gpus);
+        tcase_add_test(tc, an_attempt_counts_for_a_version_that_came_during_it);
+        tcase_add_test(tc, a_lost_record_keeps_its_slot_although_the_node_is_read_last);
+        tcase_add_loop_test(tc, a_hold_after_any_step_keeps_only_the_cordon, 0, 2 * STEPS);
         tcase_add_test(tc, a_repair_waits_for_its_window);
         tcase_add_loop_test(tc, a_window_that_closes_after_any_step, 0, STEPS / 2);
         ADD_TABLE(tc, exceptions_to_the_window, exceptions);

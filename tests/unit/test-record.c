@@ -29,7 +29,12 @@ static void assert_has_all(Json *want, Json *got, const char *name) {
 
         FOREACH(key, keys)
                 assert_has_all(json_member(want, *key), json_member(got, *key), *key);
-        if (keys.n == 0)
+
+        if (json_object_is_type(want, json_type_array)) {
+                ck_assert_uint_eq(json_object_array_length(got), json_object_array_length(want));
+                for (size_t i = 0; i < json_object_array_length(want); i++)
+                        assert_has_all(json_object_array_get_idx(want, i), json_object_array_get_idx(got, i), name);
+        } else if (keys.n == 0)
                 ASSERT_TEXT(name, json_format(got, false), json_format(want, false));
 }
 

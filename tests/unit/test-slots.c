@@ -44,21 +44,33 @@ static const struct {
           { THEIRS("default-0", "default"), OURS("default-1", "1") },
           { 1, false },
           .claimed = "1",
-          .deletes = "1" },
+          .deletes = "1",
+          .says = "used up by other" },
         { "the claim is gone again", {}, { 1, false }, .claimed = "1", .claims = "default-0" },
         { "its name is another's by now",
           { THEIRS("default-0", "default") },
           { 1, false },
           .claimed = "1",
           .says = "used up" },
-        { "a create whose reply was lost", { OURS("default-0", "1") }, { 1, false }, .deletes = "1" },
+        { "a create whose reply was lost",
+          { OURS("default-0", "1") },
+          { 1, false },
+          .deletes = "1",
+          .says = "used up by node" },
         { "the Node has registered anew",
           { OURS("default-0", "1") },
           { 1, false },
           .claimed = "1",
           .node_is_new = true,
-          .deletes = "1" },
-        { "the node has changed pools", { OURS("default-0", "1") }, { 1, false }, "b", .claimed = "1", .deletes = "1" },
+          .deletes = "1",
+          .says = "Giving up a slot" },
+        { "the node has changed pools",
+          { OURS("default-0", "1") },
+          { 1, false },
+          "b",
+          .claimed = "1",
+          .deletes = "1",
+          .says = "Giving up a slot" },
         { "a failure in any pool",
           { { "b-0", "2", "b", "other", NULL, 0, "it broke" }, OURS("default-0", "1") },
           { 3, false },
@@ -103,7 +115,7 @@ START_TEST(a_waiting_node) {
         Decision d = decide(scratch, &f, &w.record);
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_CLAIM_SLOT), cases[_i].claims);
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_DELETE_SLOT), cases[_i].deletes);
-        ASSERT_SAYS(cases[_i].name, d.reason, or_else(cases[_i].says, ""));
+        ASSERT_SAYS(cases[_i].name, d.reason, cases[_i].claims ? "Taking a slot" : cases[_i].says);
         ck_assert_msg((d.next.state == STATE_DRAINING) == cases[_i].begins &&
                               !d.next.attempt.slot_uid == !cases[_i].begins,
                       "%s", cases[_i].name);

@@ -42,6 +42,10 @@ static const DriverFacts *driver_facts(const World *w) {
                 (Smi){ .path = "nvidia-smi", .failure = w->bad_driver ? "exited 255" : NULL, .gpus = !w->bad_driver };
         APPEND(scratch, driver->libraries, { "/libnvidia-ml.so", w->installed });
         APPEND(scratch, driver->gpus, { "0000:01:00.0", .driver = w->loaded ? "nvidia" : NULL });
+        for (unsigned i = 0; i < w->silent_gpus + w->excluded_gpus; i++)
+                APPEND(scratch, driver->gpus, { "0000:02:00.0", "nvidia", .excluded = i < w->excluded_gpus });
+        if (w->smi_times_out)
+                driver->smi.failure = "did not end in time";
         return driver;
 }
 
@@ -53,6 +57,8 @@ static const Usage *usage_facts(const World *w) {
         if (w->persistenced)
                 APPEND(scratch, usage->users,
                        { .pid = 1, .comm = "persistenced", .path = "/dev/nvidia0", .unit = PERSISTENCED });
+        if (w->has_model)
+                APPEND(scratch, usage->units, { .name = MODEL, .active = w->model_runs, .failed = w->model_failed });
         if (w->has_pod)
                 APPEND(scratch, usage->users,
                        { .pid = 2, .comm = "train", .path = "/dev/nvidia0", .pod_uid = POD_UID });
@@ -73,6 +79,15 @@ static ClusterFacts cluster_facts_of(const World *w) {
         node->boot_id = w->boot_id;
         c.node = node;
         c.policy = NEW(scratch, Policy);
+
+        if (w->policy_forbidden) {
+                c.policy = NULL;
+                c.policy_source = (Source){ .forbidden = true, .error = "The API server answered 403" };
+        }
+        if (w->node_unread) {
+                c.node = NULL;
+                c.node_source = (Source){};
+        }
 
         if (w->has_slot)
                 APPEND(scratch, c.slots, w->slot);
@@ -95,7 +110,7 @@ Facts world_facts(World *w) {
                 .driver = driver_facts(w),
                 .diagnosis = diagnosis,
                 .usage = usage_facts(w),
-                .driver_seen = w->uptime,
+                .driver_seen = w->smi_times_out ? w->started : w->uptime,
                 .usage_seen = w->uptime,
                 .usage_is_new = true,
                 .kubelet_sought = true,
@@ -178,16 +193,34 @@ static Status run_order(World *w, const char *order) {
         return STATUS_DONE;
 }
 
+static Status start_model(World *w, Strings how) {
+        if (strings_contain(how, START_IF_FAILED) && !w->model_failed)
+                return STATUS_DONE;
+
+        w->model_runs = streq(w->loaded, w->installed);
+        w->model_failed = !w->model_runs;
+        return w->model_runs || w->model_dies_later ? STATUS_DONE : STATUS_FAILED;
+}
+
 static Status perform(World *w, const Action *a) {
         if (w->api_down && a->type >= ACTION_PATCH_NODE)
                 return STATUS_FAILED;
 
         switch (a->type) {
+        case ACTION_OBSERVE_DRIVER:
+                w->smi_times_out = false;
+                return STATUS_DONE;
         case ACTION_STOP_UNIT:
+                if (streq(a->target, MODEL)) {
+                        w->model_runs = false;
+                        return STATUS_DONE;
+                }
                 ck_assert_msg(undo_find(&w->on_disk, UNDO_SERVICE, a->target), "a stop that is not on disk");
                 w->persistenced = false;
                 return STATUS_DONE;
         case ACTION_START_UNIT:
+                if (streq(a->target, MODEL))
+                        return start_model(w, a->arguments);
                 w->persistenced =
                         !w->persistenced_broken && (!w->persistenced_needs_match || streq(w->loaded, w->installed));
                 return w->persistenced ? STATUS_DONE : STATUS_FAILED;
@@ -220,7 +253,8 @@ static Status perform(World *w, const Action *a) {
                 w->slot.failure = a->slot.failure;
                 return STATUS_DONE;
         case ACTION_DELETE_SLOT:
-                ck_assert_msg(!label_get(w->node.annotations, ANNOTATION_CORDON), "a slot freed under our cordon");
+                ck_assert_msg(!label_get(w->node.annotations, ANNOTATION_CORDON) || node_is_held(&w->node),
+                              "a slot freed under our cordon");
                 w->has_slot = false;
                 return STATUS_DONE;
         default:
@@ -316,7 +350,7 @@ void world_boot(World *w) {
 void world_ask(World *w, Request request) {
         Error error = {};
 
-        ck_assert_msg(request_apply(&w->record, &request, "asked", &error) >= 0, "%s", error.message);
+        ck_assert_msg(request_apply(scratch, &w->record, &request, "asked", &error) >= 0, "%s", error.message);
 }
 
 bool world_is_as_found(const World *w) {

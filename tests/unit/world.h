@@ -8,6 +8,7 @@
 
 #define OLD_DRIVER "535.1"
 #define NEW_DRIVER "535.2"
+#define MODEL "model.service"
 #define PERSISTENCED "nvidia-persistenced.service"
 
 typedef struct World {
@@ -26,8 +27,11 @@ typedef struct World {
         usec_t clock_offset;
         Pending pending;
         bool pod_is_job;
+        bool smi_times_out;                                         /* until it has been run again */
+        unsigned silent_gpus, excluded_gpus;                        /* bound, and not listed by nvidia-smi */
+        bool has_model, model_runs, model_failed, model_dies_later; /* MODEL, which needs a driver that works */
 
-        bool in_cluster, api_down;
+        bool in_cluster, api_down, policy_forbidden, node_unread;
         Node node;
         bool has_slot, has_pod;
         Slot slot;

@@ -1,0 +1,150 @@
+"""What a request arms, and what becomes of it when files cannot be written."""
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+from lab.common import wait_for
+from lab.host import lockstepctl, NEW
+
+REQUEST = "gpu-lockstep.io/request"
+
+
+def start_blocked(rig):
+    rig.host.add_process(50, "job", holds="/dev/nvidia0")
+    rig.upgrade()
+    rig.start()
+    rig.await_state("waiting", "job (PID 50)")
+
+
+def plan(rig, *options):
+    """The daemon keeps its record outside the host's folder."""
+    shutil.copytree(rig.folder / "state", rig.host.root / "var/lib/gpu-lockstep", dirs_exist_ok=True)
+    return lockstepctl("plan", "--root", rig.host.root, *options).stdout
+
+
+def spoil(path):
+    """The file cannot be replaced while a folder has the name of its next version. Returns what undoes that."""
+    (obstacle := path.with_name(f"{path.name}.new")).mkdir()
+    return obstacle.rmdir
+
+
+def warnings(rig):
+    return [warning["code"] for warning in rig.status()["warnings"]]
+
+
+def test_what_is_armed_shows_and_can_be_dropped(rig):
+    start_blocked(rig)
+    assert rig.ctl("repair", "--reboot", "--now").stderr == ""
+    assert "armed already: --now --reboot. To drop them all: lockstepctl disarm" in rig.ctl("repair").stderr
+    assert 'The request "repair --now --reboot" from lockstepctl (PID ' in rig.log()
+    assert f", UID {os.getuid()}" in rig.log() and rig.log().count("armed already") == 1
+
+    rig.restart()
+    assert rig.status()["armed"] == json.loads(plan(rig, "--json"))["armed"] == ["now", "reboot"]
+    for shown in (rig.ctl("status").stdout, plan(rig)):
+        assert "Remedy: reboot" in shown and "Armed: --now --reboot" in shown
+
+    assert "Dropped: --now --reboot." in rig.ctl("disarm").stdout
+    assert rig.status()["armed"] == [] and "Remedy: reload" in plan(rig)
+    rig.host.remove("proc/50")
+    rig.await_whole()
+    assert json.loads(rig.ctl("history", "--json").stdout)["repairs"][-1]["remedy"] == "reload"
+
+
+def test_fleet_arms_and_disarms(rig):
+    start_blocked(rig)
+    for request, armed in ((["retry", "--now"], ["now"]), (["repair", "--reboot"], ["now", "reboot"]), (["disarm"], [])):
+        assert rig.plane.fleet(*request, rig.name).returncode == 0
+        wait_for("the request", lambda: REQUEST not in rig.node()["metadata"]["annotations"])
+        assert rig.status()["armed"] == armed
+    assert '"repair --reboot" on the Node was taken. It adds to options that are armed already: --now' in rig.log()
+
+
+def test_retry_from_failed_waits_for_a_blackout_until_it_is_told_not_to(rig):
+    rig.add_pod("train-holder")
+    rig.on_order = lambda: {"status": "failed", "detail": "No"}
+    rig.upgrade()
+    rig.start()
+    rig.await_state("failed")
+    rig.on_order = rig.reload
+    rig.plane.set_policy(conf="[Repair]\nBlackout=2000-01-01..2999-01-01")
+    wait_for("the policy", lambda: rig.status()["next_window"])
+
+    rig.ctl("retry")
+    assert [b["code"] for b in rig.await_state("failed", "lockstepctl retry --now")["blockers"]] == ["window"]
+    assert rig.calls.count("run-order") == 1
+    assert "lockstepctl retry --now" in rig.ctl("repair", "--now").stderr
+    assert rig.ctl("retry", "--now", "--wait").returncode == 0
+    rig.await_whole()
+
+
+def test_reject_and_approve(rig):
+    rig.start()
+    assert rig.ctl("reject", f"{NEW}-0ubuntu1", "Xid", "79").returncode == 0
+    rig.restart()
+    assert rig.status()["rejected"] == [{"version": NEW, "reason": "Xid 79"}]
+    assert f"Rejected: {NEW} (Xid 79)" in rig.ctl("status").stdout
+
+    assert (rig.ctl("reject", "newest").returncode, rig.ctl("approve", "550.1").returncode) == (2, 1)
+    assert rig.ctl("approve", NEW).returncode == 0 and rig.status()["rejected"] == []
+
+
+@pytest.mark.parametrize("request_, takes_effect", [
+    (["pause"], lambda status: status["paused"]),
+    (["cancel"], lambda status: status["paused"] and status["state"] == "idle"),
+    (["reject", NEW], lambda status: status["rejected"]),
+])
+def test_a_request_that_holds_us_back_works_unsaved_and_says_so(rig, request_, takes_effect):
+    start_blocked(rig)
+    mend = spoil(rig.folder / "state/record.json")
+    done = rig.ctl(*request_)
+    assert done.returncode == 1 and "record.json" in done.stderr and "holds for now" in done.stderr
+    wait_for("the effect", lambda: takes_effect(rig.status()))
+    assert warnings(rig) == ["record-unsaved"]
+
+    mend()
+    wait_for("the save", lambda: not warnings(rig))
+    rig.restart()
+    assert takes_effect(rig.status())
+
+
+def test_any_other_request_fails_whole_unless_it_is_saved(rig):
+    start_blocked(rig)
+    mend = spoil(rig.folder / "state/record.json")
+    done = rig.ctl("repair", "--reboot")
+    assert done.returncode == 1 and "has no effect" in done.stderr and rig.status()["armed"] == []
+
+    rig.patch(annotations={REQUEST: "cancel"})
+    rig.await_state("idle", "paused")
+    rig.closing.wait(1)
+    assert REQUEST in rig.node()["metadata"]["annotations"]
+    mend()
+    wait_for("the annotation to go", lambda: REQUEST not in rig.node()["metadata"]["annotations"])
+
+
+def test_a_history_that_cannot_be_written_is_named_and_written_later(rig):
+    rig.start()
+    mend = spoil(rig.folder / "state/history.json")
+    rig.upgrade()
+    rig.await_whole()
+    assert warnings(rig) == ["history-unsaved"] and rig.log().count("history.json") == 1
+
+    mend()
+    wait_for("the history", (rig.folder / "state/history.json").exists)
+    assert warnings(rig) == []
+
+
+def test_metrics_that_cannot_be_written_do_not_stay_behind(rig):
+    metrics = rig.folder / "run/gpu-lockstep.prom"
+    rig.start("[Repair]\nMode=report")
+    rig.await_whole()
+    heartbeat = metrics.read_text().split("\ngpu_lockstep_heartbeat_timestamp_seconds ")[1]
+    assert 0 <= time.time() - int(heartbeat) < 120
+
+    spoil(metrics)
+    rig.upgrade()
+    wait_for("the warning", lambda: warnings(rig) == ["metrics-unwritten"])
+    assert not metrics.exists()

@@ -1,0 +1,125 @@
+#include "suites.h"
+#include "world.h"
+
+/* Failed, and with another driver installed since, so that a retry has to reload. */
+static World failed_world(void) {
+        World w = world_new(true);
+
+        w.bad_driver = true;
+        world_run_until(&w, STATE_FAILED);
+        w.bad_driver = false;
+        w.installed = "535.3";
+        return w;
+}
+
+/* Second by second, so that a blackout is not slept through. */
+static void run_a_while(World *w) {
+        for (int i = 0; i < 40; i++) {
+                usec_t before = w->uptime;
+
+                world_step(w);
+                w->uptime = before + USEC_PER_SEC;
+        }
+}
+
+static const struct {
+        const char *says;
+        bool paused, blackout, held, stranger;
+} obstacles[] = {
+        { "lockstepctl resume", .paused = true },
+        { "lockstepctl retry --now", .blackout = true },
+        { LABEL_HOLD "=True", .held = true },
+        { "lockstepctl retry --stop-users", .stranger = true },
+};
+
+START_TEST(a_retry_waits_for_what_a_repair_would) {
+        World w = failed_world();
+
+        w.stranger = obstacles[_i].stranger;
+        if (obstacles[_i].paused)
+                world_ask(&w, (Request){ .verb = VERB_PAUSE });
+        if (obstacles[_i].blackout)
+                blackouts_parse(scratch, "1970-01-01..2999-01-01", &w.settings.calendar.blackouts);
+        if (obstacles[_i].held)
+                APPEND(scratch, w.node.labels, { LABEL_HOLD, "True" });
+
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        run_a_while(&w);
+        ASSERT_SAYS("reason", w.reason, obstacles[_i].says);
+        ck_assert(w.record.state == STATE_FAILED && w.reloads == 1 && w.persistenced && w.node.unschedulable);
+
+        w.stranger = false;
+        w.node.labels = (Labels){};
+        w.settings.calendar = (Calendar){};
+        world_ask(&w, (Request){ .verb = VERB_RESUME });
+        world_run_until(&w, STATE_IDLE);
+        ck_assert(w.reloads == 2 && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(a_retry_takes_the_option_that_it_is_told_to) {
+        World w = failed_world();
+
+        w.only_next_kernel = true;
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        run_a_while(&w);
+        ASSERT_SAYS("reason", w.reason, "lockstepctl retry --reboot");
+
+        world_ask(&w, (Request){ .verb = VERB_RETRY, .options.reboot = true });
+        world_run_with_reboots(&w);
+        ck_assert(w.reboots == 1 && w.record.last.result == RESULT_REPAIRED && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(now_does_not_outlast_a_failure) {
+        World w = world_new(true);
+
+        w.bad_driver = true;
+        blackouts_parse(scratch, "1970-01-01..2999-01-01", &w.settings.calendar.blackouts);
+        world_ask(&w, (Request){ .verb = VERB_REPAIR, .options.now = true });
+        world_run_until(&w, STATE_FAILED);
+
+        w.installed = "535.3";
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        run_a_while(&w);
+        ck_assert_uint_eq(w.reloads, 1);
+}
+END_TEST
+
+START_TEST(a_reboot_is_disarmed_after_any_step) {
+        World w = world_new(true);
+
+        world_ask(&w, (Request){ .verb = VERB_REPAIR, .options.reboot = true });
+        for (int i = 0; i < _i && w.record.state != STATE_REBOOTING; i++)
+                world_step(&w);
+        world_ask(&w, (Request){ .verb = VERB_DISARM });
+        world_run_with_reboots(&w);
+        ck_assert(w.reboots == 0 && w.reloads == 1 && world_is_as_found(&w));
+}
+END_TEST
+
+static const struct {
+        const char *text, *means;
+} annotations[] = {
+        { "Retry --Reboot", "retry --reboot" },
+        { "reboot now", "repair --now --reboot" },
+        { "disarm", "disarm" },
+        { "disarm --now", NULL },
+        { "pause", NULL },
+};
+
+START_TEST(an_annotation_is_read_as_it_was_meant) {
+        Request request;
+
+        int r = request_parse(annotations[_i].text, &request, &(Error){});
+        ASSERT_TEXT(annotations[_i].text, (r < 0 ? NULL : request_format(scratch, &request)), annotations[_i].means);
+}
+END_TEST
+
+void suite_requests(TCase *tc) {
+        ADD_TABLE(tc, a_retry_waits_for_what_a_repair_would, obstacles);
+        tcase_add_test(tc, a_retry_takes_the_option_that_it_is_told_to);
+        tcase_add_test(tc, now_does_not_outlast_a_failure);
+        tcase_add_loop_test(tc, a_reboot_is_disarmed_after_any_step, 0, 12);
+        ADD_TABLE(tc, an_annotation_is_read_as_it_was_meant, annotations);
+}
