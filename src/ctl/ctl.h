@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/root.h"
-#include "core/request.h"
+#include "core/repair/request.h"
 
 enum { EXIT_USAGE = 2, EXIT_PROBLEM = 3, EXIT_UNKNOWN = 4 };
 

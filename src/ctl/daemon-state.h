@@ -3,8 +3,8 @@
 /* The daemon, as its bus object shows it. */
 
 #include "base/bus.h"
-#include "core/notice.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
+#include "core/repair/notice.h"
 
 /* A call may have to wait for a look at the host, or for a password. */
 #define CALL_PATIENCE (5 * USEC_PER_MINUTE)

@@ -1,5 +1,5 @@
 #include "ctl/doctor.h"
-#include "kube/dialogue.h"
+#include "kube/blocking-client.h"
 
 #define ENROL "As the cluster's administrator, run: lockstepctl manifest | kubectl apply -f -"
 #define USE_KUBELETS "A kubelet's own credential has this; see Kubeconfig= in gpu-lockstep.conf(5)."
@@ -9,7 +9,7 @@ typedef struct Permission {
         const char *fix;
 } Permission;
 
-static int is_allowed(Dialogue *dialogue, const Permission *p, const char *verb, Error *error) {
+static int is_allowed(BlockingClient *api, const Permission *p, const char *verb, Error *error) {
         _cleanup_json_ Json *review = must(json_object_new_object()), *reply = NULL;
         Json *attributes = json_make(review, "spec.resourceAttributes");
 
@@ -20,15 +20,15 @@ static int is_allowed(Dialogue *dialogue, const Permission *p, const char *verb,
         json_set_string(attributes, "namespace", p->namespace);
         json_set_string(attributes, "name", p->name);
 
-        int r = dialogue_call(dialogue,
-                              (Query){ .method = "POST",
-                                       .path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-                                       .body = review },
-                              &reply, error);
+        int r = blocking_client_call(api,
+                                     (Query){ .method = "POST",
+                                              .path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                                              .body = review },
+                                     &reply, error);
         return r < 0 ? r : json_true(reply, "status.allowed");
 }
 
-static void examine_permission(Doctor *d, Dialogue *dialogue, const Permission *p) {
+static void examine_permission(Doctor *d, BlockingClient *api, const Permission *p) {
         Strings verbs = text_split(d->arena, p->verbs, " "), denied = {};
         const char *what =
                 arena_printf(d->arena, "%s%s%s%s%s", p->resource, p->subresource ? "/" : "",
@@ -36,7 +36,7 @@ static void examine_permission(Doctor *d, Dialogue *dialogue, const Permission *
         Error error;
 
         FOREACH(verb, verbs) {
-                int r = is_allowed(dialogue, p, *verb, &error);
+                int r = is_allowed(api, p, *verb, &error);
                 if (r < 0) {
                         doctor_note(d, "permission", HEALTH_UNKNOWN, "Try again.", "Cannot ask about %s. %s.", what,
                                     error.message);
@@ -52,7 +52,7 @@ static void examine_permission(Doctor *d, Dialogue *dialogue, const Permission *
 
 static void examine_permissions(Doctor *d) {
         const ClusterFacts *c = &d->site->facts.cluster;
-        _cleanup_(dialogue_close) Dialogue dialogue = dialogue_open(&d->site->access.source);
+        _cleanup_(blocking_client_close) BlockingClient api = blocking_client_open(&d->site->access.source);
         const Permission permissions[] = {
                 { "patch", "", "nodes", .name = c->node_name, .fix = USE_KUBELETS },
                 { "patch", "", "nodes", "status", .name = c->node_name, .fix = USE_KUBELETS },
@@ -67,7 +67,7 @@ static void examine_permissions(Doctor *d) {
         };
 
         FOREACH_ELEMENT(permission, permissions)
-                examine_permission(d, &dialogue, permission);
+                examine_permission(d, &api, permission);
 
         /* A node may list only its own pods, which a review cannot ask on every version. So this goes by having done
          * it. */
@@ -99,7 +99,7 @@ void doctor_examine_cluster(Doctor *d) {
                 doctor_note(d, "cluster", HEALTH_OK, NULL, "This is no Kubernetes node.");
         else if (!d->site->cluster)
                 doctor_note(d, "cluster", HEALTH_UNKNOWN, "Run it as root, with a configuration that has no mistake.",
-                            "The cluster was not looked at.");
+                            "The cluster was not checked.");
         else if (!c->node_source.known)
                 doctor_note(d, "credentials", HEALTH_ERROR,
                             "Run it as root; see Kubeconfig= and NodeName= in gpu-lockstep.conf(5).", "%s.",

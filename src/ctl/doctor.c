@@ -4,10 +4,10 @@
 #include "ctl/daemon-state.h"
 #include "ctl/doctor.h"
 #include "ctl/output.h"
-#include "host/apt-origins.h"
-#include "host/dnf-automatic.h"
-#include "host/package-manager.h"
-#include "host/pending.h"
+#include "host/packages/apt-origins.h"
+#include "host/packages/dnf-automatic.h"
+#include "host/packages/manager.h"
+#include "host/packages/pending.h"
 
 #define FOLLOW_INSTEAD "and leave reboots to us with Reboot=when-needed and FollowRebootRequired=yes."
 
@@ -45,7 +45,7 @@ static void examine_settings(Doctor *d) {
         const Facts *f = &d->site->facts;
 
         if (f->settings.error)
-                doctor_note(d, "configuration", HEALTH_ERROR, "Mend it, then run: systemctl reload gpu-lockstep", "%s.",
+                doctor_note(d, "configuration", HEALTH_ERROR, "Fix it, then run: systemctl reload gpu-lockstep", "%s.",
                             f->settings.error);
         else if (f->settings.follow_reboot_required && f->settings.reboot == REBOOT_NEVER)
                 doctor_note(d, "configuration", HEALTH_WARNING, "Set Reboot=when-needed.",
@@ -116,7 +116,7 @@ static void examine_gate(Doctor *d) {
                             driver.pending.surveyed > 0 ? "no package of the driver is installed" :
                                                           "the service has not put the gate up");
         else if (driver.pending.objection)
-                doctor_note(d, "gate", HEALTH_WARNING, "The driver gets no upgrade until that is mended.", "%s",
+                doctor_note(d, "gate", HEALTH_WARNING, "The driver gets no upgrade until that is fixed.", "%s",
                             driver.pending.objection);
         else
                 doctor_note(d, "gate", HEALTH_OK, NULL, "%s's automatic runs leave the driver to us.",

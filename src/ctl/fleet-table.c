@@ -173,20 +173,20 @@ static void print_fleet(const Invocation *in, const Fleet *fleet) {
         print_table(in->arena, cells, 6);
 }
 
-int fleet_show(const Invocation *in, Dialogue *dialogue, Error *error) {
+int fleet_show(const Invocation *in, BlockingClient *api, Error *error) {
         _cleanup_json_ Json *policy = NULL;
         Fleet fleet = { .arena = in->arena, .halt_after = UINT64_MAX };
         usec_t now = clock_now(CLOCK_REALTIME);
         Objects nodes;
 
-        int r = dialogue_call(dialogue, (Query){ .path = POLICY_PATH }, &policy, error);
+        int r = blocking_client_call(api, (Query){ .path = POLICY_PATH }, &policy, error);
         if (r >= 0)
                 fleet.policy = policy_from_json(in->arena, policy);
         if (r >= 0 || r == -ENOENT)
-                r = fleet_read_slots(in->arena, dialogue, &fleet.slots, error);
+                r = fleet_read_slots(in->arena, api, &fleet.slots, error);
         if (r >= 0)
-                r = dialogue_list(dialogue, in->arena, "/api/v1/nodes?labelSelector=" LABEL_STATE, node_from_json,
-                                  &nodes, error);
+                r = blocking_client_list(api, in->arena, "/api/v1/nodes?labelSelector=" LABEL_STATE, node_from_json,
+                                         &nodes, error);
         if (r < 0)
                 return r;
 

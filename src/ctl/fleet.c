@@ -16,34 +16,34 @@ static const char *find_kubeconfig(const Invocation *in) {
         return paths.n > 0 ? paths.items[0] : arena_printf(in->arena, "%s/.kube/config", or_else(getenv("HOME"), ""));
 }
 
-int fleet_read_slots(Arena *arena, Dialogue *dialogue, Objects *ret, Error *error) {
-        return dialogue_list(dialogue, arena, SLOTS_PATH "?labelSelector=" SLOT_LABEL, slot_from_json, ret, error);
+int fleet_read_slots(Arena *arena, BlockingClient *api, Objects *ret, Error *error) {
+        return blocking_client_list(api, arena, SLOTS_PATH "?labelSelector=" SLOT_LABEL, slot_from_json, ret, error);
 }
 
-static int patch(Dialogue *dialogue, const char *path, const char *object, const char *key, const char *value,
+static int patch(BlockingClient *api, const char *path, const char *object, const char *key, const char *value,
                  Error *error) {
         _cleanup_json_ Json *body = must(json_object_new_object());
 
         json_set_string(json_make(body, object), key, value);
-        return dialogue_call(dialogue,
-                             (Query){ .method = "PATCH", .path = path, .content_type = PATCH_MERGE, .body = body },
-                             NULL, error);
+        return blocking_client_call(
+                api, (Query){ .method = "PATCH", .path = path, .content_type = PATCH_MERGE, .body = body }, NULL,
+                error);
 }
 
-static int set_paused(Dialogue *dialogue, const char *reason, Error *error) {
-        int r = patch(dialogue, POLICY_PATH, "data", "paused", reason, error);
+static int set_paused(BlockingClient *api, const char *reason, Error *error) {
+        int r = patch(api, POLICY_PATH, "data", "paused", reason, error);
 
         return r == -ENOENT ?
                        fail(error, r, "The cluster is not enrolled. Run: lockstepctl manifest | kubectl apply -f -") :
                        r;
 }
 
-static int request(const Invocation *in, Dialogue *dialogue, const char *verb, const char *name, Error *error) {
+static int request(const Invocation *in, BlockingClient *api, const char *verb, const char *name, Error *error) {
         const char *path = arena_printf(in->arena, "/api/v1/nodes/%s", url_escape(in->arena, name));
         _cleanup_json_ Json *json = NULL;
         Options options = in->options;
 
-        int r = dialogue_call(dialogue, (Query){ .path = path }, &json, error);
+        int r = blocking_client_call(api, (Query){ .path = path }, &json, error);
         if (r < 0)
                 return r;
         if (!label_get(((const Node *) node_from_json(in->arena, json))->labels, LABEL_STATE))
@@ -53,14 +53,14 @@ static int request(const Invocation *in, Dialogue *dialogue, const char *verb, c
         for (size_t i = 0; i < option_names.n; i++)
                 if (*option_by_name(&options, option_names.items[i]))
                         verb = arena_printf(in->arena, "%s --%s", verb, option_names.items[i]);
-        return patch(dialogue, path, "metadata.annotations", ANNOTATION_REQUEST, verb, error);
+        return patch(api, path, "metadata.annotations", ANNOTATION_REQUEST, verb, error);
 }
 
-static int release(const Invocation *in, Dialogue *dialogue, const char *name, Error *error) {
+static int release(const Invocation *in, BlockingClient *api, const char *name, Error *error) {
         bool found = false;
         Objects slots;
 
-        int r = fleet_read_slots(in->arena, dialogue, &slots, error);
+        int r = fleet_read_slots(in->arena, api, &slots, error);
         if (r < 0)
                 return r;
 
@@ -73,8 +73,8 @@ static int release(const Invocation *in, Dialogue *dialogue, const char *name, E
 
                 /* By UID: the name may be another node's by now. */
                 json_set_string(json_make(body, "preconditions"), "uid", slot->uid);
-                r = dialogue_call(
-                        dialogue,
+                r = blocking_client_call(
+                        api,
                         (Query){ .method = "DELETE",
                                  .path = arena_printf(in->arena, SLOTS_PATH "/%s", url_escape(in->arena, slot->name)),
                                  .body = body },
@@ -114,23 +114,22 @@ int command_fleet(const Invocation *in) {
         if (misuse(in, verb, rest))
                 return log_error(EXIT_USAGE, "%s See lockstepctl --help.", misuse(in, verb, rest));
 
-        _cleanup_(dialogue_close) Dialogue dialogue =
-                dialogue_open(&(KubeSource){ .path = find_kubeconfig(in), .context = in->context });
+        _cleanup_(blocking_client_close) BlockingClient api =
+                blocking_client_open(&(KubeSource){ .path = find_kubeconfig(in), .context = in->context });
         if (!verb)
-                return fleet_show(in, &dialogue, &error) < 0 ? log_error(EXIT_FAILURE, "%s.", error.message) :
-                                                               EXIT_SUCCESS;
+                return fleet_show(in, &api, &error) < 0 ? log_error(EXIT_FAILURE, "%s.", error.message) : EXIT_SUCCESS;
 
         if (streq(verb, "pause")) {
-                r = set_paused(&dialogue, strings_join(in->arena, rest, " "), &error);
+                r = set_paused(&api, strings_join(in->arena, rest, " "), &error);
                 said = "No repair starts until lockstepctl fleet resume. Those under way finish.";
         } else if (streq(verb, "resume")) {
-                r = set_paused(&dialogue, NULL, &error);
+                r = set_paused(&api, NULL, &error);
                 said = "Repairs may start again.";
         } else if (streq(verb, "release")) {
-                r = release(in, &dialogue, node, &error);
+                r = release(in, &api, node, &error);
                 said = "The slot is free. The node's cordon and state are as they were.";
         } else {
-                r = request(in, &dialogue, verb, node, &error);
+                r = request(in, &api, verb, node, &error);
                 said = "Requested. The node answers with an Event; follow it with lockstepctl fleet.";
         }
         if (r < 0)

@@ -3,7 +3,7 @@
 /* lockstepctl fleet: fleet.c has the verbs, and fleet-table.c the table. */
 
 #include "ctl/ctl.h"
-#include "kube/dialogue.h"
+#include "kube/blocking-client.h"
 
-int fleet_read_slots(Arena *arena, Dialogue *dialogue, Objects *ret, Error *error);
-int fleet_show(const Invocation *in, Dialogue *dialogue, Error *error);
+int fleet_read_slots(Arena *arena, BlockingClient *api, Objects *ret, Error *error);
+int fleet_show(const Invocation *in, BlockingClient *api, Error *error);

@@ -2,13 +2,13 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "core/rejection.h"
+#include "core/repair/rejection.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"
+#include "ctl/schemas.h"
 #include "ctl/site.h"
 #include "host/observe.h"
 #include "store/record-file.h"
-#include "store/schemas.h"
 
 int command_check(const Invocation *in) {
         DriverFacts driver = observe_driver(&in->root);
@@ -130,8 +130,8 @@ int command_plan(const Invocation *in) {
         Strings armed = options_list(in->arena, stored.repair.options);
         options_arm(&record.repair.options, in->options);
 
-        Cure cure = cure_for(in->arena, f, &record);
-        Plan plan = plan_make(in->arena, f, in->remedy == REMEDY_NONE ? cure.remedy : in->remedy, cure.options);
+        Goal goal = goal_for(in->arena, f, &record);
+        Plan plan = plan_make(in->arena, f, in->remedy == REMEDY_NONE ? goal.remedy : in->remedy, goal.options);
         if (stored.state == STATE_FAILED)
                 plan_advise_retry(in->arena, &plan);
 

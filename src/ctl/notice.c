@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "base/paths.h"
-#include "core/notice.h"
+#include "core/repair/notice.h"
 #include "ctl/ctl.h"
 #include "host/observe.h"
 

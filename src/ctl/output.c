@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "core/request.h"
+#include "core/repair/request.h"
 #include "ctl/output.h"
 
 #define WIDTH 80

@@ -2,8 +2,8 @@
 
 /* Text for people. Everything that goes through here is made printable. */
 
-#include "core/plan.h"
-#include "store/codec.h"
+#include "base/codec.h"
+#include "core/plan/plan.h"
 
 typedef enum Colour { COLOUR_NONE, COLOUR_GOOD, COLOUR_WARNING, COLOUR_BAD } Colour;
 

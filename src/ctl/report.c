@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"
+#include "ctl/schemas.h"
 #include "host/observe.h"
 #include "host/report.h"
-#include "store/schemas.h"
 
 int command_report(const Invocation *in) {
         Sightings sightings = {};

@@ -2,7 +2,7 @@
 
 /* This host's settings and cluster, as the commands that need no daemon find them. */
 
-#include "core/facts.h"
+#include "core/facts/facts.h"
 #include "ctl/ctl.h"
 #include "kube/cluster.h"
 #include "store/config.h"

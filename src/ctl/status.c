@@ -1,7 +1,7 @@
 #include "ctl/ctl.h"
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
-#include "store/schemas.h"
+#include "ctl/schemas.h"
 
 static Json *status_json(const DaemonState *s) {
         Json *json = codec_encode(&diagnosis_schema, &s->diagnosis);

@@ -1,12 +1,13 @@
 #include <sys/queue.h>
 
 #include "base/child.h"
+#include "core/repair/record.h"
 #include "daemon/jobs.h"
-#include "daemon/worker.h"
+#include "daemon/worker/worker.h"
 #include "kube/writes.h"
 
 DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
-             "start-container", "end-process", "run-hooks", "survey", "run-order");
+             "start-container", "end-process", "run-hooks", "survey", "run-operation");
 
 #define FIRST_BACK_OFF (100 * USEC_PER_MSEC)
 #define LONGEST_BACK_OFF (30 * USEC_PER_SEC)
@@ -34,7 +35,7 @@ struct Jobs {
 };
 
 static bool is_look(ActionType type) {
-        return type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE;
+        return type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE;
 }
 
 /* A survey touches neither the driver nor its users, and its download may take an hour. */
@@ -45,8 +46,8 @@ static bool is_exclusive(ActionType type) {
 static usec_t timeout_of(const Action *action) {
         /* These have deadlines for each of their parts, and an install has none on purpose. */
         if (action->type == ACTION_RUN_HOOKS || action->type == ACTION_SURVEY ||
-            (action->type == ACTION_RUN_ORDER &&
-             strings_contain(action->arguments, name_of(&task_names, TASK_UPGRADE))))
+            (action->type == ACTION_RUN_OPERATION &&
+             strings_contain(action->arguments, name_of(&operation_names, OPERATION_UPGRADE))))
                 return USEC_INFINITY;
         return is_look(action->type) ? LOOK_TIMEOUT : CHANGE_TIMEOUT;
 }
@@ -96,7 +97,7 @@ static void on_worker(const Exit *exit, void *userdata) {
         Error error;
 
         /* The order goes on in its unit, so losing its worker says nothing about it. The next one adopts it. */
-        if (job->type == ACTION_RUN_ORDER && exit->status != 0 && !exit->timed_out) {
+        if (job->type == ACTION_RUN_OPERATION && exit->status != 0 && !exit->timed_out) {
                 job->worker = child_free(job->worker);
                 job->not_before = clock_now(CLOCK_MONOTONIC) + USEC_PER_SEC;
                 events->on_change(events->userdata);
@@ -107,9 +108,10 @@ static void on_worker(const Exit *exit, void *userdata) {
         Reply *reply = NEW(arena, Reply);
 
         if (exit->timed_out)
-                *reply = (Reply){ .status = STATUS_FAILED,
-                                  .detail = job->type == ACTION_RUN_ORDER ? ORDER_UNIT " has not ended in time" :
-                                                                            "it has not ended in time" };
+                *reply =
+                        (Reply){ .status = STATUS_FAILED,
+                                 .detail = job->type == ACTION_RUN_OPERATION ? OPERATION_UNIT " has not ended in time" :
+                                                                               "it has not ended in time" };
         else if (exit->status != 0 || reply_parse(arena, exit->output, reply, &error) < 0)
                 *reply = (Reply){ .status = STATUS_FAILED,
                                   .detail = arena_printf(arena, "the worker gave no answer, and exited %d",
@@ -121,13 +123,13 @@ static void on_worker(const Exit *exit, void *userdata) {
 
 static void start_worker(Job *job, const Action *action, const Settings *settings) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *target = job->type == ACTION_OBSERVE_DRIVER && settings->follow_reboot_required ?
+        const char *target = job->type == ACTION_PROBE_DRIVER && settings->follow_reboot_required ?
                                      WITH_REBOOT_REQUEST :
                                      or_else(job->target, "");
 
         /* This very program and not the one on disk, which may have been upgraded to another format. */
         Strings words = strings_of(arena, ARGV("/proc/self/exe", "--work", name_of(&work_names, job->type), target));
-        strings_extend(arena, &words, job->type == ACTION_OBSERVE_USAGE ? settings->stop_units : action->arguments);
+        strings_extend(arena, &words, job->type == ACTION_PROBE_USAGE ? settings->stop_units : action->arguments);
 
         const Command command = { .argv = strings_argv(arena, words),
                                   .environment = (const char *const *) environ,
@@ -135,7 +137,7 @@ static void start_worker(Job *job, const Action *action, const Settings *setting
                                   .errors = ERRORS_INHERIT };
         int r = child_start(job->jobs->event, &command, on_worker, job, &job->worker);
         if (r < 0)
-                job_finish(job, job->type == ACTION_RUN_ORDER ? STATUS_DEFERRED : STATUS_FAILED,
+                job_finish(job, job->type == ACTION_RUN_OPERATION ? STATUS_DEFERRED : STATUS_FAILED,
                            arena_printf(arena, "cannot start a worker: %s", strerror(-r)), 0);
 }
 

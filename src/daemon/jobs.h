@@ -3,9 +3,9 @@
 /* The one table of running actions: no duplicates, a deadline for each, back-off after a failure. What came of them
  * goes back to the core as facts. */
 
-#include "core/facts.h"
+#include "core/facts/facts.h"
 #include "kube/cluster.h"
-#include "store/schemas.h"
+#include "store/reply.h"
 
 typedef struct Jobs Jobs;
 

@@ -6,10 +6,10 @@
 
 #include "base/log.h"
 #include "base/zone.h"
-#include "daemon/errand.h"
 #include "daemon/manager.h"
-#include "daemon/order.h"
-#include "daemon/worker.h"
+#include "daemon/worker/operation.h"
+#include "daemon/worker/transient.h"
+#include "daemon/worker/worker.h"
 
 #define EXIT_USAGE 2
 
@@ -81,11 +81,11 @@ int main(int argc, char **argv) {
         else if (type >= 0)
                 r = serve_as_worker(type, argv[3], (Strings){ (const char **) argv + 4, (size_t) argc - 4 });
         else if (argc == 3 && streq(argv[1], "--order"))
-                r = order_carry_out(argv[2]);
-        else if (argc == 3 && streq(argv[1], "--hooks") && value_of(&phase_names, argv[2]) >= 0)
-                r = errand_hooks(argv[2]);
+                r = operation_carry_out(argv[2]);
+        else if (argc == 3 && streq(argv[1], "--hooks") && value_of(&hook_phase_names, argv[2]) >= 0)
+                r = transient_run_hooks(argv[2]);
         else if (argc == 3 && streq(argv[1], "--survey") && matches(argv[2], "gate follow"))
-                r = errand_survey(argv[2]);
+                r = transient_run_survey(argv[2]);
         else if (argc == 2 && streq(argv[1], "--version"))
                 r = puts(PACKAGE_STRING);
         else {

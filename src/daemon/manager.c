@@ -2,13 +2,13 @@
 #include <systemd/sd-id128.h>
 
 #include "base/log.h"
-#include "core/machine.h"
-#include "daemon/announce.h"
-#include "daemon/bus-object.h"
+#include "core/repair/decide.h"
+#include "daemon/bus/object.h"
 #include "daemon/manager.h"
-#include "daemon/notify.h"
-#include "daemon/warnings.h"
-#include "host/kernel.h"
+#include "daemon/status/announce.h"
+#include "daemon/status/notify.h"
+#include "daemon/status/warnings.h"
+#include "host/driver/kernel.h"
 #include "store/record-file.h"
 
 /* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
@@ -43,16 +43,16 @@ static void schedule(void *userdata) {
 static int effect_save(const Record *record, void *userdata) {
         Round *round = userdata;
 
-        if (record->state != round->m->ledger.record.state) {
+        if (record->state != round->m->storage.record.state) {
                 jobs_forget_finished(round->m->jobs);
                 schedule(round->m);
         }
-        Arena *spare = ledger_adopt(&round->m->ledger, record);
+        Arena *spare = storage_adopt(&round->m->storage, record);
         if (round->old_record)
                 arena_free(spare);
         else
                 round->old_record = spare;
-        return ledger_flush(&round->m->ledger);
+        return storage_flush(&round->m->storage);
 }
 
 static void effect_act(const Action *action, void *userdata) {
@@ -63,7 +63,7 @@ static void effect_act(const Action *action, void *userdata) {
 
 static void follow_cluster(Manager *m, Answer in_cluster) {
         const Settings *settings = &m->configuration.settings;
-        const Record *record = &m->ledger.record;
+        const Record *record = &m->storage.record;
         const ClusterAccess access = { { .path = or_else(settings->kubeconfig, m->kubelet.kubeconfig) },
                                        settings->node_name };
         /* A cordon of ours has to be lifted even if the kubelet or its setting has gone meanwhile. */
@@ -91,7 +91,7 @@ static Facts gather(Manager *m, Arena *arena) {
                 .started = m->started,
                 .boot_id = m->boot_id,
                 .fresh_id = fresh_id(arena),
-                .record_unsaved = m->ledger.record_error < 0,
+                .record_unsaved = m->storage.record_error < 0,
                 .hooks = m->hooks,
                 .driver = m->driver,
                 .diagnosis = m->driver ? &m->diagnosis : NULL,
@@ -120,7 +120,7 @@ static void update_exports(void *userdata) {
         Manager *m = userdata;
         int metrics_error = m->exports.metrics.error, notice_error = m->exports.notice.error;
 
-        exports_update(&m->exports, &m->view, &m->ledger.history, &m->configuration.settings);
+        exports_update(&m->exports, &m->view, &m->storage.history, &m->configuration.settings);
 
         /* For the warning to come or go. */
         if (m->exports.metrics.error != metrics_error || m->exports.notice.error != notice_error)
@@ -138,7 +138,7 @@ static void show(Manager *m, const Decision *decision) {
         if (decision->notice)
                 APPEND(decision->arena, requests, decision->notice);
 
-        m->view = view_next(&old, decision, warnings_gather(decision->arena, &m->ledger, &m->exports, m->cluster));
+        m->view = view_next(&old, decision, warnings_gather(decision->arena, &m->storage, &m->exports, m->cluster));
         announce(&old, &m->view, requests, m->cluster);
         bus_object_emit(m, &old);
         update_exports(m);
@@ -157,19 +157,19 @@ static void on_reconcile(void *userdata) {
         Facts facts = gather(m, arena);
         Round round = { m, &facts, NULL };
 
-        Decision decision = reconcile(arena, &facts, &m->ledger.record, &(Effects){ effect_save, effect_act, &round });
+        Decision decision = reconcile(arena, &facts, &m->storage.record, &(Effects){ effect_save, effect_act, &round });
         show(m, &decision);
 
         int missing = queries_answer(&m->queries, &decision);
         if (missing >= 0)
                 jobs_want(m->jobs, &(Action){ .type = missing }, m->cluster, &facts.settings);
         if (m->queries.driver_began < m->driver_wanted && !decision.next.attempt.order)
-                jobs_want(m->jobs, &(Action){ .type = ACTION_OBSERVE_DRIVER }, m->cluster, &facts.settings);
+                jobs_want(m->jobs, &(Action){ .type = ACTION_PROBE_DRIVER }, m->cluster, &facts.settings);
         /* To let go of the pods, which were read only for that. */
         if (TAKE(m->queries.answered, false))
                 schedule(m);
 
-        if (m->ledger.history_error < 0)
+        if (m->storage.history_error < 0)
                 wake_at(&decision, facts.uptime + HISTORY_RETRY);
         if (!m->ready)
                 wake_at(&decision, m->started + READY_PATIENCE);
@@ -186,7 +186,7 @@ static void on_reconcile(void *userdata) {
 static void doubt_driver(Manager *m) {
         m->driver = NULL;
         arena_replace(&m->driver_arena, NULL);
-        jobs_cancel(m->jobs, ACTION_OBSERVE_DRIVER);
+        jobs_cancel(m->jobs, ACTION_PROBE_DRIVER);
         triggers_arm(m->triggers);
         schedule(m);
 }
@@ -201,7 +201,7 @@ void manager_renew_driver(Manager *m) {
 
 static void doubt_usage(Manager *m) {
         m->usage = NULL;
-        jobs_cancel(m->jobs, ACTION_OBSERVE_USAGE);
+        jobs_cancel(m->jobs, ACTION_PROBE_USAGE);
         schedule(m);
 }
 
@@ -228,7 +228,7 @@ static void on_host_job(ActionType type, usec_t began, const Reply *reply, Arena
         Manager *m = userdata;
         bool done = reply->status == STATUS_DONE;
 
-        if (done && (type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE)) {
+        if (done && (type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE)) {
                 arena_replace(&m->kubelet_arena, arena_new());
                 m->kubelet =
                         (Kubelet){ reply->kubelet.present, arena_strdup(m->kubelet_arena, reply->kubelet.kubeconfig) };
@@ -236,7 +236,7 @@ static void on_host_job(ActionType type, usec_t began, const Reply *reply, Arena
                                     strings_copy(m->kubelet_arena, reply->hooks.refused) };
         }
 
-        if (type == ACTION_OBSERVE_DRIVER) {
+        if (type == ACTION_PROBE_DRIVER) {
                 arena_replace(&m->driver_arena, arena);
                 m->driver = done ? &reply->driver : NULL;
                 m->diagnosis = diagnose(arena, &reply->driver);
@@ -249,18 +249,18 @@ static void on_host_job(ActionType type, usec_t began, const Reply *reply, Arena
 
         /* Anything else either is a new look at the users, or has made the last one void. */
         arena_replace(&m->usage_arena, arena);
-        m->usage = done && type == ACTION_OBSERVE_USAGE ? &reply->usage : NULL;
+        m->usage = done && type == ACTION_PROBE_USAGE ? &reply->usage : NULL;
         m->usage_seen = clock_now(CLOCK_MONOTONIC);
         m->queries.usage_began = began;
         m->usage_is_new = true;
 
-        if (type == ACTION_START_UNIT || type == ACTION_RUN_ORDER || type == ACTION_SURVEY ||
-            (type == ACTION_RUN_HOOKS && m->ledger.record.state == STATE_VALIDATING))
+        if (type == ACTION_START_UNIT || type == ACTION_RUN_OPERATION || type == ACTION_SURVEY ||
+            (type == ACTION_RUN_HOOKS && m->storage.record.state == STATE_VALIDATING))
                 doubt_driver(m);
 }
 
 static int take_request(Manager *m, Arena *arena, const Request *request, Error *error) {
-        const Record before = m->ledger.record;
+        const Record before = m->storage.record;
         Record next = before;
 
         int r = request_apply(arena, &next, request, fresh_id(arena), error);
@@ -268,9 +268,9 @@ static int take_request(Manager *m, Arena *arena, const Request *request, Error 
                 return r;
 
         /* `before` points into this. */
-        _cleanup_(arena_freep) Arena *replaced = ledger_adopt(&m->ledger, &next);
+        _cleanup_(arena_freep) Arena *replaced = storage_adopt(&m->storage, &next);
 
-        r = ledger_flush(&m->ledger);
+        r = storage_flush(&m->storage);
         if (r >= 0)
                 return 0;
         if (request_restrains(request))
@@ -279,7 +279,7 @@ static int take_request(Manager *m, Arena *arena, const Request *request, Error 
                             "would lose it until that file can be written.",
                             record_path(arena), describe_errno(r));
 
-        arena_free(ledger_adopt(&m->ledger, &before));
+        arena_free(storage_adopt(&m->storage, &before));
         return fail(error, -EIO, "Cannot write %s: %s. The request has no effect.", record_path(arena),
                     describe_errno(r));
 }
@@ -295,7 +295,7 @@ int manager_request(Manager *m, const Request *request, const char *caller, Erro
         else
                 answer = inheritance ? arena_printf(arena, "taken. %s", inheritance) : "taken.";
 
-        /* Whoever asks has often just mended something that sends no event. */
+        /* Whoever asks has often just fixed something that sends no event. */
         if (r >= 0 && (request->verb == VERB_REPAIR || request->verb == VERB_RETRY)) {
                 m->view.outdated = true;
                 manager_read_configuration(m);
@@ -335,11 +335,11 @@ int manager_new(sd_event *event, Manager **ret) {
         /* The name first: a second daemon must not get as far as the record. */
         int r = bus_object_publish(m);
         if (r >= 0)
-                r = ledger_load(&m->ledger, fresh_id(m->arena));
+                r = storage_load(&m->storage, fresh_id(m->arena));
         if (r < 0)
                 return r;
 
-        m->view = (View){ .state = m->ledger.record.state, .last.serial = m->ledger.record.last.serial };
+        m->view = (View){ .state = m->storage.record.state, .last.serial = m->storage.record.last.serial };
         manager_read_configuration(m);
         *ret = TAKE_PTR(m);
         return 0;
@@ -356,7 +356,7 @@ void manager_free(Manager *m) {
         timer_done(&m->heartbeat);
         view_done(&m->view);
         exports_done(&m->exports);
-        ledger_done(&m->ledger);
+        storage_done(&m->storage);
         configuration_done(&m->configuration);
 
         Arena *arenas[] = { m->arena, m->driver_arena, m->usage_arena, m->kubelet_arena };

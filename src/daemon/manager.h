@@ -3,14 +3,14 @@
 /* The daemon's facts and record, and the loop between them. Callbacks only update facts and arm one reconcile. */
 
 #include "base/bus.h"
-#include "core/request.h"
+#include "core/repair/request.h"
+#include "daemon/bus/queries.h"
 #include "daemon/configuration.h"
-#include "daemon/exports.h"
 #include "daemon/jobs.h"
-#include "daemon/ledger.h"
-#include "daemon/queries.h"
+#include "daemon/status/exports.h"
+#include "daemon/status/view.h"
+#include "daemon/storage.h"
 #include "daemon/triggers.h"
-#include "daemon/view.h"
 
 typedef struct Manager {
         sd_event *event;
@@ -28,7 +28,7 @@ typedef struct Manager {
         const char *boot_id;
         usec_t started;
 
-        Ledger ledger;
+        Storage storage;
         Configuration configuration;
         Queries queries;
         Exports exports;

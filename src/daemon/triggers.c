@@ -202,7 +202,7 @@ void triggers_arm(Triggers *t) {
 
         const char *limit = watch_places(t);
         if (limit && !t->blind)
-                log_warning("Cannot watch for package changes, so the driver is looked at every %s. Raise %s.",
+                log_warning("Cannot watch for package changes, so the driver is probed every %s. Raise %s.",
                             timespan_format(t->arena, BLIND_RECHECK), limit);
         t->blind = limit;
 }

@@ -3,7 +3,7 @@
 /* Whatever hints that the driver may have changed. A hint only leads to a new look; it is never a fact itself. */
 
 #include "base/timer.h"
-#include "core/driver.h"
+#include "core/diagnose/driver.h"
 
 typedef struct Triggers Triggers;
 

@@ -39,10 +39,10 @@ static Hook examine(const Root *root, const char *path, const char *resolved) {
         root_grep(root, resolved, "#*" DECLARATION "*", &lines);
         hook.phases = lines.n > 0 ? text_split(root->arena, strstr(lines.items[0], DECLARATION) + strlen(DECLARATION),
                                                WHITESPACE ",") :
-                                    (Strings){ (const char **) phase_names.items, phase_names.n };
+                                    (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n };
 
         FOREACH(phase, hook.phases)
-                if (value_of(&phase_names, *phase) < 0)
+                if (value_of(&hook_phase_names, *phase) < 0)
                         hook.refusal = arena_printf(root->arena, "%s names the unknown phase \"%s\"", path, *phase);
         if (writable)
                 hook.refusal =

@@ -3,8 +3,8 @@
 /* The looks at a host. They block, change nothing and never fail: what cannot be read is among the facts. */
 
 #include "base/root.h"
-#include "core/diagnosis.h"
-#include "core/usage.h"
+#include "core/diagnose/diagnosis.h"
+#include "core/facts/usage.h"
 
 DriverFacts observe_driver(const Root *root);
 /* The same without nvidia-smi, which opens the device. */

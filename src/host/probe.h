@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/root.h"
-#include "core/driver.h"
+#include "core/diagnose/driver.h"
 
 typedef struct Probe {
         const Root *root;

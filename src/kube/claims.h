@@ -3,7 +3,7 @@
 /* Which of the pods' ResourceClaims are for GPUs. They are fetched one by one: a cluster can have very many, and they
  * cannot be listed by node. */
 
-#include "kube/mirror.h"
+#include "kube/watch-cache.h"
 
 typedef struct Claims Claims;
 

@@ -6,7 +6,7 @@
 
 #define ALL_SLOTS SLOTS_PATH "?labelSelector=" SLOT_LABEL
 
-enum { NODE, POLICY, SLOTS, PODS, BUDGETS, N_MIRRORS };
+enum { NODE, POLICY, SLOTS, PODS, BUDGETS, N_CACHES };
 
 struct Cluster {
         Arena *arena;
@@ -21,7 +21,7 @@ struct Cluster {
         unsigned naming_failures;
         Error naming_error;
 
-        Mirror mirrors[N_MIRRORS];
+        WatchCache caches[N_CACHES];
         Claims *claims;
         bool slots_await_policy;
         bool only_own_slots;
@@ -31,9 +31,9 @@ struct Cluster {
 static void on_change(void *userdata) {
         Cluster *c = userdata;
 
-        if (c->slots_await_policy && source_is_settled(&c->mirrors[POLICY].source)) {
+        if (c->slots_await_policy && source_is_settled(&c->caches[POLICY].source)) {
                 c->slots_await_policy = false;
-                mirror_release(&c->mirrors[SLOTS]);
+                watch_cache_release(&c->caches[SLOTS]);
         }
         if (c->on_change)
                 c->on_change(c->userdata);
@@ -45,10 +45,10 @@ static void start_reading(Cluster *c, const char *name) {
                 arena_printf(c->arena, ALL_SLOTS "," SLOT_NODE_LABEL "%%3D%s", slot_node_tag(c->arena, name));
         name = url_escape(c->arena, name);
 
-        c->mirrors[NODE].path = arena_printf(c->arena, "/api/v1/nodes?fieldSelector=metadata.name%%3D%s", name);
-        c->mirrors[PODS].path = arena_printf(c->arena, "/api/v1/pods?fieldSelector=spec.nodeName%%3D%s", name);
-        FOREACH_ELEMENT(mirror, c->mirrors)
-                mirror_release(mirror);
+        c->caches[NODE].path = arena_printf(c->arena, "/api/v1/nodes?fieldSelector=metadata.name%%3D%s", name);
+        c->caches[PODS].path = arena_printf(c->arena, "/api/v1/pods?fieldSelector=spec.nodeName%%3D%s", name);
+        FOREACH_ELEMENT(mirror, c->caches)
+                watch_cache_release(mirror);
 }
 
 static void on_identity(const Response *response, void *userdata) {
@@ -112,15 +112,16 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
                                 .userdata = c };
         c->claims = claims_new(&c->reading);
 
-        mirror_init(&c->mirrors[NODE], &c->reading, NULL, node_from_json);
-        mirror_init(&c->mirrors[POLICY], &c->reading,
-                    "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME,
-                    policy_from_json);
-        mirror_init(&c->mirrors[SLOTS], &c->reading, ALL_SLOTS, slot_from_json);
-        mirror_init(&c->mirrors[PODS], &c->reading, NULL, pod_from_json);
-        mirror_init(&c->mirrors[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
-        mirror_hold(&c->mirrors[PODS]);
-        mirror_hold(&c->mirrors[BUDGETS]);
+        watch_cache_init(&c->caches[NODE], &c->reading, NULL, node_from_json);
+        watch_cache_init(&c->caches[POLICY], &c->reading,
+                         "/api/v1/namespaces/" POLICY_NAMESPACE
+                         "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME,
+                         policy_from_json);
+        watch_cache_init(&c->caches[SLOTS], &c->reading, ALL_SLOTS, slot_from_json);
+        watch_cache_init(&c->caches[PODS], &c->reading, NULL, pod_from_json);
+        watch_cache_init(&c->caches[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
+        watch_cache_hold(&c->caches[PODS]);
+        watch_cache_hold(&c->caches[BUDGETS]);
 
         timer_init(&c->naming_timer, event, ask_identity, c);
         if (access->node_name)
@@ -158,8 +159,8 @@ void cluster_free(Cluster *c) {
                 return;
 
         claims_free(c->claims);
-        FOREACH_ELEMENT(mirror, c->mirrors)
-                mirror_done(mirror);
+        FOREACH_ELEMENT(mirror, c->caches)
+                watch_cache_done(mirror);
         timer_done(&c->naming_timer);
         client_free(c->reading.client);
         sd_event_unref(c->reading.event);
@@ -170,12 +171,12 @@ bool cluster_is_reached_by(const Cluster *c, const ClusterAccess *access) {
         return streq(c->access.source.path, access->source.path) && streq(c->access.node_name, access->node_name);
 }
 
-static size_t n_known(const Mirror *mirror) {
+static size_t n_known(const WatchCache *mirror) {
         return mirror->source.known ? mirror->n_items : 0;
 }
 
 ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
-        const Mirror *m = c->mirrors;
+        const WatchCache *m = c->caches;
 
         if (!c->node_name) {
                 Source source = { .error = or_else(c->naming_error.message, NULL) };
@@ -206,39 +207,39 @@ ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
 }
 
 Strings cluster_watch_errors(const Cluster *c, Arena *arena) {
-        static const char *const names[N_MIRRORS] = { "the Node", "the policy", "the slots", "the pods",
-                                                      "the disruption budgets" };
+        static const char *const names[N_CACHES] = { "the Node", "the policy", "the slots", "the pods",
+                                                     "the disruption budgets" };
         Strings errors = {};
 
-        for (size_t i = 0; i < N_MIRRORS; i++)
-                if (c->mirrors[i].watch_error)
+        for (size_t i = 0; i < N_CACHES; i++)
+                if (c->caches[i].watch_error)
                         APPEND(arena, errors,
                                arena_printf(arena, "Cannot watch %s, so changes are noticed late. %s.", names[i],
-                                            c->mirrors[i].watch_error));
+                                            c->caches[i].watch_error));
         return errors;
 }
 
 void cluster_set_repairing(Cluster *c, bool repairing) {
-        void (*change)(Mirror *) = repairing ? mirror_release : mirror_hold;
+        void (*change)(WatchCache *) = repairing ? watch_cache_release : watch_cache_hold;
 
         if (repairing == c->reading.hurried)
                 return;
 
         c->reading.hurried = repairing;
-        change(&c->mirrors[PODS]);
-        change(&c->mirrors[BUDGETS]);
+        change(&c->caches[PODS]);
+        change(&c->caches[BUDGETS]);
 
         if (!repairing) {
-                mirror_forget_watch_failures(&c->mirrors[PODS]);
-                mirror_forget_watch_failures(&c->mirrors[BUDGETS]);
+                watch_cache_forget_failures(&c->caches[PODS]);
+                watch_cache_forget_failures(&c->caches[BUDGETS]);
                 return;
         }
 
         /* A watch that was idle for long may have died in silence, and one in back-off would keep the repair waiting.
          */
         for (size_t i = NODE; i <= SLOTS; i++) {
-                mirror_hold(&c->mirrors[i]);
-                mirror_release(&c->mirrors[i]);
+                watch_cache_hold(&c->caches[i]);
+                watch_cache_release(&c->caches[i]);
         }
         c->naming_failures = 0;
         if (timer_armed(&c->naming_timer))
@@ -250,7 +251,7 @@ const char *slot_node_tag(Arena *arena, const char *node) {
 }
 
 void cluster_set_idle(Cluster *c, bool idle) {
-        Mirror *slots = &c->mirrors[SLOTS];
+        WatchCache *slots = &c->caches[SLOTS];
 
         if (idle == c->only_own_slots || (idle && !slots->source.known))
                 return;
@@ -260,9 +261,9 @@ void cluster_set_idle(Cluster *c, bool idle) {
                         return;
 
         c->only_own_slots = idle;
-        mirror_hold(slots);
+        watch_cache_hold(slots);
         slots->path = idle ? c->own_slots_path : ALL_SLOTS;
-        mirror_release(slots);
+        watch_cache_release(slots);
 }
 
 Client *cluster_client(const Cluster *c) {
@@ -273,28 +274,28 @@ const char *cluster_node_name(const Cluster *c) {
         return c->node_name;
 }
 
-static void for_written_mirrors(Cluster *c, ActionType type, bool cordons, void (*function)(Mirror *)) {
+static void for_written_caches(Cluster *c, ActionType type, bool cordons, void (*function)(WatchCache *)) {
         if (type == ACTION_PATCH_NODE || type == ACTION_SET_CONDITION)
-                function(&c->mirrors[NODE]);
+                function(&c->caches[NODE]);
         if (type == ACTION_UPDATE_SLOT || type == ACTION_DELETE_SLOT)
-                function(&c->mirrors[SLOTS]);
+                function(&c->caches[SLOTS]);
         if (type == ACTION_CLAIM_SLOT)
-                function(&c->mirrors[POLICY]);
+                function(&c->caches[POLICY]);
         /* A pod may have been bound just before the cordon, with its event still on the way. */
         if (cordons)
-                function(&c->mirrors[PODS]);
+                function(&c->caches[PODS]);
 }
 
 void cluster_write_begin(Cluster *c, ActionType type, bool cordons) {
-        for_written_mirrors(c, type, cordons, mirror_hold);
+        for_written_caches(c, type, cordons, watch_cache_hold);
         if (type == ACTION_CLAIM_SLOT)
-                mirror_hold(&c->mirrors[SLOTS]);
+                watch_cache_hold(&c->caches[SLOTS]);
 }
 
 void cluster_write_end(Cluster *c, ActionType type, bool cordons) {
-        for_written_mirrors(c, type, cordons, mirror_release);
+        for_written_caches(c, type, cordons, watch_cache_release);
 
         /* After a claim, first the limit and then the count. */
         if (type == ACTION_CLAIM_SLOT && TAKE(c->slots_await_policy, true))
-                mirror_release(&c->mirrors[SLOTS]);
+                watch_cache_release(&c->caches[SLOTS]);
 }

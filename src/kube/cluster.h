@@ -2,7 +2,7 @@
 
 /* This node's view of its cluster. */
 
-#include "core/action.h"
+#include "core/facts/action.h"
 #include "kube/client.h"
 
 #define SLOT_LABEL "gpu-lockstep.io/slot"

@@ -3,7 +3,7 @@
 /* The API's objects, boiled down to the fields that decisions use. Each returns a struct of core/cluster.h. */
 
 #include "base/json.h"
-#include "core/cluster.h"
+#include "core/facts/cluster.h"
 
 void *node_from_json(Arena *arena, Json *json);
 void *pod_from_json(Arena *arena, Json *json);

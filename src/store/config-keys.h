@@ -2,7 +2,7 @@
 
 /* Every key of the configuration, and how its value is read. */
 
-#include "core/settings.h"
+#include "core/facts/settings.h"
 
 typedef enum Scope { SCOPE_ANYWHERE, SCOPE_HOST, SCOPE_POLICY, SCOPE_ALL_POOLS } Scope;
 

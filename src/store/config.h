@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/root.h"
-#include "core/cluster.h"
+#include "core/facts/cluster.h"
 #include "store/config-keys.h"
 
 #define CONFIG_FILE_MAX MEBIBYTE

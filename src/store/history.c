@@ -9,9 +9,10 @@
 /* A member's name here is part of the stored format: see docs/formats.md. */
 
 #define SELF HistoryEntry
-static const Schema entry_schema = SCHEMA(NUMBER(serial), STRING(id), NUMBER(time), ENUM(result, result_names),
-                                          STRING(message), STRING(cause), ENUM(remedy, remedy_names), STRING(from),
-                                          STRING(to), NUMBER(pods_moved), STRINGS(pods), OBJECTS(stays, stay_schema));
+static const Schema entry_schema =
+        SCHEMA(NUMBER(serial), STRING(id), NUMBER(time), ENUM(result, result_names), STRING(message), STRING(cause),
+               ENUM(remedy, remedy_names), STRING(from), STRING(to), NUMBER(pods_moved), STRINGS(pods),
+               OBJECTS(stays, state_time_schema));
 #undef SELF
 
 #define SELF Total
@@ -52,7 +53,7 @@ int history_load(Arena *arena, History *ret, Error *error) {
         return r < 0 ? fail(error, r, "%s", describe_errno(r)) : history_parse(arena, text, ret, error);
 }
 
-bool history_has(const History *history, const Ending *ending) {
+bool history_has(const History *history, const RepairResult *ending) {
         FOREACH(entry, history->entries)
                 if (entry->serial == ending->serial && entry->time == ending->time)
                         return true;
@@ -72,8 +73,8 @@ static const char *bounded(Arena *arena, const char *text) {
         return text ? text_printable(arena, arena_strndup(arena, text, TEXT_MAX)) : NULL;
 }
 
-static HistoryEntry entry_of(Arena *arena, const Ending *ending) {
-        const Tally *tally = &ending->tally;
+static HistoryEntry entry_of(Arena *arena, const RepairResult *ending) {
+        const Statistics *tally = &ending->tally;
         HistoryEntry entry = {
                 .serial = ending->serial,
                 .id = ending->id,
@@ -94,7 +95,7 @@ static HistoryEntry entry_of(Arena *arena, const Ending *ending) {
         return entry;
 }
 
-History history_with(Arena *arena, const History *history, const Ending *ending) {
+History history_with(Arena *arena, const History *history, const RepairResult *ending) {
         HistoryEntry entry = entry_of(arena, ending);
         Total total = { entry.result, 1, history_entry_length(&entry) };
         History next = {};

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "core/record.h"
+#include "core/repair/record.h"
 
 #define HISTORY_ENTRIES_MAX 100
 #define HISTORY_PODS_MAX 50
@@ -19,7 +19,7 @@ typedef struct HistoryEntry {
         const char *from, *to;
         uint64_t pods_moved;
         Strings pods; /* the first of them */
-        LIST(Stay) stays;
+        LIST(StateTime) stays;
 } HistoryEntry;
 
 typedef struct Total {
@@ -39,7 +39,7 @@ int history_parse(Arena *arena, Bytes text, History *ret, Error *error);
 /* With no file, an empty one. */
 int history_load(Arena *arena, History *ret, Error *error);
 
-bool history_has(const History *history, const Ending *ending);
-History history_with(Arena *arena, const History *history, const Ending *ending);
+bool history_has(const History *history, const RepairResult *ending);
+History history_with(Arena *arena, const History *history, const RepairResult *ending);
 /* From the end of the wait to the end of the attempt. */
 usec_t history_entry_length(const HistoryEntry *entry);

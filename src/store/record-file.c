@@ -1,7 +1,7 @@
 #include <stdio.h>
 
+#include "base/codec.h"
 #include "base/paths.h"
-#include "store/codec.h"
 #include "store/record-file.h"
 
 #define FORMAT 1
@@ -23,7 +23,7 @@ static const Schema options_schema =
 static const Schema attempt_schema =
         SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), NUMBER(gpus), STRINGS(modules),
                STRING(node_uid), STRING(slot_name), STRING(slot_uid), BOOL(cordon_seen), BOOL(counted), STRING(order),
-               ENUM_AS("order_remedy", task, task_names), NUMBER(orders), BOOL(lost), BOOL(taken_apart),
+               ENUM_AS("order_remedy", task, operation_names), NUMBER(orders), BOOL(lost), BOOL(taken_apart),
                BOOL(recreation_planned), ENUM(ending, result_names), BOOL(upgrade), NUMBER(partitions), BOOL(drained),
                BOOL(lingering), BOOL(reboot_asked));
 #undef SELF
@@ -34,20 +34,20 @@ static const Schema repair_schema =
                NUMBER(setbacks), NUMBER(not_before), BOOL(pinned));
 #undef SELF
 
-#define SELF Stay
-const Schema stay_schema = SCHEMA(ENUM(state, state_names), NUMBER(length));
+#define SELF StateTime
+const Schema state_time_schema = SCHEMA(ENUM(state, state_names), NUMBER(length));
 #undef SELF
 
 #define SELF Moved
 static const Schema moved_schema = SCHEMA(STRING(uid), STRING(name));
 #undef SELF
 
-#define SELF Tally
+#define SELF Statistics
 static const Schema tally_schema = SCHEMA(STRING(cause), ENUM(remedy, remedy_names), STRING(from), STRING(to),
-                                          OBJECTS(pods, moved_schema), OBJECTS(stays, stay_schema));
+                                          OBJECTS(pods, moved_schema), OBJECTS(stays, state_time_schema));
 #undef SELF
 
-#define SELF Ending
+#define SELF RepairResult
 static const Schema ending_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message),
                                            NUMBER(time), OBJECT(tally, tally_schema));
 #undef SELF

@@ -1,11 +1,11 @@
 #pragma once
 
+#include "base/codec.h"
 #include "base/error.h"
 #include "base/root.h"
-#include "core/record.h"
-#include "store/codec.h"
+#include "core/repair/record.h"
 
-extern const Schema stay_schema;
+extern const Schema state_time_schema;
 
 const char *record_path(Arena *arena);
 

@@ -32,18 +32,18 @@ def repair(rounds: int) -> Figures:
         plane.run_workload("deployment", "default", "web", pod_spec(container("main", IDLE)), replicas=10)
         await_all_ready(node)
 
-        def from_the_cordon(mend: Callable[[str], None]) -> float:
+        def from_the_cordon(fix: Callable[[str], None]) -> float:
             target = other(loaded(guest))
             install(guest, target)
             make_nodes_at_boot(guest, target)
             guest.await_state("idle", "Mode=report")
 
             changes = record(plane, "/api/v1/nodes")
-            mend(target)
+            fix(target)
             await_all_ready(node)
             seconds = time.monotonic() - next(when for when, _, each in changes if each["spec"].get("unschedulable"))
             guest.await_driver(target)
-            progress(f"{mend.__name__}: {seconds:.1f} s")
+            progress(f"{fix.__name__}: {seconds:.1f} s")
             return seconds
 
         def ours(target: str) -> None:
@@ -65,7 +65,7 @@ def repair(rounds: int) -> Figures:
             plane.kubectl("uncordon", NAME)
 
         # A round takes minutes.
-        times = in_turns(min(rounds, 3), *(lambda mend=mend: from_the_cordon(mend)
-                                           for mend in (ours, by_reboot, by_reload)))
+        times = in_turns(min(rounds, 3), *(lambda fix=fix: from_the_cordon(fix)
+                                           for fix in (ours, by_reboot, by_reload)))
         yield Figure("repair", times[0], times[1])
         yield Figure("repair-reload", times[0], times[2])

@@ -1,9 +1,9 @@
-/* Takes the place of src/daemon/worker.c, so that the real daemon can repair a host that is only a folder. Looks and
- * hooks go through the real code. Whatever would change the machine is left to the test's program. */
+/* Takes the place of src/daemon/worker/worker.c, so that the real daemon can repair a host that is only a folder. Looks
+ * and hooks go through the real code. Whatever would change the machine is left to the test's program. */
 
 #include "base/paths.h"
 #include "base/process.h"
-#include "daemon/worker.h"
+#include "daemon/worker/worker.h"
 #include "host/hooks.h"
 
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
@@ -15,7 +15,7 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
 
         if (!root->folder || !program)
                 abort();
-        if (type == ACTION_OBSERVE_DRIVER || type == ACTION_OBSERVE_USAGE)
+        if (type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE)
                 return look(root, type, target, arguments);
 
         if (type == ACTION_RUN_HOOKS) {
@@ -24,7 +24,7 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
                 return (Reply){ .status = status, .detail = arena_strdup(arena, error.message) };
         }
 
-        const char *what = type == ACTION_RUN_ORDER ? arguments.items[0] : target;
+        const char *what = type == ACTION_RUN_OPERATION ? arguments.items[0] : target;
         if (process_run(
                     arena,
                     &(Command){ .argv = ARGV(program, name_of(&work_names, type), what), .timeout = USEC_PER_MINUTE },

@@ -65,7 +65,7 @@ def test_the_server_goes_away(rig, step, lost):
     hits = spoil_once(rig, STEPS[step], spoil)
     repair(rig)
     rig.await_whole()
-    assert hits and set(rig.pods()) == {"web"} and rig.calls.count("run-order") == 1
+    assert hits and set(rig.pods()) == {"web"} and rig.calls.count("run-operation") == 1
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -91,7 +91,7 @@ def test_an_order_that_loses_its_worker_is_adopted(rig):
     rig.on_order = lose_the_worker
     repair(rig)
     rig.await_whole()
-    assert rig.calls.count("run-order") == 2
+    assert rig.calls.count("run-operation") == 2
 
 
 def test_no_manifest(rig):

@@ -56,7 +56,7 @@ def test_the_main_job(rig):
 
     rig.await_whole()
     assert [pod["metadata"]["uid"] for pod in rig.pods().values()] == [cpu]
-    assert rig.calls == [f"stop-unit {PERSISTENCED}", "run-order", f"start-unit {PERSISTENCED}"]
+    assert rig.calls == [f"stop-unit {PERSISTENCED}", "run-operation", f"start-unit {PERSISTENCED}"]
     assert rig.node()["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"] == "false"
     assert [json.loads(e.body)["deleteOptions"] for e in proxy.seen if "/eviction" in e.path] == [
         {"preconditions": {"uid": gpu}}]
@@ -208,7 +208,7 @@ def test_operands_after_a_cancel_keep_what_a_person_changed(rig):
     assert rig.ctl("cancel", "--wait").returncode == 0
     rig.assert_as_found()
     assert operand_labels(rig) == {**OPERANDS, f"{DEPLOY}dcgm-exporter": "false"}
-    assert "lockstepctl resume" in rig.await_state("idle", "paused")["reason"] and "run-order" not in rig.calls
+    assert "lockstepctl resume" in rig.await_state("idle", "paused")["reason"] and "run-operation" not in rig.calls
 
 
 def test_daemon_sets_without_the_operator(rig):

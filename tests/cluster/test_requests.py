@@ -75,7 +75,7 @@ def test_retry_from_failed_waits_for_a_blackout_until_it_is_told_not_to(rig):
 
     rig.ctl("retry")
     assert [b["code"] for b in rig.await_state("failed", "lockstepctl retry --now")["blockers"]] == ["window"]
-    assert rig.calls.count("run-order") == 1
+    assert rig.calls.count("run-operation") == 1
     assert "lockstepctl retry --now" in rig.ctl("repair", "--now").stderr
     assert rig.ctl("retry", "--now", "--wait").returncode == 0
     rig.await_whole()
@@ -99,13 +99,13 @@ def test_reject_and_approve(rig):
 ])
 def test_a_request_that_holds_us_back_works_unsaved_and_says_so(rig, request_, takes_effect):
     start_blocked(rig)
-    mend = spoil(rig.folder / "state/record.json")
+    fix = spoil(rig.folder / "state/record.json")
     done = rig.ctl(*request_)
     assert done.returncode == 1 and "record.json" in done.stderr and "holds for now" in done.stderr
     wait_for("the effect", lambda: takes_effect(rig.status()))
     assert warnings(rig) == ["record-unsaved"]
 
-    mend()
+    fix()
     wait_for("the save", lambda: not warnings(rig))
     rig.restart()
     assert takes_effect(rig.status())
@@ -113,7 +113,7 @@ def test_a_request_that_holds_us_back_works_unsaved_and_says_so(rig, request_, t
 
 def test_any_other_request_fails_whole_unless_it_is_saved(rig):
     start_blocked(rig)
-    mend = spoil(rig.folder / "state/record.json")
+    fix = spoil(rig.folder / "state/record.json")
     done = rig.ctl("repair", "--reboot")
     assert done.returncode == 1 and "has no effect" in done.stderr and rig.status()["armed"] == []
 
@@ -121,18 +121,18 @@ def test_any_other_request_fails_whole_unless_it_is_saved(rig):
     rig.await_state("idle", "paused")
     rig.closing.wait(1)
     assert REQUEST in rig.node()["metadata"]["annotations"]
-    mend()
+    fix()
     wait_for("the annotation to go", lambda: REQUEST not in rig.node()["metadata"]["annotations"])
 
 
 def test_a_history_that_cannot_be_written_is_named_and_written_later(rig):
     rig.start()
-    mend = spoil(rig.folder / "state/history.json")
+    fix = spoil(rig.folder / "state/history.json")
     rig.upgrade()
     rig.await_whole()
     assert warnings(rig) == ["history-unsaved"] and rig.log().count("history.json") == 1
 
-    mend()
+    fix()
     wait_for("the history", (rig.folder / "state/history.json").exists)
     assert warnings(rig) == []
 

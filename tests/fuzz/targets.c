@@ -2,16 +2,16 @@
 
 #include <fcntl.h>
 
-#include "core/machine.h"
-#include "host/apt-origins.h"
-#include "host/dnf-automatic.h"
-#include "host/libraries.h"
+#include "core/repair/decide.h"
+#include "host/driver/libraries.h"
 #include "host/observe.h"
-#include "host/package-manager.h"
-#include "host/transaction.h"
+#include "host/packages/apt-origins.h"
+#include "host/packages/dnf-automatic.h"
+#include "host/packages/manager.h"
+#include "host/packages/transaction.h"
 #include "kube/kubeconfig.h"
-#include "kube/mirror.h"
 #include "kube/objects.h"
+#include "kube/watch-cache.h"
 #include "store/config.h"
 #include "store/history.h"
 #include "store/record-file.h"
@@ -85,7 +85,7 @@ static void fuzz_record(const Root *root, Bytes input) {
         Record record;
 
         if (history_parse(root->arena, input, &history, &(Error){}) >= 0)
-                history_with(root->arena, &history, &(Ending){});
+                history_with(root->arena, &history, &(RepairResult){});
         if (record_parse(root->arena, input, &record, &(Error){}) < 0)
                 return;
 
@@ -111,12 +111,12 @@ static void ignore(void *userdata) {
 }
 
 static void fuzz_watch(const Root *root, Bytes input) {
-        Mirror mirror = { .reading = &(Reading){ .on_change = ignore }, .parse = as_every_kind };
+        WatchCache mirror = { .reading = &(Reading){ .on_change = ignore }, .parse = as_every_kind };
         Strings lines = text_split(root->arena, input.data, "\n");
 
         FOREACH(line, lines)
-                mirror_take_event((Bytes){ *line, strlen(*line) }, &mirror);
-        mirror_done(&mirror);
+                watch_cache_take_event((Bytes){ *line, strlen(*line) }, &mirror);
+        watch_cache_done(&mirror);
 }
 
 static void fuzz_packages(const Root *root, Bytes input) {

@@ -38,8 +38,8 @@ def test_manifest_is_the_same_in_yaml_and_json():
 
 
 @pytest.mark.parametrize("sources, pattern, page", [
-    ("findings.c", r'add\(w,\s*"([a-z-]+)"', "findings.md"),
-    ("p*.[ch]", r'(?:plan_block\([^"]*?plan,|POD_(?:BLOCK|WAIT),|define BLOCKER_\w+)\s*"([a-z-]+)"', "blockers.md"),
+    ("diagnose/findings.c", r'add\(w,\s*"([a-z-]+)"', "findings.md"),
+    ("plan/*.[ch]", r'(?:plan_block\([^"]*?plan,|POD_(?:BLOCK|WAIT),|define BLOCKER_\w+)\s*"([a-z-]+)"', "blockers.md"),
 ])
 def test_the_manual_has_an_entry_for_every_code(sources, pattern, page):
     text = "".join(path.read_text() for path in (SOURCE / "src/core").glob(sources))
@@ -85,7 +85,7 @@ def test_every_key_is_in_the_man_page_and_the_shipped_file(tmp_path):
 
 
 def test_every_member_of_the_bus_object_is_in_the_man_page():
-    source = (SOURCE / "src/daemon/bus-object.c").read_text()
+    source = (SOURCE / "src/daemon/bus/object.c").read_text()
     properties = re.findall(r'PROPERTY\("(\w+)", "(.+?)"', source)
     assert len(properties) > 15
     for name in [" ".join(pair) for pair in properties] + re.findall(r'(?:METHOD|SIGNAL)\("(\w+)"', source):

@@ -198,7 +198,7 @@ class Rig:
         return release
 
     def answer(self, verb: str, argument: str) -> dict[str, str]:
-        self.calls.append(verb if verb == "run-order" else f"{verb} {argument}")
+        self.calls.append(verb if verb == "run-operation" else f"{verb} {argument}")
         if verb == "stop-unit":
             self.host.remove(f"proc/{PERSISTENCED_PID}")
         elif verb == "start-unit":

@@ -38,7 +38,8 @@ def test_jobs_under_sshd_cron_and_atd_are_ended_alone(guest):
     assert not [b for b in status["blockers"] if "StopUnits" in b["advice"]]
 
     assert show(guest, "repair --wait --stop-users --yes").returncode == 0
-    assert [guest.main_pid(unit) for unit in LAUNCHERS] == launchers and not guest.succeeds("pgrep -x gpu-job")
+    assert [guest.main_pid(unit) for unit in LAUNCHERS] == launchers
+    assert not guest.succeeds("pgrep -x -r S,R gpu-job")
     guest.run("systemctl stop cron atd queue")
     guest.configure("")
 

@@ -138,7 +138,7 @@ static void job_finish(Machine *m, Job *job, Status status, const char *detail) 
                               or_else(detail, "it said no"),
                               m->fleet->now - m->booted };
         job->not_before = m->fleet->now;
-        if (outcome->type > ACTION_OBSERVE_USAGE)
+        if (outcome->type > ACTION_PROBE_USAGE)
                 job->not_before +=
                         back_off(outcome->failures,
                                  action_is_on_host(outcome->type) ? USEC_PER_SEC : 100 * USEC_PER_MSEC, SECONDS(30));
@@ -155,7 +155,7 @@ static void look(Machine *m, ActionType type) {
         Arena *arena = m->fleet->arena;
 
         d->has_looked = true;
-        if (type == ACTION_OBSERVE_USAGE) {
+        if (type == ACTION_PROBE_USAGE) {
                 d->usage = host_usage(arena, m);
                 d->usage_seen = m->fleet->now - m->booted;
                 d->usage_is_new = true;
@@ -180,14 +180,14 @@ static void on_worker(Machine *m, void *argument) {
         if (!is_alive(m, job))
                 return;
 
-        if (type == ACTION_RUN_ORDER && m->order_status == STATUS_RUNNING) {
+        if (type == ACTION_RUN_OPERATION && m->order_status == STATUS_RUNNING) {
                 after(m, SECONDS(1), SECONDS(1), on_worker, job);
                 return;
         }
 
         if (type == ACTION_SURVEY)
                 m->surveyed = m->fleet->now;
-        if (type <= ACTION_OBSERVE_USAGE)
+        if (type <= ACTION_PROBE_USAGE)
                 look(m, type);
         else
                 m->daemon.usage = NULL;
@@ -195,7 +195,7 @@ static void on_worker(Machine *m, void *argument) {
                 daemon_doubt_driver(m);
 
         job_finish(m, job,
-                   type == ACTION_RUN_ORDER                 ? m->order_status :
+                   type == ACTION_RUN_OPERATION             ? m->order_status :
                    type == ACTION_START_UNIT && !m->service ? STATUS_FAILED :
                                                               STATUS_DONE,
                    NULL);
@@ -293,7 +293,7 @@ static void effect_act(const Action *action, void *userdata) {
               action->patch.unschedulable == ANSWER_YES     ? "cordon" :
                                                               "uncordon");
         promises_on_action(m, action);
-        if (action->type == ACTION_RUN_ORDER)
+        if (action->type == ACTION_RUN_OPERATION)
                 host_order(m, action->target);
         if (action_is_on_host(action->type))
                 after(m, 20 * USEC_PER_MSEC, 300 * USEC_PER_MSEC, on_worker, job);

@@ -6,11 +6,11 @@
  * api.c     the API server, its controllers and the kubelets
  * host.c    a machine: its driver, its service and the order's unit
  * daemon.c  what the daemon adds to the core: jobs, watches and the disk
- * faults.c  all that goes wrong, and the administrator who mends it afterwards
+ * faults.c  all that goes wrong, and the administrator who fixes it afterwards
  * promises.c */
 
-#include "core/machine.h"
-#include "core/request.h"
+#include "core/repair/decide.h"
+#include "core/repair/request.h"
 
 #define SECONDS(n) ((usec_t) (n) *USEC_PER_SEC)
 #define OPERAND "nvidia.com/gpu.deploy.dcgm"
@@ -175,7 +175,7 @@ void promise(const Machine *machine, bool kept, int number, const char *format, 
 void promises_on_action(Machine *machine, const Action *action);
 void promises_on_save(Machine *machine, const Record *before, const Record *after, bool on_disk);
 void promises_on_patch(Machine *machine, const NodePatch *patch);
-void promises_on_change(Machine *machine, Task task);
+void promises_on_change(Machine *machine, OperationType task);
 void promises_on_slot_freed(const Machine *machine, const Slot *slot);
 /* Whether it is idle, healthy and as it was found. If not, it has to say what it waits for. */
 bool promises_at_rest(const Machine *machine);

@@ -1,4 +1,4 @@
-#include "core/guard.h"
+#include "core/repair/guard.h"
 #include "fleet.h"
 
 bool host_is_healthy(const Machine *m) {
@@ -117,7 +117,7 @@ static void finish_load(Machine *m, void *order) {
 }
 
 static void begin_order(Machine *m, void *order) {
-        Task task = m->on_disk.attempt.task;
+        OperationType task = m->on_disk.attempt.task;
 
         if (!m->up || !streq(m->order, order))
                 return;
@@ -126,15 +126,15 @@ static void begin_order(Machine *m, void *order) {
         if (!streq(m->on_disk.attempt.order, order) || m->going_down || run_guard(m))
                 return;
 
-        trace(m, "carries out %s", name_of(&task_names, task));
+        trace(m, "carries out %s", name_of(&operation_names, task));
         promises_on_change(m, task);
-        m->order_status = task == TASK_RELOAD && m->pinned ? STATUS_REFUSED : STATUS_DONE;
+        m->order_status = task == OPERATION_RELOAD && m->pinned ? STATUS_REFUSED : STATUS_DONE;
 
-        if (task == TASK_REBOOT) {
+        if (task == OPERATION_REBOOT) {
                 m->going_down = true;
                 m->fleet->totals->reboots++;
                 after(m, 0, SECONDS(10), host_power_off, (void *) m->boot_id);
-        } else if (task == TASK_UPGRADE) {
+        } else if (task == OPERATION_UPGRADE) {
                 m->previous = m->installed;
                 m->installed = or_else(TAKE_PTR(m->published), m->installed);
                 m->surveyed = 0;

@@ -124,13 +124,13 @@ void promises_on_patch(Machine *m, const NodePatch *patch) {
                 promise(m, !streq(label->key, OPERAND) || !m->operand_off, 4, "it changes a label that is false");
 }
 
-void promises_on_change(Machine *m, Task task) {
+void promises_on_change(Machine *m, OperationType task) {
         const Settings *settings = &m->fleet->settings;
 
         promise(m, m->transaction_since == 0, 3, "it changes the driver in the middle of a package run");
-        if (task == TASK_UPGRADE && m->rejected)
+        if (task == OPERATION_UPGRADE && m->rejected)
                 promise(m, !streq(m->published, m->rejected), 8, "it installs driver %s again", m->rejected);
-        if (task == TASK_LOAD || task == TASK_REFRESH)
+        if (task == OPERATION_LOAD || task == OPERATION_REFRESH)
                 return;
 
         promise(m, !m->fleet->api_down && m->blind_since == 0, 3,
@@ -138,9 +138,9 @@ void promises_on_change(Machine *m, Task task) {
         promise(m, m->node && m->node->unschedulable && api_slot_of(m), 1,
                 "it changes the driver with no cordon or no slot");
         promise(m, host_usage(m->fleet->arena, m)->users.n == 0, 1, "it changes the driver under a user");
-        promise(m, m->unloadable_since == 0 || task == TASK_UPGRADE, 2,
+        promise(m, m->unloadable_since == 0 || task == OPERATION_UPGRADE, 2,
                 "it gives up the old module for one that will not load");
-        if (task != TASK_REBOOT)
+        if (task != OPERATION_REBOOT)
                 return;
 
         FOREACH(pod, m->pods)

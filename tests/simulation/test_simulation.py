@@ -8,11 +8,11 @@ from lab.host import BUILD
 
 SEEDS = 400
 MUTATIONS = {
-    "the guard": ("guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
-    "the save before acting": ("machine.c", "int r = effects->save(&d.next, effects->userdata);",
+    "the guard": ("repair/guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
+    "the save before acting": ("repair/decide.c", "int r = effects->save(&d.next, effects->userdata);",
                                "FOREACH(early, d.actions) effects->act(early, effects->userdata); {}"),
-    "the rejection": ("rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
-    "the count after a claim": ("slots.c", "if (!has_room(d, claim))", "if (!claim) {}"),
+    "the rejection": ("repair/rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
+    "the count after a claim": ("fleet/slots.c", "if (!has_room(d, claim))", "if (!claim) {}"),
 }
 
 

@@ -1,4 +1,4 @@
-#include "core/calendar.h"
+#include "core/facts/calendar.h"
 #include "suites.h"
 
 static usec_t utc(const char *text) {

@@ -1,4 +1,4 @@
-#include "core/guard.h"
+#include "core/repair/guard.h"
 #include "suites.h"
 #include "world.h"
 

@@ -1,4 +1,4 @@
-#include "core/request.h"
+#include "core/repair/request.h"
 #include "suites.h"
 #include "world.h"
 

@@ -1,8 +1,8 @@
 #include <regex.h>
 
-#include "host/apt-origins.h"
-#include "host/dnf-automatic.h"
-#include "host/package-manager.h"
+#include "host/packages/apt-origins.h"
+#include "host/packages/dnf-automatic.h"
+#include "host/packages/manager.h"
 #include "suites.h"
 
 #define K9 "6.8.0-9-generic"

@@ -82,7 +82,9 @@ static const char history_1[] = "{\"entries\":[{\"serial\":1,\"id\":\"r\",\"time
 
 START_TEST(the_history_opens_whole_and_stays_bounded) {
         _cleanup_json_ Json *before = NULL, *after = NULL;
-        Ending ending = { .id = "r", .result = RESULT_REPAIRED, .message = arena_printf(scratch, "%100000s", "long") };
+        RepairResult ending = { .id = "r",
+                                .result = RESULT_REPAIRED,
+                                .message = arena_printf(scratch, "%100000s", "long") };
         History history;
         Error error;
 

@@ -57,7 +57,7 @@ static const struct {
           { 1, false },
           .deletes = "1",
           .says = "used up by node" },
-        { "the Node has registered anew",
+        { "the Node has registered again",
           { OURS("default-0", "1") },
           { 1, false },
           .claimed = "1",

@@ -1,8 +1,8 @@
 #include "base/clock.h"
 #include "base/yaml.h"
-#include "core/driver.h"
-#include "core/request.h"
-#include "core/selector.h"
+#include "core/diagnose/driver.h"
+#include "core/facts/selector.h"
+#include "core/repair/request.h"
 #include "suites.h"
 
 static const struct {

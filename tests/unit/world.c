@@ -157,10 +157,10 @@ static Status patch_node(World *w, const NodePatch *patch) {
 }
 
 /* With no guard, so that the steps alone have to keep the promises. */
-static Status run_order(World *w, const char *order) {
+static Status run_operation(World *w, const char *order) {
         ck_assert_msg(streq(w->on_disk.attempt.order, order), "an order that is not on disk");
-        Task task = w->on_disk.attempt.task;
-        if (task == TASK_UPGRADE) {
+        OperationType task = w->on_disk.attempt.task;
+        if (task == OPERATION_UPGRADE) {
                 ck_assert_msg(streq(w->pending.version, w->loaded) || (w->node.unschedulable && !w->has_pod),
                               "an install on a node that is not drained");
                 w->installed = w->pending.version;
@@ -168,12 +168,12 @@ static Status run_order(World *w, const char *order) {
                 w->pending.changes.n = 0;
                 return STATUS_DONE;
         }
-        if (task == TASK_INITRAMFS) {
+        if (task == OPERATION_INITRAMFS) {
                 ck_assert_msg(w->evictions == 0, "the initramfs is rebuilt only after the drain");
                 w->initramfs = w->installed;
                 return STATUS_DONE;
         }
-        if (w->transaction || (task == TASK_REBOOT ? w->inhibited : streq(w->loaded, w->installed)))
+        if (w->transaction || (task == OPERATION_REBOOT ? w->inhibited : streq(w->loaded, w->installed)))
                 return STATUS_DEFERRED;
 
         if (w->loaded) {
@@ -181,7 +181,7 @@ static Status run_order(World *w, const char *order) {
                 ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->slot.owner_uid),
                               "an unload with no cordon or no pinned slot");
         }
-        if (task == TASK_REBOOT) {
+        if (task == OPERATION_REBOOT) {
                 w->going_down = true;
                 return STATUS_DONE;
         }
@@ -207,7 +207,7 @@ static Status perform(World *w, const Action *a) {
                 return STATUS_FAILED;
 
         switch (a->type) {
-        case ACTION_OBSERVE_DRIVER:
+        case ACTION_PROBE_DRIVER:
                 w->smi_times_out = false;
                 return STATUS_DONE;
         case ACTION_STOP_UNIT:
@@ -228,8 +228,8 @@ static Status perform(World *w, const Action *a) {
                 w->pending.current = w->pending.gated = streq(a->target, "gate");
                 w->pending.surveyed = w->uptime + w->clock_offset;
                 return STATUS_DONE;
-        case ACTION_RUN_ORDER:
-                return run_order(w, a->target);
+        case ACTION_RUN_OPERATION:
+                return run_operation(w, a->target);
         case ACTION_PATCH_NODE:
                 return patch_node(w, &a->patch);
         case ACTION_SET_CONDITION:

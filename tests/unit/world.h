@@ -3,8 +3,8 @@
 /* One node and its cluster, in simulated time, for the real core to repair. Each action takes effect at once, and the
  * promises are checked when it does. */
 
-#include "core/machine.h"
-#include "core/request.h"
+#include "core/repair/decide.h"
+#include "core/repair/request.h"
 
 #define OLD_DRIVER "535.1"
 #define NEW_DRIVER "535.2"

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/diagnose/driver.h"
+
+typedef enum Verdict { VERDICT_UNKNOWN, VERDICT_OK, VERDICT_MISMATCH, VERDICT_BROKEN, VERDICT_ABSENT } Verdict;
+typedef enum Remedy { REMEDY_NONE, REMEDY_REFRESH, REMEDY_LOAD, REMEDY_RELOAD, REMEDY_REBOOT, REMEDY_MANUAL } Remedy;
+typedef enum Severity { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITY_INFO } Severity;
+
+extern const Names verdict_names, remedy_names, severity_names;
+
+typedef struct Versions {
+        const char *loaded, *on_disk, *libraries;
+} Versions;
+
+typedef struct Finding {
+        const char *code;
+        Severity severity;
+        const char *message;
+        const char *advice;
+} Finding;
+
+typedef struct Diagnosis {
+        Verdict verdict;
+        Remedy remedy;
+        Versions versions;
+        LIST(Finding) findings; /* the gravest first */
+} Diagnosis;
+
+Diagnosis diagnose(Arena *arena, const DriverFacts *driver);
+
+/* The first finding and its advice, for where there is room for only one. */
+const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
+/* All that fails now, with the advice: the cause is not always the first finding. */
+const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
+/* Why the driver would not work after a reboot, or NULL. */
+const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis);
+
+static inline bool verdict_is_failing(Verdict verdict) {
+        return verdict == VERDICT_MISMATCH || verdict == VERDICT_BROKEN;
+}
+
+/* "mismatch: module 535.1, libraries 535.2" */
+const char *diagnosis_headline(Arena *arena, const Diagnosis *diagnosis);

@@ -1,0 +1,136 @@
+#pragma once
+
+/* What one look at the driver's files found. Nothing here is a judgement: see diagnosis.h. */
+
+#include "base/clock.h"
+#include "core/diagnose/answer.h"
+
+/* What modprobe would load for one kernel. */
+typedef struct Module {
+        const char *release;
+        const char *path, *version; /* NULL if that kernel has none */
+        Strings missing_firmware;
+        Answer signature_passes;
+        const char *signature_detail;
+
+        /* Looked for only when the version is not the libraries'. */
+        const char *owner;
+        const char *hidden_path, *hidden_owner; /* a module of the right version that this one shadows */
+        const char *build_log;
+} Module;
+
+typedef struct Library {
+        const char *path;    /* the real file, or the link if it dangles */
+        const char *version; /* NULL if it dangles */
+} Library;
+
+typedef struct Gpu {
+        const char *address;
+        const char *driver; /* NULL if unbound */
+        bool dead;
+        bool excluded; /* by NVreg_ExcludedGpus: it is bound, and nvidia-smi does not list it */
+} Gpu;
+
+/* Something made from the driver that no longer fits it. */
+typedef struct Stale {
+        const char *path;
+        const char *detail;
+        bool foreign; /* another program's to rewrite */
+} Stale;
+
+typedef LIST(Stale) Stales;
+
+typedef struct Unreadable {
+        const char *path;
+        const char *cause;
+        bool essential; /* no verdict can be given without it */
+} Unreadable;
+
+typedef struct Transaction {
+        const char *sign; /* NULL if none runs */
+        uint64_t pid;     /* 0 if it cannot be told */
+} Transaction;
+
+typedef struct Upgrade {
+        const char *summary; /* NULL if no package log shows it */
+        usec_t began, ended;
+} Upgrade;
+
+/* A package that is new has no `from`, and one that is removed has no `to`. */
+typedef struct Change {
+        const char *name, *from, *to;
+} Change;
+
+typedef LIST(Change) Changes;
+
+/* What the last survey found behind the gate. */
+typedef struct Pending {
+        bool gated;      /* there has been a survey, and the gate has not been lifted since */
+        bool current;    /* no package, list or setting has changed since */
+        usec_t surveyed; /* wall clock */
+        usec_t since;    /* something has been waiting from then on */
+
+        const char *manager; /* "apt" or "dnf" */
+        Strings requests;    /* what it is asked to install */
+        Changes changes;     /* and all that comes of that */
+        const char *version; /* of the driver afterwards */
+        bool needs_reboot, brings_kernel;
+        const char *objection; /* NULL if it resolves, is safe and has been downloaded */
+} Pending;
+
+typedef struct Smi {
+        const char *path; /* NULL if it is not installed, or was not run */
+        const char *failure;
+        uint64_t gpus;
+        bool fabric_pending;
+} Smi;
+
+typedef struct DriverFacts {
+        const char *loaded;
+        Module disk;
+        Module next;             /* of the next boot's kernel; no release if that cannot be told */
+        const char *blacklist;   /* the rule that keeps the module from loading */
+        LIST(Library) libraries; /* NVML first */
+
+        LIST(Gpu) gpus;
+        bool has_switch;
+        const char *fabric_manager;
+        bool vgpu;
+        const char *operator_root; /* where the GPU Operator keeps a driver of its own */
+        bool kubernetes;
+        Answer reboot_required; /* by the system; unknown unless it was asked */
+
+        Stales device_nodes, cdi_specs;
+        bool has_cdi_generator;
+        const char *initramfs, *initramfs_version; /* of the next boot, if it holds the module */
+
+        Transaction transaction;
+        Strings unfinished_packages;
+        const char *unfinished_fix;
+        Upgrade upgrade;
+
+        Pending pending;
+
+        Smi smi;
+        LIST(Unreadable) unreadable;
+} DriverFacts;
+
+/* "535.216.03" or "550.120". */
+bool version_is_valid(const char *text);
+/* The version in the name of one of the driver's libraries, or NULL for any other file. */
+const char *library_name_version(const char *name);
+
+const char *driver_library_version(const DriverFacts *driver);
+/* The version that a reload would bring in, or NULL if the module and the libraries agree. */
+const char *driver_incoming_version(const DriverFacts *driver);
+/* The first word that is such a version, or NULL. */
+const char *version_find(Arena *arena, const char *text);
+
+static inline bool pending_waits(const Pending *pending) {
+        return pending->changes.n > 0 || pending->objection;
+}
+
+bool gpu_is_passed_through(const Gpu *gpu);
+/* Those that nvidia-smi lists or the driver was told to exclude. Without nvidia-smi, those that the driver has bound.
+ */
+uint64_t driver_working_gpus(const DriverFacts *driver);

@@ -1,0 +1,76 @@
+#pragma once
+
+/* What the core asks of the world, and what came of it. */
+
+#include "core/facts/cluster.h"
+
+typedef enum ActionType {
+        ACTION_PROBE_DRIVER,
+        ACTION_PROBE_USAGE,
+        ACTION_STOP_UNIT,
+        ACTION_START_UNIT,
+        ACTION_STOP_CONTAINER,
+        ACTION_START_CONTAINER,
+        ACTION_END_PROCESS,
+        ACTION_RUN_HOOKS, /* the target is the phase */
+        ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
+        ACTION_RUN_OPERATION,
+
+        ACTION_PATCH_NODE,
+        ACTION_SET_CONDITION,
+        ACTION_EVICT,
+        ACTION_CLAIM_SLOT,
+        ACTION_UPDATE_SLOT,
+        ACTION_DELETE_SLOT,
+        ACTION_COUNT_NODES, /* the target is a label selector */
+        _ACTION_TYPE_MAX,
+} ActionType;
+
+static inline bool action_is_on_host(ActionType type) {
+        return type <= ACTION_RUN_OPERATION;
+}
+
+/* One write, made only if the Node is still at that version. A NULL value removes its key. */
+typedef struct NodePatch {
+        const char *if_version;
+        Answer unschedulable; /* unknown leaves it */
+        Labels labels, annotations;
+} NodePatch;
+
+/* Arguments of a start. */
+#define START_IF_FAILED "if-failed" /* what runs, or what a person has stopped, stays as it is */
+#define START_AND_WATCH "watch"     /* it is a failure if it ends a moment later */
+
+typedef struct Action {
+        ActionType type;
+        const char *target; /* with the type, what makes two actions the same: a unit, an order, or a UID */
+        bool needs_record;  /* it changes something that only the saved record could put back */
+
+        Strings arguments; /* the variables for hooks, an order's task, or how to start */
+        NodePatch patch;
+        Condition condition;
+        bool condition_flips;
+        const Pod *pod;
+        bool bypass_budgets;
+        Slot slot;
+        const char *repair_id;
+} Action;
+
+typedef enum Status {
+        STATUS_RUNNING,
+        STATUS_DONE,
+        STATUS_FAILED,   /* or no answer came: it may have happened all the same */
+        STATUS_DEFERRED, /* an order's guard or a hook said not now; nothing was touched */
+        STATUS_REFUSED,  /* the kernel or a tool said no; the host is as it was */
+} Status;
+
+extern const Names status_names;
+
+typedef struct Outcome {
+        ActionType type;
+        const char *target;
+        Status status;
+        uint64_t failures;  /* in a row */
+        const char *detail; /* why it last failed; or the UID of the slot, or the count */
+        usec_t time;        /* uptime at its last end */
+} Outcome;

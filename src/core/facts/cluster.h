@@ -1,0 +1,122 @@
+#pragma once
+
+/* What the API server says of this node. */
+
+#include "base/clock.h"
+#include "core/diagnose/answer.h"
+#include "core/facts/selector.h"
+
+#define POLICY_NAMESPACE "kube-system"
+#define POLICY_NAME "gpu-lockstep"
+#define SLOT_NAMESPACE "gpu-lockstep"
+#define CONDITION_TYPE "GPUDriverHealthy"
+
+#define LABEL_STATE "gpu-lockstep.io/state"
+#define LABEL_HOLD "gpu-lockstep.io/hold"
+#define ANNOTATION_REASON "gpu-lockstep.io/reason"
+#define ANNOTATION_CORDON "gpu-lockstep.io/cordon"
+#define ANNOTATION_RELEASED "gpu-lockstep.io/released"
+#define ANNOTATION_REQUEST "gpu-lockstep.io/request"
+/* The values of ANNOTATION_CORDON that no repair owns. */
+#define CORDON_FENCE "fence"
+#define CORDON_HOLD "hold"
+
+typedef struct Condition {
+        const char *status, *reason, *message;
+} Condition;
+
+typedef struct Node {
+        const char *name, *uid, *version;
+        Labels labels, annotations;
+        bool unschedulable, ready;
+        const char *boot_id;
+        uint64_t gpus;       /* allocatable, of every kind */
+        Condition condition; /* ours */
+} Node;
+
+/* Whoever sets a label or an annotation that protects something means it, unless its value is a word for no. */
+static inline bool protection_is_set(const char *value) {
+        return value && parse_boolean(value) != 0;
+}
+
+static inline bool node_is_held(const Node *node) {
+        return protection_is_set(label_get(node->labels, LABEL_HOLD));
+}
+
+typedef enum PodKind { POD_BARE, POD_CONTROLLED, POD_DAEMON_SET, POD_STATIC } PodKind;
+
+typedef struct Pod {
+        const char *namespace, *name, *uid;
+        const char *cgroup_uid; /* a static pod's is not its mirror's */
+        const char *controller_uid;
+        PodKind kind;
+        Labels labels, node_selector;
+
+        const char *gpu_request; /* "sidecar gpu asks for nvidia.com/gpu" */
+        Strings claims;
+        const char *mark;      /* the annotation that asks not to evict it */
+        usec_t mark_ends;      /* wall clock; 0 for never */
+        const char *empty_dir; /* the first that is on disk */
+        bool runs_to_completion;
+        bool device_plugin; /* NVIDIA's */
+
+        bool pending, ready, failing, terminating, finished;
+        bool working;   /* a container other than a sidecar runs, which may be an init container */
+        bool has_begun; /* a container runs, or has done its work */
+} Pod;
+
+static inline bool pod_is_marked(const Pod *pod, usec_t now) {
+        return pod->mark && (pod->mark_ends == 0 || now < pod->mark_ends);
+}
+
+typedef struct Budget {
+        const char *namespace, *name;
+        bool has_selector; /* with none it covers no pod; with an empty one, all */
+        Selector selector;
+        bool current; /* the controller has seen its latest spec */
+        bool always_allows_unready;
+        int64_t allowed, healthy, desired, expected;
+} Budget;
+
+typedef struct Slot {
+        const char *name, *uid;
+        const char *pool, *node;
+        const char *owner_uid; /* NULL once it is pinned */
+        usec_t deadline;
+        const char *failure;
+} Slot;
+
+static inline bool slot_has_failed(const Slot *slot, usec_t now) {
+        return slot->failure || (slot->deadline > 0 && now >= slot->deadline);
+}
+
+typedef struct Policy {
+        Labels data;
+} Policy;
+
+/* Whether a list is current. If not, error says why; with no error, the answer is on its way. */
+typedef struct Source {
+        bool known;
+        bool forbidden;
+        const char *error;
+} Source;
+
+static inline bool source_is_settled(const Source *source) {
+        return source->known || source->error;
+}
+
+typedef struct ClusterFacts {
+        const char *node_name;
+        Source node_source, policy_source, slot_source, pod_source, budget_source;
+        const Node *node;     /* NULL if unknown or not registered */
+        const Policy *policy; /* NULL if unknown or not applied */
+        LIST(Slot) slots;
+        LIST(Pod) pods;
+        LIST(Budget) budgets;
+} ClusterFacts;
+
+static inline bool cluster_is_settled(const ClusterFacts *c) {
+        return source_is_settled(&c->node_source) && source_is_settled(&c->policy_source) &&
+               source_is_settled(&c->slot_source) && source_is_settled(&c->pod_source) &&
+               source_is_settled(&c->budget_source);
+}

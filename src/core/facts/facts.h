@@ -1,0 +1,37 @@
+#pragma once
+
+#include "core/diagnose/diagnosis.h"
+#include "core/facts/action.h"
+#include "core/facts/settings.h"
+#include "core/facts/usage.h"
+
+/* Everything a decision may depend on. A NULL pointer is a fact that is not known now: never read yet, or read before
+ * an action that may have changed it had finished. */
+typedef struct Facts {
+        usec_t now; /* wall clock */
+        usec_t uptime;
+        usec_t started; /* uptime at the daemon's start */
+        const char *boot_id;
+        const char *fresh_id;
+        bool record_unsaved; /* the last save has failed */
+        Settings settings;
+        Zone zone; /* of TimeZone=; read only if there are windows or blackouts */
+
+        const DriverFacts *driver;
+        const Diagnosis *diagnosis; /* of that driver */
+        const Usage *usage;
+        usec_t driver_seen, usage_seen; /* uptime */
+        bool usage_is_new;              /* this is the first decision on it */
+
+        bool kubelet_sought; /* by either look, at any time */
+        Hooks hooks;         /* likewise */
+        Answer in_cluster;
+        ClusterFacts cluster;
+
+        LIST(Outcome) outcomes; /* of what runs, and of what has finished in this state */
+} Facts;
+
+const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target);
+Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);
+/* Whether the settings are all there: the cluster's policy may still change them. */
+bool settings_are_whole(const Facts *f);

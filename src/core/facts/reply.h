@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/diagnose/driver.h"
+#include "core/facts/action.h"
+#include "core/facts/usage.h"
+
+/* What comes of a job on the host. */
+typedef struct Reply {
+        Status status;
+        const char *detail;
+        DriverFacts driver;
+        Usage usage;
+        Kubelet kubelet; /* with either probe */
+        Hooks hooks;     /* likewise */
+} Reply;

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "core/diagnose/answer.h"
+#include "core/facts/calendar.h"
+#include "core/facts/selector.h"
+
+#define DEFAULT_POOL "default"
+
+typedef enum Mode { MODE_AUTO, MODE_REPORT } Mode;
+typedef enum Reboot { REBOOT_NEVER, REBOOT_WHEN_NEEDED, REBOOT_ALWAYS } Reboot;
+typedef enum Upgrades { UPGRADES_FOLLOW, UPGRADES_GATE } Upgrades;
+
+typedef struct Limit {
+        uint64_t number;
+        bool percent;
+} Limit;
+
+typedef struct Settings {
+        const char *error; /* "FILE:LINE: ..."; no repair starts while there is one */
+
+        Mode mode;
+        Reboot reboot;
+        bool follow_reboot_required;
+        Calendar calendar;
+        const char *time_zone; /* NULL for the host's */
+        bool repair_when_idle;
+        Strings stop_units, stop_containers;
+        usec_t validate_timeout;
+
+        Upgrades upgrades;
+        bool upgrades_set_by_host; /* so no policy can say otherwise */
+
+        Answer kubernetes; /* unknown: wherever there is a kubelet */
+        const char *kubeconfig, *node_name;
+        bool fence;
+        usec_t wait_for_jobs, drain_timeout;
+        Selector wait_for_pods; /* empty marks none */
+        bool evict_bare_pods, delete_empty_dir_data;
+
+        Limit max_unavailable;
+        const char *pool_label;
+        const char *pool; /* this node's, by that label */
+        uint64_t halt_after_failures;
+
+        const char *textfile_directory;
+} Settings;
+
+#define SETTINGS_DEFAULT                                  \
+        ((Settings){                                      \
+                .validate_timeout = 10 * USEC_PER_MINUTE, \
+                .wait_for_jobs = USEC_INFINITY,           \
+                .drain_timeout = 30 * USEC_PER_MINUTE,    \
+                .max_unavailable.number = 1,              \
+                .pool = DEFAULT_POOL,                     \
+                .halt_after_failures = 1,                 \
+        })
+
+/* How many nodes of a pool of that size may be out of service. */
+static inline uint64_t limit_for(Limit limit, uint64_t pool_size) {
+        return limit.percent ? MAX(pool_size * limit.number / 100, 1) : limit.number;
+}

@@ -1,0 +1,110 @@
+#include <inttypes.h>
+
+#include "core/facts/usage.h"
+
+DEFINE_NAMES(use_names, "device", "mapped-device", "mapped-library", "mounted-library");
+
+DEFINE_NAMES(hook_phase_names, "may-start", "drain", "loaded", "validate", "restore", "notify");
+
+DEFINE_NAMES(partition_kind_names, "mig", "virtual-functions", "mediated");
+
+DEFINE_NAMES(unit_role_names, "work", "launcher", "access");
+
+/* Never nvidia-mig-manager.service: starting it can stop the kubelet or reboot. */
+DEFINE_NAMES(driver_services, "nvsm.service", "nvidia-dcgm-exporter.service", "nvidia-dcgm.service",
+             "nvidia-powerd.service", "nvidia-gridd.service", "nvidia-topologyd.service", "nvidia-vgpu-mgr.service",
+             "nvidia-vgpud.service", "nvidia-imex.service", "nvidia-fabricmanager.service",
+             "nvidia-persistenced.service");
+
+Answer driver_in_use(const Usage *usage) {
+        if (usage->users.n > 0)
+                return ANSWER_YES;
+        return usage->unreadable.n == 0 ? ANSWER_NO : ANSWER_UNKNOWN;
+}
+
+const LoadedModule *usage_unexplained_module(const Usage *usage) {
+        bool device_open = false;
+
+        if (usage->unreadable.n > 0)
+                return NULL;
+
+        FOREACH(user, usage->users)
+                device_open |= user->use == USE_DEVICE || user->use == USE_MAPPED_DEVICE;
+
+        /* A framebuffer console pins nvidia_drm. That has to be known before the other users are evicted in vain. */
+        FOREACH(module, usage->modules)
+                if (module->references > 0 && !(streq(module->name, "nvidia_drm") ? usage->drm_open : device_open))
+                        return module;
+        return NULL;
+}
+
+const Unit *usage_find_unit(const Usage *usage, const char *name) {
+        FOREACH(unit, usage->units)
+                if (streq(unit->name, name))
+                        return unit;
+        return NULL;
+}
+
+UnitRole unit_role_by_name(const char *name) {
+        static const char *const access[] = {
+                /* Logins */
+                "ssh.* ssh@* sshd.* sshd@* sshd-* dropbear* tinyssh* *getty@* console-getty.* xrdp* cockpit*",
+                "systemd-logind.* systemd-user-sessions.* sssd.* dbus.* dbus-broker.*",
+                /* Agents that give a shell */
+                "tailscaled.* teleport.* *amazon-ssm-agent.* google-guest-agent.* waagent.* walinuxagent.*",
+                "qemu-guest-agent.*",
+                /* The way there */
+                "systemd-networkd.* NetworkManager.* networking.* network.service wicked* wg-quick@* openvpn*",
+                "zerotier-one.*",
+        };
+
+        FOREACH_ELEMENT(globs, access)
+                if (matches(name, *globs))
+                        return ROLE_ACCESS;
+        if (matches(name, "cron.service crond.service cronie.service anacron.service atd.service"))
+                return ROLE_LAUNCHER;
+        return ROLE_WORK;
+}
+
+UnitRole unit_role_by_program(const char *comm) {
+        if (matches(comm, "sshd sshd-session dropbear tinysshd tailscaled teleport"))
+                return ROLE_ACCESS;
+        if (matches(comm, "cron crond atd"))
+                return ROLE_LAUNCHER;
+        return ROLE_WORK;
+}
+
+const char *user_describe(Arena *arena, const User *user) {
+        const char *how = user->use == USE_DEVICE ? "open" : user->use == USE_MOUNTED_LIBRARY ? "mounted" : "mapped";
+
+        return arena_printf(arena, "%s (PID %" PRIu64 ") has %s %s", user->comm, user->pid, user->path, how);
+}
+
+const char *user_owner(Arena *arena, const User *user) {
+        if (user->pod_uid)
+                return arena_printf(arena, "pod %s", user->pod_uid);
+        if (user->container_name)
+                return arena_printf(arena, "container %s", user->container_name);
+        if (user->container)
+                return arena_printf(arena, "container %.12s", user->container);
+        if (user->machine)
+                return arena_printf(arena, "virtual machine %s", user->machine);
+        return user->unit;
+}
+
+bool user_is_service(const User *user) {
+        if (user->pod_uid || user->container || user->machine || user->launched)
+                return false;
+        return endswith(user->unit, ".service") && !startswith(user->unit, "user@");
+}
+
+const char *user_handle(Arena *arena, const User *user) {
+        if (user->pod_uid || user->machine || user->slurm)
+                return NULL;
+        if (user->container)
+                return user->engine && !user->removed_when_stopped ?
+                               arena_printf(arena, "%s:%s", user->engine, user->container) :
+                               NULL;
+        return user_is_service(user) ? user->unit :
+                                       arena_printf(arena, "%" PRIu64 "@%" PRIu64, user->pid, user->started);
+}

@@ -1,0 +1,106 @@
+#pragma once
+
+/* Who and what depends on the loaded driver. */
+
+#include "base/clock.h"
+#include "core/diagnose/answer.h"
+
+typedef enum Use { USE_DEVICE, USE_MAPPED_DEVICE, USE_MAPPED_LIBRARY, USE_MOUNTED_LIBRARY } Use;
+
+extern const Names use_names;
+
+typedef struct User {
+        uint64_t pid;
+        const char *comm;
+        Use use; /* the strongest, if there are several */
+        const char *path;
+        const char *pod_uid, *container, *machine, *unit; /* from its cgroup; any may be NULL */
+        bool slurm;                                       /* part of a Slurm job */
+        bool launched;                                    /* by its unit, which it is no part of and would outlive */
+        uint64_t started; /* in ticks since the boot; with the PID, it names this process and no later one */
+
+        /* For a container that Docker or Podman owns up to. */
+        const char *engine, *container_name;
+        bool removed_when_stopped;
+} User;
+
+typedef struct LoadedModule {
+        const char *name;
+        uint64_t references;        /* other than those of the modules on top of it */
+        const char *load_objection; /* why modprobe could not load it again, or NULL */
+} LoadedModule;
+
+typedef enum UnitRole {
+        ROLE_WORK,
+        ROLE_LAUNCHER, /* it runs others' jobs, as cron does */
+        ROLE_ACCESS,   /* people reach the host through it, so it is never stopped */
+} UnitRole;
+
+extern const Names unit_role_names;
+
+typedef struct Unit {
+        const char *name;
+        UnitRole role;
+        bool active, failed;
+        usec_t stopped_at;
+        Strings dependants; /* active units that systemd would stop with it */
+} Unit;
+
+typedef enum PartitionKind { PARTITION_MIG, PARTITION_VIRTUAL_FUNCTIONS, PARTITION_MEDIATED } PartitionKind;
+
+extern const Names partition_kind_names;
+
+/* A share of a GPU, which a reload or a reboot loses. */
+typedef struct Partition {
+        PartitionKind kind;
+        const char *name; /* "the MIG instance gpu0/mig/gi1" */
+} Partition;
+
+typedef struct Kubelet {
+        Answer present;
+        const char *kubeconfig; /* NULL if none was found */
+} Kubelet;
+
+typedef enum HookPhase { HOOK_MAY_START, HOOK_DRAIN, HOOK_LOADED, HOOK_VALIDATE, HOOK_RESTORE, HOOK_NOTIFY } HookPhase;
+extern const Names hook_phase_names;
+
+typedef struct Hooks {
+        Strings phases;  /* for which there is one */
+        Strings refused; /* "PATH: why" */
+} Hooks;
+
+typedef struct Usage {
+        LIST(User) users;
+        Strings unreadable;         /* if there are any, there may be more users */
+        LIST(LoadedModule) modules; /* in the order of unloading */
+        LIST(Partition) partitions;
+        LIST(Unit) units; /* NVIDIA's services, StopUnits=, slurmd and the users' */
+        bool drm_open;    /* by any of the users */
+} Usage;
+
+#define SLURM_UNIT "slurmd.service"
+#define PERSISTENCED_UNIT "nvidia-persistenced.service"
+
+/* NVIDIA's services that hold the driver, in the order in which they are stopped. */
+extern const Names driver_services;
+
+Answer driver_in_use(const Usage *usage);
+/* A module with references although no process holds it, or NULL. */
+const LoadedModule *usage_unexplained_module(const Usage *usage);
+const Unit *usage_find_unit(const Usage *usage, const char *name);
+UnitRole unit_role_by_name(const char *name);
+/* The role of a unit that runs this program, whatever the unit is called. */
+UnitRole unit_role_by_program(const char *comm);
+
+/* "python (PID 7) has /dev/nvidia0 open" */
+const char *user_describe(Arena *arena, const User *user);
+/* "container 0123456789ab", "gdm.service" */
+const char *user_owner(Arena *arena, const User *user);
+/* What --stop-users would stop to be rid of it: "docker:ID", a service, or "PID@STARTED". NULL if it never would. */
+const char *user_handle(Arena *arena, const User *user);
+/* Whether it is a system service's own process, and of no container or virtual machine. */
+bool user_is_service(const User *user);
+
+static inline bool hooks_have(const Hooks *hooks, HookPhase phase) {
+        return strings_contain(hooks->phases, name_of(&hook_phase_names, phase));
+}

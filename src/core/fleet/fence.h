@@ -1,0 +1,12 @@
+#pragma once
+
+/* The cordons that need no slot. Fence=yes keeps one for as long as the driver fails, which takes nothing out of
+ * service. The hold label keeps the one that a repair has left, since a person asks for that. */
+
+#include "core/repair/decision.h"
+
+/* Whether our cordon is to outlast the attempt that ends now. */
+bool fence_stays(const Decision *d);
+/* After every step, while no attempt has the Node. */
+void fence_tend(Decision *d);
+void hold_tend(Decision *d);

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "core/plan.h"
-
-/* The part of a plan that concerns units, containers, processes and modules. */
-void plan_host(Arena *arena, const Facts *f, Options options, Plan *plan);
-
-/* Whether the GPU Operator's MIG manager would make the instances again. */
-bool mig_is_managed(const Facts *f);

@@ -1,0 +1,79 @@
+#pragma once
+
+/* What a repair would do, and what stands in its way. */
+
+#include "core/repair/goal.h"
+
+typedef enum PodAction { POD_KEEP, POD_EVICT, POD_PAUSE, POD_WAIT, POD_BLOCK } PodAction;
+
+extern const Names pod_action_names;
+
+/* When an evicted pod's turn comes. */
+typedef enum Turn {
+        TURN_STUCK,    /* it cannot start anyway: tried once, and never waited for */
+        TURN_BUDGETED, /* it may be refused, so it goes before those that cannot be */
+        TURN_REST,
+        TURN_LAST, /* a DaemonSet's, which comes straight back */
+} Turn;
+
+typedef struct PodPlan {
+        const char *namespace, *name;
+        PodAction action;
+        const char *reason;
+        Turn turn;
+        const Pod *pod;
+} PodPlan;
+
+/* Each code has an entry in docs/blockers.md. */
+typedef struct Blocker {
+        const char *code, *object, *message, *advice;
+} Blocker;
+
+typedef LIST(Blocker) Blockers;
+
+/* A container or a process. The id is its user_handle(). */
+typedef struct Stop {
+        const char *id, *name;
+} Stop;
+
+typedef LIST(Stop) Stops;
+
+#define BLOCKER_WINDOW "window"
+#define BLOCKER_PINNED "module-pinned"
+#define BLOCKER_REBOOT "reboot-needed"
+#define BLOCKER_UPGRADE "upgrade-not-ready"
+
+typedef struct Plan {
+        Remedy remedy;
+        bool upgrade; /* the gated packages are installed first */
+        bool blocked;
+        bool uncertain; /* something could not be read, so there may be more blockers */
+        LIST(PodPlan) pods;
+        Strings units; /* in the order of stopping */
+        Stops containers, processes;
+        Strings modules; /* in the order of unloading */
+        Blockers blockers;
+} Plan;
+
+/* What the parts of a plan are made from. */
+typedef struct Planner {
+        Arena *arena;
+        const Facts *f;
+        Options options;
+        Plan *plan;
+} Planner;
+
+/* Needs the driver and its usage, and on a cluster an answer or an error from every source. */
+Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options);
+
+/* Whether the plan would get in anybody's way, other than that of NVIDIA's services and of DaemonSets. */
+bool plan_disturbs_work(const Facts *f, const Plan *plan);
+const Blocker *plan_blocker(const Plan *plan, const char *codes);
+
+void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, const char *advice, const char *format,
+                ...) _printf_(6, 7);
+const char *blocker_explain(Arena *arena, const Blocker *blocker);
+
+/* The state `failed` refuses repair. There, retry takes its options. */
+const char *advice_in_failed(Arena *arena, const char *advice);
+void plan_advise_retry(Arena *arena, Plan *plan);

@@ -1,0 +1,18 @@
+#include "core/repair/notice.h"
+
+const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, State state) {
+        const char *what = "the NVIDIA driver is broken, so new GPU jobs fail";
+        const char *next = "To see why, and what fixes it: lockstepctl status";
+
+        if (state == STATE_FAILED)
+                what = "the repair of the NVIDIA driver has failed";
+        else if (verdict == VERDICT_MISMATCH) {
+                what = arena_printf(arena, "new GPU jobs fail (module %s, libraries %s)",
+                                    text_printable(arena, versions->loaded),
+                                    text_printable(arena, versions->libraries));
+                next = "To repair it, or see what is in the way: sudo lockstepctl repair --wait";
+        } else if (verdict != VERDICT_BROKEN)
+                return NULL;
+
+        return arena_printf(arena, "gpu-lockstep: %s.\n%s\n", what, next);
+}

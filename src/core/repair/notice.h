@@ -1,0 +1,15 @@
+#pragma once
+
+/* Two lines for whoever logs in or has just run apt: what is wrong, and what to type. */
+
+#include "core/repair/record.h"
+
+/* Something that the service itself cannot do, such as saving its record. */
+typedef struct Warning {
+        const char *code, *message;
+} Warning;
+
+typedef LIST(Warning) Warnings;
+
+/* NULL if nothing is wrong. */
+const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, State state);

@@ -1,0 +1,198 @@
+#include "core/repair/request.h"
+#include "core/repair/rejection.h"
+#include "core/repair/steps.h"
+
+#define REJECTIONS_MAX 1000
+
+DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve");
+
+DEFINE_NAMES(option_names, "disable-eviction", "evict-bare-pods", "delete-emptydir-data", "evict-jobs", "now", "reboot",
+             "stop-users");
+
+bool *option_by_name(Options *options, const char *name) {
+        bool *fields[] = { &options->disable_eviction,
+                           &options->evict_bare_pods,
+                           &options->delete_empty_dir_data,
+                           &options->evict_jobs,
+                           &options->now,
+                           &options->reboot,
+                           &options->stop_users };
+        int i = value_of(&option_names, name);
+
+        return i < 0 || (size_t) i >= ELEMENTSOF(fields) ? NULL : fields[i];
+}
+
+Strings options_list(Arena *arena, Options options) {
+        Strings names = {};
+
+        FOREACH(name, option_names)
+                if (*option_by_name(&options, *name))
+                        APPEND(arena, names, *name);
+        return names;
+}
+
+const char *option_names_format(Arena *arena, Strings names) {
+        return names.n > 0 ? arena_printf(arena, "--%s", strings_join(arena, names, " --")) : "";
+}
+
+void options_arm(Options *armed, Options more) {
+        FOREACH(name, option_names)
+                *option_by_name(armed, *name) |= *option_by_name(&more, *name);
+
+        if (more.stop_users) {
+                armed->users_listed = more.users_listed;
+                armed->users = more.users;
+        }
+}
+
+static bool takes_options(Verb verb) {
+        return verb == VERB_REPAIR || verb == VERB_RETRY;
+}
+
+int request_parse(const char *text, Request *ret, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Strings words = text_split(arena, text_lower(arena, text), WHITESPACE ",");
+        Request request = { .verb = VERB_REPAIR };
+
+        if (words.n == 0 || !matches(words.items[0], "repair reboot retry cancel disarm"))
+                return fail(error, -EINVAL, "It has to be repair, reboot, retry, cancel or disarm.");
+
+        if (streq(words.items[0], "reboot"))
+                request.options.reboot = true;
+        else
+                request.verb = (Verb) value_of(&verb_names, words.items[0]);
+
+        for (size_t i = 1; i < words.n; i++) {
+                bool *option = option_by_name(&request.options, words.items[i] + strspn(words.items[i], "-"));
+
+                if (!option || !takes_options(request.verb))
+                        return fail(error, -EINVAL, "%s has no option %s.", words.items[0], words.items[i]);
+                *option = true;
+        }
+
+        *ret = request;
+        return 0;
+}
+
+const char *request_format(Arena *arena, const Request *request) {
+        const char *parts[] = { name_of(&verb_names, request->verb),
+                                option_names_format(arena, options_list(arena, request->options)), request->version,
+                                request->reason };
+        Strings words = {};
+
+        FOREACH_ELEMENT(part, parts)
+                if (!isempty(*part))
+                        APPEND(arena, words, *part);
+        return strings_join(arena, words, " ");
+}
+
+bool request_restrains(const Request *request) {
+        Verb verb = request->verb;
+
+        return verb == VERB_PAUSE || verb == VERB_CANCEL || verb == VERB_DISARM || verb == VERB_REJECT;
+}
+
+const char *request_inheritance(Arena *arena, const Request *request, Strings armed) {
+        Strings own = options_list(arena, request->options);
+
+        FOREACH(name, own)
+                armed = strings_without(arena, armed, *name);
+        if (!takes_options(request->verb) || armed.n == 0)
+                return NULL;
+
+        return arena_printf(arena,
+                            "It adds to options that are armed already: %s. To drop them all: lockstepctl disarm",
+                            option_names_format(arena, armed));
+}
+
+static int apply_repair(Arena *arena, Record *r, Options options, const char *fresh_id, Error *error) {
+        if (r->state == STATE_FAILED)
+                return fail(error, -EBUSY,
+                            "The last repair failed, and lockstepctl status says why. Use cancel, or: lockstepctl %s",
+                            request_format(arena, &(Request){ VERB_RETRY, .options = options }));
+        if (r->paused)
+                return fail(error, -EBUSY, "Repairs are paused on this host (%s). Run lockstepctl resume first.",
+                            r->pause_reason);
+        if (r->state == STATE_WAITING && r->attempts >= ATTEMPTS_MAX && r->repair.setbacks > 0)
+                return fail(error, -EBUSY, "%d attempts have not fixed it. Use lockstepctl retry.", ATTEMPTS_MAX);
+
+        options_arm(&r->repair.options, options);
+        /* The bound is on our own reboots. Each that a person asks for is a new one. */
+        if (options.reboot && !r->attempt.reboot_asked)
+                r->reboot_boot_id = NULL;
+
+        r->repair.id = or_else(r->repair.id, fresh_id);
+        r->repair.requested = true;
+        if (!r->attempt.order)
+                r->repair.not_before = 0;
+        return 0;
+}
+
+static int apply_retry(Record *r, Options options, Error *error) {
+        if (r->state != STATE_FAILED && r->state != STATE_WAITING)
+                return fail(error, -EINVAL, "There is nothing to retry: the state is %s.",
+                            name_of(&state_names, r->state));
+
+        options_arm(&r->repair.options, options);
+        r->attempts = r->repair.setbacks = r->repair.not_before = 0;
+        r->reboot_boot_id = NULL;
+        r->repair.retry = r->state == STATE_FAILED;
+        return 0;
+}
+
+static int apply_cancel(Record *r, const char *fresh_id, Error *error) {
+        if (!r->repair.id && !r->fenced)
+                return fail(error, -EINVAL,
+                            "There is no repair to cancel. To keep one from starting: lockstepctl pause");
+
+        r->repair.id = or_else(r->repair.id, fresh_id);
+        r->repair.cancel = true;
+        return 0;
+}
+
+static int apply_reject(Arena *arena, Record *r, const Request *request, Error *error) {
+        if (!version_is_valid(request->version))
+                return fail(error, -EINVAL, "\"%s\" is not a driver's version, such as 580.95.05.", request->version);
+        if (r->rejections.n >= REJECTIONS_MAX)
+                return fail(error, -E2BIG, "%d versions are rejected already. Approve one first.", REJECTIONS_MAX);
+
+        rejection_add(arena, r, (Rejection){ request->version, or_else(request->reason, "no reason given"), true });
+        return 0;
+}
+
+static int apply_approve(Arena *arena, Record *r, const char *version, Error *error) {
+        if (!rejection_find(r, version))
+                return fail(error, -ENOENT, "Driver %s is not rejected here. lockstepctl status lists those that are.",
+                            version);
+
+        rejection_drop(arena, r, version);
+        return 0;
+}
+
+int request_apply(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
+        switch (request->verb) {
+        case VERB_REPAIR:
+                return apply_repair(arena, r, request->options, fresh_id, error);
+        case VERB_RETRY:
+                return apply_retry(r, request->options, error);
+        case VERB_CANCEL:
+                return apply_cancel(r, fresh_id, error);
+        case VERB_REJECT:
+                return apply_reject(arena, r, request, error);
+        case VERB_APPROVE:
+                return apply_approve(arena, r, request->version, error);
+
+        case VERB_DISARM:
+                r->repair.options = (Options){};
+                r->repair.retry = false;
+                return 0;
+
+        case VERB_PAUSE:
+        case VERB_RESUME:
+                r->paused = request->verb == VERB_PAUSE;
+                r->pause_reason = r->paused ? or_else(request->reason, "no reason given") : NULL;
+                r->paused_until = request->until;
+                return 0;
+        }
+        return fail(error, -EINVAL, "Unknown request.");
+}

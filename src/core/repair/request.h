@@ -1,0 +1,52 @@
+#pragma once
+
+/* What an administrator asks for, over the bus or through the Node's annotation. */
+
+#include "base/error.h"
+#include "core/repair/record.h"
+
+#define REASON_MAX 512
+
+typedef enum Verb {
+        VERB_REPAIR,
+        VERB_RETRY,
+        VERB_CANCEL,
+        VERB_PAUSE,
+        VERB_RESUME,
+        VERB_DISARM,
+        VERB_REJECT,
+        VERB_APPROVE,
+} Verb;
+
+extern const Names verb_names;
+
+typedef struct Request {
+        Verb verb;
+        Options options;
+        const char *version;
+        const char *reason;
+        usec_t until;
+} Request;
+
+/* "disable-eviction" and so on: the same on the command line, on the bus and in the annotation. */
+extern const Names option_names;
+
+bool *option_by_name(Options *options, const char *name);
+/* The names of those that are set. */
+Strings options_list(Arena *arena, Options options);
+/* "--now --reboot" */
+const char *option_names_format(Arena *arena, Strings names);
+/* An option stays armed until the repair ends, or until it is disarmed. */
+void options_arm(Options *armed, Options more);
+
+/* "repair --evict-jobs", "reboot", "retry", "cancel" or "disarm". */
+int request_parse(const char *text, Request *ret, Error *error);
+/* As one would type it after lockstepctl. */
+const char *request_format(Arena *arena, const Request *request);
+/* Whether it only holds us back. Such a request takes effect even if it cannot be saved. */
+bool request_restrains(const Request *request);
+
+/* Notes the request in the record, for the steps to act on, or says why it makes no sense now. */
+int request_apply(Arena *arena, Record *record, const Request *request, const char *fresh_id, Error *error);
+/* What a request for a repair or a retry inherits from earlier ones, as a sentence; or NULL. */
+const char *request_inheritance(Arena *arena, const Request *request, Strings armed);

@@ -1,0 +1,153 @@
+#include <systemd/sd-daemon.h>
+
+#include "base/log.h"
+#include "core/fleet/publish.h"
+#include "core/repair/request.h"
+#include "daemon/status/announce.h"
+#include "kube/events.h"
+
+/* Explained in units/gpu-lockstep.catalog. */
+#define MESSAGE_VERDICT "3f0c6a1e5b7d4c59a2e81d94b6f07c31"
+#define MESSAGE_FINDING "8b52e7d09c1a4f6e93d4705fa81c2be6"
+#define MESSAGE_STATE "c7194d3a6e284b0f8f5ba3d2907e61c4"
+#define MESSAGE_WAIT "51ad90f3b8c7426d9e06c4f72a3d85b9"
+#define MESSAGE_BLOCKED "e46b28c15f9d47a3b07c91e8d5a2f430"
+#define MESSAGE_FINISHED "9d83f5b20a6c41e7ac39e1706b48d25f"
+#define MESSAGE_REQUEST "26c0ab79d4e3458fb5f1283c9e67d0a8"
+#define MESSAGE_WARNING "b41f7c08e2d94a56a3c9150d7e68f2bd"
+#define MESSAGE_REJECTED "0e95d6a3c1784f2b86d4b7f52ac30e19"
+#define MESSAGE_CONFIGURATION "7a3e41c8f0b5496d8c27d6e9135fa0b2"
+
+typedef struct Announcer {
+        Arena *arena;
+        const View *old, *now;
+        Cluster *cluster;
+} Announcer;
+
+/* With an Event's reason, it goes to the cluster too. */
+static void say(const Announcer *a, int priority, const char *id, const char *event, const char *message) {
+        const char *repair = or_else(a->now->repair_id, a->old->repair_id);
+        Strings fields = {};
+
+        APPEND(a->arena, fields, arena_printf(a->arena, "MESSAGE_ID=%s", id));
+        APPEND(a->arena, fields, arena_printf(a->arena, "LOCKSTEP_STATE=%s", name_of(&state_names, a->now->state)));
+        APPEND(a->arena, fields,
+               arena_printf(a->arena, "LOCKSTEP_VERDICT=%s", name_of(&verdict_names, a->now->diagnosis.verdict)));
+        if (repair)
+                APPEND(a->arena, fields, arena_printf(a->arena, "LOCKSTEP_REPAIR=%s", repair));
+
+        log_fields(priority, fields, "%s", message);
+        if (event && a->cluster)
+                event_post(a->cluster, NULL, priority <= LOG_WARNING,
+                           arena_printf(a->arena, "GPUDriver%s", camel_case(a->arena, event)), message);
+}
+
+static bool had_finding(const View *view, const Finding *finding) {
+        FOREACH(f, view->diagnosis.findings)
+                if (streq(f->message, finding->message))
+                        return true;
+        return false;
+}
+
+static void announce_diagnosis(const Announcer *a) {
+        static const int priorities[] = {
+                [SEVERITY_ERROR] = LOG_ERR, [SEVERITY_WARNING] = LOG_WARNING, [SEVERITY_INFO] = LOG_INFO
+        };
+        const Diagnosis *d = &a->now->diagnosis;
+        const char *headline = diagnosis_headline(a->arena, d);
+        bool failing = verdict_is_failing(d->verdict);
+
+        if (!a->now->diagnosed)
+                return;
+
+        if (!a->old->diagnosed || !streq(headline, diagnosis_headline(a->arena, &a->old->diagnosis)))
+                say(a, failing ? LOG_WARNING : LOG_INFO, MESSAGE_VERDICT,
+                    failing ? name_of(&verdict_names, d->verdict) : NULL,
+                    arena_printf(a->arena, "The verdict is %s.", headline));
+
+        FOREACH(f, d->findings)
+                if (!had_finding(a->old, f))
+                        /* A package run in progress is no cause for alarm. */
+                        say(a,
+                            d->verdict == VERDICT_UNKNOWN && f->severity == SEVERITY_WARNING ? LOG_INFO :
+                                                                                               priorities[f->severity],
+                            MESSAGE_FINDING, NULL,
+                            text_trim(a->arena, arena_printf(a->arena, "%s %s", f->message, f->advice)));
+}
+
+static void announce_wait(const Announcer *a) {
+        const View *now = a->now;
+
+        FOREACH(blocker, now->blockers)
+                if (!view_has_blocker(a->old, blocker))
+                        say(a, LOG_WARNING, MESSAGE_BLOCKED, "blocked", blocker_explain(a->arena, blocker));
+
+        /* Blockers and findings have had their own entries. */
+        if (now->blockers.n == 0 && !isempty(now->reason) && !streq(now->reason, a->old->reason) &&
+            !streq(now->reason, diagnosis_explain(a->arena, &now->diagnosis)))
+                say(a, now->state == STATE_FAILED ? LOG_ERR : LOG_INFO, MESSAGE_WAIT, NULL, now->reason);
+}
+
+static bool had_rejection(const View *view, const Rejection *rejection) {
+        FOREACH(other, view->rejections)
+                if (streq(other->version, rejection->version))
+                        return true;
+        return false;
+}
+
+static void announce_rejections(const Announcer *a) {
+        FOREACH(rejection, a->now->rejections)
+                if (!had_rejection(a->old, rejection))
+                        say(a, LOG_NOTICE, MESSAGE_REJECTED, "rejected",
+                            arena_printf(a->arena, "Driver %s is rejected on this host (%s).", rejection->version,
+                                         rejection->reason));
+}
+
+static void announce_ending(const Announcer *a) {
+        const RepairResult *last = &a->now->last;
+        const char *result = name_of(&result_names, last->result);
+        int priority = last->result == RESULT_FAILED     ? LOG_ERR :
+                       last->result == RESULT_BACKED_OUT ? LOG_WARNING :
+                                                           LOG_NOTICE;
+
+        if (last->serial != a->old->last.serial)
+                say(a, priority, MESSAGE_FINISHED, result,
+                    arena_printf(a->arena, "Result: %s. %s", result, or_else(last->message, "")));
+}
+
+static const char *status_line(Arena *arena, const View *view) {
+        const char *line = view->diagnosed ? diagnosis_headline(arena, &view->diagnosis) : "probing the driver";
+
+        if (view->state != STATE_IDLE)
+                line = arena_printf(arena, "%s; %s", line, name_of(&state_names, view->state));
+        if (view->armed.n > 0)
+                line = arena_printf(arena, "%s; armed with %s", line, option_names_format(arena, view->armed));
+        if (view->pause_reason)
+                line = arena_printf(arena, "%s; paused", line);
+        return isempty(view->reason) ? line : arena_printf(arena, "%s. %s", line, view->reason);
+}
+
+void announce(const View *old, const View *now, Strings requests, Cluster *cluster) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Announcer *a = &(Announcer){ arena, old, now, cluster };
+        const char *state = name_of(&state_names, now->state);
+
+        FOREACH(request, requests)
+                say(a, LOG_NOTICE, MESSAGE_REQUEST, "request", *request);
+        FOREACH(warning, now->warnings)
+                if (!view_has_warning(old, warning))
+                        say(a, LOG_WARNING, MESSAGE_WARNING, warning->code, warning->message);
+        if (now->configuration_error && !streq(now->configuration_error, old->configuration_error))
+                say(a, LOG_ERR, MESSAGE_CONFIGURATION, "configuration-error",
+                    arena_printf(arena, "%s. No repair starts until that is fixed.", now->configuration_error));
+        announce_diagnosis(a);
+        announce_rejections(a);
+        announce_ending(a);
+        if (now->state != old->state)
+                say(a, LOG_INFO, MESSAGE_STATE, now->state == STATE_FAILED ? NULL : state,
+                    arena_printf(arena, "The state is %s.", state));
+        announce_wait(a);
+
+        if (!streq(status_line(arena, now), status_line(arena, old)))
+                sd_notifyf(false, "STATUS=%s", status_line(arena, now));
+}

@@ -1,0 +1,61 @@
+#include "daemon/status/exports.h"
+#include "base/paths.h"
+#include "core/repair/notice.h"
+#include "daemon/status/metrics.h"
+
+static void withdraw(Export *export) {
+        if (export->path)
+                unlink(export->path);
+        free(export->path);
+        free(export->text);
+        *export = (Export){};
+}
+
+static void keep(Export *export, const char *path, const char *text) {
+        if (!streq(path, export->path))
+                withdraw(export);
+        if (!path || streq(text, export->text))
+                return;
+
+        if (!export->path)
+                export->path = must(strdup(path));
+        free(TAKE_PTR(export->text));
+
+        export->error = file_replace(path, text, 0644);
+        /* No file is better than one that is out of date, and its blocks may be all that the new one needs. */
+        if (export->error < 0 && unlink(path) == 0)
+                export->error = file_replace(path, text, 0644);
+        if (export->error >= 0)
+                export->text = must(strdup(text));
+}
+
+static const char *textfile_directory(const Settings *settings) {
+        static const char *const usual[] = { "/var/lib/prometheus/node-exporter",
+                                             "/var/lib/node_exporter/textfile_collector" };
+
+        FOREACH_ELEMENT(folder, usual)
+                if (!settings->textfile_directory && access(*folder, F_OK) == 0)
+                        return *folder;
+        return settings->textfile_directory;
+}
+
+void exports_update(Exports *e, const View *view, const History *history, const Settings *settings) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *folder = textfile_directory(settings);
+        usec_t now = clock_now(CLOCK_REALTIME);
+
+        if (!view->diagnosed)
+                return;
+
+        keep(&e->metrics, folder ? arena_printf(arena, "%s/gpu-lockstep.prom", folder) : NULL,
+             folder ? metrics_format(arena, view, history, now - now % HEARTBEAT) : NULL);
+        /* Through a package run, what was wrong before it stands. */
+        if (view->diagnosis.verdict != VERDICT_UNKNOWN || view->state == STATE_FAILED)
+                keep(&e->notice, arena_printf(arena, "%s/notice", runtime_directory()),
+                     or_else(notice_for(arena, view->diagnosis.verdict, &view->diagnosis.versions, view->state), ""));
+}
+
+void exports_done(Exports *e) {
+        withdraw(&e->metrics);
+        withdraw(&e->notice);
+}

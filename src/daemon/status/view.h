@@ -1,0 +1,41 @@
+#pragma once
+
+/* What the daemon shows to the outside. It keeps the last verdict and reason while new facts are on their way. */
+
+#include "core/repair/decision.h"
+#include "core/repair/notice.h"
+
+typedef struct View {
+        Arena *arena;
+        bool diagnosed;
+        Diagnosis diagnosis;
+        Verdict known_verdict; /* the last that was not unknown, as every package run is */
+        State state;
+        usec_t since;
+        const char *repair_id;
+        const char *reason;
+        Blockers blockers;
+        const char *pause_reason; /* NULL unless paused */
+        RepairResult last;        /* without its tally */
+        bool outdated;            /* a request may have lifted the reason, so it is not kept */
+        usec_t blocked_since;     /* 0 unless there are blockers */
+        const char *configuration_error;
+        Strings armed;    /* the options of the repair, by name */
+        Strings to_start; /* what we stopped, while it waits for the driver to work */
+        Rejections rejections;
+        Warnings warnings;
+
+        const char *window;  /* "open" or "shut until ..."; NULL if there is none */
+        usec_t window_opens; /* 0 unless it is shut */
+        const char *pending_version;
+        usec_t pending_since; /* 0 unless an upgrade waits behind the gate */
+} View;
+
+/* Every text in it is printable and its own. */
+View view_next(const View *old, const Decision *decision, Warnings warnings);
+void view_done(View *view);
+
+bool view_same_findings(const View *a, const View *b);
+bool view_same_rejections(const View *a, const View *b);
+bool view_has_warning(const View *view, const Warning *warning);
+bool view_has_blocker(const View *view, const Blocker *blocker);

@@ -1,0 +1,24 @@
+#pragma once
+
+/* The record and the history, in memory and on disk. */
+
+#include "store/history.h"
+
+typedef struct Storage {
+        Record record;
+        History history;
+
+        Arena *record_arena, *history_arena;
+        char *record_text;
+        bool record_saved, history_saved;
+        int record_error, history_error; /* of the last try to save each; 0 once it is on disk */
+} Storage;
+
+/* A file that cannot be read is kept aside under that id. */
+int storage_load(Storage *storage, const char *fresh_id);
+void storage_done(Storage *storage);
+
+/* Makes this the current record. Returns an arena for the caller to free once nothing points into the one before. */
+Arena *storage_adopt(Storage *storage, const Record *record);
+/* Negative if the record could not be put on disk. */
+int storage_flush(Storage *storage);

@@ -1,0 +1,176 @@
+#include "daemon/worker/operation.h"
+#include "base/log.h"
+#include "base/paths.h"
+#include "core/diagnose/findings.h"
+#include "core/repair/guard.h"
+#include "daemon/worker/logind.h"
+#include "daemon/worker/transient.h"
+#include "host/driver/cdi.h"
+#include "host/driver/devices.h"
+#include "host/driver/initramfs.h"
+#include "host/driver/kernel.h"
+#include "host/driver/reload.h"
+#include "host/kubelet.h"
+#include "host/observe.h"
+#include "host/packages/gate.h"
+#include "host/packages/transaction.h"
+#include "kube/cluster.h"
+#include "store/config.h"
+#include "store/record-file.h"
+
+static Reply reply_of(Arena *arena, Status status, const Error *error) {
+        return (Reply){ .status = status, .detail = arena_strdup(arena, error->message) };
+}
+
+/* The slowest reads come first and the users last, which leaves them the least time to change. */
+static const char *run_guard(Arena *arena, const Record *record, DriverFacts *ret_driver) {
+        const Root *root = &(Root){ .arena = arena };
+        _cleanup_(cluster_freep) Cluster *cluster = NULL;
+        Layers layers = config_read(root, configuration_directory());
+        Kubelet kubelet = kubelet_find(root);
+        Facts facts = { .settings = config_merge(arena, NULL, layers),
+                        .driver = ret_driver,
+                        .boot_id = kernel_boot_id(root) };
+
+        *ret_driver = observe_driver_files(root);
+        if (record->attempt.task == OPERATION_REBOOT && record->reboot_was_required)
+                ret_driver->reboot_required = observe_reboot_request(root);
+
+        Diagnosis diagnosis = diagnose(arena, ret_driver);
+        facts.diagnosis = &diagnosis;
+        facts.in_cluster = cluster_membership(&facts.settings, &kubelet);
+        if (!guard_needs_users(&record->attempt))
+                return guard_objection(arena, &facts, record);
+
+        if (record->attempt.node_uid) {
+                cluster = cluster_read(&(ClusterAccess){
+                        { .path = or_else(facts.settings.kubeconfig, kubelet.kubeconfig) }, facts.settings.node_name });
+                facts.cluster = cluster_facts(cluster, arena);
+                facts.settings = config_merge(arena, &facts.cluster, layers);
+        }
+
+        Usage usage = observe_usage(root, (Strings){});
+        facts.usage = &usage;
+        facts.now = clock_now(CLOCK_REALTIME);
+        facts.zone = zone_read(arena, facts.settings.time_zone, facts.now);
+        return arena_strdup(arena, guard_objection(arena, &facts, record));
+}
+
+static Reply rebuild_initramfs(Arena *arena, const DriverFacts *driver) {
+        Error error;
+
+        if (initramfs_is_stale(driver) && initramfs_rebuild(driver->next.release, driver->initramfs, &error) < 0)
+                return reply_of(arena, STATUS_REFUSED, &error);
+        return (Reply){ .status = STATUS_DONE };
+}
+
+static Reply refresh(Arena *arena, const Record *record, const DriverFacts *driver) {
+        Error error;
+
+        /* Nodes first: a CDI spec is made from them. */
+        int r = devices_refresh(&error);
+        FOREACH(spec, driver->cdi_specs)
+                if (r >= 0 && !spec->foreign)
+                        r = cdi_regenerate(spec->path, arena_printf(arena, "%s/cdi", state_directory()), &error);
+
+        /* That takes minutes, so a drained node does not wait for it: it gets a refresh of its own afterwards. */
+        if (r >= 0 && record->attempt.remedy == REMEDY_REFRESH)
+                return rebuild_initramfs(arena, driver);
+        return r < 0 ? reply_of(arena, STATUS_REFUSED, &error) : (Reply){ .status = STATUS_DONE };
+}
+
+static Reply load(Arena *arena, const Record *record, const DriverFacts *driver) {
+        Strings modules = {};
+        Error error;
+
+        strings_extend(arena, &modules, record->attempt.modules);
+
+        if (record->attempt.task == OPERATION_RELOAD) {
+                log_info("Unloading driver %s.", driver->loaded);
+
+                int r = modules_unload(arena, &modules, &error);
+                if (r < 0) {
+                        error_format(&error, "Cannot unload driver %s: %s", driver->loaded, error.message);
+                        return reply_of(arena, r == -EBUSY ? STATUS_REFUSED : STATUS_FAILED, &error);
+                }
+        }
+
+        log_info("Loading driver %s.", driver->disk.version);
+        if (modules_load(modules, &error) < 0) {
+                error_format(&error, "Cannot load driver %s: %s", driver->disk.version, error.message);
+                return reply_of(arena, remedy_disturbs(record->attempt.remedy) ? STATUS_FAILED : STATUS_REFUSED,
+                                &error);
+        }
+
+        /* CUDA needs it, and a container cannot load it. A driver that comes without one is fine too. */
+        if (modules.n == 0 && !driver->vgpu && program_run(ARGV("modprobe", "nvidia_uvm"), USEC_PER_MINUTE, &error) < 0)
+                log_warning("Going on without nvidia-uvm: %s.", error.message);
+
+        if (devices_refresh(&error) < 0)
+                log_warning("Leaving the device nodes to validation: %s.", error.message);
+        return (Reply){ .status = STATUS_DONE };
+}
+
+static Reply upgrade(Arena *arena, const DriverFacts *driver) {
+        Error error = {};
+
+        log_info("Installing with %s: %s", driver->pending.manager, strings_join(arena, driver->pending.requests, " "));
+        return reply_of(arena, gate_install(&driver->pending, &error), &error);
+}
+
+static Reply reboot(Arena *arena, const char *order, const DriverFacts *driver) {
+        Error error;
+
+        log_info("Asking logind to reboot into kernel %s.", driver->next.release);
+        /* Beforehand: the shutdown may end this unit before logind's answer is read. */
+        transient_finish("order", order, STATUS_DONE, NULL);
+
+        int r = logind_reboot(&error);
+        return r < 0 && r != -ESHUTDOWN ? reply_of(arena, STATUS_DEFERRED, &error) : (Reply){ .status = STATUS_DONE };
+}
+
+static Reply carry_out(Arena *arena, const char *order) {
+        _cleanup_(closep) int inhibitor = -1;
+        DriverFacts driver;
+        Record record;
+        Error error;
+
+        /* An install takes the lock itself. */
+        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0 ||
+            (record.attempt.task != OPERATION_UPGRADE && transaction_lock(&error) < 0))
+                return reply_of(arena, STATUS_DEFERRED, &error);
+        if (!streq(record.attempt.order, order))
+                return (Reply){ .status = STATUS_DEFERRED, .detail = "the order has been withdrawn" };
+
+        if (record.attempt.task != OPERATION_REBOOT) {
+                inhibitor = logind_inhibit_shutdown("The NVIDIA driver is being changed", &error);
+                if (inhibitor == -ESHUTDOWN)
+                        return (Reply){ .status = STATUS_DEFERRED, .detail = "the machine is shutting down" };
+                if (inhibitor < 0)
+                        log_warning("Going on without a shutdown inhibitor: %s.", error.message);
+        }
+
+        const char *objection = run_guard(arena, &record, &driver);
+        if (objection)
+                return (Reply){ .status = STATUS_DEFERRED, .detail = objection };
+
+        switch (record.attempt.task) {
+        case OPERATION_REFRESH:
+                return refresh(arena, &record, &driver);
+        case OPERATION_INITRAMFS:
+                return rebuild_initramfs(arena, &driver);
+        case OPERATION_UPGRADE:
+                return upgrade(arena, &driver);
+        case OPERATION_REBOOT:
+                return reboot(arena, order, &driver);
+        default:
+                return load(arena, &record, &driver);
+        }
+}
+
+int operation_carry_out(const char *order) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Reply reply = carry_out(arena, order);
+
+        return transient_finish("order", order, reply.status, reply.detail);
+}

@@ -1,0 +1,22 @@
+#include "base/paths.h"
+#include "daemon/worker/worker.h"
+#include "host/hooks.h"
+#include "host/kubelet.h"
+#include "host/observe.h"
+
+Reply look(const Root *root, ActionType type, const char *target, Strings arguments) {
+        Reply reply = { .status = STATUS_DONE,
+                        .kubelet = kubelet_find(root),
+                        .hooks = hooks_find(&(Root){ .arena = root->arena }, configuration_directory()) };
+
+        if (type == ACTION_PROBE_USAGE) {
+                reply.usage = observe_usage(root, arguments);
+                return reply;
+        }
+
+        reply.driver = observe_driver(&(Root){ root->arena, root->folder,
+                                               .cache = arena_printf(root->arena, "%s/modules", runtime_directory()) });
+        if (streq(target, WITH_REBOOT_REQUEST))
+                reply.driver.reboot_required = reply.driver.transaction.sign ? ANSWER_NO : observe_reboot_request(root);
+        return reply;
+}

@@ -1,0 +1,74 @@
+#include "daemon/worker/transient.h"
+#include "base/log.h"
+#include "base/paths.h"
+#include "host/hooks.h"
+#include "host/packages/gate.h"
+
+static const char *result_path(Arena *arena, const char *name) {
+        return arena_printf(arena, "%s/%s-result", runtime_directory(), name);
+}
+
+static int read_result(Arena *arena, const char *name, const char *argument, Reply *ret) {
+        Bytes text;
+
+        int r = file_read(arena, result_path(arena, name), MEBIBYTE, &text);
+        if (r < 0)
+                return r;
+
+        const char *rest = startswith(text.data, arena_printf(arena, "%s\n", argument));
+        return rest ? reply_parse(arena, rest, ret, &(Error){}) : -ENOENT;
+}
+
+Reply transient_run(Arena *arena, const char *name, const Transient *transient, bool once, Status in_doubt) {
+        Error error = {};
+        Reply reply;
+
+        if (!once)
+                unlink(result_path(arena, name));
+        else if (read_result(arena, name, transient->argument, &reply) >= 0)
+                return reply;
+
+        int r = systemd_run(transient, &error);
+        if (read_result(arena, name, transient->argument, &reply) >= 0)
+                return reply;
+
+        return (Reply){ .status = in_doubt,
+                        .detail = arena_printf(arena, "%s left no result%s%s", transient->unit, r < 0 ? ": " : "",
+                                               error.message) };
+}
+
+int transient_finish(const char *name, const char *argument, Status status, const char *detail) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *path = result_path(arena, name);
+
+        int r = mkdir_parents(path);
+        if (r >= 0)
+                r = file_replace(path,
+                                 arena_printf(arena, "%s\n%s\n", argument,
+                                              reply_format(arena, &(Reply){ .status = status, .detail = detail })),
+                                 0600);
+        return r < 0 ? log_error(r, "Cannot write %s: %s.", path, strerror(-r)) : 0;
+}
+
+int transient_run_hooks(const char *phase) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Error error = {};
+
+        Status status =
+                hooks_run(configuration_directory(), phase, strings_of(arena, (const char *const *) environ), &error);
+        if (!streq(phase, "notify"))
+                return transient_finish(arena_printf(arena, "%s-hooks", phase), phase, status, error.message);
+
+        if (status != STATUS_DONE)
+                log_warning("A notify hook did not pass: %s.", error.message);
+        return 0;
+}
+
+int transient_run_survey(const char *upgrades) {
+        Error error = {};
+
+        int r = streq(upgrades, "gate") ? gate_survey(&error) : gate_lift(&error);
+        if (r < 0)
+                log_warning("Cannot %s the gate: %s.", streq(upgrades, "gate") ? "keep" : "lift", error.message);
+        return transient_finish("survey", upgrades, r < 0 ? STATUS_FAILED : STATUS_DONE, error.message);
+}

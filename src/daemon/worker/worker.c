@@ -1,0 +1,104 @@
+#include "daemon/worker/worker.h"
+#include "daemon/worker/transient.h"
+#include "host/processes.h"
+#include "host/users/containers.h"
+
+/* Long enough for a program that cannot open the GPU to give up. */
+#define WATCH_TIME (2 * USEC_PER_SEC)
+
+/* Units and containers are started alike. */
+typedef struct Supervisor {
+        int (*set_running)(const char *target, bool running, Error *error);
+        int (*has_failed)(const char *target, Error *error);
+} Supervisor;
+
+static const Supervisor of_units = { systemd_set_active, systemd_has_failed };
+static const Supervisor of_containers = { container_set_running, container_has_failed };
+
+static int start(const Supervisor *supervisor, const char *target, Strings arguments, Error *error) {
+        int r;
+
+        if (strings_contain(arguments, START_IF_FAILED)) {
+                r = supervisor->has_failed(target, error);
+                if (r <= 0)
+                        return r;
+        }
+
+        r = supervisor->set_running(target, true, error);
+        if (r < 0 || !strings_contain(arguments, START_AND_WATCH))
+                return r;
+
+        usleep(WATCH_TIME);
+        r = supervisor->has_failed(target, error);
+        if (r > 0)
+                return fail(error, -EIO, "it failed just after its start");
+        return r;
+}
+
+static Reply run_operation(Arena *arena, const char *order, bool installs) {
+        const Transient transient = {
+                .unit = installs ? "gpu-lockstep-upgrade.service" : OPERATION_UNIT,
+                .description = installs ? "Upgrade of the NVIDIA driver by gpu-lockstep" :
+                                          "Repair of the NVIDIA driver by gpu-lockstep",
+                .option = "--order",
+                .argument = order,
+                .spares_children = true,
+        };
+
+        /* Whatever became of one that left no result, the next look tells the truth, and it can safely be given again.
+         */
+        return transient_run(arena, "order", &transient, true, STATUS_DEFERRED);
+}
+
+static Reply run_hooks(Arena *arena, const char *phase, Strings variables) {
+        const Transient transient = { arena_printf(arena, "gpu-lockstep-%s-hooks.service", phase),
+                                      arena_printf(arena, "The %s hooks of gpu-lockstep", phase),
+                                      "--hooks",
+                                      phase,
+                                      variables,
+                                      false };
+
+        return transient_run(arena, arena_printf(arena, "%s-hooks", phase), &transient, false, STATUS_FAILED);
+}
+
+static Reply survey(Arena *arena, const char *upgrades) {
+        const Transient transient = { "gpu-lockstep-survey.service",
+                                      "Survey of the NVIDIA driver's packages by gpu-lockstep", "--survey",
+                                      .argument = upgrades };
+
+        return transient_run(arena, "survey", &transient, false, STATUS_FAILED);
+}
+
+Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
+        Error error;
+        int r;
+
+        switch (type) {
+        case ACTION_PROBE_DRIVER:
+        case ACTION_PROBE_USAGE:
+                return look(&(Root){ .arena = arena }, type, target, arguments);
+        case ACTION_RUN_OPERATION:
+                return run_operation(arena, target,
+                                     strings_contain(arguments, name_of(&operation_names, OPERATION_UPGRADE)));
+        case ACTION_RUN_HOOKS:
+                return run_hooks(arena, target, arguments);
+        case ACTION_SURVEY:
+                return survey(arena, target);
+        case ACTION_STOP_CONTAINER:
+                r = container_set_running(target, false, &error);
+                break;
+        case ACTION_START_CONTAINER:
+                r = start(&of_containers, target, arguments, &error);
+                break;
+        case ACTION_START_UNIT:
+                r = start(&of_units, target, arguments, &error);
+                break;
+        case ACTION_END_PROCESS:
+                r = process_terminate(target, &error);
+                break;
+        default:
+                r = systemd_set_active(target, false, &error);
+        }
+        return r < 0 ? (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) } :
+                       (Reply){ .status = STATUS_DONE };
+}

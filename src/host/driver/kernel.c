@@ -1,0 +1,98 @@
+#include "host/driver/kernel.h"
+
+#define HOLDERS_DEPTH_MAX 16
+
+const char *kernel_release(const Probe *p) {
+        const char *path = "/proc/sys/kernel/osrelease", *release = NULL;
+
+        int r = root_read_line(p->root, path, &release);
+        if (r >= 0 && (isempty(release) || strchr(release, '/') || release[0] == '.'))
+                r = -EBADMSG;
+        if (r < 0)
+                probe_unreadable(p, path, describe_errno(r), true);
+        return r < 0 ? NULL : release;
+}
+
+const char *kernel_boot_id(const Root *root) {
+        const char *id = NULL;
+
+        root_read_line(root, "/proc/sys/kernel/random/boot_id", &id);
+        return id;
+}
+
+void probe_loaded(const Probe *p) {
+        const char *path = "/sys/module/nvidia/version";
+
+        const char *line = probe_line(p, path, NEED_ESSENTIAL);
+        if (!line) {
+                /* Containers and sandboxes may have this without /sys/module. */
+                path = "/proc/driver/nvidia/version";
+                line = probe_line(p, path, NEED_ESSENTIAL);
+        }
+
+        Strings words = text_split(p->arena, line, WHITESPACE);
+        FOREACH(word, words)
+                if (version_is_valid(*word) && !p->facts->loaded)
+                        p->facts->loaded = *word;
+        if (line && !p->facts->loaded)
+                probe_unreadable(p, path, "It holds no driver version", true);
+
+        if (streq(probe_line(p, "/sys/module/nvidia/initstate", NEED_OPTIONAL), "going"))
+                probe_unreadable(p, "/sys/module/nvidia",
+                                 "The module is being removed; if that never ends, only a reboot helps", true);
+
+        p->facts->vgpu |= root_exists(p->root, "/sys/module/nvidia_vgpu_vfio");
+}
+
+int kernel_majors(const Root *root, Majors *ret) {
+        Majors majors = {};
+        Strings lines;
+
+        int r = root_grep(root, "/proc/devices", "[0-9]*?nvidia* [0-9]*?gdrdrv", &lines);
+        if (r < 0)
+                return r;
+
+        FOREACH(line, lines) {
+                uint64_t number;
+
+                if (parse_number(text_word(root->arena, *line, 0), &number) < 0)
+                        return -EBADMSG;
+                APPEND(root->arena, majors, { text_word(root->arena, *line, 1), (unsigned) number });
+        }
+
+        *ret = majors;
+        return 0;
+}
+
+static int add_module(const Root *root, const char *name, unsigned depth, Usage *usage) {
+        const char *line;
+        Strings holders;
+        uint64_t count;
+
+        FOREACH(module, usage->modules)
+                if (streq(module->name, name))
+                        return 0;
+        if (depth > HOLDERS_DEPTH_MAX)
+                return -ELOOP;
+
+        int r = root_list(root, arena_printf(root->arena, "/sys/module/%s/holders", name), "*", &holders);
+        if (r >= 0)
+                r = root_read_line(root, arena_printf(root->arena, "/sys/module/%s/refcnt", name), &line);
+        if (r < 0)
+                return errno_is_absent(r) ? 0 : r;
+        if (parse_number(line, &count) < 0)
+                return -EBADMSG;
+
+        FOREACH(holder, holders) {
+                r = add_module(root, *holder, depth + 1, usage);
+                if (r < 0)
+                        return r;
+        }
+
+        APPEND(root->arena, usage->modules, { .name = name, .references = count - MIN(count, holders.n) });
+        return 0;
+}
+
+int kernel_modules(const Root *root, Usage *usage) {
+        return add_module(root, "nvidia", 0, usage);
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+/* Upgrades=gate on this machine. These run package managers, so they are for a unit of their own. */
+
+#include "base/error.h"
+#include "core/diagnose/driver.h"
+#include "core/facts/action.h"
+
+/* Puts the gate up or brings it up to date, resolves, judges and downloads what waits behind it, and writes that down.
+ */
+int gate_survey(Error *error);
+int gate_lift(Error *error);
+/* Installs what was surveyed. Only STATUS_FAILED means that packages may be half changed. */
+Status gate_install(const Pending *pending, Error *error);

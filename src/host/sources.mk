@@ -1,0 +1,36 @@
+liblockstep_a_SOURCES += \
+	src/host/driver/boot.c src/host/driver/boot.h \
+	src/host/driver/cdi.c src/host/driver/cdi.h \
+	src/host/driver/devices.c src/host/driver/devices.h \
+	src/host/driver/initramfs.c src/host/driver/initramfs.h \
+	src/host/driver/kernel.c src/host/driver/kernel.h \
+	src/host/driver/libraries.c src/host/driver/libraries.h \
+	src/host/driver/modinfo.c src/host/driver/modinfo.h \
+	src/host/driver/modprobe.c src/host/driver/modprobe.h \
+	src/host/driver/module.c src/host/driver/module.h \
+	src/host/driver/module-cache.c src/host/driver/module-cache.h \
+	src/host/driver/pci.c src/host/driver/pci.h \
+	src/host/driver/reload.c src/host/driver/reload.h \
+	src/host/driver/smi.c src/host/driver/smi.h \
+	src/host/hooks.c src/host/hooks.h \
+	src/host/kubelet.c src/host/kubelet.h \
+	src/host/observe.c src/host/observe.h \
+	src/host/packages/apt.c \
+	src/host/packages/apt-origins.c src/host/packages/apt-origins.h \
+	src/host/packages/dnf.c \
+	src/host/packages/dnf-automatic.c src/host/packages/dnf-automatic.h \
+	src/host/packages/gate.c src/host/packages/gate.h \
+	src/host/packages/installed.c src/host/packages/installed.h \
+	src/host/packages/log.c src/host/packages/log.h \
+	src/host/packages/manager.c src/host/packages/manager.h \
+	src/host/packages/pending.c src/host/packages/pending.h \
+	src/host/packages/transaction.c src/host/packages/transaction.h \
+	src/host/probe.c src/host/probe.h \
+	src/host/processes.c src/host/processes.h \
+	src/host/report.c src/host/report.h \
+	src/host/users/cgroup.c src/host/users/cgroup.h \
+	src/host/users/containers.c src/host/users/containers.h \
+	src/host/users/device-set.c src/host/users/device-set.h \
+	src/host/users/launched.c src/host/users/launched.h \
+	src/host/users/units.c src/host/users/units.h \
+	src/host/users/users.c src/host/users/users.h

@@ -1,8 +1,0 @@
-#pragma once
-
-#include "base/root.h"
-#include "core/driver.h"
-#include "core/usage.h"
-
-/* Looks at every process. Libraries of the incoming version do not count: they will fit the new module. */
-void users_scan(const Root *root, const DriverFacts *driver, Usage *usage);

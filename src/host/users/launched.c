@@ -1,0 +1,78 @@
+#include <inttypes.h>
+
+#include "base/root.h"
+#include "host/users/launched.h"
+
+#define SERVICE_INTERFACE "org.freedesktop.systemd1.Service"
+
+static int read_role(Arena *arena, sd_bus *bus, const char *object, Unit *unit) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        int r = sd_bus_call_method(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "GetProcesses", NULL, &reply,
+                                   NULL);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_enter_container(reply, 'a', "(sus)");
+        if (r < 0)
+                return r;
+
+        for (;;) {
+                const char *comm = NULL;
+                uint32_t pid;
+
+                r = sd_bus_message_read(reply, "(sus)", NULL, &pid, NULL);
+                if (r <= 0)
+                        return r;
+
+                root_read_line(&(Root){ .arena = arena }, arena_printf(arena, "/proc/%" PRIu32 "/comm", pid), &comm);
+                unit->role = MAX(unit->role, unit_role_by_program(comm));
+        }
+}
+
+static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, Usage *usage) {
+        _cleanup_(freep) char *kill_mode = NULL;
+        uint32_t main_pid;
+
+        int r = sd_bus_get_property_string(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "KillMode", NULL,
+                                           &kill_mode);
+        if (r < 0)
+                return r;
+        if (!matches(kill_mode, "process none"))
+                return 0;
+
+        r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "MainPID", NULL, 'u',
+                                        &main_pid);
+        if (r < 0)
+                return r;
+
+        /* A service that uses the driver itself has to stop anyway, and the others are its workers. */
+        FOREACH(user, usage->users)
+                if (user->pid == main_pid)
+                        return 0;
+
+        FOREACH(user, usage->users)
+                if (user_is_service(user) && streq(user->unit, unit->name))
+                        user->launched = true;
+        return 0;
+}
+
+int launched_ask_systemd(Arena *arena, sd_bus *bus, const char *object, Unit *unit, Usage *usage) {
+        if (!endswith(unit->name, ".service") || value_of(&driver_services, unit->name) >= 0)
+                return 0;
+
+        int r = read_role(arena, bus, object, unit);
+        if (r < 0)
+                return r;
+
+        return mark_survivors(bus, object, unit, usage);
+}
+
+void launched_mark(Usage *usage) {
+        FOREACH(user, usage->users) {
+                const Unit *unit = usage_find_unit(usage, user->unit);
+
+                if (user_is_service(user) && unit && (unit->role != ROLE_WORK || !unit->active))
+                        user->launched = true;
+        }
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+/* One call after another, each waited for: for lockstepctl, which has nothing else to do meanwhile. */
+
+#include "kube/client.h"
+
+typedef struct BlockingClient {
+        sd_event *event;
+        Client *client;
+} BlockingClient;
+
+typedef LIST(void *) Objects;
+
+BlockingClient blocking_client_open(const KubeSource *source);
+void blocking_client_close(BlockingClient *api);
+
+/* 404 is -ENOENT, and 403 -EACCES. `ret` may be NULL. */
+int blocking_client_call(BlockingClient *api, Query query, Json **ret, Error *error);
+/* Every page of a list. The path has a query already. */
+int blocking_client_list(BlockingClient *api, Arena *arena, const char *path, void *(*parse)(Arena *arena, Json *json),
+                         Objects *ret, Error *error);

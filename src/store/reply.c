@@ -1,0 +1,119 @@
+#include "store/reply.h"
+#include "base/codec.h"
+
+#define SELF User
+static const Schema user_schema =
+        SCHEMA(NUMBER(pid), STRING(comm), ENUM(use, use_names), STRING(path), STRING(pod_uid), STRING(container),
+               STRING(machine), STRING(unit), BOOL(slurm), NUMBER(started), STRING(engine), STRING(container_name),
+               BOOL(removed_when_stopped), BOOL(launched));
+#undef SELF
+
+#define SELF LoadedModule
+static const Schema loaded_module_schema = SCHEMA(STRING(name), NUMBER(references), STRING(load_objection));
+#undef SELF
+
+#define SELF Unit
+static const Schema unit_schema = SCHEMA(STRING(name), ENUM(role, unit_role_names), BOOL(active), BOOL(failed),
+                                         NUMBER(stopped_at), STRINGS(dependants));
+#undef SELF
+
+#define SELF Partition
+static const Schema partition_schema = SCHEMA(ENUM(kind, partition_kind_names), STRING(name));
+#undef SELF
+
+#define SELF Kubelet
+static const Schema kubelet_schema = SCHEMA(ENUM(present, answer_names), STRING(kubeconfig));
+#undef SELF
+
+#define SELF Usage
+static const Schema usage_schema =
+        SCHEMA(OBJECTS(users, user_schema), STRINGS(unreadable), OBJECTS(modules, loaded_module_schema),
+               OBJECTS(partitions, partition_schema), OBJECTS(units, unit_schema), BOOL(drm_open));
+#undef SELF
+
+#define SELF Module
+static const Schema module_schema = SCHEMA(STRING(release), STRING(path), STRING(version), STRINGS(missing_firmware),
+                                           ENUM(signature_passes, answer_names), STRING(signature_detail),
+                                           STRING(owner), STRING(hidden_path), STRING(hidden_owner), STRING(build_log));
+#undef SELF
+
+#define SELF Library
+static const Schema library_schema = SCHEMA(STRING(path), STRING(version));
+#undef SELF
+
+#define SELF Gpu
+static const Schema gpu_schema = SCHEMA(STRING(address), STRING(driver), BOOL(dead), BOOL(excluded));
+#undef SELF
+
+#define SELF Stale
+static const Schema stale_schema = SCHEMA(STRING(path), STRING(detail), BOOL(foreign));
+#undef SELF
+
+#define SELF Unreadable
+static const Schema unreadable_schema = SCHEMA(STRING(path), STRING(cause), BOOL(essential));
+#undef SELF
+
+#define SELF Transaction
+static const Schema transaction_schema = SCHEMA(STRING(sign), NUMBER(pid));
+#undef SELF
+
+#define SELF Upgrade
+static const Schema upgrade_schema = SCHEMA(STRING(summary), NUMBER(began), NUMBER(ended));
+#undef SELF
+
+#define SELF Change
+static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to));
+#undef SELF
+
+#define SELF Pending
+static const Schema pending_schema =
+        SCHEMA(BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema),
+               STRING(version), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection));
+#undef SELF
+
+#define SELF Hooks
+static const Schema hooks_schema = SCHEMA(STRINGS(phases), STRINGS(refused));
+#undef SELF
+
+#define SELF Smi
+static const Schema smi_schema = SCHEMA(STRING(path), STRING(failure), NUMBER(gpus), BOOL(fabric_pending));
+#undef SELF
+
+#define SELF DriverFacts
+static const Schema driver_facts_schema =
+        SCHEMA(STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
+               OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
+               BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
+               OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
+               OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
+               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
+               ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema));
+#undef SELF
+
+#define SELF Reply
+static const Schema reply_schema =
+        SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
+               OBJECT(usage, usage_schema), OBJECT(kubelet, kubelet_schema), OBJECT(hooks, hooks_schema));
+#undef SELF
+
+const char *reply_format(Arena *arena, const Reply *reply) {
+        _cleanup_json_ Json *json = codec_encode(&reply_schema, reply);
+
+        return arena_strdup(arena, json_format(json, false));
+}
+
+int reply_parse(Arena *arena, const char *text, Reply *ret, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+        Reply reply = {};
+
+        int r = json_parse((Bytes){ text, strlen(text) }, &json, error);
+        if (r >= 0)
+                r = codec_decode(arena, &reply_schema, json, &reply, error);
+        if (r < 0)
+                return r;
+        if (reply.status == STATUS_RUNNING)
+                return fail(error, -EBADMSG, "it has no status");
+
+        *ret = reply;
+        return 0;
+}
