@@ -36,6 +36,8 @@ void arena_replace(Arena **slot, Arena *arena) {
 }
 
 void *arena_alloc(Arena *arena, size_t size) {
+        assert(arena);
+
         if (size > PTRDIFF_MAX - sizeof(Block))
                 abort();
 
@@ -47,7 +49,10 @@ void *arena_alloc(Arena *arena, size_t size) {
 
 char *arena_strndup(Arena *arena, const char *text, size_t length) {
         length = strnlen(text, length);
-        return memcpy(arena_alloc(arena, length + 1), text, length);
+
+        char *copy = arena_alloc(arena, length + 1);
+        memcpy(copy, text, length);
+        return copy;
 }
 
 char *arena_strdup(Arena *arena, const char *text) {
@@ -72,10 +77,15 @@ char *arena_printf(Arena *arena, const char *format, ...) {
 }
 
 void *arena_grow(Arena *arena, void *items, size_t n, size_t item_size) {
+        assert(items || n == 0);
+
         /* The capacity is the next power of two, so a list need not store it. */
-        if ((n & (n - 1)) != 0)
+        bool is_full = (n & (n - 1)) == 0;
+        if (!is_full)
                 return items;
 
         void *grown = arena_alloc(arena, MAX(2 * n, 1) * item_size);
-        return n > 0 ? memcpy(grown, items, n * item_size) : grown;
+        if (n > 0)
+                memcpy(grown, items, n * item_size);
+        return grown;
 }

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#define CHUNK_SIZE 16384
 #define OUTPUT_MAX (64 * MEBIBYTE)
 #define REAP_INTERVAL (2 * USEC_PER_MSEC)
 
@@ -19,11 +20,13 @@ struct Child {
         void *userdata;
 };
 
-/* Called at the output's end, which comes just before the exit, and at the deadline. SIGCHLD would have to be blocked
- * in every program that uses this, and pidfds are newer than our oldest kernel. */
-static void settle(void *userdata) {
+/* Called when the output ends, which is just before the exit, and at the deadline. It polls for the exit: SIGCHLD would
+ * have to be blocked in every program that uses this, and our oldest kernel has no pidfds. */
+static void try_finish(void *userdata) {
         Child *child = userdata;
         int status = 0;
+
+        assert(child->pid > 0);
 
         bool ended = waitpid(child->pid, &status, WNOHANG) == child->pid;
         if (!ended && clock_now(CLOCK_MONOTONIC) < child->deadline) {
@@ -37,43 +40,54 @@ static void settle(void *userdata) {
         child->io = event_source_drop(child->io);
         timer_stop(&child->timer);
 
-        _cleanup_(buffer_done) Buffer output = TAKE(child->output, (Buffer){});
+        /* The callback may free the child, so the output moves out of it first. */
+        _cleanup_(buffer_done) Buffer output = child->output;
+        child->output = (Buffer){};
+
         Exit exit = exit_make(ended, status, or_else(output.data, ""));
         child->done(&exit, child->userdata);
 }
 
 static int on_output(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         Child *child = userdata;
-        char chunk[16384];
+        char chunk[CHUNK_SIZE];
 
         ssize_t n = read(fd, chunk, sizeof chunk);
         if (n <= 0) {
                 child->io = event_source_drop(child->io);
-                settle(child);
-        } else if (child->output.size < OUTPUT_MAX)
+                try_finish(child);
+                return 0;
+        }
+
+        if (child->output.size < OUTPUT_MAX)
                 buffer_append(&child->output, chunk, (size_t) n);
         return 0;
 }
 
+DEFINE_CLEANUP(Child *, child_free)
+
 int child_start(sd_event *event, const Command *command, void (*done)(const Exit *exit, void *userdata), void *userdata,
                 Child **ret) {
-        Child *child = must(calloc(1, sizeof(Child)));
+        assert(done);
 
-        *child = (Child){ .deadline = clock_now(CLOCK_MONOTONIC) + command->timeout,
-                          .done = done,
-                          .userdata = userdata };
-        timer_init(&child->timer, event, settle, child);
+        _cleanup_(child_freep) Child *child = must(calloc(1, sizeof(Child)));
+        *child = (Child){
+                .deadline = clock_now(CLOCK_MONOTONIC) + command->timeout,
+                .done = done,
+                .userdata = userdata,
+        };
+        timer_init(&child->timer, event, try_finish, child);
         timer_at(&child->timer, child->deadline);
 
-        int r = child->fd = process_spawn(command, &child->pid);
-        if (r >= 0)
-                r = sd_event_add_io(event, &child->io, child->fd, EPOLLIN, on_output, child);
-        if (r < 0) {
-                child_free(child);
-                return r;
-        }
+        child->fd = process_spawn(command, &child->pid);
+        if (child->fd < 0)
+                return child->fd;
 
-        *ret = child;
+        int r = sd_event_add_io(event, &child->io, child->fd, EPOLLIN, on_output, child);
+        if (r < 0)
+                return r;
+
+        *ret = TAKE_PTR(child);
         return 0;
 }
 

@@ -3,8 +3,16 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#define NSEC_PER_USEC 1000
+/* systemd's averages: 30.44 and 365.25 days. */
+#define USEC_PER_MONTH (2629800 * USEC_PER_SEC)
+#define USEC_PER_YEAR (31557600 * USEC_PER_SEC)
+#define BLANKS " \t"
+
 usec_t usec_from_timespec(struct timespec time) {
-        return time.tv_sec < 0 ? 0 : (usec_t) time.tv_sec * USEC_PER_SEC + (usec_t) time.tv_nsec / 1000;
+        if (time.tv_sec < 0)
+                return 0;
+        return (usec_t) time.tv_sec * USEC_PER_SEC + (usec_t) time.tv_nsec / NSEC_PER_USEC;
 }
 
 usec_t clock_now(clockid_t clock) {
@@ -15,9 +23,11 @@ usec_t clock_now(clockid_t clock) {
 }
 
 usec_t back_off(uint64_t failures, usec_t first, usec_t most) {
-        for (; failures > 1 && first < most; failures--)
-                first *= 2;
-        return MIN(first, most);
+        usec_t delay = first;
+
+        for (uint64_t i = 1; i < failures && delay < most; i++)
+                delay *= 2;
+        return MIN(delay, most);
 }
 
 static usec_t unit_length(const char *unit) {
@@ -32,13 +42,40 @@ static usec_t unit_length(const char *unit) {
                 { "h hr hour hours", USEC_PER_HOUR },
                 { "d day days", USEC_PER_DAY },
                 { "w week weeks", 7 * USEC_PER_DAY },
-                { "M month months", 2629800 * USEC_PER_SEC },
-                { "y year years", 31557600 * USEC_PER_SEC },
+                { "M month months", USEC_PER_MONTH },
+                { "y year years", USEC_PER_YEAR },
         };
 
         FOREACH_ELEMENT(u, units)
                 if (matches(or_else(unit, "s"), u->names))
                         return u->length;
+        return 0;
+}
+
+/* Reads one number with its unit, such as "30min", and moves the cursor to the next. */
+static int timespan_parse_term(Arena *arena, const char **cursor, double *ret_usec) {
+        const char *text = *cursor;
+        char *end;
+
+        size_t n = strspn(text, DIGITS ".");
+        if (n == 0)
+                return -EINVAL;
+
+        double value = strtod(arena_strndup(arena, text, n), &end);
+        if (*end != '\0')
+                return -EINVAL;
+        text += n;
+        text += strspn(text, BLANKS);
+
+        n = strcspn(text, DIGITS "." BLANKS);
+        usec_t unit = unit_length(arena_strndup(arena, text, n));
+        if (unit == 0)
+                return -EINVAL;
+        text += n;
+        text += strspn(text, BLANKS);
+
+        *cursor = text;
+        *ret_usec = value * (double) unit;
         return 0;
 }
 
@@ -52,21 +89,12 @@ int timespan_parse(const char *text, usec_t *ret) {
         }
 
         do {
-                size_t n = strspn(text, "0123456789.");
-                char *end;
+                double term;
 
-                double value = strtod(arena_strndup(arena, text, n), &end);
-                if (n == 0 || *end != '\0')
-                        return -EINVAL;
-                text += n + strspn(text + n, " \t");
-
-                n = strcspn(text, "0123456789. \t");
-                usec_t unit = unit_length(arena_strndup(arena, text, n));
-                if (unit == 0)
-                        return -EINVAL;
-                text += n + strspn(text + n, " \t");
-
-                total += value * (double) unit;
+                int r = timespan_parse_term(arena, &text, &term);
+                if (r < 0)
+                        return r;
+                total += term;
         } while (*text);
 
         if (total >= (double) USEC_INFINITY)
@@ -77,29 +105,46 @@ int timespan_parse(const char *text, usec_t *ret) {
 }
 
 const char *timespan_format(Arena *arena, usec_t span) {
-        uint64_t s = span / USEC_PER_SEC;
+        uint64_t hours = span / USEC_PER_HOUR;
+        uint64_t minutes = span % USEC_PER_HOUR / USEC_PER_MINUTE;
+        uint64_t seconds = span % USEC_PER_MINUTE / USEC_PER_SEC;
 
-        if (s < 60)
-                return arena_printf(arena, "%" PRIu64 "s", s);
-        if (s < 3600 && s % 60 == 0)
-                return arena_printf(arena, "%" PRIu64 "min", s / 60);
-        if (s < 3600)
-                return arena_printf(arena, "%" PRIu64 "min %" PRIu64 "s", s / 60, s % 60);
-        return arena_printf(arena, "%" PRIu64 "h %" PRIu64 "min", s / 3600, s % 3600 / 60);
+        if (hours > 0)
+                return arena_printf(arena, "%" PRIu64 "h %" PRIu64 "min", hours, minutes);
+        if (minutes == 0)
+                return arena_printf(arena, "%" PRIu64 "s", seconds);
+        if (seconds == 0)
+                return arena_printf(arena, "%" PRIu64 "min", minutes);
+        return arena_printf(arena, "%" PRIu64 "min %" PRIu64 "s", minutes, seconds);
+}
+
+/* `rest` is what follows the seconds and their fraction. */
+static time_t apply_utc_offset(struct tm *tm, const char *rest) {
+        if (rest[0] == ' ')
+                return mktime(tm);
+        if (!strptime(rest, "%z", tm))
+                return mktime(tm);
+
+        /* timegm() resets tm_gmtoff. */
+        long offset = tm->tm_gmtoff;
+        return timegm(tm) - offset;
 }
 
 usec_t timestamp_parse(const char *text) {
         struct tm tm = { .tm_isdst = -1 };
 
-        const char *rest = text ? strptime(text, text[strcspn(text, "T ")] == 'T' ? "%FT%T" : "%F %T", &tm) : NULL;
+        if (!text)
+                return 0;
+
+        char separator = text[strcspn(text, "T ")];
+        const char *rest = strptime(text, separator == 'T' ? "%FT%T" : "%F %T", &tm);
         if (!rest)
                 return 0;
 
-        rest += rest[0] == '.' ? 1 + strspn(rest + 1, "0123456789") : 0;
-        bool has_offset = rest[0] != ' ' && strptime(rest, "%z", &tm);
-        long offset = tm.tm_gmtoff;
+        if (rest[0] == '.')
+                rest += 1 + strspn(rest + 1, DIGITS);
 
-        return usec_from_timespec((struct timespec){ .tv_sec = has_offset ? timegm(&tm) - offset : mktime(&tm) });
+        return usec_from_timespec((struct timespec){ .tv_sec = apply_utc_offset(&tm, rest) });
 }
 
 const char *timestamp_format(Arena *arena, usec_t realtime) {
@@ -107,7 +152,9 @@ const char *timestamp_format(Arena *arena, usec_t realtime) {
         struct tm tm;
         char text[64];
 
-        if (!localtime_r(&seconds, &tm) || strftime(text, sizeof text, "%a %F %T %Z", &tm) == 0)
+        if (!localtime_r(&seconds, &tm))
+                return "n/a";
+        if (strftime(text, sizeof text, "%a %F %T %Z", &tm) == 0)
                 return "n/a";
         return arena_strdup(arena, text);
 }

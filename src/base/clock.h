@@ -11,13 +11,13 @@ typedef uint64_t usec_t;
 #define USEC_PER_MINUTE (60 * USEC_PER_SEC)
 #define USEC_PER_HOUR (60 * USEC_PER_MINUTE)
 #define USEC_PER_DAY (24 * USEC_PER_HOUR)
-/* Far enough never to come, and small enough to add to a time and to store in JSON. */
+/* Never reached, yet small enough to add to a time and to store in JSON. */
 #define USEC_INFINITY ((usec_t) 1 << 61)
 
 usec_t clock_now(clockid_t clock);
 usec_t usec_from_timespec(struct timespec time);
 
-/* first, then twice as long with each further failure, up to most. */
+/* The delay is `first` after one failure, and doubles with each further one, up to `most`. */
 usec_t back_off(uint64_t failures, usec_t first, usec_t most);
 
 /* systemd's syntax: "90", "1h 30min", "infinity". */

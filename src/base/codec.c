@@ -1,20 +1,32 @@
 #include "base/codec.h"
 
-/* The layout of every LIST(). Copied in and out, since its real type is another. */
+/* The layout of every LIST(). It is copied in and out with memcpy(), because the real list has another type. */
 typedef LIST(char) AnyList;
 
 static Json *encode_field(const Field *field, const void *value);
 
-static Field item_of(const Field *list, size_t *ret_size) {
-        *ret_size = list->type == FIELD_STRINGS ? sizeof(const char *) : ((const Schema *) list->detail)->size;
-        return (Field){ list->name, list->type == FIELD_STRINGS ? FIELD_STRING : FIELD_OBJECT, 0, list->detail };
+/* Describes one item of a list as a field of its own. */
+static Field item_field(const Field *list) {
+        assert(list->type == FIELD_STRINGS || list->type == FIELD_LIST);
+
+        if (list->type == FIELD_STRINGS)
+                return (Field){ .name = list->name, .type = FIELD_STRING };
+        return (Field){ .name = list->name, .type = FIELD_OBJECT, .detail = list->detail };
+}
+
+static size_t item_size(const Field *list) {
+        if (list->type == FIELD_STRINGS)
+                return sizeof(const char *);
+
+        const Schema *schema = list->detail;
+        return schema->size;
 }
 
 static Json *encode_list(const Field *field, const void *value) {
         Json *array = must(json_object_new_array());
         AnyList list;
-        size_t size;
-        Field item = item_of(field, &size);
+        Field item = item_field(field);
+        size_t size = item_size(field);
 
         memcpy(&list, value, sizeof list);
         for (size_t i = 0; i < list.n; i++)
@@ -50,15 +62,15 @@ Json *codec_encode(const Schema *schema, const void *object) {
 static int decode_field(Arena *arena, const Field *field, Json *json, void *value, Error *error);
 
 static int decode_list(Arena *arena, const Field *field, Json *json, void *value, Error *error) {
+        Field item = item_field(field);
+        size_t size = item_size(field);
         AnyList list = {};
-        size_t size;
-        Field item = item_of(field, &size);
 
-        for (; list.n < json_object_array_length(json); list.n++) {
+        for (size_t i = 0; i < json_object_array_length(json); i++) {
                 list.items = arena_grow(arena, list.items, list.n, size);
+                list.n++;
 
-                int r = decode_field(arena, &item, json_object_array_get_idx(json, list.n), list.items + list.n * size,
-                                     error);
+                int r = decode_field(arena, &item, json_object_array_get_idx(json, i), list.items + i * size, error);
                 if (r < 0)
                         return r;
         }
@@ -67,14 +79,35 @@ static int decode_list(Arena *arena, const Field *field, Json *json, void *value
         return 0;
 }
 
-static int decode_field(Arena *arena, const Field *field, Json *json, void *value, Error *error) {
-        static const json_type expected[] = {
-                [FIELD_STRING] = json_type_string, [FIELD_BOOL] = json_type_boolean,  [FIELD_NUMBER] = json_type_int,
-                [FIELD_ENUM] = json_type_string,   [FIELD_STRINGS] = json_type_array, [FIELD_OBJECT] = json_type_object,
-                [FIELD_LIST] = json_type_array,
-        };
+static int decode_enum(const Field *field, Json *json, unsigned *value, Error *error) {
+        const char *name = json_string(json, "");
 
-        if (!json_object_is_type(json, expected[field->type]) || json_integer(json, "") < 0)
+        int number = value_of(field->detail, name);
+        if (number < 0)
+                return fail(error, -EBADMSG, "\"%s\" has the unknown value \"%s\"", field->name, name);
+
+        *value = (unsigned) number;
+        return 0;
+}
+
+static bool fits_field(const Field *field, Json *json) {
+        switch (field->type) {
+        case FIELD_STRING:
+        case FIELD_ENUM:
+                return json_object_is_type(json, json_type_string);
+        case FIELD_BOOL:
+                return json_object_is_type(json, json_type_boolean);
+        case FIELD_NUMBER:
+                return json_object_is_type(json, json_type_int) && json_integer(json, "") >= 0;
+        case FIELD_OBJECT:
+                return json_object_is_type(json, json_type_object);
+        default:
+                return json_object_is_type(json, json_type_array);
+        }
+}
+
+static int decode_field(Arena *arena, const Field *field, Json *json, void *value, Error *error) {
+        if (!fits_field(field, json))
                 return fail(error, -EBADMSG, "\"%s\" has a value of the wrong kind", field->name);
 
         switch (field->type) {
@@ -87,15 +120,8 @@ static int decode_field(Arena *arena, const Field *field, Json *json, void *valu
         case FIELD_NUMBER:
                 *(uint64_t *) value = (uint64_t) json_integer(json, "");
                 return 0;
-        case FIELD_ENUM: {
-                int number = value_of(field->detail, json_string(json, ""));
-                if (number < 0)
-                        return fail(error, -EBADMSG, "\"%s\" has the unknown value \"%s\"", field->name,
-                                    json_string(json, ""));
-
-                *(unsigned *) value = (unsigned) number;
-                return 0;
-        }
+        case FIELD_ENUM:
+                return decode_enum(field, json, value, error);
         case FIELD_OBJECT:
                 return codec_decode(arena, field->detail, json, value, error);
         default:
@@ -106,8 +132,10 @@ static int decode_field(Arena *arena, const Field *field, Json *json, void *valu
 int codec_decode(Arena *arena, const Schema *schema, Json *json, void *object, Error *error) {
         for (const Field *field = schema->fields; field < schema->fields + schema->n_fields; field++) {
                 Json *member = json_member(json, field->name);
+                if (!member)
+                        continue;
 
-                int r = member ? decode_field(arena, field, member, (char *) object + field->offset, error) : 0;
+                int r = decode_field(arena, field, member, (char *) object + field->offset, error);
                 if (r < 0)
                         return r;
         }
@@ -123,14 +151,21 @@ const char *codec_format(Arena *arena, const Schema *schema, int format, const v
 
 int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void *object, Error *error) {
         _cleanup_json_ Json *json = NULL;
-        const char *first = schema->fields[0].name;
+
+        assert(schema->n_fields > 0);
 
         int r = json_parse(text, &json, error);
         if (r < 0)
                 return r;
-        if (json_integer(json, "format") > format)
+
+        int64_t stored_format = json_integer(json, "format");
+        if (stored_format > format)
                 return fail(error, -EPROTONOSUPPORT, "it is from a newer version of gpu-lockstep");
-        if (json_integer(json, "format") != format || !json_member(json, first))
-                return fail(error, -EBADMSG, "it has no format number or no %s", first);
+
+        /* The first field is required, so that some other JSON does not pass for an empty object. */
+        const char *required = schema->fields[0].name;
+        if (stored_format != format || !json_member(json, required))
+                return fail(error, -EBADMSG, "it has no format number or no %s", required);
+
         return codec_decode(arena, schema, json, object, error);
 }

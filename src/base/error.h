@@ -17,5 +17,5 @@ void error_format(Error *error, const char *format, ...) _printf_(2, 3);
                 failure_;                         \
         })
 
-/* Like strerror() for a negative errno, but it speaks of files. */
+/* Like strerror() for a negative errno, with clearer words for the errors of reading a file. */
 const char *describe_errno(int r);

@@ -8,6 +8,9 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#define CHUNK_SIZE 16384
+#define TREE_OPEN_FOLDERS_MAX 16
+
 void buffer_append(Buffer *buffer, const void *data, size_t size) {
         if (!buffer->data || buffer->size + size >= buffer->capacity) {
                 buffer->capacity = MAX(2 * buffer->capacity, buffer->size + size + 1);
@@ -28,7 +31,7 @@ int fd_read_all(Arena *arena, int fd, size_t limit, Bytes *ret) {
         ssize_t n;
 
         do {
-                char chunk[16384];
+                char chunk[CHUNK_SIZE];
 
                 n = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk));
                 if (n < 0)
@@ -38,7 +41,9 @@ int fd_read_all(Arena *arena, int fd, size_t limit, Bytes *ret) {
                 buffer_append(&buffer, chunk, (size_t) n);
         } while (n > 0);
 
-        *ret = (Bytes){ memcpy(arena_alloc(arena, buffer.size + 1), buffer.data, buffer.size), buffer.size };
+        char *data = arena_alloc(arena, buffer.size + 1);
+        memcpy(data, buffer.data, buffer.size);
+        *ret = (Bytes){ data, buffer.size };
         return 0;
 }
 
@@ -57,25 +62,48 @@ int file_open(const char *path) {
 
         if (stat(path, &st) < 0)
                 return negative_errno();
+        if (S_ISDIR(st.st_mode))
+                return -EISDIR;
         if (!S_ISREG(st.st_mode))
-                return S_ISDIR(st.st_mode) ? -EISDIR : -EBADFD;
+                return -EBADFD;
 
         int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-        return fd < 0 ? negative_errno() : fd;
+        if (fd < 0)
+                return negative_errno();
+        return fd;
 }
 
 int file_read(Arena *arena, const char *path, size_t limit, Bytes *ret) {
         _cleanup_(closep) int fd = file_open(path);
+        if (fd < 0)
+                return fd;
 
-        return fd < 0 ? fd : fd_read_all(arena, fd, limit, ret);
+        return fd_read_all(arena, fd, limit, ret);
 }
 
-static int write_durably(int fd, const char *text, mode_t mode) {
+static int write_and_rename(int fd, const char *text, mode_t mode, const char *from, const char *to) {
         int r = fd_write_all(fd, text, strlen(text));
         if (r < 0)
                 return r;
 
-        return fchmod(fd, mode) < 0 || fsync(fd) < 0 ? negative_errno() : 0;
+        if (fchmod(fd, mode) < 0)
+                return negative_errno();
+        if (fsync(fd) < 0)
+                return negative_errno();
+        if (rename(from, to) < 0)
+                return negative_errno();
+        return 0;
+}
+
+static int sync_parent_folder(Arena *arena, const char *path) {
+        const char *folder = dirname(arena_strdup(arena, path));
+
+        _cleanup_(closep) int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0)
+                return negative_errno();
+        if (fsync(fd) < 0)
+                return negative_errno();
+        return 0;
 }
 
 int file_replace(const char *path, const char *text, mode_t mode) {
@@ -86,16 +114,13 @@ int file_replace(const char *path, const char *text, mode_t mode) {
         if (fd < 0)
                 return negative_errno();
 
-        int r = write_durably(fd, text, mode);
-        if (r >= 0 && rename(temporary, path) < 0)
-                r = negative_errno();
+        int r = write_and_rename(fd, text, mode, temporary, path);
         if (r < 0) {
                 unlink(temporary);
                 return r;
         }
 
-        _cleanup_(closep) int folder = open(dirname(arena_strdup(arena, path)), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        return folder < 0 || fsync(folder) < 0 ? negative_errno() : 0;
+        return sync_parent_folder(arena, path);
 }
 
 int file_in_memory(const void *data, size_t size) {
@@ -104,7 +129,10 @@ int file_in_memory(const void *data, size_t size) {
                 return negative_errno();
 
         int r = fd_write_all(fd, data, size);
-        return r < 0 ? r : TAKE_FD(fd);
+        if (r < 0)
+                return r;
+
+        return TAKE_FD(fd);
 }
 
 const char *fd_path(Arena *arena, int fd) {
@@ -116,7 +144,8 @@ int mkdir_parents(const char *path) {
 
         for (char *slash = strchr(copy + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
                 *slash = '\0';
-                if (mkdir(copy, 0755) < 0 && errno != EEXIST)
+                int r = mkdir(copy, 0755);
+                if (r < 0 && errno != EEXIST)
                         return negative_errno();
                 *slash = '/';
         }
@@ -129,5 +158,5 @@ static int remove_entry(const char *path, const struct stat *st, int type, struc
 }
 
 void tree_remove(const char *folder) {
-        nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        nftw(folder, remove_entry, TREE_OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

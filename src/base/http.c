@@ -8,9 +8,11 @@
 
 #define CONNECTIONS_MAX 24L
 #define CONNECT_TIMEOUT_SEC 15L
+#define RETRY_AFTER_MAX_SEC 300
 
-/* libcurl may close a socket before it tells us. epoll could then not be made to forget it while a child that is just
- * starting still has it open, and would report on a source that is freed. So we watch a copy. */
+/* We watch a copy of libcurl's descriptor, because libcurl may close its own before it tells us. A closed descriptor
+ * cannot be removed from epoll. If a child that is just starting still had the socket open, epoll would go on reporting
+ * events for a source that is freed. */
 typedef struct Socket {
         TAILQ_ENTRY(Socket) link;
         Http *http;
@@ -37,19 +39,26 @@ struct HttpCall {
 };
 
 static const char *failure_describe(Arena *arena, HttpCall *call, CURLcode code) {
-        long error = 0;
-
         if (call->too_large)
                 return arena_printf(arena, "the reply is larger than %zu MiB", HTTP_BODY_MAX / MEBIBYTE);
-        if (code == CURLE_COULDNT_CONNECT && curl_easy_getinfo(call->easy, CURLINFO_OS_ERRNO, &error) == CURLE_OK &&
-            error != 0)
-                return strerror((int) error);
+
+        if (code == CURLE_COULDNT_CONNECT) {
+                long error = 0;
+
+                curl_easy_getinfo(call->easy, CURLINFO_OS_ERRNO, &error);
+                if (error != 0)
+                        return strerror((int) error);
+        }
         return curl_easy_strerror(code);
 }
 
 static void call_finish(HttpCall *call, CURLcode code) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        _cleanup_(buffer_done) Buffer body = TAKE(call->body, (Buffer){});
+
+        /* The callback may free the call, so the body moves out of it first. */
+        _cleanup_(buffer_done) Buffer body = call->body;
+        call->body = (Buffer){};
+
         HttpReply reply = { .body = { or_else(body.data, ""), body.size }, .retry_after = call->retry_after };
 
         if (code == CURLE_OK)
@@ -59,28 +68,58 @@ static void call_finish(HttpCall *call, CURLcode code) {
         call->request.on_reply(&reply, call->request.userdata);
 }
 
+static void finish_ended_calls(Http *http) {
+        for (;;) {
+                char *call = NULL;
+                int n_left;
+
+                const CURLMsg *message = curl_multi_info_read(http->multi, &n_left);
+                if (!message)
+                        return;
+                if (message->msg != CURLMSG_DONE)
+                        continue;
+
+                if (curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call) == CURLE_OK)
+                        call_finish((HttpCall *) call, message->data.result);
+        }
+}
+
 static void drive(Http *http, curl_socket_t fd, int events) {
-        int n;
+        int n_running;
 
         /* A callback may drop the last other reference. */
         http->references++;
-        curl_multi_socket_action(http->multi, fd, events, &n);
-        for (const CURLMsg *message; (message = curl_multi_info_read(http->multi, &n));) {
-                char *call = NULL;
-
-                if (message->msg == CURLMSG_DONE &&
-                    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call) == CURLE_OK)
-                        call_finish((HttpCall *) call, message->data.result);
-        }
+        curl_multi_socket_action(http->multi, fd, events, &n_running);
+        finish_ended_calls(http);
         http_unref(http);
+}
+
+static int events_to_curl(uint32_t events) {
+        int flags = 0;
+
+        if (events & (EPOLLIN | EPOLLHUP))
+                flags |= CURL_CSELECT_IN;
+        if (events & EPOLLOUT)
+                flags |= CURL_CSELECT_OUT;
+        if (events & EPOLLERR)
+                flags |= CURL_CSELECT_ERR;
+        return flags;
+}
+
+static uint32_t events_from_curl(int what) {
+        uint32_t events = 0;
+
+        if (what & CURL_POLL_IN)
+                events |= EPOLLIN;
+        if (what & CURL_POLL_OUT)
+                events |= EPOLLOUT;
+        return events;
 }
 
 static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         const Socket *socket = userdata;
 
-        drive(socket->http, socket->fd,
-              (events & (EPOLLIN | EPOLLHUP) ? CURL_CSELECT_IN : 0) | (events & EPOLLOUT ? CURL_CSELECT_OUT : 0) |
-                      (events & EPOLLERR ? CURL_CSELECT_ERR : 0));
+        drive(socket->http, socket->fd, events_to_curl(events));
         return 0;
 }
 
@@ -95,30 +134,44 @@ static void socket_free(Socket *socket) {
         free(socket);
 }
 
+DEFINE_CLEANUP(Socket *, socket_free)
+
+static int socket_add(Http *http, curl_socket_t fd, uint32_t events) {
+        _cleanup_(socket_freep) Socket *socket = must(calloc(1, sizeof(Socket)));
+
+        *socket = (Socket){ .http = http, .fd = fd };
+        TAILQ_INSERT_TAIL(&http->sockets, socket, link);
+
+        socket->copy = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        if (socket->copy < 0)
+                return negative_errno();
+
+        int r = sd_event_add_io(http->event, &socket->source, socket->copy, events, on_io, socket);
+        if (r < 0)
+                return r;
+
+        curl_multi_assign(http->multi, fd, TAKE_PTR(socket));
+        return 0;
+}
+
 static int on_socket_change(CURL *easy, curl_socket_t fd, int what, void *userdata, void *socket_data) {
-        uint32_t events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
         Socket *socket = socket_data;
         Http *http = userdata;
+        int r;
 
         if (what == CURL_POLL_REMOVE) {
                 if (socket)
                         socket_free(socket);
                 return 0;
         }
+
         if (socket)
-                return sd_event_source_set_io_events(socket->source, events) < 0 ? -1 : 0;
+                r = sd_event_source_set_io_events(socket->source, events_from_curl(what));
+        else
+                r = socket_add(http, fd, events_from_curl(what));
 
-        socket = must(calloc(1, sizeof(Socket)));
-        *socket = (Socket){ .http = http, .fd = fd, .copy = fcntl(fd, F_DUPFD_CLOEXEC, 3) };
-        TAILQ_INSERT_TAIL(&http->sockets, socket, link);
-        if (socket->copy < 0 ||
-            sd_event_add_io(http->event, &socket->source, socket->copy, events, on_io, socket) < 0) {
-                socket_free(socket);
-                return -1;
-        }
-
-        curl_multi_assign(http->multi, fd, socket);
-        return 0;
+        /* libcurl knows only -1 as a failure. */
+        return r < 0 ? -1 : 0;
 }
 
 static int on_timer_change(CURLM *multi, long milliseconds, void *userdata) {
@@ -151,7 +204,12 @@ Http *http_new(sd_event *event) {
 }
 
 void http_unref(Http *http) {
-        if (!http || --http->references > 0)
+        if (!http)
+                return;
+
+        assert(http->references > 0);
+        http->references--;
+        if (http->references > 0)
                 return;
 
         curl_multi_cleanup(http->multi);
@@ -164,16 +222,27 @@ void http_unref(Http *http) {
         curl_global_cleanup();
 }
 
-/* new_bytes have just been appended; only they can hold a line's end. */
+/* Passes on each complete line, and keeps the rest. Only the last new_bytes can hold a newline. Returns false if the
+ * receiver ends the call. */
 static bool deliver_lines(HttpCall *call, size_t new_bytes) {
-        char *start = call->body.data, *end = start + call->body.size;
+        assert(new_bytes <= call->body.size);
 
-        for (char *newline = end - new_bytes; (newline = memchr(newline, '\n', (size_t) (end - newline)));
-             start = ++newline) {
+        char *start = call->body.data;
+        char *end = start + call->body.size;
+        char *newline = memchr(end - new_bytes, '\n', new_bytes);
+
+        while (newline) {
+                Bytes line = { start, (size_t) (newline - start) };
+
                 *newline = '\0';
-                if (newline > start &&
-                    !call->request.on_line((Bytes){ start, (size_t) (newline - start) }, call->request.userdata))
-                        return false;
+                if (line.size > 0) {
+                        bool go_on = call->request.on_line(line, call->request.userdata);
+                        if (!go_on)
+                                return false;
+                }
+
+                start = newline + 1;
+                newline = memchr(start, '\n', (size_t) (end - start));
         }
 
         call->body.size = (size_t) (end - start);
@@ -182,6 +251,7 @@ static bool deliver_lines(HttpCall *call, size_t new_bytes) {
         return true;
 }
 
+/* Returning less than `size` makes libcurl end the call. */
 static size_t on_data(char *data, size_t one, size_t size, void *userdata) {
         HttpCall *call = userdata;
         long status = 0;
@@ -193,7 +263,13 @@ static size_t on_data(char *data, size_t one, size_t size, void *userdata) {
         buffer_append(&call->body, data, size);
 
         curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
-        return status == 200 && call->request.on_line && !deliver_lines(call, size) ? 0 : size;
+        bool is_stream = status == HTTP_OK && call->request.on_line;
+        if (!is_stream)
+                return size;
+
+        if (!deliver_lines(call, size))
+                return 0;
+        return size;
 }
 
 /* CURLINFO_RETRY_AFTER is newer than libcurl 7.61. */
@@ -202,17 +278,29 @@ static size_t on_header(char *data, size_t one, size_t size, void *userdata) {
         HttpCall *call = userdata;
         uint64_t seconds;
 
-        if (size >= sizeof name && strncasecmp(data, name, strlen(name)) == 0) {
-                _cleanup_(arena_freep) Arena *arena = arena_new();
+        if (size <= strlen(name) || strncasecmp(data, name, strlen(name)) != 0)
+                return size;
 
-                if (parse_number(text_trim(arena, arena_strndup(arena, data, size) + strlen(name)), &seconds) >= 0)
-                        call->retry_after = MIN(seconds, 300) * USEC_PER_SEC;
-        }
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *header = arena_strndup(arena, data, size);
+        const char *value = text_trim(arena, header + strlen(name));
+
+        if (parse_number(value, &seconds) >= 0)
+                call->retry_after = MIN(seconds, RETRY_AFTER_MAX_SEC) * USEC_PER_SEC;
         return size;
 }
 
 static void add_header(HttpCall *call, const char *header) {
         call->headers = must(curl_slist_append(call->headers, header));
+}
+
+/* The length of the host at the start of "host:port/path". */
+static size_t host_length(const char *text) {
+        bool is_ipv6 = text[0] == '[' && strchr(text, ']');
+
+        if (is_ipv6)
+                return strcspn(text, "]") + 1;
+        return strcspn(text, ":/");
 }
 
 /* libcurl checks the URL's host, so the expected name goes there, and the connection is sent to the real one. */
@@ -221,7 +309,7 @@ static const char *url_with_server_name(Arena *arena, HttpCall *call, const Http
         if (!host || !peer->server_name)
                 return peer->url;
 
-        size_t n = host[0] == '[' && strchr(host, ']') ? strcspn(host, "]") + 1 : strcspn(host, ":/");
+        size_t n = host_length(host);
         call->connect_to = must(curl_slist_append(NULL, arena_printf(arena, "::%.*s:", (int) n, host)));
         curl_easy_setopt(call->easy, CURLOPT_CONNECT_TO, call->connect_to);
         return arena_printf(arena, "https://%s%s", peer->server_name, host + n);
@@ -230,7 +318,8 @@ static const char *url_with_server_name(Arena *arena, HttpCall *call, const Http
 static void set_peer(Arena *arena, HttpCall *call, const HttpPeer *peer, const char *path) {
         CURL *easy = call->easy;
 
-        curl_easy_setopt(easy, CURLOPT_URL, arena_printf(arena, "%s%s", url_with_server_name(arena, call, peer), path));
+        const char *url = url_with_server_name(arena, call, peer);
+        curl_easy_setopt(easy, CURLOPT_URL, arena_printf(arena, "%s%s", url, path));
         curl_easy_setopt(easy, CURLOPT_SSLCERT, peer->certificate);
         curl_easy_setopt(easy, CURLOPT_SSLKEY, peer->key);
         /* A resumed session would go on presenting a certificate that has been rotated away. */
@@ -253,6 +342,9 @@ HttpCall *http_call(Http *http, const HttpPeer *peer, const HttpRequest *request
         _cleanup_(arena_freep) Arena *arena = arena_new();
         HttpCall *call = must(calloc(1, sizeof(HttpCall)));
         CURL *easy = must(curl_easy_init());
+
+        assert(request->on_reply);
+        assert(!request->body || request->content_type);
 
         *call = (HttpCall){ .http = http, .easy = easy, .request = *request };
         http->references++;

@@ -6,10 +6,19 @@
 /* A reply, or one line of a streamed reply, may be this large. */
 #define HTTP_BODY_MAX (64 * MEBIBYTE)
 
+enum {
+        HTTP_OK = 200,
+        HTTP_SUCCESS_LAST = 299,
+        HTTP_UNAUTHORIZED = 401,
+        HTTP_FORBIDDEN = 403,
+        HTTP_NOT_FOUND = 404,
+        HTTP_GONE = 410,
+};
+
 typedef struct Http Http;
 typedef struct HttpCall HttpCall;
 
-/* Whom to talk to, and as whom. Certificates and keys are paths. */
+/* The server, and our credentials for it. Certificates and keys are paths. */
 typedef struct HttpPeer {
         const char *url;
         const char *ca, *certificate, *key, *token;

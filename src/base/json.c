@@ -1,7 +1,10 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/json.h"
+
+#define PATH_KEY_MAX 64
 
 DEFINE_CLEANUP(json_tokener *, json_tokener_free)
 
@@ -14,8 +17,9 @@ int json_parse(Bytes text, Json **ret, Error *error) {
 
         /* With the NUL, which tells the tokener that no more is to come. */
         _cleanup_json_ Json *json = json_tokener_parse_ex(tokener, or_else(text.data, ""), (int) text.size + 1);
-        if (json_tokener_get_error(tokener) != json_tokener_success)
-                return fail(error, -EBADMSG, "not JSON: %s", json_tokener_error_desc(json_tokener_get_error(tokener)));
+        enum json_tokener_error result = json_tokener_get_error(tokener);
+        if (result != json_tokener_success)
+                return fail(error, -EBADMSG, "not JSON: %s", json_tokener_error_desc(result));
         if (!json_object_is_type(json, json_type_object))
                 return fail(error, -EBADMSG, "not a JSON object");
 
@@ -32,20 +36,26 @@ const char *json_format(Json *json, bool pretty) {
 Json *json_member(Json *object, const char *key) {
         Json *value = NULL;
 
-        return json_object_is_type(object, json_type_object) && json_object_object_get_ex(object, key, &value) ? value :
-                                                                                                                 NULL;
+        if (!json_object_is_type(object, json_type_object))
+                return NULL;
+        if (!json_object_object_get_ex(object, key, &value))
+                return NULL;
+        return value;
 }
 
 static Json *walk(Json *json, const char *path, bool make) {
         while (json && *path) {
                 size_t n = strcspn(path, ".");
-                char key[64];
+                char key[PATH_KEY_MAX];
 
                 snprintf(key, sizeof key, "%.*s", (int) n, path);
                 if (make && !json_member(json, key))
                         json_set(json, key, must(json_object_new_object()));
                 json = json_member(json, key);
-                path += n + (path[n] == '.');
+
+                path += n;
+                if (*path == '.')
+                        path++;
         }
         return json;
 }
@@ -83,7 +93,10 @@ JsonList json_items(Arena *arena, Json *json, const char *path) {
         Json *array = typed(json, path, json_type_array);
         JsonList items = {};
 
-        for (size_t i = 0; array && i < json_object_array_length(array); i++)
+        if (!array)
+                return items;
+
+        for (size_t i = 0; i < json_object_array_length(array); i++)
                 APPEND(arena, items, json_object_array_get_idx(array, i));
         return items;
 }
@@ -94,10 +107,12 @@ Strings json_keys(Arena *arena, Json *object) {
         if (!json_object_is_type(object, json_type_object))
                 return keys;
 
+        struct json_object_iterator i = json_object_iter_begin(object);
         struct json_object_iterator end = json_object_iter_end(object);
-        for (struct json_object_iterator i = json_object_iter_begin(object); !json_object_iter_equal(&i, &end);
-             json_object_iter_next(&i))
+        while (!json_object_iter_equal(&i, &end)) {
                 APPEND(arena, keys, arena_strdup(arena, json_object_iter_peek_name(&i)));
+                json_object_iter_next(&i);
+        }
         return keys;
 }
 
@@ -107,10 +122,12 @@ void json_set(Json *object, const char *key, Json *value) {
 }
 
 Json *json_new_string(const char *text) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
+        if (!text)
+                return NULL;
 
         /* json-c passes any bytes through, and a process can give itself any name. */
-        return text ? must(json_object_new_string(text_valid(arena, text))) : NULL;
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        return must(json_object_new_string(text_valid(arena, text)));
 }
 
 void json_set_string(Json *object, const char *key, const char *text) {
@@ -126,7 +143,10 @@ void json_set_bool(Json *object, const char *key, bool value) {
 }
 
 void json_set_time(Json *object, const char *key, uint64_t usec) {
-        json_set(object, key, usec > 0 ? must(json_object_new_int64((int64_t) (usec / 1000000))) : NULL);
+        if (usec == 0)
+                json_set(object, key, NULL);
+        else
+                json_set_number(object, key, usec / USEC_PER_SEC);
 }
 
 Json *json_set_array(Json *object, const char *key) {

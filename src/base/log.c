@@ -10,10 +10,12 @@
 static bool stderr_is_journal(Arena *arena) {
         struct stat st;
 
-        /* The variable alone is not enough: children inherit it, wherever their output goes. */
-        return fstat(STDERR_FILENO, &st) == 0 &&
-               streq(getenv("JOURNAL_STREAM"),
-                     arena_printf(arena, "%ju:%ju", (uintmax_t) st.st_dev, (uintmax_t) st.st_ino));
+        if (fstat(STDERR_FILENO, &st) < 0)
+                return false;
+
+        /* That the variable is set is not enough: children inherit it, wherever their output goes. */
+        const char *stream = arena_printf(arena, "%ju:%ju", (uintmax_t) st.st_dev, (uintmax_t) st.st_ino);
+        return streq(getenv("JOURNAL_STREAM"), stream);
 }
 
 static int journal_send(Arena *arena, int priority, Strings fields, const char *message) {
@@ -38,6 +40,10 @@ void log_fields(int priority, Strings fields, const char *format, ...) {
         const char *message = text_printable(arena, arena_vprintf(arena, format, arguments));
         va_end(arguments);
 
-        if (!stderr_is_journal(arena) || journal_send(arena, priority, fields, message) < 0)
-                fprintf(stderr, "%s\n", message);
+        if (stderr_is_journal(arena)) {
+                int r = journal_send(arena, priority, fields, message);
+                if (r >= 0)
+                        return;
+        }
+        fprintf(stderr, "%s\n", message);
 }

@@ -12,7 +12,14 @@
 #include "base/text.h"
 
 #define OUTPUT_MAX (4 * MEBIBYTE)
+#define CHUNK_SIZE 4096
+/* As in a shell. */
 #define EXIT_NOT_RUN 127
+#define EXIT_SIGNAL_BASE 128
+
+#define REAP_PAUSE_FIRST ((usec_t) 100)
+#define REAP_PAUSE_MAX (50 * USEC_PER_MSEC)
+#define KILL_TIMEOUT USEC_PER_SEC
 
 const char *program_find(Arena *arena, const char *name) {
         return program_find_in(arena, name, SYSTEM_PATH);
@@ -40,46 +47,98 @@ static void close_other_descriptors(void) {
                 close(fd);
 }
 
-/* libcurl's resolver has threads, so only async-signal-safe calls may follow the fork. */
-static _Noreturn void become(const Command *command, int output) {
-        static const char *const bare[] = { "PATH=" SYSTEM_PATH, "LC_ALL=C", NULL };
-        int null = open("/dev/null", O_RDWR | O_CLOEXEC), input = command->input > 0 ? command->input : null;
+static int reset_signals(void) {
         sigset_t none;
 
         sigemptyset(&none);
-        if (setpgid(0, 0) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0 || signal(SIGPIPE, SIG_DFL) == SIG_ERR ||
-            (command->output == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) < 0) || dup2(input, STDIN_FILENO) < 0 ||
-            dup2(output, STDOUT_FILENO) < 0 ||
-            (command->errors != ERRORS_INHERIT &&
-             dup2(command->errors == ERRORS_MERGE ? output : null, STDERR_FILENO) < 0))
-                _exit(EXIT_NOT_RUN);
+        if (sigprocmask(SIG_SETMASK, &none, NULL) < 0)
+                return negative_errno();
+        if (signal(SIGPIPE, SIG_DFL) == SIG_ERR)
+                return negative_errno();
+        return 0;
+}
+
+static int redirect_streams(const Command *command, int output) {
+        int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+        int input = command->input > 0 ? command->input : null;
+        int errors = command->errors == ERRORS_MERGE ? output : null;
+
+        if (dup2(input, STDIN_FILENO) < 0)
+                return negative_errno();
+        if (dup2(output, STDOUT_FILENO) < 0)
+                return negative_errno();
+
+        if (command->errors == ERRORS_INHERIT)
+                return 0;
+        if (dup2(errors, STDERR_FILENO) < 0)
+                return negative_errno();
+        return 0;
+}
+
+static int forbid_module_loading(void) {
+        if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+                return negative_errno();
+
+        if (geteuid() != 0)
+                return 0;
+        if (prctl(PR_CAPBSET_READ, CAP_SYS_MODULE) == 0)
+                return 0;
+        if (prctl(PR_CAPBSET_DROP, CAP_SYS_MODULE) < 0)
+                return negative_errno();
+        return 0;
+}
+
+/* Runs in the child, and returns only on failure. libcurl's resolver has threads, so this and all that it calls must be
+ * async-signal-safe. */
+static int exec_command(const Command *command, int output) {
+        static const char *const bare_environment[] = { "PATH=" SYSTEM_PATH, "LC_ALL=C", NULL };
+        const char *const *environment = command->environment ? command->environment : bare_environment;
+
+        if (setpgid(0, 0) < 0)
+                return negative_errno();
+
+        int r = reset_signals();
+        if (r < 0)
+                return r;
+
+        bool dies_with_parent = command->output == 0;
+        if (dies_with_parent) {
+                if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+                        return negative_errno();
+        }
+
+        r = redirect_streams(command, output);
+        if (r < 0)
+                return r;
 
         if (command->no_modules) {
-                if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-                        _exit(EXIT_NOT_RUN);
-                if (geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_SYS_MODULE) != 0 &&
-                    prctl(PR_CAPBSET_DROP, CAP_SYS_MODULE) < 0)
-                        _exit(EXIT_NOT_RUN);
+                r = forbid_module_loading();
+                if (r < 0)
+                        return r;
         }
 
         close_other_descriptors();
-        execve(command->argv[0], (char *const *) command->argv,
-               (char *const *) (command->environment ? command->environment : bare));
-        _exit(EXIT_NOT_RUN);
+        execve(command->argv[0], (char *const *) command->argv, (char *const *) environment);
+        return negative_errno();
 }
 
 int process_spawn(const Command *command, pid_t *ret_pid) {
         int ends[2];
 
+        assert(command->argv);
+
         if (pipe2(ends, O_CLOEXEC) < 0)
                 return negative_errno();
-        _cleanup_(closep) int reader = ends[0], writer = ends[1];
+        _cleanup_(closep) int reader = ends[0];
+        _cleanup_(closep) int writer = ends[1];
 
         pid_t pid = fork();
         if (pid < 0)
                 return negative_errno();
-        if (pid == 0)
-                become(command, command->output > 0 ? command->output : writer);
+        if (pid == 0) {
+                exec_command(command, command->output > 0 ? command->output : writer);
+                _exit(EXIT_NOT_RUN);
+        }
 
         /* On both sides of the fork, so that the group exists whoever runs first. */
         setpgid(pid, pid);
@@ -87,26 +146,39 @@ int process_spawn(const Command *command, pid_t *ret_pid) {
         return TAKE_FD(reader);
 }
 
+/* Returns false if the process still runs at the deadline. */
 static bool reap(pid_t pid, usec_t deadline, int *ret_status) {
-        for (usec_t pause = 100; waitpid(pid, ret_status, WNOHANG) == 0; pause = MIN(2 * pause, 50 * USEC_PER_MSEC)) {
+        usec_t pause = REAP_PAUSE_FIRST;
+
+        while (waitpid(pid, ret_status, WNOHANG) == 0) {
                 if (clock_now(CLOCK_MONOTONIC) >= deadline)
                         return false;
+
                 usleep((useconds_t) pause);
+                pause = MIN(2 * pause, REAP_PAUSE_MAX);
         }
         return true;
 }
 
 void process_end(pid_t pid) {
+        /* To kill(), 0 means our own group and -1 every process. */
+        assert(pid > 1);
+
         kill(-pid, SIGKILL);
-        reap(pid, clock_now(CLOCK_MONOTONIC) + USEC_PER_SEC, NULL);
+        reap(pid, clock_now(CLOCK_MONOTONIC) + KILL_TIMEOUT, NULL);
 }
 
-static void collect(int fd, usec_t deadline, Buffer *output) {
-        for (usec_t now; (now = clock_now(CLOCK_MONOTONIC)) < deadline;) {
-                char chunk[4096];
+static void collect_output(int fd, usec_t deadline, Buffer *output) {
+        for (;;) {
+                struct pollfd readable = { .fd = fd, .events = POLLIN };
+                char chunk[CHUNK_SIZE];
 
-                if (poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
-                         (int) MIN((deadline - now) / 1000 + 1, INT32_MAX)) <= 0)
+                usec_t now = clock_now(CLOCK_MONOTONIC);
+                if (now >= deadline)
+                        return;
+
+                int timeout_msec = (int) MIN((deadline - now) / USEC_PER_MSEC + 1, INT32_MAX);
+                if (poll(&readable, 1, timeout_msec) <= 0)
                         continue;
 
                 ssize_t n = read(fd, chunk, sizeof chunk);
@@ -118,13 +190,15 @@ static void collect(int fd, usec_t deadline, Buffer *output) {
 }
 
 Exit exit_make(bool ended, int wait_status, const char *output) {
-        int signal_number = ended ? WTERMSIG(wait_status) : SIGKILL;
+        Exit exit = { .timed_out = !ended, .output = output };
 
-        return (Exit){
-                .status = ended && WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + signal_number,
-                .timed_out = !ended,
-                .output = output,
-        };
+        if (!ended)
+                exit.status = EXIT_SIGNAL_BASE + SIGKILL;
+        else if (WIFEXITED(wait_status))
+                exit.status = WEXITSTATUS(wait_status);
+        else
+                exit.status = EXIT_SIGNAL_BASE + WTERMSIG(wait_status);
+        return exit;
 }
 
 int process_run(Arena *arena, const Command *command, Exit *ret) {
@@ -137,7 +211,7 @@ int process_run(Arena *arena, const Command *command, Exit *ret) {
         if (fd < 0)
                 return fd;
 
-        collect(fd, deadline, &output);
+        collect_output(fd, deadline, &output);
         bool ended = reap(pid, deadline, &status);
         if (!ended)
                 process_end(pid);
@@ -148,14 +222,20 @@ int process_run(Arena *arena, const Command *command, Exit *ret) {
 
 const char *exit_describe(Arena *arena, const Exit *exit) {
         const char *output = text_excerpt(arena, exit->output);
-        const char *how =
-                exit->timed_out ? "did not end in time and was killed" : arena_printf(arena, "exited %d", exit->status);
+        const char *how = "did not end in time and was killed";
 
-        return isempty(output) ? how : arena_printf(arena, "%s: \"%s\"", how, output);
+        if (!exit->timed_out)
+                how = arena_printf(arena, "exited %d", exit->status);
+
+        if (isempty(output))
+                return how;
+        return arena_printf(arena, "%s: \"%s\"", how, output);
 }
 
 int program_ask(Arena *arena, Command command, Exit *ret, Error *error) {
         Strings words = strings_of(arena, command.argv);
+
+        assert(words.n > 0);
 
         words.items[0] = program_find(arena, command.argv[0]);
         if (!words.items[0])

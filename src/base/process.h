@@ -16,7 +16,7 @@ typedef struct Command {
         int input;  /* 0 for none */
         int output; /* if set, it writes there, and is not killed when we end */
         Errors errors;
-        bool no_modules; /* neither it nor a setuid helper of its can load a module */
+        bool no_modules; /* neither it nor a setuid helper that it runs can load a module */
 } Command;
 
 typedef struct Exit {
@@ -25,7 +25,7 @@ typedef struct Exit {
         const char *output;
 } Exit;
 
-/* Looks in the system's folders and never in $PATH: we run as root. NULL if it is not installed. */
+/* Searches the system's folders and never $PATH, because we run as root. NULL if it is not installed. */
 const char *program_find(Arena *arena, const char *name);
 const char *program_find_in(Arena *arena, const char *name, const char *search_path);
 

@@ -6,15 +6,29 @@
 #include "base/root.h"
 
 #define LINKS_MAX 40
+#define LINE_FILE_MAX MEBIBYTE
 #define TEXT_MAX (64 * MEBIBYTE)
 
 DEFINE_CLEANUP(DIR *, closedir)
 
 const char *root_outer_path(const Root *root, const char *resolved) {
-        return root_is_live(root) ? resolved : arena_printf(root->arena, "%s%s", root->folder, resolved);
+        if (root_is_live(root))
+                return resolved;
+        return arena_printf(root->arena, "%s%s", root->folder, resolved);
+}
+
+static const char *path_join(Arena *arena, const char *folder, const char *name) {
+        return arena_printf(arena, "%s/%s", folder, name);
+}
+
+/* A resolved folder, in the form to which "/name" can be appended. */
+static const char *as_prefix(const char *folder) {
+        return streq(folder, "/") ? "" : folder;
 }
 
 static Sighting *sighting_find(const Root *root, const char *path) {
+        assert(root->sightings);
+
         FOREACH(sighting, *root->sightings)
                 if (streq(sighting->path, path))
                         return sighting;
@@ -22,7 +36,7 @@ static Sighting *sighting_find(const Root *root, const char *path) {
 }
 
 /* lstat() and readlink() of a path whose folders are resolved. */
-static int look(const Root *root, const char *path, Sighting *ret) {
+static int probe_path(const Root *root, const char *path, Sighting *ret) {
         const char *outer = root_outer_path(root, or_else(path, "/"));
         Sighting seen = { .path = path };
 
@@ -51,13 +65,18 @@ static const char *parent_of(Arena *arena, const char *path) {
 }
 
 int root_resolve(const Root *root, const char *path, const char **ret_path) {
-        const char *done = "", *todo = path;
+        const char *done = "";
+        const char *todo = path;
         unsigned links = 0;
 
-        while (*(todo += strspn(todo, "/"))) {
-                const char *name = arena_strndup(root->arena, todo, strcspn(todo, "/"));
+        for (;;) {
                 Sighting seen;
 
+                todo += strspn(todo, "/");
+                if (*todo == '\0')
+                        break;
+
+                const char *name = arena_strndup(root->arena, todo, strcspn(todo, "/"));
                 todo += strlen(name);
                 if (streq(name, "."))
                         continue;
@@ -66,7 +85,7 @@ int root_resolve(const Root *root, const char *path, const char **ret_path) {
                         continue;
                 }
 
-                int r = look(root, arena_printf(root->arena, "%s/%s", done, name), &seen);
+                int r = probe_path(root, path_join(root->arena, done, name), &seen);
                 if (r < 0)
                         return r;
                 if (!seen.link) {
@@ -74,7 +93,8 @@ int root_resolve(const Root *root, const char *path, const char **ret_path) {
                         continue;
                 }
 
-                if (++links > LINKS_MAX)
+                links++;
+                if (links > LINKS_MAX)
                         return -ELOOP;
                 if (seen.link[0] == '/')
                         done = "";
@@ -86,7 +106,7 @@ int root_resolve(const Root *root, const char *path, const char **ret_path) {
 }
 
 static int locate(const Root *root, const char *path, const char **ret_outer) {
-        /* The kernel does it faster, unless the way there is of interest. */
+        /* The kernel follows links faster, but it would leave a folder root, and a report needs each step. */
         if (!root_is_live(root) || root->sightings) {
                 int r = root_resolve(root, path, &path);
                 if (r < 0)
@@ -102,7 +122,9 @@ int root_stat(const Root *root, const char *path, struct stat *ret) {
         if (r < 0)
                 return r;
 
-        return stat(path, ret) < 0 ? negative_errno() : 0;
+        if (stat(path, ret) < 0)
+                return negative_errno();
+        return 0;
 }
 
 bool root_exists(const Root *root, const char *path) {
@@ -111,28 +133,44 @@ bool root_exists(const Root *root, const char *path) {
         return root_stat(root, path, &st) >= 0;
 }
 
-int root_device(const Root *root, const char *path, dev_t *ret) {
-        struct stat st = {};
+/* Reads a file that stands for a device: "c MAJOR:MINOR". */
+static int read_device_file(const Root *root, const char *path, dev_t *ret) {
         uint64_t major, minor;
         const char *line;
+
+        if (root_is_live(root))
+                return -ENODEV;
+        if (root_read_line(root, path, &line) < 0)
+                return -ENODEV;
+
+        Strings parts = text_split(root->arena, startswith(line, "c "), ":");
+        if (parts.n != 2)
+                return -ENODEV;
+        if (parse_number(parts.items[0], &major) < 0)
+                return -ENODEV;
+        if (parse_number(parts.items[1], &minor) < 0)
+                return -ENODEV;
+
+        *ret = makedev(major, minor);
+        return 0;
+}
+
+int root_device(const Root *root, const char *path, dev_t *ret) {
+        struct stat st = {};
 
         int r = root_stat(root, path, &st);
         if (r < 0)
                 return r;
 
+        dev_t device = st.st_rdev;
         if (!S_ISCHR(st.st_mode)) {
-                if (root_is_live(root) || root_read_line(root, path, &line) < 0)
-                        return -ENODEV;
-
-                Strings parts = text_split(root->arena, startswith(line, "c "), ":");
-                if (parts.n != 2 || parse_number(parts.items[0], &major) < 0 ||
-                    parse_number(parts.items[1], &minor) < 0)
-                        return -ENODEV;
-                st.st_rdev = makedev(major, minor);
+                r = read_device_file(root, path, &device);
+                if (r < 0)
+                        return r;
         }
 
-        root_keep_text(root, path, arena_printf(root->arena, "c %u:%u\n", major(st.st_rdev), minor(st.st_rdev)));
-        *ret = st.st_rdev;
+        root_keep_text(root, path, arena_printf(root->arena, "c %u:%u\n", major(device), minor(device)));
+        *ret = device;
         return 0;
 }
 
@@ -144,8 +182,7 @@ int root_readlink(const Root *root, const char *path, const char **ret_target) {
         if (r < 0)
                 return r;
 
-        r = look(root, arena_printf(root->arena, "%s/%s", streq(folder, "/") ? "" : folder, path_basename(path)),
-                 &seen);
+        r = probe_path(root, path_join(root->arena, as_prefix(folder), path_basename(path)), &seen);
         if (r < 0)
                 return r;
         if (!seen.link)
@@ -157,8 +194,10 @@ int root_readlink(const Root *root, const char *path, const char **ret_target) {
 
 int root_open(const Root *root, const char *path) {
         int r = locate(root, path, &path);
+        if (r < 0)
+                return r;
 
-        return r < 0 ? r : file_open(path);
+        return file_open(path);
 }
 
 int root_list(const Root *root, const char *path, const char *globs, Strings *ret_names) {
@@ -185,31 +224,41 @@ int root_list(const Root *root, const char *path, const char *globs, Strings *re
                 return negative_errno();
 
         strings_sort(names);
+
+        /* Probing an entry puts it in the report. */
         if (root->sightings)
                 FOREACH(name, names)
-                        root_exists(root, arena_printf(root->arena, "%s/%s", path, *name));
+                        root_exists(root, path_join(root->arena, path, *name));
 
         *ret_names = names;
         return 0;
 }
 
+/* The names in the folder that match one part of a pattern. */
+static Strings glob_part(const Root *root, const char *folder, const char *part) {
+        bool has_wildcard = strpbrk(part, "*?[ ");
+        Strings names = {};
+
+        if (has_wildcard)
+                root_list(root, or_else(folder, "/"), part, &names);
+        else if (root_exists(root, path_join(root->arena, folder, part)))
+                APPEND(root->arena, names, part);
+        return names;
+}
+
 Strings root_glob(const Root *root, const char *pattern) {
-        Strings parts = text_split(root->arena, pattern, "/"), paths = {};
+        Strings parts = text_split(root->arena, pattern, "/");
+        Strings paths = {};
 
         APPEND(root->arena, paths, "");
         FOREACH(part, parts) {
                 Strings deeper = {};
 
                 FOREACH(path, paths) {
-                        Strings names = {};
-
-                        if (strpbrk(*part, "*?[ "))
-                                root_list(root, or_else(*path, "/"), *part, &names);
-                        else if (root_exists(root, arena_printf(root->arena, "%s/%s", *path, *part)))
-                                APPEND(root->arena, names, *part);
+                        Strings names = glob_part(root, *path, *part);
 
                         FOREACH(name, names)
-                                APPEND(root->arena, deeper, arena_printf(root->arena, "%s/%s", *path, *name));
+                                APPEND(root->arena, deeper, path_join(root->arena, *path, *name));
                 }
                 paths = deeper;
         }
@@ -218,12 +267,16 @@ Strings root_glob(const Root *root, const char *pattern) {
 
 int root_read(const Root *root, const char *path, size_t limit, Bytes *ret) {
         _cleanup_(closep) int fd = root_open(root, path);
+        if (fd < 0)
+                return fd;
 
-        return fd < 0 ? fd : fd_read_all(root->arena, fd, limit, ret);
+        return fd_read_all(root->arena, fd, limit, ret);
 }
 
 void root_keep(const Root *root, const char *path, Bytes content) {
-        if (!root->sightings || root_resolve(root, path, &path) < 0)
+        if (!root->sightings)
+                return;
+        if (root_resolve(root, path, &path) < 0)
                 return;
 
         Sighting *sighting = sighting_find(root, path);
@@ -235,25 +288,39 @@ void root_keep_text(const Root *root, const char *path, const char *text) {
         root_keep(root, path, (Bytes){ text, strlen(text) });
 }
 
+/* Resolves as many of the path's folders as exist, so that no part of the result is a link. Returns NULL at a dangling
+ * link, which could lead anywhere once the report is unpacked. */
+static const char *resolve_existing_folders(const Root *root, const char *path) {
+        const char *folder = parent_of(root->arena, path);
+        const char *resolved = "";
+
+        while (!isempty(folder)) {
+                const char *target;
+
+                if (root_resolve(root, folder, &resolved) >= 0)
+                        break;
+                if (root_readlink(root, folder, &target) >= 0)
+                        return NULL;
+                folder = parent_of(root->arena, folder);
+        }
+        return arena_printf(root->arena, "%s%s", as_prefix(resolved), path + strlen(folder));
+}
+
 void root_note(const Root *root, const char *path, const char *text) {
         if (!root->sightings)
                 return;
 
-        /* As far as it exists, so that no part of it is a link. */
-        const char *folder = parent_of(root->arena, path), *resolved = "";
-        while (!isempty(folder) && root_resolve(root, folder, &resolved) < 0) {
-                /* One that dangles could lead anywhere once it is laid out. */
-                if (root_readlink(root, folder, &(const char *){ NULL }) >= 0)
-                        return;
-                folder = parent_of(root->arena, folder);
-        }
-        path = arena_printf(root->arena, "%s%s", streq(resolved, "/") ? "" : resolved, path + strlen(folder));
+        path = resolve_existing_folders(root, path);
+        if (!path)
+                return;
 
         if (!sighting_find(root, path))
                 APPEND(root->arena, *root->sightings, { .path = path, .st.st_mode = S_IFREG });
 
-        /* One package's list may be asked about several files. */
         Sighting *sighting = sighting_find(root, path);
+        assert(sighting);
+
+        /* Notes add up: one package's list may be asked about several files. */
         text = arena_printf(root->arena, "%s%s\n", or_else(sighting->content.data, ""), text);
         sighting->content = (Bytes){ text, strlen(text) };
 }
@@ -261,7 +328,7 @@ void root_note(const Root *root, const char *path, const char *text) {
 int root_read_line(const Root *root, const char *path, const char **ret_line) {
         Bytes bytes;
 
-        int r = root_read(root, path, MEBIBYTE, &bytes);
+        int r = root_read(root, path, LINE_FILE_MAX, &bytes);
         if (r < 0)
                 return r;
 

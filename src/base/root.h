@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
-/* What a reader met under a root: enough to lay the same tree out again. */
+/* A file, folder or link that was accessed under a root. A report rebuilds the tree from these. */
 typedef struct Sighting {
         const char *path; /* with no link in its folders */
         struct stat st;
@@ -61,7 +61,7 @@ void root_keep_text(const Root *root, const char *path, const char *text);
 /* Gives a report a file that the host may lack, for what was learnt by running a program. */
 void root_note(const Root *root, const char *path, const char *text);
 
-/* These two keep what they return. */
+/* These two put what they return in the report. */
 int root_read_line(const Root *root, const char *path, const char **ret_line);
 /* The lines that match the globs once trimmed. A ? stands for a space there. */
 int root_grep(const Root *root, const char *path, const char *globs, Strings *ret_lines);

@@ -14,6 +14,8 @@ liblockstep_a_SOURCES += \
 	src/base/process.c src/base/process.h \
 	src/base/root.c src/base/root.h \
 	src/base/text.c src/base/text.h \
+	src/base/text-escape.c \
+	src/base/text-nearest.c \
 	src/base/timer.c src/base/timer.h \
 	src/base/yaml.c src/base/yaml.h \
 	src/base/zone.c src/base/zone.h

@@ -6,15 +6,23 @@
 #include "base/text.h"
 
 #define EXCERPT_MAX 400
+#define FNV_OFFSET_BASIS 0xcbf29ce484222325
+#define FNV_PRIME 0x100000001b3
 
 const char *startswith(const char *text, const char *prefix) {
         size_t n = strlen(prefix);
 
-        return text && strncmp(text, prefix, n) == 0 ? text + n : NULL;
+        if (!text || strncmp(text, prefix, n) != 0)
+                return NULL;
+        return text + n;
 }
 
 bool endswith(const char *text, const char *suffix) {
-        return text && strlen(text) >= strlen(suffix) && streq(text + strlen(text) - strlen(suffix), suffix);
+        size_t n = strlen(suffix);
+
+        if (!text || strlen(text) < n)
+                return false;
+        return streq(text + strlen(text) - n, suffix);
 }
 
 const char *path_basename(const char *path) {
@@ -24,7 +32,10 @@ const char *path_basename(const char *path) {
 }
 
 bool matches(const char *text, const char *globs) {
-        while (text && *globs) {
+        if (!text)
+                return false;
+
+        while (*globs) {
                 char glob[NAME_MAX];
                 size_t n = strcspn(globs, " ");
 
@@ -45,18 +56,26 @@ char *text_lower(Arena *arena, const char *text) {
 }
 
 uint64_t text_hash(const char *text) {
-        uint64_t hash = 0xcbf29ce484222325;
+        uint64_t hash = FNV_OFFSET_BASIS;
 
         for (; *text; text++)
-                hash = (hash ^ (unsigned char) *text) * 0x100000001b3;
+                hash = (hash ^ (unsigned char) *text) * FNV_PRIME;
         return hash;
 }
 
 char *text_replace(Arena *arena, const char *text, const char *old, const char *replacement) {
         Strings parts = {};
 
-        for (const char *found; (found = strstr(text, old)); text = found + strlen(old))
+        assert(!isempty(old));
+
+        for (;;) {
+                const char *found = strstr(text, old);
+                if (!found)
+                        break;
+
                 APPEND(arena, parts, arena_strndup(arena, text, (size_t) (found - text)));
+                text = found + strlen(old);
+        }
         APPEND(arena, parts, text);
         return strings_join(arena, parts, replacement);
 }
@@ -71,11 +90,11 @@ char *text_trim(Arena *arena, const char *text) {
 }
 
 Strings text_split(Arena *arena, const char *text, const char *separators) {
-        Strings parts = {};
+        char *copy = arena_strdup(arena, or_else(text, ""));
         char *state = NULL;
+        Strings parts = {};
 
-        for (char *part = strtok_r(arena_strdup(arena, or_else(text, "")), separators, &state); part;
-             part = strtok_r(NULL, separators, &state))
+        for (char *part = strtok_r(copy, separators, &state); part; part = strtok_r(NULL, separators, &state))
                 APPEND(arena, parts, part);
         return parts;
 }
@@ -89,58 +108,13 @@ const char *text_word(Arena *arena, const char *line, size_t n) {
         return arena_strndup(arena, line, strcspn(line, WHITESPACE));
 }
 
-/* The length of the printable character that starts here, or 0. */
-static size_t printable_length(const unsigned char *p) {
-        static const uint32_t least[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
-
-        if (p[0] < 0x80)
-                return p[0] >= ' ' && p[0] != 0x7f;
-        if (p[0] < 0xc0 || p[0] >= 0xf8)
-                return 0;
-
-        size_t n = p[0] < 0xe0 ? 2 : p[0] < 0xf0 ? 3 : 4;
-        uint32_t c = p[0] & (0x7fU >> n);
-        for (size_t i = 1; i < n; i++) {
-                if ((p[i] & 0xc0) != 0x80)
-                        return 0;
-                c = c << 6 | (p[i] & 0x3f);
-        }
-
-        /* D-Bus refuses surrogates and non-characters; the bidirectional controls reorder a terminal's line. */
-        bool refused = (c >= 0xd800 && c <= 0xdfff) || (c >= 0xfdd0 && c <= 0xfdef) || (c & 0xfffe) == 0xfffe ||
-                       (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
-        return c >= least[n] && c <= 0x10ffff && !refused ? n : 0;
-}
-
-static char *escape(Arena *arena, const char *text, bool keep_controls) {
-        const unsigned char *p = (const unsigned char *) or_else(text, "");
-        char *result = arena_alloc(arena, 4 * strlen((const char *) p) + 1), *out = result;
-
-        while (*p) {
-                size_t n = keep_controls && *p < ' ' ? 1 : printable_length(p);
-
-                if (n == 0)
-                        out += snprintf(out, 5, "\\x%02x", *p++);
-                else {
-                        out = mempcpy(out, p, n);
-                        p += n;
-                }
-        }
-        return result;
-}
-
-char *text_printable(Arena *arena, const char *text) {
-        return escape(arena, text, false);
-}
-
-char *text_valid(Arena *arena, const char *text) {
-        return escape(arena, text, true);
-}
-
 char *text_excerpt(Arena *arena, const char *text) {
-        char *line = strings_join(arena, text_split(arena, text, WHITESPACE), " ");
+        Strings words = text_split(arena, text, WHITESPACE);
+        char *line = strings_join(arena, words, " ");
 
-        return strlen(line) > EXCERPT_MAX ? arena_printf(arena, "%.*s...", EXCERPT_MAX, line) : line;
+        if (strlen(line) <= EXCERPT_MAX)
+                return line;
+        return arena_printf(arena, "%.*s...", EXCERPT_MAX, line);
 }
 
 int parse_boolean(const char *text) {
@@ -155,7 +129,7 @@ int parse_boolean(const char *text) {
 }
 
 int parse_number(const char *text, uint64_t *ret) {
-        if (isempty(text) || text[strspn(text, "0123456789")] != '\0')
+        if (isempty(text) || text[strspn(text, DIGITS)] != '\0')
                 return -EINVAL;
 
         errno = 0;
@@ -195,9 +169,13 @@ char *strings_join(Arena *arena, Strings list, const char *separator) {
         FOREACH(item, list)
                 size += strlen(*item) + strlen(separator);
 
-        char *result = arena_alloc(arena, size), *out = result;
-        FOREACH(item, list)
-                out = stpcpy(item == list.items ? out : stpcpy(out, separator), *item);
+        char *result = arena_alloc(arena, size);
+        char *out = result;
+        for (size_t i = 0; i < list.n; i++) {
+                if (i > 0)
+                        out = stpcpy(out, separator);
+                out = stpcpy(out, list.items[i]);
+        }
         return result;
 }
 
@@ -249,38 +227,4 @@ const char *const *strings_argv(Arena *arena, Strings list) {
         strings_extend(arena, &copy, list);
         APPEND(arena, copy, NULL);
         return copy.items;
-}
-
-static size_t edit_distance(Arena *arena, const char *a, const char *b) {
-        size_t n = strlen(b), *row = arena_alloc(arena, (n + 1) * sizeof(size_t));
-
-        for (size_t j = 0; j <= n; j++)
-                row[j] = j;
-        for (; *a; a++) {
-                size_t diagonal = row[0]++;
-
-                for (size_t j = 1; j <= n; j++) {
-                        size_t substitute =
-                                diagonal + (tolower((unsigned char) *a) != tolower((unsigned char) b[j - 1]));
-
-                        diagonal = row[j];
-                        row[j] = MIN(substitute, MIN(row[j], row[j - 1]) + 1);
-                }
-        }
-        return row[n];
-}
-
-const char *text_nearest(Arena *arena, const char *text, Strings choices) {
-        const char *nearest = NULL;
-        size_t best = 4;
-
-        FOREACH(choice, choices) {
-                size_t distance = strlen(text) > strlen(*choice) + best ? best : edit_distance(arena, text, *choice);
-
-                if (distance < best) {
-                        best = distance;
-                        nearest = *choice;
-                }
-        }
-        return nearest;
 }

@@ -4,11 +4,14 @@
 
 #include "base/arena.h"
 
+#define DIGITS "0123456789"
 #define WHITESPACE " \t\r\n"
 
 /* NULL equals only NULL. */
 static inline bool streq(const char *a, const char *b) {
-        return a && b ? strcmp(a, b) == 0 : a == b;
+        if (!a || !b)
+                return a == b;
+        return strcmp(a, b) == 0;
 }
 
 static inline bool isempty(const char *text) {

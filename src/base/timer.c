@@ -8,9 +8,11 @@ static int on_time(sd_event_source *source, uint64_t time, void *userdata) {
 }
 
 void timer_init(Timer *timer, sd_event *event, void (*fire)(void *userdata), void *userdata) {
+        assert(fire);
+
         *timer = (Timer){ .fire = fire, .userdata = userdata };
 
-        /* It fails only for want of memory or of its one descriptor. The default accuracy would add 250 ms to
+        /* This fails only when memory or descriptors run out. The default accuracy would add 250 ms to
          * every step of a repair. */
         if (sd_event_add_time(event, &timer->source, CLOCK_MONOTONIC, USEC_INFINITY, USEC_PER_MSEC, on_time, timer) < 0)
                 abort();
@@ -22,6 +24,8 @@ void timer_done(Timer *timer) {
 }
 
 void timer_at(Timer *timer, usec_t time) {
+        assert(timer->source);
+
         sd_event_source_set_time(timer->source, time);
         sd_event_source_set_enabled(timer->source, SD_EVENT_ONESHOT);
 }

@@ -29,35 +29,66 @@ static int refuse(Reader *reader, const char *why) {
 
 static int read_node(Reader *reader, unsigned depth, Json **ret);
 
+static int read_item(Reader *reader, unsigned depth, Json *array) {
+        Json *item = NULL;
+
+        int r = read_node(reader, depth, &item);
+        if (r < 0)
+                return r;
+
+        json_object_array_add(array, item);
+        return 0;
+}
+
+static int read_key_and_value(Reader *reader, unsigned depth, Json *object) {
+        _cleanup_json_ Json *key = NULL;
+        Json *value = NULL;
+
+        int r = read_node(reader, depth, &key);
+        if (r < 0)
+                return r;
+
+        const char *name = json_string(key, "");
+        if (!name)
+                return refuse(reader, "a key has to be text");
+
+        r = advance(reader);
+        if (r < 0)
+                return r;
+
+        r = read_node(reader, depth, &value);
+        if (r < 0)
+                return r;
+
+        json_set(object, name, value);
+        return 0;
+}
+
 static int read_members(Reader *reader, unsigned depth, Json *parent) {
-        bool mapping = json_object_is_type(parent, json_type_object);
-
         for (;;) {
-                _cleanup_json_ Json *first = NULL, *value = NULL;
-
                 int r = advance(reader);
                 if (r < 0)
                         return r;
                 if (reader->event.type == YAML_MAPPING_END_EVENT || reader->event.type == YAML_SEQUENCE_END_EVENT)
                         return 0;
 
-                r = read_node(reader, depth + 1, &first);
+                if (json_object_is_type(parent, json_type_object))
+                        r = read_key_and_value(reader, depth + 1, parent);
+                else
+                        r = read_item(reader, depth + 1, parent);
                 if (r < 0)
                         return r;
-                if (!mapping) {
-                        json_object_array_add(parent, TAKE_PTR(first));
-                        continue;
-                }
-                if (!json_string(first, ""))
-                        return refuse(reader, "a key has to be text");
-
-                r = advance(reader);
-                if (r >= 0)
-                        r = read_node(reader, depth + 1, &value);
-                if (r < 0)
-                        return r;
-                json_set(parent, json_string(first, ""), TAKE_PTR(value));
         }
+}
+
+/* NULL is JSON's null. */
+static Json *scalar_to_json(const yaml_event_t *event) {
+        const char *text = (const char *) event->data.scalar.value;
+        bool is_plain = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+
+        if (is_plain && matches(or_else(text, "~"), "~ null"))
+                return NULL;
+        return must(json_object_new_string(text));
 }
 
 static int read_node(Reader *reader, unsigned depth, Json **ret) {
@@ -77,14 +108,10 @@ static int read_node(Reader *reader, unsigned depth, Json **ret) {
                         return refuse(reader, "an alias names no anchor");
                 json_object_get(node);
                 break;
-        case YAML_SCALAR_EVENT: {
-                const char *text = (const char *) event->data.scalar.value;
-
+        case YAML_SCALAR_EVENT:
                 anchor = (const char *) event->data.scalar.anchor;
-                if (event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE || !matches(or_else(text, "~"), "~ null"))
-                        node = must(json_object_new_string(text));
+                node = scalar_to_json(event);
                 break;
-        }
         case YAML_SEQUENCE_START_EVENT:
                 anchor = arena_strdup(arena, (const char *) event->data.sequence_start.anchor);
                 node = must(json_object_new_array());
@@ -107,21 +134,29 @@ static int read_node(Reader *reader, unsigned depth, Json **ret) {
         return 0;
 }
 
+static int advance_to_first_node(Reader *reader) {
+        for (;;) {
+                int r = advance(reader);
+                if (r < 0)
+                        return r;
+                if (reader->event.type != YAML_STREAM_START_EVENT && reader->event.type != YAML_DOCUMENT_START_EVENT)
+                        return 0;
+        }
+}
+
 int yaml_parse(Bytes text, Json **ret, Error *error) {
         _cleanup_(reader_done) Reader reader = { .anchors = must(json_object_new_object()), .error = error };
         _cleanup_json_ Json *json = NULL;
-        int r;
 
         if (!yaml_parser_initialize(&reader.parser))
                 abort();
         yaml_parser_set_input_string(&reader.parser, (const unsigned char *) text.data, text.size);
 
-        do
-                r = advance(&reader);
-        while (r >= 0 &&
-               (reader.event.type == YAML_STREAM_START_EVENT || reader.event.type == YAML_DOCUMENT_START_EVENT));
-        if (r >= 0)
-                r = read_node(&reader, 0, &json);
+        int r = advance_to_first_node(&reader);
+        if (r < 0)
+                return r;
+
+        r = read_node(&reader, 0, &json);
         if (r < 0)
                 return r;
         if (!json_object_is_type(json, json_type_object))

@@ -5,16 +5,24 @@
 #define ZONE_FOLDER "/usr/share/zoneinfo"
 #define DAY ((time_t) 24 * 3600)
 #define DAYS_AHEAD 400
+#define ZONE_FILE_MAGIC "TZif"
+#define ZONE_TAB_NAME_COLUMN 2
 
+/* The C library cannot tell us: it silently takes a name that it cannot find for UTC. */
 bool zone_exists(const char *name) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Bytes file;
 
-        /* The C library takes any name that it cannot find for UTC, in silence. */
-        return streq(name, "UTC") ||
-               (!matches(name, "/* *..* *[!A-Za-z0-9/_+-]*") &&
-                file_read(arena, arena_printf(arena, ZONE_FOLDER "/%s", name), MEBIBYTE, &file) >= 0 &&
-                startswith(file.data, "TZif"));
+        if (streq(name, "UTC"))
+                return true;
+
+        bool is_safe_path = !matches(name, "/* *..* *[!A-Za-z0-9/_+-]*");
+        if (!is_safe_path)
+                return false;
+
+        if (file_read(arena, arena_printf(arena, ZONE_FOLDER "/%s", name), MEBIBYTE, &file) < 0)
+                return false;
+        return startswith(file.data, ZONE_FILE_MAGIC);
 }
 
 Strings zone_names(Arena *arena) {
@@ -27,7 +35,7 @@ Strings zone_names(Arena *arena) {
         APPEND(arena, names, "UTC");
         FOREACH(line, lines)
                 if (**line != '#')
-                        APPEND(arena, names, text_word(arena, *line, 2));
+                        APPEND(arena, names, text_word(arena, *line, ZONE_TAB_NAME_COLUMN));
         return names;
 }
 
@@ -36,7 +44,7 @@ void zone_prepare(void) {
 }
 
 static void switch_to(const char *name) {
-        /* By way of another zone: under an unchanged name, a changed /etc/localtime would not be read. */
+        /* Go through another zone first: tzset() does not read a changed /etc/localtime while $TZ stays the same. */
         setenv("TZ", "UTC0", true);
         tzset();
         setenv("TZ", name, true);
@@ -55,7 +63,10 @@ static time_t find_change(time_t before, time_t after) {
         while (after - before > 1) {
                 time_t middle = before + (after - before) / 2;
 
-                *(offset_at(middle) == offset_at(before) ? &before : &after) = middle;
+                if (offset_at(middle) == offset_at(before))
+                        before = middle;
+                else
+                        after = middle;
         }
         return after;
 }
@@ -68,10 +79,15 @@ Zone zone_read(Arena *arena, const char *name, usec_t now) {
         const char *own = arena_strdup(arena, getenv("TZ"));
         switch_to(or_else(name, own));
 
-        APPEND(arena, zone, { 0, offset_at(start) });
-        for (time_t day = start + DAY; day <= start + DAYS_AHEAD * DAY; day += DAY)
-                if (offset_at(day) != zone.items[zone.n - 1].seconds)
-                        APPEND(arena, zone, { (usec_t) find_change(day - DAY, day) * USEC_PER_SEC, offset_at(day) });
+        APPEND(arena, zone, { .from = 0, .seconds = offset_at(start) });
+        for (time_t day = start + DAY; day <= start + DAYS_AHEAD * DAY; day += DAY) {
+                int64_t offset = offset_at(day);
+                if (offset == zone.items[zone.n - 1].seconds)
+                        continue;
+
+                time_t change = find_change(day - DAY, day);
+                APPEND(arena, zone, { .from = (usec_t) change * USEC_PER_SEC, .seconds = offset });
+        }
 
         switch_to(own);
         return zone;

@@ -1,6 +1,8 @@
 #include "kube/blocking-client.h"
 #include "kube/paging.h"
 
+#define LIST_PAGE_SIZE 250
+
 typedef struct Awaited {
         bool done;
         int r;
@@ -23,16 +25,23 @@ void blocking_client_close(BlockingClient *api) {
         sd_event_unref(api->event);
 }
 
+static int status_to_errno(long status) {
+        switch (status) {
+        case HTTP_NOT_FOUND:
+                return -ENOENT;
+        case HTTP_FORBIDDEN:
+                return -EACCES;
+        default:
+                return -EIO;
+        }
+}
+
 static void on_response(const Response *response, void *userdata) {
         Awaited *awaited = userdata;
 
         awaited->done = true;
         if (response->error)
-                awaited->r = fail(awaited->error,
-                                  response->status == 404 ? -ENOENT :
-                                  response->status == 403 ? -EACCES :
-                                                            -EIO,
-                                  "%s", response->error);
+                awaited->r = fail(awaited->error, status_to_errno(response->status), "%s", response->error);
         else
                 awaited->json = json_object_get(response->json);
 }
@@ -45,15 +54,22 @@ int blocking_client_call(BlockingClient *api, Query query, Json **ret, Error *er
 
         /* Every call has a deadline, so this ends. */
         Call *call = client_call(api->client, &query);
-        while (!awaited.done && sd_event_run(api->event, UINT64_MAX) >= 0)
-                ;
+        while (!awaited.done) {
+                int r = sd_event_run(api->event, UINT64_MAX);
+                if (r < 0)
+                        break;
+        }
         call_free(call);
 
-        if (ret && awaited.json)
-                *ret = awaited.json;
-        else
-                json_object_put(awaited.json);
-        return awaited.done ? awaited.r : fail(error, -EIO, "The event loop has failed");
+        _cleanup_json_ Json *json = awaited.json;
+        if (!awaited.done)
+                return fail(error, -EIO, "The event loop has failed");
+        if (awaited.r < 0)
+                return awaited.r;
+
+        if (ret && json)
+                *ret = TAKE_PTR(json);
+        return 0;
 }
 
 int blocking_client_list(BlockingClient *api, Arena *arena, const char *path, void *(*parse)(Arena *arena, Json *json),
@@ -64,11 +80,10 @@ int blocking_client_list(BlockingClient *api, Arena *arena, const char *path, vo
 
         for (;;) {
                 _cleanup_json_ Json *page = NULL;
+                const char *page_path =
+                        arena_printf(arena, "%s&limit=%d&continue=%s", path, LIST_PAGE_SIZE, url_escape(arena, token));
 
-                int r = blocking_client_call(api,
-                                             (Query){ .path = arena_printf(arena, "%s&limit=250&continue=%s", path,
-                                                                           url_escape(arena, token)) },
-                                             &page, error);
+                int r = blocking_client_call(api, (Query){ .path = page_path }, &page, error);
                 if (r < 0)
                         return r;
                 if (!endswith(json_string(page, "kind"), "List"))

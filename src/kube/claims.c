@@ -13,7 +13,7 @@ typedef struct Claim {
         const char *pod_uid, *namespace, *name;
         size_t api_version;
         Answer for_gpu;
-        bool wanted;
+        bool wanted; /* set only during claims_apply() */
         unsigned failures;
         Error error;
         Call *call;
@@ -25,33 +25,45 @@ struct Claims {
         TAILQ_HEAD(, Claim) list;
 };
 
+static void claim_failed(Claim *claim, const char *message, usec_t retry_after) {
+        error_format(&claim->error, "%s", message);
+        if (claim->reading->once)
+                return;
+
+        claim->failures++;
+        timer_after(&claim->timer, reading_back_off(claim->reading, claim->failures, retry_after));
+}
+
 static void on_claim(const Response *response, void *userdata) {
         Claim *claim = userdata;
+        bool not_found = response->status == HTTP_NOT_FOUND;
 
         claim->call = call_free(claim->call);
-        if (response->status == 404 && claim->api_version + 1 < ELEMENTSOF(api_versions)) {
+        if (not_found && claim->api_version + 1 < ELEMENTSOF(api_versions)) {
                 claim->api_version++;
                 timer_after(&claim->timer, 0);
                 return;
         }
 
-        if (response->status == 404)
+        if (not_found)
                 claim->for_gpu = ANSWER_NO;
-        else if (!response->error && streq(json_string(response->json, "kind"), "ResourceClaim"))
+        else if (response->error)
+                claim_failed(claim, response->error, response->retry_after);
+        else if (!streq(json_string(response->json, "kind"), "ResourceClaim"))
+                claim_failed(claim, "The API server sent a reply that is not a ResourceClaim", response->retry_after);
+        else
                 claim->for_gpu = answer(claim_is_for_gpu(claim->arena, response->json));
-        else {
-                error_format(&claim->error, "%s",
-                             or_else(response->error, "The API server sent a reply that is not a ResourceClaim"));
-                if (!claim->reading->once)
-                        timer_after(&claim->timer,
-                                    reading_back_off(claim->reading, ++claim->failures, response->retry_after));
-        }
+
         claim->reading->on_change(claim->reading->userdata);
 }
 
 static void fetch(void *userdata) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Claim *claim = userdata;
+
+        assert(!claim->call);
+        assert(claim->api_version < ELEMENTSOF(api_versions));
+
         const char *path = arena_printf(arena, "/apis/resource.k8s.io/%s/namespaces/%s/resourceclaims/%s",
                                         api_versions[claim->api_version], url_escape(arena, claim->namespace),
                                         url_escape(arena, claim->name));
@@ -84,8 +96,10 @@ static Claim *claim_get(Claims *claims, const Pod *pod, const char *name) {
 static void forget_unwanted(Claims *claims) {
         for (Claim *claim = TAILQ_FIRST(&claims->list), *next; claim; claim = next) {
                 next = TAILQ_NEXT(claim, link);
-                if (TAKE(claim->wanted, false))
+                if (claim->wanted) {
+                        claim->wanted = false;
                         continue;
+                }
 
                 TAILQ_REMOVE(&claims->list, claim, link);
                 call_free(claim->call);
@@ -94,24 +108,29 @@ static void forget_unwanted(Claims *claims) {
         }
 }
 
+static void apply_to_pod(Claims *claims, Arena *arena, Pod *pod, Source *pod_source) {
+        if (pod->finished || pod->gpu_request)
+                return;
+
+        FOREACH(name, pod->claims) {
+                Claim *claim = claim_get(claims, pod, *name);
+
+                claim->wanted = true;
+                if (claim->for_gpu == ANSWER_YES) {
+                        pod->gpu_request = arena_printf(arena, "its resource claim %s is for an NVIDIA device", *name);
+                        return;
+                }
+                if (claim->for_gpu == ANSWER_UNKNOWN)
+                        *pod_source = (Source){ .error = or_else(claim->error.message, pod_source->error) };
+        }
+}
+
 void claims_apply(Claims *claims, Arena *arena, ClusterFacts *facts) {
         if (!facts->pod_source.known)
                 return;
 
         FOREACH(pod, facts->pods)
-                FOREACH(name, pod->claims) {
-                        if (pod->finished || pod->gpu_request)
-                                break;
-
-                        Claim *claim = claim_get(claims, pod, *name);
-                        claim->wanted = true;
-                        if (claim->for_gpu == ANSWER_YES)
-                                pod->gpu_request =
-                                        arena_printf(arena, "its resource claim %s is for an NVIDIA device", *name);
-                        else if (claim->for_gpu == ANSWER_UNKNOWN)
-                                facts->pod_source =
-                                        (Source){ .error = or_else(claim->error.message, facts->pod_source.error) };
-                }
+                apply_to_pod(claims, arena, pod, &facts->pod_source);
 
         forget_unwanted(claims);
         if (!facts->pod_source.known)

@@ -29,8 +29,8 @@ static void respond(Call *call, const Response *response) {
                 call_free(call);
 }
 
-/* The next call reads the kubeconfig again, and connects anew. */
-static void distrust(Call *call) {
+/* The next call reads the kubeconfig again, and connects again. */
+static void invalidate_session(Call *call) {
         if (call->client->session == call->session)
                 call->client->session = session_unref(call->client->session);
 }
@@ -38,7 +38,7 @@ static void distrust(Call *call) {
 static const char *describe_refusal(Arena *arena, const Call *call, const HttpReply *reply, Json *status) {
         const char *server = call->session->peer.url;
 
-        if (reply->status == 401)
+        if (reply->status == HTTP_UNAUTHORIZED)
                 return arena_printf(arena, "The API server %s refuses the credential in %s (401 Unauthorized)", server,
                                     call->client->source.path);
 
@@ -57,18 +57,19 @@ static void on_reply(const HttpReply *reply, void *userdata) {
         const char *server = call->session->peer.url;
         Response response = { .status = reply->status, .retry_after = reply->retry_after };
 
+        bool succeeded = reply->status >= HTTP_OK && reply->status <= HTTP_SUCCESS_LAST;
         bool parsed = json_parse(reply->body, &json, &(Error){}) >= 0;
         if (reply->status == 0)
                 response.error = arena_printf(arena, "No answer from the API server %s: %s", server, reply->failure);
-        else if (reply->status < 200 || reply->status > 299)
+        else if (!succeeded)
                 response.error = describe_refusal(arena, call, reply, json);
         else if (!parsed && !call->query.on_line)
                 response = (Response){ .error = arena_printf(arena, "The API server %s sent a reply that is not JSON",
                                                              server) };
         response.json = json;
 
-        if (response.status == 0 || response.status == 401)
-                distrust(call);
+        if (response.status == 0 || response.status == HTTP_UNAUTHORIZED)
+                invalidate_session(call);
         respond(call, &response);
 }
 
@@ -94,7 +95,8 @@ static int join_session(Call *call, Error *error) {
                 return fail(error, -ENOENT,
                             "none was found for the kubelet; set Kubeconfig=, or Enabled=no if this is no node");
 
-        if (client->session && !client->session->plugin && session_is_stale(client->session))
+        bool is_ready = client->session && !client->session->plugin;
+        if (is_ready && session_is_stale(client->session))
                 client->session = session_unref(client->session);
         if (!client->session) {
                 int r = session_open(client->event, &client->source, on_session_ready, client, &client->session, error);
@@ -102,46 +104,70 @@ static int join_session(Call *call, Error *error) {
                         return r;
         }
 
-        call->session = client->session;
-        call->session->references++;
+        call->session = session_ref(client->session);
         return 0;
+}
+
+static int ensure_session(Call *call, Error *error) {
+        if (!call->session) {
+                int r = join_session(call, error);
+                if (r < 0)
+                        return r;
+        }
+
+        if (call->session->failure) {
+                invalidate_session(call);
+                return fail(error, -EPROTO, "%s: %s", call->client->source.path, call->session->failure);
+        }
+        return 0;
+}
+
+static void send_request(Call *call) {
+        const Query *query = &call->query;
+        HttpRequest request = {
+                .method = query->method,
+                .path = query->path,
+                .accept = query->accept,
+                .content_type = or_else(query->content_type, "application/json"),
+                .body = call->body,
+                .timeout = query->timeout > 0 ? query->timeout : CALL_TIMEOUT,
+                .on_line = query->on_line ? on_line : NULL,
+                .on_reply = on_reply,
+                .userdata = call,
+        };
+
+        assert(!call->http);
+
+        call->http = http_call(call->session->http, &call->session->peer, &request);
 }
 
 static void on_start(void *userdata) {
         Call *call = userdata;
         Error error;
 
-        int r = call->session ? 0 : join_session(call, &error);
-        if (r >= 0 && call->session->failure) {
-                r = fail(&error, -EPROTO, "%s: %s", call->client->source.path, call->session->failure);
-                distrust(call);
-        }
+        int r = ensure_session(call, &error);
         if (r < 0) {
                 error_format(&error, "Cannot use the kubeconfig: %s", error.message);
                 respond(call, &(Response){ .error = error.message });
                 return;
         }
+
+        /* on_session_ready() starts the call again when the plugin has exited. */
         if (call->session->plugin)
                 return;
 
-        call->http = http_call(call->session->http, &call->session->peer,
-                               &(HttpRequest){ .method = call->query.method,
-                                               .path = call->query.path,
-                                               .accept = call->query.accept,
-                                               .content_type = or_else(call->query.content_type, "application/json"),
-                                               .body = call->body,
-                                               .timeout = call->query.timeout > 0 ? call->query.timeout : CALL_TIMEOUT,
-                                               .on_line = call->query.on_line ? on_line : NULL,
-                                               .on_reply = on_reply,
-                                               .userdata = call });
+        send_request(call);
 }
 
 Call *client_call(Client *client, const Query *query) {
         Call *call = must(calloc(1, sizeof(Call)));
 
+        assert(query->path);
+
         *call = (Call){ .client = client, .arena = arena_new(), .query = *query };
         call->query.path = arena_strdup(call->arena, query->path);
-        call->body = query->body ? arena_strdup(call->arena, json_format(query->body, false)) : NULL;
+        if (query->body)
+                call->body = arena_strdup(call->arena, json_format(query->body, false));
         TAILQ_INSERT_TAIL(&client->calls, call, link);
 
         timer_init(&call->start, client->event, on_start, call);

@@ -4,6 +4,7 @@
 #include "kube/cluster.h"
 #include "kube/objects.h"
 
+#define POLICY_LIST_PATH "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME
 #define ALL_SLOTS SLOTS_PATH "?labelSelector=" SLOT_LABEL
 
 enum { NODE, POLICY, SLOTS, PODS, BUDGETS, N_CACHES };
@@ -16,14 +17,14 @@ struct Cluster {
         void *userdata;
 
         const char *node_name; /* nothing is read before this is known */
-        Call *naming;
-        Timer naming_timer;
-        unsigned naming_failures;
-        Error naming_error;
+        Call *identity_call;
+        Timer identity_timer;
+        unsigned identity_failures;
+        Error identity_error;
 
         WatchCache caches[N_CACHES];
         Claims *claims;
-        bool slots_await_policy;
+        bool slots_await_policy; /* SLOTS has one hold until POLICY is read */
         bool only_own_slots;
         const char *own_slots_path;
 };
@@ -40,6 +41,8 @@ static void on_change(void *userdata) {
 }
 
 static void start_reading(Cluster *c, const char *name) {
+        assert(!c->node_name);
+
         c->node_name = arena_strdup(c->arena, name);
         c->own_slots_path =
                 arena_printf(c->arena, ALL_SLOTS "," SLOT_NODE_LABEL "%%3D%s", slot_node_tag(c->arena, name));
@@ -47,50 +50,66 @@ static void start_reading(Cluster *c, const char *name) {
 
         c->caches[NODE].path = arena_printf(c->arena, "/api/v1/nodes?fieldSelector=metadata.name%%3D%s", name);
         c->caches[PODS].path = arena_printf(c->arena, "/api/v1/pods?fieldSelector=spec.nodeName%%3D%s", name);
-        FOREACH_ELEMENT(mirror, c->caches)
-                watch_cache_release(mirror);
+        FOREACH_ELEMENT(cache, c->caches)
+                watch_cache_release(cache);
 }
 
 static void on_identity(const Response *response, void *userdata) {
         Cluster *c = userdata;
-        const char *user = json_string(response->json, "status.userInfo.username"),
-                   *name = startswith(user, "system:node:");
+        const char *user = json_string(response->json, "status.userInfo.username");
+        const char *name = startswith(user, "system:node:");
 
-        c->naming = call_free(c->naming);
+        c->identity_call = call_free(c->identity_call);
         if (!response->error && !isempty(name)) {
                 start_reading(c, name);
                 return;
         }
 
-        if (response->status == 404)
-                error_format(&c->naming_error,
+        if (response->status == HTTP_NOT_FOUND)
+                error_format(&c->identity_error,
                              "Before Kubernetes 1.28 the API server cannot tell a node its name; set NodeName=");
         else if (response->error)
-                error_format(&c->naming_error, "%s", response->error);
+                error_format(&c->identity_error, "%s", response->error);
         else
-                error_format(&c->naming_error,
+                error_format(&c->identity_error,
                              "The credential in %s is that of %s, not of a node; set NodeName= or give --node",
                              c->access.source.path, or_else(user, "nobody"));
 
-        if (!c->reading.once)
-                timer_after(&c->naming_timer,
-                            reading_back_off(&c->reading, ++c->naming_failures, response->retry_after));
+        if (!c->reading.once) {
+                c->identity_failures++;
+                timer_after(&c->identity_timer,
+                            reading_back_off(&c->reading, c->identity_failures, response->retry_after));
+        }
         on_change(c);
 }
 
-/* The server's word covers certificates, tokens and plugins alike. The host's name is often not the Node's. */
+/* Asking the server works for certificates, tokens and plugins alike. The host's name is often not the Node's. */
 static void ask_identity(void *userdata) {
         _cleanup_json_ Json *review = must(json_object_new_object());
         Cluster *c = userdata;
 
+        assert(!c->identity_call);
+
         json_set_string(review, "apiVersion", "authentication.k8s.io/v1");
         json_set_string(review, "kind", "SelfSubjectReview");
-        c->naming =
-                client_call(c->reading.client, &(Query){ .method = "POST",
-                                                         .path = "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-                                                         .body = review,
-                                                         .on_response = on_identity,
-                                                         .userdata = c });
+
+        Query query = {
+                .method = "POST",
+                .path = "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+                .body = review,
+                .on_response = on_identity,
+                .userdata = c,
+        };
+        c->identity_call = client_call(c->reading.client, &query);
+}
+
+static ClusterAccess access_copy(Arena *arena, const ClusterAccess *access) {
+        return (ClusterAccess){
+                .source.folder = arena_strdup(arena, access->source.folder),
+                .source.path = arena_strdup(arena, access->source.path),
+                .source.context = arena_strdup(arena, access->source.context),
+                .node_name = arena_strdup(arena, access->node_name),
+        };
 }
 
 Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*callback)(void *userdata),
@@ -100,9 +119,7 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
 
         *c = (Cluster){
                 .arena = arena,
-                .access = { { arena_strdup(arena, access->source.folder), arena_strdup(arena, access->source.path),
-                              arena_strdup(arena, access->source.context) },
-                            arena_strdup(arena, access->node_name) },
+                .access = access_copy(arena, access),
                 .on_change = callback,
                 .userdata = userdata,
         };
@@ -113,21 +130,20 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
         c->claims = claims_new(&c->reading);
 
         watch_cache_init(&c->caches[NODE], &c->reading, NULL, node_from_json);
-        watch_cache_init(&c->caches[POLICY], &c->reading,
-                         "/api/v1/namespaces/" POLICY_NAMESPACE
-                         "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME,
-                         policy_from_json);
+        watch_cache_init(&c->caches[POLICY], &c->reading, POLICY_LIST_PATH, policy_from_json);
         watch_cache_init(&c->caches[SLOTS], &c->reading, ALL_SLOTS, slot_from_json);
         watch_cache_init(&c->caches[PODS], &c->reading, NULL, pod_from_json);
         watch_cache_init(&c->caches[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
+
+        /* These two have a second hold, until a repair needs them. */
         watch_cache_hold(&c->caches[PODS]);
         watch_cache_hold(&c->caches[BUDGETS]);
 
-        timer_init(&c->naming_timer, event, ask_identity, c);
+        timer_init(&c->identity_timer, event, ask_identity, c);
         if (access->node_name)
                 start_reading(c, access->node_name);
         else
-                timer_after(&c->naming_timer, 0);
+                timer_after(&c->identity_timer, 0);
         return c;
 }
 
@@ -149,8 +165,11 @@ Cluster *cluster_read(const ClusterAccess *access) {
         cluster_set_repairing(c, true);
 
         /* Every call has a deadline, so this ends. */
-        while (!all_settled(c) && sd_event_run(event, UINT64_MAX) >= 0)
-                ;
+        while (!all_settled(c)) {
+                int r = sd_event_run(event, UINT64_MAX);
+                if (r < 0)
+                        break;
+        }
         return c;
 }
 
@@ -159,9 +178,9 @@ void cluster_free(Cluster *c) {
                 return;
 
         claims_free(c->claims);
-        FOREACH_ELEMENT(mirror, c->caches)
-                watch_cache_done(mirror);
-        timer_done(&c->naming_timer);
+        FOREACH_ELEMENT(cache, c->caches)
+                watch_cache_done(cache);
+        timer_done(&c->identity_timer);
         client_free(c->reading.client);
         sd_event_unref(c->reading.event);
         arena_free(c->arena);
@@ -171,44 +190,65 @@ bool cluster_is_reached_by(const Cluster *c, const ClusterAccess *access) {
         return streq(c->access.source.path, access->source.path) && streq(c->access.node_name, access->node_name);
 }
 
-static size_t n_known(const WatchCache *mirror) {
-        return mirror->source.known ? mirror->n_items : 0;
+static size_t n_known(const WatchCache *cache) {
+        return cache->source.known ? cache->n_items : 0;
+}
+
+static const void *only_object(const WatchCache *cache) {
+        if (n_known(cache) == 0)
+                return NULL;
+        return cache->items[0].object;
+}
+
+/* Until the Node's name is known, every source is unknown for the same reason. */
+static ClusterFacts facts_without_name(const Cluster *c) {
+        Source source = { .error = or_else(c->identity_error.message, NULL) };
+
+        return (ClusterFacts){
+                .node_source = source,
+                .policy_source = source,
+                .slot_source = source,
+                .pod_source = source,
+                .budget_source = source,
+        };
 }
 
 ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
-        const WatchCache *m = c->caches;
+        const WatchCache *caches = c->caches;
 
-        if (!c->node_name) {
-                Source source = { .error = or_else(c->naming_error.message, NULL) };
-
-                return (ClusterFacts){ NULL, source, source, source, source, source, .node = NULL };
-        }
+        if (!c->node_name)
+                return facts_without_name(c);
 
         ClusterFacts facts = {
                 .node_name = c->node_name,
-                .node_source = m[NODE].source,
-                .policy_source = m[POLICY].source,
-                .slot_source = m[SLOTS].source,
-                .pod_source = m[PODS].source,
-                .budget_source = m[BUDGETS].source,
-                .node = n_known(&m[NODE]) > 0 ? m[NODE].items[0].object : NULL,
-                .policy = n_known(&m[POLICY]) > 0 ? m[POLICY].items[0].object : NULL,
+                .node_source = caches[NODE].source,
+                .policy_source = caches[POLICY].source,
+                .slot_source = caches[SLOTS].source,
+                .pod_source = caches[PODS].source,
+                .budget_source = caches[BUDGETS].source,
+                .node = only_object(&caches[NODE]),
+                .policy = only_object(&caches[POLICY]),
         };
 
-        for (size_t i = 0; i < n_known(&m[SLOTS]); i++)
-                APPEND(arena, facts.slots, *(const Slot *) m[SLOTS].items[i].object);
-        for (size_t i = 0; i < n_known(&m[PODS]); i++)
-                APPEND(arena, facts.pods, *(const Pod *) m[PODS].items[i].object);
-        for (size_t i = 0; i < n_known(&m[BUDGETS]); i++)
-                APPEND(arena, facts.budgets, *(const Budget *) m[BUDGETS].items[i].object);
+        for (size_t i = 0; i < n_known(&caches[SLOTS]); i++)
+                APPEND(arena, facts.slots, *(const Slot *) caches[SLOTS].items[i].object);
+        for (size_t i = 0; i < n_known(&caches[PODS]); i++)
+                APPEND(arena, facts.pods, *(const Pod *) caches[PODS].items[i].object);
+        for (size_t i = 0; i < n_known(&caches[BUDGETS]); i++)
+                APPEND(arena, facts.budgets, *(const Budget *) caches[BUDGETS].items[i].object);
 
         claims_apply(c->claims, arena, &facts);
         return facts;
 }
 
 Strings cluster_watch_errors(const Cluster *c, Arena *arena) {
-        static const char *const names[N_CACHES] = { "the Node", "the policy", "the slots", "the pods",
-                                                     "the disruption budgets" };
+        static const char *const names[N_CACHES] = {
+                [NODE] = "the Node",
+                [POLICY] = "the policy",
+                [SLOTS] = "the slots",
+                [PODS] = "the pods",
+                [BUDGETS] = "the disruption budgets",
+        };
         Strings errors = {};
 
         for (size_t i = 0; i < N_CACHES; i++)
@@ -219,51 +259,72 @@ Strings cluster_watch_errors(const Cluster *c, Arena *arena) {
         return errors;
 }
 
-void cluster_set_repairing(Cluster *c, bool repairing) {
-        void (*change)(WatchCache *) = repairing ? watch_cache_release : watch_cache_hold;
+static void list_again(WatchCache *cache) {
+        watch_cache_hold(cache);
+        watch_cache_release(cache);
+}
 
+static void begin_repair(Cluster *c) {
+        watch_cache_release(&c->caches[PODS]);
+        watch_cache_release(&c->caches[BUDGETS]);
+
+        /* A watch that was idle for long may have died silently, and one in back-off would delay the repair. */
+        list_again(&c->caches[NODE]);
+        list_again(&c->caches[POLICY]);
+        list_again(&c->caches[SLOTS]);
+
+        c->identity_failures = 0;
+        if (timer_armed(&c->identity_timer))
+                timer_after(&c->identity_timer, 0);
+}
+
+static void end_repair(Cluster *c) {
+        watch_cache_hold(&c->caches[PODS]);
+        watch_cache_hold(&c->caches[BUDGETS]);
+        watch_cache_forget_failures(&c->caches[PODS]);
+        watch_cache_forget_failures(&c->caches[BUDGETS]);
+}
+
+void cluster_set_repairing(Cluster *c, bool repairing) {
         if (repairing == c->reading.hurried)
                 return;
 
         c->reading.hurried = repairing;
-        change(&c->caches[PODS]);
-        change(&c->caches[BUDGETS]);
-
-        if (!repairing) {
-                watch_cache_forget_failures(&c->caches[PODS]);
-                watch_cache_forget_failures(&c->caches[BUDGETS]);
-                return;
-        }
-
-        /* A watch that was idle for long may have died in silence, and one in back-off would keep the repair waiting.
-         */
-        for (size_t i = NODE; i <= SLOTS; i++) {
-                watch_cache_hold(&c->caches[i]);
-                watch_cache_release(&c->caches[i]);
-        }
-        c->naming_failures = 0;
-        if (timer_armed(&c->naming_timer))
-                timer_after(&c->naming_timer, 0);
+        if (repairing)
+                begin_repair(c);
+        else
+                end_repair(c);
 }
 
 const char *slot_node_tag(Arena *arena, const char *node) {
         return arena_printf(arena, "%016" PRIx64, text_hash(node));
 }
 
-void cluster_set_idle(Cluster *c, bool idle) {
-        WatchCache *slots = &c->caches[SLOTS];
+/* Not while a slot names this node: one that an earlier version left has no tag, and would no longer be listed. */
+static bool may_follow_only_own_slots(const Cluster *c) {
+        const WatchCache *slots = &c->caches[SLOTS];
 
-        if (idle == c->only_own_slots || (idle && !slots->source.known))
+        if (!slots->source.known)
+                return false;
+
+        for (size_t i = 0; i < slots->n_items; i++) {
+                const Slot *slot = slots->items[i].object;
+
+                if (streq(slot->node, c->node_name))
+                        return false;
+        }
+        return true;
+}
+
+void cluster_set_idle(Cluster *c, bool idle) {
+        if (idle == c->only_own_slots)
                 return;
-        /* One that an earlier version left has no tag, and would drop out of sight. */
-        for (size_t i = 0; idle && i < slots->n_items; i++)
-                if (streq(((const Slot *) slots->items[i].object)->node, c->node_name))
-                        return;
+        if (idle && !may_follow_only_own_slots(c))
+                return;
 
         c->only_own_slots = idle;
-        watch_cache_hold(slots);
-        slots->path = idle ? c->own_slots_path : ALL_SLOTS;
-        watch_cache_release(slots);
+        c->caches[SLOTS].path = idle ? c->own_slots_path : ALL_SLOTS;
+        list_again(&c->caches[SLOTS]);
 }
 
 Client *cluster_client(const Cluster *c) {
@@ -294,8 +355,12 @@ void cluster_write_begin(Cluster *c, ActionType type, bool cordons) {
 
 void cluster_write_end(Cluster *c, ActionType type, bool cordons) {
         for_written_caches(c, type, cordons, watch_cache_release);
+        if (type != ACTION_CLAIM_SLOT)
+                return;
 
-        /* After a claim, first the limit and then the count. */
-        if (type == ACTION_CLAIM_SLOT && TAKE(c->slots_await_policy, true))
+        /* After a claim the policy is read first and the slots second, so on_change() releases the slots. It does so
+         * once: if it already has a hold to release, this claim's hold ends here. */
+        if (c->slots_await_policy)
                 watch_cache_release(&c->caches[SLOTS]);
+        c->slots_await_policy = true;
 }

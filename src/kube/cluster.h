@@ -39,7 +39,7 @@ void cluster_set_idle(Cluster *cluster, bool idle);
 /* The value of SLOT_NODE_LABEL: a Node's name can be too long for a label. */
 const char *slot_node_tag(Arena *arena, const char *node);
 
-/* For writes.c. What a write may change is unknown from its start, and is read anew after its end. */
+/* For writes.c. What a write may change is unknown from its start, and is read again after its end. */
 Client *cluster_client(const Cluster *cluster);
 const char *cluster_node_name(const Cluster *cluster);
 void cluster_write_begin(Cluster *cluster, ActionType type, bool cordons);

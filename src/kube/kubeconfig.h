@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/root.h"
 
-/* A certificate or key: a file, which is read anew for each connection, or PEM text. */
+/* A certificate or key: a file, which is read again for each connection, or PEM text. */
 typedef struct Pem {
         const char *path;
         Bytes data;

@@ -4,6 +4,7 @@
 #define GPU_RESOURCES "nvidia.com/gpu* nvidia.com/mig-*"
 #define GPU_DRIVERS "gpu.nvidia.com compute-domain.nvidia.com"
 #define GPU_CLASSES "gpu.nvidia.com mig.nvidia.com compute-domain-*.nvidia.com"
+#define DEVICE_PLUGIN_NAMES "*nvidia*device-plugin*"
 #define CANNOT_START                                                                                     \
         "CrashLoopBackOff RunContainerError CreateContainerError CreateContainerConfigError StartError " \
         "ErrImagePull ErrImageNeverPull ImagePullBackOff InvalidImageName"
@@ -44,7 +45,10 @@ static uint64_t quantity(const char *text) {
         char *suffix;
         uint64_t n = strtoull(text, &suffix, 10);
 
-        return MIN(n, UINT32_MAX) * (streq(suffix, "k") ? 1000 : 1);
+        n = MIN(n, UINT32_MAX);
+        if (streq(suffix, "k"))
+                n *= 1000;
+        return n;
 }
 
 void *node_from_json(Arena *arena, Json *json) {
@@ -61,14 +65,23 @@ void *node_from_json(Arena *arena, Json *json) {
                 .unschedulable = json_true(json, "spec.unschedulable"),
                 .ready = is_ready(arena, json),
                 .boot_id = json_strdup(arena, json, "status.nodeInfo.bootID"),
-                .condition = { json_strdup(arena, ours, "status"), json_strdup(arena, ours, "reason"),
-                               json_strdup(arena, ours, "message") },
+                .condition = { .status = json_strdup(arena, ours, "status"),
+                               .reason = json_strdup(arena, ours, "reason"),
+                               .message = json_strdup(arena, ours, "message") },
         };
 
         FOREACH(resource, allocatable)
                 if (matches(resource->key, GPU_RESOURCES))
                         node->gpus += quantity(resource->value);
         return node;
+}
+
+static bool variable_exposes_gpus(Json *variable) {
+        if (!streq(json_string(variable, "name"), "NVIDIA_VISIBLE_DEVICES"))
+                return false;
+
+        const char *value = json_string(variable, "value");
+        return !isempty(value) && !matches(value, "void none");
 }
 
 static const char *container_gpu_request(Arena *arena, Json *container) {
@@ -84,44 +97,62 @@ static const char *container_gpu_request(Arena *arena, Json *container) {
 
         JsonList variables = json_items(arena, container, "env");
         FOREACH(variable, variables)
-                if (streq(json_string(*variable, "name"), "NVIDIA_VISIBLE_DEVICES") &&
-                    !matches(or_else(json_string(*variable, "value"), "void"), "void none"))
+                if (variable_exposes_gpus(*variable))
                         return "sets NVIDIA_VISIBLE_DEVICES";
         return NULL;
 }
 
+/* The plugin's image also holds other programs. */
+static bool container_is_device_plugin(Json *container) {
+        if (!matches(json_string(container, "image"), DEVICE_PLUGIN_NAMES))
+                return false;
+        return !matches(json_string(container, "name"), "*feature-discovery* mps-control*");
+}
+
+static bool init_container_is_sidecar(Json *container) {
+        return streq(json_string(container, "restartPolicy"), "Always");
+}
+
+static void read_container(Arena *arena, Json *container, const char *kind, Pod *pod) {
+        const char *name = or_else(json_string(container, "name"), "?");
+        const char *request = container_gpu_request(arena, container);
+
+        if (request && !pod->gpu_request)
+                pod->gpu_request = arena_printf(arena, "%s %s %s", kind, name, request);
+        if (container_is_device_plugin(container))
+                pod->device_plugin = true;
+}
+
 static void read_containers(Arena *arena, Json *json, Pod *pod) {
-        static const struct {
-                const char *list, *kind;
-        } kinds[] = { { "spec.containers", "container" },
-                      { "spec.initContainers", "init container" },
-                      { "spec.ephemeralContainers", "ephemeral container" } };
+        JsonList regular = json_items(arena, json, "spec.containers");
+        JsonList init = json_items(arena, json, "spec.initContainers");
+        JsonList ephemeral = json_items(arena, json, "spec.ephemeralContainers");
 
-        FOREACH_ELEMENT(kind, kinds) {
-                JsonList containers = json_items(arena, json, kind->list);
+        FOREACH(container, regular)
+                read_container(arena, *container, "container", pod);
+        FOREACH(container, init) {
+                const char *kind = init_container_is_sidecar(*container) ? "sidecar" : "init container";
 
-                FOREACH(container, containers) {
-                        const char *request = container_gpu_request(arena, *container);
-                        bool sidecar = startswith(kind->kind, "init") &&
-                                       streq(json_string(*container, "restartPolicy"), "Always");
+                read_container(arena, *container, kind, pod);
+        }
+        FOREACH(container, ephemeral)
+                read_container(arena, *container, "ephemeral container", pod);
+}
 
-                        if (request && !pod->gpu_request)
-                                pod->gpu_request = arena_printf(arena, "%s %s %s", sidecar ? "sidecar" : kind->kind,
-                                                                or_else(json_string(*container, "name"), "?"), request);
-                        pod->device_plugin |=
-                                matches(json_string(*container, "image"), "*nvidia*device-plugin*") &&
-                                !matches(json_string(*container, "name"), "*feature-discovery* mps-control*");
+static void read_claims(Arena *arena, Json *json, Pod *pod) {
+        /* A claim that is made from a template has its name only in the status. */
+        static const char *const lists[] = { "spec.resourceClaims", "status.resourceClaimStatuses" };
+
+        FOREACH_ELEMENT(list, lists) {
+                JsonList claims = json_items(arena, json, *list);
+
+                FOREACH(claim, claims) {
+                        const char *name = json_strdup(arena, *claim, "resourceClaimName");
+
+                        if (name)
+                                strings_add(arena, &pod->claims, name);
                 }
         }
-
-        /* The claim of a template gets its name only in the status. */
-        JsonList named = json_items(arena, json, "spec.resourceClaims"),
-                 made = json_items(arena, json, "status.resourceClaimStatuses");
-        FOREACH(claim, made)
-                APPEND(arena, named, *claim);
-        FOREACH(claim, named)
-                if (json_string(*claim, "resourceClaimName"))
-                        strings_add(arena, &pod->claims, json_strdup(arena, *claim, "resourceClaimName"));
 }
 
 static void read_owner(Arena *arena, Json *json, Pod *pod) {
@@ -167,12 +198,17 @@ static void read_mark(Arena *arena, Json *json, Pod *pod) {
         }
 }
 
+static bool is_empty_dir_on_disk(Json *volume) {
+        if (!json_at(volume, "emptyDir"))
+                return false;
+        return !matches(json_string(volume, "emptyDir.medium"), "Memory HugePages*");
+}
+
 static void read_protection(Arena *arena, Json *json, Pod *pod) {
         JsonList volumes = json_items(arena, json, "spec.volumes");
 
         FOREACH(volume, volumes)
-                if (!pod->empty_dir && json_at(*volume, "emptyDir") &&
-                    !matches(json_string(*volume, "emptyDir.medium"), "Memory HugePages*"))
+                if (!pod->empty_dir && is_empty_dir_on_disk(*volume))
                         pod->empty_dir = json_strdup(arena, *volume, "name");
 
         pod->runs_to_completion = matches(json_string(json, "spec.restartPolicy"), "Never OnFailure");
@@ -183,7 +219,7 @@ static bool is_sidecar(Arena *arena, Json *json, const char *name) {
 
         FOREACH(container, containers)
                 if (streq(json_string(*container, "name"), name))
-                        return streq(json_string(*container, "restartPolicy"), "Always");
+                        return init_container_is_sidecar(*container);
         return false;
 }
 
@@ -205,8 +241,8 @@ static void read_container_status(Arena *arena, Json *json, Json *status, Pod *p
 }
 
 static void read_status(Arena *arena, Json *json, Pod *pod) {
-        JsonList statuses = json_items(arena, json, "status.containerStatuses"),
-                 init = json_items(arena, json, "status.initContainerStatuses");
+        JsonList statuses = json_items(arena, json, "status.containerStatuses");
+        JsonList init = json_items(arena, json, "status.initContainerStatuses");
         const char *phase = or_else(json_string(json, "status.phase"), "Pending");
 
         pod->pending = streq(phase, "Pending");
@@ -214,10 +250,9 @@ static void read_status(Arena *arena, Json *json, Pod *pod) {
         pod->terminating = json_string(json, "metadata.deletionTimestamp");
         pod->ready = is_ready(arena, json);
 
-        FOREACH(status, init)
-                APPEND(arena, statuses, *status);
-
         FOREACH(status, statuses)
+                read_container_status(arena, json, *status, pod);
+        FOREACH(status, init)
                 read_container_status(arena, json, *status, pod);
 }
 
@@ -226,17 +261,23 @@ void *pod_from_json(Arena *arena, Json *json) {
 
         pod->namespace = or_else(json_strdup(arena, json, "metadata.namespace"), "");
         pod->name = or_else(json_strdup(arena, json, "metadata.name"), "");
-        pod->uid = pod->cgroup_uid = json_strdup(arena, json, "metadata.uid");
+        pod->uid = json_strdup(arena, json, "metadata.uid");
+        pod->cgroup_uid = pod->uid;
         pod->labels = labels_at(arena, json, "metadata.labels");
         pod->node_selector = labels_at(arena, json, "spec.nodeSelector");
 
         read_owner(arena, json, pod);
         read_containers(arena, json, pod);
+        read_claims(arena, json, pod);
         read_mark(arena, json, pod);
         read_protection(arena, json, pod);
         read_status(arena, json, pod);
-        pod->device_plugin =
-                pod->kind == POD_DAEMON_SET && (pod->device_plugin || matches(pod->name, "*nvidia*device-plugin*"));
+
+        /* Only a DaemonSet's pod is the device plugin, by its name or by one of its containers. */
+        if (pod->kind != POD_DAEMON_SET)
+                pod->device_plugin = false;
+        else if (matches(pod->name, DEVICE_PLUGIN_NAMES))
+                pod->device_plugin = true;
         return pod;
 }
 
@@ -246,7 +287,7 @@ static Selector selector_at(Arena *arena, Json *json) {
         Selector selector = {};
 
         FOREACH(label, labels)
-                APPEND(arena, selector, { label->key, OPERATOR_IN, { &label->value, 1 } });
+                APPEND(arena, selector, { .key = label->key, .op = OPERATOR_IN, .values = { &label->value, 1 } });
 
         FOREACH(expression, expressions) {
                 int op = value_of(&operator_names, json_string(*expression, "operator"));
@@ -305,17 +346,20 @@ void *policy_from_json(Arena *arena, Json *json) {
         return policy;
 }
 
+static const char *request_device_class(Json *request) {
+        /* It moved into "exactly" in v1beta2. */
+        return or_else(json_string(request, "exactly.deviceClassName"), json_string(request, "deviceClassName"));
+}
+
 bool claim_is_for_gpu(Arena *arena, Json *json) {
-        JsonList results = json_items(arena, json, "status.allocation.devices.results"),
-                 requests = json_items(arena, json, "spec.devices.requests");
+        JsonList results = json_items(arena, json, "status.allocation.devices.results");
+        JsonList requests = json_items(arena, json, "spec.devices.requests");
 
         FOREACH(result, results)
                 if (matches(json_string(*result, "driver"), GPU_DRIVERS))
                         return true;
         FOREACH(request, requests)
-                if (matches(or_else(json_string(*request, "exactly.deviceClassName"),
-                                    json_string(*request, "deviceClassName")),
-                            GPU_CLASSES))
+                if (matches(request_device_class(*request), GPU_CLASSES))
                         return true;
         return false;
 }

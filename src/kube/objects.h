@@ -1,6 +1,6 @@
 #pragma once
 
-/* The API's objects, boiled down to the fields that decisions use. Each returns a struct of core/cluster.h. */
+/* The API's objects, reduced to the fields that decisions use. Each returns a struct of core/facts/cluster.h. */
 
 #include "base/json.h"
 #include "core/facts/cluster.h"

@@ -2,23 +2,33 @@
 #include "base/json.h"
 
 #define PLUGIN_TIMEOUT USEC_PER_MINUTE
+#define TOKEN_FILE_MAX MEBIBYTE
 #define EXPIRY_MARGIN (10 * USEC_PER_SEC)
 
 static void watch_file(Session *s, const char *path) {
         struct stat st;
 
-        if (path && stat(path, &st) == 0)
+        if (!path)
+                return;
+        if (stat(path, &st) == 0)
                 APPEND(s->arena, s->watched, { path, st });
 }
 
-bool session_is_stale(const Session *s) {
-        FOREACH(file, s->watched) {
-                struct stat now;
+static bool file_has_changed(const WatchedFile *file) {
+        struct stat now;
 
-                if (stat(file->path, &now) < 0 || now.st_ino != file->st.st_ino ||
-                    usec_from_timespec(now.st_mtim) != usec_from_timespec(file->st.st_mtim))
+        if (stat(file->path, &now) < 0)
+                return true;
+        if (now.st_ino != file->st.st_ino)
+                return true;
+        return usec_from_timespec(now.st_mtim) != usec_from_timespec(file->st.st_mtim);
+}
+
+bool session_is_stale(const Session *s) {
+        FOREACH(file, s->watched)
+                if (file_has_changed(file))
                         return true;
-        }
+
         return s->expires > 0 && clock_now(CLOCK_REALTIME) >= s->expires;
 }
 
@@ -38,14 +48,30 @@ static int use_pem(Session *s, Pem pem, const char **ret_path) {
         return 0;
 }
 
-static usec_t expiry_parse(const char *text) {
-        usec_t now = clock_now(CLOCK_REALTIME), expires = timestamp_parse(text);
+static int use_client_certificate(Session *s, Pem certificate, Pem key) {
+        int r = use_pem(s, certificate, &s->peer.certificate);
+        if (r < 0)
+                return r;
 
-        /* Early enough for a call to arrive in time, yet never at once, or no call would get to use it. */
-        return expires == 0 ? 0 : MAX(expires - MIN(expires, EXPIRY_MARGIN), now + USEC_PER_SEC);
+        return use_pem(s, key, &s->peer.key);
 }
 
-/* Returns what is wrong with it. The output itself is a secret, and is never quoted. */
+static Pem pem_from_text(const char *text) {
+        return (Pem){ .data = { text, strlen(text) } };
+}
+
+static usec_t expiry_parse(const char *text) {
+        usec_t expires = timestamp_parse(text);
+        if (expires == 0)
+                return 0;
+
+        /* Expire early, so that a call still arrives in time. Never expire at once, or no call could use it. */
+        usec_t early = expires - MIN(expires, EXPIRY_MARGIN);
+        usec_t soonest = clock_now(CLOCK_REALTIME) + USEC_PER_SEC;
+        return MAX(early, soonest);
+}
+
+/* Returns what is wrong with the plugin's result, or NULL. Its output is a secret, and is never quoted. */
 static const char *take_credential(Session *s, const Exit *exit) {
         _cleanup_json_ Json *reply = NULL;
 
@@ -55,17 +81,21 @@ static const char *take_credential(Session *s, const Exit *exit) {
                 return "printed no JSON";
 
         const char *token = json_string(reply, "status.token");
-        const char *certificate = json_string(reply, "status.clientCertificateData"),
-                   *key = json_string(reply, "status.clientKeyData");
-        if (!token_is_valid(token) && !(certificate && key))
+        const char *certificate = json_string(reply, "status.clientCertificateData");
+        const char *key = json_string(reply, "status.clientKeyData");
+        bool has_token = token_is_valid(token);
+        bool has_certificate = certificate && key;
+
+        if (!has_token && !has_certificate)
                 return "gave neither a token nor a certificate";
 
-        if (token_is_valid(token))
+        if (has_token)
                 s->peer.token = arena_strdup(s->arena, token);
-        if (certificate && key &&
-            (use_pem(s, (Pem){ .data = { certificate, strlen(certificate) } }, &s->peer.certificate) < 0 ||
-             use_pem(s, (Pem){ .data = { key, strlen(key) } }, &s->peer.key) < 0))
-                return "gave a certificate that could not be kept in memory";
+        if (has_certificate) {
+                int r = use_client_certificate(s, pem_from_text(certificate), pem_from_text(key));
+                if (r < 0)
+                        return "gave a certificate that could not be kept in memory";
+        }
 
         s->expires = expiry_parse(json_string(reply, "status.expirationTimestamp"));
         return NULL;
@@ -86,7 +116,7 @@ static const char *exec_info(Session *s) {
 
         json_set_string(info, "apiVersion", s->config.exec.api_version);
         json_set_string(info, "kind", "ExecCredential");
-        json_set(json_make(info, "spec"), "interactive", must(json_object_new_boolean(false)));
+        json_set_bool(json_make(info, "spec"), "interactive", false);
         if (s->config.exec.wants_cluster) {
                 json_set_string(json_make(info, "spec.cluster"), "server", s->config.server);
                 json_set_string(json_make(info, "spec.cluster"), "certificate-authority-data", s->config.ca_base64);
@@ -94,99 +124,159 @@ static const char *exec_info(Session *s) {
         return arena_printf(s->arena, "KUBERNETES_EXEC_INFO=%s", json_format(info, false));
 }
 
+/* Whether the environment has a value for the name in "NAME=value". */
+static bool environment_sets(Strings environment, const char *variable) {
+        size_t length = strcspn(variable, "=") + 1;
+
+        FOREACH(other, environment)
+                if (strncmp(*other, variable, length) == 0)
+                        return true;
+        return false;
+}
+
+static Strings plugin_environment(Session *s) {
+        Strings environment = {};
+
+        APPEND(s->arena, environment, exec_info(s));
+        strings_extend(s->arena, &environment, s->config.exec.environment);
+
+        for (char **variable = environ; *variable; variable++) {
+                if (matches(*variable, "NOTIFY_SOCKET=* WATCHDOG_*"))
+                        continue;
+                /* Programs disagree on which of two values wins, so pass only one. */
+                if (environment_sets(environment, *variable))
+                        continue;
+                APPEND(s->arena, environment, *variable);
+        }
+        return environment;
+}
+
 static int start_plugin(sd_event *event, Session *s, Error *error) {
-        const ExecPlugin *exec = &s->config.exec;
-        const char *name = exec->argv.items[0];
-        Strings argv = {}, environment = {};
+        assert(s->config.exec.argv.n > 0);
+        assert(!s->plugin);
+
+        const char *name = s->config.exec.argv.items[0];
+        const char *program = name;
 
         /* As kubectl would: an administrator's plugin lives on their PATH and reads their environment. */
-        const char *program =
-                strchr(name, '/') ? name : program_find_in(s->arena, name, or_else(getenv("PATH"), SYSTEM_PATH));
+        if (!strchr(name, '/'))
+                program = program_find_in(s->arena, name, or_else(getenv("PATH"), SYSTEM_PATH));
         if (!program || access(program, X_OK) < 0)
                 return fail(error, -ENOENT, "its plugin %s is not installed", name);
 
-        FOREACH(word, exec->argv)
-                APPEND(s->arena, argv, word == exec->argv.items ? program : *word);
-        APPEND(s->arena, argv, NULL);
+        Strings argv = {};
+        APPEND(s->arena, argv, program);
+        for (size_t i = 1; i < s->config.exec.argv.n; i++)
+                APPEND(s->arena, argv, s->config.exec.argv.items[i]);
 
-        /* Programs disagree on which of two values wins, so there is only one. */
-        APPEND(s->arena, environment, exec_info(s));
-        strings_extend(s->arena, &environment, exec->environment);
-        for (char **variable = environ; *variable; variable++) {
-                bool overridden = matches(*variable, "NOTIFY_SOCKET=* WATCHDOG_*");
-
-                FOREACH(other, environment)
-                        overridden |= strncmp(*other, *variable, strcspn(*variable, "=") + 1) == 0;
-                if (!overridden)
-                        APPEND(s->arena, environment, *variable);
-        }
-        APPEND(s->arena, environment, NULL);
-
-        const Command command = { .argv = argv.items,
-                                  .environment = environment.items,
-                                  .timeout = PLUGIN_TIMEOUT,
-                                  .errors = ERRORS_DISCARD };
+        const Command command = {
+                .argv = strings_argv(s->arena, argv),
+                .environment = strings_argv(s->arena, plugin_environment(s)),
+                .timeout = PLUGIN_TIMEOUT,
+                .errors = ERRORS_DISCARD,
+        };
         int r = child_start(event, &command, on_plugin_exit, s, &s->plugin);
-        return r < 0 ? fail(error, r, "cannot run its plugin %s: %s", program, strerror(-r)) : 0;
+        if (r < 0)
+                return fail(error, r, "cannot run its plugin %s: %s", program, strerror(-r));
+        return 0;
 }
 
-static int prepare(sd_event *event, Session *s, Error *error) {
+static int use_certificates(Session *s) {
+        int r = use_pem(s, s->config.ca, &s->peer.ca);
+        if (r < 0)
+                return r;
+
+        return use_client_certificate(s, s->config.certificate, s->config.key);
+}
+
+static int use_token_file(Session *s, const char *path) {
+        Bytes content;
+
+        watch_file(s, path);
+
+        int r = file_read(s->arena, path, TOKEN_FILE_MAX, &content);
+        if (r < 0)
+                return r;
+
+        const char *token = text_trim(s->arena, content.data);
+        if (!token_is_valid(token))
+                return -EBADMSG;
+
+        s->peer.token = token;
+        return 0;
+}
+
+static int prepare_credentials(sd_event *event, Session *s, Error *error) {
         const Kubeconfig *c = &s->config;
-        Bytes token;
 
-        s->peer = (HttpPeer){ .url = c->server,
-                              .server_name = c->server_name,
-                              .proxy = c->proxy,
-                              .insecure = c->insecure,
-                              .token = c->token };
+        s->peer = (HttpPeer){
+                .url = c->server,
+                .server_name = c->server_name,
+                .proxy = c->proxy,
+                .insecure = c->insecure,
+                .token = c->token,
+        };
 
-        int r = use_pem(s, c->ca, &s->peer.ca);
-        if (r >= 0)
-                r = use_pem(s, c->certificate, &s->peer.certificate);
-        if (r >= 0)
-                r = use_pem(s, c->key, &s->peer.key);
+        int r = use_certificates(s);
         if (r < 0)
                 return fail(error, r, "cannot keep a certificate in memory: %s", strerror(-r));
 
         if (c->token_file) {
-                watch_file(s, c->token_file);
-                if (file_read(s->arena, c->token_file, MEBIBYTE, &token) < 0 ||
-                    !token_is_valid(text_trim(s->arena, token.data)))
+                r = use_token_file(s, c->token_file);
+                if (r < 0)
                         return fail(error, -EBADMSG, "its tokenFile %s holds no token", c->token_file);
-                s->peer.token = text_trim(s->arena, token.data);
         }
 
-        return c->exec.argv.n > 0 ? start_plugin(event, s, error) : 0;
+        if (c->exec.argv.n > 0)
+                return start_plugin(event, s, error);
+        return 0;
 }
+
+DEFINE_CLEANUP(Session *, session_unref)
 
 int session_open(sd_event *event, const KubeSource *source, void (*on_ready)(void *userdata), void *userdata,
                  Session **ret, Error *error) {
-        Session *s = must(calloc(1, sizeof(Session)));
+        assert(source->path);
 
-        *s = (Session){ .references = 1,
-                        .arena = arena_new(),
-                        .http = http_new(event),
-                        .on_ready = on_ready,
-                        .userdata = userdata };
+        _cleanup_(session_unrefp) Session *s = must(calloc(1, sizeof(Session)));
+        *s = (Session){
+                .references = 1,
+                .arena = arena_new(),
+                .http = http_new(event),
+                .on_ready = on_ready,
+                .userdata = userdata,
+        };
+
         const Root root = { .arena = s->arena, .folder = source->folder };
-
         if (root_is_live(&root))
                 watch_file(s, source->path);
 
         int r = kubeconfig_load(&root, source->path, source->context, &s->config, error);
-        if (r >= 0 && (r = prepare(event, s, error)) < 0)
-                error_format(error, "%s: %s", source->path, error->message);
-        if (r < 0) {
-                session_unref(s);
+        if (r < 0)
                 return r;
-        }
 
-        *ret = s;
+        r = prepare_credentials(event, s, error);
+        if (r < 0)
+                return fail(error, r, "%s: %s", source->path, error->message);
+
+        *ret = TAKE_PTR(s);
         return 0;
 }
 
+Session *session_ref(Session *s) {
+        assert(s->references > 0);
+
+        s->references++;
+        return s;
+}
+
 Session *session_unref(Session *s) {
-        if (!s || --s->references > 0)
+        if (!s)
+                return NULL;
+
+        assert(s->references > 0);
+        s->references--;
+        if (s->references > 0)
                 return NULL;
 
         child_free(s->plugin);

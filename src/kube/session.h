@@ -1,6 +1,6 @@
 #pragma once
 
-/* One reading of a kubeconfig, with the credentials and connections that came of it. When they stop working, a new
+/* A loaded kubeconfig, with its credentials and connections. When they stop working, a new
  * session takes over, and the old one lasts as long as its calls. */
 
 #include "base/child.h"
@@ -14,6 +14,12 @@ typedef struct KubeSource {
         const char *context;
 } KubeSource;
 
+/* A file as it was when the session read it. */
+typedef struct WatchedFile {
+        const char *path;
+        struct stat st;
+} WatchedFile;
+
 typedef struct Session {
         unsigned references;
         Arena *arena;
@@ -21,10 +27,7 @@ typedef struct Session {
         Http *http;
         HttpPeer peer;
         LIST(int) files; /* in memory: libcurl 7.61 takes certificates only by path */
-        LIST(struct Watched {
-                const char *path;
-                struct stat st;
-        }) watched;
+        LIST(WatchedFile) watched;
         usec_t expires; /* wall clock; 0 for never */
 
         Child *plugin;       /* not ready while this runs */
@@ -33,9 +36,10 @@ typedef struct Session {
         void *userdata;
 } Session;
 
-/* If a plugin has to run first, on_ready is called when it has. */
+/* If a plugin has to run first, on_ready is called when it has exited. */
 int session_open(sd_event *event, const KubeSource *source, void (*on_ready)(void *userdata), void *userdata,
                  Session **ret, Error *error);
+Session *session_ref(Session *session);
 Session *session_unref(Session *session);
 
 /* Whether one of its files has changed, or its credential is about to expire. */

@@ -38,27 +38,27 @@ typedef struct WatchCache {
         Call *call;
         Timer timer;
 
-        char *broken; /* what the watch sent that ends it */
+        char *broken; /* why an event ended the watch */
         usec_t watching_since;
         unsigned watch_failures; /* in a row */
-        char *watch_error;       /* set while it is listed again and again, for want of a watch */
-        Timer watch_proven;
+        char *watch_error;       /* set while listing stands in for failing watches */
+        Timer watch_proven;      /* fires when a watch has lasted long enough to count as healthy */
 } WatchCache;
 
 /* It starts out with one hold. The path has to outlive it. */
-void watch_cache_init(WatchCache *mirror, const Reading *reading, const char *path,
+void watch_cache_init(WatchCache *cache, const Reading *reading, const char *path,
                       void *(*parse)(Arena *arena, Json *json));
-void watch_cache_done(WatchCache *mirror);
+void watch_cache_done(WatchCache *cache);
 
-/* While it is held, nothing is known. After the last release it is listed anew, and not from a cache. */
-void watch_cache_hold(WatchCache *mirror);
-void watch_cache_release(WatchCache *mirror);
+/* While it is held, nothing is known. After the last release it is listed again, and not from the server's cache. */
+void watch_cache_hold(WatchCache *cache);
+void watch_cache_release(WatchCache *cache);
 
-/* For one that nobody will follow for a while. */
-void watch_cache_forget_failures(WatchCache *mirror);
+/* For a cache that will stay held for a while, so that its watch error is no longer reported. */
+void watch_cache_forget_failures(WatchCache *cache);
 
-/* One line of the watch. False if the watch cannot go on after it. */
-bool watch_cache_take_event(Bytes line, void *mirror);
+/* One line of the watch; userdata is the cache. False if the watch cannot go on after it. */
+bool watch_cache_take_event(Bytes line, void *userdata);
 
-/* How long to wait after so many failures. Spread out, since a whole fleet loses its API server at once. */
+/* How long to wait after so many failures. It is randomised, because a whole fleet loses its API server at once. */
 usec_t reading_back_off(const Reading *reading, unsigned failures, usec_t retry_after);

@@ -7,6 +7,8 @@
 /* Rows without their objects are a hundredth of the Nodes' size. */
 #define AS_TABLE "application/json;as=Table;v=v1;g=meta.k8s.io,application/json"
 
+#define COUNT_PAGE_SIZE 500
+
 struct Write {
         Cluster *cluster;
         ActionType type;
@@ -41,9 +43,12 @@ static Query patch_node(const Write *w, const Action *action, Json *body) {
                 json_set_string(json_make(body, "metadata.labels"), label->key, label->value);
         FOREACH(annotation, patch->annotations)
                 json_set_string(json_make(body, "metadata.annotations"), annotation->key, annotation->value);
-        if (patch->unschedulable != ANSWER_UNKNOWN)
-                json_set(json_make(body, "spec"), "unschedulable",
-                         patch->unschedulable == ANSWER_YES ? must(json_object_new_boolean(true)) : NULL);
+
+        /* In a merge patch, null removes the member. */
+        if (patch->unschedulable == ANSWER_YES)
+                json_set_bool(json_make(body, "spec"), "unschedulable", true);
+        else if (patch->unschedulable == ANSWER_NO)
+                json_set(json_make(body, "spec"), "unschedulable", NULL);
 
         return (Query){ .method = "PATCH", .path = node_path(w, ""), .content_type = PATCH_MERGE };
 }
@@ -67,15 +72,18 @@ static Query set_condition(const Write *w, const Action *action, Json *body) {
 
 static Query evict(const Write *w, const Action *action, Json *body) {
         const Pod *pod = action->pod;
+
+        assert(pod);
         const char *path = arena_printf(w->arena, "/api/v1/namespaces/%s/pods/%s", url_escape(w->arena, pod->namespace),
                                         url_escape(w->arena, pod->name));
 
         /* By UID: a StatefulSet's replacement has the same name. */
-        json_set_string(json_make(body, action->bypass_budgets ? "preconditions" : "deleteOptions.preconditions"),
-                        "uid", pod->uid);
-        if (action->bypass_budgets)
+        if (action->bypass_budgets) {
+                json_set_string(json_make(body, "preconditions"), "uid", pod->uid);
                 return (Query){ .method = "DELETE", .path = path };
+        }
 
+        json_set_string(json_make(body, "deleteOptions.preconditions"), "uid", pod->uid);
         json_set_string(body, "apiVersion", "policy/v1");
         json_set_string(body, "kind", "Eviction");
         json_set_string(json_make(body, "metadata"), "name", pod->name);
@@ -84,7 +92,8 @@ static Query evict(const Write *w, const Action *action, Json *body) {
 }
 
 static Query claim_slot(const Write *w, const Action *action, Json *body) {
-        Json *owner = must(json_object_new_object()), *data = json_make(body, "data");
+        Json *owner = must(json_object_new_object());
+        Json *data = json_make(body, "data");
         const Slot *slot = &action->slot;
 
         json_set_string(owner, "apiVersion", "v1");
@@ -94,8 +103,8 @@ static Query claim_slot(const Write *w, const Action *action, Json *body) {
         json_set(json_make(body, "metadata"), "ownerReferences", array_of(owner));
         json_set_string(json_make(body, "metadata"), "name", slot->name);
         json_set_string(json_make(body, "metadata.labels"), SLOT_LABEL, "true");
-
         json_set_string(json_make(body, "metadata.labels"), SLOT_NODE_LABEL, slot_node_tag(w->arena, slot->node));
+
         json_set_string(data, "pool", slot->pool);
         json_set_string(data, "node", slot->node);
         json_set_string(data, "repair", action->repair_id);
@@ -108,13 +117,16 @@ static const char *slot_path(const Write *w, const Slot *slot) {
 
 static Query update_slot(const Write *w, const Action *action, Json *body) {
         const Slot *slot = &action->slot;
+        const char *deadline = NULL;
+
+        if (slot->deadline > 0)
+                deadline = arena_printf(w->arena, "%" PRIu64, slot->deadline / USEC_PER_SEC);
 
         /* A UID cannot be changed, so naming it makes the patch fail on another node's slot of this name. */
         json_set_string(json_make(body, "metadata"), "uid", slot->uid);
         json_set(json_make(body, "metadata"), "ownerReferences", NULL);
         json_set_string(json_make(body, "data"), "failure", slot->failure);
-        json_set_string(json_make(body, "data"), "deadline",
-                        slot->deadline > 0 ? arena_printf(w->arena, "%" PRIu64, slot->deadline / USEC_PER_SEC) : NULL);
+        json_set_string(json_make(body, "data"), "deadline", deadline);
         return (Query){ .method = "PATCH", .path = slot_path(w, slot), .content_type = PATCH_MERGE };
 }
 
@@ -127,26 +139,37 @@ static void count_page(Write *w, const char *token);
 
 static void on_page(const Response *response, void *userdata) {
         Write *w = userdata;
-        const char *token = json_string(response->json, "metadata.continue");
         Error error;
 
         w->call = call_free(w->call);
-        w->count += json_items(w->arena, response->json, "rows").n + json_items(w->arena, response->json, "items").n;
-
-        if (response->error)
+        if (response->error) {
                 w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
-        else if (isempty(token))
+                return;
+        }
+
+        /* A server that makes no tables sends a plain list. */
+        w->count += json_items(w->arena, response->json, "rows").n;
+        w->count += json_items(w->arena, response->json, "items").n;
+
+        const char *token = json_string(response->json, "metadata.continue");
+        if (isempty(token)) {
                 w->done(STATUS_DONE, arena_printf(w->arena, "%" PRIu64, w->count), 0, w->userdata);
-        else if (paging_advance(&w->paging, token, &error) < 0)
+                return;
+        }
+
+        int r = paging_advance(&w->paging, token, &error);
+        if (r < 0) {
                 w->done(STATUS_FAILED, error.message, 0, w->userdata);
-        else
-                count_page(w, token);
+                return;
+        }
+
+        count_page(w, token);
 }
 
 static void count_page(Write *w, const char *token) {
         const char *path =
-                arena_printf(w->arena, "/api/v1/nodes?includeObject=None&limit=500&labelSelector=%s&continue=%s",
-                             url_escape(w->arena, w->selector), url_escape(w->arena, token));
+                arena_printf(w->arena, "/api/v1/nodes?includeObject=None&limit=%d&labelSelector=%s&continue=%s",
+                             COUNT_PAGE_SIZE, url_escape(w->arena, w->selector), url_escape(w->arena, token));
 
         w->call = client_call(cluster_client(w->cluster),
                               &(Query){ .path = path, .accept = AS_TABLE, .on_response = on_page, .userdata = w });
@@ -156,17 +179,21 @@ static void on_response(const Response *response, void *userdata) {
         Write *w = userdata;
         const char *uid = json_string(response->json, "metadata.uid");
         bool removes = w->type == ACTION_EVICT || w->type == ACTION_DELETE_SLOT;
+        bool already_gone = removes && response->status == HTTP_NOT_FOUND;
 
-        if (response->error && !(removes && response->status == 404))
+        if (response->error && !already_gone) {
                 w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
-        else if (w->type == ACTION_CLAIM_SLOT && !uid)
-                w->done(STATUS_FAILED, "The API server's reply has no UID", 0, w->userdata);
-        else {
-                if (w->type == ACTION_EVICT && !response->error)
-                        event_post(w->cluster, &w->pod, false, "EvictedForGPUDriver",
-                                   "Evicted so that it can start again on the node's new NVIDIA driver.");
-                w->done(STATUS_DONE, uid, 0, w->userdata);
+                return;
         }
+        if (w->type == ACTION_CLAIM_SLOT && !uid) {
+                w->done(STATUS_FAILED, "The API server's reply has no UID", 0, w->userdata);
+                return;
+        }
+
+        if (w->type == ACTION_EVICT && !already_gone)
+                event_post(w->cluster, &w->pod, false, "EvictedForGPUDriver",
+                           "Evicted so that it can start again on the node's new NVIDIA driver.");
+        w->done(STATUS_DONE, uid, 0, w->userdata);
 }
 
 Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void *userdata) {
@@ -198,6 +225,8 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
                 count_page(w, "");
                 return w;
         }
+
+        assert(builders[action->type]);
 
         Query query = builders[action->type](w, action, body);
         query.body = body;

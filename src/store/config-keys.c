@@ -1,5 +1,10 @@
 #include "store/config-keys.h"
 
+/* Every decision searches the calendar, so it has to stay small. The message in limit_calendar() has this number. */
+#define CALENDAR_ENTRIES_MAX 1000
+/* A name with a comma, a slash, a quote or anything unprintable in it. */
+#define BAD_NAMES "*[,/\"']* *[![:graph:]]*"
+
 static const char *parse_bool(Arena *arena, const char *value, void *target) {
         int r = parse_boolean(value);
         if (r < 0)
@@ -10,33 +15,44 @@ static const char *parse_bool(Arena *arena, const char *value, void *target) {
 }
 
 static const char *parse_enabled(Arena *arena, const char *value, void *target) {
-        bool enabled;
+        Answer *enabled = target;
 
-        if (streq(text_lower(arena, value), "auto"))
-                *(Answer *) target = ANSWER_UNKNOWN;
-        else if (!parse_bool(arena, value, &enabled))
-                *(Answer *) target = answer(enabled);
-        else
+        if (streq(text_lower(arena, value), "auto")) {
+                *enabled = ANSWER_UNKNOWN;
+                return NULL;
+        }
+
+        int r = parse_boolean(value);
+        if (r < 0)
                 return "yes, no or auto";
+
+        *enabled = answer(r > 0);
         return NULL;
 }
 
 static const char *parse_mode(Arena *arena, const char *value, void *target) {
-        if (!matches(value, "auto report"))
-                return "auto or report";
+        Mode *mode = target;
 
-        *(Mode *) target = streq(value, "auto") ? MODE_AUTO : MODE_REPORT;
+        if (streq(value, "auto"))
+                *mode = MODE_AUTO;
+        else if (streq(value, "report"))
+                *mode = MODE_REPORT;
+        else
+                return "auto or report";
         return NULL;
 }
 
 static const char *parse_span(Arena *arena, const char *value, void *target) {
-        return timespan_parse(value, target) < 0 ? "a time span such as 10min, or infinity" : NULL;
+        if (timespan_parse(value, target) < 0)
+                return "a time span such as 10min, or infinity";
+        return NULL;
 }
 
 static const char *parse_count(Arena *arena, const char *value, void *target) {
         uint64_t n;
 
-        if (parse_number(value, &n) < 0 || n == 0 || n > INT32_MAX)
+        int r = parse_number(value, &n);
+        if (r < 0 || n == 0 || n > INT32_MAX)
                 return "a number from 1 up";
 
         *(uint64_t *) target = n;
@@ -63,7 +79,7 @@ static const char *parse_units(Arena *arena, const char *value, void *target) {
         Strings names = text_split(arena, value, WHITESPACE);
 
         FOREACH(name, names) {
-                if (matches(*name, "*[,/\"']* *[![:graph:]]*"))
+                if (matches(*name, BAD_NAMES))
                         return "unit names, with spaces between them";
                 /* As systemctl does. */
                 if (!matches(*name, "*.service *.socket *.scope *.timer *.path *.target *.slice *[*]"))
@@ -74,65 +90,74 @@ static const char *parse_units(Arena *arena, const char *value, void *target) {
 }
 
 static const char *parse_selector(Arena *arena, const char *value, void *target) {
-        return selector_parse(arena, value, target) < 0 ? "a label selector such as team=ml,tier!=dev" : NULL;
+        if (selector_parse(arena, value, target) < 0)
+                return "a label selector such as team=ml,tier!=dev";
+        return NULL;
 }
 
 static const char *parse_reboot(Arena *arena, const char *value, void *target) {
-        if (!matches(value, "never when-needed always"))
-                return "never, when-needed or always";
+        Reboot *reboot = target;
 
-        *(Reboot *) target = streq(value, "never")  ? REBOOT_NEVER :
-                             streq(value, "always") ? REBOOT_ALWAYS :
-                                                      REBOOT_WHEN_NEEDED;
+        if (streq(value, "never"))
+                *reboot = REBOOT_NEVER;
+        else if (streq(value, "when-needed"))
+                *reboot = REBOOT_WHEN_NEEDED;
+        else if (streq(value, "always"))
+                *reboot = REBOOT_ALWAYS;
+        else
+                return "never, when-needed or always";
         return NULL;
 }
 
 static const char *parse_upgrades(Arena *arena, const char *value, void *target) {
-        if (!matches(value, "follow gate"))
-                return "follow or gate";
+        Upgrades *upgrades = target;
 
-        *(Upgrades *) target = streq(value, "gate") ? UPGRADES_GATE : UPGRADES_FOLLOW;
+        if (streq(value, "follow"))
+                *upgrades = UPGRADES_FOLLOW;
+        else if (streq(value, "gate"))
+                *upgrades = UPGRADES_GATE;
+        else
+                return "follow or gate";
         return NULL;
 }
 
-/* The calendar is searched at every decision. */
-static const char *within_limit(size_t *n) {
-        if (*n <= 1000)
+static const char *limit_calendar(size_t *n_entries) {
+        if (*n_entries <= CALENDAR_ENTRIES_MAX)
                 return NULL;
 
-        *n = 1000;
+        *n_entries = CALENDAR_ENTRIES_MAX;
         return "at most 1000 entries in all";
 }
 
 static const char *parse_windows(Arena *arena, const char *value, void *target) {
         if (windows_parse(arena, value, target) < 0)
                 return "days and then hours, such as Mon..Fri 2:00-5:00";
-        return within_limit(&((Windows *) target)->n);
+        return limit_calendar(&((Windows *) target)->n);
 }
 
 static const char *parse_blackouts(Arena *arena, const char *value, void *target) {
         if (blackouts_parse(arena, value, target) < 0)
                 return "dates that exist, the earlier first, such as 2026-12-24..2027-01-02";
-        return within_limit(&((Blackouts *) target)->n);
+        return limit_calendar(&((Blackouts *) target)->n);
 }
 
 static const char *parse_zone(Arena *arena, const char *value, void *target) {
-        if (!zone_exists(value)) {
-                const char *nearest = text_nearest(arena, value, zone_names(arena));
-
-                return nearest ? arena_printf(arena, "a known zone (did you mean %s?)", nearest) :
-                                 "one of the zones in timedatectl list-timezones";
+        if (zone_exists(value)) {
+                *(const char **) target = value;
+                return NULL;
         }
 
-        *(const char **) target = value;
-        return NULL;
+        const char *nearest = text_nearest(arena, value, zone_names(arena));
+        if (nearest)
+                return arena_printf(arena, "a known zone (did you mean %s?)", nearest);
+        return "one of the zones in timedatectl list-timezones";
 }
 
 static const char *parse_containers(Arena *arena, const char *value, void *target) {
         Strings names = text_split(arena, value, WHITESPACE);
 
         FOREACH(name, names)
-                if (matches(*name, "*[,/\"']* *[![:graph:]]*"))
+                if (matches(*name, BAD_NAMES))
                         return "containers' names, with spaces between them";
 
         strings_extend(arena, target, names);
@@ -140,11 +165,16 @@ static const char *parse_containers(Arena *arena, const char *value, void *targe
 }
 
 static const char *parse_limit(Arena *arena, const char *value, void *target) {
+        static const char expected[] = "a number from 1 up, or from 1% to 100%";
         Limit limit = { .percent = endswith(value, "%") };
 
-        if (parse_count(arena, arena_strndup(arena, value, strlen(value) - limit.percent), &limit.number) ||
-            (limit.percent && limit.number > 100))
-                return "a number from 1 up, or from 1% to 100%";
+        if (limit.percent)
+                value = arena_strndup(arena, value, strlen(value) - 1);
+
+        if (parse_count(arena, value, &limit.number))
+                return expected;
+        if (limit.percent && limit.number > 100)
+                return expected;
 
         *(Limit *) target = limit;
         return NULL;

@@ -4,7 +4,13 @@
 
 #include "core/facts/settings.h"
 
-typedef enum Scope { SCOPE_ANYWHERE, SCOPE_HOST, SCOPE_POLICY, SCOPE_ALL_POOLS } Scope;
+/* Where a key may be set. */
+typedef enum Scope {
+        SCOPE_ANYWHERE,
+        SCOPE_HOST,      /* only in the host's files */
+        SCOPE_POLICY,    /* only in the cluster's policy, for all pools or for one */
+        SCOPE_ALL_POOLS, /* only in the policy's main file */
+} Scope;
 
 typedef struct Key {
         const char *section, *name;

@@ -9,59 +9,95 @@ typedef struct Parser {
         Assignments *assignments;
         const Layer *layer;
         const char *section;
-        size_t line; /* on which the current one began */
+        size_t line; /* the number of the line on which the current statement began */
         Error error;
 } Parser;
 
-static int unknown_name(Parser *p, const char *name, bool is_section) {
+static int unknown_section(Parser *p) {
+        Strings sections = {};
+
+        FOREACH(key, config_keys)
+                APPEND(p->arena, sections, key->section);
+
+        const char *nearest = text_nearest(p->arena, p->section, sections);
+        if (nearest)
+                return fail(&p->error, -EINVAL, "unknown section [%s]; did you mean [%s]", p->section, nearest);
+        return fail(&p->error, -EINVAL, "unknown section [%s]", p->section);
+}
+
+static int unknown_key(Parser *p, const char *name) {
         const char *hint = "";
         Strings names = {};
 
         FOREACH(key, config_keys)
-                APPEND(p->arena, names, is_section ? key->section : key->name);
+                APPEND(p->arena, names, key->name);
 
         const char *nearest = text_nearest(p->arena, name, names);
-        if (is_section)
-                return fail(&p->error, -EINVAL, "unknown section [%s]%s", name,
-                            nearest ? arena_printf(p->arena, "; did you mean [%s]", nearest) : "");
-
         FOREACH(key, config_keys)
                 if (streq(key->name, nearest))
                         hint = arena_printf(p->arena, "; did you mean %s= in [%s]", key->name, key->section);
         return fail(&p->error, -EINVAL, "unknown key %s= in [%s]%s", name, p->section, hint);
 }
 
-static int assign(Parser *p, const Key *key, const char *value) {
-        void *target = (char *) p->settings + key->offset;
+static bool section_exists(const char *section) {
+        FOREACH(key, config_keys)
+                if (streq(key->section, section))
+                        return true;
+        return false;
+}
+
+static const Key *key_find(const char *section, const char *name) {
+        FOREACH(key, config_keys)
+                if (streq(key->section, section) && streq(key->name, name))
+                        return key;
+        return NULL;
+}
+
+static int check_scope(Parser *p, const Key *key) {
+        bool is_policy_key = key->scope == SCOPE_POLICY || key->scope == SCOPE_ALL_POOLS;
         LayerKind kind = p->layer->kind;
 
-        if (key->scope >= SCOPE_POLICY && kind == LAYER_HOST)
+        if (is_policy_key && kind == LAYER_HOST)
                 return fail(&p->error, -EINVAL, "%s= belongs in the cluster's policy", key->name);
         if (key->scope == SCOPE_ALL_POOLS && kind == LAYER_POOL)
                 return fail(&p->error, -EINVAL, "%s= belongs in the policy's gpu-lockstep.conf, not in one pool's",
                             key->name);
         if (key->scope == SCOPE_HOST && kind != LAYER_HOST)
                 return fail(&p->error, -EINVAL, "%s= belongs in the host's own configuration", key->name);
-        if (matches(value, "[#;]* *[[:blank:]][#;]*"))
-                return fail(&p->error, -EINVAL, "a comment needs a line of its own, not the end of %s=", key->name);
-
-        const char *expected = isempty(value) ? NULL : key->parse(p->arena, value, target);
-        if (expected)
-                return fail(&p->error, -EINVAL, "%s= has to be %s, not \"%s\"", key->name, expected, value);
-        if (isempty(value))
-                memcpy(target, (const char *) &SETTINGS_DEFAULT + key->offset, key->size);
-
-        if (target == &p->settings->upgrades)
-                p->settings->upgrades_set_by_host = kind == LAYER_HOST;
-
-        if (p->assignments)
-                APPEND(p->arena, *p->assignments, { key, value, p->layer->origin, p->line });
         return 0;
 }
 
-static int parse_line(Parser *p, const char *line) {
+static int assign(Parser *p, const Key *key, const char *value) {
+        assert(key->offset + key->size <= sizeof(Settings));
+
+        int r = check_scope(p, key);
+        if (r < 0)
+                return r;
+        if (matches(value, "[#;]* *[[:blank:]][#;]*"))
+                return fail(&p->error, -EINVAL, "a comment needs a line of its own, not the end of %s=", key->name);
+
+        void *target = (char *) p->settings + key->offset;
+        if (isempty(value)) {
+                /* An empty value restores the default. */
+                memcpy(target, (const char *) &SETTINGS_DEFAULT + key->offset, key->size);
+        } else {
+                const char *expected = key->parse(p->arena, value, target);
+                if (expected)
+                        return fail(&p->error, -EINVAL, "%s= has to be %s, not \"%s\"", key->name, expected, value);
+        }
+
+        if (target == &p->settings->upgrades)
+                p->settings->upgrades_set_by_host = p->layer->kind == LAYER_HOST;
+
+        if (p->assignments)
+                APPEND(p->arena, *p->assignments,
+                       { .key = key, .value = value, .origin = p->layer->origin, .line = p->line });
+        return 0;
+}
+
+static int parse_statement(Parser *p, const char *line) {
         if (line[0] == '[' && endswith(line, "]")) {
-                p->section = arena_strndup(p->arena, line + 1, strlen(line) - 2);
+                p->section = arena_strndup(p->arena, line + 1, strlen(line) - strlen("[]"));
                 return 0;
         }
 
@@ -69,79 +105,117 @@ static int parse_line(Parser *p, const char *line) {
         if (!equals)
                 return fail(&p->error, -EINVAL, "expected Key=value or [Section], not \"%s\"", line);
 
-        bool optional = line[0] == '-', known_section = false;
-        const char *name =
-                text_trim(p->arena, arena_strndup(p->arena, line + optional, (size_t) (equals - line) - optional));
+        /* With a "-" before it, a key that this version does not know is no error. */
+        bool optional = line[0] == '-';
+        if (optional)
+                line++;
+
+        const char *name = text_trim(p->arena, arena_strndup(p->arena, line, (size_t) (equals - line)));
         if (!p->section)
                 return fail(&p->error, -EINVAL, "%s= stands before any [Section]", name);
 
-        FOREACH(key, config_keys) {
-                known_section |= streq(key->section, p->section);
-                if (streq(key->section, p->section) && streq(key->name, name))
-                        return assign(p, key, text_trim(p->arena, equals + 1));
-        }
-        return optional ? 0 : unknown_name(p, known_section ? name : p->section, !known_section);
+        const Key *key = key_find(p->section, name);
+        if (key)
+                return assign(p, key, text_trim(p->arena, equals + 1));
+        if (optional)
+                return 0;
+        if (!section_exists(p->section))
+                return unknown_section(p);
+        return unknown_key(p, name);
 }
 
-static void complain(const Parser *p, size_t line_number, const char *message) {
-        if (!p->settings->error)
-                p->settings->error =
-                        line_number > 0 ? arena_printf(p->arena, "%s:%zu: %s", p->layer->origin, line_number, message) :
-                                          arena_printf(p->arena, "%s: %s", p->layer->origin, message);
+/* Only the first error is kept. Line 0 stands for the whole file. */
+static void report_error(const Parser *p, size_t line_number, const char *message) {
+        if (p->settings->error)
+                return;
+
+        if (line_number > 0)
+                p->settings->error = arena_printf(p->arena, "%s:%zu: %s", p->layer->origin, line_number, message);
+        else
+                p->settings->error = arena_printf(p->arena, "%s: %s", p->layer->origin, message);
 }
 
 /* A lone CR ends a line too. Otherwise such a file would be one long comment, and be ignored in silence. */
 static char *next_line(char **rest) {
-        bool two_bytes = startswith(*rest + strcspn(*rest, "\r\n"), "\r\n");
+        bool is_crlf = startswith(*rest + strcspn(*rest, "\r\n"), "\r\n");
         char *line = strsep(rest, "\r\n");
 
-        if (*rest && two_bytes)
+        if (*rest && is_crlf)
                 (*rest)++;
         return line;
 }
 
-static void parse_layer(Arena *arena, Settings *settings, Assignments *assignments, const Layer *layer) {
-        Parser p = { .arena = arena, .settings = settings, .assignments = assignments, .layer = layer };
+/* A statement is one line, or several that are joined by backslashes. Comments may stand between those. */
+static void parse_text(Parser *p, const char *text) {
+        char *rest = arena_strdup(p->arena, text);
         Strings parts = {};
-        size_t number = 0;
 
-        if (layer->error || strlen(layer->text.data) != layer->text.size) {
-                complain(&p, !layer->error, or_else(layer->error, "it is not UTF-8 text"));
-                return;
-        }
+        for (size_t number = 1; rest; number++) {
+                char *line = text_trim(p->arena, next_line(&rest));
+                bool is_comment = line[0] == '#' || line[0] == ';';
+                bool is_continued = endswith(line, "\\");
 
-        const char *after_mark = startswith(layer->text.data, BYTE_ORDER_MARK);
-        char *rest = arena_strdup(arena, after_mark ? after_mark : layer->text.data);
-        while (rest) {
-                char *line = text_trim(arena, next_line(&rest));
-                bool comment = line[0] == '#' || line[0] == ';', continued = endswith(line, "\\");
-
-                number++;
                 if (parts.n == 0)
-                        p.line = number;
-                if (!comment && !isempty(line))
-                        APPEND(arena, parts, arena_strndup(arena, line, strlen(line) - continued));
-                if (parts.n == 0 || (rest && (comment || continued)))
+                        p->line = number;
+
+                if (!is_comment && !isempty(line)) {
+                        if (is_continued)
+                                line[strlen(line) - 1] = '\0';
+                        APPEND(p->arena, parts, line);
+                }
+
+                bool more_follows = rest && (is_comment || is_continued);
+                if (parts.n == 0 || more_follows)
                         continue;
 
-                if (parse_line(&p, text_trim(arena, strings_join(arena, parts, " "))) < 0)
-                        complain(&p, p.line, p.error.message);
+                const char *statement = text_trim(p->arena, strings_join(p->arena, parts, " "));
+                if (parse_statement(p, statement) < 0)
+                        report_error(p, p->line, p->error.message);
                 parts = (Strings){};
         }
 }
 
-static void read_layer(const Root *root, const char *path, Layers *layers) {
-        /* A link to /dev/null masks a drop-in, as elsewhere in systemd. */
+static void parse_layer(Arena *arena, Settings *settings, Assignments *assignments, const Layer *layer) {
+        Parser p = { .arena = arena, .settings = settings, .assignments = assignments, .layer = layer };
+        const char *text = layer->text.data;
+
+        if (layer->error) {
+                report_error(&p, 0, layer->error);
+                return;
+        }
+
+        bool has_nul = strlen(text) != layer->text.size;
+        if (has_nul) {
+                report_error(&p, 1, "it is not UTF-8 text");
+                return;
+        }
+
+        if (startswith(text, BYTE_ORDER_MARK))
+                text += strlen(BYTE_ORDER_MARK);
+        parse_text(&p, text);
+}
+
+/* A link to /dev/null masks a drop-in, as elsewhere in systemd. */
+static bool is_masked(const Root *root, const char *path) {
         const char *target;
-        if (root_readlink(root, path, &target) >= 0 && streq(target, "/dev/null"))
+
+        if (root_readlink(root, path, &target) < 0)
+                return false;
+        return streq(target, "/dev/null");
+}
+
+static void read_layer(const Root *root, const char *path, Layers *layers) {
+        Layer layer = { .origin = path };
+
+        if (is_masked(root, path))
                 return;
 
-        Layer layer = { .origin = path };
         int r = root_read(root, path, CONFIG_FILE_MAX, &layer.text);
+        if (r == -ENOENT)
+                return;
         if (r < 0)
                 layer.error = describe_errno(r);
-        if (r != -ENOENT)
-                APPEND(root->arena, *layers, layer);
+        APPEND(root->arena, *layers, layer);
 }
 
 Layers config_read(const Root *root, const char *directory) {
@@ -162,13 +236,15 @@ Layers config_read(const Root *root, const char *directory) {
 static void parse_policy(Arena *arena, Settings *settings, Assignments *assignments, Labels policy, const char *key,
                          LayerKind kind) {
         const char *text = label_get(policy, key);
+        if (!text)
+                return;
 
-        if (text)
-                parse_layer(arena, settings, assignments,
-                            &(Layer){ .origin = arena_printf(arena,
-                                                             "ConfigMap " POLICY_NAMESPACE "/" POLICY_NAME ", %s", key),
-                                      .text = { text, strlen(text) },
-                                      .kind = kind });
+        Layer layer = {
+                .origin = arena_printf(arena, "ConfigMap " POLICY_NAMESPACE "/" POLICY_NAME ", %s", key),
+                .text = { text, strlen(text) },
+                .kind = kind,
+        };
+        parse_layer(arena, settings, assignments, &layer);
 }
 
 Settings config_trace(Arena *arena, Labels policy, Labels node_labels, Layers layers, Assignments *assignments) {
@@ -177,6 +253,8 @@ Settings config_trace(Arena *arena, Labels policy, Labels node_labels, Layers la
         parse_policy(arena, &settings, assignments, policy, POLICY_NAME ".conf", LAYER_POLICY);
         if (settings.pool_label)
                 settings.pool = arena_strdup(arena, or_else(label_get(node_labels, settings.pool_label), DEFAULT_POOL));
+
+        /* A pool with the policy's own name would read the main file a second time. */
         if (!streq(settings.pool, POLICY_NAME))
                 parse_policy(arena, &settings, assignments, policy, arena_printf(arena, "%s.conf", settings.pool),
                              LAYER_POOL);
@@ -187,6 +265,12 @@ Settings config_trace(Arena *arena, Labels policy, Labels node_labels, Layers la
 }
 
 Settings config_merge(Arena *arena, const ClusterFacts *cluster, Layers layers) {
-        return config_trace(arena, cluster && cluster->policy ? cluster->policy->data : (Labels){},
-                            cluster && cluster->node ? cluster->node->labels : (Labels){}, layers, NULL);
+        Labels policy = {};
+        Labels node_labels = {};
+
+        if (cluster && cluster->policy)
+                policy = cluster->policy->data;
+        if (cluster && cluster->node)
+                node_labels = cluster->node->labels;
+        return config_trace(arena, policy, node_labels, layers, NULL);
 }

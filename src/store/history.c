@@ -50,12 +50,15 @@ int history_load(Arena *arena, History *ret, Error *error) {
                 *ret = (History){};
                 return 0;
         }
-        return r < 0 ? fail(error, r, "%s", describe_errno(r)) : history_parse(arena, text, ret, error);
+        if (r < 0)
+                return fail(error, r, "%s", describe_errno(r));
+
+        return history_parse(arena, text, ret, error);
 }
 
-bool history_has(const History *history, const RepairResult *ending) {
+bool history_has(const History *history, const RepairResult *result) {
         FOREACH(entry, history->entries)
-                if (entry->serial == ending->serial && entry->time == ending->time)
+                if (entry->serial == result->serial && entry->time == result->time)
                         return true;
         return false;
 }
@@ -63,53 +66,60 @@ bool history_has(const History *history, const RepairResult *ending) {
 usec_t history_entry_length(const HistoryEntry *entry) {
         usec_t length = 0;
 
-        FOREACH(stay, entry->stays)
-                if (stay->state != STATE_WAITING && stay->state != STATE_FAILED)
-                        length += stay->length;
+        FOREACH(state_time, entry->stays)
+                if (state_time->state != STATE_WAITING && state_time->state != STATE_FAILED)
+                        length += state_time->length;
         return length;
 }
 
 static const char *bounded(Arena *arena, const char *text) {
-        return text ? text_printable(arena, arena_strndup(arena, text, TEXT_MAX)) : NULL;
+        if (!text)
+                return NULL;
+        return text_printable(arena, arena_strndup(arena, text, TEXT_MAX));
 }
 
-static HistoryEntry entry_of(Arena *arena, const RepairResult *ending) {
-        const Statistics *tally = &ending->tally;
+static HistoryEntry entry_of(Arena *arena, const RepairResult *result) {
+        const Statistics *statistics = &result->tally;
         HistoryEntry entry = {
-                .serial = ending->serial,
-                .id = ending->id,
-                .time = ending->time,
-                .result = ending->result,
-                .message = bounded(arena, ending->message),
-                .cause = bounded(arena, tally->cause),
-                .remedy = tally->remedy,
-                .from = tally->from,
-                .to = tally->to,
-                .pods_moved = tally->pods.n,
-                .stays = { tally->stays.items, tally->stays.n },
+                .serial = result->serial,
+                .id = result->id,
+                .time = result->time,
+                .result = result->result,
+                .message = bounded(arena, result->message),
+                .cause = bounded(arena, statistics->cause),
+                .remedy = statistics->remedy,
+                .from = statistics->from,
+                .to = statistics->to,
+                .pods_moved = statistics->pods.n,
+                .stays = { statistics->stays.items, statistics->stays.n },
         };
 
-        FOREACH(pod, tally->pods)
+        FOREACH(pod, statistics->pods)
                 if (entry.pods.n < HISTORY_PODS_MAX)
                         APPEND(arena, entry.pods, bounded(arena, pod->name));
         return entry;
 }
 
-History history_with(Arena *arena, const History *history, const RepairResult *ending) {
-        HistoryEntry entry = entry_of(arena, ending);
-        Total total = { entry.result, 1, history_entry_length(&entry) };
+History history_with(Arena *arena, const History *history, const RepairResult *result) {
+        HistoryEntry entry = entry_of(arena, result);
+        Total total = { .result = entry.result, .count = 1, .length = history_entry_length(&entry) };
         History next = {};
 
-        for (size_t i = history->entries.n - MIN(history->entries.n, HISTORY_ENTRIES_MAX - 1); i < history->entries.n;
-             i++)
+        /* The oldest entries make room for the new one. */
+        size_t n_kept = MIN(history->entries.n, HISTORY_ENTRIES_MAX - 1);
+        for (size_t i = history->entries.n - n_kept; i < history->entries.n; i++)
                 APPEND(arena, next.entries, history->entries.items[i]);
         APPEND(arena, next.entries, entry);
 
-        FOREACH(old, history->totals)
-                if (old->result == total.result)
-                        total = (Total){ total.result, total.count + old->count, total.length + old->length };
-                else
+        FOREACH(old, history->totals) {
+                if (old->result != total.result) {
                         APPEND(arena, next.totals, *old);
+                        continue;
+                }
+
+                total.count += old->count;
+                total.length += old->length;
+        }
         APPEND(arena, next.totals, total);
         return next;
 }

@@ -25,7 +25,7 @@ typedef struct HistoryEntry {
 typedef struct Total {
         Result result;
         uint64_t count;
-        usec_t length; /* without the wait before */
+        usec_t length; /* the sum of history_entry_length() */
 } Total;
 
 typedef struct History {
@@ -39,7 +39,7 @@ int history_parse(Arena *arena, Bytes text, History *ret, Error *error);
 /* With no file, an empty one. */
 int history_load(Arena *arena, History *ret, Error *error);
 
-bool history_has(const History *history, const RepairResult *ending);
-History history_with(Arena *arena, const History *history, const RepairResult *ending);
-/* From the end of the wait to the end of the attempt. */
+bool history_has(const History *history, const RepairResult *result);
+History history_with(Arena *arena, const History *history, const RepairResult *result);
+/* How long the attempt took, without its time in the states waiting and failed. */
 usec_t history_entry_length(const HistoryEntry *entry);
