@@ -83,6 +83,8 @@ int timespan_parse(const char *text, usec_t *ret) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         double total = 0;
 
+        assert(text);
+
         if (streq(text, "infinity")) {
                 *ret = USEC_INFINITY;
                 return 0;
