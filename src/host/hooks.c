@@ -16,69 +16,115 @@ typedef struct Hook {
 
 typedef LIST(Hook) HookList;
 
-/* Whoever can write to a folder on the way can put another file there. */
-static const char *writable_part(const Root *root, const char *path) {
-        for (char *part = arena_strdup(root->arena, path); strchr(part, '/'); *strrchr(part, '/') = '\0') {
-                struct stat st;
+static bool is_protected(const Root *root, const char *path) {
+        struct stat st;
 
-                if (root_stat(root, part, &st) < 0 || (st.st_uid != 0 && st.st_uid != geteuid()))
-                        return part;
-                /* In a sticky folder nobody can replace another's file, but anybody can add a hook. */
-                bool shielded = S_ISDIR(st.st_mode) && (st.st_mode & S_ISVTX) && !endswith(part, "/hooks.d");
-                if ((st.st_mode & (S_IWGRP | S_IWOTH)) && !shielded)
-                        return part;
-        }
-        return NULL;
+        if (root_stat(root, path, &st) < 0)
+                return false;
+        if (st.st_uid != 0 && st.st_uid != geteuid())
+                return false;
+        if (!(st.st_mode & (S_IWGRP | S_IWOTH)))
+                return true;
+
+        /* In a sticky folder nobody can replace another user's file, but anybody can add a hook. */
+        bool is_sticky_folder = S_ISDIR(st.st_mode) && (st.st_mode & S_ISVTX);
+        return is_sticky_folder && !endswith(path, "/hooks.d");
 }
 
-static Hook examine(const Root *root, const char *path, const char *resolved) {
-        const char *writable = or_else(writable_part(root, path), writable_part(root, resolved));
-        Hook hook = { .path = path };
+/* The file, or the nearest folder above it, that others can write to. Such a folder lets them replace the file. */
+static const char *writable_part(const Root *root, const char *path) {
+        char *part = arena_strdup(root->arena, path);
+
+        for (;;) {
+                char *slash = strrchr(part, '/');
+                if (!slash)
+                        return NULL;
+                if (!is_protected(root, part))
+                        return part;
+
+                *slash = '\0';
+        }
+}
+
+/* A hook that declares no phases runs in all of them. */
+static Strings hook_read_phases(const Root *root, const char *path) {
         Strings lines = {};
 
-        root_grep(root, resolved, "#*" DECLARATION "*", &lines);
-        hook.phases = lines.n > 0 ? text_split(root->arena, strstr(lines.items[0], DECLARATION) + strlen(DECLARATION),
-                                               WHITESPACE ",") :
-                                    (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n };
+        root_grep(root, path, "#*" DECLARATION "*", &lines);
+        if (lines.n == 0)
+                return (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n };
+
+        const char *declaration = strstr(lines.items[0], DECLARATION);
+        assert(declaration);
+        return text_split(root->arena, declaration + strlen(DECLARATION), WHITESPACE ",");
+}
+
+static Hook hook_read(const Root *root, const char *path, const char *resolved) {
+        Hook hook = { .path = path, .phases = hook_read_phases(root, resolved) };
 
         FOREACH(phase, hook.phases)
                 if (value_of(&hook_phase_names, *phase) < 0)
                         hook.refusal = arena_printf(root->arena, "%s names the unknown phase \"%s\"", path, *phase);
-        if (writable)
+
+        const char *writable = writable_part(root, path);
+        if (!writable)
+                writable = writable_part(root, resolved);
+
+        if (streq(writable, path))
+                hook.refusal = arena_printf(root->arena, "%s can be changed by others than root", path);
+        else if (writable)
                 hook.refusal =
-                        arena_printf(root->arena, "%s can be changed by others than root%s%s", path,
-                                     streq(writable, path) ? "" : ", through ", streq(writable, path) ? "" : writable);
+                        arena_printf(root->arena, "%s can be changed by others than root, through %s", path, writable);
         return hook;
 }
 
-static HookList list(const Root *root, const char *configuration_directory) {
+static int resolve_and_stat(const Root *root, const char *path, const char **ret_resolved, struct stat *ret_st) {
+        int r = root_resolve(root, path, ret_resolved);
+        if (r < 0)
+                return r;
+
+        return root_stat(root, *ret_resolved, ret_st);
+}
+
+static HookList hooks_list(const Root *root, const char *configuration_directory) {
         const char *folder = arena_printf(root->arena, "%s/hooks.d", configuration_directory);
         HookList hooks = {};
         Strings names = {};
 
         int r = root_list(root, folder, "*", &names);
-        if (r < 0 && r != -ENOENT)
-                APPEND(root->arena, hooks,
-                       { .path = folder,
-                         .refusal = arena_printf(root->arena, "%s cannot be read (%s)", folder, describe_errno(r)) });
+        if (r == -ENOENT)
+                return hooks;
+        if (r < 0) {
+                const char *refusal = arena_printf(root->arena, "%s cannot be read (%s)", folder, describe_errno(r));
+
+                APPEND(root->arena, hooks, { .path = folder, .refusal = refusal });
+                return hooks;
+        }
 
         FOREACH(name, names) {
-                const char *path = arena_printf(root->arena, "%s/%s", folder, *name), *resolved;
+                const char *path = arena_printf(root->arena, "%s/%s", folder, *name);
+                const char *resolved;
                 struct stat st;
 
                 if (matches(*name, LEFTOVERS))
                         continue;
-                if (root_resolve(root, path, &resolved) < 0 || root_stat(root, resolved, &st) < 0)
-                        APPEND(root->arena, hooks,
-                               { .path = path, .refusal = arena_printf(root->arena, "%s leads to no file", path) });
-                else if (S_ISREG(st.st_mode) && (st.st_mode & S_IXUSR))
-                        APPEND(root->arena, hooks, examine(root, path, resolved));
+
+                r = resolve_and_stat(root, path, &resolved, &st);
+                if (r < 0) {
+                        const char *refusal = arena_printf(root->arena, "%s leads to no file", path);
+
+                        APPEND(root->arena, hooks, { .path = path, .refusal = refusal });
+                        continue;
+                }
+
+                if (S_ISREG(st.st_mode) && (st.st_mode & S_IXUSR))
+                        APPEND(root->arena, hooks, hook_read(root, path, resolved));
         }
         return hooks;
 }
 
 Hooks hooks_find(const Root *root, const char *configuration_directory) {
-        HookList all = list(root, configuration_directory);
+        HookList all = hooks_list(root, configuration_directory);
         Hooks hooks = {};
 
         FOREACH(hook, all) {
@@ -90,37 +136,56 @@ Hooks hooks_find(const Root *root, const char *configuration_directory) {
         return hooks;
 }
 
+static Status hook_run(Arena *arena, const Hook *hook, const char *phase, Strings environment, Error *error) {
+        const Command command = {
+                .argv = ARGV(hook->path, phase),
+                .environment = strings_argv(arena, environment),
+                .timeout = HOOK_TIMEOUT,
+        };
+        Exit exit;
+
+        if (hook->refusal) {
+                error_format(error, "%s", hook->refusal);
+                return STATUS_FAILED;
+        }
+
+        int r = process_run(arena, &command, &exit);
+        if (r < 0)
+                exit = (Exit){ .status = EXIT_FAILURE, .output = "" };
+
+        if (!isempty(exit.output))
+                fprintf(stderr, "%s %s: %s\n", text_printable(arena, hook->path), phase,
+                        text_printable(arena, text_excerpt(arena, exit.output)));
+        if (exit.status == 0)
+                return STATUS_DONE;
+
+        error_format(error, "%s %s", hook->path, exit_describe(arena, &exit));
+        return exit.status == EX_TEMPFAIL ? STATUS_DEFERRED : STATUS_FAILED;
+}
+
 Status hooks_run(const char *configuration_directory, const char *phase, Strings variables, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        HookList all = list(&(Root){ .arena = arena }, configuration_directory);
+        HookList all = hooks_list(&(Root){ .arena = arena }, configuration_directory);
         Strings environment = strings_of(arena, ARGV("PATH=" SYSTEM_PATH));
-        /* One hook's failure must not keep the others from giving the node back, or from hearing of it. */
-        bool goes_on = matches(phase, "restore notify");
-        Status status = STATUS_DONE;
+        /* One hook's failure must not keep the others from giving the node back, or from being notified. */
+        bool runs_all = matches(phase, "restore notify");
+        Status result = STATUS_DONE;
 
         FOREACH(variable, variables)
                 if (startswith(*variable, "LOCKSTEP_"))
                         APPEND(arena, environment, *variable);
 
         FOREACH(hook, all) {
-                const Command command = { .argv = ARGV(hook->path, phase),
-                                          .environment = strings_argv(arena, environment),
-                                          .timeout = HOOK_TIMEOUT };
-                Exit exit = { .status = EXIT_FAILURE, .output = "" };
-
-                if (!strings_contain(hook->phases, phase) || (status != STATUS_DONE && !goes_on))
+                if (!strings_contain(hook->phases, phase))
                         continue;
 
-                if (!hook->refusal && process_run(arena, &command, &exit) >= 0 && !isempty(exit.output))
-                        fprintf(stderr, "%s %s: %s\n", text_printable(arena, hook->path), phase,
-                                text_printable(arena, text_excerpt(arena, exit.output)));
-                if (exit.status == 0)
+                Status status = hook_run(arena, hook, phase, environment, error);
+                if (status == STATUS_DONE)
                         continue;
 
-                status = exit.status == EX_TEMPFAIL ? STATUS_DEFERRED : STATUS_FAILED;
-                error_format(
-                        error, "%s",
-                        or_else(hook->refusal, arena_printf(arena, "%s %s", hook->path, exit_describe(arena, &exit))));
+                result = status;
+                if (!runs_all)
+                        break;
         }
-        return status;
+        return result;
 }

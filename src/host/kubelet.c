@@ -24,46 +24,67 @@ static const char *const other_signs[] = {
 
 static const char *kubeconfig_argument(Arena *arena, const Process *process) {
         const char *path = NULL;
+        const char *previous = NULL;
 
-        /* The others' --kubeconfig, if they have one, is not the kubelet's. */
+        /* The --kubeconfig of k3s and the like is not their kubelet's. */
         if (!streq(process->comm, "kubelet"))
                 return NULL;
 
         FOREACH(word, process->arguments) {
-                path = or_else(startswith(*word, "--kubeconfig="), path);
-                if (word > process->arguments.items && streq(word[-1], "--kubeconfig"))
+                const char *value = startswith(*word, "--kubeconfig=");
+
+                if (streq(previous, "--kubeconfig"))
                         path = *word;
+                else if (!isempty(value))
+                        path = value;
+                previous = *word;
         }
-        return path && path[0] != '/' ? arena_printf(arena, "/proc/%" PRIu64 "/cwd/%s", process->pid, path) : path;
+
+        if (!path)
+                return NULL;
+        if (path[0] == '/')
+                return path;
+        return arena_printf(arena, "/proc/%" PRIu64 "/cwd/%s", process->pid, path);
 }
 
-static bool look_for(const Root *root, const char *path, Kubelet *kubelet) {
+/* Updates kubelet->present, and returns whether the file exists. */
+static bool probe_file(const Root *root, const char *path, Kubelet *kubelet) {
         struct stat st;
 
         int r = root_stat(root, path, &st);
-        if (r >= 0)
+        if (r >= 0) {
                 kubelet->present = ANSWER_YES;
-        else if (!errno_is_absent(r) && kubelet->present == ANSWER_NO)
+                return true;
+        }
+
+        if (!errno_is_absent(r) && kubelet->present == ANSWER_NO)
                 kubelet->present = ANSWER_UNKNOWN;
-        return r >= 0;
+        return false;
 }
 
 Kubelet kubelet_find(const Root *root) {
         Processes processes = {};
         Kubelet kubelet = {};
 
-        if (processes_named(root, KUBELET_NAMES, &processes) >= 0)
+        int r = processes_named(root, KUBELET_NAMES, &processes);
+        if (r >= 0)
                 kubelet.present = answer(processes.n > 0);
 
         FOREACH(process, processes) {
-                kubelet.kubeconfig = or_else(kubeconfig_argument(root->arena, process), kubelet.kubeconfig);
+                const char *path = kubeconfig_argument(root->arena, process);
+                if (path)
+                        kubelet.kubeconfig = path;
+
                 root_keep_text(root, arena_printf(root->arena, "/proc/%" PRIu64 "/comm", process->pid), process->comm);
         }
 
-        FOREACH_ELEMENT(path, kubeconfigs)
-                if (look_for(root, *path, &kubelet) && !kubelet.kubeconfig)
+        FOREACH_ELEMENT(path, kubeconfigs) {
+                bool exists = probe_file(root, *path, &kubelet);
+                if (exists && !kubelet.kubeconfig)
                         kubelet.kubeconfig = *path;
+        }
+
         FOREACH_ELEMENT(path, other_signs)
-                look_for(root, *path, &kubelet);
+                probe_file(root, *path, &kubelet);
         return kubelet;
 }

@@ -19,11 +19,18 @@
 #include "host/users/units.h"
 #include "host/users/users.h"
 
+#define NEEDS_RESTARTING_TIMEOUT (2 * USEC_PER_MINUTE)
+
+static bool has_driver(const DriverFacts *facts) {
+        return facts->loaded || facts->disk.path || facts->libraries.n > 0;
+}
+
 DriverFacts observe_driver_files(const Root *root) {
         DriverFacts facts = {};
         const Probe *p = &(Probe){ root, root->arena, &facts };
 
-        /* Before and after: a run that began or ended meanwhile has left these facts half old and half new. */
+        /* Probed first and last: a package transaction that begins or ends in between leaves the facts half old and
+         * half new. */
         probe_transaction(p);
 
         probe_loaded(p);
@@ -35,7 +42,7 @@ DriverFacts observe_driver_files(const Root *root) {
         if (release)
                 probe_modules(p, release, boot_next_release(p));
 
-        if (!facts.transaction.sign && (facts.loaded || facts.disk.path || facts.libraries.n > 0)) {
+        if (!facts.transaction.sign && has_driver(&facts)) {
                 probe_packages(p);
                 probe_upgrade(p);
                 probe_initramfs(p);
@@ -43,7 +50,8 @@ DriverFacts observe_driver_files(const Root *root) {
                 probe_cdi(p);
         }
         probe_pending(p);
-        facts.kubernetes = facts.vgpu && kubelet_find(root).present == ANSWER_YES;
+        if (facts.vgpu)
+                facts.kubernetes = kubelet_find(root).present == ANSWER_YES;
 
         probe_transaction(p);
         return facts;
@@ -88,15 +96,21 @@ Usage observe_usage(const Root *root, Strings stop_units) {
 }
 
 Answer observe_reboot_request(const Root *root) {
-        const Command command = { .argv = ARGV("needs-restarting", "--reboothint"), .timeout = 2 * USEC_PER_MINUTE };
+        const Command command = { .argv = ARGV("needs-restarting", "--reboothint"),
+                                  .timeout = NEEDS_RESTARTING_TIMEOUT };
         Exit exit;
 
         if (root_exists(root, "/run/reboot-required"))
                 return ANSWER_YES;
+        if (!root_is_live(root))
+                return ANSWER_NO;
 
-        /* It exits 1 on its own errors too. */
-        return answer(root_is_live(root) && program_ask(root->arena, command, &exit, &(Error){}) == -EPROTO &&
-                      strstr(exit.output, "Reboot is required"));
+        int r = program_ask(root->arena, command, &exit, &(Error){});
+        if (r != -EPROTO)
+                return ANSWER_NO;
+
+        /* It exits 1 to ask for a reboot, but on its own errors too. */
+        return answer(strstr(exit.output, "Reboot is required"));
 }
 
 Versions observe_versions(const Root *root) {

@@ -1,6 +1,6 @@
 #pragma once
 
-/* The looks at a host. They block, change nothing and never fail: what cannot be read is among the facts. */
+/* The probes of a host. They block, change nothing and never fail: what cannot be read is among the facts. */
 
 #include "base/root.h"
 #include "core/diagnose/diagnosis.h"
@@ -11,7 +11,7 @@ DriverFacts observe_driver(const Root *root);
 DriverFacts observe_driver_files(const Root *root);
 
 Usage observe_usage(const Root *root, Strings stop_units);
-/* Whether the system asks for a reboot. That can take dnf seconds, so it is no part of the driver's look. */
+/* Whether the system asks for a reboot. That can take dnf seconds, so observe_driver() leaves it out. */
 Answer observe_reboot_request(const Root *root);
-/* Only those of the loaded module and the libraries, within a millisecond or two. */
+/* The versions of the loaded module and of the libraries. It takes a millisecond or two. */
 Versions observe_versions(const Root *root);

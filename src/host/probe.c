@@ -5,44 +5,62 @@ void probe_unreadable(const Probe *p, const char *path, const char *cause, bool 
                 if (streq(known->path, path))
                         return;
 
-        APPEND(p->arena, p->facts->unreadable,
-               { arena_strdup(p->arena, path), arena_strdup(p->arena, cause), essential });
+        Unreadable file = {
+                .path = arena_strdup(p->arena, path),
+                .cause = arena_strdup(p->arena, cause),
+                .essential = essential,
+        };
+        APPEND(p->arena, p->facts->unreadable, file);
 }
 
 bool probe_check(const Probe *p, int r, const char *path, Need need) {
-        if (r < 0 && !errno_is_absent(r))
-                probe_unreadable(p, path, describe_errno(r == -EPERM ? -EACCES : r),
-                                 need == NEED_ESSENTIAL || (need == NEED_IF_PERMITTED && r != -EACCES && r != -EPERM));
-        return r >= 0;
+        if (r >= 0)
+                return true;
+        if (errno_is_absent(r))
+                return false;
+
+        if (r == -EACCES || r == -EPERM)
+                probe_unreadable(p, path, describe_errno(-EACCES), need == NEED_ESSENTIAL);
+        else
+                probe_unreadable(p, path, describe_errno(r), need != NEED_OPTIONAL);
+        return false;
 }
 
 bool probe_check_linked(const Probe *p, int r, const char *path, Need need) {
         const char *target;
 
-        if (errno_is_absent(r) && root_readlink(p->root, path, &target) >= 0)
+        if (!errno_is_absent(r))
+                return probe_check(p, r, path, need);
+
+        if (root_readlink(p->root, path, &target) >= 0)
                 probe_unreadable(p, path, arena_printf(p->arena, "It is a link to %s, which is not there", target),
                                  true);
-        return probe_check(p, r, path, need);
+        return false;
 }
 
 const char *probe_line(const Probe *p, const char *path, Need need) {
         const char *line = NULL;
 
-        (need == NEED_ESSENTIAL ? probe_check_linked : probe_check)(p, root_read_line(p->root, path, &line), path,
-                                                                    need);
+        int r = root_read_line(p->root, path, &line);
+        if (need == NEED_ESSENTIAL)
+                probe_check_linked(p, r, path, need);
+        else
+                probe_check(p, r, path, need);
         return line;
 }
 
 Strings probe_grep(const Probe *p, const char *path, const char *globs, Need need) {
         Strings lines = {};
 
-        probe_check(p, root_grep(p->root, path, globs, &lines), path, need);
+        int r = root_grep(p->root, path, globs, &lines);
+        probe_check(p, r, path, need);
         return lines;
 }
 
 Strings probe_list(const Probe *p, const char *path, const char *globs, Need need) {
         Strings names = {};
 
-        probe_check(p, root_list(p->root, path, globs, &names), path, need);
+        int r = root_list(p->root, path, globs, &names);
+        probe_check(p, r, path, need);
         return names;
 }

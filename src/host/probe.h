@@ -1,6 +1,6 @@
 #pragma once
 
-/* The parts of one look at the driver. Each fills in its share of the facts, and notes what it could not read. */
+/* What the probes of the driver share. Each probe fills in its share of the facts, and notes what it could not read. */
 
 #include "base/error.h"
 #include "base/root.h"
@@ -14,13 +14,13 @@ typedef struct Probe {
 
 typedef enum Need {
         NEED_OPTIONAL,     /* the verdict stands without it */
-        NEED_IF_PERMITTED, /* the same for a user who may not read it; damage leaves the verdict unknown */
+        NEED_IF_PERMITTED, /* optional if permission is denied; any other error leaves the verdict unknown */
         NEED_ESSENTIAL,
 } Need;
 
-/* True if r is no error. A file that is simply absent is not noted. */
+/* Returns whether r is a success. Notes an error among the facts, unless the file is simply absent. */
 bool probe_check(const Probe *p, int r, const char *path, Need need);
-/* The same for a file that must not be a link to nothing: that would pass for its absence. */
+/* The same, but also notes a dangling link, which would otherwise pass for an absent file. */
 bool probe_check_linked(const Probe *p, int r, const char *path, Need need);
 void probe_unreadable(const Probe *p, const char *path, const char *cause, bool essential);
 

@@ -4,50 +4,67 @@
 #include "base/clock.h"
 #include "host/processes.h"
 
-#define TERMINATE_PATIENCE (30 * USEC_PER_SEC)
-#define TERMINATE_PAUSE (100 * USEC_PER_MSEC)
-/* In /proc/PID/stat, counted from the one after the name. */
-#define START_TIME_FIELD 19
+#define TERMINATE_TIMEOUT (30 * USEC_PER_SEC)
+#define TERMINATE_POLL_INTERVAL (100 * USEC_PER_MSEC)
 
-static bool is_hosts_own(const Root *root, const char *pid) {
+/* Fields of /proc/PID/stat, counted from the one after the name. */
+#define STAT_START_TIME 19
+
+/* Whether it is root's, alive, and in the host's PID namespace. */
+static bool is_host_process(const Root *root, const char *pid) {
         Strings lines = {};
 
         root_grep(root, arena_printf(root->arena, "/proc/%s/status", pid), "Uid:* NSpid:* State:*", &lines);
         FOREACH(line, lines) {
-                const char *first = text_word(root->arena, *line, 1), *second = text_word(root->arena, *line, 2);
+                const char *first = text_word(root->arena, *line, 1);
+                const char *second = text_word(root->arena, *line, 2);
 
-                if (startswith(*line, "Uid:")   ? !streq(first, "0") :
-                    startswith(*line, "State:") ? streq(first, "Z") :
-                                                  !isempty(second))
+                if (startswith(*line, "Uid:") && !streq(first, "0"))
+                        return false;
+                if (startswith(*line, "State:") && streq(first, "Z"))
+                        return false;
+                if (startswith(*line, "NSpid:") && !isempty(second))
                         return false;
         }
         return true;
 }
 
+static Strings read_arguments(const Root *root, const char *pid) {
+        Strings arguments = {};
+        Bytes line = {};
+
+        root_read(root, arena_printf(root->arena, "/proc/%s/cmdline", pid), MEBIBYTE, &line);
+        for (size_t i = 0; i < line.size; i += strlen(line.data + i) + 1)
+                APPEND(root->arena, arguments, line.data + i);
+        return arguments;
+}
+
 int processes_named(const Root *root, const char *globs, Processes *ret) {
-        const Root *quiet = &(Root){ .arena = root->arena, .folder = root->folder };
+        const Root unrecorded = root_unrecorded(root, root->arena);
         Processes processes = {};
         Strings pids;
 
-        int r = root_list(quiet, "/proc", "[1-9]*", &pids);
+        int r = root_list(&unrecorded, "/proc", "[1-9]*", &pids);
         if (r < 0)
                 return r;
 
         FOREACH(pid, pids) {
-                _cleanup_(arena_freep) Arena *scratch = arena_new();
-                const Root passing = root_unrecorded(root, scratch);
+                _cleanup_(arena_freep) Arena *arena = arena_new();
+                const Root scratch = root_unrecorded(root, arena);
                 Process process = {};
-                Bytes line = {};
+                const char *comm;
 
-                if (root_read_line(&passing, arena_printf(scratch, "/proc/%s/comm", *pid), &process.comm) < 0 ||
-                    !matches(process.comm, globs) || !is_hosts_own(&passing, *pid) ||
-                    parse_number(*pid, &process.pid) < 0)
+                if (root_read_line(&scratch, arena_printf(arena, "/proc/%s/comm", *pid), &comm) < 0)
+                        continue;
+                if (!matches(comm, globs))
+                        continue;
+                if (!is_host_process(&scratch, *pid))
+                        continue;
+                if (parse_number(*pid, &process.pid) < 0)
                         continue;
 
-                process.comm = arena_strdup(root->arena, process.comm);
-                root_read(quiet, arena_printf(scratch, "/proc/%s/cmdline", *pid), MEBIBYTE, &line);
-                for (size_t i = 0; i < line.size; i += strlen(line.data + i) + 1)
-                        APPEND(root->arena, process.arguments, line.data + i);
+                process.comm = arena_strdup(root->arena, comm);
+                process.arguments = read_arguments(&unrecorded, *pid);
                 APPEND(root->arena, processes, process);
         }
 
@@ -55,37 +72,91 @@ int processes_named(const Root *root, const char *globs, Processes *ret) {
         return 0;
 }
 
-uint64_t process_start_time(const Root *root, uint64_t pid) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root quiet = root_unrecorded(root, arena);
-        uint64_t started = 0;
+/* What follows the name in /proc/PID/stat, or "" if the process is gone. */
+static const char *read_stat_fields(const Root *root, uint64_t pid) {
         Bytes text;
 
+        if (root_read(root, arena_printf(root->arena, "/proc/%" PRIu64 "/stat", pid), MEBIBYTE, &text) < 0)
+                return "";
+
         /* The name may have anything in it, but it is the last thing in parentheses. */
-        if (root_read(&quiet, arena_printf(arena, "/proc/%" PRIu64 "/stat", pid), MEBIBYTE, &text) >= 0 &&
-            strrchr(text.data, ')'))
-                parse_number(text_word(arena, strrchr(text.data, ')') + 1, START_TIME_FIELD), &started);
-        return started;
+        const char *end_of_name = strrchr(text.data, ')');
+        return end_of_name ? end_of_name + 1 : "";
+}
+
+/* 0 if the field is missing. */
+static uint64_t stat_number(Arena *arena, const char *fields, size_t index) {
+        uint64_t number = 0;
+
+        parse_number(text_word(arena, fields, index), &number);
+        return number;
+}
+
+uint64_t process_start_time(const Root *root, uint64_t pid) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root scratch = root_unrecorded(root, arena);
+
+        return stat_number(arena, read_stat_fields(&scratch, pid), STAT_START_TIME);
+}
+
+static bool process_has_ended(uint64_t pid, uint64_t started) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        assert(started != 0);
+
+        /* It is gone, or its PID has been reused. */
+        const char *fields = read_stat_fields(&(Root){ .arena = arena }, pid);
+        return stat_number(arena, fields, STAT_START_TIME) != started;
+}
+
+static int process_signal(uint64_t pid, int signal_number, Error *error) {
+        assert(pid > 1);
+
+        int r = kill((pid_t) pid, signal_number);
+        if (r < 0 && errno != ESRCH)
+                return fail(error, negative_errno(), "cannot signal PID %" PRIu64 ": %m", pid);
+        return 0;
+}
+
+/* "PID@STARTED". PID 1 is refused, and so is a start time of 0, which stands for a process that is gone. */
+static bool parse_handle(const char *handle, uint64_t *ret_pid, uint64_t *ret_started) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Strings parts = text_split(arena, handle, "@");
+        uint64_t pid, started;
+
+        if (parts.n != 2)
+                return false;
+        if (parse_number(parts.items[0], &pid) < 0)
+                return false;
+        if (parse_number(parts.items[1], &started) < 0)
+                return false;
+        if (pid <= 1 || started == 0)
+                return false;
+
+        *ret_pid = pid;
+        *ret_started = started;
+        return true;
 }
 
 int process_terminate(const char *handle, Error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root *root = &(Root){ .arena = arena };
-        Strings parts = text_split(arena, handle, "@");
-        usec_t deadline = clock_now(CLOCK_MONOTONIC) + TERMINATE_PATIENCE;
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + TERMINATE_TIMEOUT;
         uint64_t pid, started;
 
-        if (parts.n != 2 || parse_number(parts.items[0], &pid) < 0 || parse_number(parts.items[1], &started) < 0 ||
-            pid <= 1 || started == 0)
+        if (!parse_handle(handle, &pid, &started))
                 return fail(error, -EINVAL, "%s names no process that may be ended", handle);
+        if (process_has_ended(pid, started))
+                return 0;
 
-        for (int signal_number = SIGTERM; process_start_time(root, pid) == started; usleep(TERMINATE_PAUSE)) {
-                if (kill((pid_t) pid, signal_number) < 0 && errno != ESRCH)
-                        return fail(error, negative_errno(), "cannot signal PID %" PRIu64 ": %m", pid);
-                /* Whether it has let go of the driver is for the next look to say. */
-                if (signal_number == SIGKILL)
-                        break;
-                signal_number = clock_now(CLOCK_MONOTONIC) < deadline ? 0 : SIGKILL;
-        }
-        return 0;
+        int r = process_signal(pid, SIGTERM, error);
+        if (r < 0)
+                return r;
+
+        do {
+                usleep(TERMINATE_POLL_INTERVAL);
+                if (process_has_ended(pid, started))
+                        return 0;
+        } while (clock_now(CLOCK_MONOTONIC) < deadline);
+
+        /* No wait follows: the next probe says whether it has released the driver. */
+        return process_signal(pid, SIGKILL, error);
 }

@@ -17,5 +17,5 @@ int processes_named(const Root *root, const char *globs, Processes *ret);
 
 /* In ticks since the boot, or 0 if it is gone. */
 uint64_t process_start_time(const Root *root, uint64_t pid);
-/* Asks the process "PID@STARTED" to end, and kills it if it has not half a minute later. */
+/* Sends SIGTERM to the process "PID@STARTED", and SIGKILL if it has not ended 30 seconds later. */
 int process_terminate(const char *handle, Error *error);

@@ -1,6 +1,7 @@
 liblockstep_a_SOURCES += \
 	src/host/driver/boot.c src/host/driver/boot.h \
 	src/host/driver/cdi.c src/host/driver/cdi.h \
+	src/host/driver/cpio.c src/host/driver/cpio.h \
 	src/host/driver/devices.c src/host/driver/devices.h \
 	src/host/driver/initramfs.c src/host/driver/initramfs.h \
 	src/host/driver/kernel.c src/host/driver/kernel.h \
@@ -32,5 +33,6 @@ liblockstep_a_SOURCES += \
 	src/host/users/containers.c src/host/users/containers.h \
 	src/host/users/device-set.c src/host/users/device-set.h \
 	src/host/users/launched.c src/host/users/launched.h \
+	src/host/users/subject.c src/host/users/subject.h \
 	src/host/users/units.c src/host/users/units.h \
 	src/host/users/users.c src/host/users/users.h

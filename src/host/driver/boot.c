@@ -11,91 +11,160 @@ struct Entry {
         Entries children;
 };
 
+/* The first word, or the text between quotes if it starts with one. */
 static const char *unquote(Arena *arena, const char *text) {
         text += strspn(text, WHITESPACE);
-        if (text[0] == '"' || text[0] == '\'')
-                return arena_strndup(arena, text + 1, strcspn(text + 1, (char[]){ text[0], '\0' }));
-        return text_word(arena, text, 0);
+        if (text[0] != '"' && text[0] != '\'')
+                return text_word(arena, text, 0);
+
+        const char *start = text + 1;
+        const char *end = strchrnul(start, text[0]);
+        return arena_strndup(arena, start, (size_t) (end - start));
+}
+
+static const char *after_first_word(const char *line) {
+        return line + strcspn(line, WHITESPACE);
 }
 
 static const char *release_of_image(const char *path) {
-        const char *release = startswith(path_basename(path), "vmlinuz-");
+        static const char *const prefixes[] = { "vmlinuz-", "Image-", "vmlinux-" };
 
-        if (!release)
-                release =
-                        or_else(startswith(path_basename(path), "Image-"), startswith(path_basename(path), "vmlinux-"));
-        return matches(release, "[1-9]*") ? release : NULL;
+        FOREACH_ELEMENT(prefix, prefixes) {
+                const char *release = startswith(path_basename(path), *prefix);
+
+                if (matches(release, "[1-9]*"))
+                        return release;
+        }
+        return NULL;
 }
 
-static Strings grub_lines(const Probe *p, const char *name, const char *globs) {
+/* The file of that name in /boot/grub2, or else in /boot/grub, or NULL. */
+static const char *grub_file(const Probe *p, const char *name) {
         Strings paths = root_glob(p->root, arena_printf(p->arena, "/boot/grub grub2/%s", name));
+        if (paths.n == 0)
+                return NULL;
 
-        return paths.n > 0 ? probe_grep(p, paths.items[paths.n - 1], globs, NEED_OPTIONAL) : (Strings){};
+        return paths.items[paths.n - 1];
 }
 
-/* "saved", a number, a title or an id; parts of a path through submenus are joined by ">". */
-static const char *default_entry(const Probe *p, bool has_bls) {
-        Strings files = root_glob(p->root, "/etc/default/grub"),
-                drop_ins = root_glob(p->root, "/etc/default/grub.d/*.cfg");
-        const char *chosen = has_bls && files.n == 0 ? "saved" : "0", *saved = NULL, *once = NULL;
+/* The value of GRUB_DEFAULT=. */
+static const char *configured_entry(const Probe *p, bool has_bls) {
+        Strings files = root_glob(p->root, "/etc/default/grub");
+        Strings drop_ins = root_glob(p->root, "/etc/default/grub.d/*.cfg");
+        const char *chosen = "0";
+
+        if (has_bls && files.n == 0)
+                chosen = "saved";
 
         strings_extend(p->arena, &files, drop_ins);
         FOREACH(path, files) {
                 Strings lines = probe_grep(p, *path, "GRUB_DEFAULT=*", NEED_OPTIONAL);
 
                 FOREACH(line, lines)
-                        chosen = unquote(p->arena, strchr(*line, '=') + 1);
+                        chosen = unquote(p->arena, startswith(*line, "GRUB_DEFAULT="));
         }
+        return chosen;
+}
 
-        Strings variables = grub_lines(p, "grubenv", "saved_entry=* next_entry=*");
+/* A number, a title or an id. The parts of a path through submenus are joined by ">". */
+static const char *default_entry(const Probe *p, bool has_bls) {
+        const char *configured = configured_entry(p, has_bls);
+        const char *saved = NULL;
+        const char *once = NULL;
+        Strings variables = {};
+
+        const char *environment = grub_file(p, "grubenv");
+        if (environment)
+                variables = probe_grep(p, environment, "saved_entry=* next_entry=*", NEED_OPTIONAL);
+
         FOREACH(line, variables) {
                 saved = or_else(startswith(*line, "saved_entry="), saved);
                 once = or_else(startswith(*line, "next_entry="), once);
         }
-        return or_else(once, or_else(streq(chosen, "saved") ? saved : chosen, "0"));
+
+        if (once)
+                return once;
+        if (streq(configured, "saved"))
+                return or_else(saved, "0");
+        return or_else(configured, "0");
 }
 
 static Entry *entry_from_line(Arena *arena, const char *line) {
-        const char *option = strstr(line, "$menuentry_id_option "), *id = option ? option : strstr(line, "--id ");
         Entry *entry = NEW(arena, Entry);
 
-        entry->title = unquote(arena, line + strcspn(line, WHITESPACE));
-        entry->id = id ? unquote(arena, strchr(id, ' ')) : NULL;
+        entry->title = unquote(arena, after_first_word(line));
+
+        const char *option = strstr(line, "$menuentry_id_option ");
+        if (!option)
+                option = strstr(line, "--id ");
+        if (option)
+                entry->id = unquote(arena, after_first_word(option));
         return entry;
 }
 
-static Entries grub_menu(const Probe *p) {
-        Strings lines = grub_lines(p, "grub.cfg", "*{ } linux* $linux*"), kept = {};
-        Entry top = {}, *open[MENU_DEPTH_MAX] = { &top };
-        size_t depth = 0;
+/* The blocks of grub.cfg that are open at a line. The first is the file itself. */
+typedef struct Blocks {
+        Entry *open[MENU_DEPTH_MAX];
+        size_t depth;
+} Blocks;
 
+static void block_open(Arena *arena, Blocks *blocks, const char *line) {
+        if (blocks->depth + 1 >= MENU_DEPTH_MAX)
+                return;
+
+        /* Other blocks, such as functions, are tracked only to match their closing braces. */
+        Entry *entry = entry_from_line(arena, line);
+        if (matches(text_word(arena, line, 0), "menuentry submenu"))
+                APPEND(arena, blocks->open[blocks->depth]->children, entry);
+
+        blocks->depth++;
+        blocks->open[blocks->depth] = entry;
+}
+
+static void block_close(Blocks *blocks) {
+        if (blocks->depth > 0)
+                blocks->depth--;
+}
+
+static Entries grub_menu(const Probe *p) {
+        Entry top = {};
+        Blocks blocks = { .open = { &top } };
+        Strings kept = {};
+
+        const char *path = grub_file(p, "grub.cfg");
+        if (!path)
+                return (Entries){};
+
+        Strings lines = probe_grep(p, path, "*{ } linux* $linux*", NEED_OPTIONAL);
         FOREACH(line, lines) {
                 const char *keep = *line;
 
                 if (strcmp(*line, "}") == 0)
-                        depth -= depth > 0;
-                else if (!endswith(*line, "{")) {
-                        /* Without the kernel's arguments, which can hold secrets. */
-                        keep = arena_printf(p->arena, "linux %s", text_word(p->arena, *line, 1));
-                        open[depth]->release = release_of_image(text_word(p->arena, *line, 1));
-                } else if (depth + 1 < MENU_DEPTH_MAX) {
-                        Entry *entry = entry_from_line(p->arena, *line);
+                        block_close(&blocks);
+                else if (endswith(*line, "{"))
+                        block_open(p->arena, &blocks, *line);
+                else {
+                        const char *image = text_word(p->arena, *line, 1);
 
-                        if (matches(text_word(p->arena, *line, 0), "menuentry submenu"))
-                                APPEND(p->arena, open[depth]->children, entry);
-                        open[++depth] = entry;
+                        blocks.open[blocks.depth]->release = release_of_image(image);
+                        /* A report does not get the kernel's arguments, which can hold secrets. */
+                        keep = arena_printf(p->arena, "linux %s", image);
                 }
                 APPEND(p->arena, kept, keep);
         }
 
-        Strings paths = root_glob(p->root, "/boot/grub grub2/grub.cfg");
-        if (paths.n > 0)
-                root_keep_text(p->root, paths.items[paths.n - 1], strings_join(p->arena, kept, "\n"));
+        root_keep_text(p->root, path, strings_join(p->arena, kept, "\n"));
         return top.children;
 }
 
 static int compare_newest_first(const void *a, const void *b) {
-        return strverscmp((*(Entry *const *) b)->release, (*(Entry *const *) a)->release);
+        const Entry *first = *(Entry *const *) a;
+        const Entry *second = *(Entry *const *) b;
+
+        assert(first->release);
+        assert(second->release);
+
+        return strverscmp(second->release, first->release);
 }
 
 static Entries newest_first(Entries entries) {
@@ -104,26 +173,39 @@ static Entries newest_first(Entries entries) {
         return entries;
 }
 
+static bool is_release(const char *text) {
+        return matches(text, "[1-9]*") && !strchr(text, '/');
+}
+
+static Entry *bls_entry(const Probe *p, const char *name) {
+        const char *path = arena_printf(p->arena, "/boot/loader/entries/%s", name);
+        Strings lines = probe_grep(p, path, "title?* version?* linux?*", NEED_OPTIONAL);
+        Entry *entry = NEW(p->arena, Entry);
+
+        assert(endswith(name, ".conf"));
+        entry->id = arena_strndup(p->arena, name, strlen(name) - strlen(".conf"));
+
+        /* The image's name is a better source for the release than the "version" line. */
+        FOREACH(line, lines) {
+                const char *value = text_trim(p->arena, after_first_word(*line));
+
+                if (startswith(*line, "title"))
+                        entry->title = value;
+                else if (startswith(*line, "linux"))
+                        entry->release = or_else(release_of_image(value), entry->release);
+                else if (!entry->release && is_release(value))
+                        entry->release = value;
+        }
+        return entry;
+}
+
 static Entries bls_menu(const Probe *p) {
         Strings names = probe_list(p, "/boot/loader/entries", "*.conf", NEED_OPTIONAL);
         Entries entries = {};
 
         FOREACH(name, names) {
-                Strings lines = probe_grep(p, arena_printf(p->arena, "/boot/loader/entries/%s", *name),
-                                           "title?* version?* linux?*", NEED_OPTIONAL);
-                Entry *entry = NEW(p->arena, Entry);
+                Entry *entry = bls_entry(p, *name);
 
-                entry->id = arena_strndup(p->arena, *name, strlen(*name) - strlen(".conf"));
-                FOREACH(line, lines) {
-                        const char *value = text_trim(p->arena, *line + strcspn(*line, WHITESPACE));
-
-                        if (startswith(*line, "title"))
-                                entry->title = value;
-                        else if (startswith(*line, "linux"))
-                                entry->release = or_else(release_of_image(value), entry->release);
-                        else if (!entry->release && matches(value, "[1-9]*") && !strchr(value, '/'))
-                                entry->release = value;
-                }
                 if (entry->release)
                         APPEND(p->arena, entries, entry);
         }
@@ -135,11 +217,12 @@ static Entries installed_kernels(const Probe *p) {
         Entries entries = {};
 
         FOREACH(name, names) {
-                Entry *entry = NEW(p->arena, Entry);
+                if (matches(*name, "*.old *.bak *.dpkg-* *.signed"))
+                        continue;
 
+                Entry *entry = NEW(p->arena, Entry);
                 entry->release = release_of_image(*name);
-                if (!matches(*name, "*.old *.bak *.dpkg-* *.signed"))
-                        APPEND(p->arena, entries, entry);
+                APPEND(p->arena, entries, entry);
         }
         return newest_first(entries);
 }
@@ -158,19 +241,38 @@ static const Entry *entry_find(Entries entries, const char *name) {
 
 static const char *menu_choose(Arena *arena, Entries menu, const char *chosen) {
         Strings parts = text_split(arena, chosen, ">");
-        const Entry *entry = NULL;
+        const char *release = NULL;
 
         FOREACH(part, parts) {
-                entry = entry_find(menu, *part);
+                const Entry *entry = entry_find(menu, *part);
                 if (!entry)
                         return NULL;
+
+                release = entry->release;
                 menu = entry->children;
         }
-        return entry ? entry->release : NULL;
+        return release;
+}
+
+/* The longest installed release that occurs in the entry's title or id, or NULL. */
+static const char *release_named_by(const char *chosen, Entries kernels) {
+        const char *last_part = or_else(strrchr(chosen, '>'), chosen);
+        const char *longest = NULL;
+
+        FOREACH(kernel, kernels) {
+                const char *release = (*kernel)->release;
+
+                if (!strstr(last_part, release))
+                        continue;
+                if (!longest || strlen(release) > strlen(longest))
+                        longest = release;
+        }
+        return longest;
 }
 
 const char *boot_next_release(const Probe *p) {
-        Entries kernels = installed_kernels(p), menu = bls_menu(p);
+        Entries kernels = installed_kernels(p);
+        Entries menu = bls_menu(p);
         const char *chosen = default_entry(p, menu.n > 0);
 
         if (menu.n == 0)
@@ -180,15 +282,17 @@ const char *boot_next_release(const Probe *p) {
         if (release)
                 return release;
 
-        /* The menu is often for root's eyes only, but titles and ids name their kernel. */
-        const char *last = strrchr(chosen, '>');
-        FOREACH(kernel, kernels)
-                if (strstr(or_else(last, chosen), (*kernel)->release) &&
-                    (!release || strlen((*kernel)->release) > strlen(release)))
-                        release = (*kernel)->release;
-        if (release || (menu.n == 0 && !streq(chosen, "0")))
+        /* Often only root can read the menu, but titles and ids name their kernel. */
+        release = release_named_by(chosen, kernels);
+        if (release)
                 return release;
 
-        /* As GRUB does with an entry that is gone. */
-        return menu_choose(p->arena, menu.n > 0 ? menu : kernels, "0");
+        /* GRUB starts the first entry if the chosen one is gone. */
+        if (menu.n > 0)
+                return menu_choose(p->arena, menu, "0");
+
+        /* With no menu to read, the first entry is taken to be the newest kernel. */
+        if (streq(chosen, "0"))
+                return menu_choose(p->arena, kernels, "0");
+        return NULL;
 }

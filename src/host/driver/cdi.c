@@ -11,29 +11,54 @@
 /* What nvidia-ctk writes. Other kinds are a device plugin's or the GPU Operator's. */
 #define OUR_KIND "nvidia.com/gpu"
 
-/* Each of these returns what is wrong, or NULL. */
+/* Whether it is CUDA's or NVML's library, of another version than the host's. */
+static bool is_library_of_other_driver(const char *path, const char *driver_version) {
+        const char *name = path_basename(path);
+
+        if (!matches(name, "libcuda.so.* libnvidia-ml.so.*"))
+                return false;
+        if (matches(path, "*/compat/*"))
+                return false;
+
+        const char *version = library_name_version(name);
+        return version && !streq(version, driver_version);
+}
+
+static const char *host_path(Json *item) {
+        return or_else(json_string(item, "hostPath"), json_string(item, "path"));
+}
+
+/* The check_*() functions return what is wrong, or NULL. */
 static const char *check_mount(const Probe *p, Json *mount) {
-        const char *path = json_string(mount, "hostPath"), *libraries = driver_library_version(p->facts);
         struct stat st;
 
-        /* Sockets come and go with their services, and a spec made without one would lack it for good. */
-        if (!path || matches(path, "/run/* /var/run/* /tmp/*"))
+        const char *path = json_string(mount, "hostPath");
+        if (!path)
                 return NULL;
-        if (errno_is_absent(root_stat(p->root, path, &st)))
+
+        /* Sockets come and go with their services. A spec regenerated while one is missing would lack it for good. */
+        if (matches(path, "/run/* /var/run/* /tmp/*"))
+                return NULL;
+
+        int r = root_stat(p->root, path, &st);
+        if (errno_is_absent(r))
                 return arena_printf(p->arena, "names %s, which is gone", path);
 
-        const char *version = library_name_version(path_basename(path));
-        if (version && libraries && !streq(version, libraries) &&
-            matches(path_basename(path), "libcuda.so.* libnvidia-ml.so.*") && !matches(path, "*/compat/*"))
-                return arena_printf(p->arena, "names %s, which is not of driver %s", path, libraries);
+        const char *version = driver_library_version(p->facts);
+        if (version && is_library_of_other_driver(path, version))
+                return arena_printf(p->arena, "names %s, which is not of driver %s", path, version);
         return NULL;
 }
 
 static const char *check_node(const Probe *p, Json *node) {
-        const char *path = or_else(json_string(node, "hostPath"), json_string(node, "path"));
         uint64_t major;
 
-        if (!path || parse_number(json_string(node, "major"), &major) < 0 || major == 0)
+        const char *path = host_path(node);
+        if (!path)
+                return NULL;
+
+        int r = parse_number(json_string(node, "major"), &major);
+        if (r < 0 || major == 0)
                 return NULL;
 
         unsigned wanted = device_major(p->root, path);
@@ -42,12 +67,23 @@ static const char *check_node(const Probe *p, Json *node) {
         return arena_printf(p->arena, "gives %s the major number %" PRIu64 ", which is now %u", path, major, wanted);
 }
 
+static void keep_item(Json *kept, const char *list_name, Json *item) {
+        Json *list = json_set_array(json_make(kept, "containerEdits"), list_name);
+        Json *copy = json_append(list);
+
+        json_set_string(copy, "hostPath", host_path(item));
+        json_set_string(copy, "major", json_string(item, "major"));
+}
+
 /* The first fault is copied to `kept`, which is all of the spec that a report gets: the rest may hold secrets. */
 static const char *check_edits(const Probe *p, Json *holder, Json *kept) {
         static const struct {
                 const char *list;
                 const char *(*check)(const Probe *p, Json *item);
-        } parts[] = { { "mounts", check_mount }, { "deviceNodes", check_node } };
+        } parts[] = {
+                { "mounts", check_mount },
+                { "deviceNodes", check_node },
+        };
 
         FOREACH_ELEMENT(part, parts) {
                 JsonList items = json_items(p->arena, json_at(holder, "containerEdits"), part->list);
@@ -57,29 +93,50 @@ static const char *check_edits(const Probe *p, Json *holder, Json *kept) {
                         if (!fault)
                                 continue;
 
-                        Json *list = must(json_object_new_array()), *copy = must(json_object_new_object());
-                        json_set_string(copy, "hostPath",
-                                        or_else(json_string(*item, "hostPath"), json_string(*item, "path")));
-                        json_set_string(copy, "major", json_string(*item, "major"));
-                        json_object_array_add(list, copy);
-                        json_set(json_make(kept, "containerEdits"), part->list, list);
+                        keep_item(kept, part->list, *item);
                         return fault;
                 }
         }
         return NULL;
 }
 
-static void check_spec(const Probe *p, const char *path) {
-        _cleanup_json_ Json *spec = NULL, *kept = must(json_object_new_object());
-        bool named_so = strstr(path_basename(path), "nvidia");
+static const char *check_spec(const Probe *p, Json *spec, Json *kept) {
+        const char *fault = check_edits(p, spec, kept);
+        if (fault)
+                return fault;
+
+        JsonList devices = json_items(p->arena, spec, "devices");
+        FOREACH(device, devices) {
+                fault = check_edits(p, *device, kept);
+                if (fault)
+                        return fault;
+        }
+        return NULL;
+}
+
+/* False unless the file's name or text mentions NVIDIA. Another vendor's spec is ignored, however broken it is. */
+static bool read_nvidia_spec(const Probe *p, const char *path, Bytes *ret) {
+        int r = root_read(p->root, path, SPEC_MAX, ret);
+
+        if (strstr(path_basename(path), "nvidia"))
+                return probe_check_linked(p, r, path, NEED_IF_PERMITTED);
+
+        if (!probe_check(p, r, path, NEED_IF_PERMITTED))
+                return false;
+        return strstr(ret->data, "nvidia.com/");
+}
+
+static void probe_spec(const Probe *p, const char *path) {
+        _cleanup_json_ Json *kept = must(json_object_new_object());
+        _cleanup_json_ Json *spec = NULL;
         Bytes text = {};
         Error error;
 
-        /* Another vendor's spec is no business of ours, however broken. */
-        if (!(named_so ? probe_check_linked : probe_check)(p, root_read(p->root, path, SPEC_MAX, &text), path,
-                                                           NEED_IF_PERMITTED) ||
-            (!named_so && !strstr(text.data, "nvidia.com/")) || text.size == 0)
+        if (!read_nvidia_spec(p, path, &text))
                 return;
+        if (text.size == 0)
+                return;
+
         if (yaml_parse(text, &spec, &error) < 0) {
                 probe_unreadable(p, path, arena_printf(p->arena, "Line %s", error.message), true);
                 return;
@@ -89,13 +146,10 @@ static void check_spec(const Probe *p, const char *path) {
         if (!matches(kind, "*nvidia.com/*"))
                 return;
 
-        const char *fault = check_edits(p, spec, kept);
-        JsonList devices = json_items(p->arena, spec, "devices");
-        FOREACH(device, devices)
-                if (!fault)
-                        fault = check_edits(p, *device, kept);
+        const char *fault = check_spec(p, spec, kept);
         if (fault)
-                APPEND(p->arena, p->facts->cdi_specs, { path, fault, .foreign = !streq(kind, OUR_KIND) });
+                APPEND(p->arena, p->facts->cdi_specs,
+                       { .path = path, .detail = fault, .foreign = !streq(kind, OUR_KIND) });
 
         json_set_string(kept, "kind", kind);
         root_keep_text(p->root, path, arena_strdup(p->arena, json_format(kept, true)));
@@ -108,11 +162,20 @@ void probe_cdi(const Probe *p) {
                 Strings names = probe_list(p, *folder, "*.yaml *.json", NEED_IF_PERMITTED);
 
                 FOREACH(name, names)
-                        check_spec(p, arena_printf(p->arena, "%s/%s", *folder, *name));
+                        probe_spec(p, arena_printf(p->arena, "%s/%s", *folder, *name));
         }
 
         p->facts->has_cdi_generator =
                 root_exists(p->root, "/usr/bin/nvidia-ctk") || root_exists(p->root, "/usr/local/bin/nvidia-ctk");
+}
+
+/* False if it cannot be read. */
+static bool file_has_text(Arena *arena, const char *path, const char *text) {
+        Bytes content;
+
+        if (file_read(arena, path, SPEC_MAX, &content) < 0)
+                return false;
+        return streq(content.data, text);
 }
 
 int cdi_back_up(const char *path, const char *text, const char *backup_folder, Error *error) {
@@ -123,9 +186,7 @@ int cdi_back_up(const char *path, const char *text, const char *backup_folder, E
 
         /* No copy is overwritten: the first may be the only one with a person's edits. */
         for (unsigned n = 1; access(backup, F_OK) == 0; n++) {
-                Bytes kept;
-
-                if (file_read(arena, backup, SPEC_MAX, &kept) >= 0 && streq(kept.data, text))
+                if (file_has_text(arena, backup, text))
                         return 0;
                 backup = arena_printf(arena, "%s.%u", first, n);
         }
@@ -138,6 +199,25 @@ int cdi_back_up(const char *path, const char *text, const char *backup_folder, E
         if (r < 0)
                 return fail(error, r, "cannot copy %s to %s: %s", path, backup, describe_errno(r));
         return 0;
+}
+
+/* The toolkit's own unit knows the administrator's options for the one spec that it writes. Returns whether the unit
+ * has changed this spec. */
+static bool refresh_by_unit(Arena *arena, const char *path, const char *old_text, Error *error) {
+        Bytes now;
+
+        if (!streq(path, RUNTIME_SPECS "/nvidia.yaml"))
+                return false;
+
+        int r = program_run(ARGV("systemctl", "restart", "nvidia-cdi-refresh.service"), GENERATE_TIMEOUT, error);
+        if (r < 0)
+                return false;
+
+        r = file_read(arena, path, SPEC_MAX, &now);
+        if (r < 0)
+                return false;
+
+        return !streq(now.data, old_text);
 }
 
 int cdi_regenerate(const char *path, const char *backup_folder, Error *error) {
@@ -153,14 +233,8 @@ int cdi_regenerate(const char *path, const char *backup_folder, Error *error) {
         if (r < 0)
                 return r;
 
-        /* The toolkit's own unit knows the administrator's options for the one spec that it writes. */
-        if (streq(path, RUNTIME_SPECS "/nvidia.yaml") &&
-            program_run(ARGV("systemctl", "restart", "nvidia-cdi-refresh.service"), GENERATE_TIMEOUT, error) >= 0) {
-                Bytes now;
-
-                if (file_read(arena, path, SPEC_MAX, &now) >= 0 && !streq(now.data, old.data))
-                        return 0;
-        }
+        if (refresh_by_unit(arena, path, old.data, error))
+                return 0;
 
         return program_run(ARGV("nvidia-ctk", "cdi", "generate", arena_printf(arena, "--output=%s", path)),
                            GENERATE_TIMEOUT, error);

@@ -6,6 +6,16 @@
 
 #define CONTROL_MINOR 255
 #define MODESET_MINOR 254
+#define UVM_MINOR 0
+#define UVM_TOOLS_MINOR 1
+#define DRIVER_PARAMETERS "/proc/driver/nvidia/params"
+
+typedef struct DeviceNode {
+        const char *path;
+        uint64_t minor;
+} DeviceNode;
+
+typedef LIST(DeviceNode) DeviceNodes;
 
 static unsigned major_for(Majors majors, const char *path) {
         static const struct {
@@ -21,11 +31,14 @@ static unsigned major_for(Majors majors, const char *path) {
                 { "/dev/gdrdrv", "gdrdrv" },
         };
 
-        FOREACH_ELEMENT(owner, owners)
-                if (matches(path, owner->paths))
-                        FOREACH(major, majors)
-                                if (matches(major->name, owner->names))
-                                        return major->number;
+        FOREACH_ELEMENT(owner, owners) {
+                if (!matches(path, owner->paths))
+                        continue;
+
+                FOREACH(major, majors)
+                        if (matches(major->name, owner->names))
+                                return major->number;
+        }
         return 0;
 }
 
@@ -37,90 +50,118 @@ unsigned device_major(const Root *root, const char *path) {
 }
 
 static Strings node_paths(const Root *root) {
-        Strings paths = root_glob(root, "/dev/nvidia* gdrdrv"), deeper = root_glob(root, "/dev/nvidia-caps*/*");
+        Strings paths = root_glob(root, "/dev/nvidia* gdrdrv");
+        Strings capabilities = root_glob(root, "/dev/nvidia-caps*/*");
 
-        strings_extend(root->arena, &paths, deeper);
+        strings_extend(root->arena, &paths, capabilities);
         return paths;
 }
 
 void probe_device_nodes(const Probe *p) {
         Majors majors = {};
 
-        if (!p->facts->loaded || !probe_check(p, kernel_majors(p->root, &majors), "/proc/devices", NEED_IF_PERMITTED))
+        if (!p->facts->loaded)
+                return;
+
+        int r = kernel_majors(p->root, &majors);
+        if (!probe_check(p, r, "/proc/devices", NEED_IF_PERMITTED))
                 return;
 
         Strings paths = node_paths(p->root);
         FOREACH(path, paths) {
-                unsigned wanted = major_for(majors, *path);
                 dev_t device;
 
-                if (wanted != 0 && root_device(p->root, *path, &device) >= 0 && major(device) != wanted)
-                        APPEND(p->arena, p->facts->device_nodes,
-                               { *path,
-                                 arena_printf(p->arena, "has major number %u, but the driver now has %u", major(device),
-                                              wanted),
-                                 false });
+                unsigned wanted = major_for(majors, *path);
+                if (wanted == 0)
+                        continue;
+                if (root_device(p->root, *path, &device) < 0)
+                        continue;
+                if (major(device) == wanted)
+                        continue;
+
+                const char *detail =
+                        arena_printf(p->arena, "has major number %u, but the driver now has %u", major(device), wanted);
+                APPEND(p->arena, p->facts->device_nodes, { .path = *path, .detail = detail });
         }
 }
 
-/* A line of /proc/driver/nvidia, such as "DeviceFileMode: 438". */
+/* The number in a line of a file in /proc/driver/nvidia, such as "DeviceFileMode: 438". */
 static uint64_t driver_number(const Root *root, const char *path, const char *globs, uint64_t fallback) {
         Strings lines = {};
+        uint64_t number;
 
-        if (root_grep(root, path, globs, &lines) >= 0 && lines.n > 0)
-                parse_number(text_trim(root->arena, strchr(lines.items[0], ':') + 1), &fallback);
-        return fallback;
+        int r = root_grep(root, path, globs, &lines);
+        if (r < 0 || lines.n == 0)
+                return fallback;
+
+        const char *colon = strchr(lines.items[0], ':');
+        assert(colon);
+
+        if (parse_number(text_trim(root->arena, colon + 1), &number) < 0)
+                return fallback;
+        return number;
 }
 
-static int node_make(Arena *arena, const char *path, dev_t device, const struct stat *like, Error *error) {
+/* Under another name first, so that nobody finds the node missing or with the wrong owner. */
+static int node_replace(Arena *arena, const char *path, dev_t device, const struct stat *like) {
         const char *temporary = arena_printf(arena, "/dev/.gpu-lockstep-%s", path_basename(path));
 
         unlink(temporary);
-        if (mknod(temporary, S_IFCHR, device) < 0 || chown(temporary, like->st_uid, like->st_gid) < 0 ||
-            chmod(temporary, like->st_mode & 0777) < 0 || rename(temporary, path) < 0)
-                return fail(error, negative_errno(), "cannot make %s: %m", path);
+        if (mknod(temporary, S_IFCHR, device) < 0)
+                return negative_errno();
+        if (chown(temporary, like->st_uid, like->st_gid) < 0)
+                return negative_errno();
+        if (chmod(temporary, like->st_mode & ACCESSPERMS) < 0)
+                return negative_errno();
+        if (rename(temporary, path) < 0)
+                return negative_errno();
         return 0;
 }
 
-/* The driver leaves its nodes to nvidia-modprobe, which a container cannot run. */
-static int add_missing_nodes(const Root *root, Majors majors, Error *error) {
-        static const char parameters[] = "/proc/driver/nvidia/params";
-        LIST(struct {
-                const char *path;
-                uint64_t minor;
-        }) nodes = {};
-
-        if (driver_number(root, parameters, "ModifyDeviceFiles:*", 1) == 0)
-                return 0;
+static DeviceNodes expected_nodes(const Root *root) {
+        DeviceNodes nodes = {};
 
         APPEND(root->arena, nodes, { "/dev/nvidiactl", CONTROL_MINOR });
-        APPEND(root->arena, nodes, { "/dev/nvidia-uvm", 0 });
-        APPEND(root->arena, nodes, { "/dev/nvidia-uvm-tools", 1 });
+        APPEND(root->arena, nodes, { "/dev/nvidia-uvm", UVM_MINOR });
+        APPEND(root->arena, nodes, { "/dev/nvidia-uvm-tools", UVM_TOOLS_MINOR });
         if (root_exists(root, "/sys/module/nvidia_modeset"))
                 APPEND(root->arena, nodes, { "/dev/nvidia-modeset", MODESET_MINOR });
 
         Strings gpus = root_glob(root, "/proc/driver/nvidia/gpus/*/information");
-        FOREACH(path, gpus) {
-                uint64_t minor = driver_number(root, *path, "Device?Minor:*", CONTROL_MINOR);
+        FOREACH(information, gpus) {
+                /* A GPU's minor number is below the two reserved ones. */
+                uint64_t minor = driver_number(root, *information, "Device?Minor:*", CONTROL_MINOR);
+                if (minor >= MODESET_MINOR)
+                        continue;
 
-                if (minor < MODESET_MINOR)
-                        APPEND(root->arena, nodes,
-                               { arena_printf(root->arena, "/dev/nvidia%u", (unsigned) minor), minor });
+                const char *path = arena_printf(root->arena, "/dev/nvidia%u", (unsigned) minor);
+                APPEND(root->arena, nodes, { path, minor });
         }
+        return nodes;
+}
 
+/* The driver leaves its nodes to nvidia-modprobe, which a container cannot run. */
+static int add_missing_nodes(const Root *root, Majors majors, Error *error) {
+        if (driver_number(root, DRIVER_PARAMETERS, "ModifyDeviceFiles:*", 1) == 0)
+                return 0;
+
+        DeviceNodes nodes = expected_nodes(root);
         struct stat like = {
-                .st_uid = (uid_t) driver_number(root, parameters, "DeviceFileUID:*", 0),
-                .st_gid = (gid_t) driver_number(root, parameters, "DeviceFileGID:*", 0),
-                .st_mode = (mode_t) driver_number(root, parameters, "DeviceFileMode:*", 0666),
+                .st_uid = (uid_t) driver_number(root, DRIVER_PARAMETERS, "DeviceFileUID:*", 0),
+                .st_gid = (gid_t) driver_number(root, DRIVER_PARAMETERS, "DeviceFileGID:*", 0),
+                .st_mode = (mode_t) driver_number(root, DRIVER_PARAMETERS, "DeviceFileMode:*", 0666),
         };
+
         FOREACH(node, nodes) {
                 unsigned major = major_for(majors, node->path);
+                if (major == 0)
+                        continue;
+                if (root_exists(root, node->path))
+                        continue;
 
-                int r = major == 0 || root_exists(root, node->path) ?
-                                0 :
-                                node_make(root->arena, node->path, makedev(major, node->minor), &like, error);
+                int r = node_replace(root->arena, node->path, makedev(major, node->minor), &like);
                 if (r < 0)
-                        return r;
+                        return fail(error, r, "cannot make %s: %s", node->path, strerror(-r));
         }
         return 0;
 }
@@ -129,16 +170,74 @@ static const char *link_path(Arena *arena, dev_t device) {
         return arena_printf(arena, "/dev/char/%u:%u", major(device), minor(device));
 }
 
+/* Whether a link in /dev/char leads to the device that its name gives. */
+static bool link_is_correct(const Root *root, const char *link) {
+        dev_t device;
+
+        if (root_device(root, link, &device) < 0)
+                return false;
+        return strcmp(link, link_path(root->arena, device)) == 0;
+}
+
+static int link_replace(Arena *arena, const char *link, const char *node_path) {
+        const char *name = startswith(node_path, "/dev/");
+        assert(name);
+
+        unlink(link);
+
+        int r = mkdir_parents(link);
+        if (r < 0)
+                return r;
+
+        if (symlink(arena_printf(arena, "../%s", name), link) < 0)
+                return negative_errno();
+        return 0;
+}
+
+/* Gives an existing node the driver's major number, and its link in /dev/char. */
+static int refresh_node(const Root *root, Majors majors, const char *path, Error *error) {
+        struct stat st;
+        int r;
+
+        unsigned wanted = major_for(majors, path);
+        if (wanted == 0)
+                return 0;
+        if (lstat(path, &st) < 0)
+                return 0;
+        if (!S_ISCHR(st.st_mode))
+                return 0;
+
+        dev_t device = makedev(wanted, minor(st.st_rdev));
+        if (device != st.st_rdev) {
+                r = node_replace(root->arena, path, device, &st);
+                if (r < 0)
+                        return fail(error, r, "cannot make %s: %s", path, strerror(-r));
+        }
+
+        /* runc finds devices by these links. Without one, a daemon-reload cuts containers off the GPU. */
+        const char *link = link_path(root->arena, device);
+        if (link_is_correct(root, link))
+                return 0;
+
+        r = link_replace(root->arena, link, path);
+        if (r < 0)
+                return fail(error, r, "cannot make %s: %s", link, strerror(-r));
+        return 0;
+}
+
 /* A major that the driver gave up may be another device's by now. */
 static void remove_stale_links(const Root *root) {
         Strings links = root_glob(root, "/dev/char/*");
 
         FOREACH(link, links) {
                 const char *target;
-                dev_t device;
 
-                if (root_readlink(root, *link, &target) >= 0 && matches(target, "../nvidia* /dev/nvidia* ../gdrdrv") &&
-                    (root_device(root, *link, &device) < 0 || strcmp(*link, link_path(root->arena, device)) != 0))
+                if (root_readlink(root, *link, &target) < 0)
+                        continue;
+                if (!matches(target, "../nvidia* /dev/nvidia* ../gdrdrv"))
+                        continue;
+
+                if (!link_is_correct(root, *link))
                         unlink(*link);
         }
 }
@@ -158,25 +257,9 @@ int devices_refresh(Error *error) {
 
         Strings paths = node_paths(root);
         FOREACH(path, paths) {
-                unsigned wanted = major_for(majors, *path);
-                struct stat st;
-
-                if (wanted == 0 || lstat(*path, &st) < 0 || !S_ISCHR(st.st_mode))
-                        continue;
-
-                dev_t device = makedev(wanted, minor(st.st_rdev));
-                r = device == st.st_rdev ? 0 : node_make(arena, *path, device, &st, error);
+                r = refresh_node(root, majors, *path, error);
                 if (r < 0)
                         return r;
-
-                /* runc finds devices by these links. Without one, a daemon-reload cuts containers off the GPU. */
-                const char *link = link_path(arena, device);
-                if (root_device(root, link, &st.st_rdev) >= 0 && st.st_rdev == device)
-                        continue;
-                unlink(link);
-                if (mkdir_parents(link) < 0 ||
-                    symlink(arena_printf(arena, "../%s", startswith(*path, "/dev/")), link) < 0)
-                        return fail(error, negative_errno(), "cannot make %s: %m", link);
         }
 
         remove_stale_links(root);

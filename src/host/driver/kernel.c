@@ -2,15 +2,25 @@
 
 #define HOLDERS_DEPTH_MAX 16
 
+/* A release becomes part of paths, so it has to be a plain file name. */
+static bool release_is_valid(const char *release) {
+        return !isempty(release) && release[0] != '.' && !strchr(release, '/');
+}
+
 const char *kernel_release(const Probe *p) {
-        const char *path = "/proc/sys/kernel/osrelease", *release = NULL;
+        const char *path = "/proc/sys/kernel/osrelease";
+        const char *release;
 
         int r = root_read_line(p->root, path, &release);
-        if (r >= 0 && (isempty(release) || strchr(release, '/') || release[0] == '.'))
-                r = -EBADMSG;
-        if (r < 0)
+        if (r < 0) {
                 probe_unreadable(p, path, describe_errno(r), true);
-        return r < 0 ? NULL : release;
+                return NULL;
+        }
+        if (!release_is_valid(release)) {
+                probe_unreadable(p, path, describe_errno(-EBADMSG), true);
+                return NULL;
+        }
+        return release;
 }
 
 const char *kernel_boot_id(const Root *root) {
@@ -20,7 +30,7 @@ const char *kernel_boot_id(const Root *root) {
         return id;
 }
 
-void probe_loaded(const Probe *p) {
+static void probe_loaded_version(const Probe *p) {
         const char *path = "/sys/module/nvidia/version";
 
         const char *line = probe_line(p, path, NEED_ESSENTIAL);
@@ -29,19 +39,29 @@ void probe_loaded(const Probe *p) {
                 path = "/proc/driver/nvidia/version";
                 line = probe_line(p, path, NEED_ESSENTIAL);
         }
+        if (!line)
+                return;
 
         Strings words = text_split(p->arena, line, WHITESPACE);
         FOREACH(word, words)
-                if (version_is_valid(*word) && !p->facts->loaded)
+                if (version_is_valid(*word)) {
                         p->facts->loaded = *word;
-        if (line && !p->facts->loaded)
-                probe_unreadable(p, path, "It holds no driver version", true);
+                        return;
+                }
 
-        if (streq(probe_line(p, "/sys/module/nvidia/initstate", NEED_OPTIONAL), "going"))
+        probe_unreadable(p, path, "It holds no driver version", true);
+}
+
+void probe_loaded(const Probe *p) {
+        probe_loaded_version(p);
+
+        const char *state = probe_line(p, "/sys/module/nvidia/initstate", NEED_OPTIONAL);
+        if (streq(state, "going"))
                 probe_unreadable(p, "/sys/module/nvidia",
                                  "The module is being removed; if that never ends, only a reboot helps", true);
 
-        p->facts->vgpu |= root_exists(p->root, "/sys/module/nvidia_vgpu_vfio");
+        if (root_exists(p->root, "/sys/module/nvidia_vgpu_vfio"))
+                p->facts->vgpu = true;
 }
 
 int kernel_majors(const Root *root, Majors *ret) {
@@ -64,6 +84,7 @@ int kernel_majors(const Root *root, Majors *ret) {
         return 0;
 }
 
+/* Adds the module's holders, and then the module. One that is not loaded is left out. */
 static int add_module(const Root *root, const char *name, unsigned depth, Usage *usage) {
         const char *line;
         Strings holders;
@@ -76,10 +97,16 @@ static int add_module(const Root *root, const char *name, unsigned depth, Usage 
                 return -ELOOP;
 
         int r = root_list(root, arena_printf(root->arena, "/sys/module/%s/holders", name), "*", &holders);
-        if (r >= 0)
-                r = root_read_line(root, arena_printf(root->arena, "/sys/module/%s/refcnt", name), &line);
+        if (errno_is_absent(r))
+                return 0;
         if (r < 0)
-                return errno_is_absent(r) ? 0 : r;
+                return r;
+
+        r = root_read_line(root, arena_printf(root->arena, "/sys/module/%s/refcnt", name), &line);
+        if (errno_is_absent(r))
+                return 0;
+        if (r < 0)
+                return r;
         if (parse_number(line, &count) < 0)
                 return -EBADMSG;
 
@@ -89,7 +116,9 @@ static int add_module(const Root *root, const char *name, unsigned depth, Usage 
                         return r;
         }
 
-        APPEND(root->arena, usage->modules, { .name = name, .references = count - MIN(count, holders.n) });
+        /* Each holder accounts for one reference. */
+        uint64_t references = count - MIN(count, holders.n);
+        APPEND(root->arena, usage->modules, { .name = name, .references = references });
         return 0;
 }
 

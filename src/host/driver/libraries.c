@@ -21,6 +21,17 @@
 #error "NVIDIA's driver does not run on this architecture"
 #endif
 
+/* Forward compatibility and link-time stubs: they are meant to differ from the driver. */
+#define IGNORED_LIBRARIES "*/compat/* */stubs/*"
+
+#define OLD_ENTRY_SIZE 12
+#define CACHE_ALIGNMENT 8
+
+typedef struct OldCacheHeader {
+        char magic[12];
+        uint32_t n_entries;
+} OldCacheHeader;
+
 typedef struct CacheHeader {
         char magic[20];
         uint32_t n_entries, strings_size, rest[5];
@@ -30,23 +41,31 @@ typedef struct CacheEntry {
         uint32_t flags, name, path, rest[3];
 } CacheEntry;
 
+/* Before glibc 2.32, a table in an older format comes first. Returns its size with the padding after it, or 0. */
+static size_t old_table_size(Bytes cache) {
+        OldCacheHeader header;
+
+        if (cache.size < sizeof header || !startswith(cache.data, OLD_MAGIC))
+                return 0;
+
+        memcpy(&header, cache.data, sizeof header);
+        size_t size = sizeof header + OLD_ENTRY_SIZE * (size_t) header.n_entries;
+        return (size + CACHE_ALIGNMENT - 1) / CACHE_ALIGNMENT * CACHE_ALIGNMENT;
+}
+
 int linker_cache_lookup(Arena *arena, Bytes cache, const char *soname, Strings *ret_paths) {
         Strings paths = {};
         CacheHeader header;
 
-        /* Before glibc 2.32, a table in an older format comes first: 16 bytes, and 12 for each entry. */
-        if (startswith(cache.data, OLD_MAGIC) && cache.size >= 16) {
-                uint32_t n;
-
-                memcpy(&n, cache.data + 12, sizeof n);
-                size_t skip = (16 + 12 * (size_t) n + 7) & ~(size_t) 7;
-                if (skip > cache.size)
-                        return -EBADMSG;
+        size_t skip = old_table_size(cache);
+        if (skip > cache.size)
+                return -EBADMSG;
+        if (skip > 0)
                 cache = (Bytes){ cache.data + skip, cache.size - skip };
-        }
 
         if (cache.size < sizeof header || !startswith(cache.data, NEW_MAGIC))
                 return -EBADMSG;
+
         memcpy(&header, cache.data, sizeof header);
         if (sizeof header + header.n_entries * sizeof(CacheEntry) + header.strings_size > cache.size)
                 return -EBADMSG;
@@ -65,28 +84,57 @@ int linker_cache_lookup(Arena *arena, Bytes cache, const char *soname, Strings *
         return 0;
 }
 
-/* 1 for a library of ours, 0 for a 32-bit one, which the linker passes over. */
+/* 1 for a 64-bit library, and 0 for a 32-bit one, which the linker skips. */
 static int library_check(const Probe *p, const char *path) {
-        Elf64_Ehdr *header = NEW(p->arena, Elf64_Ehdr);
+        Elf64_Ehdr header;
         struct stat st;
 
         _cleanup_(closep) int fd = root_open(p->root, path);
         if (fd < 0)
                 return fd;
-        if (fstat(fd, &st) < 0 || read(fd, header, sizeof *header) != sizeof *header ||
-            memcmp(header, ELFMAG, SELFMAG) != 0)
+        if (fstat(fd, &st) < 0)
+                return -EBADMSG;
+        if (read(fd, &header, sizeof header) != sizeof header)
+                return -EBADMSG;
+        if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
                 return -EBADMSG;
 
-        /* The section table is the last thing in the file. */
-        bool native = header->e_ident[EI_CLASS] == ELFCLASS64;
-        if (native && header->e_shoff + (uint64_t) header->e_shnum * header->e_shentsize > (uint64_t) st.st_size)
+        /* The section table is the last thing in the file, so it shows whether the file is whole. */
+        bool native = header.e_ident[EI_CLASS] == ELFCLASS64;
+        uint64_t end_of_sections = header.e_shoff + (uint64_t) header.e_shnum * header.e_shentsize;
+        if (native && end_of_sections > (uint64_t) st.st_size)
                 return -EBADMSG;
 
-        memset((char *) header + EI_NIDENT, 0, sizeof *header - EI_NIDENT);
-        root_keep(p->root, path, (Bytes){ (const char *) header, sizeof *header });
+        /* A report gets a header with only the identification filled in. */
+        Elf64_Ehdr *stub = NEW(p->arena, Elf64_Ehdr);
+        memcpy(stub->e_ident, header.e_ident, EI_NIDENT);
+        root_keep(p->root, path, (Bytes){ (const char *) stub, sizeof *stub });
         return native;
 }
 
+static bool is_link(const Root *root, const char *path) {
+        const char *target;
+
+        return root_readlink(root, path, &target) >= 0;
+}
+
+/* Adds the library to the facts, or notes why it cannot be read. False if the linker would try the next file. */
+static bool probe_library(const Probe *p, const char *path) {
+        int r = library_check(p, path);
+        if (r == 0 || errno_is_absent(r))
+                return false;
+        if (!probe_check(p, r, path, NEED_ESSENTIAL))
+                return true;
+
+        const char *version = library_name_version(path_basename(path));
+        if (version)
+                APPEND(p->arena, p->facts->libraries, { path, version });
+        else
+                probe_unreadable(p, path, "Its name gives no driver version", true);
+        return true;
+}
+
+/* Searches as the linker does: first the candidates from its cache, then the default folders. */
 static void find_library(const Probe *p, const char *soname, Strings candidates) {
         static const char *const folders[] = {
                 "/usr/lib/" MULTIARCH, "/lib/" MULTIARCH, "/usr/lib64", "/lib64", "/usr/lib", "/lib"
@@ -97,28 +145,22 @@ static void find_library(const Probe *p, const char *soname, Strings candidates)
                 APPEND(p->arena, candidates, arena_printf(p->arena, "%s/%s", *folder, soname));
 
         FOREACH(candidate, candidates) {
-                const char *path = *candidate, *target;
+                const char *path = *candidate;
 
                 int r = root_resolve(p->root, *candidate, &path);
-                /* Forward compatibility and link-time stubs: they are meant to differ from the driver. */
-                if (matches(*candidate, "*/compat/* */stubs/*") || matches(path, "*/compat/* */stubs/*"))
+                if (matches(*candidate, IGNORED_LIBRARIES) || matches(path, IGNORED_LIBRARIES))
                         continue;
-                if (errno_is_absent(r) && !dangling && root_readlink(p->root, *candidate, &target) >= 0)
-                        dangling = *candidate;
 
-                if (r >= 0)
-                        r = library_check(p, path);
-                if (r == 0 || errno_is_absent(r))
+                if (errno_is_absent(r)) {
+                        if (!dangling && is_link(p->root, *candidate))
+                                dangling = *candidate;
                         continue;
+                }
+
                 if (!probe_check(p, r, path, NEED_ESSENTIAL))
                         return;
-
-                const char *version = library_name_version(path_basename(path));
-                if (version)
-                        APPEND(p->arena, p->facts->libraries, { path, version });
-                else
-                        probe_unreadable(p, path, "Its name gives no driver version", true);
-                return;
+                if (probe_library(p, path))
+                        return;
         }
 
         if (dangling)
@@ -129,31 +171,48 @@ void probe_libraries(const Probe *p) {
         static const char *const sonames[] = { "libnvidia-ml.so.1", "libcuda.so.1" };
         Bytes cache = {};
 
-        if (probe_check_linked(p, root_read(p->root, CACHE_PATH, CACHE_MAX, &cache), CACHE_PATH, NEED_ESSENTIAL))
+        int r = root_read(p->root, CACHE_PATH, CACHE_MAX, &cache);
+        if (probe_check_linked(p, r, CACHE_PATH, NEED_ESSENTIAL))
                 root_keep(p->root, CACHE_PATH, cache);
 
         FOREACH_ELEMENT(soname, sonames) {
                 Strings cached = {};
 
-                if (cache.data)
-                        probe_check(p, linker_cache_lookup(p->arena, cache, *soname, &cached), CACHE_PATH,
-                                    NEED_ESSENTIAL);
+                if (cache.data) {
+                        r = linker_cache_lookup(p->arena, cache, *soname, &cached);
+                        probe_check(p, r, CACHE_PATH, NEED_ESSENTIAL);
+                }
                 find_library(p, *soname, cached);
         }
 }
 
+static bool is_root_folder(const Root *root, const struct stat *folder) {
+        struct stat st;
+
+        if (root_stat(root, "/", &st) < 0)
+                return false;
+        return folder->st_dev == st.st_dev && folder->st_ino == st.st_ino;
+}
+
 void probe_operator(const Probe *p) {
         static const char folder[] = "/run/nvidia/driver";
-        static const char *const signs[] = { "usr/bin/nvidia-smi", "usr/lib64/libnvidia-ml.so*",
-                                             "usr/lib/" MULTIARCH "/libnvidia-ml.so*" };
-        struct stat theirs, ours;
+        static const char *const signs[] = {
+                "usr/bin/nvidia-smi",
+                "usr/lib64/libnvidia-ml.so*",
+                "usr/lib/" MULTIARCH "/libnvidia-ml.so*",
+        };
+        struct stat st;
 
-        /* With a host driver the folder is empty, or is the host's root again. */
-        if (root_stat(p->root, folder, &theirs) < 0 ||
-            (root_stat(p->root, "/", &ours) >= 0 && theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino))
+        /* With a driver on the host, the folder is missing, empty, or the host's root again. */
+        if (root_stat(p->root, folder, &st) < 0)
+                return;
+        if (is_root_folder(p->root, &st))
                 return;
 
-        FOREACH_ELEMENT(sign, signs)
-                if (root_glob(p->root, arena_printf(p->arena, "%s/%s", folder, *sign)).n > 0)
+        FOREACH_ELEMENT(sign, signs) {
+                Strings paths = root_glob(p->root, arena_printf(p->arena, "%s/%s", folder, *sign));
+
+                if (paths.n > 0)
                         p->facts->operator_root = folder;
+        }
 }

@@ -4,6 +4,18 @@
 #include "core/diagnose/driver.h"
 #include "host/driver/modinfo.h"
 
+/* A stub is an ELF header, the section table, the sections' names and the fields. */
+enum { SECTION_NULL, SECTION_NAMES, SECTION_MODINFO, N_SECTIONS };
+
+typedef struct StubHeaders {
+        Elf64_Ehdr file;
+        Elf64_Shdr sections[N_SECTIONS];
+} StubHeaders;
+
+static const char section_names[] = "\0.shstrtab\0.modinfo";
+#define SHSTRTAB_NAME_OFFSET 1
+#define MODINFO_NAME_OFFSET (SHSTRTAB_NAME_OFFSET + sizeof ".shstrtab")
+
 struct kmod_ctx *kmod_context(const char *folder, const char *const *configuration) {
         struct kmod_ctx *context = must(kmod_new(folder, configuration));
 
@@ -11,17 +23,26 @@ struct kmod_ctx *kmod_context(const char *folder, const char *const *configurati
         return context;
 }
 
+const char *module_file_stem(Arena *arena, const char *path) {
+        const char *name = path_basename(path);
+
+        return arena_strndup(arena, name, strcspn(name, "."));
+}
+
 int modinfo_read(Arena *arena, const char *path, Modinfo *ret) {
         _cleanup_(kmod_unrefp) struct kmod_ctx *context = kmod_context("/", ARGV(NULL));
         _cleanup_(kmod_module_unrefp) struct kmod_module *module = NULL;
-        struct kmod_list *fields = NULL, *field;
+        struct kmod_list *fields = NULL;
+        struct kmod_list *field;
         Modinfo info = {};
 
-        /* libkmod would open a FIFO, and calls a file that it may not read damaged. */
+        /* Opened here first: libkmod would hang on a FIFO, and reports a lack of permission as damage. */
         _cleanup_(closep) int fd = file_open(path);
         if (fd < 0)
                 return fd;
-        if (kmod_module_new_from_path(context, path, &module) < 0 || kmod_module_get_info(module, &fields) < 0)
+        if (kmod_module_new_from_path(context, path, &module) < 0)
+                return -EBADMSG;
+        if (kmod_module_get_info(module, &fields) < 0)
                 return -EBADMSG;
 
         kmod_list_foreach(field, fields) {
@@ -46,46 +67,61 @@ int modinfo_read(Arena *arena, const char *path, Modinfo *ret) {
         return 0;
 }
 
-static void add_field(Arena *arena, Buffer *file, const char *key, const char *value) {
+static void add_field(Arena *arena, Buffer *fields, const char *key, const char *value) {
         const char *field = arena_printf(arena, "%s=%s", key, value);
 
-        buffer_append(file, field, strlen(field) + 1);
+        buffer_append(fields, field, strlen(field) + 1);
+}
+
+static StubHeaders stub_headers(size_t fields_size) {
+        StubHeaders headers = {};
+
+        headers.file = (Elf64_Ehdr){
+                .e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
+                .e_type = ET_REL,
+                .e_version = EV_CURRENT,
+                .e_shoff = offsetof(StubHeaders, sections),
+                .e_ehsize = sizeof(Elf64_Ehdr),
+                .e_shentsize = sizeof(Elf64_Shdr),
+                .e_shnum = N_SECTIONS,
+                .e_shstrndx = SECTION_NAMES,
+        };
+        headers.sections[SECTION_NAMES] = (Elf64_Shdr){
+                .sh_name = SHSTRTAB_NAME_OFFSET,
+                .sh_type = SHT_STRTAB,
+                .sh_offset = sizeof headers,
+                .sh_size = sizeof section_names,
+        };
+        headers.sections[SECTION_MODINFO] = (Elf64_Shdr){
+                .sh_name = MODINFO_NAME_OFFSET,
+                .sh_type = SHT_PROGBITS,
+                .sh_offset = sizeof headers + sizeof section_names,
+                .sh_size = fields_size,
+        };
+        return headers;
 }
 
 Bytes modinfo_stub(Arena *arena, const Modinfo *info) {
-        static const char names[] = "\0.shstrtab\0.modinfo";
-        _cleanup_(buffer_done) Buffer file = {};
-        struct {
-                Elf64_Ehdr header;
-                Elf64_Shdr sections[3];
-        } start = { .header = { .e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
-                                .e_type = ET_REL,
-                                .e_version = EV_CURRENT,
-                                .e_shoff = sizeof(Elf64_Ehdr),
-                                .e_ehsize = sizeof(Elf64_Ehdr),
-                                .e_shentsize = sizeof(Elf64_Shdr),
-                                .e_shnum = 3,
-                                .e_shstrndx = 1 } };
+        _cleanup_(buffer_done) Buffer fields = {};
 
-        buffer_append(&file, &start, sizeof start);
-        buffer_append(&file, names, sizeof names);
-        size_t fields = file.size;
+        assert(info->version);
 
-        add_field(arena, &file, "version", info->version);
+        add_field(arena, &fields, "version", info->version);
         FOREACH(name, info->firmware)
-                add_field(arena, &file, "firmware", *name);
+                add_field(arena, &fields, "firmware", *name);
+
         /* libkmod lists a signature's parts among the fields, so fields of those names read back the same. */
         if (info->is_signed) {
-                add_field(arena, &file, "sig_id", "PKCS#7");
-                add_field(arena, &file, "signer", or_else(info->signer, ""));
+                add_field(arena, &fields, "sig_id", "PKCS#7");
+                add_field(arena, &fields, "signer", or_else(info->signer, ""));
         }
 
-        start.sections[1] =
-                (Elf64_Shdr){ .sh_name = 1, .sh_type = SHT_STRTAB, .sh_offset = sizeof start, .sh_size = sizeof names };
-        start.sections[2] = (Elf64_Shdr){
-                .sh_name = 11, .sh_type = SHT_PROGBITS, .sh_offset = fields, .sh_size = file.size - fields
-        };
-        memcpy(file.data, &start, sizeof start);
+        StubHeaders headers = stub_headers(fields.size);
+        size_t size = sizeof headers + sizeof section_names + fields.size;
+        char *file = arena_alloc(arena, size + 1);
 
-        return (Bytes){ memcpy(arena_alloc(arena, file.size + 1), file.data, file.size), file.size };
+        memcpy(file, &headers, sizeof headers);
+        memcpy(file + headers.sections[SECTION_NAMES].sh_offset, section_names, sizeof section_names);
+        memcpy(file + headers.sections[SECTION_MODINFO].sh_offset, fields.data, fields.size);
+        return (Bytes){ file, size };
 }

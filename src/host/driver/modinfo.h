@@ -19,6 +19,9 @@ typedef struct Modinfo {
 /* A context that logs nothing. It caches the indexes, so it must not outlive an upgrade. */
 struct kmod_ctx *kmod_context(const char *folder, const char *const *configuration);
 
+/* "nvidia" for ".../nvidia.ko.xz". */
+const char *module_file_stem(Arena *arena, const char *path);
+
 /* The path is on this machine. */
 int modinfo_read(Arena *arena, const char *path, Modinfo *ret);
 /* A module file with these fields and nothing else, for a report. */

@@ -5,6 +5,9 @@
 
 #define INDEX_MAX (64 * MEBIBYTE)
 #define INDEX_MAGIC 0xb007f457
+/* The other bits of a node's offset are flags. */
+#define INDEX_OFFSET_MASK 0x0fffffff
+#define INDEX_FILES "modules.*.bin modules.softdep modules.weakdep modules.builtin.modinfo"
 #define NVIDIA_RULES "alias*nvidia* blacklist*nvidia* install*nvidia*"
 #define ALL_RULES "alias?* install?*"
 /* What an "install" rule runs in order to keep a module out. */
@@ -12,105 +15,186 @@
 
 DEFINE_CLEANUP(struct kmod_list *, kmod_module_unref_list)
 
+/* The start of a modules.*.bin file, in network byte order. */
+typedef struct IndexHeader {
+        uint32_t magic, version, root_node;
+} IndexHeader;
+
+static bool is_main_module(const char *name) {
+        return matches(name, "nvidia*") && !matches(name, "*[-_]uvm *[-_]drm *[-_]modeset *[-_]peermem");
+}
+
 const char *modprobe_rule_target(Arena *arena, const char *command) {
         Strings commands = text_split(arena, command, ";&|(){}");
 
         FOREACH(one, commands) {
                 Strings words = text_split(arena, *one, WHITESPACE);
-                bool is_modprobe = false;
+                bool after_modprobe = false;
 
                 FOREACH(word, words) {
-                        if (is_modprobe && matches(*word, "nvidia*") &&
-                            !matches(*word, "*[-_]uvm *[-_]drm *[-_]modeset *[-_]peermem"))
+                        if (after_modprobe && is_main_module(*word))
                                 return *word;
-                        is_modprobe |= streq(path_basename(*word), "modprobe");
+                        if (streq(path_basename(*word), "modprobe"))
+                                after_modprobe = true;
                 }
         }
         return NULL;
 }
 
-/* libkmod would follow absolute links, such as Debian's alternatives, out of the root. So it is given resolved files.
- */
-static const char *const *configuration_files(const Probe *p, const char *rule_globs, ModprobeChoice *choice) {
-        static const char *const folders[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib" };
-        Strings seen = {}, files = {};
+static bool is_disabler(const char *program) {
+        return matches(path_basename(program), DISABLERS);
+}
 
-        FOREACH_ELEMENT(parent, folders) {
+static bool rule_blocks_nvidia(Arena *arena, const char *rule) {
+        const char *verb = text_word(arena, rule, 0);
+        const char *module = text_word(arena, rule, 1);
+        const char *argument = text_word(arena, rule, 2);
+
+        if (!streq(module, "nvidia"))
+                return false;
+        return streq(verb, "blacklist") || is_disabler(argument);
+}
+
+/* Notes a rule that blocks nvidia. Returns the file's resolved path on this machine, or NULL if it has no rule that
+ * matches the globs. */
+static const char *read_configuration_file(const Probe *p, const char *path, const char *rule_globs,
+                                           ModprobeChoice *choice) {
+        const char *resolved = NULL;
+
+        int r = root_resolve(p->root, path, &resolved);
+        if (!probe_check(p, r, path, NEED_IF_PERMITTED))
+                return NULL;
+
+        /* A link to /dev/null only masks a file of the same name. */
+        if (streq(resolved, "/dev/null"))
+                return NULL;
+
+        Strings rules = {};
+        r = root_grep(p->root, resolved, rule_globs, &rules);
+        if (!probe_check(p, r, path, NEED_IF_PERMITTED))
+                return NULL;
+        if (rules.n == 0)
+                return NULL;
+
+        FOREACH(rule, rules)
+                if (rule_blocks_nvidia(p->arena, *rule))
+                        choice->blacklist = arena_printf(p->arena, "\"%s\" in %s", *rule, path);
+        return root_outer_path(p->root, resolved);
+}
+
+/* libkmod is given resolved files. It would follow absolute links, such as Debian's alternatives, out of the root. */
+static const char *const *configuration_files(const Probe *p, const char *rule_globs, ModprobeChoice *choice) {
+        static const char *const parents[] = { "/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib" };
+        Strings seen = {};
+        Strings files = {};
+
+        FOREACH_ELEMENT(parent, parents) {
                 const char *folder = arena_printf(p->arena, "%s/modprobe.d", *parent);
                 Strings names = probe_list(p, folder, "*.conf", NEED_IF_PERMITTED);
 
                 FOREACH(name, names) {
-                        const char *path = arena_printf(p->arena, "%s/%s", folder, *name), *resolved = NULL;
-                        Strings rules = {};
-
+                        /* The first file of a name hides the others. */
                         if (strings_contain(seen, *name))
                                 continue;
                         APPEND(p->arena, seen, *name);
 
-                        /* A link to /dev/null only masks a file of the same name. */
-                        int r = root_resolve(p->root, path, &resolved);
-                        if (r >= 0 && !streq(resolved, "/dev/null"))
-                                r = root_grep(p->root, resolved, rule_globs, &rules);
-                        if (probe_check(p, r, path, NEED_IF_PERMITTED) && rules.n > 0)
-                                APPEND(p->arena, files, root_outer_path(p->root, resolved));
-
-                        FOREACH(rule, rules) {
-                                const char *verb = text_word(p->arena, *rule, 0),
-                                           *argument = text_word(p->arena, *rule, 2);
-
-                                if (streq(text_word(p->arena, *rule, 1), "nvidia") &&
-                                    (streq(verb, "blacklist") || matches(path_basename(argument), DISABLERS)))
-                                        choice->blacklist = arena_printf(p->arena, "\"%s\" in %s", *rule, path);
-                        }
+                        const char *path = arena_printf(p->arena, "%s/%s", folder, *name);
+                        const char *file = read_configuration_file(p, path, rule_globs, choice);
+                        if (file)
+                                APPEND(p->arena, files, file);
                 }
         }
 
-        APPEND(p->arena, files, NULL);
-        return files.items;
+        return strings_argv(p->arena, files);
+}
+
+static bool parameter_blocks_nvidia(Arena *arena, const char *parameter) {
+        if (!matches(parameter, "modprobe.blacklist=* module_blacklist=*"))
+                return false;
+        return strings_contain(text_split(arena, parameter, "=,"), "nvidia");
 }
 
 static void read_command_line(const Probe *p, ModprobeChoice *choice) {
-        Strings words = text_split(p->arena, probe_line(p, "/proc/cmdline", NEED_OPTIONAL), WHITESPACE), kept = {};
+        const char *line = probe_line(p, "/proc/cmdline", NEED_OPTIONAL);
+        Strings words = text_split(p->arena, line, WHITESPACE);
+        Strings kept = {};
 
-        FOREACH(word, words)
-                if (matches(*word, "modprobe.blacklist=* module_blacklist=*") &&
-                    strings_contain(text_split(p->arena, *word, "=,"), "nvidia")) {
-                        choice->blacklist = arena_printf(p->arena, "%s on the kernel's command line", *word);
-                        APPEND(p->arena, kept, *word);
-                }
+        FOREACH(word, words) {
+                if (!parameter_blocks_nvidia(p->arena, *word))
+                        continue;
 
-        /* The rest of it can hold secrets. */
+                choice->blacklist = arena_printf(p->arena, "%s on the kernel's command line", *word);
+                APPEND(p->arena, kept, *word);
+        }
+
+        /* A report does not get the other parameters, which can hold secrets. */
         root_keep_text(p->root, "/proc/cmdline", strings_join(p->arena, kept, " "));
 }
 
-/* libkmod opens the indexes itself: it would hang on a FIFO, leave the root by a link, and take damage for "no such
- * module". */
-static bool indexes_are_sound(const Probe *p, const char *folder) {
-        Strings names = probe_list(p, folder, "modules.*.bin modules.softdep modules.weakdep modules.builtin.modinfo",
-                                   NEED_ESSENTIAL);
+static bool binary_index_is_whole(int fd, const char *name) {
+        IndexHeader header;
+        struct stat st;
+
+        if (fstat(fd, &st) < 0)
+                return false;
+
+        /* Any other index may be empty. */
+        if (st.st_size == 0 && !streq(name, "modules.dep.bin"))
+                return true;
+
+        if (read(fd, &header, sizeof header) != sizeof header)
+                return false;
+        if (ntohl(header.magic) != INDEX_MAGIC)
+                return false;
+
+        /* The root node is written last, so its offset shows whether the file is whole. */
+        return (ntohl(header.root_node) & INDEX_OFFSET_MASK) <= st.st_size;
+}
+
+static int check_index(const Root *root, const char *path) {
+        const char *target;
+
+        _cleanup_(closep) int fd = root_open(root, path);
+
+        if (!root_is_live(root)) {
+                if (root_readlink(root, path, &target) >= 0)
+                        return -EXDEV;
+        }
+        if (fd < 0)
+                return fd;
+
+        if (!endswith(path, ".bin"))
+                return 0;
+        if (!binary_index_is_whole(fd, path_basename(path)))
+                return -EBADMSG;
+        return 0;
+}
+
+static void keep_index(const Root *root, const char *path) {
+        Bytes index;
+
+        if (!root->sightings || !endswith(path, ".bin"))
+                return;
+
+        if (root_read(root, path, INDEX_MAX, &index) >= 0)
+                root_keep(root, path, index);
+}
+
+/* Returns whether libkmod can be given the indexes. It opens them itself, and would hang on a FIFO, leave the root by a
+ * link, and take damage for "no such module". */
+static bool probe_indexes(const Probe *p, const char *folder) {
+        Strings names = probe_list(p, folder, INDEX_FILES, NEED_ESSENTIAL);
 
         FOREACH(name, names) {
-                const char *path = arena_printf(p->arena, "%s/%s", folder, *name), *link;
-                uint32_t header[3] = {};
-                struct stat st = {};
-                Bytes index;
+                const char *path = arena_printf(p->arena, "%s/%s", folder, *name);
 
-                _cleanup_(closep) int fd = root_open(p->root, path);
-                int r = !root_is_live(p->root) && root_readlink(p->root, path, &link) >= 0 ? -EXDEV : fd;
-
-                /* The root node is written last, so its offset shows whether the file is whole. */
-                if (r >= 0 && endswith(*name, ".bin") &&
-                    (fstat(fd, &st) < 0 || st.st_size > 0 || streq(*name, "modules.dep.bin")) &&
-                    (read(fd, header, sizeof header) != sizeof header || ntohl(header[0]) != INDEX_MAGIC ||
-                     (ntohl(header[2]) & 0x0fffffff) > st.st_size))
-                        r = -EBADMSG;
+                int r = check_index(p->root, path);
                 if (r < 0) {
                         probe_unreadable(p, path, describe_errno(r), true);
                         return false;
                 }
 
-                if (p->root->sightings && endswith(*name, ".bin") && root_read(p->root, path, INDEX_MAX, &index) >= 0)
-                        root_keep(p->root, path, index);
+                keep_index(p->root, path);
         }
         return true;
 }
@@ -118,13 +202,32 @@ static bool indexes_are_sound(const Probe *p, const char *folder) {
 static struct kmod_module *lookup(struct kmod_ctx *context, const char *name) {
         _cleanup_(kmod_module_unref_listp) struct kmod_list *list = NULL;
 
-        return kmod_module_new_from_lookup(context, name, &list) >= 0 && list ? kmod_module_get_module(list) : NULL;
+        int r = kmod_module_new_from_lookup(context, name, &list);
+        if (r < 0 || !list)
+                return NULL;
+
+        return kmod_module_get_module(list);
 }
 
-static const char *path_of(const Probe *p, struct kmod_module *module) {
-        const char *path = module ? kmod_module_get_path(module) : NULL;
+/* The module's file as the host sees it, or NULL. */
+static const char *lookup_path(const Probe *p, struct kmod_ctx *context, const char *name) {
+        _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, name);
+        if (!module)
+                return NULL;
 
-        return arena_strdup(p->arena, or_else(startswith(path, or_else(p->root->folder, "")), path));
+        const char *path = kmod_module_get_path(module);
+        if (!root_is_live(p->root))
+                path = or_else(startswith(path, p->root->folder), path);
+        return arena_strdup(p->arena, path);
+}
+
+/* The shell command of the module's "install" rule, or NULL. */
+static const char *lookup_install_command(const Probe *p, struct kmod_ctx *context, const char *name) {
+        _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, name);
+        if (!module)
+                return NULL;
+
+        return arena_strdup(p->arena, kmod_module_get_install_commands(module));
 }
 
 /* NULL if that kernel has no modules, or their indexes cannot be read. */
@@ -136,7 +239,9 @@ static struct kmod_ctx *open_context(const Probe *p, const char *release, const 
         int r = root_resolve(p->root, folder, &choice->folder);
         if (errno_is_absent(r) && !root_exists(p->root, "/lib"))
                 r = root_resolve(p->root, arena_printf(p->arena, "/usr%s", folder), &choice->folder);
-        if (!probe_check_linked(p, r, folder, NEED_ESSENTIAL) || !indexes_are_sound(p, choice->folder))
+        if (!probe_check_linked(p, r, folder, NEED_ESSENTIAL))
+                return NULL;
+        if (!probe_indexes(p, choice->folder))
                 return NULL;
 
         return kmod_context(root_outer_path(p->root, choice->folder), configuration);
@@ -150,14 +255,14 @@ ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         if (!context)
                 return choice;
 
-        _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, "nvidia");
-        const char *target = module ? modprobe_rule_target(p->arena, kmod_module_get_install_commands(module)) : NULL;
-        _cleanup_(kmod_module_unrefp) struct kmod_module *ruled = target ? lookup(context, target) : NULL;
-        _cleanup_(kmod_module_unrefp) struct kmod_module *vgpu = lookup(context, "nvidia_vgpu_vfio"),
-                                                         *uvm = lookup(context, "nvidia_uvm");
+        const char *command = lookup_install_command(p, context, "nvidia");
+        const char *target = modprobe_rule_target(p->arena, command);
+        choice.path = lookup_path(p, context, or_else(target, "nvidia"));
 
-        choice.path = path_of(p, target ? ruled : module);
-        choice.vgpu = path_of(p, vgpu) && !path_of(p, uvm);
+        /* The driver for a vGPU host has no nvidia-uvm. */
+        bool has_vgpu = lookup_path(p, context, "nvidia_vgpu_vfio");
+        bool has_uvm = lookup_path(p, context, "nvidia_uvm");
+        choice.vgpu = has_vgpu && !has_uvm;
         return choice;
 }
 
@@ -165,14 +270,14 @@ static const char *load_objection(const Probe *p, struct kmod_ctx *context, cons
         if (!context)
                 return arena_printf(p->arena, "the module indexes of kernel %s cannot be read", release);
 
-        _cleanup_(kmod_module_unrefp) struct kmod_module *module = lookup(context, name);
-        const char *command = module ? kmod_module_get_install_commands(module) : NULL;
-        const char *path = path_of(p, module);
-
-        if (command && matches(path_basename(text_word(p->arena, command, 0)), DISABLERS))
-                return arena_printf(p->arena, "a rule in modprobe.d runs %s in its place", command);
-        if (command)
+        const char *command = lookup_install_command(p, context, name);
+        if (command) {
+                if (is_disabler(text_word(p->arena, command, 0)))
+                        return arena_printf(p->arena, "a rule in modprobe.d runs %s in its place", command);
                 return NULL;
+        }
+
+        const char *path = lookup_path(p, context, name);
         if (!path)
                 return arena_printf(p->arena, "modprobe does not find it for kernel %s", release);
         if (!root_exists(p->root, path))

@@ -8,13 +8,17 @@
 /* File times move in ticks, so a file that has only just changed could change again unseen. */
 #define TICK (20 * USEC_PER_MSEC)
 
+/* An entry is named "HASH_OF_PATH-HASH_OF_STATE.ko". */
 const char *module_cache_entry(const Root *root, const char *path, const char *member) {
         struct stat st;
 
-        if (!root->cache || root_stat(root, path, &st) < 0)
+        if (!root->cache)
+                return NULL;
+        if (root_stat(root, path, &st) < 0)
                 return NULL;
 
-        usec_t changed = usec_from_timespec(st.st_ctim), now = clock_now(CLOCK_REALTIME);
+        usec_t changed = usec_from_timespec(st.st_ctim);
+        usec_t now = clock_now(CLOCK_REALTIME);
         if (now >= changed && now < changed + TICK)
                 return NULL;
 
@@ -27,7 +31,9 @@ const char *module_cache_entry(const Root *root, const char *path, const char *m
 bool module_cache_get(Arena *arena, const char *entry, Modinfo *ret) {
         struct stat st;
 
-        if (!entry || stat(entry, &st) < 0)
+        if (!entry)
+                return false;
+        if (stat(entry, &st) < 0)
                 return false;
         if (st.st_size > 0)
                 return modinfo_read(arena, entry, ret) >= 0;
@@ -36,19 +42,36 @@ bool module_cache_get(Arena *arena, const char *entry, Modinfo *ret) {
         return true;
 }
 
+/* Removes the entries for all states of the same file. */
+static void remove_entries(Arena *arena, const char *entry) {
+        const char *dash = strrchr(entry, '-');
+        assert(dash);
+
+        const char *pattern = arena_printf(arena, "%.*s*", (int) (dash - entry), entry);
+        Strings paths = root_glob(&(Root){ .arena = arena }, pattern);
+        FOREACH(path, paths)
+                unlink(*path);
+}
+
 void module_cache_put(Arena *arena, const char *entry, const Modinfo *info) {
-        if (!entry || mkdir_parents(entry) < 0)
+        Bytes stub = {};
+
+        if (!entry)
+                return;
+        if (mkdir_parents(entry) < 0)
                 return;
 
-        Strings older = root_glob(&(Root){ .arena = arena },
-                                  arena_printf(arena, "%.*s*", (int) (strrchr(entry, '-') - entry), entry));
-        FOREACH(path, older)
-                unlink(*path);
+        remove_entries(arena, entry);
+        if (info->version)
+                stub = modinfo_stub(arena, info);
 
-        /* A worker may be killed at any moment, and an empty entry has a meaning. */
+        /* Renamed into place: a worker may be killed at any moment, and an empty entry means "no module". */
         const char *temporary = arena_printf(arena, "%s.new", entry);
-        Bytes stub = info->version ? modinfo_stub(arena, info) : (Bytes){};
         _cleanup_(closep) int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        if (fd >= 0 && fd_write_all(fd, stub.data, stub.size) >= 0)
-                rename(temporary, entry);
+        if (fd < 0)
+                return;
+        if (fd_write_all(fd, stub.data, stub.size) < 0)
+                return;
+
+        rename(temporary, entry);
 }

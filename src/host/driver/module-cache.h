@@ -1,6 +1,6 @@
 #pragma once
 
-/* Unpacking a module or an initramfs takes seconds, and the daemon looks often. Its workers leave each other a stub of
+/* Unpacking a module or an initramfs takes seconds, and the daemon probes often. Its workers leave each other a stub of
  * what they found. A file that has changed in any way has another ctime, and so another entry. */
 
 #include "base/root.h"

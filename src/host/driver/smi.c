@@ -7,6 +7,17 @@
 #define SECOND_TRY_AFTER (500 * USEC_PER_MSEC)
 #define EXIT_NO_PERMISSION 4
 
+/* The arguments are the two lines under the heading "Fabric". */
+static bool fabric_is_pending(const char *state, const char *status) {
+        if (matches(state, "State*:?In?Progress State*:?Not?Started"))
+                return true;
+        if (!matches(state, "State*:?Completed"))
+                return false;
+
+        /* It may have completed with an error. */
+        return matches(status, "Status*") && !matches(status, "*Success *N/A");
+}
+
 bool smi_fabric_pending(Arena *arena, const char *output) {
         Strings lines = text_split(arena, output, "\n");
 
@@ -14,11 +25,9 @@ bool smi_fabric_pending(Arena *arena, const char *output) {
                 if (!streq(text_trim(arena, lines.items[i]), "Fabric"))
                         continue;
 
-                const char *state = text_trim(arena, lines.items[i + 1]),
-                           *status = text_trim(arena, lines.items[i + 2]);
-                if (matches(state, "State*:?In?Progress State*:?Not?Started") ||
-                    (matches(state, "State*:?Completed") && matches(status, "Status*") &&
-                     !matches(status, "*Success *N/A")))
+                const char *state = text_trim(arena, lines.items[i + 1]);
+                const char *status = text_trim(arena, lines.items[i + 2]);
+                if (fabric_is_pending(state, status))
                         return true;
         }
         return false;
@@ -40,29 +49,77 @@ static bool all_passed_through(const DriverFacts *facts) {
         return facts->gpus.n > 0;
 }
 
+static bool should_run(const Probe *p) {
+        if (!root_is_live(p->root))
+                return false;
+
+        /* Opening the device with no module loaded would make the kernel load it. */
+        if (!p->facts->loaded)
+                return false;
+
+        if (p->facts->transaction.sign || p->facts->operator_root)
+                return false;
+        return !all_passed_through(p->facts);
+}
+
+/* A failure counts only if it lasts, unless it is a timeout or a mismatch explains it. */
+static bool deserves_second_try(const Probe *p, const Exit *exit) {
+        if (exit->status == 0 || exit->timed_out)
+                return false;
+        return !driver_incoming_version(p->facts);
+}
+
+static bool failed_for_lack_of_root(const Probe *p, const Exit *exit) {
+        if (exit->status == 0 || geteuid() == 0)
+                return false;
+        if (exit->status == EXIT_NO_PERMISSION)
+                return true;
+
+        /* A user's nvidia-smi cannot make missing device nodes, since we keep it from using its setuid helper. */
+        Strings nodes = root_glob(p->root, "/dev/nvidia[0-9]*");
+        return nodes.n == 0;
+}
+
+static int list_gpus(const Probe *p, const char *path, Exit *ret) {
+        int r = run(p, path, "-L", ret);
+        if (r < 0)
+                return r;
+
+        if (deserves_second_try(p, ret)) {
+                usleep(SECOND_TRY_AFTER);
+                r = run(p, path, "-L", ret);
+                if (r < 0)
+                        return r;
+        }
+
+        if (failed_for_lack_of_root(p, ret))
+                return -EACCES;
+        return 0;
+}
+
+/* A fabric that cannot be queried counts as pending. */
+static bool query_fabric_pending(const Probe *p, const char *path) {
+        Exit exit;
+
+        int r = run(p, path, "-q", &exit);
+        if (r < 0 || exit.status != 0)
+                return true;
+
+        return smi_fabric_pending(p->arena, exit.output);
+}
+
 void probe_smi(const Probe *p) {
         DriverFacts *facts = p->facts;
         Exit exit;
 
-        /* Opening the device with no module loaded would make the kernel ask for it. */
-        if (!root_is_live(p->root) || !facts->loaded || facts->transaction.sign || facts->operator_root ||
-            all_passed_through(facts))
+        if (!should_run(p))
                 return;
 
         const char *path = program_find(p->arena, "nvidia-smi");
         if (!path)
                 return;
 
-        /* Only a failure that lasts counts, unless its cause is plain. */
-        int r = run(p, path, "-L", &exit);
-        if (r >= 0 && exit.status != 0 && !exit.timed_out && !driver_incoming_version(facts)) {
-                usleep(SECOND_TRY_AFTER);
-                r = run(p, path, "-L", &exit);
-        }
-        /* A user's nvidia-smi cannot make missing device nodes, with the setuid helper out of its reach. */
-        if (r >= 0 && exit.status != 0 && geteuid() != 0 &&
-            (exit.status == EXIT_NO_PERMISSION || root_glob(p->root, "/dev/nvidia[0-9]*").n == 0))
-                r = -EACCES;
+        int r = list_gpus(p, path, &exit);
         if (!probe_check(p, r, path, NEED_IF_PERMITTED))
                 return;
 
@@ -74,9 +131,9 @@ void probe_smi(const Probe *p) {
 
         Strings lines = text_split(p->arena, exit.output, "\n");
         FOREACH(line, lines)
-                facts->smi.gpus += matches(*line, "GPU?[0-9]*:*");
+                if (matches(*line, "GPU?[0-9]*:*"))
+                        facts->smi.gpus++;
 
         if (facts->has_switch && facts->fabric_manager)
-                facts->smi.fabric_pending =
-                        run(p, path, "-q", &exit) < 0 || exit.status != 0 || smi_fabric_pending(p->arena, exit.output);
+                facts->smi.fabric_pending = query_fabric_pending(p, path);
 }

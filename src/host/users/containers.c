@@ -6,8 +6,12 @@
 
 #define REPLY_MAX (4 * MEBIBYTE)
 #define INSPECT_TIMEOUT (20 * USEC_PER_SEC)
-/* A container says itself how long it may take to stop. */
+/* Long, because each container has its own stop timeout. */
 #define CHANGE_TIMEOUT (15 * USEC_PER_MINUTE)
+
+#define HTTP_FIRST_NON_SUCCESS 300
+#define HTTP_NOT_MODIFIED 304
+#define EXIT_BY_SIGNAL(number) (128 + (number))
 
 DEFINE_CLEANUP(CURL *, curl_easy_cleanup)
 
@@ -15,8 +19,11 @@ typedef struct Engine {
         const char *name, *socket;
 } Engine;
 
-/* Podman first: its package for Docker's sake links the other socket to its own. */
-static const Engine engines[] = { { "podman", "/run/podman/podman.sock" }, { "docker", "/run/docker.sock" } };
+/* Podman comes first: its Docker compatibility package links Docker's socket to Podman's. */
+static const Engine engines[] = {
+        { "podman", "/run/podman/podman.sock" },
+        { "docker", "/run/docker.sock" },
+};
 
 static size_t on_data(const char *data, size_t size, size_t n, void *userdata) {
         Buffer *reply = userdata;
@@ -27,20 +34,21 @@ static size_t on_data(const char *data, size_t size, size_t n, void *userdata) {
         return size * n;
 }
 
-static int call(const Engine *engine, const char *id, const char *verb, Json **ret, Error *error) {
+/* The verb "json" inspects the container. Any other changes it. ret may be NULL. */
+static int engine_call(const Engine *engine, const char *id, const char *verb, Json **ret, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         _cleanup_(curl_easy_cleanupp) CURL *easy = must(curl_easy_init());
         _cleanup_(buffer_done) Buffer reply = {};
         _cleanup_json_ Json *json = NULL;
         bool inspects = streq(verb, "json");
+        usec_t timeout = inspects ? INSPECT_TIMEOUT : CHANGE_TIMEOUT;
         long status = 0;
 
         curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, engine->socket);
         curl_easy_setopt(easy, CURLOPT_URL, arena_printf(arena, "http://localhost/containers/%s/%s", id, verb));
         curl_easy_setopt(easy, CURLOPT_PROXY, "");
         curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-        curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS,
-                         (long) ((inspects ? INSPECT_TIMEOUT : CHANGE_TIMEOUT) / USEC_PER_MSEC));
+        curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long) (timeout / USEC_PER_MSEC));
         curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
         curl_easy_setopt(easy, CURLOPT_WRITEDATA, &reply);
         if (!inspects)
@@ -52,8 +60,9 @@ static int call(const Engine *engine, const char *id, const char *verb, Json **r
 
         curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
         json_parse((Bytes){ or_else(reply.data, ""), reply.size }, &json, &(Error){});
-        /* 304: it is as we want it already. */
-        if (status >= 300 && status != 304)
+
+        /* "Not modified" means that the container is already in the wanted state. */
+        if (status >= HTTP_FIRST_NON_SUCCESS && status != HTTP_NOT_MODIFIED)
                 return fail(error, -EPROTO, "%s answered %ld: %s", engine->name, status,
                             text_excerpt(arena, or_else(json_string(json, "message"), "no reason given")));
 
@@ -66,27 +75,42 @@ static void identify(Arena *arena, User *user) {
         FOREACH_ELEMENT(engine, engines) {
                 _cleanup_json_ Json *json = NULL;
 
-                if (call(engine, user->container, "json", &json, &(Error){}) < 0 || isempty(json_string(json, "Name")))
+                int r = engine_call(engine, user->container, "json", &json, &(Error){});
+                if (r < 0)
                         continue;
 
                 const char *name = json_string(json, "Name");
+                if (isempty(name))
+                        continue;
+                if (name[0] == '/')
+                        name++;
+
                 user->engine = engine->name;
-                user->container_name = arena_strdup(arena, name + (name[0] == '/'));
+                user->container_name = arena_strdup(arena, name);
                 user->removed_when_stopped = json_true(json, "HostConfig.AutoRemove");
                 return;
         }
 }
 
+static const User *first_user_in_container(const Usage *usage, const char *container) {
+        FOREACH(user, usage->users)
+                if (streq(user->container, container))
+                        return user;
+        return NULL;
+}
+
 void containers_identify(Arena *arena, Usage *usage) {
         FOREACH(user, usage->users) {
-                const User *first = usage->users.items;
-
                 if (!user->container || user->pod_uid)
                         continue;
-                while (!streq(first->container, user->container))
-                        first++;
-                if (first == user)
+
+                /* The engines are asked only once for each container. */
+                const User *first = first_user_in_container(usage, user->container);
+                assert(first);
+                if (first == user) {
                         identify(arena, user);
+                        continue;
+                }
 
                 user->engine = first->engine;
                 user->container_name = first->container_name;
@@ -94,12 +118,17 @@ void containers_identify(Arena *arena, Usage *usage) {
         }
 }
 
+static bool is_hexadecimal(const char *text) {
+        return !isempty(text) && !matches(text, "*[!0-9a-f]*");
+}
+
 static int call_by_handle(const char *handle, const char *verb, Json **ret, Error *error) {
         FOREACH_ELEMENT(engine, engines) {
-                const char *id = startswith(startswith(handle, engine->name), ":");
+                const char *rest = startswith(handle, engine->name);
+                const char *id = startswith(rest, ":");
 
-                if (!isempty(id) && !matches(id, "*[!0-9a-f]*"))
-                        return call(engine, id, verb, ret, error);
+                if (is_hexadecimal(id))
+                        return engine_call(engine, id, verb, ret, error);
         }
         return fail(error, -EINVAL, "%s names no container", handle);
 }
@@ -119,7 +148,7 @@ int container_has_failed(const char *handle, Error *error) {
         if (json_true(json, "State.Running"))
                 return false;
 
-        /* A stop sends these two. */
         int64_t status = json_integer(json, "State.ExitCode");
-        return status != 0 && status != 128 + SIGTERM && status != 128 + SIGKILL;
+        bool was_stopped = status == EXIT_BY_SIGNAL(SIGTERM) || status == EXIT_BY_SIGNAL(SIGKILL);
+        return status != 0 && !was_stopped;
 }

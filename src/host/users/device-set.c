@@ -4,31 +4,39 @@
 #include "host/driver/pci.h"
 #include "host/users/device-set.h"
 
-/* A mediated device or a virtual function is opened by its IOMMU group, or from Linux 6.6 on by a node of its own. */
-static void find_vfio_devices(const Root *root, const Gpu *gpu, DeviceSet *set) {
-        static const char *const shares[] = { "mdev_supported_types/*/devices/*", "virtfn*",
-                                              "virtfn*/mdev_supported_types/*/devices/*" };
-        Strings nodes = {};
+static void add_vfio_node(const Root *root, const char *name, DeviceSet *set) {
         dev_t device;
 
-        FOREACH_ELEMENT(share, shares) {
-                Strings paths = root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/%s", gpu->address, *share));
+        if (root_device(root, arena_printf(root->arena, "/dev/vfio/%s", name), &device) >= 0)
+                APPEND(root->arena, set->vfio, device);
+}
 
-                FOREACH(path, paths) {
-                        Strings own = root_glob(root, arena_printf(root->arena, "%s/vfio-dev/*", *path));
-                        const char *group;
+/* A mediated device or a virtual function is opened by its IOMMU group, or from Linux 6.6 on by a node of its own. */
+static void add_vfio_nodes(const Root *root, const char *folder, DeviceSet *set) {
+        Strings own_nodes = root_glob(root, arena_printf(root->arena, "%s/vfio-dev/*", folder));
+        const char *group;
 
-                        if (root_readlink(root, arena_printf(root->arena, "%s/iommu_group", *path), &group) >= 0)
-                                APPEND(root->arena, nodes, path_basename(group));
-                        FOREACH(node, own)
-                                APPEND(root->arena, nodes,
-                                       arena_printf(root->arena, "devices/%s", path_basename(*node)));
-                }
+        if (root_readlink(root, arena_printf(root->arena, "%s/iommu_group", folder), &group) >= 0)
+                add_vfio_node(root, path_basename(group), set);
+
+        FOREACH(node, own_nodes)
+                add_vfio_node(root, arena_printf(root->arena, "devices/%s", path_basename(*node)), set);
+}
+
+static void find_vfio_devices(const Root *root, const Gpu *gpu, DeviceSet *set) {
+        static const char *const patterns[] = {
+                "mdev_supported_types/*/devices/*",
+                "virtfn*",
+                "virtfn*/mdev_supported_types/*/devices/*",
+        };
+
+        FOREACH_ELEMENT(pattern, patterns) {
+                Strings folders =
+                        root_glob(root, arena_printf(root->arena, PCI_DEVICES "/%s/%s", gpu->address, *pattern));
+
+                FOREACH(folder, folders)
+                        add_vfio_nodes(root, *folder, set);
         }
-
-        FOREACH(node, nodes)
-                if (root_device(root, arena_printf(root->arena, "/dev/vfio/%s", *node), &device) >= 0)
-                        APPEND(root->arena, set->vfio, device);
 }
 
 static void find_drm_devices(const Root *root, const Gpu *gpu, DeviceSet *set) {
@@ -44,16 +52,18 @@ int device_set_read(const Root *root, const DriverFacts *driver, DeviceSet *set)
         int r = kernel_majors(root, &set->majors);
 
         APPEND(root->arena, set->majors, { "nvidia", NVIDIA_MAJOR });
-        FOREACH(gpu, driver->gpus)
-                if (streq(gpu->driver, "nvidia")) {
-                        find_vfio_devices(root, gpu, set);
-                        find_drm_devices(root, gpu, set);
-                }
+        FOREACH(gpu, driver->gpus) {
+                if (!streq(gpu->driver, "nvidia"))
+                        continue;
+
+                find_vfio_devices(root, gpu, set);
+                find_drm_devices(root, gpu, set);
+        }
         return r;
 }
 
 DeviceKind device_set_lookup(const DeviceSet *set, dev_t device) {
-        char number[32];
+        char number[sizeof "4294967295:4294967295"];
 
         FOREACH(major, set->majors)
                 if (major(device) == major->number)

@@ -26,10 +26,15 @@ static int read_role(Arena *arena, sd_bus *bus, const char *object, Unit *unit) 
                         return r;
 
                 root_read_line(&(Root){ .arena = arena }, arena_printf(arena, "/proc/%" PRIu32 "/comm", pid), &comm);
-                unit->role = MAX(unit->role, unit_role_by_program(comm));
+
+                /* The roles are in order of precedence. */
+                UnitRole role = unit_role_by_program(comm);
+                if (role > unit->role)
+                        unit->role = role;
         }
 }
 
+/* With KillMode=process or none, stopping a service leaves all but its main process running. */
 static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, Usage *usage) {
         _cleanup_(freep) char *kill_mode = NULL;
         uint32_t main_pid;
@@ -58,7 +63,9 @@ static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, Usa
 }
 
 int launched_ask_systemd(Arena *arena, sd_bus *bus, const char *object, Unit *unit, Usage *usage) {
-        if (!endswith(unit->name, ".service") || value_of(&driver_services, unit->name) >= 0)
+        if (!endswith(unit->name, ".service"))
+                return 0;
+        if (value_of(&driver_services, unit->name) >= 0)
                 return 0;
 
         int r = read_role(arena, bus, object, unit);
@@ -70,9 +77,14 @@ int launched_ask_systemd(Arena *arena, sd_bus *bus, const char *object, Unit *un
 
 void launched_mark(Usage *usage) {
         FOREACH(user, usage->users) {
-                const Unit *unit = usage_find_unit(usage, user->unit);
+                if (!user_is_service(user))
+                        continue;
 
-                if (user_is_service(user) && unit && (unit->role != ROLE_WORK || !unit->active))
+                const Unit *unit = usage_find_unit(usage, user->unit);
+                if (!unit)
+                        continue;
+
+                if (unit->role != ROLE_WORK || !unit->active)
                         user->launched = true;
         }
 }

@@ -4,5 +4,5 @@
 #include "core/diagnose/driver.h"
 #include "core/facts/usage.h"
 
-/* Looks at every process. Libraries of the incoming version do not count: they will fit the new module. */
+/* Scans every process. Libraries of the incoming version do not count: they will fit the new module. */
 void users_scan(const Root *root, const DriverFacts *driver, Usage *usage);
