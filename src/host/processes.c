@@ -8,6 +8,8 @@
 #define TERMINATE_POLL_INTERVAL (100 * USEC_PER_MSEC)
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
+#define STAT_STATE 0
+#define STAT_NUM_THREADS 17
 #define STAT_START_TIME 19
 
 /* Whether it is root's, alive, and in the host's PID namespace. */
@@ -106,7 +108,13 @@ static bool process_has_ended(uint64_t pid, uint64_t started) {
 
         /* It is gone, or its PID has been reused. */
         const char *fields = read_stat_fields(&(Root){ .arena = arena }, pid);
-        return stat_number(arena, fields, STAT_START_TIME) != started;
+        if (stat_number(arena, fields, STAT_START_TIME) != started)
+                return true;
+
+        /* A zombie holds nothing, and its parent may never reap it. The state is only that of the main thread, which
+         * can exit before the others. */
+        bool is_zombie = streq(text_word(arena, fields, STAT_STATE), "Z");
+        return is_zombie && stat_number(arena, fields, STAT_NUM_THREADS) == 1;
 }
 
 static int process_signal(uint64_t pid, int signal_number, Error *error) {
