@@ -14,33 +14,27 @@ typedef struct Invocation {
         const char *kubeconfig, *context, *node;
         Remedy remedy; /* none: the one that the diagnosis gives */
         Options options;
-        usec_t span;
+        usec_t span; /* of --for */
 } Invocation;
 
-/* Each returns an exit status. */
+/* Each command returns an exit status. */
 
-/* inspect.c: these read the host themselves, and need no daemon */
+/* These need no daemon. Each is in the file of its name. */
 int command_check(const Invocation *in);
-int command_users(const Invocation *in);
+int command_config(const Invocation *in);
+int command_doctor(const Invocation *in);
+int command_fleet(const Invocation *in);
+int command_manifest(const Invocation *in);
+int command_notice(const Invocation *in);
 int command_plan(const Invocation *in);
 int command_report(const Invocation *in);
+int command_users(const Invocation *in);
 
-int command_notice(const Invocation *in);
-/* config.c */
-int command_config(const Invocation *in);
-/* doctor.c */
-int command_doctor(const Invocation *in);
-/* fleet.c */
-int command_fleet(const Invocation *in);
-/* history.c */
+/* These read from the daemon. Each is in the file of its name. */
 int command_history(const Invocation *in);
-/* manifest.c */
-int command_manifest(const Invocation *in);
-
-/* status.c */
 int command_status(const Invocation *in);
 
-/* control.c */
+/* These send a request to the daemon. They are in control.c. */
 int command_repair(const Invocation *in);
 int command_retry(const Invocation *in);
 int command_cancel(const Invocation *in);

@@ -3,14 +3,27 @@
 
 #define WITHOUT_DAEMON "lockstepctl check works without it."
 
-int daemon_connect(sd_bus **ret) {
-        int r = sd_bus_open_system(ret);
-        if (r >= 0)
-                r = sd_bus_set_allow_interactive_authorization(*ret, isatty(STDIN_FILENO));
+static int open_bus(sd_bus **ret) {
+        _cleanup_bus_ sd_bus *bus = NULL;
 
-        return r < 0 ? log_error(r, "Cannot reach the service, for want of the system bus: %s. " WITHOUT_DAEMON,
-                                 strerror(-r)) :
-                       0;
+        int r = sd_bus_open_system(&bus);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_set_allow_interactive_authorization(bus, isatty(STDIN_FILENO));
+        if (r < 0)
+                return r;
+
+        *ret = TAKE_PTR(bus);
+        return 0;
+}
+
+int daemon_connect(sd_bus **ret) {
+        int r = open_bus(ret);
+        if (r < 0)
+                return log_error(r, "Cannot reach the service, for want of the system bus: %s. " WITHOUT_DAEMON,
+                                 strerror(-r));
+        return 0;
 }
 
 int daemon_log_failure(int r, const sd_bus_error *error) {
@@ -27,110 +40,213 @@ int daemon_ask(sd_bus *bus, const char *method, sd_bus_message **ret) {
         _cleanup_message_ sd_bus_message *call = NULL;
 
         int r = sd_bus_message_new_method_call(bus, &call, LOCKSTEP_MANAGER, method);
-        if (r >= 0)
-                r = sd_bus_call(bus, call, CALL_PATIENCE, &error, ret);
-        return r < 0 ? daemon_log_failure(r, &error) : 0;
+        if (r < 0)
+                return daemon_log_failure(r, &error);
+
+        r = sd_bus_call(bus, call, DAEMON_CALL_TIMEOUT, &error, ret);
+        if (r < 0)
+                return daemon_log_failure(r, &error);
+        return 0;
 }
 
-static const char *own(Arena *arena, const char *text) {
+static const char *copy_or_null(Arena *arena, const char *text) {
         return arena_strdup(arena, or_else(text, NULL));
 }
 
+/* A name that this version does not know becomes the enum's first value. */
 static unsigned enum_value(const Names *names, const char *name) {
         return (unsigned) MAX(value_of(names, name), 0);
 }
 
-static int read_entries(Arena *arena, sd_bus_message *message, bool findings, DaemonState *s) {
-        const char *text[4];
+/* Reads one item of an array. Returns 0 at the array's end. */
+typedef int (*ItemReader)(Arena *arena, sd_bus_message *message, DaemonState *s);
 
-        int r = sd_bus_message_enter_container(message, 'a', "(ssss)");
-        while (r >= 0 && (r = sd_bus_message_read(message, "(ssss)", text, text + 1, text + 2, text + 3)) > 0) {
-                FOREACH_ELEMENT(t, text)
-                        *t = arena_strdup(arena, *t);
+static int read_finding(Arena *arena, sd_bus_message *message, DaemonState *s) {
+        const char *code, *severity, *text, *advice;
 
-                if (findings)
-                        APPEND(arena, s->diagnosis.findings,
-                               { text[0], enum_value(&severity_names, text[1]), text[2], text[3] });
-                else
-                        APPEND(arena, s->blockers, { text[0], text[1], text[2], text[3] });
-        }
-        return r < 0 ? r : sd_bus_message_exit_container(message);
+        int r = sd_bus_message_read(message, "(ssss)", &code, &severity, &text, &advice);
+        if (r <= 0)
+                return r;
+
+        Finding finding = {
+                .code = arena_strdup(arena, code),
+                .severity = enum_value(&severity_names, severity),
+                .message = arena_strdup(arena, text),
+                .advice = arena_strdup(arena, advice),
+        };
+        APPEND(arena, s->diagnosis.findings, finding);
+        return 1;
 }
 
-static int read_pairs(Arena *arena, sd_bus_message *message, bool warnings, DaemonState *s) {
-        const char *first, *second;
+static int read_blocker(Arena *arena, sd_bus_message *message, DaemonState *s) {
+        const char *code, *object, *text, *advice;
 
-        int r = sd_bus_message_enter_container(message, 'a', "(ss)");
-        while (r >= 0 && (r = sd_bus_message_read(message, "(ss)", &first, &second)) > 0)
-                if (warnings)
-                        APPEND(arena, s->warnings, { own(arena, first), own(arena, second) });
-                else
-                        APPEND(arena, s->rejections, { own(arena, first), .reason = own(arena, second) });
-        return r < 0 ? r : sd_bus_message_exit_container(message);
+        int r = sd_bus_message_read(message, "(ssss)", &code, &object, &text, &advice);
+        if (r <= 0)
+                return r;
+
+        Blocker blocker = {
+                .code = arena_strdup(arena, code),
+                .object = arena_strdup(arena, object),
+                .message = arena_strdup(arena, text),
+                .advice = arena_strdup(arena, advice),
+        };
+        APPEND(arena, s->blockers, blocker);
+        return 1;
+}
+
+static int read_warning(Arena *arena, sd_bus_message *message, DaemonState *s) {
+        const char *code, *text;
+
+        int r = sd_bus_message_read(message, "(ss)", &code, &text);
+        if (r <= 0)
+                return r;
+
+        APPEND(arena, s->warnings, { .code = copy_or_null(arena, code), .message = copy_or_null(arena, text) });
+        return 1;
+}
+
+static int read_rejection(Arena *arena, sd_bus_message *message, DaemonState *s) {
+        const char *version, *reason;
+
+        int r = sd_bus_message_read(message, "(ss)", &version, &reason);
+        if (r <= 0)
+                return r;
+
+        APPEND(arena, s->rejections,
+               { .version = copy_or_null(arena, version), .reason = copy_or_null(arena, reason) });
+        return 1;
+}
+
+static int read_array(Arena *arena, sd_bus_message *message, const char *contents, ItemReader read_item,
+                      DaemonState *s) {
+        int r = sd_bus_message_enter_container(message, 'a', contents);
+        if (r < 0)
+                return r;
+
+        do {
+                r = read_item(arena, message, s);
+                if (r < 0)
+                        return r;
+        } while (r > 0);
+
+        return sd_bus_message_exit_container(message);
 }
 
 static int read_strings(Arena *arena, sd_bus_message *message, Strings *list) {
         int r = bus_read_strings(arena, message, list);
+        if (r < 0)
+                return r;
 
+        /* They have to outlive the message. */
         FOREACH(text, *list)
                 *text = arena_strdup(arena, *text);
-        return r;
+        return 0;
 }
 
-static void take_text(const char *name, const char *text, DaemonState *s) {
+static int read_last_repair(Arena *arena, sd_bus_message *message, LastRepair *last) {
+        const char *id, *result, *text;
+
+        int r = sd_bus_message_read(message, "(ssst)", &id, &result, &text, &last->time);
+        if (r < 0)
+                return r;
+
+        last->id = copy_or_null(arena, id);
+        last->result = copy_or_null(arena, result);
+        last->message = copy_or_null(arena, text);
+        return 0;
+}
+
+static int read_text(Arena *arena, sd_bus_message *message, const char *name, DaemonState *s) {
         const struct {
-                const char *name, **field;
+                const char *name;
+                const char **target;
         } fields[] = {
                 { "State", &s->state },
                 { "Reason", &s->reason },
                 { "RepairId", &s->repair_id },
                 { "PauseReason", &s->pause_reason },
                 { "Window", &s->window },
-                { "PendingVersion", &s->pending_version },
+                { "PendingVersion", &s->pending.version },
                 { "LoadedVersion", &s->diagnosis.versions.loaded },
                 { "DiskVersion", &s->diagnosis.versions.on_disk },
                 { "LibraryVersion", &s->diagnosis.versions.libraries },
         };
+        const char *text;
+
+        int r = sd_bus_message_read(message, "s", &text);
+        if (r < 0)
+                return r;
 
         FOREACH_ELEMENT(field, fields)
                 if (streq(name, field->name))
-                        *field->field = text;
+                        *field->target = copy_or_null(arena, text);
 
         if (streq(name, "Verdict"))
                 s->diagnosis.verdict = enum_value(&verdict_names, text);
         else if (streq(name, "Remedy"))
                 s->diagnosis.remedy = enum_value(&remedy_names, text);
+        return 0;
 }
 
 static int read_value(Arena *arena, sd_bus_message *message, const char *name, const char *signature, DaemonState *s) {
-        const char *text[3] = {};
-        int r;
+        if (streq(signature, "s"))
+                return read_text(arena, message, name, s);
+        if (streq(name, "Findings"))
+                return read_array(arena, message, "(ssss)", read_finding, s);
+        if (streq(name, "Blockers"))
+                return read_array(arena, message, "(ssss)", read_blocker, s);
+        if (streq(name, "Warnings"))
+                return read_array(arena, message, "(ss)", read_warning, s);
+        if (streq(name, "RejectedVersions"))
+                return read_array(arena, message, "(ss)", read_rejection, s);
+        if (streq(name, "ArmedOptions"))
+                return read_strings(arena, message, &s->armed);
+        if (streq(name, "ToStart"))
+                return read_strings(arena, message, &s->to_start);
+        if (streq(name, "StateChangeTimestamp"))
+                return sd_bus_message_read(message, "t", &s->since);
+        if (streq(name, "NextWindowTimestamp"))
+                return sd_bus_message_read(message, "t", &s->window_opens);
+        if (streq(name, "PendingTimestamp"))
+                return sd_bus_message_read(message, "t", &s->pending.since);
+        if (streq(name, "LastRepair"))
+                return read_last_repair(arena, message, &s->last);
+        return sd_bus_message_skip(message, signature);
+}
 
-        if (streq(signature, "s")) {
-                r = sd_bus_message_read(message, "s", text);
-                take_text(name, own(arena, text[0]), s);
-        } else if (matches(name, "Findings Blockers"))
-                r = read_entries(arena, message, streq(name, "Findings"), s);
-        else if (matches(name, "Warnings RejectedVersions"))
-                r = read_pairs(arena, message, streq(name, "Warnings"), s);
-        else if (streq(name, "ArmedOptions"))
-                r = read_strings(arena, message, &s->armed);
-        else if (streq(name, "ToStart"))
-                r = read_strings(arena, message, &s->to_start);
-        else if (streq(name, "StateChangeTimestamp"))
-                r = sd_bus_message_read(message, "t", &s->since);
-        else if (streq(name, "NextWindowTimestamp"))
-                r = sd_bus_message_read(message, "t", &s->window_opens);
-        else if (streq(name, "PendingTimestamp"))
-                r = sd_bus_message_read(message, "t", &s->pending_since);
-        else if (streq(name, "LastRepair")) {
-                r = sd_bus_message_read(message, "(ssst)", text, text + 1, text + 2, &s->last.time);
-                s->last.id = own(arena, text[0]);
-                s->last.result = own(arena, text[1]);
-                s->last.message = own(arena, text[2]);
-        } else
-                r = sd_bus_message_skip(message, signature);
-        return r;
+/* An ItemReader for the reply to GetAll. */
+static int read_property(Arena *arena, sd_bus_message *message, DaemonState *s) {
+        const char *name, *signature;
+
+        int r = sd_bus_message_enter_container(message, 'e', "sv");
+        if (r <= 0)
+                return r;
+
+        r = sd_bus_message_read(message, "s", &name);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_peek_type(message, NULL, &signature);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_enter_container(message, 'v', signature);
+        if (r < 0)
+                return r;
+
+        r = read_value(arena, message, name, signature, s);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_exit_container(message); /* the variant */
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_exit_container(message); /* the entry */
+        if (r < 0)
+                return r;
+        return 1;
 }
 
 int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error *error) {
@@ -140,25 +256,29 @@ int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error 
         /* In one call, so that all of it is from one moment. */
         int r = sd_bus_call_method(bus, LOCKSTEP_BUS_NAME, LOCKSTEP_BUS_PATH, "org.freedesktop.DBus.Properties",
                                    "GetAll", error, &reply, "s", LOCKSTEP_BUS_NAME);
-        if (r >= 0)
-                r = sd_bus_message_enter_container(reply, 'a', "{sv}");
+        if (r < 0)
+                return r;
 
-        while (r >= 0 && (r = sd_bus_message_enter_container(reply, 'e', "sv")) > 0) {
-                const char *name, *signature;
-
-                r = sd_bus_message_read(reply, "s", &name);
-                if (r >= 0)
-                        r = sd_bus_message_peek_type(reply, NULL, &signature);
-                if (r >= 0)
-                        r = sd_bus_message_enter_container(reply, 'v', signature);
-                if (r >= 0)
-                        r = read_value(arena, reply, name, signature, &state);
-                for (int i = 0; i < 2 && r >= 0; i++)
-                        r = sd_bus_message_exit_container(reply);
-        }
+        r = read_array(arena, reply, "{sv}", read_property, &state);
         if (r < 0)
                 return r;
 
         *ret = state;
+        return 0;
+}
+
+int daemon_connect_and_read(Arena *arena, sd_bus **ret_bus, DaemonState *ret_state) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
+
+        int r = daemon_connect(&bus);
+        if (r < 0)
+                return r;
+
+        r = daemon_state_read(arena, bus, ret_state, &error);
+        if (r < 0)
+                return daemon_log_failure(r, &error);
+
+        *ret_bus = TAKE_PTR(bus);
         return 0;
 }

@@ -3,29 +3,27 @@
 /* The daemon, as its bus object shows it. */
 
 #include "base/bus.h"
-#include "core/plan/plan.h"
-#include "core/repair/notice.h"
+#include "ctl/schemas.h"
 
-/* A call may have to wait for a look at the host, or for a password. */
-#define CALL_PATIENCE (5 * USEC_PER_MINUTE)
+/* A call may have to wait for a probe of the host, or for a password. */
+#define DAEMON_CALL_TIMEOUT (5 * USEC_PER_MINUTE)
 
 typedef struct DaemonState {
         Diagnosis diagnosis;
         const char *state, *reason, *repair_id, *pause_reason;
-        const char *window, *pending_version;
-        usec_t since, window_opens, pending_since;
+        const char *window;
+        usec_t since, window_opens;
+        PendingOutput pending;
         Blockers blockers;
         Strings armed, to_start;
         Rejections rejections;
         Warnings warnings;
-        struct {
-                const char *id, *result, *message;
-                usec_t time;
-        } last;
+        LastRepair last;
 } DaemonState;
 
-/* These two log their errors. */
+/* These log their errors. */
 int daemon_connect(sd_bus **ret);
+int daemon_connect_and_read(Arena *arena, sd_bus **ret_bus, DaemonState *ret_state);
 int daemon_log_failure(int r, const sd_bus_error *error);
 
 /* An empty text is NULL. */

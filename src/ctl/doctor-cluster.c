@@ -9,8 +9,10 @@ typedef struct Permission {
         const char *fix;
 } Permission;
 
-static int is_allowed(BlockingClient *api, const Permission *p, const char *verb, Error *error) {
-        _cleanup_json_ Json *review = must(json_object_new_object()), *reply = NULL;
+/* Asks the API server. Returns 1 if the verb is allowed, 0 if it is not, or an error. */
+static int review_access(BlockingClient *api, const Permission *p, const char *verb, Error *error) {
+        _cleanup_json_ Json *review = must(json_object_new_object());
+        _cleanup_json_ Json *reply = NULL;
         Json *attributes = json_make(review, "spec.resourceAttributes");
 
         json_set_string(attributes, "verb", verb);
@@ -20,23 +22,37 @@ static int is_allowed(BlockingClient *api, const Permission *p, const char *verb
         json_set_string(attributes, "namespace", p->namespace);
         json_set_string(attributes, "name", p->name);
 
-        int r = blocking_client_call(api,
-                                     (Query){ .method = "POST",
-                                              .path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-                                              .body = review },
-                                     &reply, error);
-        return r < 0 ? r : json_true(reply, "status.allowed");
+        Query query = {
+                .method = "POST",
+                .path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                .body = review,
+        };
+
+        int r = blocking_client_call(api, query, &reply, error);
+        if (r < 0)
+                return r;
+        return json_true(reply, "status.allowed");
+}
+
+/* "pods/eviction", or "configmaps in NAMESPACE" */
+static const char *describe_resource(Arena *arena, const Permission *p) {
+        const char *text = p->resource;
+
+        if (p->subresource)
+                text = arena_printf(arena, "%s/%s", text, p->subresource);
+        if (p->namespace)
+                text = arena_printf(arena, "%s in %s", text, p->namespace);
+        return text;
 }
 
 static void examine_permission(Doctor *d, BlockingClient *api, const Permission *p) {
-        Strings verbs = text_split(d->arena, p->verbs, " "), denied = {};
-        const char *what =
-                arena_printf(d->arena, "%s%s%s%s%s", p->resource, p->subresource ? "/" : "",
-                             or_else(p->subresource, ""), p->namespace ? " in " : "", or_else(p->namespace, ""));
+        const char *what = describe_resource(d->arena, p);
+        Strings verbs = text_split(d->arena, p->verbs, " ");
+        Strings denied = {};
         Error error;
 
         FOREACH(verb, verbs) {
-                int r = is_allowed(api, p, *verb, &error);
+                int r = review_access(api, p, *verb, &error);
                 if (r < 0) {
                         doctor_note(d, "permission", HEALTH_UNKNOWN, "Try again.", "Cannot ask about %s. %s.", what,
                                     error.message);
@@ -46,8 +62,12 @@ static void examine_permission(Doctor *d, BlockingClient *api, const Permission 
                         APPEND(d->arena, denied, *verb);
         }
 
-        doctor_note(d, "permission", denied.n > 0 ? HEALTH_ERROR : HEALTH_OK, p->fix, "It may %s%s %s.",
-                    denied.n > 0 ? "not " : "", strings_join(d->arena, denied.n > 0 ? denied : verbs, ", "), what);
+        if (denied.n > 0)
+                doctor_note(d, "permission", HEALTH_ERROR, p->fix, "It may not %s %s.",
+                            strings_join(d->arena, denied, ", "), what);
+        else
+                doctor_note(d, "permission", HEALTH_OK, NULL, "It may %s %s.", strings_join(d->arena, verbs, ", "),
+                            what);
 }
 
 static void examine_permissions(Doctor *d) {
@@ -55,13 +75,13 @@ static void examine_permissions(Doctor *d) {
         _cleanup_(blocking_client_close) BlockingClient api = blocking_client_open(&d->site->access.source);
         const Permission permissions[] = {
                 { "patch", "", "nodes", .name = c->node_name, .fix = USE_KUBELETS },
-                { "patch", "", "nodes", "status", .name = c->node_name, .fix = USE_KUBELETS },
-                { "create", "", "pods", "eviction", .fix = USE_KUBELETS },
+                { "patch", "", "nodes", .subresource = "status", .name = c->node_name, .fix = USE_KUBELETS },
+                { "create", "", "pods", .subresource = "eviction", .fix = USE_KUBELETS },
                 { "delete", "", "pods", .fix = USE_KUBELETS },
                 { "create", "", "events", .fix = USE_KUBELETS },
                 { "list watch", "", "nodes", .fix = ENROL },
-                { "list watch", "", "configmaps", NULL, POLICY_NAMESPACE, POLICY_NAME, ENROL },
-                { "list watch create patch delete", "", "configmaps", NULL, SLOT_NAMESPACE, NULL, ENROL },
+                { "list watch", "", "configmaps", .namespace = POLICY_NAMESPACE, .name = POLICY_NAME, .fix = ENROL },
+                { "list watch create patch delete", "", "configmaps", .namespace = SLOT_NAMESPACE, .fix = ENROL },
                 { "list watch", "policy", "poddisruptionbudgets", .fix = ENROL },
                 { "get", "resource.k8s.io", "resourceclaims", .fix = ENROL },
         };
@@ -69,8 +89,8 @@ static void examine_permissions(Doctor *d) {
         FOREACH_ELEMENT(permission, permissions)
                 examine_permission(d, &api, permission);
 
-        /* A node may list only its own pods, which a review cannot ask on every version. So this goes by having done
-         * it. */
+        /* A node may list only its own pods. Not every version of Kubernetes can review such a limited permission, so
+         * this reports whether the real list succeeded. */
         if (c->pod_source.known)
                 doctor_note(d, "permission", HEALTH_OK, NULL, "It may list this node's pods.");
         else
@@ -89,6 +109,17 @@ static void examine_kured(Doctor *d) {
                 }
         if (d->site->facts.cluster.pod_source.known)
                 doctor_note(d, "kured", HEALTH_OK, NULL, "It does not run on this node.");
+}
+
+static void examine_enrolment(Doctor *d) {
+        const Facts *f = &d->site->facts;
+
+        if (f->cluster.policy)
+                doctor_note(d, "enrolment", HEALTH_OK, NULL,
+                            "The cluster is enrolled, and this node is in the pool %s.", f->settings.pool);
+        else
+                doctor_note(d, "enrolment", HEALTH_ERROR, ENROL,
+                            "The policy is not there or cannot be read, so this node only reports.");
 }
 
 void doctor_examine_cluster(Doctor *d) {
@@ -110,12 +141,7 @@ void doctor_examine_cluster(Doctor *d) {
         else {
                 doctor_note(d, "credentials", HEALTH_OK, NULL, "%s is accepted, for the Node %s.",
                             d->site->access.source.path, c->node_name);
-                if (c->policy)
-                        doctor_note(d, "enrolment", HEALTH_OK, NULL,
-                                    "The cluster is enrolled, and this node is in the pool %s.", f->settings.pool);
-                else
-                        doctor_note(d, "enrolment", HEALTH_ERROR, ENROL,
-                                    "The policy is not there or cannot be read, so this node only reports.");
+                examine_enrolment(d);
                 examine_permissions(d);
                 examine_kured(d);
         }

@@ -1,38 +1,53 @@
-#include <stdio.h>
-
+#include "ctl/doctor.h"
 #include "base/paths.h"
 #include "ctl/daemon-state.h"
-#include "ctl/doctor.h"
 #include "ctl/output.h"
 #include "host/packages/apt-origins.h"
 #include "host/packages/dnf-automatic.h"
 #include "host/packages/manager.h"
 #include "host/packages/pending.h"
 
+#define START_SERVICE "Run: systemctl enable --now gpu-lockstep"
+#define PACKAGE_HOOK_FILE "/run/gpu-lockstep/packages-changed"
+#define QUERY_TIMEOUT USEC_PER_MINUTE
 #define FOLLOW_INSTEAD "and leave reboots to us with Reboot=when-needed and FollowRebootRequired=yes."
 
 void doctor_note(Doctor *doctor, const char *name, Health health, const char *fix, const char *format, ...) {
+        DoctorCheck check = { .name = name, .status = health };
         va_list arguments;
 
         va_start(arguments, format);
-        APPEND(doctor->arena, doctor->results,
-               { name, health, arena_vprintf(doctor->arena, format, arguments), health == HEALTH_OK ? NULL : fix });
+        check.message = arena_vprintf(doctor->arena, format, arguments);
         va_end(arguments);
+
+        if (health != HEALTH_OK)
+                check.fix = fix;
+        APPEND(doctor->arena, doctor->output.checks, check);
+}
+
+/* It logs nothing, since the failure is reported as a check. */
+static int read_daemon_state(Arena *arena, DaemonState *ret) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
+
+        int r = sd_bus_open_system(&bus);
+        if (r < 0)
+                return r;
+        return daemon_state_read(arena, bus, ret, &error);
 }
 
 static void examine_service(Doctor *d) {
-        _cleanup_bus_ sd_bus *bus = NULL;
-        _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
-        const char *start = "Run: systemctl enable --now gpu-lockstep";
         DaemonState state = {};
 
-        if (sd_bus_open_system(&bus) < 0 || daemon_state_read(d->arena, bus, &state, &error) < 0)
-                doctor_note(d, "service", HEALTH_ERROR, start, "The service does not answer on the system bus.");
+        int r = read_daemon_state(d->arena, &state);
+        if (r < 0)
+                doctor_note(d, "service", HEALTH_ERROR, START_SERVICE,
+                            "The service does not answer on the system bus.");
         else if (state.pause_reason)
                 doctor_note(d, "service", HEALTH_WARNING, "Run: lockstepctl resume",
                             "It runs, but repairs are paused: %s.", state.pause_reason);
         else if (root_glob(d->root, "/etc/systemd/system/*.wants/gpu-lockstep.service").n == 0)
-                doctor_note(d, "service", HEALTH_WARNING, start, "It runs, but will not after a reboot.");
+                doctor_note(d, "service", HEALTH_WARNING, START_SERVICE, "It runs, but will not after a reboot.");
         else
                 doctor_note(d, "service", HEALTH_OK, NULL, "It runs, and is enabled.");
 
@@ -52,6 +67,10 @@ static void examine_settings(Doctor *d) {
                             "FollowRebootRequired=yes only reports while Reboot=never.");
         else
                 doctor_note(d, "configuration", HEALTH_OK, NULL, "It has no mistake.");
+}
+
+static void examine_hooks(Doctor *d) {
+        const Facts *f = &d->site->facts;
 
         FOREACH(refusal, f->hooks.refused)
                 doctor_note(d, "hooks", HEALTH_ERROR, "Make it root's alone (chown root, chmod go-w), or remove it.",
@@ -61,45 +80,68 @@ static void examine_settings(Doctor *d) {
                             strings_join(d->arena, f->hooks.phases, ", "));
 }
 
-static Strings ask(const Doctor *d, const char *const *argv) {
+/* The lines that a package manager's tool prints; none if it is missing or fails. */
+static Strings query_lines(const Doctor *d, const char *const *argv) {
         Strings lines = {};
+        Error ignored = {};
 
-        return package_query(d->arena, strings_of(d->arena, argv), USEC_PER_MINUTE, &lines, &(Error){}) < 0 ?
-                       (Strings){} :
-                       lines;
+        int r = package_query(d->arena, strings_of(d->arena, argv), QUERY_TIMEOUT, &lines, &ignored);
+        if (r < 0)
+                return (Strings){};
+        return lines;
+}
+
+static bool mentions_our_hook(Arena *arena, Strings lines) {
+        return strstr(strings_join(arena, lines, " "), PACKAGE_HOOK_FILE) != NULL;
 }
 
 static void examine_package_hook(Doctor *d, Strings apt_settings) {
-        const char *wake = "/run/gpu-lockstep/packages-changed";
-
-        if (strstr(strings_join(d->arena, apt_config_values(d->arena, apt_settings, "DPkg::Post-Invoke"), " "), wake))
+        Strings apt_hooks = apt_config_values(d->arena, apt_settings, "DPkg::Post-Invoke");
+        if (mentions_our_hook(d->arena, apt_hooks)) {
                 doctor_note(d, "package-hook", HEALTH_OK, NULL, "apt wakes the service.");
-        else if (strstr(strings_join(d->arena, ask(d, ARGV("rpm", "-q", "--filetriggers", PACKAGE_NAME)), " "), wake))
+                return;
+        }
+
+        Strings rpm_triggers = query_lines(d, ARGV("rpm", "-q", "--filetriggers", PACKAGE_NAME));
+        if (mentions_our_hook(d->arena, rpm_triggers)) {
                 doctor_note(d, "package-hook", HEALTH_OK, NULL, "rpm wakes the service.");
-        else
-                doctor_note(d, "package-hook", HEALTH_WARNING, "Reinstall the package gpu-lockstep.",
-                            "Neither apt nor rpm has our hook, so an upgrade is noticed only by the files that it "
-                            "changes.");
+                return;
+        }
+
+        doctor_note(d, "package-hook", HEALTH_WARNING, "Reinstall the package gpu-lockstep.",
+                    "Neither apt nor rpm has our hook, so an upgrade is noticed only by the files that it "
+                    "changes.");
 }
 
-static void examine_rebooters(Doctor *d, Strings apt_settings) {
+static void examine_unattended_upgrades(Doctor *d, Strings apt_settings) {
         Strings values = apt_config_values(d->arena, apt_settings, "Unattended-Upgrade::Automatic-Reboot");
-        const char *dnf = label_get(dnf_automatic_section(d->arena, dnf_automatic_read(d->root), "commands"), "reboot");
+        bool reboots = values.n > 0 && matches(text_lower(d->arena, values.items[0]), "1 true yes on with enable");
 
-        if (values.n > 0 && matches(text_lower(d->arena, values.items[0]), "1 true yes on with enable"))
+        if (reboots)
                 doctor_note(
                         d, "unattended-upgrades", HEALTH_WARNING,
                         "In /etc/apt/apt.conf.d, set Unattended-Upgrade::Automatic-Reboot \"false\", " FOLLOW_INSTEAD,
                         "It reboots by itself, whatever runs on the GPUs.");
         else if (apt_settings.n > 0)
                 doctor_note(d, "unattended-upgrades", HEALTH_OK, NULL, "It does not reboot.");
+}
 
-        if (!isempty(dnf) && !streq(dnf, "never"))
+static void examine_dnf_automatic(Doctor *d) {
+        Labels commands = dnf_automatic_section(d->arena, dnf_automatic_read(d->root), "commands");
+        const char *reboot = or_else(label_get(commands, "reboot"), "never");
+
+        if (!streq(reboot, "never"))
                 doctor_note(d, "dnf-automatic", HEALTH_WARNING,
                             "In " DNF_AUTOMATIC_FILE ", set reboot = never, " FOLLOW_INSTEAD,
-                            "It reboots by itself (reboot = %s), whatever runs on the GPUs.", dnf);
+                            "It reboots by itself (reboot = %s), whatever runs on the GPUs.", reboot);
         else if (root_exists(d->root, DNF_AUTOMATIC_FILE))
                 doctor_note(d, "dnf-automatic", HEALTH_OK, NULL, "It does not reboot.");
+}
+
+static bool state_directory_is_denied(void) {
+        if (access(state_directory(), X_OK) == 0)
+                return false;
+        return errno == EACCES;
 }
 
 static void examine_gate(Doctor *d) {
@@ -108,8 +150,8 @@ static void examine_gate(Doctor *d) {
         if (d->site->facts.settings.upgrades != UPGRADES_GATE)
                 return;
 
-        probe_pending(&(Probe){ d->root, d->arena, &driver });
-        if (access(state_directory(), X_OK) < 0 && errno == EACCES)
+        probe_pending(&(Probe){ .root = d->root, .arena = d->arena, .facts = &driver });
+        if (state_directory_is_denied())
                 doctor_note(d, "gate", HEALTH_UNKNOWN, "Run it as root.", "Cannot read %s.", state_directory());
         else if (!driver.pending.manager)
                 doctor_note(d, "gate", HEALTH_ERROR, "See: journalctl -u gpu-lockstep-survey", "Upgrades=gate, but %s.",
@@ -123,41 +165,50 @@ static void examine_gate(Doctor *d) {
                             driver.pending.manager);
 }
 
+static void print_checks(Arena *arena, const DoctorOutput *output) {
+        static const Colour colours[] = {
+                [HEALTH_OK] = COLOUR_NONE,
+                [HEALTH_WARNING] = COLOUR_WARNING,
+                [HEALTH_ERROR] = COLOUR_BAD,
+                [HEALTH_UNKNOWN] = COLOUR_WARNING,
+        };
+
+        FOREACH(check, output->checks) {
+                print_field(name_of(&health_names, check->status), colours[check->status],
+                            arena_printf(arena, "%s: %s", check->name, check->message));
+                print_field(NULL, COLOUR_NONE, check->fix);
+        }
+}
+
+static int exit_status_of(const DoctorOutput *output) {
+        int status = EXIT_SUCCESS;
+
+        FOREACH(check, output->checks) {
+                if (check->status == HEALTH_WARNING || check->status == HEALTH_ERROR)
+                        return EXIT_PROBLEM;
+                if (check->status == HEALTH_UNKNOWN)
+                        status = EXIT_UNKNOWN;
+        }
+        return status;
+}
+
 int command_doctor(const Invocation *in) {
-        static const char *const names[] = { "ok", "warning", "error", "unknown" };
-        static const Colour colours[] = { COLOUR_GOOD, COLOUR_WARNING, COLOUR_BAD, COLOUR_WARNING };
         _cleanup_(site_done) Site site = site_read(in);
-        Doctor d = { in->arena, &in->root, &site, {} };
-        Strings apt_settings = ask(&d, ARGV("apt-config", "dump"));
-        bool problem = false, unknown = false;
+        Doctor d = { .arena = in->arena, .root = &in->root, .site = &site };
+        Strings apt_settings = query_lines(&d, ARGV("apt-config", "dump"));
 
         examine_service(&d);
         examine_settings(&d);
+        examine_hooks(&d);
         examine_package_hook(&d, apt_settings);
         examine_gate(&d);
-        examine_rebooters(&d, apt_settings);
+        examine_unattended_upgrades(&d, apt_settings);
+        examine_dnf_automatic(&d);
         doctor_examine_cluster(&d);
 
-        _cleanup_json_ Json *json = must(json_object_new_object());
-        Json *checks = json_set_array(json, "checks");
-        FOREACH(result, d.results) {
-                Json *item = json_append(checks);
-
-                json_set_string(item, "name", result->name);
-                json_set_string(item, "status", names[result->health]);
-                json_set_string(item, "message", result->message);
-                json_set_string(item, "fix", result->fix);
-                problem |= result->health == HEALTH_WARNING || result->health == HEALTH_ERROR;
-                unknown |= result->health == HEALTH_UNKNOWN;
-
-                if (!in->json) {
-                        print_field(names[result->health], result->fix ? colours[result->health] : COLOUR_NONE,
-                                    arena_printf(in->arena, "%s: %s", result->name, result->message));
-                        print_field(NULL, COLOUR_NONE, result->fix);
-                }
-        }
-
         if (in->json)
-                print_json(TAKE_PTR(json));
-        return problem ? EXIT_PROBLEM : unknown ? EXIT_UNKNOWN : EXIT_SUCCESS;
+                print_encoded(&doctor_output_schema, &d.output);
+        else
+                print_checks(in->arena, &d.output);
+        return exit_status_of(&d.output);
 }

@@ -1,24 +1,18 @@
 #pragma once
 
-/* lockstepctl doctor: doctor.c looks at the host, and doctor-cluster.c at the cluster. */
+/* lockstepctl doctor: doctor.c checks the host, and doctor-cluster.c the cluster. */
 
+#include "ctl/schemas.h"
 #include "ctl/site.h"
-
-typedef enum Health { HEALTH_OK, HEALTH_WARNING, HEALTH_ERROR, HEALTH_UNKNOWN } Health;
-
-typedef struct Examination {
-        const char *name;
-        Health health;
-        const char *message, *fix;
-} Examination;
 
 typedef struct Doctor {
         Arena *arena;
         const Root *root;
         const Site *site;
-        LIST(Examination) results;
+        DoctorOutput output;
 } Doctor;
 
+/* Records one check's result. The fix is dropped if the check passed. */
 void doctor_note(Doctor *doctor, const char *name, Health health, const char *fix, const char *format, ...)
         _printf_(5, 6);
 void doctor_examine_cluster(Doctor *doctor);

@@ -2,6 +2,7 @@
 
 #include "ctl/fleet.h"
 #include "ctl/output.h"
+#include "ctl/schemas.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"
 #include "store/config.h"
@@ -19,23 +20,30 @@ typedef struct Fleet {
         Objects slots;
         LIST(Row) rows;
         uint64_t halt_after; /* the lowest of any pool */
-        const char *mistake;
+        const char *mistake; /* the first in any node's settings */
 } Fleet;
+
+/* The order of the table: the rows that hold the rollout up come first. */
+typedef enum Rank { RANK_FAILED, RANK_HAS_SLOT, RANK_NOT_IDLE, RANK_HAS_REASON, RANK_FINE } Rank;
 
 static const char *verdict_of(const Condition *condition) {
         if (streq(condition->status, "False"))
                 return streq(condition->reason, "LibraryModuleMismatch") ? "mismatch" : "broken";
-        return streq(condition->status, "True")         ? "ok" :
-               streq(condition->reason, "DriverAbsent") ? "absent" :
-                                                          "unknown";
+        if (streq(condition->status, "True"))
+                return "ok";
+        if (streq(condition->reason, "DriverAbsent"))
+                return "absent";
+        return "unknown";
 }
 
 static const char *reason_of(const Fleet *fleet, const Node *node, const Row *row) {
-        const char *reason = label_get(node->annotations, ANNOTATION_REASON),
-                   *request = label_get(node->annotations, ANNOTATION_REQUEST);
+        const char *reason = label_get(node->annotations, ANNOTATION_REASON);
+        const char *request = label_get(node->annotations, ANNOTATION_REQUEST);
 
-        if (!reason && !streq(row->verdict, "ok") && !streq(row->verdict, "absent"))
+        if (!reason && !matches(row->verdict, "ok absent"))
                 reason = node->condition.message;
+
+        /* Each of these goes in front of what is there. */
         if (request)
                 reason = arena_printf(fleet->arena, "The request \"%s\" has not been taken yet. %s", request,
                                       or_else(reason, ""));
@@ -45,22 +53,30 @@ static const char *reason_of(const Fleet *fleet, const Node *node, const Row *ro
         if (!node->ready)
                 reason = arena_printf(fleet->arena, "The node is not Ready, so this may be out of date. %s",
                                       or_else(reason, ""));
-        return reason ? text_trim(fleet->arena, reason) : NULL;
+
+        if (!reason)
+                return NULL;
+        return text_trim(fleet->arena, reason);
 }
 
 static void add_node(Fleet *fleet, const Node *node, usec_t now) {
         Settings settings =
                 config_merge(fleet->arena, &(ClusterFacts){ .node = node, .policy = fleet->policy }, (Layers){});
-        Row row = { node->name,
-                    settings.pool,
-                    verdict_of(&node->condition),
-                    label_get(node->labels, LABEL_STATE),
-                    .cordoned = node->unschedulable,
-                    .ready = node->ready };
+        Row row = {
+                .name = node->name,
+                .pool = settings.pool,
+                .verdict = verdict_of(&node->condition),
+                .state = label_get(node->labels, LABEL_STATE),
+                .cordoned = node->unschedulable,
+                .ready = node->ready,
+        };
 
-        FOREACH(object, fleet->slots)
-                if (streq(((const Slot *) *object)->node, node->name))
-                        row.slot = *object;
+        FOREACH(object, fleet->slots) {
+                const Slot *slot = *object;
+
+                if (streq(slot->node, node->name))
+                        row.slot = slot;
+        }
         row.counts_as_failed = row.slot && slot_has_failed(row.slot, now);
         row.reason = reason_of(fleet, node, &row);
 
@@ -69,137 +85,196 @@ static void add_node(Fleet *fleet, const Node *node, usec_t now) {
         APPEND(fleet->arena, fleet->rows, row);
 }
 
-static void add_orphan(Fleet *fleet, const Slot *slot, usec_t now) {
+static bool has_row(const Fleet *fleet, const Slot *slot) {
         FOREACH(row, fleet->rows)
                 if (row->slot == slot)
-                        return;
-
-        APPEND(fleet->arena, fleet->rows,
-               { slot->node, slot->pool, "unknown", "gone",
-                 arena_printf(fleet->arena, "Its Node is gone. If it will not come back: lockstepctl fleet release %s",
-                              slot->node),
-                 slot, .counts_as_failed = slot_has_failed(slot, now) });
+                        return true;
+        return false;
 }
 
-/* Where it is stuck comes first. */
-static int urgency(const Row *row) {
+static void add_orphaned_slot(Fleet *fleet, const Slot *slot, usec_t now) {
+        Row row = {
+                .name = slot->node,
+                .pool = slot->pool,
+                .verdict = "unknown",
+                .state = "gone",
+                .slot = slot,
+                .counts_as_failed = slot_has_failed(slot, now),
+        };
+
+        row.reason = arena_printf(
+                fleet->arena, "Its Node is gone. If it will not come back: lockstepctl fleet release %s", slot->node);
+        APPEND(fleet->arena, fleet->rows, row);
+}
+
+static Rank rank_of(const Row *row) {
         if (row->counts_as_failed || streq(row->state, "failed"))
-                return 0;
-        return row->slot ? 1 : !streq(row->state, "idle") ? 2 : row->reason ? 3 : 4;
+                return RANK_FAILED;
+        if (row->slot)
+                return RANK_HAS_SLOT;
+        if (!streq(row->state, "idle"))
+                return RANK_NOT_IDLE;
+        if (row->reason)
+                return RANK_HAS_REASON;
+        return RANK_FINE;
 }
 
-static int compare_rows(const void *a, const void *b) {
-        int order = urgency(a) - urgency(b);
+static int compare_rows(const void *left, const void *right) {
+        const Row *a = left;
+        const Row *b = right;
 
-        return order != 0 ? order : strverscmp(((const Row *) a)->name, ((const Row *) b)->name);
+        if (rank_of(a) != rank_of(b))
+                return (int) rank_of(a) - (int) rank_of(b);
+        return strverscmp(a->name, b->name);
 }
 
-static const char *rollout_of(const Fleet *fleet, const char **ret_why) {
-        const char *paused = fleet->policy ? label_get(fleet->policy->data, "paused") : NULL;
+static FleetState rollout_of(const Fleet *fleet, const char **ret_reason) {
+        Arena *arena = fleet->arena;
         Strings failed = {};
-        size_t busy = 0, waiting = 0;
+        size_t busy = 0;
+        size_t waiting = 0;
+
+        if (!fleet->policy) {
+                *ret_reason = "Nodes only report. Run: lockstepctl manifest | kubectl apply -f -";
+                return FLEET_NOT_ENROLLED;
+        }
 
         FOREACH(row, fleet->rows) {
                 if (row->counts_as_failed)
-                        APPEND(fleet->arena, failed, row->name);
-                busy += row->slot != NULL;
-                waiting += !row->slot && streq(row->state, "waiting");
+                        APPEND(arena, failed, row->name);
+
+                if (row->slot)
+                        busy++;
+                else if (streq(row->state, "waiting"))
+                        waiting++;
         }
 
-        if (!fleet->policy) {
-                *ret_why = "Nodes only report. Run: lockstepctl manifest | kubectl apply -f -";
-                return "not-enrolled";
-        }
         if (failed.n >= fleet->halt_after) {
-                *ret_why = arena_printf(
-                        fleet->arena,
+                *ret_reason = arena_printf(
+                        arena,
                         "The repair of %s failed or never ended. To go on: lockstepctl fleet retry|cancel|release NODE",
-                        strings_join(fleet->arena, failed, ", "));
-                return "halted";
-        }
-        if (paused || fleet->mistake) {
-                *ret_why = paused ? arena_printf(fleet->arena, "%s. To go on: lockstepctl fleet resume",
-                                                 or_else(paused, "No reason was given")) :
-                                    arena_printf(fleet->arena, "%s.", fleet->mistake);
-                return paused ? "paused" : "misconfigured";
+                        strings_join(arena, failed, ", "));
+                return FLEET_HALTED;
         }
 
-        *ret_why =
-                arena_printf(fleet->arena, "Of %zu nodes, %zu hold a slot and %zu wait.", fleet->rows.n, busy, waiting);
-        return busy > 0 ? "running" : waiting > 0 ? "waiting" : "idle";
+        const char *paused = label_get(fleet->policy->data, "paused");
+        if (paused) {
+                *ret_reason = arena_printf(arena, "%s. To go on: lockstepctl fleet resume",
+                                           or_else(paused, "No reason was given"));
+                return FLEET_PAUSED;
+        }
+
+        if (fleet->mistake) {
+                *ret_reason = arena_printf(arena, "%s.", fleet->mistake);
+                return FLEET_MISCONFIGURED;
+        }
+
+        *ret_reason = arena_printf(arena, "Of %zu nodes, %zu hold a slot and %zu wait.", fleet->rows.n, busy, waiting);
+        if (busy > 0)
+                return FLEET_RUNNING;
+        if (waiting > 0)
+                return FLEET_WAITING;
+        return FLEET_IDLE;
 }
 
-static void print_fleet(const Invocation *in, const Fleet *fleet) {
-        const char *why, *rollout = rollout_of(fleet, &why);
-        Json *json = must(json_object_new_object());
-        Strings cells = {};
+/* only_node, if set, limits the list of nodes. The rollout is still that of the whole fleet. */
+static FleetOutput output_of(const Fleet *fleet, const char *only_node) {
+        FleetOutput output = {};
 
-        json_set_string(json, "rollout", rollout);
-        json_set_string(json, "reason", why);
-        Json *nodes = json_set_array(json, "nodes");
-        ADD_ROW(in->arena, &cells, "NODE", "POOL", "VERDICT", "STATE", "SLOT", "REASON");
+        output.rollout = rollout_of(fleet, &output.reason);
 
         FOREACH(row, fleet->rows) {
-                const char *slot = row->slot ? row->slot->name : NULL;
-
-                if (in->node && !streq(in->node, row->name))
+                if (only_node && !streq(only_node, row->name))
                         continue;
 
-                Json *item = json_append(nodes);
-                json_set_string(item, "name", row->name);
-                json_set_string(item, "pool", row->pool);
-                json_set_string(item, "verdict", row->verdict);
-                json_set_string(item, "state", row->state);
-                json_set_string(item, "slot", slot);
-                json_set_bool(item, "cordoned", row->cordoned);
-                json_set_bool(item, "ready", row->ready);
-                json_set_string(item, "reason", row->reason);
-                ADD_ROW(in->arena, &cells, row->name, row->pool, row->verdict, row->state, slot, row->reason);
+                FleetNode node = {
+                        .name = row->name,
+                        .pool = row->pool,
+                        .verdict = row->verdict,
+                        .state = row->state,
+                        .slot = row->slot ? row->slot->name : NULL,
+                        .cordoned = row->cordoned,
+                        .ready = row->ready,
+                        .reason = row->reason,
+                };
+                APPEND(fleet->arena, output.nodes, node);
         }
+        return output;
+}
 
-        if (in->json) {
-                print_json(json);
-                return;
-        }
+static Colour colour_of(FleetState rollout) {
+        if (rollout == FLEET_IDLE || rollout == FLEET_RUNNING)
+                return COLOUR_GOOD;
+        if (rollout == FLEET_HALTED)
+                return COLOUR_BAD;
+        return COLOUR_WARNING;
+}
 
-        json_object_put(json);
-        print_field("Rollout",
-                    matches(rollout, "idle running") ? COLOUR_GOOD :
-                    streq(rollout, "halted")         ? COLOUR_BAD :
-                                                       COLOUR_WARNING,
-                    rollout);
-        print_field(NULL, COLOUR_NONE, why);
+static void print_fleet(Arena *arena, const FleetOutput *output) {
+        Table table = { .arena = arena };
+
+        print_field("Rollout", colour_of(output->rollout), name_of(&fleet_state_names, output->rollout));
+        print_field(NULL, COLOUR_NONE, output->reason);
         putchar('\n');
-        print_table(in->arena, cells, 6);
+
+        ADD_ROW(&table, "NODE", "POOL", "VERDICT", "STATE", "SLOT", "REASON");
+        FOREACH(node, output->nodes)
+                ADD_ROW(&table, node->name, node->pool, node->verdict, node->state, node->slot, node->reason);
+        print_table(&table);
+}
+
+/* A cluster that is not enrolled has no policy, which is not an error. */
+static int read_policy(Fleet *fleet, BlockingClient *api, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        int r = blocking_client_call(api, (Query){ .path = POLICY_PATH }, &json, error);
+        if (r == -ENOENT)
+                return 0;
+        if (r < 0)
+                return r;
+
+        fleet->policy = policy_from_json(fleet->arena, json);
+        return 0;
 }
 
 int fleet_show(const Invocation *in, BlockingClient *api, Error *error) {
-        _cleanup_json_ Json *policy = NULL;
-        Fleet fleet = { .arena = in->arena, .halt_after = UINT64_MAX };
+        Arena *arena = in->arena;
+        Fleet fleet = { .arena = arena, .halt_after = UINT64_MAX };
         usec_t now = clock_now(CLOCK_REALTIME);
         Objects nodes;
 
-        int r = blocking_client_call(api, (Query){ .path = POLICY_PATH }, &policy, error);
-        if (r >= 0)
-                fleet.policy = policy_from_json(in->arena, policy);
-        if (r >= 0 || r == -ENOENT)
-                r = fleet_read_slots(in->arena, api, &fleet.slots, error);
-        if (r >= 0)
-                r = blocking_client_list(api, in->arena, "/api/v1/nodes?labelSelector=" LABEL_STATE, node_from_json,
-                                         &nodes, error);
+        int r = read_policy(&fleet, api, error);
+        if (r < 0)
+                return r;
+
+        r = fleet_read_slots(arena, api, &fleet.slots, error);
+        if (r < 0)
+                return r;
+
+        r = blocking_client_list(api, arena, "/api/v1/nodes?labelSelector=" LABEL_STATE, node_from_json, &nodes, error);
         if (r < 0)
                 return r;
 
         FOREACH(node, nodes)
                 add_node(&fleet, *node, now);
         FOREACH(slot, fleet.slots)
-                add_orphan(&fleet, *slot, now);
-        if (nodes.n == 0)
-                fleet.halt_after = config_merge(in->arena, &(ClusterFacts){ .policy = fleet.policy }, (Layers){})
-                                           .halt_after_failures;
+                if (!has_row(&fleet, *slot))
+                        add_orphaned_slot(&fleet, *slot, now);
+
+        /* With no node there is no pool, so the limit comes from the policy alone. */
+        if (nodes.n == 0) {
+                Settings settings = config_merge(arena, &(ClusterFacts){ .policy = fleet.policy }, (Layers){});
+
+                fleet.halt_after = settings.halt_after_failures;
+        }
+
         if (fleet.rows.n > 1)
                 qsort(fleet.rows.items, fleet.rows.n, sizeof(Row), compare_rows);
 
-        print_fleet(in, &fleet);
+        FleetOutput output = output_of(&fleet, in->node);
+        if (in->json)
+                print_encoded(&fleet_output_schema, &output);
+        else
+                print_fleet(arena, &output);
         return 0;
 }

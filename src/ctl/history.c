@@ -4,108 +4,164 @@
 #include "ctl/ctl.h"
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
+#include "ctl/schemas.h"
 
-/* Straight into the form that --json prints, which the text is made from too. */
-static int read_entry(Arena *arena, sd_bus_message *m, Json *entry) {
-        static const char *const names[] = { "result", "message", "cause", "remedy", "from", "to" };
-        const char *text;
-        Strings pods = {};
-        uint64_t time;
-        uint32_t moved;
-
-        int r = sd_bus_message_read(m, "st", &text, &time);
+static int read_durations(Arena *arena, sd_bus_message *m, PastRepair *repair) {
+        int r = sd_bus_message_enter_container(m, 'a', "(st)");
         if (r < 0)
                 return r;
-        json_set_string(entry, "id", text);
-        json_set_time(entry, "time", time);
 
-        FOREACH_ELEMENT(name, names)
-                if (r >= 0 && (r = sd_bus_message_read(m, "s", &text)) >= 0)
-                        json_set_string(entry, *name, or_else(text, NULL));
+        for (;;) {
+                StateDuration duration;
 
-        if (r >= 0 && (r = sd_bus_message_read(m, "u", &moved)) >= 0)
-                json_set_number(entry, "pods_moved", moved);
-        if (r >= 0 && (r = bus_read_strings(arena, m, &pods)) >= 0)
-                json_set_strings(entry, "pods", pods);
+                r = sd_bus_message_read(m, "(st)", &duration.state, &duration.length);
+                if (r < 0)
+                        return r;
+                if (r == 0)
+                        return sd_bus_message_exit_container(m);
 
-        Json *seconds = json_make(entry, "seconds");
-        if (r >= 0)
-                r = sd_bus_message_enter_container(m, 'a', "(st)");
-        while (r >= 0 && (r = sd_bus_message_read(m, "(st)", &text, &time)) > 0)
-                json_set(seconds, text,
-                         must(json_object_new_double_s((double) time / USEC_PER_SEC,
-                                                       arena_printf(arena, "%.3f", (double) time / USEC_PER_SEC))));
-
-        for (int i = 0; i < 2 && r >= 0; i++)
-                r = sd_bus_message_exit_container(m);
-        return r;
+                APPEND(arena, repair->durations, duration);
+        }
 }
 
-static void print_attempt(Arena *arena, Json *entry) {
-        const char *result = json_string(entry, "result");
-        JsonList items = json_items(arena, entry, "pods");
-        Strings pods = {}, stays = {};
-        size_t moved = (size_t) json_integer(entry, "pods_moved");
+/* Reads the members of one BUS_HISTORY_ENTRY. */
+static int read_repair(Arena *arena, sd_bus_message *m, PastRepair *repair) {
+        const char **texts[] = {
+                &repair->result, &repair->message, &repair->cause, &repair->remedy, &repair->from, &repair->to,
+        };
+        uint32_t pods_moved;
 
-        FOREACH(pod, items)
-                APPEND(arena, pods, json_string(*pod, ""));
-        if (moved > pods.n)
-                APPEND(arena, pods, arena_printf(arena, "and %zu more", moved - pods.n));
+        int r = sd_bus_message_read(m, "st", &repair->id, &repair->time);
+        if (r < 0)
+                return r;
 
-        for (size_t i = 0; i < state_names.n; i++) {
-                Json *seconds = json_member(json_at(entry, "seconds"), state_names.items[i]);
+        FOREACH_ELEMENT(target, texts) {
+                const char *text;
 
-                if (seconds)
-                        APPEND(arena, stays,
-                               arena_printf(arena, "%s %s", state_names.items[i],
-                                            timespan_format(
-                                                    arena, (usec_t) (json_object_get_double(seconds) * USEC_PER_SEC))));
+                r = sd_bus_message_read(m, "s", &text);
+                if (r < 0)
+                        return r;
+                **target = or_else(text, NULL);
         }
 
-        print_field("Repair", COLOUR_NONE,
-                    arena_printf(arena, "%s, %s", json_string(entry, "id"),
-                                 with_age(arena, (usec_t) json_integer(entry, "time") * USEC_PER_SEC)));
-        print_field("Cause", COLOUR_NONE, json_string(entry, "cause"));
-        if (json_string(entry, "to"))
+        r = sd_bus_message_read(m, "u", &pods_moved);
+        if (r < 0)
+                return r;
+        repair->pods_moved = pods_moved;
+
+        r = bus_read_strings(arena, m, &repair->pods);
+        if (r < 0)
+                return r;
+
+        return read_durations(arena, m, repair);
+}
+
+/* The texts live as long as the message. */
+static int read_history(Arena *arena, sd_bus_message *m, HistoryOutput *history) {
+        int r = sd_bus_message_enter_container(m, 'a', "(" BUS_HISTORY_ENTRY ")");
+        if (r < 0)
+                return r;
+
+        for (;;) {
+                PastRepair repair = {};
+
+                r = sd_bus_message_enter_container(m, 'r', BUS_HISTORY_ENTRY);
+                if (r <= 0)
+                        return r;
+
+                r = read_repair(arena, m, &repair);
+                if (r < 0)
+                        return r;
+
+                r = sd_bus_message_exit_container(m);
+                if (r < 0)
+                        return r;
+
+                APPEND(arena, history->repairs, repair);
+        }
+}
+
+static const char *format_pods(Arena *arena, const PastRepair *repair) {
+        Strings parts = {};
+
+        strings_extend(arena, &parts, repair->pods);
+        if (repair->pods_moved > repair->pods.n)
+                APPEND(arena, parts, arena_printf(arena, "and %zu more", (size_t) repair->pods_moved - repair->pods.n));
+        return strings_join(arena, parts, ", ");
+}
+
+/* In the order of the states. */
+static const char *format_durations(Arena *arena, const PastRepair *repair) {
+        Strings parts = {};
+
+        FOREACH(state, state_names) {
+                const StateDuration *found = NULL;
+
+                FOREACH(duration, repair->durations)
+                        if (streq(duration->state, *state))
+                                found = duration;
+
+                if (found)
+                        APPEND(arena, parts,
+                               arena_printf(arena, "%s %s", *state, timespan_format(arena, found->length)));
+        }
+        return strings_join(arena, parts, ", ");
+}
+
+static Colour colour_of(const char *result) {
+        if (streq(result, "repaired"))
+                return COLOUR_GOOD;
+        if (streq(result, "failed"))
+                return COLOUR_BAD;
+        return COLOUR_NONE;
+}
+
+static void print_repair(Arena *arena, const PastRepair *repair) {
+        usec_t whole_seconds = repair->time - repair->time % USEC_PER_SEC;
+
+        print_field("Repair", COLOUR_NONE, arena_printf(arena, "%s, %s", repair->id, with_age(arena, whole_seconds)));
+        print_field("Cause", COLOUR_NONE, repair->cause);
+        if (repair->to)
                 print_field("Remedy", COLOUR_NONE,
-                            arena_printf(arena, "%s, from %s to %s", json_string(entry, "remedy"),
-                                         or_else(json_string(entry, "from"), "no module"), json_string(entry, "to")));
-        print_field("Pods", COLOUR_NONE, strings_join(arena, pods, ", "));
-        print_field("Time", COLOUR_NONE, strings_join(arena, stays, ", "));
-        print_field("Result",
-                    streq(result, "repaired") ? COLOUR_GOOD :
-                    streq(result, "failed")   ? COLOUR_BAD :
-                                                COLOUR_NONE,
-                    result);
-        print_field(NULL, COLOUR_NONE, json_string(entry, "message"));
+                            arena_printf(arena, "%s, from %s to %s", repair->remedy, or_else(repair->from, "no module"),
+                                         repair->to));
+        print_field("Pods", COLOUR_NONE, format_pods(arena, repair));
+        print_field("Time", COLOUR_NONE, format_durations(arena, repair));
+        print_field("Result", colour_of(repair->result), repair->result);
+        print_field(NULL, COLOUR_NONE, repair->message);
+}
+
+static void print_history(Arena *arena, const HistoryOutput *history) {
+        if (history->repairs.n == 0)
+                puts("There has been no repair yet.");
+
+        for (size_t i = 0; i < history->repairs.n; i++) {
+                if (i > 0)
+                        putchar('\n');
+                print_repair(arena, &history->repairs.items[i]);
+        }
 }
 
 int command_history(const Invocation *in) {
         _cleanup_bus_ sd_bus *bus = NULL;
         _cleanup_message_ sd_bus_message *reply = NULL;
-        _cleanup_json_ Json *json = must(json_object_new_object());
-        Json *entries = json_set_array(json, "repairs");
+        HistoryOutput history = {};
 
-        if (daemon_connect(&bus) < 0 || daemon_ask(bus, "ListHistory", &reply) < 0)
+        int r = daemon_connect(&bus);
+        if (r < 0)
                 return EXIT_FAILURE;
 
-        int r = sd_bus_message_enter_container(reply, 'a', "(" BUS_HISTORY_ENTRY ")");
-        while (r >= 0 && (r = sd_bus_message_enter_container(reply, 'r', BUS_HISTORY_ENTRY)) > 0)
-                r = read_entry(in->arena, reply, json_append(entries));
+        r = daemon_ask(bus, "ListHistory", &reply);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        r = read_history(in->arena, reply, &history);
         if (r < 0)
                 return log_error(EXIT_FAILURE, "Cannot read the service's history: %s.", strerror(-r));
 
-        if (in->json) {
-                print_json(TAKE_PTR(json));
-                return EXIT_SUCCESS;
-        }
-
-        JsonList list = json_items(in->arena, json, "repairs");
-        FOREACH(entry, list) {
-                fputs(entry == list.items ? "" : "\n", stdout);
-                print_attempt(in->arena, *entry);
-        }
-        if (list.n == 0)
-                puts("There has been no repair yet.");
+        if (in->json)
+                print_json(history_output_encode(in->arena, &history));
+        else
+                print_history(in->arena, &history);
         return EXIT_SUCCESS;
 }

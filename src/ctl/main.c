@@ -6,29 +6,30 @@
 #include "base/zone.h"
 #include "ctl/ctl.h"
 
-#define LIFTS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs now reboot stop-users"
+/* The options that lift a blocker for one repair. */
+#define REPAIR_OPTIONS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs now reboot stop-users"
 
 typedef struct Subcommand {
         const char *name;
         int (*run)(const Invocation *in);
         const char *options; /* that it takes */
-        size_t least, most;  /* arguments */
+        size_t min_arguments, max_arguments;
 } Subcommand;
 
 static const Subcommand commands[] = {
         { "status", command_status, "json", 0, 0 },
         { "check", command_check, "json root", 0, 0 },
         { "users", command_users, "json root", 0, 0 },
-        { "plan", command_plan, "json root remedy kubeconfig context node " LIFTS, 0, 0 },
+        { "plan", command_plan, "json root remedy kubeconfig context node " REPAIR_OPTIONS, 0, 0 },
         { "report", command_report, "json root", 1, 1 },
         { "manifest", command_manifest, "json", 0, 0 },
         { "config", command_config, "json root policy", 0, 1 },
         { "doctor", command_doctor, "json kubeconfig context node", 0, 0 },
         { "notice", command_notice, "root", 0, 0 },
-        { "fleet", command_fleet, "json kubeconfig context node " LIFTS, 0, SIZE_MAX },
+        { "fleet", command_fleet, "json kubeconfig context node " REPAIR_OPTIONS, 0, SIZE_MAX },
         { "history", command_history, "json", 0, 0 },
-        { "repair", command_repair, "json wait yes " LIFTS, 0, 0 },
-        { "retry", command_retry, "json wait yes " LIFTS, 0, 0 },
+        { "repair", command_repair, "json wait yes " REPAIR_OPTIONS, 0, 0 },
+        { "retry", command_retry, "json wait yes " REPAIR_OPTIONS, 0, 0 },
         { "cancel", command_cancel, "json wait", 0, 0 },
         { "pause", command_pause, "for", 0, SIZE_MAX },
         { "resume", command_resume, "", 0, 0 },
@@ -87,11 +88,36 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "Exit status: 0 fine, 1 the command failed, 2 wrong usage or configuration,\n"
                            "3 a problem was found, 4 it cannot be told now. See lockstepctl(1).\n";
 
+static const struct option long_options[] = {
+        { "help", no_argument, NULL, 'h' },
+        { "version", no_argument, NULL, 'V' },
+        { "json", no_argument, NULL, 0 },
+        { "wait", no_argument, NULL, 0 },
+        { "root", required_argument, NULL, 0 },
+        { "remedy", required_argument, NULL, 0 },
+        { "kubeconfig", required_argument, NULL, 0 },
+        { "context", required_argument, NULL, 0 },
+        { "node", required_argument, NULL, 0 },
+        { "for", required_argument, NULL, 0 },
+        { "disable-eviction", no_argument, NULL, 0 },
+        { "evict-bare-pods", no_argument, NULL, 0 },
+        { "delete-emptydir-data", no_argument, NULL, 0 },
+        { "evict-jobs", no_argument, NULL, 0 },
+        { "now", no_argument, NULL, 0 },
+        { "reboot", no_argument, NULL, 0 },
+        { "stop-users", no_argument, NULL, 0 },
+        { "yes", no_argument, NULL, 0 },
+        { "policy", no_argument, NULL, 0 },
+        {},
+};
+
 static int set_root(Invocation *in, const char *path) {
         _cleanup_(freep) char *real = realpath(path, NULL);
         struct stat st;
 
-        if (!real || stat(real, &st) < 0)
+        if (!real)
+                return log_error(-EINVAL, "Cannot use --root %s: %m.", path);
+        if (stat(real, &st) < 0)
                 return log_error(-EINVAL, "Cannot use --root %s: %m.", path);
         if (!S_ISDIR(st.st_mode))
                 return log_error(-EINVAL, "Cannot use --root %s: it is not a folder.", path);
@@ -100,11 +126,26 @@ static int set_root(Invocation *in, const char *path) {
         return 0;
 }
 
-static int set_option(Invocation *in, const char *name, const char *value) {
-        bool *lift = option_by_name(&in->options, name);
+static int set_span(Invocation *in, const char *value) {
+        int r = timespan_parse(value, &in->span);
+        if (r < 0 || in->span == 0)
+                return log_error(-EINVAL, "--for has to be a time span such as 2h, not \"%s\".", value);
+        return 0;
+}
 
-        if (lift)
-                *lift = true;
+static int set_remedy(Invocation *in, const char *value) {
+        if (!matches(value, "reload reboot"))
+                return log_error(-EINVAL, "--remedy has to be reload or reboot, not \"%s\".", value);
+
+        in->remedy = (Remedy) value_of(&remedy_names, value);
+        return 0;
+}
+
+static int set_option(Invocation *in, const char *name, const char *value) {
+        bool *repair_option = option_by_name(&in->options, name);
+
+        if (repair_option)
+                *repair_option = true;
         else if (streq(name, "json"))
                 in->json = true;
         else if (streq(name, "wait"))
@@ -121,91 +162,119 @@ static int set_option(Invocation *in, const char *name, const char *value) {
                 in->node = value;
         else if (streq(name, "root"))
                 return set_root(in, value);
-        else if (streq(name, "for")) {
-                if (timespan_parse(value, &in->span) < 0 || in->span == 0)
-                        return log_error(-EINVAL, "--for has to be a time span such as 2h, not \"%s\".", value);
-        } else if (matches(value, "reload reboot"))
-                in->remedy = (Remedy) value_of(&remedy_names, value);
-        else
-                return log_error(-EINVAL, "--remedy has to be reload or reboot, not \"%s\".", value);
+        else if (streq(name, "for"))
+                return set_span(in, value);
+        else {
+                assert(streq(name, "remedy"));
+                return set_remedy(in, value);
+        }
         return 0;
 }
 
-static int run(Invocation *in, int argc, char **argv) {
-        static const struct option options[] = {
-                { "help", no_argument, NULL, 'h' },
-                { "version", no_argument, NULL, 'V' },
-                { "json", no_argument, NULL, 0 },
-                { "wait", no_argument, NULL, 0 },
-                { "root", required_argument, NULL, 0 },
-                { "remedy", required_argument, NULL, 0 },
-                { "kubeconfig", required_argument, NULL, 0 },
-                { "context", required_argument, NULL, 0 },
-                { "node", required_argument, NULL, 0 },
-                { "for", required_argument, NULL, 0 },
-                { "disable-eviction", no_argument, NULL, 0 },
-                { "evict-bare-pods", no_argument, NULL, 0 },
-                { "delete-emptydir-data", no_argument, NULL, 0 },
-                { "evict-jobs", no_argument, NULL, 0 },
-                { "now", no_argument, NULL, 0 },
-                { "reboot", no_argument, NULL, 0 },
-                { "stop-users", no_argument, NULL, 0 },
-                { "yes", no_argument, NULL, 0 },
-                { "policy", no_argument, NULL, 0 },
-                {},
-        };
-        Strings given = {};
+static const Subcommand *find_command(const char *name) {
+        FOREACH_ELEMENT(command, commands)
+                if (streq(command->name, name))
+                        return command;
+        return NULL;
+}
 
-        for (int c, i = 0; (c = getopt_long(argc, argv, "h", options, &i)) >= 0;) {
-                if (c == 'h' || c == 'V') {
-                        fputs(c == 'h' ? help : PACKAGE_STRING "\n", stdout);
+static int log_unknown_command(Arena *arena, const char *name) {
+        Strings names = {};
+
+        FOREACH_ELEMENT(command, commands)
+                APPEND(arena, names, command->name);
+
+        const char *nearest = text_nearest(arena, name, names);
+        if (nearest)
+                return log_error(EXIT_USAGE, "There is no command \"%s\"; the nearest is %s. See lockstepctl --help.",
+                                 name, nearest);
+        return log_error(EXIT_USAGE, "There is no command \"%s\". See lockstepctl --help.", name);
+}
+
+static const char *describe_arguments(const Subcommand *command) {
+        if (command->min_arguments > 0)
+                return "one argument";
+        if (command->max_arguments > 0)
+                return "one argument at most";
+        return "no arguments";
+}
+
+static int run_command(const Invocation *in, const char *name, Strings given_options) {
+        const Subcommand *command = find_command(name);
+        if (!command)
+                return log_unknown_command(in->arena, name);
+
+        /* An option must never be ignored: "repair --root DIR" would repair this machine. */
+        FOREACH(option, given_options)
+                if (!matches(*option, command->options))
+                        return log_error(EXIT_USAGE, "%s does not take --%s. See lockstepctl --help.", name, *option);
+
+        if (in->arguments.n < command->min_arguments || in->arguments.n > command->max_arguments)
+                return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name, describe_arguments(command));
+
+        return command->run(in);
+}
+
+static int run(Invocation *in, int argc, char **argv) {
+        Strings given_options = {};
+        const char *name = "status";
+
+        for (;;) {
+                int i = 0;
+
+                int c = getopt_long(argc, argv, "h", long_options, &i);
+                if (c < 0)
+                        break;
+                if (c == 'h') {
+                        fputs(help, stdout);
                         return EXIT_SUCCESS;
                 }
+                if (c == 'V') {
+                        puts(PACKAGE_STRING);
+                        return EXIT_SUCCESS;
+                }
+                /* getopt_long() has said what is wrong. */
                 if (c != 0)
                         return log_error(EXIT_USAGE, "See lockstepctl --help.");
-                if (set_option(in, options[i].name, optarg) < 0)
+
+                int r = set_option(in, long_options[i].name, optarg);
+                if (r < 0)
                         return EXIT_USAGE;
-                APPEND(in->arena, given, options[i].name);
+                APPEND(in->arena, given_options, long_options[i].name);
         }
 
-        const char *name = optind < argc ? argv[optind++] : "status";
+        if (optind < argc) {
+                name = argv[optind];
+                optind++;
+        }
         in->arguments = (Strings){ (const char **) argv + optind, (size_t) (argc - optind) };
 
-        FOREACH_ELEMENT(command, commands) {
-                if (!streq(command->name, name))
-                        continue;
+        return run_command(in, name, given_options);
+}
 
-                /* Above all "repair --root", which would otherwise repair this machine. */
-                FOREACH(option, given)
-                        if (!matches(*option, command->options))
-                                return log_error(EXIT_USAGE, "%s does not take --%s. See lockstepctl --help.", name,
-                                                 *option);
-                if (in->arguments.n < command->least || in->arguments.n > command->most)
-                        return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name,
-                                         command->least > 0 ? "one argument" :
-                                         command->most > 0  ? "one argument at most" :
-                                                              "no arguments");
-                return command->run(in);
-        }
-        Strings names = {};
-        FOREACH_ELEMENT(command, commands)
-                APPEND(in->arena, names, command->name);
+static int flush_output(void) {
+        int r = fflush(stdout);
+        if (r == 0 && !ferror(stdout))
+                return 0;
 
-        const char *nearest = text_nearest(in->arena, name, names);
-        return log_error(EXIT_USAGE, "There is no command \"%s\"%s%s. See lockstepctl --help.", name,
-                         nearest ? "; the nearest is " : "", or_else(nearest, ""));
+        /* A reader that stops early, such as head, needs no message. */
+        if (errno == EPIPE)
+                return -EPIPE;
+        return log_error(-EIO, "Cannot write the output: %m.");
 }
 
 int main(int argc, char **argv) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        /* A connection that the API server drops must be an error, not our end. */
+        /* A connection that the API server drops must give an error, and not kill this process. */
         if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
                 return EXIT_FAILURE;
 
         zone_prepare();
         int status = run(&(Invocation){ .arena = arena, .root.arena = arena }, argc, argv);
-        if (fflush(stdout) != 0 || ferror(stdout))
-                return errno == EPIPE ? EXIT_FAILURE : log_error(EXIT_FAILURE, "Cannot write the output: %m.");
+
+        int r = flush_output();
+        if (r < 0)
+                return EXIT_FAILURE;
         return status;
 }

@@ -14,11 +14,15 @@ int command_manifest(const Invocation *in) {
         Json *json = NULL;
         Error error;
 
-        if (!in->json)
+        if (!in->json) {
                 fputs(manifest, stdout);
-        else if (yaml_parse((Bytes){ manifest, strlen(manifest) }, &json, &error) >= 0)
-                print_json(json);
-        else
+                return EXIT_SUCCESS;
+        }
+
+        int r = yaml_parse((Bytes){ manifest, strlen(manifest) }, &json, &error);
+        if (r < 0)
                 return log_error(EXIT_FAILURE, "The built-in manifest is damaged at line %s.", error.message);
+
+        print_json(json);
         return EXIT_SUCCESS;
 }

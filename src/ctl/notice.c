@@ -5,17 +5,55 @@
 #include "ctl/ctl.h"
 #include "host/observe.h"
 
+/* Stands for a version in a notice. It occurs nowhere else in one. */
+#define VERSION_PLACEHOLDER "@VERSION@"
+
+static bool is_failure_notice(Arena *arena, const char *text) {
+        const char *expected = notice_for(arena, VERDICT_UNKNOWN, &(Versions){}, STATE_FAILED);
+
+        assert(expected);
+        return streq(text_trim(arena, text), text_trim(arena, expected));
+}
+
+/* A stored notice may name other versions than today's, so only the text before the first version is compared. */
+static bool is_mismatch_notice(Arena *arena, const char *text) {
+        Versions placeholders = { .loaded = VERSION_PLACEHOLDER, .libraries = VERSION_PLACEHOLDER };
+        const char *expected = notice_for(arena, VERDICT_MISMATCH, &placeholders, STATE_IDLE);
+        assert(expected);
+
+        const char *first_version = strstr(expected, VERSION_PLACEHOLDER);
+        assert(first_version);
+
+        return strncmp(text, expected, (size_t) (first_version - expected)) == 0;
+}
+
+/* What the daemon last wrote, or "". */
+static const char *read_stored_notice(const Invocation *in) {
+        const char *path = arena_printf(in->arena, "%s/notice", runtime_directory());
+        Bytes text;
+
+        int r = root_read(&in->root, path, MEBIBYTE, &text);
+        if (r < 0)
+                return "";
+        return text.data;
+}
+
+/* At the end of an apt run the daemon still waits for the lock, so its notice may be out of date. The versions that
+ * are read now decide whether there is a mismatch. */
+static const char *current_notice(Arena *arena, const char *stored, const Versions *versions) {
+        if (is_failure_notice(arena, stored))
+                return stored;
+        if (versions->libraries && !streq(versions->loaded, versions->libraries))
+                return notice_for(arena, VERDICT_MISMATCH, versions, STATE_IDLE);
+        if (is_mismatch_notice(arena, stored))
+                return "";
+        return stored;
+}
+
 int command_notice(const Invocation *in) {
         Versions versions = observe_versions(&in->root);
-        Bytes text = { "", 0 };
+        const char *stored = read_stored_notice(in);
 
-        /* At the end of an apt run the daemon still waits for the lock, so what it last wrote may be from before. */
-        root_read(&in->root, arena_printf(in->arena, "%s/notice", runtime_directory()), MEBIBYTE, &text);
-        if (versions.libraries && !streq(versions.loaded, versions.libraries) && !strstr(text.data, "has failed"))
-                text.data = notice_for(in->arena, VERDICT_MISMATCH, &versions, STATE_IDLE);
-        else if (strstr(text.data, "(module "))
-                text.data = "";
-
-        fputs(text.data, stdout);
+        fputs(current_notice(in->arena, stored, &versions), stdout);
         return EXIT_SUCCESS;
 }

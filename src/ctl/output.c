@@ -2,32 +2,64 @@
 
 #include "core/repair/request.h"
 #include "ctl/output.h"
+#include "ctl/schemas.h"
 
 #define WIDTH 80
 #define LABEL_WIDTH 10
-#define NARROWEST 30
-#define ROW_INDENT 4
+#define VALUE_INDENT (LABEL_WIDTH + 2) /* after the label, a colon and a space */
+#define LAST_COLUMN_MIN 30             /* a table's last column is not wrapped into less room than this */
+#define ROW_INDENT 4                   /* of the further lines of a table's row */
 
-static const char *colour_code(Colour colour) {
-        static const char *const codes[] = { "\033[0m", "\033[1;32m", "\033[1;33m", "\033[1;31m" };
-
-        return isatty(STDOUT_FILENO) && isempty(getenv("NO_COLOR")) && !streq(getenv("TERM"), "dumb") ? codes[colour] :
-                                                                                                        "";
+static bool colour_is_enabled(void) {
+        if (!isempty(getenv("NO_COLOR")))
+                return false;
+        if (streq(getenv("TERM"), "dumb"))
+                return false;
+        return isatty(STDOUT_FILENO);
 }
 
-/* The cursor stands at the indent already. In a pipe nothing is wrapped, so that grep finds a whole message. */
+static void set_colour(Colour colour) {
+        static const char *const codes[] = {
+                [COLOUR_NONE] = "\033[0m",
+                [COLOUR_GOOD] = "\033[1;32m",
+                [COLOUR_WARNING] = "\033[1;33m",
+                [COLOUR_BAD] = "\033[1;31m",
+        };
+
+        fputs(codes[colour], stdout);
+}
+
+/* What is left of a terminal's line after so many columns. */
+static size_t room_after(size_t columns) {
+        return WIDTH - MIN(columns, WIDTH);
+}
+
+static void start_line(size_t indent) {
+        printf("\n%*s", (int) indent, "");
+}
+
+/* The cursor is at the indent already. In a pipe nothing is wrapped, so that grep finds a whole message. */
 static void print_wrapped(const char *text, size_t indent) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        size_t room = isatty(STDOUT_FILENO) ? WIDTH - MIN(indent, WIDTH) : SIZE_MAX, used = 0;
         Strings words = text_split(arena, text_printable(arena, text), " ");
+        size_t room = isatty(STDOUT_FILENO) ? room_after(indent) : SIZE_MAX;
+        size_t used = 0;
 
         FOREACH(word, words) {
-                /* A path is never broken, but it may begin further left. */
-                if (used + (used > 0) + strlen(*word) > room && (used > 0 || indent > ROW_INDENT)) {
-                        printf("\n%*s", (int) (strlen(*word) > room ? WIDTH - MIN(strlen(*word), WIDTH) : indent), "");
+                const char *separator = used > 0 ? " " : "";
+                size_t length = strlen(*word);
+                bool fits = used + strlen(separator) + length <= room;
+                bool new_line_helps = used > 0 || indent > ROW_INDENT;
+
+                if (!fits && new_line_helps) {
+                        /* A long word, such as a path, is never broken. It begins further left instead. */
+                        start_line(length > room ? room_after(length) : indent);
+                        separator = "";
                         used = 0;
                 }
-                used += (size_t) printf("%s%s", used > 0 ? " " : "", *word);
+
+                printf("%s%s", separator, *word);
+                used += strlen(separator) + length;
         }
 }
 
@@ -35,9 +67,18 @@ void print_field(const char *label, Colour colour, const char *value) {
         if (isempty(value))
                 return;
 
-        printf("%*s%c %s", LABEL_WIDTH, or_else(label, ""), label ? ':' : ' ', colour ? colour_code(colour) : "");
-        print_wrapped(value, LABEL_WIDTH + 2);
-        puts(colour ? colour_code(COLOUR_NONE) : "");
+        if (label)
+                printf("%*s: ", LABEL_WIDTH, label);
+        else
+                printf("%*s", VALUE_INDENT, "");
+
+        bool coloured = colour != COLOUR_NONE && colour_is_enabled();
+        if (coloured)
+                set_colour(colour);
+        print_wrapped(value, VALUE_INDENT);
+        if (coloured)
+                set_colour(COLOUR_NONE);
+        putchar('\n');
 }
 
 void print_diagnosis(const Diagnosis *d) {
@@ -89,35 +130,65 @@ void print_armed(Arena *arena, Strings armed) {
         print_field(NULL, COLOUR_NONE, "To drop these options: lockstepctl disarm");
 }
 
-void print_table(Arena *arena, Strings cells, size_t n_columns) {
-        size_t *widths = arena_alloc(arena, n_columns * sizeof(size_t)), indent = 0;
-        bool fits = isatty(STDOUT_FILENO);
+void table_add_row(Table *table, const char *const *cells, size_t n) {
+        if (table->cells.n == 0)
+                table->n_columns = n;
+        assert(n == table->n_columns);
 
-        for (size_t i = 0; i < cells.n; i++) {
-                cells.items[i] = text_printable(arena, or_else(cells.items[i], "-"));
-                widths[i % n_columns] = MAX(widths[i % n_columns], strlen(cells.items[i]) + 1);
+        for (size_t i = 0; i < n; i++)
+                APPEND(table->arena, table->cells, text_printable(table->arena, or_else(cells[i], "-")));
+}
+
+/* On a terminal, starts a further line if that many columns do not fit. Returns the cursor's column. */
+static size_t make_room(size_t column, size_t needed) {
+        bool overflows = column > 0 && column + needed > WIDTH;
+
+        if (!overflows || !isatty(STDOUT_FILENO))
+                return column;
+
+        start_line(ROW_INDENT);
+        return ROW_INDENT;
+}
+
+static void print_row(const char *const *cells, const size_t *widths, size_t n_columns) {
+        size_t column = 0;
+
+        for (size_t i = 0; i < n_columns - 1; i++) {
+                size_t width = widths[i];
+
+                column = make_room(column, strlen(cells[i]));
+                if (isatty(STDOUT_FILENO))
+                        width = MIN(width, room_after(column));
+
+                printf("%-*s", (int) width, cells[i]);
+                column += MAX(width, strlen(cells[i]));
         }
 
-        for (size_t i = 0; i < cells.n; i++) {
-                bool is_last = i % n_columns + 1 == n_columns;
-                size_t needs = is_last ? MAX(MIN(strlen(cells.items[i]), NARROWEST), strcspn(cells.items[i], " ")) :
-                                         strlen(cells.items[i]);
+        /* The last cell is wrapped, but its first word cannot be. */
+        const char *last = cells[n_columns - 1];
+        size_t first_word = strcspn(last, " ");
+        size_t narrowest = MIN(strlen(last), LAST_COLUMN_MIN);
 
-                if (fits && indent > 0 && indent + needs > WIDTH) {
-                        printf("\n%*s", ROW_INDENT, "");
-                        indent = ROW_INDENT;
-                }
+        column = make_room(column, MAX(narrowest, first_word));
+        print_wrapped(last, column);
+        putchar('\n');
+}
 
-                if (is_last) {
-                        print_wrapped(cells.items[i], TAKE(indent, 0));
-                        putchar('\n');
-                } else {
-                        size_t width =
-                                fits ? MIN(widths[i % n_columns], WIDTH - MIN(indent, WIDTH)) : widths[i % n_columns];
+void print_table(const Table *table) {
+        size_t n_columns = table->n_columns;
 
-                        indent += (size_t) printf("%-*s", (int) width, cells.items[i]);
-                }
+        assert(n_columns > 0);
+
+        /* Each includes the space before the next column. */
+        size_t *widths = arena_alloc(table->arena, n_columns * sizeof(size_t));
+        for (size_t i = 0; i < table->cells.n; i++) {
+                size_t *width = &widths[i % n_columns];
+
+                *width = MAX(*width, strlen(table->cells.items[i]) + 1);
         }
+
+        for (size_t i = 0; i < table->cells.n; i += n_columns)
+                print_row(table->cells.items + i, widths, n_columns);
 }
 
 const char *with_age(Arena *arena, usec_t time) {
@@ -132,6 +203,10 @@ void print_json(Json *json) {
         json_object_put(json);
 }
 
+void print_encoded(const Schema *schema, const void *object) {
+        print_json(codec_encode(schema, object));
+}
+
 void print_message(bool as_json, const char *message) {
         if (!as_json) {
                 print_wrapped(message, 0);
@@ -139,7 +214,5 @@ void print_message(bool as_json, const char *message) {
                 return;
         }
 
-        Json *json = must(json_object_new_object());
-        json_set_string(json, "message", message);
-        print_json(json);
+        print_encoded(&message_output_schema, &(MessageOutput){ .message = message });
 }

@@ -16,19 +16,18 @@ int command_report(const Invocation *in) {
         DriverFacts driver = observe_driver(&root);
         Diagnosis diagnosis = diagnose(in->arena, &driver);
 
-        /* For what the files cannot show: nvidia-smi, live locks, and what could not be read. */
+        /* The diagnosis goes in too, for what the files cannot show: nvidia-smi, live locks, and what could not be
+         * read. */
         _cleanup_json_ Json *json = codec_encode(&diagnosis_schema, &diagnosis);
         root_note(&root, "/lockstepctl-check.json", json_format(json, true));
 
-        if (report_write(sightings, path, &error) < 0)
+        int r = report_write(sightings, path, &error);
+        if (r < 0)
                 return log_error(EXIT_FAILURE, "No report was written: %s.", error.message);
 
-        if (in->json) {
-                Json *result = must(json_object_new_object());
-
-                json_set_string(result, "file", path);
-                print_json(result);
-        } else
+        if (in->json)
+                print_encoded(&report_output_schema, &(ReportOutput){ .file = path });
+        else
                 printf("Wrote %s. Unpack it with tar -xf, then run: lockstepctl check --root FOLDER\n",
                        text_printable(in->arena, path));
 

@@ -3,6 +3,20 @@
 #include "host/hooks.h"
 #include "host/kubelet.h"
 
+/* The command line comes first, then the settings, then what the kubelet uses. */
+static ClusterAccess access_for(const Invocation *in, const Settings *settings, const Kubelet *kubelet) {
+        const char *configured = or_else(settings->kubeconfig, kubelet->kubeconfig);
+        ClusterAccess access = {
+                .source = { .path = or_else(in->kubeconfig, configured), .context = in->context },
+                .node_name = or_else(in->node, settings->node_name),
+        };
+
+        /* A kubeconfig that the user names lies outside --root. */
+        if (!in->kubeconfig)
+                access.source.folder = in->root.folder;
+        return access;
+}
+
 Site site_read(const Invocation *in) {
         Site site = { .layers = config_read(&in->root, CONFIGURATION_DIRECTORY) };
         Kubelet kubelet = kubelet_find(&in->root);
@@ -10,18 +24,20 @@ Site site_read(const Invocation *in) {
 
         f->settings = config_merge(in->arena, NULL, site.layers);
         f->hooks = hooks_find(&in->root, CONFIGURATION_DIRECTORY);
-        f->in_cluster = in->kubeconfig || in->node ? ANSWER_YES : cluster_membership(&f->settings, &kubelet);
+
+        if (in->kubeconfig || in->node)
+                f->in_cluster = ANSWER_YES;
+        else
+                f->in_cluster = cluster_membership(&f->settings, &kubelet);
+
         if (f->in_cluster != ANSWER_YES || f->settings.error)
                 return site;
 
-        /* A kubeconfig that the user names lies outside --root. */
-        site.access = (ClusterAccess){
-                { in->kubeconfig ? NULL : in->root.folder,
-                  or_else(in->kubeconfig, or_else(f->settings.kubeconfig, kubelet.kubeconfig)), in->context },
-                or_else(in->node, f->settings.node_name),
-        };
+        site.access = access_for(in, &f->settings, &kubelet);
         site.cluster = cluster_read(&site.access);
         f->cluster = cluster_facts(site.cluster, in->arena);
+
+        /* Again, now with the cluster's policy. */
         f->settings = config_merge(in->arena, &f->cluster, site.layers);
         return site;
 }

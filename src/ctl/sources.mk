@@ -1,4 +1,5 @@
 lockstepctl_SOURCES += \
+	src/ctl/check.c \
 	src/ctl/config.c \
 	src/ctl/consent.c src/ctl/consent.h \
 	src/ctl/control.c \
@@ -8,13 +9,15 @@ lockstepctl_SOURCES += \
 	src/ctl/doctor-cluster.c \
 	src/ctl/fleet.c src/ctl/fleet.h \
 	src/ctl/fleet-table.c \
+	src/ctl/follower.c src/ctl/follower.h \
 	src/ctl/history.c \
-	src/ctl/inspect.c \
 	src/ctl/main.c \
 	src/ctl/manifest.c \
 	src/ctl/notice.c \
 	src/ctl/output.c src/ctl/output.h \
+	src/ctl/plan.c \
 	src/ctl/report.c \
 	src/ctl/schemas.c src/ctl/schemas.h \
 	src/ctl/site.c src/ctl/site.h \
-	src/ctl/status.c
+	src/ctl/status.c \
+	src/ctl/users.c

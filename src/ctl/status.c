@@ -3,47 +3,29 @@
 #include "ctl/output.h"
 #include "ctl/schemas.h"
 
-static Json *status_json(const DaemonState *s) {
-        Json *json = codec_encode(&diagnosis_schema, &s->diagnosis);
+static void print_status_json(const DaemonState *s) {
+        StatusOutput output = {
+                .verdict = s->diagnosis.verdict,
+                .remedy = s->diagnosis.remedy,
+                .versions = s->diagnosis.versions,
+                .findings = { s->diagnosis.findings.items, s->diagnosis.findings.n },
+                .state = s->state,
+                .since = s->since,
+                .reason = s->reason,
+                .repair = s->repair_id,
+                .paused = s->pause_reason != NULL,
+                .pause_reason = s->pause_reason,
+                .next_window = s->window_opens,
+                .pending = s->pending,
+                .last_repair = s->last,
+                .blockers = s->blockers,
+                .armed = s->armed,
+                .to_start = s->to_start,
+                .rejected = s->rejections,
+                .warnings = s->warnings,
+        };
 
-        json_set_string(json, "state", s->state);
-        json_set_time(json, "since", s->since);
-        json_set_string(json, "reason", s->reason);
-        json_set_string(json, "repair", s->repair_id);
-        json_set_bool(json, "paused", s->pause_reason);
-        json_set_string(json, "pause_reason", s->pause_reason);
-        json_set_time(json, "next_window", s->window_opens);
-        json_set(json, "pending", NULL);
-        json_set(json, "last_repair", NULL);
-
-        Json *blockers = json_set_array(json, "blockers");
-        FOREACH(blocker, s->blockers)
-                json_object_array_add(blockers, codec_encode(&blocker_schema, blocker));
-
-        json_set_strings(json, "armed", s->armed);
-        json_set_strings(json, "to_start", s->to_start);
-
-        Json *rejected = json_set_array(json, "rejected");
-        FOREACH(rejection, s->rejections)
-                json_object_array_add(rejected, codec_encode(&rejected_schema, rejection));
-
-        Json *warnings = json_set_array(json, "warnings");
-        FOREACH(warning, s->warnings)
-                json_object_array_add(warnings, codec_encode(&warning_schema, warning));
-
-        if (s->pending_since > 0) {
-                json_set_string(json_make(json, "pending"), "version", s->pending_version);
-                json_set_time(json_make(json, "pending"), "since", s->pending_since);
-        }
-        if (s->last.id) {
-                Json *last = json_make(json, "last_repair");
-
-                json_set_string(last, "id", s->last.id);
-                json_set_string(last, "result", s->last.result);
-                json_set_string(last, "message", s->last.message);
-                json_set_time(last, "time", s->last.time);
-        }
-        return json;
+        print_json(status_output_encode(&output));
 }
 
 static const char *what_comes_next(const char *state) {
@@ -59,7 +41,25 @@ static const char *what_comes_next(const char *state) {
         };
         int i = value_of(&state_names, state);
 
-        return i >= 0 && (size_t) i < ELEMENTSOF(next) ? next[i] : NULL;
+        if (i < 0 || (size_t) i >= ELEMENTSOF(next))
+                return NULL;
+        return next[i];
+}
+
+static void print_state(Arena *arena, const DaemonState *s) {
+        Colour colour = streq(s->state, "failed") ? COLOUR_BAD : COLOUR_NONE;
+        const char *text = s->state;
+
+        if (s->since > 0)
+                text = arena_printf(arena, "%s since %s", s->state, with_age(arena, s->since));
+        print_field("State", colour, text);
+
+        /* Blockers and findings are printed in full below, so a reason that repeats them is left out. */
+        bool repeats = s->blockers.n > 0 || streq(s->reason, diagnosis_explain(arena, &s->diagnosis));
+        if (!repeats)
+                print_field("Reason", COLOUR_NONE, s->reason);
+
+        print_field("Next", COLOUR_NONE, what_comes_next(s->state));
 }
 
 static void print_status(Arena *arena, const DaemonState *s) {
@@ -69,20 +69,14 @@ static void print_status(Arena *arena, const DaemonState *s) {
                 shown.remedy = REMEDY_REBOOT;
 
         print_diagnosis(&shown);
-        print_field("State", streq(s->state, "failed") ? COLOUR_BAD : COLOUR_NONE,
-                    s->since > 0 ? arena_printf(arena, "%s since %s", s->state, with_age(arena, s->since)) : s->state);
-
-        /* Blockers and findings follow in full. */
-        if (s->blockers.n == 0 && !streq(s->reason, diagnosis_explain(arena, &s->diagnosis)))
-                print_field("Reason", COLOUR_NONE, s->reason);
-        print_field("Next", COLOUR_NONE, what_comes_next(s->state));
+        print_state(arena, s);
         print_armed(arena, s->armed);
         print_field("Paused", COLOUR_WARNING, s->pause_reason);
         print_field("Window", COLOUR_NONE, s->window);
-        if (s->pending_since > 0)
+        if (s->pending.since > 0)
                 print_field("Pending", COLOUR_NONE,
-                            arena_printf(arena, "%s, since %s", or_else(s->pending_version, "unknown"),
-                                         with_age(arena, s->pending_since)));
+                            arena_printf(arena, "%s, since %s", or_else(s->pending.version, "unknown"),
+                                         with_age(arena, s->pending.since)));
 
         FOREACH(rejection, s->rejections)
                 print_field("Rejected", COLOUR_NONE,
@@ -107,20 +101,14 @@ static void print_status(Arena *arena, const DaemonState *s) {
 
 int command_status(const Invocation *in) {
         _cleanup_bus_ sd_bus *bus = NULL;
-        _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
         DaemonState state;
 
-        if (daemon_connect(&bus) < 0)
+        int r = daemon_connect_and_read(in->arena, &bus, &state);
+        if (r < 0)
                 return EXIT_FAILURE;
-
-        int r = daemon_state_read(in->arena, bus, &state, &error);
-        if (r < 0) {
-                daemon_log_failure(r, &error);
-                return EXIT_FAILURE;
-        }
 
         if (in->json)
-                print_json(status_json(&state));
+                print_status_json(&state);
         else
                 print_status(in->arena, &state);
         return EXIT_SUCCESS;

@@ -3,79 +3,104 @@
 #include "daemon/bus/methods.h"
 #include "daemon/bus/values.h"
 
-static const char *const text_properties[] = {
-        "Verdict",        "Remedy",   "State",       "Reason", "LoadedVersion",  "DiskVersion",
-        "LibraryVersion", "RepairId", "PauseReason", "Window", "PendingVersion",
-};
+typedef struct TextProperty {
+        const char *name;
+        const char *value;
+} TextProperty;
 
-static const char *text_property(const View *v, const char *name) {
-        const char *values[ELEMENTSOF(text_properties)] = {
-                name_of(&verdict_names, v->diagnosis.verdict),
-                name_of(&remedy_names, v->diagnosis.remedy),
-                name_of(&state_names, v->state),
-                v->reason,
-                v->diagnosis.versions.loaded,
-                v->diagnosis.versions.on_disk,
-                v->diagnosis.versions.libraries,
-                v->repair_id,
-                v->pause_reason,
-                v->window,
-                v->pending_version,
+typedef LIST(TextProperty) TextProperties;
+
+/* Every property of the type "s", always in the same order. No value is NULL. */
+static TextProperties text_properties(Arena *arena, const View *v) {
+        const TextProperty all[] = {
+                { "Verdict", name_of(&verdict_names, v->diagnosis.verdict) },
+                { "Remedy", name_of(&remedy_names, v->diagnosis.remedy) },
+                { "State", name_of(&state_names, v->state) },
+                { "Reason", v->reason },
+                { "LoadedVersion", v->diagnosis.versions.loaded },
+                { "DiskVersion", v->diagnosis.versions.on_disk },
+                { "LibraryVersion", v->diagnosis.versions.libraries },
+                { "RepairId", v->repair_id },
+                { "PauseReason", v->pause_reason },
+                { "Window", v->window },
+                { "PendingVersion", v->pending_version },
         };
-        int i = value_of(&(Names){ text_properties, ELEMENTSOF(text_properties) }, name);
+        TextProperties list = {};
 
-        return i < 0 ? "" : or_else(values[i], "");
+        FOREACH_ELEMENT(property, all)
+                APPEND(arena, list, { .name = property->name, .value = or_else(property->value, "") });
+        return list;
 }
 
+static const View *view_of(const void *userdata) {
+        const Manager *m = userdata;
+
+        return &m->view;
+}
+
+/* Declares an sd_bus_property_get_t. */
 #define GETTER(name)                                                                                \
         static int name(sd_bus *bus, const char *path, const char *interface, const char *property, \
                         sd_bus_message *reply, void *userdata, sd_bus_error *error)
-#define VIEW (&((const Manager *) userdata)->view)
 
 GETTER(get_text) {
-        return sd_bus_message_append(reply, "s", text_property(VIEW, property));
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        TextProperties texts = text_properties(arena, view_of(userdata));
+        const char *value = NULL;
+
+        FOREACH(text, texts)
+                if (streq(text->name, property))
+                        value = text->value;
+
+        assert(value);
+        return sd_bus_message_append(reply, "s", value);
 }
 
 GETTER(get_paused) {
-        return sd_bus_message_append(reply, "b", VIEW->pause_reason != NULL);
+        return sd_bus_message_append(reply, "b", view_of(userdata)->pause_reason != NULL);
 }
 
-GETTER(get_time) {
-        return sd_bus_message_append(reply, "t",
-                                     streq(property, "StateChangeTimestamp") ? VIEW->since :
-                                     streq(property, "PendingTimestamp")     ? VIEW->pending_since :
-                                                                               VIEW->window_opens);
+GETTER(get_since) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->since);
+}
+
+GETTER(get_window_opens) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->window_opens);
+}
+
+GETTER(get_pending_since) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->pending_since);
 }
 
 GETTER(get_last_repair) {
-        const RepairResult *last = &VIEW->last;
+        const RepairResult *last = &view_of(userdata)->last;
 
         return sd_bus_message_append(reply, "(ssst)", last->id, name_of(&result_names, last->result), last->message,
                                      last->time);
 }
 
 GETTER(get_findings) {
-        return append_findings(reply, &VIEW->diagnosis);
+        return append_findings(reply, &view_of(userdata)->diagnosis);
 }
 
 GETTER(get_blockers) {
-        return append_blockers(reply, VIEW->blockers);
+        return append_blockers(reply, view_of(userdata)->blockers);
 }
 
 GETTER(get_armed) {
-        return bus_append_strings(reply, VIEW->armed);
+        return bus_append_strings(reply, view_of(userdata)->armed);
 }
 
 GETTER(get_to_start) {
-        return bus_append_strings(reply, VIEW->to_start);
+        return bus_append_strings(reply, view_of(userdata)->to_start);
 }
 
 GETTER(get_rejections) {
-        return append_rejections(reply, VIEW->rejections);
+        return append_rejections(reply, view_of(userdata)->rejections);
 }
 
 GETTER(get_warnings) {
-        return append_warnings(reply, VIEW->warnings);
+        return append_warnings(reply, view_of(userdata)->warnings);
 }
 
 #define PROPERTY(name, signature, getter) \
@@ -105,9 +130,9 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("Paused", "b", get_paused),
         PROPERTY("Window", "s", get_text),
         PROPERTY("PendingVersion", "s", get_text),
-        PROPERTY("StateChangeTimestamp", "t", get_time),
-        PROPERTY("NextWindowTimestamp", "t", get_time),
-        PROPERTY("PendingTimestamp", "t", get_time),
+        PROPERTY("StateChangeTimestamp", "t", get_since),
+        PROPERTY("NextWindowTimestamp", "t", get_window_opens),
+        PROPERTY("PendingTimestamp", "t", get_pending_since),
         PROPERTY("Findings", "a(ssss)", get_findings),
         PROPERTY("Blockers", "a(ssss)", get_blockers),
         PROPERTY("LastRepair", "(ssst)", get_last_repair),
@@ -134,22 +159,34 @@ static const sd_bus_vtable vtable[] = {
         SD_BUS_VTABLE_END,
 };
 
-int bus_object_publish(Manager *m) {
+static int connect_bus(Manager *m) {
         int r = sd_bus_open_system(&m->bus);
-        if (r >= 0)
-                r = sd_bus_add_object_vtable(m->bus, NULL, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME, vtable, m);
-        if (r >= 0)
-                r = sd_bus_attach_event(m->bus, m->event, SD_EVENT_PRIORITY_NORMAL);
-        /* systemd starts us again, on the new bus. */
-        if (r >= 0)
-                r = sd_bus_set_exit_on_disconnect(m->bus, true);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_add_object_vtable(m->bus, NULL, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME, vtable, m);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_attach_event(m->bus, m->event, SD_EVENT_PRIORITY_NORMAL);
+        if (r < 0)
+                return r;
+
+        /* If the bus restarts, we exit and systemd starts us again. */
+        return sd_bus_set_exit_on_disconnect(m->bus, true);
+}
+
+int bus_object_publish(Manager *m) {
+        int r = connect_bus(m);
         if (r < 0)
                 return log_error(r, "Cannot connect to the system bus: %s.", strerror(-r));
 
         r = sd_bus_request_name(m->bus, LOCKSTEP_BUS_NAME, 0);
+        if (r == -EEXIST)
+                return log_error(r,
+                                 "Cannot take the bus name " LOCKSTEP_BUS_NAME ": another gpu-lockstepd is running.");
         if (r < 0)
-                return log_error(r, "Cannot take the bus name " LOCKSTEP_BUS_NAME ": %s.",
-                                 r == -EEXIST ? "another gpu-lockstepd is running" : strerror(-r));
+                return log_error(r, "Cannot take the bus name " LOCKSTEP_BUS_NAME ": %s.", strerror(-r));
         return 0;
 }
 
@@ -167,39 +204,58 @@ static bool same_warnings(const View *a, const View *b) {
         return a->warnings.n == b->warnings.n;
 }
 
-void bus_object_emit(Manager *m, const View *old) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        const View *now = &m->view;
+static bool is_paused(const View *v) {
+        return v->pause_reason != NULL;
+}
+
+static bool repair_has_finished(const View *old, const View *now) {
+        return old->last.serial != now->last.serial;
+}
+
+static Strings changed_properties(Arena *arena, const View *old, const View *now) {
+        TextProperties old_texts = text_properties(arena, old);
+        TextProperties new_texts = text_properties(arena, now);
         Strings changed = {};
         const struct {
                 const char *name;
                 bool differs;
         } others[] = {
-                { "Paused", !old->pause_reason != !now->pause_reason },
+                { "Paused", is_paused(old) != is_paused(now) },
                 { "StateChangeTimestamp", old->since != now->since },
                 { "NextWindowTimestamp", old->window_opens != now->window_opens },
                 { "PendingTimestamp", old->pending_since != now->pending_since },
                 { "Findings", !view_same_findings(old, now) },
                 { "Blockers", !same_blockers(old, now) },
-                { "LastRepair", old->last.serial != now->last.serial },
+                { "LastRepair", repair_has_finished(old, now) },
                 { "ArmedOptions", !strings_equal(old->armed, now->armed) },
                 { "ToStart", !strings_equal(old->to_start, now->to_start) },
                 { "RejectedVersions", !view_same_rejections(old, now) },
                 { "Warnings", !same_warnings(old, now) },
         };
 
-        FOREACH_ELEMENT(name, text_properties)
-                if (!streq(text_property(old, *name), text_property(now, *name)))
-                        APPEND(arena, changed, *name);
+        assert(old_texts.n == new_texts.n);
+        for (size_t i = 0; i < new_texts.n; i++)
+                if (!streq(old_texts.items[i].value, new_texts.items[i].value))
+                        APPEND(arena, changed, new_texts.items[i].name);
+
         FOREACH_ELEMENT(other, others)
                 if (other->differs)
                         APPEND(arena, changed, other->name);
+        return changed;
+}
+
+void bus_object_emit(Manager *m, const View *old) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const View *now = &m->view;
+
+        Strings changed = changed_properties(arena, old, now);
         if (changed.n == 0)
                 return;
 
-        APPEND(arena, changed, NULL);
-        sd_bus_emit_properties_changed_strv(m->bus, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME, (char **) changed.items);
-        if (old->last.serial != now->last.serial)
+        char **names = (char **) strings_argv(arena, changed);
+        sd_bus_emit_properties_changed_strv(m->bus, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME, names);
+
+        if (repair_has_finished(old, now))
                 sd_bus_emit_signal(m->bus, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME, "RepairFinished", "sss", now->last.id,
                                    name_of(&result_names, now->last.result), now->last.message);
 }

@@ -2,10 +2,17 @@
 #include "daemon/bus/values.h"
 
 void queries_add(Queries *q, QueryKind kind, sd_bus_message *call) {
-        if (q->n < ELEMENTSOF(q->waiting))
-                q->waiting[q->n++] = (struct Waiting){ kind, sd_bus_message_ref(call), clock_now(CLOCK_MONOTONIC) };
-        else
+        if (q->n >= QUERIES_MAX) {
                 sd_bus_reply_method_errorf(call, SD_BUS_ERROR_LIMITS_EXCEEDED, "Too many calls are waiting.");
+                return;
+        }
+
+        q->waiting[q->n] = (WaitingQuery){
+                .kind = kind,
+                .call = sd_bus_message_ref(call),
+                .asked = clock_now(CLOCK_MONOTONIC),
+        };
+        q->n++;
 }
 
 bool queries_have(const Queries *q, QueryKind kind) {
@@ -15,67 +22,113 @@ bool queries_have(const Queries *q, QueryKind kind) {
         return false;
 }
 
-static int missing_look(const Queries *q, const struct Waiting *w, const Facts *f) {
-        if (w->kind != QUERY_USERS && (!f->driver || q->driver_began < w->asked))
+/* Facts are fresh enough only if their probe began after the call came. */
+static int missing_probe(const Queries *q, const WaitingQuery *w, const Facts *f) {
+        bool driver_is_fresh = f->driver && q->driver_began >= w->asked;
+        bool usage_is_fresh = f->usage && q->usage_began >= w->asked;
+
+        if (w->kind != QUERY_USERS && !driver_is_fresh)
                 return ACTION_PROBE_DRIVER;
-        if (w->kind != QUERY_CHECK && (!f->usage || q->usage_began < w->asked))
+        if (w->kind != QUERY_CHECK && !usage_is_fresh)
                 return ACTION_PROBE_USAGE;
-        return -1;
+        return NO_PROBE;
 }
 
-static int append_answer(sd_bus_message *reply, QueryKind kind, const Decision *d) {
+static int append_check_answer(sd_bus_message *reply, const Diagnosis *diagnosis) {
+        assert(diagnosis);
+
+        int r = sd_bus_message_append(reply, "ss", name_of(&verdict_names, diagnosis->verdict),
+                                      name_of(&remedy_names, diagnosis->remedy));
+        if (r < 0)
+                return r;
+        return append_findings(reply, diagnosis);
+}
+
+static int append_users_answer(sd_bus_message *reply, const Usage *usage) {
+        assert(usage);
+
+        int r = append_users(reply, usage);
+        if (r < 0)
+                return r;
+
+        bool complete = usage->unreadable.n == 0;
+        return sd_bus_message_append(reply, "b", complete);
+}
+
+static int append_plan_answer(sd_bus_message *reply, const Decision *d) {
         const Facts *f = d->f;
-        int r;
-
-        if (kind == QUERY_CHECK) {
-                r = sd_bus_message_append(reply, "ss", name_of(&verdict_names, f->diagnosis->verdict),
-                                          name_of(&remedy_names, f->diagnosis->remedy));
-                return r < 0 ? r : append_findings(reply, f->diagnosis);
-        }
-        if (kind == QUERY_USERS) {
-                r = append_users(reply, f->usage);
-                return r < 0 ? r : sd_bus_message_append(reply, "b", f->usage->unreadable.n == 0);
-        }
-
         Goal goal = goal_for(d->arena, f, &d->next);
         Plan plan = plan_make(d->arena, f, goal.remedy, goal.options);
+
         if (d->next.state == STATE_FAILED)
                 plan_advise_retry(d->arena, &plan);
         return append_plan(reply, &plan);
 }
 
-/* True if the call has had its reply. */
-static bool try_to_answer(const Queries *q, const struct Waiting *w, const Decision *d) {
+static int send_answer(const WaitingQuery *w, const Decision *d) {
         _cleanup_message_ sd_bus_message *reply = NULL;
-        int missing = missing_look(q, w, d->f);
-        const Outcome *look = missing < 0 ? NULL : facts_outcome(d->f, missing, NULL);
 
-        /* A look would have to wait for the order's end, which may be an hour away. */
-        if (missing >= 0 && d->next.attempt.order)
+        int r = sd_bus_message_new_method_return(w->call, &reply);
+        if (r < 0)
+                return r;
+
+        if (w->kind == QUERY_CHECK)
+                r = append_check_answer(reply, d->f->diagnosis);
+        else if (w->kind == QUERY_USERS)
+                r = append_users_answer(reply, d->f->usage);
+        else
+                r = append_plan_answer(reply, d);
+        if (r < 0)
+                return r;
+
+        return sd_bus_send(NULL, reply, NULL);
+}
+
+/* Replies with an error if the probe is not worth waiting for. Returns true if it has replied. */
+static bool give_up_on_probe(const WaitingQuery *w, const Decision *d, int probe) {
+        /* The probe would have to wait for the operation to end, which may take an hour. */
+        if (d->next.attempt.order) {
                 sd_bus_reply_method_errorf(w->call, LOCKSTEP_BUS_ERROR_REFUSED,
                                            "The driver is being changed just now.");
-        else if (look && look->status == STATUS_FAILED && look->failures > 1)
-                sd_bus_reply_method_errorf(w->call, SD_BUS_ERROR_FAILED, "Cannot probe the host: %s.",
-                                           text_printable(d->arena, look->detail));
-        else if (missing >= 0 ||
-                 (w->kind == QUERY_PLAN && d->f->in_cluster == ANSWER_YES && !cluster_is_settled(&d->f->cluster)))
-                return false;
-        else {
-                int r = sd_bus_message_new_method_return(w->call, &reply);
-                if (r >= 0)
-                        r = append_answer(reply, w->kind, d);
-                if (r < 0 || (r = sd_bus_send(NULL, reply, NULL)) < 0)
-                        sd_bus_reply_method_errno(w->call, r, NULL);
+                return true;
         }
+
+        const Outcome *outcome = facts_outcome(d->f, probe, NULL);
+        bool keeps_failing = outcome && outcome->status == STATUS_FAILED && outcome->failures > 1;
+        if (keeps_failing) {
+                sd_bus_reply_method_errorf(w->call, SD_BUS_ERROR_FAILED, "Cannot probe the host: %s.",
+                                           text_printable(d->arena, outcome->detail));
+                return true;
+        }
+
+        return false;
+}
+
+static bool cluster_is_pending(const Facts *f) {
+        return f->in_cluster == ANSWER_YES && !cluster_is_settled(&f->cluster);
+}
+
+/* Returns true if the call has had its reply. */
+static bool try_to_answer(const Queries *q, const WaitingQuery *w, const Decision *d) {
+        int probe = missing_probe(q, w, d->f);
+        if (probe != NO_PROBE)
+                return give_up_on_probe(w, d, probe);
+
+        if (w->kind == QUERY_PLAN && cluster_is_pending(d->f))
+                return false;
+
+        int r = send_answer(w, d);
+        if (r < 0)
+                sd_bus_reply_method_errno(w->call, r, NULL);
         return true;
 }
 
 int queries_answer(Queries *q, const Decision *d) {
-        int missing = -1;
-        size_t left = 0;
+        int probe = NO_PROBE;
+        size_t n_left = 0;
 
         for (size_t i = 0; i < q->n; i++) {
-                struct Waiting w = q->waiting[i];
+                WaitingQuery w = q->waiting[i];
 
                 if (try_to_answer(q, &w, d)) {
                         sd_bus_message_unref(w.call);
@@ -83,16 +136,18 @@ int queries_answer(Queries *q, const Decision *d) {
                         continue;
                 }
 
-                q->waiting[left++] = w;
-                if (missing < 0)
-                        missing = missing_look(q, &w, d->f);
+                q->waiting[n_left] = w;
+                n_left++;
+                if (probe == NO_PROBE)
+                        probe = missing_probe(q, &w, d->f);
         }
 
-        q->n = left;
-        return missing;
+        q->n = n_left;
+        return probe;
 }
 
 void queries_done(Queries *q) {
-        while (q->n > 0)
-                sd_bus_message_unref(q->waiting[--q->n].call);
+        for (size_t i = 0; i < q->n; i++)
+                sd_bus_message_unref(q->waiting[i].call);
+        q->n = 0;
 }

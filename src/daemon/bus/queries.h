@@ -1,26 +1,31 @@
 #pragma once
 
-/* Bus calls that need a fresh look at the host, and wait for it while the daemon goes on. A look that is under way is
- * never cancelled for one: a steady caller would keep every look from ending. */
+/* Bus calls that need a fresh probe of the host. They wait for it while the daemon goes on. A running probe is never
+ * cancelled for a query, or a steady stream of calls would keep every probe from finishing. */
 
 #include "base/bus.h"
 #include "core/repair/decision.h"
 
+#define QUERIES_MAX 64
+#define NO_PROBE (-1)
+
 typedef enum QueryKind { QUERY_CHECK, QUERY_USERS, QUERY_PLAN } QueryKind;
 
+typedef struct WaitingQuery {
+        QueryKind kind;
+        sd_bus_message *call;
+        usec_t asked; /* an uptime */
+} WaitingQuery;
+
 typedef struct Queries {
-        struct Waiting {
-                QueryKind kind;
-                sd_bus_message *call;
-                usec_t asked;
-        } waiting[64]; /* the oldest first */
+        WaitingQuery waiting[QUERIES_MAX]; /* the oldest first */
         size_t n;
-        bool answered;
-        usec_t driver_began, usage_began; /* the uptimes at which the looks behind the facts began */
+        bool answered;                    /* set with each reply; the manager clears it */
+        usec_t driver_began, usage_began; /* the uptimes at which the probes behind the current facts began */
 } Queries;
 
 void queries_add(Queries *queries, QueryKind kind, sd_bus_message *call);
 bool queries_have(const Queries *queries, QueryKind kind);
-/* Answers those that can be. Returns the ActionType of a look that another still needs, or -1. */
+/* Answers those that it can. Returns the ActionType of a probe that another one still needs, or NO_PROBE. */
 int queries_answer(Queries *queries, const Decision *decision);
 void queries_done(Queries *queries);

@@ -1,109 +1,199 @@
 #include "daemon/bus/values.h"
 #include "core/plan/pods.h"
 
-/* These go on from `r`, and do nothing after an error. */
+/* NULL becomes the empty string. */
+static const char *printable(Arena *arena, const char *text) {
+        return text_printable(arena, or_else(text, ""));
+}
 
-static int put_texts(int r, sd_bus_message *m, const char *const *texts, size_t n) {
+static int append_texts(sd_bus_message *m, Strings texts) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Strings safe = {};
+
+        FOREACH(text, texts)
+                APPEND(arena, safe, printable(arena, *text));
+        return bus_append_strings(m, safe);
+}
+
+static int append_pair(sd_bus_message *m, const char *a, const char *b) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        for (size_t i = 0; r >= 0 && i < n; i++)
-                r = sd_bus_message_append(m, "s", text_printable(arena, or_else(texts[i], "")));
-        return r;
+        return sd_bus_message_append(m, "(ss)", printable(arena, a), printable(arena, b));
 }
 
-#define PUT_TEXTS(r, m, ...) \
-        put_texts(r, m, (const char *[]){ __VA_ARGS__ }, sizeof((const char *[]){ __VA_ARGS__ }) / sizeof(char *))
+/* One item of BUS_ENTRIES. */
+static int append_entry(sd_bus_message *m, const char *a, const char *b, const char *c, const char *d) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
 
-static int enter(int r, sd_bus_message *m, char type, const char *contents) {
-        return r < 0 ? r : sd_bus_message_open_container(m, type, contents);
-}
-
-static int leave(int r, sd_bus_message *m) {
-        return r < 0 ? r : sd_bus_message_close_container(m);
-}
-
-static int put_strings(int r, sd_bus_message *m, Strings list) {
-        return leave(put_texts(enter(r, m, 'a', "s"), m, list.items, list.n), m);
-}
-
-static int put_entry(int r, sd_bus_message *m, const char *a, const char *b, const char *c, const char *d) {
-        return leave(PUT_TEXTS(enter(r, m, 'r', "ssss"), m, a, b, c, d), m);
+        return sd_bus_message_append(m, "(ssss)", printable(arena, a), printable(arena, b), printable(arena, c),
+                                     printable(arena, d));
 }
 
 int append_findings(sd_bus_message *m, const Diagnosis *diagnosis) {
-        int r = enter(0, m, 'a', "(ssss)");
+        int r = sd_bus_message_open_container(m, 'a', "(ssss)");
+        if (r < 0)
+                return r;
 
-        FOREACH(f, diagnosis->findings)
-                r = put_entry(r, m, f->code, name_of(&severity_names, f->severity), f->message, f->advice);
-        return leave(r, m);
+        FOREACH(finding, diagnosis->findings) {
+                const char *severity = name_of(&severity_names, finding->severity);
+
+                r = append_entry(m, finding->code, severity, finding->message, finding->advice);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(m);
 }
 
 int append_blockers(sd_bus_message *m, Blockers blockers) {
-        int r = enter(0, m, 'a', "(ssss)");
+        int r = sd_bus_message_open_container(m, 'a', "(ssss)");
+        if (r < 0)
+                return r;
 
-        FOREACH(b, blockers)
-                r = put_entry(r, m, b->code, b->object, b->message, b->advice);
-        return leave(r, m);
+        FOREACH(blocker, blockers) {
+                r = append_entry(m, blocker->code, blocker->object, blocker->message, blocker->advice);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(m);
 }
 
 int append_rejections(sd_bus_message *m, Rejections rejections) {
-        int r = enter(0, m, 'a', "(ss)");
+        int r = sd_bus_message_open_container(m, 'a', "(ss)");
+        if (r < 0)
+                return r;
 
-        FOREACH(rejection, rejections)
-                r = leave(PUT_TEXTS(enter(r, m, 'r', "ss"), m, rejection->version, rejection->reason), m);
-        return leave(r, m);
+        FOREACH(rejection, rejections) {
+                r = append_pair(m, rejection->version, rejection->reason);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(m);
 }
 
 int append_warnings(sd_bus_message *m, Warnings warnings) {
-        int r = enter(0, m, 'a', "(ss)");
+        int r = sd_bus_message_open_container(m, 'a', "(ss)");
+        if (r < 0)
+                return r;
 
-        FOREACH(warning, warnings)
-                r = leave(PUT_TEXTS(enter(r, m, 'r', "ss"), m, warning->code, warning->message), m);
-        return leave(r, m);
+        FOREACH(warning, warnings) {
+                r = append_pair(m, warning->code, warning->message);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(m);
+}
+
+static int append_user(sd_bus_message *m, const User *user) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *comm = printable(arena, user->comm);
+        const char *use = name_of(&use_names, user->use);
+        const char *path = printable(arena, user->path);
+        const char *owner = printable(arena, user_owner(arena, user));
+        const char *handle = printable(arena, user_handle(arena, user));
+
+        return sd_bus_message_append(m, "(usssss)", (uint32_t) user->pid, comm, use, path, owner, handle);
 }
 
 int append_users(sd_bus_message *m, const Usage *usage) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        int r = enter(0, m, 'a', "(usssss)");
+        int r = sd_bus_message_open_container(m, 'a', "(usssss)");
+        if (r < 0)
+                return r;
 
         FOREACH(user, usage->users) {
-                r = enter(r, m, 'r', "usssss");
-                if (r >= 0)
-                        r = sd_bus_message_append(m, "u", (uint32_t) user->pid);
-                r = leave(PUT_TEXTS(r, m, user->comm, name_of(&use_names, user->use), user->path,
-                                    user_owner(arena, user), user_handle(arena, user)),
-                          m);
+                r = append_user(m, user);
+                if (r < 0)
+                        return r;
         }
-        return leave(r, m);
+        return sd_bus_message_close_container(m);
+}
+
+static int append_pods(sd_bus_message *m, const Plan *plan) {
+        int r = sd_bus_message_open_container(m, 'a', "(ssss)");
+        if (r < 0)
+                return r;
+
+        FOREACH(pod, plan->pods) {
+                r = append_entry(m, pod->namespace, pod->name, name_of(&pod_action_names, pod->action), pod->reason);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(m);
 }
 
 int append_plan(sd_bus_message *m, const Plan *plan) {
-        int r = enter(sd_bus_message_append(m, "sb", name_of(&remedy_names, plan->remedy), plan->blocked), m, 'a',
-                      "(ssss)");
+        int r = sd_bus_message_append(m, "sb", name_of(&remedy_names, plan->remedy), plan->blocked);
+        if (r < 0)
+                return r;
 
-        FOREACH(pod, plan->pods)
-                r = put_entry(r, m, pod->namespace, pod->name, name_of(&pod_action_names, pod->action), pod->reason);
-        r = put_strings(put_strings(leave(r, m), m, plan->units), m, plan->modules);
-        return r < 0 ? r : append_blockers(m, plan->blockers);
+        r = append_pods(m, plan);
+        if (r < 0)
+                return r;
+
+        r = append_texts(m, plan->units);
+        if (r < 0)
+                return r;
+
+        r = append_texts(m, plan->modules);
+        if (r < 0)
+                return r;
+
+        return append_blockers(m, plan->blockers);
+}
+
+static int append_state_times(sd_bus_message *m, const HistoryEntry *e) {
+        int r = sd_bus_message_open_container(m, 'a', "(st)");
+        if (r < 0)
+                return r;
+
+        FOREACH(stay, e->stays) {
+                r = sd_bus_message_append(m, "(st)", name_of(&state_names, stay->state), stay->length);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(m);
+}
+
+static int append_history_entry(sd_bus_message *m, const HistoryEntry *e) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        int r = sd_bus_message_open_container(m, 'r', BUS_HISTORY_ENTRY);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(m, "stss", printable(arena, e->id), e->time, name_of(&result_names, e->result),
+                                  printable(arena, e->message));
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(m, "ssss", printable(arena, e->cause), name_of(&remedy_names, e->remedy),
+                                  printable(arena, e->from), printable(arena, e->to));
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(m, "u", (uint32_t) e->pods_moved);
+        if (r < 0)
+                return r;
+
+        r = append_texts(m, e->pods);
+        if (r < 0)
+                return r;
+
+        r = append_state_times(m, e);
+        if (r < 0)
+                return r;
+
+        return sd_bus_message_close_container(m);
 }
 
 int append_history(sd_bus_message *m, const History *history) {
-        int r = enter(0, m, 'a', "(" BUS_HISTORY_ENTRY ")");
+        int r = sd_bus_message_open_container(m, 'a', "(" BUS_HISTORY_ENTRY ")");
+        if (r < 0)
+                return r;
 
-        FOREACH(e, history->entries) {
-                r = PUT_TEXTS(enter(r, m, 'r', BUS_HISTORY_ENTRY), m, e->id);
-                if (r >= 0)
-                        r = sd_bus_message_append(m, "t", e->time);
-                r = PUT_TEXTS(r, m, name_of(&result_names, e->result), e->message, e->cause,
-                              name_of(&remedy_names, e->remedy), e->from, e->to);
-                if (r >= 0)
-                        r = sd_bus_message_append(m, "u", (uint32_t) e->pods_moved);
-
-                r = enter(put_strings(r, m, e->pods), m, 'a', "(st)");
-                FOREACH(stay, e->stays)
-                        if (r >= 0)
-                                r = sd_bus_message_append(m, "(st)", name_of(&state_names, stay->state), stay->length);
-                r = leave(leave(r, m), m);
+        FOREACH(entry, history->entries) {
+                r = append_history_entry(m, entry);
+                if (r < 0)
+                        return r;
         }
-        return leave(r, m);
+        return sd_bus_message_close_container(m);
 }

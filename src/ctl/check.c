@@ -1,0 +1,22 @@
+#include "ctl/ctl.h"
+#include "ctl/output.h"
+#include "ctl/schemas.h"
+#include "host/observe.h"
+
+int command_check(const Invocation *in) {
+        DriverFacts driver = observe_driver(&in->root);
+        Diagnosis diagnosis = diagnose(in->arena, &driver);
+
+        if (in->json)
+                print_encoded(&diagnosis_schema, &diagnosis);
+        else {
+                print_diagnosis(&diagnosis);
+                print_findings(&diagnosis);
+        }
+
+        if (diagnosis.verdict == VERDICT_UNKNOWN)
+                return EXIT_UNKNOWN;
+        if (verdict_is_failing(diagnosis.verdict))
+                return EXIT_PROBLEM;
+        return EXIT_SUCCESS;
+}

@@ -1,0 +1,125 @@
+#include <stdio.h>
+
+#include "base/log.h"
+#include "core/repair/rejection.h"
+#include "ctl/ctl.h"
+#include "ctl/output.h"
+#include "ctl/schemas.h"
+#include "ctl/site.h"
+#include "host/observe.h"
+#include "store/record-file.h"
+
+static void print_pods(Arena *arena, const Plan *plan) {
+        Table table = { .arena = arena };
+
+        ADD_ROW(&table, "POD", "ACTION", "REASON");
+        FOREACH(pod, plan->pods) {
+                const char *name = arena_printf(arena, "%s/%s", pod->namespace, pod->name);
+
+                ADD_ROW(&table, name, name_of(&pod_action_names, pod->action), pod->reason);
+        }
+        print_table(&table);
+}
+
+static void print_plan(Arena *arena, const Plan *plan, Strings armed, const Rejection *rejection) {
+        print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
+        if (plan->blocked)
+                print_field("Blocked", COLOUR_BAD, "yes");
+        else
+                print_field("Blocked", COLOUR_GOOD, "no");
+        print_armed(arena, armed);
+
+        if (rejection)
+                print_field("Rejected", COLOUR_NONE, rejection_explain(arena, rejection));
+        if (plan->upgrade)
+                print_field("Installs", COLOUR_NONE, "the packages behind the gate");
+
+        FOREACH(container, plan->containers)
+                print_field("Stops", COLOUR_NONE, arena_printf(arena, "container %s", container->name));
+        FOREACH(process, plan->processes)
+                print_field("Ends", COLOUR_WARNING, process->name);
+        print_field("Stops", COLOUR_NONE, strings_join(arena, plan->units, " "));
+        print_field("Unloads", COLOUR_NONE, strings_join(arena, plan->modules, " "));
+        print_blockers(plan->blockers);
+
+        if (plan->pods.n > 0) {
+                putchar('\n');
+                print_pods(arena, plan);
+        }
+}
+
+static void print_plan_json(const Plan *plan, Strings armed) {
+        PlanOutput output = {
+                .remedy = plan->remedy,
+                .blocked = plan->blocked,
+                .pods = { plan->pods.items, plan->pods.n },
+                .units = plan->units,
+                .modules = plan->modules,
+                .blockers = plan->blockers,
+                .upgrade = plan->upgrade,
+                .containers = plan->containers,
+                .processes = plan->processes,
+                .armed = armed,
+        };
+
+        print_encoded(&plan_output_schema, &output);
+}
+
+/* The service's record says what is armed and what is rejected. */
+static Record read_record(const Invocation *in) {
+        Record record = {};
+        Error error;
+
+        int r = record_load(&in->root, &record, &error);
+        if (r < 0)
+                log_warning("Cannot read %s: %s. Options that are armed are not in this plan; lockstepctl status shows "
+                            "them.",
+                            record_path(in->arena), error.message);
+        return record;
+}
+
+int command_plan(const Invocation *in) {
+        _cleanup_(site_done) Site site = site_read(in);
+        Facts *f = &site.facts;
+
+        /* A mistake in the host's own files is an error. One in the cluster's policy is a blocker like any other. */
+        if (f->settings.error && !site.cluster)
+                return log_error(EXIT_USAGE, "%s.", f->settings.error);
+
+        DriverFacts driver = observe_driver(&in->root);
+        Diagnosis diagnosis = diagnose(in->arena, &driver);
+        if (f->settings.follow_reboot_required)
+                driver.reboot_required = observe_reboot_request(&in->root);
+
+        Usage usage = observe_usage(&in->root, f->settings.stop_units);
+        f->driver = &driver;
+        f->diagnosis = &diagnosis;
+        f->usage = &usage;
+        f->now = clock_now(CLOCK_REALTIME);
+        f->zone = zone_read(in->arena, f->settings.time_zone, f->now);
+
+        Record stored = read_record(in);
+        Record record = { .repair = { .options = stored.repair.options, .pinned = usage_unexplained_module(&usage) },
+                          .rejections = stored.rejections };
+        Strings armed = options_list(in->arena, stored.repair.options);
+        options_arm(&record.repair.options, in->options);
+
+        Goal goal = goal_for(in->arena, f, &record);
+        if (in->remedy != REMEDY_NONE)
+                goal.remedy = in->remedy;
+
+        Plan plan = plan_make(in->arena, f, goal.remedy, goal.options);
+        if (stored.state == STATE_FAILED)
+                plan_advise_retry(in->arena, &plan);
+
+        if (in->json)
+                print_plan_json(&plan, armed);
+        else
+                print_plan(in->arena, &plan, armed, rejection_of_pending(&record, &driver));
+
+        if (plan.uncertain)
+                return EXIT_UNKNOWN;
+        if (plan.blocked)
+                return EXIT_PROBLEM;
+        return EXIT_SUCCESS;
+}
