@@ -1,22 +1,27 @@
 #include "core/diagnose/diagnosis.h"
-#include "core/diagnose/findings.h"
+#include "core/diagnose/circumstances.h"
+#include "core/diagnose/faults.h"
 
 DEFINE_NAMES(verdict_names, "unknown", "ok", "mismatch", "broken", "absent");
 DEFINE_NAMES(remedy_names, "none", "refresh", "load", "reload", "reboot", "manual");
 DEFINE_NAMES(severity_names, "error", "warning", "info");
 
 static bool module_fits(const Module *module, const char *libraries) {
+        if (!libraries || !streq(module->version, libraries))
+                return false;
+        if (module->missing_firmware.n > 0)
+                return false;
+
         /* A signature that cannot be judged is no reason for another remedy. The plan blocks on it. */
-        return libraries && streq(module->version, libraries) && module->missing_firmware.n == 0 &&
-               module->signature_passes != ANSWER_NO;
+        return module->signature_passes != ANSWER_NO;
 }
 
-static size_t gpus_for_us(const DriverFacts *driver) {
-        size_t n = 0;
-
+/* Whether a GPU is left that is not passed through to a virtual machine. */
+static bool host_has_gpu(const DriverFacts *driver) {
         FOREACH(gpu, driver->gpus)
-                n += !gpu_is_passed_through(gpu);
-        return n;
+                if (!gpu_is_passed_through(gpu))
+                        return true;
+        return false;
 }
 
 static bool is_uncertain(const DriverFacts *driver) {
@@ -26,24 +31,36 @@ static bool is_uncertain(const DriverFacts *driver) {
         return driver->transaction.sign;
 }
 
-static bool is_absent(const DriverFacts *driver) {
-        bool installed = driver->disk.path || driver->next.path || driver->libraries.n > 0;
-
-        return !driver->loaded && (!installed || driver->operator_root || gpus_for_us(driver) == 0);
+static bool is_installed(const DriverFacts *driver) {
+        return driver->disk.path || driver->next.path || driver->libraries.n > 0;
 }
 
+static bool is_absent(const DriverFacts *driver) {
+        if (driver->loaded)
+                return false;
+        if (driver->operator_root)
+                return true;
+        return !is_installed(driver) || !host_has_gpu(driver);
+}
+
+/* Faults that neither a reload nor a reboot fixes. */
 static bool needs_person(const DriverFacts *driver) {
         const char *libraries = driver_library_version(driver);
+
+        if (!libraries)
+                return true;
 
         FOREACH(library, driver->libraries)
                 if (!streq(library->version, libraries))
                         return true;
+
         FOREACH(gpu, driver->gpus)
                 if (gpu_is_taken(gpu))
                         return true;
 
-        return !libraries || driver->unfinished_packages.n > 0 ||
-               (driver->has_switch && fabric_manager_differs(driver));
+        if (driver->unfinished_packages.n > 0)
+                return true;
+        return driver->has_switch && fabric_manager_differs(driver);
 }
 
 static bool needs_refresh(const DriverFacts *driver) {
@@ -55,23 +72,32 @@ static bool needs_refresh(const DriverFacts *driver) {
 
 static Remedy remedy_for(const DriverFacts *driver) {
         const char *libraries = driver_library_version(driver);
+        bool all_passed_through = driver->gpus.n > 0 && !host_has_gpu(driver);
 
-        if (driver->gpus.n > 0 && gpus_for_us(driver) == 0)
+        if (all_passed_through)
                 return REMEDY_NONE;
         if (needs_person(driver))
                 return REMEDY_MANUAL;
 
-        if (streq(driver->loaded, libraries))
-                return needs_refresh(driver) ? REMEDY_REFRESH : driver->smi.failure ? REMEDY_MANUAL : REMEDY_NONE;
+        if (driver_is_in_step(driver)) {
+                if (needs_refresh(driver))
+                        return REMEDY_REFRESH;
+                if (driver->smi.failure)
+                        return REMEDY_MANUAL;
+                return REMEDY_NONE;
+        }
 
-        /* A blacklist only stops loading by alias, so hosts run with one. What is loaded was wanted. */
+        /* A blacklist only stops loading by alias. If the module is loaded in spite of one, somebody wants it. */
         if (driver->blacklist && !driver->loaded)
                 return REMEDY_MANUAL;
         if (module_fits(&driver->disk, libraries))
                 return driver->loaded ? REMEDY_RELOAD : REMEDY_LOAD;
-        return module_fits(&driver->next, libraries) ? REMEDY_REBOOT : REMEDY_MANUAL;
+        if (module_fits(&driver->next, libraries))
+                return REMEDY_REBOOT;
+        return REMEDY_MANUAL;
 }
 
+/* The gravest first. Findings of one severity keep their order. */
 static void sort_findings(Arena *arena, Diagnosis *d) {
         Diagnosis sorted = {};
 
@@ -79,11 +105,30 @@ static void sort_findings(Arena *arena, Diagnosis *d) {
                 FOREACH(finding, d->findings)
                         if (finding->severity == severity)
                                 APPEND(arena, sorted.findings, *finding);
+
+        assert(sorted.findings.n == d->findings.n);
         d->findings = sorted.findings;
 }
 
+static void diagnose_host_driver(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        d->remedy = remedy_for(driver);
+        findings_add_faults(arena, driver, d);
+        sort_findings(arena, d);
+
+        if (driver->loaded && driver_incoming_version(driver))
+                d->verdict = VERDICT_MISMATCH;
+        else if (diagnosis_starts_with_error(d))
+                d->verdict = VERDICT_BROKEN;
+        else
+                d->verdict = VERDICT_OK;
+}
+
 Diagnosis diagnose(Arena *arena, const DriverFacts *driver) {
-        Diagnosis d = { .versions = { driver->loaded, driver->disk.version, driver_library_version(driver) } };
+        Diagnosis d = {
+                .versions.loaded = driver->loaded,
+                .versions.on_disk = driver->disk.version,
+                .versions.libraries = driver_library_version(driver),
+        };
 
         if (is_uncertain(driver))
                 d.verdict = VERDICT_UNKNOWN;
@@ -91,31 +136,24 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver) {
                 d.verdict = VERDICT_ABSENT;
         else if (driver->operator_root)
                 d.verdict = VERDICT_OK;
-        else {
-                d.remedy = remedy_for(driver);
-                findings_add_faults(arena, driver, &d);
-                sort_findings(arena, &d);
-
-                if (driver->loaded && driver_incoming_version(driver))
-                        d.verdict = VERDICT_MISMATCH;
-                else if (d.findings.n > 0 && d.findings.items[0].severity == SEVERITY_ERROR)
-                        d.verdict = VERDICT_BROKEN;
-                else
-                        d.verdict = VERDICT_OK;
-        }
+        else
+                diagnose_host_driver(arena, driver, &d);
 
         findings_add_circumstances(arena, driver, &d);
         sort_findings(arena, &d);
         return d;
 }
 
-const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis) {
-        if (diagnosis->findings.n == 0)
-                return diagnosis->verdict == VERDICT_OK ? "The driver is healthy." :
-                                                          "There is no driver to look after.";
+static const char *finding_explain(Arena *arena, const Finding *finding) {
+        return text_trim(arena, arena_printf(arena, "%s %s", finding->message, finding->advice));
+}
 
-        const Finding *first = diagnosis->findings.items;
-        return text_trim(arena, arena_printf(arena, "%s %s", first->message, first->advice));
+const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis) {
+        if (diagnosis->findings.n > 0)
+                return finding_explain(arena, &diagnosis->findings.items[0]);
+        if (diagnosis->verdict == VERDICT_OK)
+                return "The driver is healthy.";
+        return "There is no driver to look after.";
 }
 
 const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
@@ -123,9 +161,11 @@ const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
 
         FOREACH(finding, diagnosis->findings)
                 if (finding->severity == SEVERITY_ERROR)
-                        APPEND(arena, parts,
-                               text_trim(arena, arena_printf(arena, "%s %s", finding->message, finding->advice)));
-        return parts.n > 0 ? strings_join(arena, parts, " ") : diagnosis_explain(arena, diagnosis);
+                        APPEND(arena, parts, finding_explain(arena, finding));
+
+        if (parts.n == 0)
+                return diagnosis_explain(arena, diagnosis);
+        return strings_join(arena, parts, " ");
 }
 
 const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis) {

@@ -13,10 +13,10 @@ typedef struct Versions {
 } Versions;
 
 typedef struct Finding {
-        const char *code;
+        const char *code; /* of its FindingType: see findings.h */
         Severity severity;
         const char *message;
-        const char *advice;
+        const char *advice; /* "" if there is none */
 } Finding;
 
 typedef struct Diagnosis {
@@ -30,13 +30,17 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver);
 
 /* The first finding and its advice, for where there is room for only one. */
 const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
-/* All that fails now, with the advice: the cause is not always the first finding. */
+/* Every error and its advice: the cause is not always the first finding. */
 const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
 /* Why the driver would not work after a reboot, or NULL. */
 const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis);
 
 static inline bool verdict_is_failing(Verdict verdict) {
         return verdict == VERDICT_MISMATCH || verdict == VERDICT_BROKEN;
+}
+
+static inline bool diagnosis_starts_with_error(const Diagnosis *diagnosis) {
+        return diagnosis->findings.n > 0 && diagnosis->findings.items[0].severity == SEVERITY_ERROR;
 }
 
 /* "mismatch: module 535.1, libraries 535.2" */

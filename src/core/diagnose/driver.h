@@ -1,6 +1,6 @@
 #pragma once
 
-/* What one look at the driver's files found. Nothing here is a judgement: see diagnosis.h. */
+/* What one probe of the driver's files found. Nothing here is a judgement: see diagnosis.h. */
 
 #include "base/clock.h"
 #include "core/diagnose/answer.h"
@@ -13,7 +13,7 @@ typedef struct Module {
         Answer signature_passes;
         const char *signature_detail;
 
-        /* Looked for only when the version is not the libraries'. */
+        /* Probed only when the version is not the libraries'. */
         const char *owner;
         const char *hidden_path, *hidden_owner; /* a module of the right version that this one shadows */
         const char *build_log;
@@ -31,11 +31,11 @@ typedef struct Gpu {
         bool excluded; /* by NVreg_ExcludedGpus: it is bound, and nvidia-smi does not list it */
 } Gpu;
 
-/* Something made from the driver that no longer fits it. */
+/* A file that was generated from the driver and no longer fits it. */
 typedef struct Stale {
         const char *path;
         const char *detail;
-        bool foreign; /* another program's to rewrite */
+        bool foreign; /* another program wrote it, so we do not regenerate it */
 } Stale;
 
 typedef LIST(Stale) Stales;
@@ -47,7 +47,7 @@ typedef struct Unreadable {
 } Unreadable;
 
 typedef struct Transaction {
-        const char *sign; /* NULL if none runs */
+        const char *sign; /* what shows that one runs, for people; NULL if none does */
         uint64_t pid;     /* 0 if it cannot be told */
 } Transaction;
 
@@ -68,11 +68,11 @@ typedef struct Pending {
         bool gated;      /* there has been a survey, and the gate has not been lifted since */
         bool current;    /* no package, list or setting has changed since */
         usec_t surveyed; /* wall clock */
-        usec_t since;    /* something has been waiting from then on */
+        usec_t since;    /* when something first waited behind the gate */
 
         const char *manager; /* "apt" or "dnf" */
-        Strings requests;    /* what it is asked to install */
-        Changes changes;     /* and all that comes of that */
+        Strings requests;    /* what the package manager is asked to install */
+        Changes changes;     /* the whole transaction that these requests lead to */
         const char *version; /* of the driver afterwards */
         bool needs_reboot, brings_kernel;
         const char *objection; /* NULL if it resolves, is safe and has been downloaded */
@@ -121,16 +121,24 @@ bool version_is_valid(const char *text);
 const char *library_name_version(const char *name);
 
 const char *driver_library_version(const DriverFacts *driver);
+/* Whether the loaded module and the libraries have one version, or both are missing. */
+bool driver_is_in_step(const DriverFacts *driver);
 /* The version that a reload would bring in, or NULL if the module and the libraries agree. */
 const char *driver_incoming_version(const DriverFacts *driver);
-/* The first word that is such a version, or NULL. */
+/* The first word of the text that is a valid version, or NULL. */
 const char *version_find(Arena *arena, const char *text);
 
 static inline bool pending_waits(const Pending *pending) {
         return pending->changes.n > 0 || pending->objection;
 }
 
+bool fabric_manager_differs(const DriverFacts *driver);
+/* Whether the next boot would load another module from its initramfs, and a rebuild would fix that. */
+bool initramfs_is_stale(const DriverFacts *driver);
+
 bool gpu_is_passed_through(const Gpu *gpu);
-/* Those that nvidia-smi lists or the driver was told to exclude. Without nvidia-smi, those that the driver has bound.
- */
+/* Whether a rival driver such as nouveau has bound it. */
+bool gpu_is_taken(const Gpu *gpu);
+/* The GPUs that nvidia-smi lists, plus those that the driver was told to exclude. Without nvidia-smi, the GPUs that
+ * the driver has bound. */
 uint64_t driver_working_gpus(const DriverFacts *driver);

@@ -1,14 +1,33 @@
 #pragma once
 
-/* The words of a diagnosis. Each code has an entry in docs/findings.md. */
+/* The kinds of finding. To add one, give it a value here, a row in findings.c and an entry in docs/findings.md. */
 
 #include "core/diagnose/diagnosis.h"
 
-bool gpu_is_taken(const Gpu *gpu);
-bool fabric_manager_differs(const DriverFacts *driver);
-bool initramfs_is_stale(const DriverFacts *driver);
+typedef enum FindingType {
+        FINDING_MODULE_NOT_LOADED,
+        FINDING_LIBRARY_MODULE_MISMATCH,
+        FINDING_PACKAGES_UNFINISHED,
+        FINDING_FOREIGN_DRIVER_BOUND,
+        FINDING_LIBRARIES_MISSING,
+        FINDING_LIBRARIES_MIXED,
+        FINDING_MODULE_MISSING,
+        FINDING_DISK_MODULE_MISMATCH,
+        FINDING_FIRMWARE_MISSING,
+        FINDING_MODULE_UNSIGNED,
+        FINDING_NEXT_KERNEL_LACKS_MODULE,
+        FINDING_FABRIC_MANAGER_MISMATCH,
+        FINDING_DEVICE_NODES_STALE,
+        FINDING_CDI_STALE,
+        FINDING_INITRAMFS_STALE,
+        FINDING_SMI_FAILED,
+        FINDING_UNREADABLE,
+        FINDING_UPGRADE_PENDING,
+        FINDING_OPERATOR_DRIVER,
+        FINDING_VGPU_HOST,
+        _FINDING_TYPE_MAX,
+} FindingType;
 
-/* What is wrong with an installed driver. The advice follows d->remedy. */
-void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);
-/* What holds whatever the verdict. */
-void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnosis *d);
+/* Appends a finding with this message, and with its type's code, severity and advice. Until the next one is added, the
+ * caller may lower the severity and give advice that fits the case. */
+Finding *finding_add(Arena *arena, Diagnosis *diagnosis, FindingType type, const char *format, ...) _printf_(4, 5);

@@ -1,6 +1,6 @@
 #pragma once
 
-/* Which packages move with the driver, and whether a transaction on them is safe. */
+/* Which packages move with the driver, and whether a transaction on them is safe (upgrade.c). */
 
 #include "core/diagnose/driver.h"
 
@@ -28,14 +28,21 @@ typedef struct Installation {
 
 /* Whether a package is upgraded in step with the driver. Names mislead: many with "nvidia" in them are not. */
 bool package_moves_with_driver(const char *name);
-const Package *package_find(Packages packages, const char *name);
+/* Whether the driver would be in two versions if this package stayed behind. Some packages always stay, such as
+ * Ubuntu's firmware, and do no harm. */
+bool package_is_essential(const char *name);
+bool package_is_rpm_kernel(const char *name);
 
-/* Those that automatic upgrades have to leave alone. With precompiled modules, that includes what would bring in a new
- * kernel, which would have none. */
+const Package *package_find(Packages packages, const char *name);
+/* Whether DKMS or akmods builds the module, as opposed to a package that has it precompiled. */
+bool packages_build_modules(Packages packages);
+
+/* The packages that automatic upgrades have to leave alone. With precompiled modules, these include the packages that
+ * bring in a new kernel, because that kernel would have no module. */
 Packages packages_gated(Arena *arena, Packages installed);
-/* A pattern for the package under any number, so that it holds through a jump to another branch and a rename that
- * drops the branch. It is a regular expression for unattended-upgrades, or else a glob for dnf. */
+/* A pattern that matches the name with any numbers in it. It still matches after a jump to another branch, and after a
+ * rename that drops the branch. It is a regular expression for unattended-upgrades, or else a glob for dnf. */
 const char *package_pattern(Arena *arena, const char *name, bool regex);
 
-/* From the pending changes, fills in their version, their remedy and any objection. */
+/* Judges the pending changes: fills in the version that they bring, whether they need a reboot, and any objection. */
 void upgrade_judge(Arena *arena, const Installation *host, Pending *pending);

@@ -1,0 +1,252 @@
+/* Whether a transaction that waits behind the gate is safe to install. */
+
+#include "core/diagnose/packages.h"
+
+typedef struct Judge {
+        Arena *arena;
+        const Installation *host;
+        Pending *pending;
+        Packages after; /* what would be installed after the transaction */
+} Judge;
+
+static const Change *change_of(const Judge *j, const char *name) {
+        FOREACH(change, j->pending->changes)
+                if (streq(change->name, name))
+                        return change;
+        return NULL;
+}
+
+static Packages installed_after(const Judge *j) {
+        Packages after = {};
+
+        FOREACH(package, j->host->packages)
+                if (!change_of(j, package->name))
+                        APPEND(j->arena, after, *package);
+
+        FOREACH(change, j->pending->changes)
+                if (change->to)
+                        APPEND(j->arena, after, { .name = change->name, .version = change->to });
+        return after;
+}
+
+static bool keeps_version(const Judge *j) {
+        return streq(j->pending->version, j->host->version);
+}
+
+/* The version of the driver that this change brings, or NULL if it tells nothing about that. */
+static const char *change_driver_version(const Judge *j, const Change *change) {
+        if (!package_moves_with_driver(change->name))
+                return NULL;
+
+        /* Some packages of the driver have version numbers of their own. One that is installed counts if it has the
+         * driver's version now, and a new one counts if it is essential. */
+        bool counts;
+        if (change->from)
+                counts = streq(version_find(j->arena, change->from), j->host->version);
+        else
+                counts = package_is_essential(change->name);
+        if (!counts)
+                return NULL;
+
+        return version_find(j->arena, change->to);
+}
+
+/* Sets the pending version. Like the other judge_*() functions, it returns an objection or NULL. */
+static const char *judge_incoming_version(const Judge *j) {
+        const Change *previous = NULL;
+
+        j->pending->version = j->host->version;
+
+        FOREACH(change, j->pending->changes) {
+                const char *version = change_driver_version(j, change);
+                if (!version)
+                        continue;
+
+                if (previous && !streq(version, j->pending->version))
+                        return arena_printf(j->arena,
+                                            "The repository is half published: it has %s at %s, but %s at %s.",
+                                            previous->name, j->pending->version, change->name, version);
+
+                previous = change;
+                j->pending->version = version;
+        }
+        return NULL;
+}
+
+static const char *judge_left_behind(const Judge *j) {
+        const char *old = j->host->version;
+
+        if (keeps_version(j))
+                return NULL;
+
+        FOREACH(package, j->after) {
+                if (!package_is_essential(package->name))
+                        continue;
+                if (!streq(version_find(j->arena, package->version), old))
+                        continue;
+
+                const char *reason = "it is pinned or locked, or the repository is half published";
+                if (package->held)
+                        reason = "it is on hold";
+                return arena_printf(j->arena, "%s would stay at %s while the driver moves to %s: %s.", package->name,
+                                    old, j->pending->version, reason);
+        }
+        return NULL;
+}
+
+/* What names a kernel in the name of a module package: "5.14.0-427.22.1" of "5.14.0-427.22.1.el9_4.x86_64". */
+static const char *release_stem(Arena *arena, const char *release) {
+        static const char *const tags[] = { ".el", ".fc", ".amzn" };
+
+        assert(release);
+
+        FOREACH_ELEMENT(tag, tags) {
+                const char *found = strstr(release, *tag);
+                if (found)
+                        return arena_strndup(arena, release, (size_t) (found - release));
+        }
+        return release;
+}
+
+/* dnf removes the oldest kernel when it installs a new one. */
+static bool is_unused_rpm_kernel(const Judge *j, const Change *change) {
+        const char *running = release_stem(j->arena, j->host->running.release);
+
+        if (!package_is_rpm_kernel(change->name))
+                return false;
+        return !streq(release_stem(j->arena, or_else(change->from, "")), running);
+}
+
+static const char *judge_removals(const Judge *j) {
+        FOREACH(change, j->pending->changes) {
+                if (change->to)
+                        continue;
+                if (is_unused_rpm_kernel(j, change) || package_moves_with_driver(change->name))
+                        continue;
+
+                return arena_printf(j->arena, "The upgrade would remove %s, which is no part of the driver.",
+                                    change->name);
+        }
+        return NULL;
+}
+
+/* The release of the kernel that this change installs, or NULL. */
+static const char *change_kernel_release(const Change *change) {
+        if (!change->to)
+                return NULL;
+        if (matches(change->name, "kernel kernel-core"))
+                return change->to;
+        if (!change->from && matches(change->name, "linux-image-[0-9]*"))
+                return startswith(change->name, "linux-image-");
+        return NULL;
+}
+
+static const char *incoming_kernel(const Judge *j) {
+        const char *newest = NULL;
+
+        FOREACH(change, j->pending->changes) {
+                const char *release = change_kernel_release(change);
+                if (!release)
+                        continue;
+
+                if (!newest || strverscmp(release, newest) > 0)
+                        newest = release;
+        }
+        return newest;
+}
+
+/* Whether the package has a precompiled module for that kernel. */
+static bool package_serves_kernel(const Judge *j, const char *name, const Kernel *kernel) {
+        if (streq(name, kernel->module_package))
+                return true;
+
+        /* This one is built against RHEL's stable kernel interface, and serves every kernel. */
+        if (streq(name, "kmod-nvidia"))
+                return true;
+
+        const char *suffix = arena_printf(j->arena, "-%s", release_stem(j->arena, kernel->release));
+        return package_moves_with_driver(name) && endswith(name, suffix);
+}
+
+static bool removes_module(const Judge *j, const Kernel *kernel) {
+        const char *stem = release_stem(j->arena, kernel->release);
+
+        FOREACH(change, j->pending->changes) {
+                if (change->to)
+                        continue;
+                if (streq(change->name, kernel->module_package) || endswith(change->name, stem))
+                        return true;
+        }
+        return false;
+}
+
+/* Whether that kernel will have a module of the pending version. */
+static bool is_covered(const Judge *j, const Kernel *kernel) {
+        bool has_it_now = keeps_version(j) && kernel->has_module;
+
+        /* Without the kernel's headers, DKMS builds nothing and still reports success. */
+        if (packages_build_modules(j->after)) {
+                if (kernel->has_headers || has_it_now)
+                        return true;
+                return package_find(j->after, arena_printf(j->arena, "linux-headers-%s", kernel->release));
+        }
+
+        FOREACH(package, j->after) {
+                if (!package_serves_kernel(j, package->name, kernel))
+                        continue;
+                if (keeps_version(j) || change_of(j, package->name))
+                        return true;
+        }
+
+        return has_it_now && !removes_module(j, kernel);
+}
+
+/* Also sets brings_kernel and needs_reboot. */
+static const char *judge_kernels(const Judge *j) {
+        const Kernel *running = &j->host->running;
+        const char *incoming = incoming_kernel(j);
+        Kernel next = j->host->next;
+
+        if (incoming)
+                next = (Kernel){ .release = incoming };
+
+        j->pending->brings_kernel = incoming != NULL;
+        j->pending->needs_reboot = !is_covered(j, running);
+
+        if (next.release && is_covered(j, &next))
+                return NULL;
+
+        /* An installed kernel that has no module today is not the upgrade's fault, unless the upgrade needs it. */
+        bool next_matters = incoming || next.has_module || j->pending->needs_reboot;
+        if (!next_matters)
+                return NULL;
+
+        const char *reason = "the repository has none for it";
+        if (packages_build_modules(j->after))
+                reason = "its headers are not installed";
+
+        const char *role = next.release ? ", which the next boot starts," : "";
+        return arena_printf(j->arena, "After the upgrade, kernel %s%s would have no module of driver %s: %s.",
+                            or_else(next.release, running->release), role, j->pending->version, reason);
+}
+
+void upgrade_judge(Arena *arena, const Installation *host, Pending *pending) {
+        Judge j = { .arena = arena, .host = host, .pending = pending };
+
+        j.after = installed_after(&j);
+
+        const char *objection = judge_incoming_version(&j);
+        if (pending->changes.n == 0 || pending->objection)
+                return;
+
+        /* This runs even after another objection, because it fills in facts that the status shows. */
+        const char *kernel_objection = judge_kernels(&j);
+
+        if (!objection)
+                objection = judge_left_behind(&j);
+        if (!objection)
+                objection = judge_removals(&j);
+        if (!objection)
+                objection = kernel_objection;
+        pending->objection = objection;
+}
