@@ -1,8 +1,10 @@
 #include <regex.h>
 
+#include "base/json.h"
 #include "host/packages/apt-origins.h"
 #include "host/packages/dnf-automatic.h"
 #include "host/packages/manager.h"
+#include "host/packages/pending.h"
 #include "suites.h"
 
 #define K9 "6.8.0-9-generic"
@@ -240,6 +242,95 @@ START_TEST(the_block_for_dnf_automatic_leaves_no_trace) {
 }
 END_TEST
 
+/* As the first release wrote it, but for white space. STAMP stands for the stamp. */
+static const char pending_format_1[] =
+        "{\"format\": 1, \"stamp\": STAMP, \"surveyed\": 1798277473000000, \"since\": 1798191073000000,"
+        " \"manager\": \"apt\", \"version\": \"550.127.05\", \"needs_reboot\": true, \"brings_kernel\": false,"
+        " \"objection\": null, \"requests\": [\"a=2\"], \"changes\": ["
+        "{\"name\": \"a\", \"from\": \"1\", \"to\": \"2\"},"
+        "{\"name\": \"new\", \"from\": null, \"to\": \"3\"},"
+        "{\"name\": \"gone\", \"from\": \"4\", \"to\": null}]}";
+
+/* A host in a new folder, which has nothing but /pending.json. */
+static Root root_with_pending(const char *text) {
+        Root root = { .arena = scratch, .folder = mkdtemp(arena_strdup(scratch, "/tmp/lockstep-pending-XXXXXX")) };
+
+        ck_assert_ptr_nonnull(root.folder);
+        text = text_replace(scratch, text, "STAMP", arena_printf(scratch, "%ju", (uintmax_t) pending_stamp(&root)));
+        ck_assert_int_eq(file_replace(arena_printf(scratch, "%s/pending.json", root.folder), text, 0644), 0);
+        return root;
+}
+
+static Pending pending_of(const Root *root) {
+        DriverFacts facts = {};
+
+        setenv("STATE_DIRECTORY", "/", true);
+        probe_pending(&(Probe){ root, scratch, &facts });
+        unsetenv("STATE_DIRECTORY");
+        return facts.pending;
+}
+
+static Json *pending_json(const Root *root) {
+        Json *json = NULL;
+        Bytes text;
+
+        ck_assert_int_ge(root_read(root, "/pending.json", MEBIBYTE, &text), 0);
+        ck_assert_int_eq(json_parse(text, &json, &(Error){}), 0);
+        return json;
+}
+
+START_TEST(format_1_of_the_survey_is_read_and_written) {
+        Root root = root_with_pending(pending_format_1);
+        _cleanup_json_ Json *released = pending_json(&root);
+        Pending pending = pending_of(&root);
+
+        setenv("STATE_DIRECTORY", root.folder, true);
+        int r = pending_write(&pending, pending_stamp(&root), &(Error){});
+        unsetenv("STATE_DIRECTORY");
+
+        _cleanup_json_ Json *written = pending_json(&root);
+        tree_remove(root.folder);
+
+        ck_assert(pending.gated);
+        ck_assert(pending.current);
+        ck_assert_uint_eq(pending.surveyed, 1798277473000000);
+        ck_assert_uint_eq(pending.since, 1798191073000000);
+        ck_assert(pending.needs_reboot);
+        ck_assert(!pending.brings_kernel);
+        ASSERT_TEXT("manager", pending.manager, "apt");
+        ASSERT_TEXT("version", pending.version, "550.127.05");
+        ASSERT_TEXT("objection", pending.objection, NULL);
+        ASSERT_TEXT("requests", strings_join(scratch, pending.requests, " "), "a=2");
+        ASSERT_TEXT("changes", changes_text(pending.changes), "a 1>2, new >3, gone 4>");
+
+        ck_assert_int_eq(r, 0);
+        ck_assert_msg(json_object_equal(written, released), "it wrote %s", json_format(written, false));
+}
+END_TEST
+
+static const struct {
+        const char *name, *old, *replacement;
+} pending_faults[] = {
+        { "another stamp", "STAMP", "1" },
+        { "cut short", "]}", "" },
+        { "a newer format", "\"format\": 1", "\"format\": 2" },
+        { "no stamp", "\"stamp\": STAMP,", "" },
+        { "an objection that is no text", "\"objection\": null", "\"objection\": 1" },
+        { "a change that is no object", "\"changes\": [", "\"changes\": [1," },
+};
+
+START_TEST(a_stale_or_damaged_survey_is_gated_and_not_current) {
+        const char *text =
+                text_replace(scratch, pending_format_1, pending_faults[_i].old, pending_faults[_i].replacement);
+        Root root = root_with_pending(text);
+        Pending pending = pending_of(&root);
+
+        tree_remove(root.folder);
+        ck_assert_msg(pending.gated, "%s: not gated", pending_faults[_i].name);
+        ck_assert_msg(!pending.current, "%s: current", pending_faults[_i].name);
+}
+END_TEST
+
 void suite_packages(TCase *tc) {
         ADD_TABLE(tc, what_waits_behind_the_gate, gates);
         ADD_TABLE(tc, a_pattern_follows_jumps_and_renames, names);
@@ -248,4 +339,6 @@ void suite_packages(TCase *tc) {
         tcase_add_test(tc, the_administrators_blacklist_holds_and_ours_does_not);
         tcase_add_test(tc, simulations_are_read);
         ADD_TABLE(tc, the_block_for_dnf_automatic_leaves_no_trace, automatic_files);
+        tcase_add_test(tc, format_1_of_the_survey_is_read_and_written);
+        ADD_TABLE(tc, a_stale_or_damaged_survey_is_gated_and_not_current, pending_faults);
 }

@@ -5,62 +5,122 @@
 #include "host/packages/manager.h"
 
 #define SECTION "Unattended-Upgrade::"
+/* Stands in for an escaped separator while a text is split at that separator. */
+#define PLACEHOLDER "\1"
+/* In the output of "apt-cache policy", for the details of a package list and for the versions of a package. */
+#define INDENT "     "
+#define INSTALLED_MARK " *** "
+
+/* What apt knows of where a package list comes from. */
+typedef struct Source {
+        const char *release; /* "v=12,o=Debian,a=stable,..." */
+        const char *site;
+} Source;
+
+/* A setting is dumped as KEY "value"; and a list's item as KEY::TAG "value"; apt's keys ignore case. */
+static bool line_sets_key(const char *line, const char *key) {
+        if (strncasecmp(line, key, strlen(key)) != 0)
+                return false;
+
+        /* The gate's own items are not the administrator's settings. */
+        const char *rest = line + strlen(key);
+        if (startswith(rest, "::" APT_GATE_TAG))
+                return false;
+        return matches(rest, "::* ?\"*");
+}
+
+/* NULL if the line has no value, or an empty one. */
+static const char *line_value(Arena *arena, const char *line) {
+        static const char end[] = "\";";
+
+        const char *quote = strchr(line, '"');
+        if (!quote)
+                return NULL;
+
+        const char *value = quote + 1;
+        if (!endswith(value, end) || streq(value, end))
+                return NULL;
+        return arena_strndup(arena, value, strlen(value) - strlen(end));
+}
 
 Strings apt_config_values(Arena *arena, Strings dump, const char *key) {
         Strings values = {};
 
-        /* KEY "value"; for a setting, and KEY::TAG "value"; for a list's items. apt's keys ignore case. */
         FOREACH(line, dump) {
-                const char *rest = strncasecmp(*line, key, strlen(key)) == 0 ? *line + strlen(key) : NULL,
-                           *value = strchr(*line, '"');
+                if (!line_sets_key(*line, key))
+                        continue;
 
-                if (matches(rest, "::* ?\"*") && !startswith(rest, "::" APT_GATE_TAG) && value &&
-                    endswith(value + 1, "\";") && strlen(value) > 3)
-                        APPEND(arena, values, arena_strndup(arena, value + 1, strlen(value) - 3));
+                const char *value = line_value(arena, *line);
+                if (value)
+                        APPEND(arena, values, value);
         }
         return values;
 }
 
-static const char *replace(Arena *arena, const char *text, const char *old, const char *new) {
-        const char *at = strstr(text, old);
-
-        return at ? arena_printf(arena, "%.*s%s%s", (int) (at - text), text, new,
-                                 replace(arena, at + strlen(old), old, new)) :
-                    text;
+/* Whether the text starts like ",o=". */
+static bool starts_field(const char *text) {
+        return text[0] == ',' && text[1] != '\0' && text[2] == '=';
 }
 
-static const char *field_of(Arena *arena, const char *release, const char *letter) {
-        /* A comma in a value is printed as it is, so a field ends only where another begins. */
-        const char *fields = arena_printf(arena, ",%s,x=", release),
-                   *value = strstr(fields, arena_printf(arena, ",%s=", letter));
-        size_t n = 0;
+/* "" if the release has no such field. */
+static const char *release_field(Arena *arena, const char *release, const char *letter) {
+        /* A comma in a value is printed as it is, so a field ends only where another begins. The added field "x" ends
+         * the last one. */
+        const char *fields = arena_printf(arena, ",%s,x=", release);
+        const char *start = arena_printf(arena, ",%s=", letter);
 
-        if (!value)
+        assert(!streq(letter, "x"));
+
+        const char *found = strstr(fields, start);
+        if (!found)
                 return "";
-        for (value += 3; value[n] != ',' || value[n + 1] == '\0' || value[n + 2] != '='; n++)
-                ;
+
+        const char *value = found + strlen(start);
+        size_t n = 0;
+        while (!starts_field(value + n))
+                n++;
         return arena_strndup(arena, value, n);
 }
 
-static bool origin_matches(Arena *arena, const char *pattern, const char *release, const char *site) {
-        static const char *const fields[] = { "o origin", "l label", "a suite archive", "c component", "n codename" };
-        Strings terms = text_split(arena, replace(arena, pattern, "\\,", "\1"), ",");
+/* By a name that Origins-Pattern may use. NULL for any other name. */
+static const char *source_field(Arena *arena, const Source *source, const char *name) {
+        static const struct {
+                const char *letter, *names;
+        } fields[] = {
+                { "o", "o origin" },    { "l", "l label" },    { "a", "a suite archive" },
+                { "c", "c component" }, { "n", "n codename" },
+        };
 
-        FOREACH(term, terms) {
-                const char *equals = strchr(*term, '=');
+        if (streq(name, "site"))
+                return source->site;
 
-                if (!equals)
+        FOREACH_ELEMENT(field, fields)
+                if (matches(name, field->names))
+                        return release_field(arena, source->release, field->letter);
+        return NULL;
+}
+
+/* A term is NAME=GLOB. */
+static bool term_matches(Arena *arena, const char *term, const Source *source) {
+        const char *equals = strchr(term, '=');
+        if (!equals)
+                return false;
+
+        const char *name = text_trim(arena, arena_strndup(arena, term, (size_t) (equals - term)));
+        const char *value = source_field(arena, source, name);
+        if (!value)
+                return false;
+
+        const char *glob = text_replace(arena, text_trim(arena, equals + 1), PLACEHOLDER, ",");
+        return fnmatch(glob, value, 0) == 0;
+}
+
+static bool origin_matches(Arena *arena, const char *pattern, const Source *source) {
+        Strings terms = text_split(arena, text_replace(arena, pattern, "\\,", PLACEHOLDER), ",");
+
+        FOREACH(term, terms)
+                if (!term_matches(arena, *term, source))
                         return false;
-
-                const char *name = text_trim(arena, arena_strndup(arena, *term, (size_t) (equals - *term)));
-                const char *value = streq(name, "site") ? site : NULL;
-                FOREACH_ELEMENT(field, fields)
-                        if (matches(name, *field))
-                                value = field_of(arena, release, text_word(arena, *field, 0));
-
-                if (!value || fnmatch(replace(arena, text_trim(arena, equals + 1), "\1", ","), value, 0) != 0)
-                        return false;
-        }
         return terms.n > 0;
 }
 
@@ -71,31 +131,39 @@ static const char *file_of(Arena *arena, const char *line) {
         return text_trim(arena, trimmed + strcspn(trimmed, " "));
 }
 
+/* "apt-cache policy" has a line for each package list, with indented details below it. The pins come last. */
 static Strings allowed_files(Arena *arena, Strings origins, Strings policy) {
         Strings files = {};
+        size_t i = 0;
 
-        for (size_t i = 0; i < policy.n && !startswith(policy.items[i], "Pinned"); i++) {
-                const char *file = file_of(arena, policy.items[i]), *release = "", *site = "";
+        while (i < policy.n && !startswith(policy.items[i], "Pinned")) {
+                const char *file = file_of(arena, policy.items[i]);
+                Source source = { .release = "", .site = "" };
 
-                for (; i + 1 < policy.n && startswith(policy.items[i + 1], "     "); i++) {
-                        release = or_else(startswith(policy.items[i + 1], "     release "), release);
-                        site = or_else(startswith(policy.items[i + 1], "     origin "), site);
+                for (i++; i < policy.n && startswith(policy.items[i], INDENT); i++) {
+                        source.release = or_else(startswith(policy.items[i], INDENT "release "), source.release);
+                        source.site = or_else(startswith(policy.items[i], INDENT "origin "), source.site);
                 }
 
                 FOREACH(origin, origins)
-                        if (origin_matches(arena, *origin, release, site))
+                        if (origin_matches(arena, *origin, &source))
                                 strings_add(arena, &files, file);
         }
         return files;
 }
 
-/* "Ubuntu:noble-security", or with a space for the colon. */
+/* Turns an item of Allowed-Origins into a pattern. It is "Ubuntu:noble-security", or has a space for the colon. */
 static const char *legacy_origin(Arena *arena, const char *text) {
-        const char *plain = replace(arena, replace(arena, text, "\\:", "\1"), ",", "\\,");
-        size_t n = strcspn(plain, strchr(plain, ':') ? ":" : " ");
+        text = text_replace(arena, text, "\\:", PLACEHOLDER);
+        text = text_replace(arena, text, ",", "\\,");
 
-        return replace(arena, arena_printf(arena, "o=%.*s,a=%s", (int) n, plain, plain + n + (plain[n] != '\0')), "\1",
-                       ":");
+        const char *separator = strchr(text, ':') ? ":" : " ";
+        size_t n = strcspn(text, separator);
+        const char *origin = arena_strndup(arena, text, n);
+        const char *archive = or_else(startswith(text + n, separator), "");
+
+        const char *pattern = arena_printf(arena, "o=%s,a=%s", origin, archive);
+        return text_replace(arena, pattern, PLACEHOLDER, ":");
 }
 
 AptRules apt_rules_parse(Arena *arena, Strings dump, Strings policy, const char *distro_id, const char *codename) {
@@ -108,87 +176,164 @@ AptRules apt_rules_parse(Arena *arena, Strings dump, Strings policy, const char 
 
         FOREACH(origin, legacy)
                 APPEND(arena, rules.origins, legacy_origin(arena, *origin));
-        FOREACH(origin, rules.origins)
-                *origin = replace(arena, replace(arena, *origin, "${distro_id}", distro_id), "${distro_codename}",
-                                  codename);
+
+        FOREACH(origin, rules.origins) {
+                *origin = text_replace(arena, *origin, "${distro_id}", distro_id);
+                *origin = text_replace(arena, *origin, "${distro_codename}", codename);
+        }
 
         rules.allowed_files = allowed_files(arena, rules.origins, policy);
         return rules;
 }
 
+/* Fails unless the program prints at least one line. */
+static int query(Arena *arena, const char *const *argv, Strings *ret_lines, Error *error) {
+        Strings lines = {};
+
+        int r = package_query(arena, strings_of(arena, argv), PACKAGE_QUERY_TIMEOUT, &lines, error);
+        if (r < 0)
+                return r;
+        if (lines.n == 0)
+                return fail(error, -EPROTO, "%s prints nothing", argv[0]);
+
+        *ret_lines = lines;
+        return 0;
+}
+
+static int lsb_release(Arena *arena, const char *option, const char **ret, Error *error) {
+        Strings lines = {};
+
+        int r = query(arena, ARGV("lsb_release", option), &lines, error);
+        if (r < 0)
+                return r;
+
+        /* Warnings may come before the answer. */
+        *ret = lines.items[lines.n - 1];
+        return 0;
+}
+
 int apt_rules_read(Arena *arena, AptRules *ret, Error *error) {
-        const char *const *commands[] = { ARGV("apt-config", "dump"), ARGV("apt-cache", "policy"),
-                                          ARGV("lsb_release", "-si"), ARGV("lsb_release", "-sc") };
-        Strings outputs[ELEMENTSOF(commands)];
+        const char *distro_id = NULL;
+        const char *codename = NULL;
+        Strings dump = {};
+        Strings policy = {};
 
         if (!program_find(arena, "unattended-upgrade"))
                 return fail(error, -ENOENT,
                             "unattended-upgrades is not installed, and its settings say which origins to take");
 
-        for (size_t i = 0; i < ELEMENTSOF(commands); i++) {
-                int r = package_query(arena, strings_of(arena, commands[i]), PACKAGE_QUERY_TIMEOUT, outputs + i, error);
-                if (r < 0)
-                        return r;
-                if (outputs[i].n == 0)
-                        return fail(error, -EPROTO, "%s prints nothing", commands[i][0]);
-        }
+        int r = query(arena, ARGV("apt-config", "dump"), &dump, error);
+        if (r < 0)
+                return r;
 
-        *ret = apt_rules_parse(arena, outputs[0], outputs[1], outputs[2].items[outputs[2].n - 1],
-                               outputs[3].items[outputs[3].n - 1]);
+        r = query(arena, ARGV("apt-cache", "policy"), &policy, error);
+        if (r < 0)
+                return r;
+
+        r = lsb_release(arena, "-si", &distro_id, error);
+        if (r < 0)
+                return r;
+
+        r = lsb_release(arena, "-sc", &codename, error);
+        if (r < 0)
+                return r;
+
+        *ret = apt_rules_parse(arena, dump, policy, distro_id, codename);
         return 0;
 }
 
-/* The patterns are Python's, and match from the start. One that only Python understands gives `in_doubt`. */
-static bool is_listed(Strings patterns, const char *name, bool in_doubt) {
+/* The pattern is a regular expression of Python's, and matches from the start. Unknown if only Python can read it. */
+static Answer pattern_matches(const char *pattern, const char *name) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *posix = arena_printf(arena, "^(%s)", text_replace(arena, pattern, "\\d", "[0-9]"));
+        regex_t regex;
 
-        FOREACH(pattern, patterns) {
-                regex_t regex;
+        if (regcomp(&regex, posix, REG_EXTENDED | REG_NOSUB) != 0)
+                return ANSWER_UNKNOWN;
 
-                if (regcomp(&regex, arena_printf(arena, "^(%s)", replace(arena, *pattern, "\\d", "[0-9]")),
-                            REG_EXTENDED | REG_NOSUB) != 0) {
-                        if (in_doubt)
-                                return true;
-                        continue;
-                }
+        int r = regexec(&regex, name, 0, NULL, 0);
+        regfree(&regex);
+        return answer(r == 0);
+}
 
-                int r = regexec(&regex, name, 0, NULL, 0);
-                regfree(&regex);
-                if (r == 0)
+bool apt_rules_forbid_name(const AptRules *rules, const char *name) {
+        FOREACH(pattern, rules->blacklist)
+                if (pattern_matches(*pattern, name) != ANSWER_NO)
                         return true;
-        }
         return false;
 }
 
 bool apt_rules_allow_name(const AptRules *rules, const char *name) {
-        return !is_listed(rules->blacklist, name, true) &&
-               (rules->whitelist.n == 0 || is_listed(rules->whitelist, name, false));
+        if (apt_rules_forbid_name(rules, name))
+                return false;
+        if (rules->whitelist.n == 0)
+                return true;
+
+        FOREACH(pattern, rules->whitelist)
+                if (pattern_matches(*pattern, name) == ANSWER_YES)
+                        return true;
+        return false;
 }
 
-const char *apt_best_version(Arena *arena, const AptRules *rules, Strings policy, const char *name, const char *only) {
-        const char *heading = arena_printf(arena, "%s:", name), *version = NULL, *best = NULL;
-        long priority = 0, best_priority = 0;
+/* The indented lines below "NAME:". */
+static Strings policy_of_package(Arena *arena, Strings policy, const char *name) {
+        const char *heading = arena_printf(arena, "%s:", name);
+        Strings lines = {};
         size_t i = 0;
 
         while (i < policy.n && !streq(policy.items[i], heading))
                 i++;
+        for (i++; i < policy.n && policy.items[i][0] == ' '; i++)
+                APPEND(arena, lines, policy.items[i]);
+        return lines;
+}
 
-        /* The newest come first, each with its lists below it. */
-        for (i++; i < policy.n && policy.items[i][0] == ' '; i++) {
-                const char *line = policy.items[i];
+/* The lists that have a version are indented further than the version. */
+static bool is_version_line(const char *line) {
+        const char *rest = startswith(line, INDENT);
 
-                if (startswith(line, " *** "))
-                        return strtol(text_word(arena, line, 2), NULL, 10) > best_priority ? NULL : best;
+        return rest && rest[0] != ' ';
+}
 
-                if (startswith(line, "     ") && line[5] != ' ') {
-                        /* A phased update is not for this machine until it is for all. */
-                        version = strstr(line, "(phased") ? NULL : text_word(arena, line, 0);
-                        priority = strtol(text_word(arena, line, 1), NULL, 10);
-                } else if (version && priority > best_priority && (!only || streq(version, only)) &&
-                           strings_contain(rules->allowed_files, file_of(arena, line))) {
-                        best = version;
-                        best_priority = priority;
+static long priority_at(Arena *arena, const char *line, size_t word) {
+        return strtol(text_word(arena, line, word), NULL, 10);
+}
+
+const char *apt_best_version(Arena *arena, const AptRules *rules, Strings policy, const char *name, const char *only) {
+        Strings lines = policy_of_package(arena, policy, name);
+        const char *version = NULL;
+        const char *best = NULL;
+        long priority = 0;
+        long best_priority = 0;
+
+        /* The newest versions come first, each as "VERSION PRIORITY" with its lists below it. */
+        FOREACH(line, lines) {
+                /* The rest is older than what is installed. A pin may hold the package where it is. */
+                if (startswith(*line, INSTALLED_MARK)) {
+                        if (priority_at(arena, *line, 2) > best_priority)
+                                return NULL;
+                        return best;
                 }
+
+                if (is_version_line(*line)) {
+                        version = text_word(arena, *line, 0);
+                        priority = priority_at(arena, *line, 1);
+
+                        /* A phased update is taken only once it is offered to every machine. */
+                        if (strstr(*line, "(phased"))
+                                version = NULL;
+                        continue;
+                }
+
+                if (!version || priority <= best_priority)
+                        continue;
+                if (only && !streq(version, only))
+                        continue;
+                if (!strings_contain(rules->allowed_files, file_of(arena, *line)))
+                        continue;
+
+                best = version;
+                best_priority = priority;
         }
         return best;
 }

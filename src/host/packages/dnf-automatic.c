@@ -5,35 +5,64 @@
 #define END "# End of gpu-lockstep's block.\n"
 
 const char *dnf_automatic_without_gate(Arena *arena, const char *text) {
-        const char *begin = strstr(text, BEGIN), *end = begin ? strstr(begin, END) : NULL;
+        const char *begin = strstr(text, BEGIN);
+        if (!begin)
+                return text;
 
+        const char *end = strstr(begin, END);
         if (!end)
                 return text;
 
-        /* What somebody has put below the block was in its section. */
-        const char *rest = end + strlen(END);
-        return arena_printf(arena, "%.*s%s%s", (int) (begin - text), text, isempty(rest) ? "" : "\n[base]\n", rest);
+        const char *before = arena_strndup(arena, text, (size_t) (begin - text));
+        const char *after = end + strlen(END);
+        if (isempty(after))
+                return before;
+
+        /* Lines that somebody added below the block were in its section, [base], and have to stay there. */
+        return arena_printf(arena, "%s\n[base]\n%s", before, after);
+}
+
+/* The line is trimmed already. */
+static void add_key(Arena *arena, Labels *keys, const char *line) {
+        const char *equals = strchr(line, '=');
+        if (!equals)
+                return;
+
+        Label key = {
+                .key = text_trim(arena, arena_strndup(arena, line, (size_t) (equals - line))),
+                .value = text_trim(arena, equals + 1),
+        };
+        APPEND(arena, *keys, key);
 }
 
 Labels dnf_automatic_section(Arena *arena, const char *text, const char *section) {
         Strings lines = text_split(arena, dnf_automatic_without_gate(arena, text), "\r\n");
+        const char *heading = arena_printf(arena, "[%s]", section);
         Labels keys = {};
         bool inside = false;
 
         FOREACH(raw, lines) {
-                const char *line = text_trim(arena, *raw), *equals = strchr(line, '=');
-
-                if (matches(line, "[#;]*") || isempty(line))
+                const char *line = text_trim(arena, *raw);
+                if (isempty(line) || matches(line, "[#;]*"))
                         continue;
 
-                if (line[0] == '[')
-                        inside = startswith(line, arena_printf(arena, "[%s]", section));
-                else if (inside && keys.n > 0 && strchr(" \t", **raw))
-                        keys.items[keys.n - 1].value = arena_printf(arena, "%s %s", keys.items[keys.n - 1].value, line);
-                else if (inside && equals)
-                        APPEND(arena, keys,
-                               { text_trim(arena, arena_strndup(arena, line, (size_t) (equals - line))),
-                                 text_trim(arena, equals + 1) });
+                if (line[0] == '[') {
+                        inside = startswith(line, heading);
+                        continue;
+                }
+                if (!inside)
+                        continue;
+
+                /* An indented line continues the value above it. */
+                bool indented = strspn(*raw, " \t") > 0;
+                if (indented && keys.n > 0) {
+                        Label *last = &keys.items[keys.n - 1];
+
+                        last->value = arena_printf(arena, "%s %s", last->value, line);
+                        continue;
+                }
+
+                add_key(arena, &keys, line);
         }
         return keys;
 }
@@ -42,7 +71,7 @@ const char *dnf_automatic_with_gate(Arena *arena, const char *text, Strings glob
         Labels base = dnf_automatic_section(arena, text, "base");
         Strings all = {};
 
-        /* The later key replaces the earlier, so the administrator's own are repeated. */
+        /* Our excludepkgs replaces any earlier one, so it has to repeat the administrator's globs. */
         FOREACH(key, base)
                 if (streq(key->key, "excludepkgs"))
                         all = text_split(arena, key->value, WHITESPACE ",");

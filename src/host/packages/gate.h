@@ -6,8 +6,8 @@
 #include "core/diagnose/driver.h"
 #include "core/facts/action.h"
 
-/* Puts the gate up or brings it up to date, resolves, judges and downloads what waits behind it, and writes that down.
- */
+/* Puts the gate up or updates it. Then resolves, judges and downloads what waits behind it, and stores the result in
+ * pending.json. */
 int gate_survey(Error *error);
 int gate_lift(Error *error);
 /* Installs what was surveyed. Only STATUS_FAILED means that packages may be half changed. */

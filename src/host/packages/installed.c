@@ -1,18 +1,23 @@
 #include "host/packages/installed.h"
 #include "base/process.h"
 
+#define DKMS_TREE "/var/lib/dkms/"
 #define DPKG_STATUS "/var/lib/dpkg/status"
 #define FABRIC_MANAGER "/usr/bin/nv-fabricmanager"
 #define QUERY_TIMEOUT (20 * USEC_PER_SEC)
 
-/* Runs one of this machine's programs, and gives its lines. Nothing is run for a folder. */
+/* Runs one of this machine's programs, and gives its lines, or none if it fails. Nothing is run for a folder. */
 static Strings query(const Probe *p, const char *const *argv) {
+        Command command = { .argv = argv, .timeout = QUERY_TIMEOUT, .no_modules = true };
         Exit exit;
 
-        if (!root_is_live(p->root) || access(argv[0], X_OK) < 0 ||
-            process_run(p->arena, &(Command){ .argv = argv, .timeout = QUERY_TIMEOUT, .no_modules = true }, &exit) <
-                    0 ||
-            exit.status != 0)
+        if (!root_is_live(p->root))
+                return (Strings){};
+        if (access(argv[0], X_OK) < 0)
+                return (Strings){};
+
+        int r = process_run(p->arena, &command, &exit);
+        if (r < 0 || exit.status != 0)
                 return (Strings){};
         return text_split(p->arena, exit.output, "\n");
 }
@@ -20,42 +25,58 @@ static Strings query(const Probe *p, const char *const *argv) {
 static bool has_rpm_database(const Probe *p) {
         const Root quiet = root_unrecorded(p->root, p->arena);
 
-        return root_glob(&quiet, "/var/lib/rpm/Packages* rpmdb.sqlite").n > 0 ||
-               root_glob(&quiet, "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite").n > 0;
+        if (root_glob(&quiet, "/var/lib/rpm/Packages* rpmdb.sqlite").n > 0)
+                return true;
+        return root_glob(&quiet, "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite").n > 0;
 }
 
+/* A package's entry in dpkg's status file. */
 typedef struct Stanza {
         const char *name, *state, *version;
 } Stanza;
 
 typedef LIST(Stanza) Stanzas;
 
-/* The driver's packages that dpkg has, in any state but removed. A report gets their lines alone. */
+/* The driver's packages that dpkg has, in any state but removed. A report gets only the lines of these packages. */
 static Stanzas driver_stanzas(const Probe *p) {
-        Strings lines = probe_grep(p, DPKG_STATUS, "Package:* Status:* Version:*", NEED_IF_PERMITTED), kept = {};
+        Strings lines = probe_grep(p, DPKG_STATUS, "Package:* Status:* Version:*", NEED_IF_PERMITTED);
+        Strings kept = {};
         Stanzas stanzas = {};
-        Stanza stanza = {};
+        const char *name = NULL;
+        bool of_driver = false;
+        bool listed = false; /* the last of the stanzas is the current package's */
 
         FOREACH(line, lines) {
                 if (startswith(*line, "Package:")) {
-                        stanza = (Stanza){ .name = text_word(p->arena, *line, 1) };
-                        stanza.name = package_moves_with_driver(stanza.name) ? stanza.name : NULL;
+                        name = text_word(p->arena, *line, 1);
+                        of_driver = package_moves_with_driver(name);
+                        listed = false;
                 }
-                if (!stanza.name)
+                if (!of_driver)
                         continue;
 
                 APPEND(p->arena, kept, *line);
+
+                /* "Status: WANT FLAG STATE" */
                 if (startswith(*line, "Status:")) {
-                        stanza.state = text_word(p->arena, *line, 3);
-                        if (!matches(stanza.state, "config-files not-installed"))
-                                APPEND(p->arena, stanzas, stanza);
-                } else if (startswith(*line, "Version:") && stanzas.n > 0 &&
-                           stanzas.items[stanzas.n - 1].name == stanza.name)
+                        const char *state = text_word(p->arena, *line, 3);
+                        if (matches(state, "config-files not-installed"))
+                                continue;
+
+                        APPEND(p->arena, stanzas, { .name = name, .state = state });
+                        listed = true;
+                }
+
+                if (listed && startswith(*line, "Version:"))
                         stanzas.items[stanzas.n - 1].version = version_find(p->arena, *line);
         }
 
         root_keep_text(p->root, DPKG_STATUS, strings_join(p->arena, kept, "\n"));
         return stanzas;
+}
+
+static bool is_fabric_manager_package(const char *name) {
+        return matches(name, "nvidia-fabric*manager*") && !matches(name, "*-dev *-dev-*");
 }
 
 static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
@@ -67,53 +88,82 @@ static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
                                arena_printf(p->arena, "%s (%s)", package->name, package->state));
                         p->facts->unfinished_fix = "dpkg --configure -a && apt-get --fix-broken install";
                 }
-                if (has_fabric_manager && matches(package->name, "nvidia-fabric*manager*") &&
-                    !matches(package->name, "*-dev *-dev-*"))
+
+                if (has_fabric_manager && is_fabric_manager_package(package->name))
                         p->facts->fabric_manager = or_else(package->version, p->facts->fabric_manager);
         }
 }
 
-/* rpm installs the new version before it removes the old, so a run that was cut off leaves both. */
-static void read_rpm_duplicates(const Probe *p) {
+/* NAME.ARCH for each installed version. A report keeps rpm's answer in a note, and a folder is read from that. */
+static Strings rpm_driver_packages(const Probe *p) {
         static const char note[] = "/var/lib/rpm/driver-packages.txt";
-        Strings installed = {}, seen = {};
+        Strings installed = {};
 
-        if (has_rpm_database(p))
-                installed = query(p, ARGV("/usr/bin/rpm", "-qa", "--nodigest", "--nosignature", "--qf",
-                                          "%{NAME}.%{ARCH}\\n", "*nvidia*"));
         if (!root_is_live(p->root))
                 installed = probe_grep(p, note, "*", NEED_OPTIONAL);
+        else if (has_rpm_database(p))
+                installed = query(p, ARGV("/usr/bin/rpm", "-qa", "--nodigest", "--nosignature", "--qf",
+                                          "%{NAME}.%{ARCH}\\n", "*nvidia*"));
+
         if (installed.n > 0)
                 root_note(p->root, note, strings_join(p->arena, installed, "\n"));
+        return installed;
+}
+
+/* rpm installs the new version before it removes the old, so a run that was cut off leaves both. */
+static void read_rpm_duplicates(const Probe *p) {
+        Strings installed = rpm_driver_packages(p);
+        Strings seen = {};
 
         FOREACH(package, installed) {
+                if (!strings_contain(seen, *package)) {
+                        APPEND(p->arena, seen, *package);
+                        continue;
+                }
+
                 const char *name = arena_strndup(p->arena, *package, strcspn(*package, "."));
+                if (!package_moves_with_driver(name))
+                        continue;
 
                 /* Module packages stand side by side, one for each kernel. */
-                if (strings_contain(seen, *package) && package_moves_with_driver(name) &&
-                    !matches(name, "*kmp* kmod-*")) {
-                        strings_add(p->arena, &p->facts->unfinished_packages,
-                                    arena_printf(p->arena, "%s (installed twice)", *package));
-                        p->facts->unfinished_fix = "dnf remove --duplicates";
-                }
-                APPEND(p->arena, seen, *package);
+                if (matches(name, "*kmp* kmod-*"))
+                        continue;
+
+                strings_add(p->arena, &p->facts->unfinished_packages,
+                            arena_printf(p->arena, "%s (installed twice)", *package));
+                p->facts->unfinished_fix = "dnf remove --duplicates";
         }
 }
 
 static void ask_fabric_manager(const Probe *p) {
         static const char note[] = FABRIC_MANAGER ".version";
-        const char *answer = strings_join(p->arena, query(p, ARGV(FABRIC_MANAGER, "-v")), " ");
+        const char *output;
 
-        if (!root_is_live(p->root))
-                answer = probe_line(p, note, NEED_OPTIONAL);
+        if (root_is_live(p->root))
+                output = strings_join(p->arena, query(p, ARGV(FABRIC_MANAGER, "-v")), " ");
+        else
+                output = probe_line(p, note, NEED_OPTIONAL);
 
-        const char *version = version_find(p->arena, answer);
+        const char *version = version_find(p->arena, output);
         if (version) {
                 p->facts->fabric_manager = version;
                 root_note(p->root, note, version);
-        } else if (!p->facts->fabric_manager)
-                probe_unreadable(p, FABRIC_MANAGER, "Neither it nor a package gives its version",
-                                 root_is_live(p->root) && p->facts->has_switch);
+                return;
+        }
+
+        /* Its package gave the version. */
+        if (p->facts->fabric_manager)
+                return;
+
+        bool essential = root_is_live(p->root) && p->facts->has_switch;
+        probe_unreadable(p, FABRIC_MANAGER, "Neither it nor a package gives its version", essential);
+}
+
+/* From Blackwell on, the switches are not on the PCI bus, and the NVLink subnet manager runs them. */
+static bool has_subnet_manager(const Probe *p) {
+        if (!root_exists(p->root, "/opt/nvidia/nvlsm/sbin/nvlsm"))
+                return false;
+        return root_exists(p->root, "/dev/infiniband/umad0");
 }
 
 void probe_packages(const Probe *p) {
@@ -122,14 +172,23 @@ void probe_packages(const Probe *p) {
         read_dpkg_status(p, has_fabric_manager);
         read_rpm_duplicates(p);
 
-        /* From Blackwell on, the switches are not on the PCI bus, and this manages them. */
-        p->facts->has_switch |=
-                root_exists(p->root, "/opt/nvidia/nvlsm/sbin/nvlsm") && root_exists(p->root, "/dev/infiniband/umad0");
+        if (has_subnet_manager(p))
+                p->facts->has_switch = true;
         if (has_fabric_manager)
                 ask_fabric_manager(p);
 }
 
-const char *package_of_file(const Probe *p, const char *path) {
+/* From "NAME.list" or "NAME:ARCH.list". */
+static const char *package_of_list(Arena *arena, const char *list) {
+        const char *file = path_basename(list);
+
+        assert(endswith(file, ".list"));
+
+        size_t n = MIN(strcspn(file, ":"), strlen(file) - strlen(".list"));
+        return arena_strndup(arena, file, n);
+}
+
+static const char *dpkg_package_of_file(const Probe *p, const char *path) {
         /* dpkg lists a file by the path it was shipped with, which may lack the /usr. */
         const char *short_path = or_else(startswith(path, "/usr"), path);
         const char *globs = arena_printf(p->arena, "%s /usr%s", short_path, short_path);
@@ -137,34 +196,69 @@ const char *package_of_file(const Probe *p, const char *path) {
         Strings lists = root_glob(&quiet, "/var/lib/dpkg/info/*nvidia*.list");
 
         FOREACH(list, lists) {
-                const char *name = path_basename(*list);
                 Strings lines = {};
 
-                if (root_grep(&quiet, *list, globs, &lines) >= 0 && lines.n > 0) {
-                        root_note(p->root, *list, path);
-                        return arena_strndup(p->arena, name, MIN(strcspn(name, ":"), strlen(name) - strlen(".list")));
-                }
-        }
+                int r = root_grep(&quiet, *list, globs, &lines);
+                if (r < 0 || lines.n == 0)
+                        continue;
 
-        Strings names = has_rpm_database(p) ? query(p, ARGV("/usr/bin/rpm", "-qf", "--qf", "%{NAME}\\n", "--", path)) :
-                                              (Strings){};
+                root_note(p->root, *list, path);
+                return package_of_list(p->arena, *list);
+        }
+        return NULL;
+}
+
+static const char *rpm_package_of_file(const Probe *p, const char *path) {
+        if (!has_rpm_database(p))
+                return NULL;
+
+        Strings names = query(p, ARGV("/usr/bin/rpm", "-qf", "--qf", "%{NAME}\\n", "--", path));
         if (names.n == 0)
                 return NULL;
 
+        /* A report keeps the answer as a list of dpkg's, which can be read from a folder. */
         root_note(p->root, arena_printf(p->arena, "/var/lib/dpkg/info/%s.list", names.items[0]), path);
         return names.items[0];
 }
 
+const char *package_of_file(const Probe *p, const char *path) {
+        const char *package = dpkg_package_of_file(p, path);
+        if (package)
+                return package;
+
+        return rpm_package_of_file(p, path);
+}
+
 /* For a module that no package lists, since an install script built or linked it. */
 static const char *package_by_version(const Probe *p, const char *path, const char *version) {
-        const char *globs =
-                matches(path, "*/dkms/*") ? "*nvidia*dkms*" : "linux-modules-nvidia-* linux-objects-nvidia-*";
+        const char *globs = "linux-modules-nvidia-* linux-objects-nvidia-*";
         Stanzas stanzas = driver_stanzas(p);
+
+        if (matches(path, "*/dkms/*"))
+                globs = "*nvidia*dkms*";
 
         FOREACH(package, stanzas)
                 if (matches(package->name, globs) && streq(package->version, version))
                         return package->name;
         return NULL;
+}
+
+/* What DKMS builds belongs to no package, but its source does. */
+static const char *dkms_owner(const Probe *p, const char *path, const char *version) {
+        Strings trees = root_glob(p->root, arena_printf(p->arena, DKMS_TREE "nvidia*/%s", version));
+        if (trees.n == 0)
+                return NULL;
+        if (!matches(path, "*/updates/* */extra/*"))
+                return NULL;
+
+        const char *tree = startswith(trees.items[0], DKMS_TREE);
+        assert(tree);
+
+        const char *name = arena_strndup(p->arena, tree, strcspn(tree, "/"));
+        const char *package = package_of_file(p, arena_printf(p->arena, "/usr/src/%s-%s/dkms.conf", name, version));
+        if (!package)
+                return arena_printf(p->arena, "the DKMS module %s/%s", name, version);
+        return arena_printf(p->arena, "the package %s (DKMS %s/%s)", package, name, version);
 }
 
 const char *package_of_module(const Probe *p, const char *path, const char *version) {
@@ -174,13 +268,5 @@ const char *package_of_module(const Probe *p, const char *path, const char *vers
         if (package)
                 return arena_printf(p->arena, "the package %s", package);
 
-        /* What DKMS builds belongs to no package, but its source does. */
-        Strings trees = root_glob(p->root, arena_printf(p->arena, "/var/lib/dkms/nvidia*/%s", version));
-        if (trees.n == 0 || !matches(path, "*/updates/* */extra/*"))
-                return NULL;
-
-        const char *name = text_split(p->arena, trees.items[0], "/").items[3];
-        package = package_of_file(p, arena_printf(p->arena, "/usr/src/%s-%s/dkms.conf", name, version));
-        return package ? arena_printf(p->arena, "the package %s (DKMS %s/%s)", package, name, version) :
-                         arena_printf(p->arena, "the DKMS module %s/%s", name, version);
+        return dkms_owner(p, path, version);
 }

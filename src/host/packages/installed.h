@@ -1,6 +1,6 @@
 #pragma once
 
-/* What dpkg and rpm know. Versions never come from here, but for Fabric Manager's, which is in no file's name. */
+/* What dpkg and rpm know. The only version that comes from here is Fabric Manager's, which is in no file's name. */
 
 #include "core/diagnose/packages.h"
 #include "host/probe.h"

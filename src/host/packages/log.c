@@ -1,7 +1,7 @@
 #include "host/packages/log.h"
 #include "host/packages/installed.h"
 
-/* With no log, the upgrade is taken to lie this close around the library's arrival. */
+/* With no log, the upgrade is taken to lie within this span before and after the library's change time. */
 #define GUESSED_SPAN USEC_PER_MINUTE
 /* Lines further apart than this are from another run. */
 #define RUN_GAP USEC_PER_HOUR
@@ -9,29 +9,83 @@
 typedef struct Line {
         usec_t time;
         const char *package;
-        const char *installs; /* a text with the version in it, or "" for any other line */
+        const char *installs; /* a text with the installed version in it, or "" if the line installs nothing */
 } Line;
+
+/* The run of the package manager that brought the libraries, as far as the logs have been read. */
+typedef struct Search {
+        const char *loaded, *incoming;
+        Upgrade upgrade;
+        const char *package; /* that the run installed first; NULL if no run is known */
+        const char *source;  /* the log that shows it */
+} Search;
 
 /* "DATE TIME upgrade NAME:ARCH OLD NEW", "DATE TIME status STATE NAME:ARCH VERSION" */
 static Line dpkg_line(Arena *arena, const char *text) {
-        const char *verb = text_word(arena, text, 2), *name = text_word(arena, text, streq(verb, "status") ? 4 : 3);
+        const char *verb = text_word(arena, text, 2);
+        const char *name = text_word(arena, text, streq(verb, "status") ? 4 : 3);
+        Line line = {
+                .time = timestamp_parse(text),
+                .package = arena_strndup(arena, name, strcspn(name, ":")),
+                .installs = "",
+        };
 
-        return (Line){ timestamp_parse(text), arena_strndup(arena, name, strcspn(name, ":")),
-                       matches(verb, "install upgrade") ? text_word(arena, text, 5) : "" };
+        if (matches(verb, "install upgrade"))
+                line.installs = text_word(arena, text, 5);
+        return line;
+}
+
+static void cut_at_last_dash(char *text) {
+        char *dash = strrchr(text, '-');
+        if (dash)
+                *dash = '\0';
 }
 
 /* "TIME SUBDEBUG Upgrade: NAME-EPOCH:VERSION-RELEASE.ARCH"; "Upgraded:" is the old one's removal. */
 static Line dnf_line(Arena *arena, const char *text) {
-        char *name = arena_strdup(arena, text_word(arena, text, 3));
-        const char *installs =
-                matches(text_word(arena, text, 2), "Upgrade: Installed: Downgrade:") ? text_word(arena, text, 3) : "";
+        const char *verb = text_word(arena, text, 2);
+        const char *nevra = text_word(arena, text, 3);
 
-        for (int i = 0; i < 2 && strrchr(name, '-'); i++)
-                *strrchr(name, '-') = '\0';
-        return (Line){ timestamp_parse(text), name, installs };
+        char *name = arena_strdup(arena, nevra);
+        cut_at_last_dash(name); /* the release */
+        cut_at_last_dash(name); /* the version */
+
+        Line line = { .time = timestamp_parse(text), .package = name, .installs = "" };
+        if (matches(verb, "Upgrade: Installed: Downgrade:"))
+                line.installs = nevra;
+        return line;
 }
 
-void probe_upgrade(const Probe *p) {
+static bool is_in_known_run(const Search *search, usec_t time) {
+        if (!search->package)
+                return false;
+        return time >= search->upgrade.began && time <= search->upgrade.ended + RUN_GAP;
+}
+
+static void search_line(Search *search, const Line *line, const char *source) {
+        if (line->time == 0 || !package_moves_with_driver(line->package))
+                return;
+
+        bool installs_loaded = strstr(line->installs, search->loaded);
+        bool installs_incoming = strstr(line->installs, search->incoming);
+
+        /* A return to the loaded version undid every run before it. */
+        if (installs_loaded && !installs_incoming)
+                search->package = NULL;
+
+        if (is_in_known_run(search, line->time)) {
+                search->upgrade.ended = MAX(search->upgrade.ended, line->time);
+                return;
+        }
+
+        if (installs_incoming && line->time >= search->upgrade.ended) {
+                search->upgrade = (Upgrade){ .began = line->time, .ended = line->time };
+                search->package = line->package;
+                search->source = source;
+        }
+}
+
+static void search_logs(const Probe *p, Search *search) {
         static const struct {
                 const char *path;
                 Line (*parse)(Arena *arena, const char *text);
@@ -40,12 +94,6 @@ void probe_upgrade(const Probe *p) {
                 { "/var/log/dpkg.log", dpkg_line },
                 { "/var/log/dnf.rpm.log", dnf_line },
         };
-        const char *version = driver_incoming_version(p->facts), *package = NULL, *source = NULL;
-        Upgrade *upgrade = &p->facts->upgrade;
-        struct stat st;
-
-        if (!version || !p->facts->loaded)
-                return;
 
         FOREACH_ELEMENT(log, logs) {
                 Strings texts = {};
@@ -54,29 +102,43 @@ void probe_upgrade(const Probe *p) {
                 FOREACH(text, texts) {
                         Line line = log->parse(p->arena, *text);
 
-                        if (line.time == 0 || !package_moves_with_driver(line.package))
-                                continue;
-
-                        /* Whatever came before a return to the loaded version is history. */
-                        if (strstr(line.installs, p->facts->loaded) && !strstr(line.installs, version))
-                                package = NULL;
-
-                        bool same_run = package && line.time >= upgrade->began && line.time <= upgrade->ended + RUN_GAP;
-                        if (strstr(line.installs, version) && !same_run && line.time >= upgrade->ended) {
-                                *upgrade = (Upgrade){ .began = line.time, .ended = line.time };
-                                package = line.package;
-                                source = log->path;
-                        } else if (same_run)
-                                upgrade->ended = MAX(upgrade->ended, line.time);
+                        search_line(search, &line, log->path);
                 }
         }
+}
 
-        if (package)
-                upgrade->summary = arena_printf(p->arena, "They came with the upgrade of %s on %s (%s).", package,
-                                                timestamp_format(p->arena, upgrade->began), source);
-        else if (root_stat(p->root, p->facts->libraries.items[0].path, &st) >= 0) {
-                usec_t arrived = MAX(usec_from_timespec(st.st_ctim), GUESSED_SPAN);
+static void guess_upgrade(const Probe *p) {
+        struct stat st;
 
-                *upgrade = (Upgrade){ .began = arrived - GUESSED_SPAN, .ended = arrived + GUESSED_SPAN };
+        assert(p->facts->libraries.n > 0);
+
+        int r = root_stat(p->root, p->facts->libraries.items[0].path, &st);
+        if (r < 0)
+                return;
+
+        usec_t arrived = MAX(usec_from_timespec(st.st_ctim), GUESSED_SPAN);
+        p->facts->upgrade = (Upgrade){ .began = arrived - GUESSED_SPAN, .ended = arrived + GUESSED_SPAN };
+}
+
+void probe_upgrade(const Probe *p) {
+        Upgrade *upgrade = &p->facts->upgrade;
+        Search search = {
+                .loaded = p->facts->loaded,
+                .incoming = driver_incoming_version(p->facts),
+                .upgrade = *upgrade,
+        };
+
+        if (!search.loaded || !search.incoming)
+                return;
+
+        search_logs(p, &search);
+        *upgrade = search.upgrade;
+
+        if (!search.package) {
+                guess_upgrade(p);
+                return;
         }
+
+        upgrade->summary = arena_printf(p->arena, "They came with the upgrade of %s on %s (%s).", search.package,
+                                        timestamp_format(p->arena, upgrade->began), search.source);
 }

@@ -2,28 +2,50 @@
 
 #include "host/packages/manager.h"
 
+#define ERROR_LINES \
+        "E:* Error* error* *Depends:* *Breaks:* *Conflicts:* ?Problem* *nothing?provides* dpkg:?error* *make.log*"
+
 const char *package_complaint(Arena *arena, const char *output) {
-        Strings lines = text_split(arena, output, "\n"), kept = {};
+        Strings lines = text_split(arena, output, "\n");
+        Strings kept = {};
 
         FOREACH(line, lines)
-                if (matches(*line, "E:* Error* error* *Depends:* *Breaks:* *Conflicts:* ?Problem* *nothing?provides* "
-                                   "dpkg:?error* *make.log*"))
+                if (matches(*line, ERROR_LINES))
                         strings_add(arena, &kept, text_trim(arena, *line));
+
         if (kept.n == 0 && lines.n > 0)
                 APPEND(arena, kept, lines.items[lines.n - 1]);
         return text_excerpt(arena, strings_join(arena, kept, " "));
 }
 
+/* The complaint is only one line, so the whole output of a failure goes to the survey's journal. */
+static void log_output(Arena *arena, const char *output) {
+        if (!getenv("JOURNAL_STREAM"))
+                return;
+
+        /* That is no real failure: dnf ends every simulation this way. */
+        if (strstr(output, "Operation aborted"))
+                return;
+
+        fputs(text_valid(arena, output), stderr);
+}
+
 int package_query(Arena *arena, Strings words, usec_t timeout, Strings *ret_lines, Error *error) {
+        assert(words.n > 0);
+
+        Command command = { .argv = strings_argv(arena, words), .timeout = timeout };
         Exit exit = {};
 
-        int r = program_ask(arena, (Command){ .argv = strings_argv(arena, words), .timeout = timeout }, &exit, error);
-        if (r == -EPROTO && !exit.timed_out)
-                error_format(error, "%s says \"%s\"", words.items[0], package_complaint(arena, exit.output));
-        /* The complaint is one line, and the survey's journal has room for all. dnf fails whenever it is told no. */
-        if (r == -EPROTO && getenv("JOURNAL_STREAM") && !strstr(exit.output, "Operation aborted"))
-                fputs(text_valid(arena, exit.output), stderr);
-        if (r >= 0 || r == -EPROTO)
-                *ret_lines = text_split(arena, exit.output, "\n");
+        int r = program_ask(arena, command, &exit, error);
+        if (r < 0 && r != -EPROTO)
+                return r;
+
+        if (r == -EPROTO) {
+                if (!exit.timed_out)
+                        error_format(error, "%s says \"%s\"", words.items[0], package_complaint(arena, exit.output));
+                log_output(arena, exit.output);
+        }
+
+        *ret_lines = text_split(arena, exit.output, "\n");
         return r;
 }

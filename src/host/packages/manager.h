@@ -9,7 +9,7 @@ typedef enum Run { RUN_SIMULATE, RUN_DOWNLOAD, RUN_INSTALL } Run;
 
 typedef struct PackageManager {
         const char *name;
-        /* Empty if it is not this host's. */
+        /* The installed packages. Empty if this host does not have this package manager. */
         int (*list)(Arena *arena, Packages *ret, Error *error);
         /* Keeps its automatic tool off these packages. With none, it puts that tool's settings back as they were. */
         int (*gate)(Arena *arena, Packages gated, Error *error);
@@ -18,7 +18,7 @@ typedef struct PackageManager {
         int (*simulate)(Arena *arena, Packages installed, Strings requests, Changes *ret, Error *error);
         /* The command line for a download or the install. */
         Strings (*command)(Arena *arena, Run run, Strings requests);
-        /* May be NULL. Which packages are there only for others' sake, and marking them so again after the install. */
+        /* Both may be NULL. They list the automatically installed packages, and restore that mark after the install. */
         Strings (*automatic)(Arena *arena);
         void (*mark_automatic)(Arena *arena, Strings names);
 } PackageManager;
@@ -27,11 +27,12 @@ extern const PackageManager apt_manager, dnf_manager;
 
 #define PACKAGE_QUERY_TIMEOUT (10 * USEC_PER_MINUTE)
 
-/* The lines of a package manager's output that say what went wrong, as one. */
+/* The lines of a package manager's output that say what went wrong, joined into one. */
 const char *package_complaint(Arena *arena, const char *output);
-/* Runs it by name, for its lines. With -EPROTO they are set too, and the error has its complaint. */
+/* Runs a program by name, and gives the lines of its output. If it exits with an error, this returns -EPROTO, still
+ * gives the lines, and puts the program's complaint into the error. */
 int package_query(Arena *arena, Strings words, usec_t timeout, Strings *ret_lines, Error *error);
 
-/* What the tools print, apart for the tests' sake. */
+/* Parsers for the tools' output, exported for the tests. */
 Changes apt_simulation_parse(Arena *arena, Strings lines);
 Changes dnf_table_parse(Arena *arena, Packages installed, Strings lines);

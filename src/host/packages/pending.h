@@ -4,6 +4,9 @@
 
 #include "host/probe.h"
 
+/* For a survey that must not count as current. */
+#define PENDING_STAMP_NONE 0
+
 /* Changes with whatever could change a survey's result: packages, their lists, pins and the tools' settings. */
 uint64_t pending_stamp(const Root *root);
 /* Changes only with the installed packages. */

@@ -8,10 +8,15 @@
 #define DNF_PID_FILE "/var/lib/dnf/rpmdb_lock.pid"
 /* The kernel cuts a process's name at 15 bytes. */
 #define BUILDERS "dkms akmods akmodsbuild nvidia-installe"
+#define DNF_PROCESSES "*dnf* yum* *python* packagekitd"
+
+/* Columns of /proc/locks: "1: POSIX ADVISORY WRITE PID MAJOR:MINOR:INODE 0 EOF" */
+#define COLUMN_PID 4
+#define COLUMN_FILE 5
 
 static const struct {
         const char *path;
-        bool ours_to_take;
+        bool ours_to_take; /* by transaction_lock() */
 } locks[] = {
         { "/var/lib/dpkg/lock-frontend", true },
         { "/var/lib/dpkg/lock", false },
@@ -25,23 +30,31 @@ static const struct {
 /* A process loses its lock when it closes any descriptor of the file, so it must not probe one that it holds. */
 static bool holding_locks;
 
-/* This shows flock() locks too, and needs no permission on the file. */
+/* Whether "MAJOR:MINOR:INODE" from /proc/locks is this file. */
+static bool is_same_file(Arena *arena, const char *listed, const struct stat *st) {
+        const char *device = arena_printf(arena, "%02x:%02x", major(st->st_dev), minor(st->st_dev));
+        const char *inode = arena_printf(arena, ":%ju", (uintmax_t) st->st_ino);
+
+        /* btrfs and overlayfs give stat() another anonymous device than they show there. */
+        if (major(st->st_dev) == 0)
+                return startswith(listed, "00:") && endswith(listed, inode);
+        return streq(startswith(listed, device), inode);
+}
+
+/* /proc/locks shows flock() locks too, and needs no permission on the file. */
 static bool listed_as_locked(const Probe *p, const struct stat *st, uint64_t *ret_pid) {
         const Root quiet = root_unrecorded(p->root, p->arena);
-        const char *file =
-                arena_printf(p->arena, "%02x:%02x:%ju", major(st->st_dev), minor(st->st_dev), (uintmax_t) st->st_ino);
         Strings lines = {};
 
-        probe_check(p, root_grep(&quiet, "/proc/locks", "*WRITE*", &lines), "/proc/locks", NEED_ESSENTIAL);
-        FOREACH(line, lines) {
-                const char *listed = text_word(p->arena, *line, 5);
+        int r = root_grep(&quiet, "/proc/locks", "*WRITE*", &lines);
+        probe_check(p, r, "/proc/locks", NEED_ESSENTIAL);
 
-                /* btrfs and overlayfs give stat() another device than they show here. */
-                if (streq(listed, file) ||
-                    (major(st->st_dev) == 0 && startswith(listed, "00:") && endswith(listed, strrchr(file, ':')))) {
-                        parse_number(text_word(p->arena, *line, 4), ret_pid);
-                        return true;
-                }
+        FOREACH(line, lines) {
+                if (!is_same_file(p->arena, text_word(p->arena, *line, COLUMN_FILE), st))
+                        continue;
+
+                parse_number(text_word(p->arena, *line, COLUMN_PID), ret_pid);
+                return true;
         }
         return false;
 }
@@ -51,11 +64,18 @@ static bool is_locked(const Probe *p, const char *path, uint64_t *ret_pid) {
         struct flock lock = { .l_type = F_WRLCK };
         struct stat st;
 
-        if (!probe_check(p, root_stat(&quiet, path, &st), path, NEED_IF_PERMITTED))
+        int r = root_stat(&quiet, path, &st);
+        if (!probe_check(p, r, path, NEED_IF_PERMITTED))
                 return false;
 
-        _cleanup_(closep) int fd = streq(path, AKMODS_LOCK) ? -1 : root_open(&quiet, path);
-        if (fd < 0 || fcntl(fd, F_GETLK, &lock) < 0)
+        /* akmods uses flock(), which F_GETLK does not see. */
+        if (streq(path, AKMODS_LOCK))
+                return listed_as_locked(p, &st, ret_pid);
+
+        _cleanup_(closep) int fd = root_open(&quiet, path);
+        if (fd < 0)
+                return listed_as_locked(p, &st, ret_pid);
+        if (fcntl(fd, F_GETLK, &lock) < 0)
                 return listed_as_locked(p, &st, ret_pid);
 
         *ret_pid = (uint64_t) MAX(lock.l_pid, 0);
@@ -71,37 +91,75 @@ static const char *name_of_pid(const Probe *p, uint64_t pid) {
         return comm;
 }
 
-static Transaction find_transaction(const Probe *p) {
+static Transaction held_by(Arena *arena, const char *name, uint64_t pid, const char *path) {
+        return (Transaction){
+                .sign = arena_printf(arena, "%s (PID %" PRIu64 ") holds %s", name, pid, path),
+                .pid = pid,
+        };
+}
+
+static Transaction find_lock_holder(const Probe *p) {
+        uint64_t pid = 0;
+
+        FOREACH_ELEMENT(lock, locks) {
+                if (holding_locks && lock->ours_to_take)
+                        continue;
+
+                if (is_locked(p, lock->path, &pid))
+                        return held_by(p->arena, or_else(name_of_pid(p, pid), "a process"), pid, lock->path);
+        }
+        return (Transaction){};
+}
+
+static Transaction find_dnf(const Probe *p) {
         const Root quiet = root_unrecorded(p->root, p->arena);
-        Processes builders = {};
         const char *line;
         uint64_t pid = 0;
 
-        FOREACH_ELEMENT(lock, locks)
-                if (!(holding_locks && lock->ours_to_take) && is_locked(p, lock->path, &pid))
-                        return (Transaction){ arena_printf(p->arena, "%s (PID %" PRIu64 ") holds %s",
-                                                           or_else(name_of_pid(p, pid), "a process"), pid, lock->path),
-                                              pid };
+        int r = root_read_line(&quiet, DNF_PID_FILE, &line);
+        if (r < 0)
+                return (Transaction){};
+
+        r = parse_number(line, &pid);
+        if (r < 0)
+                return (Transaction){};
 
         /* A file that a crash left behind may name anybody's process by now. */
-        if (root_read_line(&quiet, DNF_PID_FILE, &line) >= 0 && parse_number(line, &pid) >= 0 &&
-            matches(name_of_pid(p, pid), "*dnf* yum* *python* packagekitd"))
-                return (Transaction){ arena_printf(p->arena, "%s (PID %" PRIu64 ") holds " DNF_PID_FILE,
-                                                   name_of_pid(p, pid), pid),
-                                      pid };
+        const char *name = name_of_pid(p, pid);
+        if (!matches(name, DNF_PROCESSES))
+                return (Transaction){};
 
-        probe_check(p, processes_named(p->root, BUILDERS, &builders), "/proc", NEED_ESSENTIAL);
-        FOREACH(builder, builders)
-                if (!strings_contain(builder->arguments, "status"))
-                        return (Transaction){ arena_printf(p->arena, "%s (PID %" PRIu64 ") is running", builder->comm,
-                                                           builder->pid),
-                                              builder->pid };
+        return held_by(p->arena, name, pid, DNF_PID_FILE);
+}
+
+static Transaction find_builder(const Probe *p) {
+        Processes builders = {};
+
+        int r = processes_named(p->root, BUILDERS, &builders);
+        probe_check(p, r, "/proc", NEED_ESSENTIAL);
+
+        FOREACH(builder, builders) {
+                /* "dkms status" changes nothing. */
+                if (strings_contain(builder->arguments, "status"))
+                        continue;
+
+                return (Transaction){
+                        .sign = arena_printf(p->arena, "%s (PID %" PRIu64 ") is running", builder->comm, builder->pid),
+                        .pid = builder->pid,
+                };
+        }
         return (Transaction){};
 }
 
 void probe_transaction(const Probe *p) {
-        if (!p->facts->transaction.sign)
-                p->facts->transaction = find_transaction(p);
+        Transaction *transaction = &p->facts->transaction;
+
+        if (!transaction->sign)
+                *transaction = find_lock_holder(p);
+        if (!transaction->sign)
+                *transaction = find_dnf(p);
+        if (!transaction->sign)
+                *transaction = find_builder(p);
 }
 
 int transaction_lock(Error *error) {
@@ -111,10 +169,12 @@ int transaction_lock(Error *error) {
 
                 /* Left open on purpose: the lock lasts as long as the descriptor. */
                 int fd = open(lock->path, O_RDWR | O_CLOEXEC);
-                if (fd < 0 && (errno == ENOENT || errno == EROFS))
-                        continue;
-                if (fd < 0)
+                if (fd < 0) {
+                        if (errno == ENOENT || errno == EROFS)
+                                continue;
                         return fail(error, negative_errno(), "cannot open %s: %m", lock->path);
+                }
+
                 if (fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_WRLCK }) < 0)
                         return fail(error, -EBUSY, "a package manager holds %s", lock->path);
         }
