@@ -14,10 +14,14 @@
 #define SETTLE (100 * USEC_PER_MSEC)
 /* Only while a transaction runs whose end cannot be watched. */
 #define TRANSACTION_RECHECK (5 * USEC_PER_SEC)
-/* Only while the kernel grants no watches. Containers can use up root's share of them. */
+/* Only while the kernel grants no inotify watches. Containers can use up root's share of them. */
 #define BLIND_RECHECK (30 * USEC_PER_SEC)
 
 #define CHANGES (IN_CLOSE_WRITE | IN_MOVED_TO | IN_MOVED_FROM | IN_CREATE | IN_DELETE)
+
+#define MODULE_UEVENTS "add@/module/nvidia remove@/module/nvidia add@/module/nvidia_uvm"
+/* The netlink group of the kernel's own uevents, as opposed to udev's. */
+#define UEVENT_GROUP_KERNEL 1
 
 #define KUBECONFIGS "kubelet.conf kubeconfig kubelet.kubeconfig"
 
@@ -68,22 +72,25 @@ static const Place places[] = {
         { "/var/lib/rancher/k3s rke2/agent", KUBECONFIGS, CHANGES, false },
 };
 
+typedef struct Watch {
+        int descriptor;
+        const Place *place;
+} Watch;
+
 struct Triggers {
         sd_event *event;
         void (*on_hint)(void *userdata);
         void (*on_clock)(void *userdata);
         void *userdata;
         Timer timer;
-        bool in_transaction, blind;
+        bool in_transaction;
+        bool blind; /* an inotify limit keeps us from watching every place */
 
         int inotify, uevents, process, clock;
         sd_event_source *inotify_source, *uevent_source, *process_source, *clock_source;
 
-        Arena *arena;
-        LIST(struct {
-                int descriptor;
-                const Place *place;
-        }) watches;
+        Arena *arena; /* of the watches */
+        LIST(Watch) watches;
 };
 
 static void on_timer(void *userdata) {
@@ -92,9 +99,30 @@ static void on_timer(void *userdata) {
         t->on_hint(t->userdata);
 }
 
+/* During a transaction, only its end is worth a probe. */
 static void hint(Triggers *t, bool ends_transaction) {
         if (ends_transaction || !t->in_transaction)
                 timer_after(&t->timer, SETTLE);
+}
+
+static bool watch_wants(const Watch *watch, const struct inotify_event *e) {
+        if (watch->descriptor != e->wd)
+                return false;
+        if (!(e->mask & watch->place->events))
+                return false;
+
+        /* An event with no name is about the folder itself. */
+        return e->len > 0 && matches(e->name, watch->place->names);
+}
+
+static void handle_inotify_event(Triggers *t, const struct inotify_event *e) {
+        /* Events were lost, and a transaction's end may have been among them. */
+        if (e->mask & IN_Q_OVERFLOW)
+                hint(t, true);
+
+        FOREACH(watch, t->watches)
+                if (watch_wants(watch, e))
+                        hint(t, watch->place->ends_transaction);
 }
 
 static int on_inotify(sd_event_source *source, int fd, uint32_t events, void *userdata) {
@@ -105,12 +133,7 @@ static int on_inotify(sd_event_source *source, int fd, uint32_t events, void *us
         for (ssize_t offset = 0; offset < n;) {
                 const struct inotify_event *e = (const struct inotify_event *) (buffer + offset);
 
-                if (e->mask & IN_Q_OVERFLOW)
-                        hint(t, true);
-                FOREACH(watch, t->watches)
-                        if (watch->descriptor == e->wd && e->len > 0 && (e->mask & watch->place->events) &&
-                            matches(e->name, watch->place->names))
-                                hint(t, watch->place->ends_transaction);
+                handle_inotify_event(t, e);
                 offset += (ssize_t) (sizeof *e + e->len);
         }
         return 0;
@@ -119,10 +142,11 @@ static int on_inotify(sd_event_source *source, int fd, uint32_t events, void *us
 static int on_uevent(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         char message[512] = {};
 
-        /* Too many at once give ENOBUFS, and ours may have been among them. */
         ssize_t n = recv(fd, message, sizeof message - 1, 0);
-        if ((n < 0 && errno == ENOBUFS) ||
-            matches(message, "add@/module/nvidia remove@/module/nvidia add@/module/nvidia_uvm"))
+
+        /* Too many at once give ENOBUFS, and ours may have been among them. */
+        bool overflowed = n < 0 && errno == ENOBUFS;
+        if (overflowed || matches(message, MODULE_UEVENTS))
                 hint(userdata, false);
         return 0;
 }
@@ -139,24 +163,50 @@ static int on_process_end(sd_event_source *source, int fd, uint32_t events, void
         return 0;
 }
 
+/* -ESRCH if the process has ended already. */
+static int open_pidfd(uint64_t pid) {
+#ifdef SYS_pidfd_open
+        int fd = (int) syscall(SYS_pidfd_open, (pid_t) pid, 0);
+        if (fd < 0)
+                return negative_errno();
+        return fd;
+#else
+        return -ENOSYS;
+#endif
+}
+
+static int follow_process(Triggers *t, uint64_t pid) {
+        assert(t->process < 0);
+
+        int fd = open_pidfd(pid);
+        if (fd < 0)
+                return fd;
+
+        t->process = fd;
+        return sd_event_add_io(t->event, &t->process_source, t->process, EPOLLIN, on_process_end, t);
+}
+
+/* A hint that is on its way already is not delayed. */
+static void recheck_after(Triggers *t, usec_t span) {
+        if (!timer_armed(&t->timer))
+                timer_after(&t->timer, span);
+}
+
 void triggers_follow(Triggers *t, const Transaction *transaction) {
         stop_following(t);
-        t->in_transaction = transaction->sign;
-        /* From a look's end: a hint cancels the one under way, so a slow look would never finish. */
-        if (t->blind && !timer_armed(&t->timer))
-                timer_after(&t->timer, BLIND_RECHECK);
+        t->in_transaction = transaction->sign != NULL;
+
+        /* Counted from the end of a probe: a hint cancels the probe under way, so a slow one would never finish. */
+        if (t->blind)
+                recheck_after(t, BLIND_RECHECK);
         if (!t->in_transaction)
                 return;
 
-#ifdef SYS_pidfd_open
-        t->process = (int) syscall(SYS_pidfd_open, (pid_t) transaction->pid, 0);
-        if (t->process < 0 && errno == ESRCH)
+        int r = follow_process(t, transaction->pid);
+        if (r == -ESRCH)
                 hint(t, true);
-#endif
-        if ((t->process < 0 ||
-             sd_event_add_io(t->event, &t->process_source, t->process, EPOLLIN, on_process_end, t) < 0) &&
-            !timer_armed(&t->timer))
-                timer_after(&t->timer, TRANSACTION_RECHECK);
+        else if (r < 0)
+                recheck_after(t, TRANSACTION_RECHECK);
 }
 
 static int open_inotify(Triggers *t) {
@@ -172,31 +222,45 @@ static int open_inotify(Triggers *t) {
         return 0;
 }
 
-/* Returns the limit that stands in the way, or NULL. */
+/* -ENOSPC if the kernel granted no more watches. A folder that cannot be watched for another reason is skipped. */
+static int watch_place(Triggers *t, const Place *place) {
+        const char *glob = or_else(place->folders, runtime_directory());
+        Strings folders = root_glob(&(Root){ .arena = t->arena }, glob);
+        int r = 0;
+
+        FOREACH(folder, folders) {
+                /* Several places can share a folder, and with it a watch. */
+                int descriptor = inotify_add_watch(t->inotify, *folder, place->events | IN_ONLYDIR | IN_MASK_ADD);
+                if (descriptor >= 0)
+                        APPEND(t->arena, t->watches, { descriptor, place });
+                else if (errno == ENOSPC)
+                        r = -ENOSPC;
+        }
+        return r;
+}
+
+/* Returns the name of the sysctl whose limit stands in the way, or NULL. */
 static const char *watch_places(Triggers *t) {
         const char *limit = NULL;
+        int r;
 
-        if (t->inotify < 0 && open_inotify(t) < 0)
-                return "fs.inotify.max_user_instances";
+        if (t->inotify < 0) {
+                r = open_inotify(t);
+                if (r < 0)
+                        return "fs.inotify.max_user_instances";
+        }
 
         FOREACH_ELEMENT(place, places) {
-                Strings folders = root_glob(&(Root){ .arena = t->arena }, or_else(place->folders, runtime_directory()));
-
-                FOREACH(folder, folders) {
-                        int descriptor =
-                                inotify_add_watch(t->inotify, *folder, place->events | IN_ONLYDIR | IN_MASK_ADD);
-
-                        if (descriptor >= 0)
-                                APPEND(t->arena, t->watches, { descriptor, place });
-                        else if (errno == ENOSPC)
-                                limit = "fs.inotify.max_user_watches";
-                }
+                r = watch_place(t, place);
+                if (r < 0)
+                        limit = "fs.inotify.max_user_watches";
         }
         return limit;
 }
 
 void triggers_arm(Triggers *t) {
         arena_replace(&t->arena, arena_new());
+        t->watches.items = NULL;
         t->watches.n = 0;
         t->in_transaction = false;
 
@@ -204,45 +268,71 @@ void triggers_arm(Triggers *t) {
         if (limit && !t->blind)
                 log_warning("Cannot watch for package changes, so the driver is probed every %s. Raise %s.",
                             timespan_format(t->arena, BLIND_RECHECK), limit);
-        t->blind = limit;
+        t->blind = limit != NULL;
 }
 
+/* The timer is not meant to expire. The kernel cancels it when the wall clock is set, and that wakes us. */
 static int arm_clock(int fd) {
-        return timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET,
-                               &(struct itimerspec){ .it_value.tv_sec = (time_t) UINT32_MAX }, NULL);
+        static const struct itimerspec far_future = { .it_value.tv_sec = (time_t) UINT32_MAX };
+
+        return timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &far_future, NULL);
 }
 
 static int on_clock_set(sd_event_source *source, int fd, uint32_t events, void *userdata) {
         Triggers *t = userdata;
+        uint64_t expirations;
 
-        if (read(fd, &(uint64_t){ 0 }, sizeof(uint64_t)) < 0 && errno == ECANCELED)
+        ssize_t n = read(fd, &expirations, sizeof expirations);
+        if (n < 0 && errno == ECANCELED)
                 arm_clock(fd);
+
         t->on_clock(t->userdata);
         return 0;
 }
 
+/* For a module that is loaded or removed by hand. This only keeps the status true, so a failure is ignored. */
+static void watch_uevents(Triggers *t) {
+        static const struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = UEVENT_GROUP_KERNEL };
+
+        t->uevents = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT);
+        if (t->uevents < 0)
+                return;
+        if (bind(t->uevents, (const struct sockaddr *) &address, sizeof address) < 0)
+                return;
+
+        sd_event_add_io(t->event, &t->uevent_source, t->uevents, EPOLLIN, on_uevent, t);
+}
+
+static void watch_clock(Triggers *t) {
+        t->clock = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+        if (t->clock < 0)
+                return;
+        if (arm_clock(t->clock) < 0)
+                return;
+
+        sd_event_add_io(t->event, &t->clock_source, t->clock, EPOLLIN, on_clock_set, t);
+}
+
 Triggers *triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*on_clock)(void *userdata),
                        void *userdata) {
-        static const struct sockaddr_nl kernel_events = { .nl_family = AF_NETLINK, .nl_groups = 1 };
-        Triggers *t = must(calloc(1, sizeof(Triggers)));
+        assert(on_hint);
+        assert(on_clock);
 
-        *t = (Triggers){ .event = event,
-                         .on_hint = on_hint,
-                         .on_clock = on_clock,
-                         .userdata = userdata,
-                         .inotify = -1,
-                         .process = -1 };
+        Triggers *t = must(calloc(1, sizeof(Triggers)));
+        *t = (Triggers){
+                .event = event,
+                .on_hint = on_hint,
+                .on_clock = on_clock,
+                .userdata = userdata,
+                .inotify = -1,
+                .uevents = -1,
+                .process = -1,
+                .clock = -1,
+        };
         timer_init(&t->timer, event, on_timer, t);
 
-        /* A module loaded or removed by hand. That only keeps the status true, so we can do without. */
-        t->uevents = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT);
-        if (t->uevents >= 0 && bind(t->uevents, (const struct sockaddr *) &kernel_events, sizeof kernel_events) == 0)
-                sd_event_add_io(event, &t->uevent_source, t->uevents, EPOLLIN, on_uevent, t);
-
-        t->clock = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
-        if (t->clock >= 0 && arm_clock(t->clock) == 0)
-                sd_event_add_io(event, &t->clock_source, t->clock, EPOLLIN, on_clock_set, t);
-
+        watch_uevents(t);
+        watch_clock(t);
         triggers_arm(t);
         return t;
 }

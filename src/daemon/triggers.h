@@ -1,6 +1,6 @@
 #pragma once
 
-/* Whatever hints that the driver may have changed. A hint only leads to a new look; it is never a fact itself. */
+/* Whatever hints that the driver may have changed. A hint only leads to a new probe; it is never a fact itself. */
 
 #include "base/timer.h"
 #include "core/diagnose/driver.h"
@@ -12,7 +12,8 @@ Triggers *triggers_new(sd_event *event, void (*on_hint)(void *userdata), void (*
                        void *userdata);
 void triggers_free(Triggers *triggers);
 
-/* Before each look, so that nothing falls between the two. Folders may have come into being since the last one. */
+/* Call it before each probe, so that no change falls between the probe and the watches. It also watches folders that
+ * have been created since the last call. */
 void triggers_arm(Triggers *triggers);
-/* After it: while a transaction runs, only its end is of interest. */
+/* Call it after each probe. While a transaction runs, only its end gives a hint. */
 void triggers_follow(Triggers *triggers, const Transaction *transaction);

@@ -1,40 +1,60 @@
 #include "core/facts/calendar.h"
 #include "base/text.h"
 
-#define DAY ((int64_t) 24 * 3600)
-#define EVERY_DAY 0x7fU
-/* 1970 began on one. */
-#define THURSDAY 3
+/* In seconds. */
+#define MINUTE ((int64_t) 60)
+#define HOUR (60 * MINUTE)
+#define DAY (24 * HOUR)
+
+#define DAYS_PER_WEEK 7
+#define EVERY_DAY ((1U << DAYS_PER_WEEK) - 1)
+/* 1970 began on a Thursday. Monday is 0. */
+#define EPOCH_WEEKDAY 3
+
+/* The two ends of "a..b". A word with no separator is both ends. */
+typedef struct Range {
+        const char *first, *last;
+} Range;
+
+static Range range_split(Arena *arena, const char *word, const char *separator) {
+        const char *at = strstr(word, separator);
+        if (!at)
+                return (Range){ .first = word, .last = word };
+
+        return (Range){
+                .first = arena_strndup(arena, word, (size_t) (at - word)),
+                .last = at + strlen(separator),
+        };
+}
+
+/* Days and hours may be written "a-b" too. Dates may not, since they have dashes in them. */
+static Range window_range_split(Arena *arena, const char *word) {
+        if (strstr(word, ".."))
+                return range_split(arena, word, "..");
+        return range_split(arena, word, "-");
+}
 
 static int weekday_parse(const char *name) {
-        static const char *const days[] = { "mon monday",    "tue tues tuesday",
-                                            "wed wednesday", "thu thur thurs thursday",
-                                            "fri friday",    "sat saturday",
-                                            "sun sunday" };
+        static const char *const days[DAYS_PER_WEEK] = {
+                "mon monday", "tue tues tuesday", "wed wednesday", "thu thur thurs thursday",
+                "fri friday", "sat saturday",     "sun sunday",
+        };
 
-        for (int day = 0; day < 7; day++)
+        for (int day = 0; day < DAYS_PER_WEEK; day++)
                 if (matches(name, days[day]))
                         return day;
         return -EINVAL;
 }
 
-/* Cuts "a..b" in two, and returns b. With no separator, both ends are the word. */
-static const char *cut_range(char *word, const char *separator) {
-        char *at = strstr(word, separator);
+/* Adds to the days. A range may wrap around the week's end. */
+static int days_parse(Range range, unsigned *days) {
+        int first = weekday_parse(range.first);
+        int last = weekday_parse(range.last);
 
-        if (!at)
-                return word;
-        *at = '\0';
-        return at + strlen(separator);
-}
-
-static int days_parse(char *word, unsigned *days) {
-        int last = weekday_parse(cut_range(word, strstr(word, "..") ? ".." : "-")), day = weekday_parse(word);
-
-        if (day < 0 || last < 0)
+        if (first < 0 || last < 0)
                 return -EINVAL;
 
-        for (; day != last; day = (day + 1) % 7)
+        for (int day = first; day != last; day = (day + 1) % DAYS_PER_WEEK)
                 *days |= 1U << day;
         *days |= 1U << last;
         return 0;
@@ -43,19 +63,30 @@ static int days_parse(char *word, unsigned *days) {
 static int64_t time_of_day_parse(const char *text) {
         if (!matches(text, "[0-9]:[0-5][0-9] [01][0-9]:[0-5][0-9] 2[0-3]:[0-5][0-9] 24:00"))
                 return -EINVAL;
-        return strtol(text, NULL, 10) * 3600 + strtol(strchr(text, ':') + 1, NULL, 10) * 60;
+
+        int64_t hours = strtol(text, NULL, 10);
+        int64_t minutes = strtol(strchr(text, ':') + 1, NULL, 10);
+        return hours * HOUR + minutes * MINUTE;
 }
 
-static int hours_parse(char *word, Window *window) {
-        int64_t end = time_of_day_parse(cut_range(word, strstr(word, "..") ? ".." : "-")),
-                start = time_of_day_parse(word);
+static int hours_parse(Range range, Window *window) {
+        int64_t start = time_of_day_parse(range.first);
+        int64_t end = time_of_day_parse(range.last);
 
+        if (start < 0 || end < 0)
+                return -EINVAL;
+        if (start == DAY)
+                return -EINVAL;
         /* "2:00-2:00" could mean never, or always. */
-        if (start < 0 || end < 0 || start == DAY || start == end)
+        if (start == end)
                 return -EINVAL;
 
+        /* It ends on the next day. */
+        if (end < start)
+                end += DAY;
+
         window->start = start;
-        window->length = end > start ? end - start : end + DAY - start;
+        window->length = end - start;
         return 0;
 }
 
@@ -63,88 +94,146 @@ int windows_parse(Arena *arena, const char *text, Windows *windows) {
         Strings words = text_split(arena, text_lower(arena, text), WHITESPACE ",");
         Window window = { .days = EVERY_DAY };
         Windows parsed = {};
-        bool awaits_hours = false;
+        bool awaits_hours = false; /* the last word named days */
 
-        FOREACH(item, words) {
-                char *word = arena_strdup(arena, *item);
-                bool is_hours = matches(word, "[0-9]*");
+        if (words.n == 0)
+                return -EINVAL;
 
-                if (!is_hours && !awaits_hours)
-                        window.days = 0;
-                if ((is_hours ? hours_parse(word, &window) : days_parse(word, &window.days)) < 0)
-                        return -EINVAL;
-                if (is_hours)
+        FOREACH(word, words) {
+                Range range = window_range_split(arena, *word);
+                int r;
+
+                if (matches(*word, "[0-9]*")) {
+                        r = hours_parse(range, &window);
+                        if (r < 0)
+                                return r;
+
                         APPEND(arena, parsed, window);
-                awaits_hours = !is_hours;
+                        awaits_hours = false;
+                        continue;
+                }
+
+                /* This word starts a new set of days. */
+                if (!awaits_hours)
+                        window.days = 0;
+
+                r = days_parse(range, &window.days);
+                if (r < 0)
+                        return r;
+                awaits_hours = true;
         }
 
-        /* Days alone are whole days. After hours, they are more likely "2:00-5:00 Sat", which must not open all week.
-         */
-        if (words.n == 0 || (awaits_hours && parsed.n > 0))
-                return -EINVAL;
-        if (awaits_hours)
-                APPEND(arena, parsed, { window.days, 0, DAY });
+        if (awaits_hours) {
+                /* "2:00-5:00 Sat" most likely means those hours on Saturday, and must not open them all week. */
+                if (parsed.n > 0)
+                        return -EINVAL;
+
+                /* Days alone are whole days. */
+                APPEND(arena, parsed, { .days = window.days, .start = 0, .length = DAY });
+        }
 
         FOREACH(each, parsed)
                 APPEND(arena, *windows, *each);
         return 0;
 }
 
+/* Gives days since 1970. */
 static int64_t date_parse(const char *text) {
         struct tm tm = {};
 
-        if (!matches(text, "[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]") || !strptime(text, "%Y-%m-%d", &tm))
+        if (!matches(text, "[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]"))
+                return -EINVAL;
+        if (!strptime(text, "%Y-%m-%d", &tm))
                 return -EINVAL;
 
         /* timegm() makes the 30th of February a day in March. */
         int day = tm.tm_mday;
         time_t time = timegm(&tm);
-        return time < 0 || tm.tm_mday != day ? -EINVAL : time / DAY;
+        if (time < 0 || tm.tm_mday != day)
+                return -EINVAL;
+
+        return time / DAY;
 }
 
 int blackouts_parse(Arena *arena, const char *text, Blackouts *blackouts) {
         Strings words = text_split(arena, text, WHITESPACE ",");
         Blackouts parsed = {};
 
-        FOREACH(item, words) {
-                char *word = arena_strdup(arena, *item);
-                int64_t last = date_parse(cut_range(word, "..")), first = date_parse(word);
+        if (words.n == 0)
+                return -EINVAL;
 
-                if (first < 0 || last < first)
+        FOREACH(word, words) {
+                Range range = range_split(arena, *word, "..");
+                Blackout blackout = { .first = date_parse(range.first), .last = date_parse(range.last) };
+
+                if (blackout.first < 0 || blackout.last < blackout.first)
                         return -EINVAL;
-                APPEND(arena, parsed, { first, last });
+                APPEND(arena, parsed, blackout);
         }
 
         FOREACH(each, parsed)
                 APPEND(arena, *blackouts, *each);
-        return words.n > 0 ? 0 : -EINVAL;
+        return 0;
 }
 
-/* Local times are seconds since 1970 on the zone's wall clock. */
+/* Below, a local time is seconds since 1970 on the zone's wall clock. Each *_opening() function gives the first local
+ * time from `local` on that its part of the calendar allows. */
+
+static bool window_starts_on(const Window *window, int64_t day) {
+        /* The added week keeps the day before 1970 from giving a negative remainder. */
+        int64_t weekday = (day + DAYS_PER_WEEK + EPOCH_WEEKDAY) % DAYS_PER_WEEK;
+
+        return window->days & (1U << weekday);
+}
+
 static int64_t window_opening(const Window *window, int64_t local) {
+        assert(local >= 0);
+        assert(window->days & EVERY_DAY); /* or the loop would not end */
+
         /* From yesterday, whose window may reach past midnight. */
-        for (int64_t day = local / DAY - 1;; day++)
-                if (window->days & 1U << (day + 7 + THURSDAY) % 7 && day * DAY + window->start + window->length > local)
-                        return MAX(day * DAY + window->start, local);
+        for (int64_t day = local / DAY - 1;; day++) {
+                int64_t start = day * DAY + window->start;
+
+                if (window_starts_on(window, day) && start + window->length > local)
+                        return MAX(start, local);
+        }
+}
+
+static int64_t windows_opening(Windows windows, int64_t local) {
+        int64_t soonest = INT64_MAX;
+
+        if (windows.n == 0)
+                return local;
+
+        FOREACH(window, windows) {
+                int64_t opening = window_opening(window, local);
+
+                soonest = MIN(soonest, opening);
+        }
+        return soonest;
+}
+
+/* One pass only: blackouts are in no order, so the result may lie in one that came earlier in the list. */
+static int64_t skip_blackouts(Blackouts blackouts, int64_t local) {
+        FOREACH(blackout, blackouts) {
+                int64_t day = local / DAY;
+
+                if (day >= blackout->first && day <= blackout->last)
+                        local = (blackout->last + 1) * DAY;
+        }
+        return local;
 }
 
 static int64_t local_opening(const Calendar *calendar, int64_t local) {
-        for (int64_t before = -1; before != local;) {
-                int64_t soonest = calendar->windows.n > 0 ? INT64_MAX : local;
+        /* A window may open in a blackout, and a blackout may end outside every window. */
+        for (;;) {
+                int64_t in_window = windows_opening(calendar->windows, local);
+                int64_t next = skip_blackouts(calendar->blackouts, in_window);
 
-                FOREACH(window, calendar->windows) {
-                        int64_t opening = window_opening(window, local);
-
-                        soonest = MIN(soonest, opening);
-                }
-
-                before = local;
-                local = soonest;
-                FOREACH(blackout, calendar->blackouts)
-                        if (local / DAY >= blackout->first && local / DAY <= blackout->last)
-                                local = (blackout->last + 1) * DAY;
+                if (next == local)
+                        return local;
+                local = next;
         }
-        return local;
 }
 
 static int64_t offset_at(Zone zone, usec_t time) {
@@ -156,6 +245,7 @@ static int64_t offset_at(Zone zone, usec_t time) {
         return seconds;
 }
 
+/* When the zone's offset from UTC changes next. */
 static usec_t offset_end(Zone zone, usec_t time) {
         FOREACH(offset, zone)
                 if (offset->from > time)
@@ -169,22 +259,35 @@ static int64_t local_time(Zone zone, usec_t time) {
         return MAX(local, 0);
 }
 
-usec_t calendar_next_opening(const Calendar *calendar, Zone zone, usec_t now) {
-        for (usec_t time = now;; time = offset_end(zone, time)) {
-                int64_t local = local_time(zone, time), wait = local_opening(calendar, local) - local;
-                usec_t opening = wait == 0 ? time : (time / USEC_PER_SEC + (usec_t) wait) * USEC_PER_SEC;
+/* The result is a whole second. */
+static usec_t seconds_after(usec_t time, int64_t seconds) {
+        assert(seconds >= 0);
 
+        return (time / USEC_PER_SEC + (usec_t) seconds) * USEC_PER_SEC;
+}
+
+usec_t calendar_next_opening(const Calendar *calendar, Zone zone, usec_t now) {
+        /* A wait on the wall clock holds only while the offset does, so each offset is tried in turn. */
+        for (usec_t time = now;; time = offset_end(zone, time)) {
+                int64_t local = local_time(zone, time);
+                int64_t wait = local_opening(calendar, local) - local;
+                usec_t opening = time;
+
+                if (wait > 0)
+                        opening = seconds_after(time, wait);
                 if (opening < offset_end(zone, time))
                         return opening;
         }
 }
 
 usec_t calendar_next_edge(const Calendar *calendar, Zone zone, usec_t now) {
-        usec_t opening = calendar_next_opening(calendar, zone, now), change = offset_end(zone, now);
-        int64_t time_of_day = local_time(zone, now) % DAY, wait = DAY - time_of_day;
-
+        usec_t opening = calendar_next_opening(calendar, zone, now);
         if (opening > now)
                 return opening;
+
+        /* It is open, and can shut only at midnight, at a window's end, or when the offset changes. */
+        int64_t time_of_day = local_time(zone, now) % DAY;
+        int64_t wait = DAY - time_of_day;
 
         FOREACH(window, calendar->windows) {
                 int64_t end = (window->start + window->length) % DAY;
@@ -192,17 +295,21 @@ usec_t calendar_next_edge(const Calendar *calendar, Zone zone, usec_t now) {
                 if (end > time_of_day)
                         wait = MIN(wait, end - time_of_day);
         }
-        return MIN((now / USEC_PER_SEC + (usec_t) wait) * USEC_PER_SEC, change);
+
+        usec_t edge = seconds_after(now, wait);
+        usec_t change = offset_end(zone, now);
+        return MIN(edge, change);
 }
 
 const char *calendar_format(Arena *arena, Zone zone, usec_t time) {
-        int minutes = (int) (offset_at(zone, time) / 60);
         time_t local = local_time(zone, time);
         char text[64] = "";
         struct tm tm;
 
         if (gmtime_r(&local, &tm))
                 strftime(text, sizeof text, "%a %F %R", &tm);
-        return arena_printf(arena, "%s %c%02d:%02d", text, minutes < 0 ? '-' : '+', abs(minutes) / 60,
-                            abs(minutes) % 60);
+
+        int minutes = (int) (offset_at(zone, time) / MINUTE);
+        char sign = minutes < 0 ? '-' : '+';
+        return arena_printf(arena, "%s %c%02d:%02d", text, sign, abs(minutes) / 60, abs(minutes) % 60);
 }

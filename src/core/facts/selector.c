@@ -4,6 +4,21 @@
 
 DEFINE_NAMES(operator_names, "In", "NotIn", "Exists", "DoesNotExist");
 
+typedef struct Comparison {
+        const char *token;
+        Operator op;
+        bool takes_set;
+} Comparison;
+
+/* They are tried in this order, so "==" has to come before "=". */
+static const Comparison comparisons[] = {
+        { .token = "!=", .op = OPERATOR_NOT_IN },
+        { .token = "==", .op = OPERATOR_IN },
+        { .token = "=", .op = OPERATOR_IN },
+        { .token = "notin", .op = OPERATOR_NOT_IN, .takes_set = true },
+        { .token = "in", .op = OPERATOR_IN, .takes_set = true },
+};
+
 const char *label_get(Labels labels, const char *key) {
         FOREACH(label, labels)
                 if (streq(label->key, key))
@@ -11,27 +26,43 @@ const char *label_get(Labels labels, const char *key) {
         return NULL;
 }
 
-bool selector_matches(Selector selector, Labels labels) {
-        FOREACH(r, selector) {
-                const char *value = label_get(labels, r->key);
-                bool by_value = r->op == OPERATOR_IN || r->op == OPERATOR_NOT_IN;
-                bool found = value && (!by_value || strings_contain(r->values, value));
+static bool requirement_matches(const Requirement *requirement, Labels labels) {
+        const char *value = label_get(labels, requirement->key);
+        bool listed = value && strings_contain(requirement->values, value);
 
-                if (found != (r->op == OPERATOR_IN || r->op == OPERATOR_EXISTS))
-                        return false;
+        switch (requirement->op) {
+        case OPERATOR_IN:
+                return listed;
+        case OPERATOR_NOT_IN:
+                return !listed;
+        case OPERATOR_EXISTS:
+                return value != NULL;
+        default:
+                return value == NULL;
         }
+}
+
+bool selector_matches(Selector selector, Labels labels) {
+        FOREACH(requirement, selector)
+                if (!requirement_matches(requirement, labels))
+                        return false;
         return true;
 }
+
+/* The take*() functions skip white space, and move *text past what they have read. */
 
 static bool take(const char **text, const char *token) {
         *text += strspn(*text, WHITESPACE);
 
         const char *rest = startswith(*text, token);
-        if (rest)
-                *text = rest;
-        return rest;
+        if (!rest)
+                return false;
+
+        *text = rest;
+        return true;
 }
 
+/* "" if there is none. */
 static const char *take_name(Arena *arena, const char **text) {
         *text += strspn(*text, WHITESPACE);
 
@@ -40,32 +71,52 @@ static const char *take_name(Arena *arena, const char **text) {
         return name;
 }
 
-static bool take_requirement(Arena *arena, const char **text, Requirement *r) {
+/* "(a,b)" */
+static int take_set(Arena *arena, const char **text, Strings *values) {
+        if (!take(text, "("))
+                return -EINVAL;
+
+        do
+                APPEND(arena, *values, take_name(arena, text));
+        while (take(text, ","));
+
+        if (!take(text, ")"))
+                return -EINVAL;
+        return 0;
+}
+
+/* NULL if no comparison follows. */
+static const Comparison *take_comparison(const char **text) {
+        FOREACH_ELEMENT(comparison, comparisons)
+                if (take(text, comparison->token))
+                        return comparison;
+        return NULL;
+}
+
+static int take_requirement(Arena *arena, const char **text, Requirement *requirement) {
         bool negated = take(text, "!");
 
-        r->key = take_name(arena, text);
-        r->op = negated ? OPERATOR_DOES_NOT_EXIST : OPERATOR_EXISTS;
-        if (isempty(r->key) || negated)
-                return !isempty(r->key);
+        requirement->key = take_name(arena, text);
+        if (isempty(requirement->key))
+                return -EINVAL;
 
-        negated = take(text, "!=");
-        if (negated || take(text, "==") || take(text, "=")) {
-                r->op = negated ? OPERATOR_NOT_IN : OPERATOR_IN;
-                APPEND(arena, r->values, take_name(arena, text));
-                return true;
+        if (negated) {
+                requirement->op = OPERATOR_DOES_NOT_EXIST;
+                return 0;
         }
 
-        negated = take(text, "notin");
-        if (!negated && !take(text, "in"))
-                return true;
+        const Comparison *comparison = take_comparison(text);
+        if (!comparison) {
+                requirement->op = OPERATOR_EXISTS;
+                return 0;
+        }
 
-        r->op = negated ? OPERATOR_NOT_IN : OPERATOR_IN;
-        if (!take(text, "("))
-                return false;
-        do
-                APPEND(arena, r->values, take_name(arena, text));
-        while (take(text, ","));
-        return take(text, ")");
+        requirement->op = comparison->op;
+        if (comparison->takes_set)
+                return take_set(arena, text, &requirement->values);
+
+        APPEND(arena, requirement->values, take_name(arena, text));
+        return 0;
 }
 
 int selector_parse(Arena *arena, const char *text, Selector *ret) {
@@ -74,12 +125,13 @@ int selector_parse(Arena *arena, const char *text, Selector *ret) {
         do {
                 Requirement requirement = {};
 
-                if (!take_requirement(arena, &text, &requirement))
-                        return -EINVAL;
+                int r = take_requirement(arena, &text, &requirement);
+                if (r < 0)
+                        return r;
                 APPEND(arena, selector, requirement);
         } while (take(&text, ","));
 
-        if (*text)
+        if (!isempty(text))
                 return -EINVAL;
 
         *ret = selector;
