@@ -15,9 +15,14 @@ from .control_plane import ControlPlane
 from .host import BUILD, Host, lockstepctl, NEW, OLD, script
 from .proxy import Proxy
 
+DAEMON = BUILD / "tests/cluster/standin-daemon"
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
 PERSISTENCED = "nvidia-persistenced.service"
 PERSISTENCED_PID = 9
+
+# What the last release called the verbs that have been renamed since.
+RELEASED_VERBS = {"run-order": "run-operation"}
 
 STANDIN_PROGRAM = """#!{python} -I
 import socket, sys
@@ -47,6 +52,7 @@ class Rig:
         self.pem = plane.node_certificate(self.name)
         self.proxy = Proxy(plane.port, plane.tls(self.pem))
         self.kubeconfig = write(folder / "kubeconfig", plane.kubeconfig(self.pem))
+        self.program = DAEMON  # that the next start or restart runs
         self.daemon: subprocess.Popen[bytes] | None = None
         self.bus: subprocess.Popen[bytes] | None = None
 
@@ -55,6 +61,8 @@ class Rig:
         self.calls: list[str] = []
         self.broken_promises: list[str] = []
         self.on_order: Callable[[], dict[str, str]] = self.reload
+        self.operation = ""  # the type of the last one that was asked for, such as "reload"
+        self.on_survey: Callable[[], object] = lambda: None
         self.closing = threading.Event()
 
         plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
@@ -70,7 +78,7 @@ class Rig:
             "metadata": {"name": self.name, "labels": {"lab": self.name}},
             "status": {"capacity": resources, "allocatable": resources,
                        "conditions": [{"type": "Ready", "status": "True"}],
-                       "nodeInfo": {"bootID": Path("/proc/sys/kernel/random/boot_id").read_text().strip()}}})
+                       "nodeInfo": {"bootID": BOOT_ID}}})
 
     def close(self) -> None:
         self.closing.set()
@@ -203,7 +211,10 @@ class Rig:
             self.host.remove(f"proc/{PERSISTENCED_PID}")
         elif verb == "start-unit":
             self.start_persistenced()
+        elif verb == "survey":
+            self.on_survey()
         else:
+            self.operation = argument
             with suppress(OSError):
                 slots = [s for s in self.plane.slots() if s["data"]["node"] == self.name and "deadline" in s["data"]]
                 if self.pids or not self.is_cordoned() or len(slots) != 1:
@@ -222,11 +233,17 @@ class Rig:
         return self.proxy
 
     def start(self, configuration: str = "") -> None:
+        self.prepare(configuration)
+        self.restart()
+
+    def prepare(self, configuration: str = "") -> None:
+        """Sets up all that the daemon needs, and does not start it."""
         rig, folder = self, self.folder
 
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
-                self.wfile.write(json.dumps(rig.answer(*self.rfile.readline().decode().split())).encode())
+                verb, argument = self.rfile.readline().decode().split()
+                self.wfile.write(json.dumps(rig.answer(RELEASED_VERBS.get(verb, verb), argument)).encode())
 
         self.server = socketserver.UnixStreamServer(str(folder / "socket"), Handler)
         threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
@@ -246,18 +263,19 @@ class Rig:
             "CONFIGURATION_DIRECTORY": f"{folder}/etc", "STANDIN_ROOT": str(self.host.root),
             "STANDIN_PROGRAM": str(program)}
         self.start_persistenced()
-        self.restart()
 
     def hook(self, name: str, phases: str, body: str) -> Path:
         return script(self.folder / "etc/hooks.d" / name, f"# lockstep-phases: {phases}\n{body}")
 
-    def restart(self, *wrapper: str) -> None:
-        """With SIGKILL, if it runs."""
+    def kill(self) -> None:
         if self.daemon:
             stop(self.daemon)
+
+    def restart(self, *wrapper: str) -> None:
+        """With SIGKILL, if it runs."""
+        self.kill()
         with open(self.folder / "log", "ab") as log:
-            self.daemon = subprocess.Popen([*wrapper, BUILD / "tests/cluster/standin-daemon"], env=self.environment,
-                                           stderr=log)
+            self.daemon = subprocess.Popen([*wrapper, self.program], env=self.environment, stderr=log)
         wait_for("the daemon", lambda: self.ctl("status").returncode == 0, interval=0.05)
 
     def log(self) -> str:
