@@ -1,6 +1,5 @@
 """Whole repairs by the real daemon, as far as they concern the cluster."""
 import json
-import json
 import threading
 
 import pytest

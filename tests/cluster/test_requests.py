@@ -56,7 +56,8 @@ def test_what_is_armed_shows_and_can_be_dropped(rig):
 
 def test_fleet_arms_and_disarms(rig):
     start_blocked(rig)
-    for request, armed in ((["retry", "--now"], ["now"]), (["repair", "--reboot"], ["now", "reboot"]), (["disarm"], [])):
+    requests = (["retry", "--now"], ["now"]), (["repair", "--reboot"], ["now", "reboot"]), (["disarm"], [])
+    for request, armed in requests:
         assert rig.plane.fleet(*request, rig.name).returncode == 0
         wait_for("the request", lambda: REQUEST not in rig.node()["metadata"]["annotations"])
         assert rig.status()["armed"] == armed

@@ -38,7 +38,7 @@ def test_manifest_is_the_same_in_yaml_and_json():
 
 
 @pytest.mark.parametrize("sources, pattern, page", [
-    ("diagnose/findings.c", r'add\(w,\s*"([a-z-]+)"', "findings.md"),
+    ("diagnose/findings.c", r'\.code = "([a-z-]+)"', "findings.md"),
     ("plan/*.[ch]", r'(?:plan_block\([^"]*?plan,|POD_(?:BLOCK|WAIT),|define BLOCKER_\w+)\s*"([a-z-]+)"', "blockers.md"),
 ])
 def test_the_manual_has_an_entry_for_every_code(sources, pattern, page):
@@ -51,9 +51,10 @@ def test_the_manual_has_an_entry_for_every_code(sources, pattern, page):
 def test_includes_follow_the_layers():
     below = {"base": "", "core": "base", "host": "core base", "kube": "core base", "store": "core base",
              "daemon": "host kube store core base", "ctl": "host kube store core base"}
-    for path in SOURCE.glob("src/*/*.[ch]"):
+    for path in SOURCE.glob("src/**/*.[ch]"):
+        layer = path.relative_to(SOURCE / "src").parts[0]
         included = set(re.findall(r'#include "(\w+)/', path.read_text()))
-        assert included <= {path.parent.name, *below[path.parent.name].split()}, path
+        assert included <= {layer, *below[layer].split()}, path
 
 
 def man_page(name):

@@ -1,4 +1,4 @@
-"""Jobs under sshd and cron, a module from insmod, a full disk and a slow nvidia-smi. Each test leaves the host whole."""
+"""Jobs under sshd and cron, a module from insmod, a full disk, a slow nvidia-smi. Each test leaves the host whole."""
 import pytest
 
 from lab.common import wait_for
@@ -91,10 +91,11 @@ def test_services_that_a_cancel_left_dead_are_started_after_the_next_repair(gues
 
 
 def test_a_timeout_of_nvidia_smi_passes_by_itself(guest):
-    wrap_smi(guest, f"rm {SMI}; sleep 600")
+    wrap_smi(guest, "mkdir /run/gpu-lockstep/hung-once 2>/dev/null && sleep 600")
     guest.run("systemctl reload gpu-lockstep")
     wait_for("the finding", lambda: "did not end in time" in guest.log(), timeout=120)
     assert guest.await_driver(loaded(guest))["findings"] == []
+    guest.run(f"rm {SMI}; rmdir /run/gpu-lockstep/hung-once")
 
 
 @pytest.mark.parametrize("method", ["Check", "PackagesChanged"])

@@ -21,9 +21,9 @@ typedef struct Settings {
         Mode mode;
         Reboot reboot;
         bool follow_reboot_required;
+        bool repair_when_idle;
         Calendar calendar;
         const char *time_zone; /* NULL for the host's */
-        bool repair_when_idle;
         Strings stop_units, stop_containers;
         usec_t validate_timeout;
 
@@ -31,11 +31,11 @@ typedef struct Settings {
         bool upgrades_set_by_host; /* so no policy can say otherwise */
 
         Answer kubernetes; /* unknown: wherever there is a kubelet */
-        const char *kubeconfig, *node_name;
         bool fence;
+        bool evict_bare_pods, delete_empty_dir_data;
+        const char *kubeconfig, *node_name;
         usec_t wait_for_jobs, drain_timeout;
         Selector wait_for_pods; /* empty marks none */
-        bool evict_bare_pods, delete_empty_dir_data;
 
         Limit max_unavailable;
         const char *pool_label;

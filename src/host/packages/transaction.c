@@ -99,9 +99,9 @@ static Transaction held_by(Arena *arena, const char *name, uint64_t pid, const c
 }
 
 static Transaction find_lock_holder(const Probe *p) {
-        uint64_t pid = 0;
-
         FOREACH_ELEMENT(lock, locks) {
+                uint64_t pid = 0;
+
                 if (holding_locks && lock->ours_to_take)
                         continue;
 
