@@ -7,16 +7,20 @@ static Json *encode_field(const Field *field, const void *value);
 
 /* Describes one item of a list as a field of its own. */
 static Field item_field(const Field *list) {
-        assert(list->type == FIELD_STRINGS || list->type == FIELD_LIST);
-
         if (list->type == FIELD_STRINGS)
                 return (Field){ .name = list->name, .type = FIELD_STRING };
+        if (list->type == FIELD_ENUMS)
+                return (Field){ .name = list->name, .type = FIELD_ENUM, .detail = list->detail };
+
+        assert(list->type == FIELD_LIST);
         return (Field){ .name = list->name, .type = FIELD_OBJECT, .detail = list->detail };
 }
 
 static size_t item_size(const Field *list) {
         if (list->type == FIELD_STRINGS)
                 return sizeof(const char *);
+        if (list->type == FIELD_ENUMS)
+                return sizeof(unsigned);
 
         const Schema *schema = list->detail;
         return schema->size;
@@ -51,11 +55,15 @@ static Json *encode_field(const Field *field, const void *value) {
         }
 }
 
+void codec_encode_into(Json *json, const Schema *schema, const void *object) {
+        for (const Field *field = schema->fields; field < schema->fields + schema->n_fields; field++)
+                json_set(json, field->name, encode_field(field, (const char *) object + field->offset));
+}
+
 Json *codec_encode(const Schema *schema, const void *object) {
         Json *json = must(json_object_new_object());
 
-        for (const Field *field = schema->fields; field < schema->fields + schema->n_fields; field++)
-                json_set(json, field->name, encode_field(field, (const char *) object + field->offset));
+        codec_encode_into(json, schema, object);
         return json;
 }
 

@@ -10,6 +10,7 @@ typedef enum FieldType {
         FIELD_NUMBER,
         FIELD_ENUM,
         FIELD_STRINGS,
+        FIELD_ENUMS,
         FIELD_OBJECT,
         FIELD_LIST
 } FieldType;
@@ -28,22 +29,29 @@ typedef struct Schema {
 } Schema;
 
 /* These name the members of the struct that the macro SELF stands for. A member of another type does not compile. */
-#define FIELD_OF(member, type, c_type, detail) \
-        { #member, type, _Generic(((SELF *) NULL)->member, c_type : offsetof(SELF, member)), detail }
-#define STRING(member) FIELD_OF(member, FIELD_STRING, const char *, NULL)
-#define BOOL(member) FIELD_OF(member, FIELD_BOOL, bool, NULL)
-#define NUMBER(member) FIELD_OF(member, FIELD_NUMBER, uint64_t, NULL)
-#define ENUM(member, names) FIELD_OF(member, FIELD_ENUM, unsigned, &(names))
-#define ENUM_AS(name, member, names) \
-        { name, FIELD_ENUM, _Generic(((SELF *) NULL)->member, unsigned : offsetof(SELF, member)), &(names) }
-#define STRINGS(member) FIELD_OF(member, FIELD_STRINGS, Strings, NULL)
-#define OBJECT(member, schema) FIELD_OF(member, FIELD_OBJECT, default, &(schema))
-#define OBJECTS(member, schema) FIELD_OF(member, FIELD_LIST, default, &(schema))
+#define FIELD_OF(name, member, type, c_type, detail) \
+        { name, type, _Generic(((SELF *) NULL)->member, c_type : offsetof(SELF, member)), detail }
+#define STRING_AS(name, member) FIELD_OF(name, member, FIELD_STRING, const char *, NULL)
+#define BOOL_AS(name, member) FIELD_OF(name, member, FIELD_BOOL, bool, NULL)
+#define NUMBER_AS(name, member) FIELD_OF(name, member, FIELD_NUMBER, uint64_t, NULL)
+#define ENUM_AS(name, member, names) FIELD_OF(name, member, FIELD_ENUM, unsigned, &(names))
+#define OBJECT_AS(name, member, schema) FIELD_OF(name, member, FIELD_OBJECT, default, &(schema))
+
+#define STRING(member) STRING_AS(#member, member)
+#define BOOL(member) BOOL_AS(#member, member)
+#define NUMBER(member) NUMBER_AS(#member, member)
+#define ENUM(member, names) ENUM_AS(#member, member, names)
+#define OBJECT(member, schema) OBJECT_AS(#member, member, schema)
+#define STRINGS(member) FIELD_OF(#member, member, FIELD_STRINGS, Strings, NULL)
+#define ENUMS(member, names) FIELD_OF(#member, member, FIELD_ENUMS, default, &(names))
+#define OBJECTS(member, schema) FIELD_OF(#member, member, FIELD_LIST, default, &(schema))
 
 #define SCHEMA(...) \
         { (const Field[]){ __VA_ARGS__ }, sizeof((const Field[]){ __VA_ARGS__ }) / sizeof(Field), sizeof(SELF) }
 
 Json *codec_encode(const Schema *schema, const void *object);
+/* Adds the fields to an object that is there already. */
+void codec_encode_into(Json *json, const Schema *schema, const void *object);
 /* A field that is missing stays zero and one that is not known is skipped, so that fields can be added. A value of
  * the wrong kind is an error. */
 int codec_decode(Arena *arena, const Schema *schema, Json *json, void *object, Error *error);

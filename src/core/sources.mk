@@ -7,31 +7,54 @@ liblockstep_a_SOURCES += \
 	src/core/facts/selector.c src/core/facts/selector.h \
 	src/core/facts/settings.h \
 	src/core/facts/usage.c src/core/facts/usage.h \
+	src/core/fleet/annotation.c src/core/fleet/annotation.h \
 	src/core/fleet/cordon.c src/core/fleet/cordon.h \
+	src/core/fleet/drain-hooks.c src/core/fleet/drain-hooks.h \
+	src/core/fleet/evict.c src/core/fleet/evict.h \
 	src/core/fleet/fence.c src/core/fleet/fence.h \
+	src/core/fleet/gpu-operator.c src/core/fleet/gpu-operator.h \
+	src/core/fleet/kubernetes.c src/core/fleet/kubernetes.h \
+	src/core/fleet/node.c src/core/fleet/node.h \
 	src/core/fleet/publish.c src/core/fleet/publish.h \
+	src/core/fleet/queue.c src/core/fleet/queue.h \
+	src/core/fleet/registry.c \
+	src/core/fleet/reopen.c src/core/fleet/reopen.h \
 	src/core/fleet/slots.c src/core/fleet/slots.h \
+	src/core/plan/blocker.c src/core/plan/blocker.h \
+	src/core/plan/cluster.c src/core/plan/cluster.h \
 	src/core/plan/host.c src/core/plan/host.h \
 	src/core/plan/operands.c src/core/plan/operands.h \
+	src/core/plan/options.c src/core/plan/options.h \
 	src/core/plan/plan.c src/core/plan/plan.h \
 	src/core/plan/pods.c src/core/plan/pods.h \
-	src/core/repair/attempt.c \
-	src/core/repair/change.c \
+	src/core/repair/attempt.c src/core/repair/attempt.h \
+	src/core/repair/change.c src/core/repair/change.h \
+	src/core/repair/clear.c src/core/repair/clear.h \
+	src/core/repair/coordinator.h \
+	src/core/repair/deadline.c src/core/repair/deadline.h \
 	src/core/repair/decide.c src/core/repair/decide.h \
 	src/core/repair/decision.c src/core/repair/decision.h \
-	src/core/repair/drain.c \
 	src/core/repair/failed.c \
 	src/core/repair/gate.c src/core/repair/gate.h \
 	src/core/repair/goal.c src/core/repair/goal.h \
 	src/core/repair/guard.c src/core/repair/guard.h \
 	src/core/repair/hooks.c src/core/repair/hooks.h \
+	src/core/repair/idle.c \
 	src/core/repair/notice.c src/core/repair/notice.h \
-	src/core/repair/operation.c \
+	src/core/repair/operation.c src/core/repair/operation.h \
+	src/core/repair/outside.h \
+	src/core/repair/planning.c src/core/repair/planning.h \
 	src/core/repair/record.c src/core/repair/record.h \
 	src/core/repair/rejection.c src/core/repair/rejection.h \
 	src/core/repair/request.c src/core/repair/request.h \
-	src/core/repair/restore.c \
-	src/core/repair/start.c \
+	src/core/repair/restore.c src/core/repair/restore.h \
+	src/core/repair/route.c src/core/repair/route.h \
+	src/core/repair/scheduler.h \
+	src/core/repair/states.h \
 	src/core/repair/statistics.c src/core/repair/statistics.h \
-	src/core/repair/steps.h \
-	src/core/repair/validate.c
+	src/core/repair/steps.c src/core/repair/steps.h \
+	src/core/repair/undo.c src/core/repair/undo.h \
+	src/core/repair/validate.c src/core/repair/validate.h \
+	src/core/repair/waiting.c \
+	src/core/repair/workloads.c src/core/repair/workloads.h \
+	src/core/runner/reconcile.c src/core/runner/reconcile.h

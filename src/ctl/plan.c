@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "core/repair/goal.h"
 #include "core/repair/rejection.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"

@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 #include "core/repair/decide.h"
+#include "core/repair/undo.h"
+#include "core/runner/reconcile.h"
 #include "daemon/bus/object.h"
 #include "daemon/manager.h"
 #include "daemon/status/announce.h"
@@ -67,7 +69,7 @@ static void follow_cluster(Manager *m, Answer in_cluster) {
         const ClusterAccess access = { { .path = or_else(settings->kubeconfig, m->kubelet.kubeconfig) },
                                        settings->node_name };
         /* A cordon of ours has to be lifted even if the kubelet or its setting has gone meanwhile. */
-        bool wanted = (in_cluster == ANSWER_YES || record->attempt.node_uid || record->fenced) &&
+        bool wanted = (in_cluster == ANSWER_YES || record->attempt.node.uid || record->fenced) &&
                       (access.source.path || m->kubelet_arena);
 
         if (m->cluster && (!wanted || (access.source.path && !cluster_is_reached_by(m->cluster, &access)))) {
@@ -81,7 +83,7 @@ static void follow_cluster(Manager *m, Answer in_cluster) {
 
         bool plans = queries_have(&m->queries, QUERY_PLAN);
         cluster_set_idle(m->cluster, record->state == STATE_IDLE && !plans);
-        cluster_set_repairing(m->cluster, record_needs_pods(record) || plans);
+        cluster_set_repairing(m->cluster, record_is_repairing(record) || plans);
 }
 
 static Facts gather(Manager *m, Arena *arena) {
@@ -102,7 +104,7 @@ static Facts gather(Manager *m, Arena *arena) {
         };
 
         f.in_cluster = cluster_membership(&m->configuration.settings, &m->kubelet);
-        f.kubelet_sought = m->kubelet_arena;
+        f.host_probed = m->kubelet_arena;
         follow_cluster(m, f.in_cluster);
 
         if (m->cluster)
@@ -163,7 +165,7 @@ static void on_reconcile(void *userdata) {
         int missing = queries_answer(&m->queries, &decision);
         if (missing >= 0)
                 jobs_want(m->jobs, &(Action){ .type = missing }, m->cluster, &facts.settings);
-        if (m->queries.driver_began < m->driver_wanted && !decision.next.attempt.order)
+        if (m->queries.driver_began < m->driver_wanted && !decision.next.attempt.operation.id)
                 jobs_want(m->jobs, &(Action){ .type = ACTION_PROBE_DRIVER }, m->cluster, &facts.settings);
         /* To let go of the pods, which were read only for that. */
         if (TAKE(m->queries.answered, false))

@@ -22,10 +22,10 @@ static void note_ending(Storage *l) {
 Arena *storage_adopt(Storage *l, const Record *record) {
         Arena *arena = arena_new();
         const char *text = record_format(arena, record);
-        Memo memo = record->memo;
+        Cache cache = record->cache;
         Error error;
 
-        l->record.memo = memo;
+        l->record.cache = cache;
         if (streq(text, l->record_text))
                 return arena;
 
@@ -35,7 +35,7 @@ Arena *storage_adopt(Storage *l, const Record *record) {
                 abort();
         }
 
-        l->record.memo = memo;
+        l->record.cache = cache;
         free(l->record_text);
         l->record_text = must(strdup(text));
         l->record_saved = false;

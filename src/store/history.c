@@ -79,7 +79,7 @@ static const char *bounded(Arena *arena, const char *text) {
 }
 
 static HistoryEntry entry_of(Arena *arena, const RepairResult *result) {
-        const Statistics *statistics = &result->tally;
+        const Statistics *statistics = &result->statistics;
         HistoryEntry entry = {
                 .serial = result->serial,
                 .id = result->id,

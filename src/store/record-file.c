@@ -2,12 +2,17 @@
 
 #include "base/codec.h"
 #include "base/paths.h"
+#include "core/repair/route.h"
+#include "core/repair/steps.h"
 #include "store/record-file.h"
+#include "store/record-revision.h"
 
 #define FORMAT 1
+/* Within a format, which a daemon of any revision can read. */
+#define REVISION 2
 #define RECORD_MAX (4 * MEBIBYTE)
 
-/* A member's name here is part of the stored format: see docs/formats.md. */
+/* A field's name here is part of the stored format: see docs/formats.md. */
 #define SELF Undo
 static const Schema undo_schema =
         SCHEMA(ENUM(kind, undo_kind_names), STRING(target), STRING(previous), STRING(ours), BOOL(started));
@@ -21,11 +26,13 @@ static const Schema options_schema =
 
 #define SELF Attempt
 static const Schema attempt_schema =
-        SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), NUMBER(gpus), STRINGS(modules),
-               STRING(node_uid), STRING(slot_name), STRING(slot_uid), BOOL(cordon_seen), BOOL(counted), STRING(order),
-               ENUM_AS("order_remedy", task, operation_names), NUMBER(orders), BOOL(lost), BOOL(taken_apart),
-               BOOL(recreation_planned), ENUM(ending, result_names), BOOL(upgrade), NUMBER(partitions), BOOL(drained),
-               BOOL(lingering), BOOL(reboot_asked));
+        SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names),
+               NUMBER(cursor), ENUM(stage, stage_names), STRING_AS("order", operation.id),
+               ENUM_AS("order_remedy", operation.type, operation_names), NUMBER_AS("orders", operation.serial),
+               ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
+               STRING(counted_for), BOOL(reboot_asked), BOOL(lost), STRING_AS("node_uid", node.uid),
+               BOOL_AS("cordon_seen", node.cordon_seen), BOOL_AS("recreation_planned", node.recreation_planned),
+               STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid));
 #undef SELF
 
 #define SELF Repair
@@ -43,13 +50,13 @@ static const Schema moved_schema = SCHEMA(STRING(uid), STRING(name));
 #undef SELF
 
 #define SELF Statistics
-static const Schema tally_schema = SCHEMA(STRING(cause), ENUM(remedy, remedy_names), STRING(from), STRING(to),
-                                          OBJECTS(pods, moved_schema), OBJECTS(stays, state_time_schema));
+static const Schema statistics_schema = SCHEMA(STRING(cause), ENUM(remedy, remedy_names), STRING(from), STRING(to),
+                                               OBJECTS(pods, moved_schema), OBJECTS(stays, state_time_schema));
 #undef SELF
 
 #define SELF RepairResult
-static const Schema ending_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message),
-                                           NUMBER(time), OBJECT(tally, tally_schema));
+static const Schema result_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message),
+                                           NUMBER(time), OBJECT_AS("tally", statistics, statistics_schema));
 #undef SELF
 
 #define SELF Rejection
@@ -59,11 +66,33 @@ static const Schema rejection_schema = SCHEMA(STRING(version), STRING(reason), B
 #define SELF Record
 static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
-               OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, ending_schema),
+               OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
                STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
-               NUMBER(gpus_offered), STRING(request_taken), OBJECT(tally, tally_schema), STRING(reboot_target),
-               STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted),
-               NUMBER(gpus_working), OBJECTS(rejections, rejection_schema), STRING(installed));
+               NUMBER(gpus_offered), STRING(request_taken), OBJECT_AS("tally", statistics, statistics_schema),
+               STRING(reboot_target), STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(fenced),
+               BOOL(fence_lifted), NUMBER(gpus_working), OBJECTS(rejections, rejection_schema), STRING(installed),
+               NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
+               NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
+               NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
+               NUMBER_AS("validate_began", deadlines[DEADLINE_VALIDATE]),
+               NUMBER_AS("partitions_began", deadlines[DEADLINE_PARTITIONS]),
+               NUMBER_AS("gpus_began", deadlines[DEADLINE_GPUS]));
+#undef SELF
+
+#define SELF AttemptFlags
+static const Schema flags_schema =
+        SCHEMA(BOOL(upgrade), BOOL(drained), BOOL(lingering), BOOL(counted), BOOL(taken_apart));
+#undef SELF
+
+/* A second reading of the file, for what a Record does not hold. */
+typedef struct Envelope {
+        State state;
+        uint64_t revision; /* missing in the first */
+        AttemptFlags attempt;
+} Envelope;
+
+#define SELF Envelope
+static const Schema envelope_schema = SCHEMA(ENUM(state, state_names), NUMBER(revision), OBJECT(attempt, flags_schema));
 #undef SELF
 
 const char *record_path(Arena *arena) {
@@ -71,30 +100,62 @@ const char *record_path(Arena *arena) {
 }
 
 const char *record_format(Arena *arena, const Record *record) {
-        return codec_format(arena, &record_schema, FORMAT, record);
+        _cleanup_json_ Json *json = codec_encode(&record_schema, record);
+        AttemptFlags flags = record_to_revision_1(record);
+
+        codec_encode_into(json_member(json, "attempt"), &flags_schema, &flags);
+        json_set_number(json, "revision", REVISION);
+        json_set_number(json, "format", FORMAT);
+        return arena_printf(arena, "%s\n", json_format(json, true));
 }
 
-static bool is_coherent(const Record *r) {
-        bool attempting = r->state >= STATE_DRAINING && r->state <= STATE_VALIDATING;
-
+static bool lists_are_whole(const Record *r) {
         FOREACH(undo, r->undo)
                 if (undo->kind != UNDO_CORDON && !undo->target)
                         return false;
         FOREACH(rejection, r->rejections)
                 if (!rejection->version || !rejection->reason)
                         return false;
+        return true;
+}
 
-        return (r->state == STATE_IDLE || r->repair.id) && (!attempting || (r->attempt.id && r->attempt.target)) &&
-               (!r->attempt.order || r->state == STATE_WAITING ||
-                (r->state >= STATE_UPGRADING && r->state <= STATE_VALIDATING));
+static bool may_have_operation(State state) {
+        return state == STATE_WAITING || (state >= STATE_UPGRADING && state <= STATE_VALIDATING);
+}
+
+static bool is_coherent(const Record *r) {
+        const Attempt *attempt = &r->attempt;
+
+        if (!lists_are_whole(r))
+                return false;
+        if (r->state != STATE_IDLE && !r->repair.id)
+                return false;
+        if (attempt->operation.id && !may_have_operation(r->state))
+                return false;
+        if (!state_has_steps(r->state))
+                return true;
+
+        if (r->state != STATE_RESTORING && (!attempt->id || !attempt->target))
+                return false;
+        if (attempt->cursor >= attempt->steps.n || !steps_are_in_order(attempt->steps))
+                return false;
+        return steps_state_at(attempt->steps, attempt->cursor) == r->state;
 }
 
 int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
+        Envelope envelope = {};
         Record record = {};
 
-        int r = codec_parse(arena, &record_schema, FORMAT, text, &record, error);
+        int r = codec_parse(arena, &envelope_schema, FORMAT, text, &envelope, error);
         if (r < 0)
                 return r;
+
+        r = codec_parse(arena, &record_schema, FORMAT, text, &record, error);
+        if (r < 0)
+                return r;
+
+        if (envelope.revision < REVISION)
+                record_from_revision_1(arena, &record, envelope.attempt);
         if (!is_coherent(&record))
                 return fail(error, -EBADMSG, "its parts contradict each other");
 

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include "core/repair/decide.h"
+#include "core/repair/undo.h"
+#include "core/runner/reconcile.h"
 #include "host/driver/libraries.h"
 #include "host/observe.h"
 #include "host/packages/apt-origins.h"

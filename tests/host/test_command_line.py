@@ -39,7 +39,7 @@ def test_manifest_is_the_same_in_yaml_and_json():
 
 @pytest.mark.parametrize("sources, pattern, page", [
     ("diagnose/findings.c", r'\.code = "([a-z-]+)"', "findings.md"),
-    ("plan/*.[ch]", r'(?:plan_block\([^"]*?plan,|POD_(?:BLOCK|WAIT),|define BLOCKER_\w+)\s*"([a-z-]+)"', "blockers.md"),
+    ("plan/blocker.c", r'\.code = "([a-z-]+)"', "blockers.md"),
 ])
 def test_the_manual_has_an_entry_for_every_code(sources, pattern, page):
     text = "".join(path.read_text() for path in (SOURCE / "src/core").glob(sources))

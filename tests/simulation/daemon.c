@@ -308,9 +308,9 @@ static int effect_save(const Record *record, void *userdata) {
         Machine *m = round->m;
         Daemon *d = &m->daemon;
 
-        d->record.memo = record->memo;
+        d->record.cache = record->cache;
         /* By its bytes: a pointer that has changed may lead into this round's arena. */
-        round->keep |= memcmp((const char *) &d->record, (const char *) record, offsetof(Record, memo)) != 0;
+        round->keep |= memcmp((const char *) &d->record, (const char *) record, offsetof(Record, cache)) != 0;
         if (!survives(round))
                 return -EIO;
 
@@ -329,8 +329,9 @@ static int effect_save(const Record *record, void *userdata) {
         promises_on_save(m, &d->record, record, !m->disk_full);
         d->record = *record;
         if (m->disk_full)
-                return memcmp((const char *) &m->on_disk, (const char *) record, offsetof(Record, memo)) == 0 ? 0 :
-                                                                                                                -ENOSPC;
+                return memcmp((const char *) &m->on_disk, (const char *) record, offsetof(Record, cache)) == 0 ?
+                               0 :
+                               -ENOSPC;
 
         m->on_disk = *record;
         return 0;
@@ -341,7 +342,7 @@ Facts daemon_basic_facts(const Machine *m, const Rules *rules) {
                     .uptime = m->fleet->now - m->booted,
                     .boot_id = m->boot_id,
                     .settings = m->fleet->settings,
-                    .kubelet_sought = true,
+                    .host_probed = true,
                     .in_cluster = ANSWER_YES };
 
         f.settings.pool = m->pool;
@@ -367,7 +368,7 @@ static Facts gather(Machine *m, Arena *arena) {
         f.driver_seen = d->driver_seen;
         f.usage_seen = d->usage_seen;
         f.usage_is_new = TAKE(d->usage_is_new, false);
-        f.kubelet_sought = d->has_looked;
+        f.host_probed = d->has_looked;
 
         f.cluster = (ClusterFacts){ m->name,
                                     source_of(w + WATCH_NODE),

@@ -11,6 +11,9 @@
 
 #include "core/repair/decide.h"
 #include "core/repair/request.h"
+#include "core/repair/steps.h"
+#include "core/repair/undo.h"
+#include "core/runner/reconcile.h"
 
 #define SECONDS(n) ((usec_t) (n) *USEC_PER_SEC)
 #define OPERAND "nvidia.com/gpu.deploy.dcgm"

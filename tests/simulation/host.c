@@ -117,13 +117,13 @@ static void finish_load(Machine *m, void *order) {
 }
 
 static void begin_order(Machine *m, void *order) {
-        OperationType task = m->on_disk.attempt.task;
+        OperationType task = m->on_disk.attempt.operation.type;
 
         if (!m->up || !streq(m->order, order))
                 return;
 
         m->order_status = STATUS_DEFERRED;
-        if (!streq(m->on_disk.attempt.order, order) || m->going_down || run_guard(m))
+        if (!streq(m->on_disk.attempt.operation.id, order) || m->going_down || run_guard(m))
                 return;
 
         trace(m, "carries out %s", name_of(&operation_names, task));

@@ -37,7 +37,7 @@ static void check_disturbance(Machine *m, const Action *action) {
 
         promise(m, !has_lasted(m, m->stranger_since), 2,
                 "it disturbs others while a user is there that it cannot remove");
-        promise(m, !has_lasted(m, m->unloadable_since) || r->attempt.upgrade, 2,
+        promise(m, !has_lasted(m, m->unloadable_since) || attempt_will_install(&r->attempt), 2,
                 "it disturbs others for a module that will not load");
         promise(m, !has_lasted(m, m->transaction_since) && !has_lasted(m, m->blind_since), 3,
                 "it disturbs others on facts that it could not read");
@@ -51,7 +51,7 @@ static void check_disturbance(Machine *m, const Action *action) {
         promise(m, !action->pod->runs_to_completion || action->pod->failing, 2, "it evicts a running job");
         promise(m, action->pod->gpu_request || r->attempt.remedy == REMEDY_REBOOT, 2,
                 "it evicts a pod that does not use the driver");
-        promise(m, m->on_disk.attempt.counted, 5, "it evicts before the attempt is counted on disk");
+        promise(m, m->on_disk.attempt.counted_for, 5, "it evicts before the attempt is counted on disk");
 
         if (!streq(m->counted_target, r->attempt.target))
                 m->evicting_attempts = 0;
@@ -71,7 +71,7 @@ void promises_on_action(Machine *m, const Action *action) {
 }
 
 void promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
-        bool passes = after->state == STATE_RESTORING && after->attempt.ending == RESULT_REPAIRED &&
+        bool passes = after->state == STATE_RESTORING && after->attempt.result == RESULT_REPAIRED &&
                       before->state != STATE_RESTORING;
 
         if (passes)

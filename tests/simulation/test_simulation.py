@@ -9,10 +9,10 @@ from lab.host import BUILD
 SEEDS = 400
 MUTATIONS = {
     "the guard": ("repair/guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
-    "the save before acting": ("repair/decide.c", "int r = effects->save(&d.next, effects->userdata);",
+    "the save before acting": ("runner/reconcile.c", "int r = effects->save(&d.next, effects->userdata);",
                                "FOREACH(early, d.actions) effects->act(early, effects->userdata); {}"),
     "the rejection": ("repair/rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
-    "the count after a claim": ("fleet/slots.c", "if (!has_room(d, claim))", "if (!claim) {}"),
+    "the count after a claim": ("fleet/queue.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
 }
 
 

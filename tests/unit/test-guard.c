@@ -23,7 +23,7 @@ START_TEST(the_guard_objects) {
         World w = world_new(true);
 
         w.unload_refused = true;
-        for (int i = 0; i < 100 && !w.record.attempt.order; i++)
+        for (int i = 0; i < 100 && !w.record.attempt.operation.id; i++)
                 world_step(&w);
 
         w.node.unschedulable = !changes[_i].uncordoned;
@@ -51,7 +51,7 @@ START_TEST(a_host_that_may_be_a_node_is_not_reloaded_undrained) {
         World w = world_new(false);
 
         w.unload_refused = true;
-        for (int i = 0; i < 100 && !w.record.attempt.order; i++)
+        for (int i = 0; i < 100 && !w.record.attempt.operation.id; i++)
                 world_step(&w);
 
         Facts f = world_facts(&w);

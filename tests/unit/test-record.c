@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "core/repair/undo.h"
 #include "store/history.h"
 #include "store/record-file.h"
 #include "suites.h"
@@ -93,8 +94,8 @@ START_TEST(the_history_opens_whole_and_stays_bounded) {
         ck_assert_int_eq(json_parse(bytes_of(history_format(scratch, &history)), &after, &error), 0);
         assert_has_all(before, after, "history");
 
-        while (ending.tally.pods.n < 500)
-                APPEND(scratch, ending.tally.pods, { "uid", "ml/train" });
+        while (ending.statistics.pods.n < 500)
+                APPEND(scratch, ending.statistics.pods, { "uid", "ml/train" });
         for (ending.serial = 2; ending.serial <= 300; ending.serial++)
                 history = history_with(scratch, &history, &ending);
 

@@ -117,7 +117,7 @@ START_TEST(a_waiting_node) {
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_DELETE_SLOT), cases[_i].deletes);
         ASSERT_SAYS(cases[_i].name, d.reason, cases[_i].claims ? "Taking a slot" : cases[_i].says);
         ck_assert_msg((d.next.state == STATE_DRAINING) == cases[_i].begins &&
-                              !d.next.attempt.slot_uid == !cases[_i].begins,
+                              !d.next.attempt.slot.uid == !cases[_i].begins,
                       "%s", cases[_i].name);
 }
 END_TEST
@@ -138,14 +138,14 @@ static usec_t delay_with_pods(size_t n, const char *id) {
 
         w.has_pod = false;
         world_run_until(&w, STATE_WAITING);
-        w.record.memo = (Memo){ .held_up = true, .queued = true };
+        w.record.cache = (Cache){ .queue = QUEUE_SLOT_ONLY };
 
         Facts f = world_facts(&w);
         f.fresh_id = id;
         while (n-- > 0)
                 APPEND(scratch, f.cluster.pods,
                        { "ml", "train", "1", "1", .kind = POD_CONTROLLED, .gpu_request = "asks" });
-        return decide(scratch, &f, &w.record).next.memo.claim_at - f.uptime;
+        return decide(scratch, &f, &w.record).next.cache.claim_at - f.uptime;
 }
 
 START_TEST(claims_are_spread_and_the_emptiest_go_first) {

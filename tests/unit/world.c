@@ -113,7 +113,7 @@ Facts world_facts(World *w) {
                 .driver_seen = w->smi_times_out ? w->started : w->uptime,
                 .usage_seen = w->uptime,
                 .usage_is_new = true,
-                .kubelet_sought = true,
+                .host_probed = true,
                 .in_cluster = answer(w->in_cluster),
                 .cluster = w->in_cluster ? cluster_facts_of(w) : (ClusterFacts){},
         };
@@ -158,8 +158,8 @@ static Status patch_node(World *w, const NodePatch *patch) {
 
 /* With no guard, so that the steps alone have to keep the promises. */
 static Status run_operation(World *w, const char *order) {
-        ck_assert_msg(streq(w->on_disk.attempt.order, order), "an order that is not on disk");
-        OperationType task = w->on_disk.attempt.task;
+        ck_assert_msg(streq(w->on_disk.attempt.operation.id, order), "an order that is not on disk");
+        OperationType task = w->on_disk.attempt.operation.type;
         if (task == OPERATION_UPGRADE) {
                 ck_assert_msg(streq(w->pending.version, w->loaded) || (w->node.unschedulable && !w->has_pod),
                               "an install on a node that is not drained");

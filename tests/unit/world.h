@@ -5,6 +5,8 @@
 
 #include "core/repair/decide.h"
 #include "core/repair/request.h"
+#include "core/repair/undo.h"
+#include "core/runner/reconcile.h"
 
 #define OLD_DRIVER "535.1"
 #define NEW_DRIVER "535.2"

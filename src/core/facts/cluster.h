@@ -120,3 +120,10 @@ static inline bool cluster_is_settled(const ClusterFacts *c) {
                source_is_settled(&c->slot_source) && source_is_settled(&c->pod_source) &&
                source_is_settled(&c->budget_source);
 }
+
+static inline const Slot *cluster_find_slot(const ClusterFacts *c, const char *uid) {
+        FOREACH(slot, c->slots)
+                if (streq(slot->uid, uid))
+                        return slot;
+        return NULL;
+}

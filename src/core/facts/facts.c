@@ -18,8 +18,28 @@ Answer cluster_membership(const Settings *settings, const Kubelet *kubelet) {
 bool settings_are_whole(const Facts *f) {
         const ClusterFacts *c = &f->cluster;
 
-        if (!f->kubelet_sought || f->settings.error)
+        if (!f->host_probed || f->settings.error)
                 return false;
         /* The Node's labels say which pool's settings apply. */
         return f->in_cluster == ANSWER_NO || (c->node && c->policy_source.known);
+}
+
+const Source *settings_source(const Facts *f) {
+        if (!f->cluster.node_source.known)
+                return &f->cluster.node_source;
+        return &f->cluster.policy_source;
+}
+
+bool settings_are_on_their_way(const Facts *f) {
+        if (f->in_cluster != ANSWER_YES)
+                return false;
+        return !source_is_settled(&f->cluster.node_source) || !source_is_settled(&f->cluster.policy_source);
+}
+
+bool workloads_are_on_their_way(const Facts *f) {
+        return f->in_cluster == ANSWER_YES && !cluster_is_settled(&f->cluster);
+}
+
+const char *facts_node_name(const Facts *f) {
+        return f->cluster.node_name;
 }

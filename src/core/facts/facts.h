@@ -23,8 +23,8 @@ typedef struct Facts {
         usec_t driver_seen, usage_seen; /* uptime */
         bool usage_is_new;              /* this is the first decision on it */
 
-        bool kubelet_sought; /* by either look, at any time */
-        Hooks hooks;         /* likewise */
+        bool host_probed; /* at any time, so that the next two are known */
+        Hooks hooks;
         Answer in_cluster;
         ClusterFacts cluster;
 
@@ -35,3 +35,10 @@ const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target
 Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);
 /* Whether the settings are all there: the cluster's policy may still change them. */
 bool settings_are_whole(const Facts *f);
+/* The source that the fleet's settings wait for: the Node, whose labels choose the pool, and then the policy. */
+const Source *settings_source(const Facts *f);
+/* Whether a source has neither answered nor failed yet: one of the settings', or any. */
+bool settings_are_on_their_way(const Facts *f);
+bool workloads_are_on_their_way(const Facts *f);
+/* NULL outside a cluster. */
+const char *facts_node_name(const Facts *f);

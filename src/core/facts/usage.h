@@ -84,6 +84,10 @@ typedef struct Usage {
 /* NVIDIA's services that hold the driver, in the order in which they are stopped. */
 extern const Names driver_services;
 
+static inline bool unit_is_drivers(const char *name) {
+        return value_of(&driver_services, name) >= 0;
+}
+
 Answer driver_in_use(const Usage *usage);
 /* A module with references although no process holds it, or NULL. */
 const LoadedModule *usage_unexplained_module(const Usage *usage);

@@ -1,22 +1,40 @@
 #include "core/fleet/fence.h"
+#include "core/fleet/node.h"
+#include "core/repair/steps.h"
 
 static bool is_allowed(const Decision *d) {
         return d->f->settings.fence && !d->next.fence_lifted;
 }
 
+static Verdict verdict_of(const Facts *f) {
+        return f->diagnosis ? f->diagnosis->verdict : VERDICT_UNKNOWN;
+}
+
+static bool driver_works(const Facts *f) {
+        return verdict_of(f) == VERDICT_OK || verdict_of(f) == VERDICT_ABSENT;
+}
+
 bool fence_stays(const Decision *d) {
-        return is_allowed(d) && d->next.attempt.ending == RESULT_BACKED_OUT &&
-               (!d->f->diagnosis || d->f->diagnosis->verdict != VERDICT_OK);
+        return is_allowed(d) && d->next.attempt.result == RESULT_BACKED_OUT && verdict_of(d->f) != VERDICT_OK;
 }
 
 static bool is_wanted(const Decision *d) {
-        const Facts *f = d->f;
+        return is_allowed(d) && verdict_is_failing(verdict_of(d->f)) && d->f->cluster.policy;
+}
 
-        return is_allowed(d) && f->diagnosis && verdict_is_failing(f->diagnosis->verdict) && f->cluster.policy;
+static bool is_over(const Decision *d) {
+        if (d->next.fence_lifted)
+                return true;
+        if (!d->f->settings.fence && settings_are_whole(d->f))
+                return true;
+
+        /* In the middle of a repair, a driver that seems to work has yet to be validated. */
+        return driver_works(d->f) && !d->next.attempt.id;
 }
 
 static void put_up(Decision *d) {
-        d->next.fenced = d->patch_needs_record = true;
+        d->next.fenced = true;
+        d->patch_needs_record = true;
         d->patch.unschedulable = ANSWER_YES;
         edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
 }
@@ -31,48 +49,52 @@ static void lift(Decision *d, const Node *node) {
         edit_annotation(d, ANNOTATION_CORDON, NULL);
 }
 
-void fence_tend(Decision *d) {
-        const Facts *f = d->f;
-        const Node *node = f->cluster.node;
-        Record *r = &d->next;
-        Verdict verdict = f->diagnosis ? f->diagnosis->verdict : VERDICT_UNKNOWN;
-        bool works = verdict == VERDICT_OK || verdict == VERDICT_ABSENT;
+static bool attempt_has_cordon(const Attempt *attempt) {
+        return attempt->node.uid && !step_is_current(attempt, STEP_LIFT_FENCE);
+}
 
-        if (works && r->state == STATE_IDLE)
+void fence_tend(Decision *d) {
+        const Node *node = d->f->cluster.node;
+        Record *r = &d->next;
+
+        if (driver_works(d->f) && r->state == STATE_IDLE)
                 r->fence_lifted = false;
-        if (!node || r->attempt.node_uid)
+        if (!node || attempt_has_cordon(&r->attempt))
                 return;
 
-        const char *mark = label_get(node->annotations, ANNOTATION_CORDON);
-        /* A cancel waits for this. */
-        if (TAKE(r->fenced, streq(mark, CORDON_FENCE)) && !r->fenced && r->fence_lifted)
-                wake_at(d, f->uptime);
+        bool was_fenced = r->fenced;
+        r->fenced = streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE);
 
         if (r->fenced) {
                 /* A person has uncordoned it. */
-                r->fence_lifted |= !node->unschedulable;
-
-                /* In the middle of a repair, a driver that seems to work has yet to be validated. */
-                if (r->fence_lifted || (works && !r->attempt.id) || (!f->settings.fence && settings_are_whole(f)))
+                if (!node->unschedulable)
+                        r->fence_lifted = true;
+                if (is_over(d))
                         lift(d, node);
-        } else if (is_wanted(d) && !node->unschedulable)
+                return;
+        }
+
+        /* A cancel waits for this. */
+        if (was_fenced && r->fence_lifted)
+                wake_at(d, d->f->uptime);
+        if (is_wanted(d) && !node->unschedulable)
                 put_up(d);
 }
 
 void hold_tend(Decision *d) {
         const Node *node = d->f->cluster.node;
 
-        if (!node || d->next.attempt.node_uid || d->next.fenced)
+        if (!node || attempt_has_cordon(&d->next.attempt) || d->next.fenced)
                 return;
         if (!streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_HOLD))
                 return;
 
         if (node->unschedulable && node_is_held(node)) {
                 if (streq(d->reason, ""))
-                        stay(d,
-                             "The node stays cordoned while it has the label " LABEL_HOLD ". To give it back: "
-                             "kubectl label node %s " LABEL_HOLD "-",
-                             d->f->cluster.node_name);
+                        wait_because(d,
+                                     "The node stays cordoned while it has the label " LABEL_HOLD ". To give it back: "
+                                     "kubectl label node %s " LABEL_HOLD "-",
+                                     d->f->cluster.node_name);
         } else if (is_wanted(d))
                 put_up(d);
         else

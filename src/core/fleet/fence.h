@@ -7,6 +7,6 @@
 
 /* Whether our cordon is to outlast the attempt that ends now. */
 bool fence_stays(const Decision *d);
-/* After every step, while no attempt has the Node. */
+/* After each decision that keeps the state. They leave the cordon alone while an attempt has it. */
 void fence_tend(Decision *d);
 void hold_tend(Decision *d);

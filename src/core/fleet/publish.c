@@ -1,5 +1,6 @@
 #include <ctype.h>
 
+#include "core/fleet/node.h"
 #include "core/fleet/publish.h"
 
 const char *camel_case(Arena *arena, const char *code) {
@@ -11,19 +12,37 @@ const char *camel_case(Arena *arena, const char *code) {
 }
 
 static Condition condition_for(Arena *arena, const Diagnosis *diagnosis) {
-        Verdict verdict = diagnosis->verdict;
-        const Finding *first = diagnosis->findings.items;
+        /* No driver is no fault, and must not set off the alarms of a node without a GPU. */
+        Condition condition = { "Unknown", "DriverAbsent", diagnosis_headline(arena, diagnosis) };
 
-        return (Condition){
-                /* No driver is no fault, and must not set off the alarms of a node without a GPU. */
-                .status = verdict == VERDICT_OK       ? "True" :
-                          verdict_is_failing(verdict) ? "False" :
-                                                        "Unknown",
-                .reason = first                 ? camel_case(arena, first->code) :
-                          verdict == VERDICT_OK ? "DriverHealthy" :
-                                                  "DriverAbsent",
-                .message = text_printable(arena, first ? first->message : diagnosis_headline(arena, diagnosis)),
-        };
+        if (diagnosis->verdict == VERDICT_OK) {
+                condition.status = "True";
+                condition.reason = "DriverHealthy";
+        } else if (verdict_is_failing(diagnosis->verdict))
+                condition.status = "False";
+
+        if (diagnosis->findings.n > 0) {
+                condition.reason = camel_case(arena, diagnosis->findings.items[0].code);
+                condition.message = diagnosis->findings.items[0].message;
+        }
+
+        condition.message = text_printable(arena, condition.message);
+        return condition;
+}
+
+static void publish_condition(Decision *d, const Node *node) {
+        if (!d->f->diagnosis)
+                return;
+
+        Condition now = condition_for(d->arena, d->f->diagnosis);
+        bool flips = !streq(now.status, node->condition.status);
+
+        if (flips || !streq(now.reason, node->condition.reason) || !streq(now.message, node->condition.message))
+                want(d, (Action){ .type = ACTION_SET_CONDITION, .condition = now, .condition_flips = flips });
+}
+
+static bool patch_is_empty(const NodePatch *patch) {
+        return patch->unschedulable == ANSWER_UNKNOWN && patch->labels.n == 0 && patch->annotations.n == 0;
 }
 
 void publish(Decision *d) {
@@ -33,23 +52,17 @@ void publish(Decision *d) {
                 return;
 
         edit_label(d, LABEL_STATE, name_of(&state_names, d->next.state));
-        if (d->reason)
-                edit_annotation(d, ANNOTATION_REASON,
-                                isempty(d->reason) ? NULL : text_printable(d->arena, or_else(d->brief, d->reason)));
+        if (streq(d->reason, ""))
+                edit_annotation(d, ANNOTATION_REASON, NULL);
+        else if (d->reason)
+                edit_annotation(d, ANNOTATION_REASON, text_printable(d->arena, or_else(d->brief, d->reason)));
 
-        if (d->patch.unschedulable != ANSWER_UNKNOWN || d->patch.labels.n > 0 || d->patch.annotations.n > 0) {
-                d->patch.if_version = node->version;
-                want(d,
-                     (Action){ .type = ACTION_PATCH_NODE, .patch = d->patch, .needs_record = d->patch_needs_record });
-                /* The condition would change the version under that write. Its turn comes next. */
+        /* The condition would change the version under a patch, so it waits its turn. */
+        if (patch_is_empty(&d->patch)) {
+                publish_condition(d, node);
                 return;
         }
 
-        if (!d->f->diagnosis)
-                return;
-
-        Condition now = condition_for(d->arena, d->f->diagnosis);
-        bool flips = !streq(now.status, node->condition.status);
-        if (flips || !streq(now.reason, node->condition.reason) || !streq(now.message, node->condition.message))
-                want(d, (Action){ .type = ACTION_SET_CONDITION, .condition = now, .condition_flips = flips });
+        d->patch.if_version = node->version;
+        want(d, (Action){ .type = ACTION_PATCH_NODE, .patch = d->patch, .needs_record = d->patch_needs_record });
 }

@@ -1,251 +1,183 @@
-#include <inttypes.h>
-
 #include "core/fleet/slots.h"
+#include "core/fleet/queue.h"
 
-/* A node that has had to wait claims after a random delay, which twice as many nodes draw for each step that it is
- * longer. So only a few are ever within a round trip of the first, whether two nodes wait or five thousand. */
-#define SPREAD_STEP (125 * USEC_PER_MSEC)
-#define SPREAD_STEPS 12
-#define DELAY_PER_DOUBLING_OF_PODS (500 * USEC_PER_MSEC)
-#define POOL_SIZE_MAX_AGE USEC_PER_HOUR
 /* Beyond the two ValidateTimeout= of a repair, for the reload or the reboot itself. */
 #define DEADLINE_MARGIN (30 * USEC_PER_MINUTE)
-
-static const Slot *slot_by_uid(const Facts *f, const char *uid) {
-        FOREACH(slot, f->cluster.slots)
-                if (streq(slot->uid, uid))
-                        return slot;
-        return NULL;
-}
+#define LONGEST_DEADLINE (30 * USEC_PER_DAY)
 
 const Slot *slot_held(const Facts *f, const Attempt *attempt) {
-        return slot_by_uid(f, attempt->slot_uid);
+        return cluster_find_slot(&f->cluster, attempt->slot.uid);
 }
 
-static const char *lowest_free_name(Decision *d) {
-        /* A label's value may have what a name may not. Two pools with one stem only share their indexes. */
-        const char *stem =
-                strings_join(d->arena, text_split(d->arena, text_lower(d->arena, d->f->settings.pool), "_."), "-");
-        size_t n = d->f->cluster.slots.n, index = 0;
-        bool *taken = arena_alloc(d->arena, n + 1);
-
-        FOREACH(slot, d->f->cluster.slots) {
-                const char *number = startswith(startswith(slot->name, stem), "-");
-                uint64_t other;
-
-                if (parse_number(number, &other) >= 0 && other < n)
-                        taken[other] = true;
-        }
-
-        while (taken[index])
-                index++;
-        return arena_printf(d->arena, "%s-%zu", stem, index);
+static void note_slot(Decision *d, const Slot *slot) {
+        d->next.attempt.slot = (SlotState){ .name = slot->name, .uid = slot->uid };
 }
 
-/* The default pool is only the nodes that run this service: 10% of a cluster could be all of its GPUs. */
-static const char *pool_selector(Decision *d) {
-        const Settings *s = &d->f->settings;
+static void enlist(Decision *d) {
+        if (d->f->in_cluster != ANSWER_YES)
+                return;
 
-        if (!s->pool_label)
-                return LABEL_STATE;
-        if (!label_get(d->f->cluster.node->labels, s->pool_label))
-                return arena_printf(d->arena, LABEL_STATE ",!%s", s->pool_label);
-        return arena_printf(d->arena, "%s=%s", s->pool_label, label_get(d->f->cluster.node->labels, s->pool_label));
+        const Slot *claim = queue_own_claim(d->f);
+        assert(claim);
+        note_slot(d, claim);
 }
 
-static bool have_pool_size(Decision *d, const Slot *claim, uint64_t *ret) {
-        const Facts *f = d->f;
-        const char *selector = pool_selector(d);
-        const Outcome *count = facts_outcome(f, ACTION_COUNT_NODES, selector);
-
-        if (count && count->status == STATUS_DONE && parse_number(count->detail, ret) >= 0 &&
-            (claim ? count->time > facts_outcome(f, ACTION_CLAIM_SLOT, NULL)->time :
-                     !reached(d, count->time + POOL_SIZE_MAX_AGE)))
-                return true;
-
-        want(d, (Action){ .type = ACTION_COUNT_NODES, .target = selector });
-        if (count && count->failures > 1)
-                stay(d, "Cannot count the nodes of the pool: %s.", count->detail);
-        return false;
+static Progress await_facts(Decision *d) {
+        if (!d->next.attempt.slot.uid)
+                return PROGRESS_DONE;
+        return await_source(d, &d->f->cluster.slot_source);
 }
 
-static const char *some_of(Arena *arena, Strings names) {
-        const char *first = strings_join(arena, (Strings){ names.items, MIN(names.n, 5) }, ", ");
+static const char *loss(const Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
 
-        return names.n > 5 ? arena_printf(arena, "%s and %zu more", first, names.n - 5) : first;
-}
-
-/* Whether there is room for this node beside all slots but its own claim. */
-static bool has_room(Decision *d, const Slot *claim) {
-        const Facts *f = d->f;
-        Limit limit = f->settings.max_unavailable;
-        Strings holders = {}, failed = {};
-        uint64_t size = 0;
-
-        FOREACH(slot, f->cluster.slots) {
-                if (slot == claim)
-                        continue;
-                if (streq(slot->pool, f->settings.pool))
-                        APPEND(d->arena, holders, slot->node);
-                if (slot_has_failed(slot, f->now))
-                        APPEND(d->arena, failed, slot->node);
-                else if (slot->deadline > 0)
-                        wake_on(d, slot->deadline);
-        }
-
-        if (failed.n >= f->settings.halt_after_failures)
-                stay(d,
-                     "The rollout has halted, since the repair of %s failed or never ended. Run lockstepctl retry or "
-                     "cancel there, or for a node that is gone: lockstepctl fleet release NODE",
-                     some_of(d->arena, failed));
-        else if (limit.percent && holders.n > 0 && !have_pool_size(d, claim, &size))
-                return false;
-        else if (holders.n >= limit_for(limit, size)) {
-                const char *wait = arena_printf(d->arena, "Waiting for a slot: MaxUnavailable=%" PRIu64 "%s is used up",
-                                                limit.number, limit.percent ? "%" : "");
-
-                stay(d, "%s by %s.", wait, some_of(d->arena, holders));
-                /* With the names, every waiting Node would be written to at every hand-off. */
-                d->brief = arena_printf(d->arena, "%s. lockstepctl fleet shows by whom.", wait);
-        } else
-                return true;
-
-        d->next.memo.held_up = d->next.memo.queued = true;
-        d->next.memo.claim_at = 0;
-        return false;
-}
-
-/* The binary logarithm, times the step, in straight lines between the powers of two. */
-static usec_t steps_of(uint64_t n, usec_t step) {
-        unsigned whole = 63 - (unsigned) __builtin_clzll(n);
-
-        return whole * step + ((n - (UINT64_C(1) << whole)) * step >> whole);
-}
-
-/* Those with least to evict go first, which gives a fleet that broke all at once somewhere to move its pods. */
-static usec_t claim_delay(const Facts *f) {
-        usec_t delay = steps_of(1 + (text_hash(f->fresh_id) >> 16) % (1U << SPREAD_STEPS), SPREAD_STEP);
-        uint64_t pods = 0;
-
-        FOREACH(pod, f->cluster.pods)
-                pods += pod->gpu_request && pod->kind != POD_DAEMON_SET && !pod->finished && !pod->failing &&
-                        !pod->pending;
-        return pods == 0 ? delay : delay + SPREAD_STEPS * SPREAD_STEP + steps_of(pods, DELAY_PER_DOUBLING_OF_PODS);
-}
-
-static bool is_our_turn(Decision *d) {
-        Memo *memo = &d->next.memo;
-
-        /* Somebody got in first, and the delay that we drew is by now the same as that of many. */
-        if (memo->claim_at == 0 || d->f->cluster.slots.n > memo->slots_seen)
-                memo->claim_at = d->f->uptime + claim_delay(d->f);
-        memo->slots_seen = d->f->cluster.slots.n;
-        return !memo->held_up || reached(d, memo->claim_at);
-}
-
-/* The slot that this process was told it had created. Any other is never adopted: a delete may be on its way. */
-static const Slot *own_claim(const Facts *f) {
-        const Outcome *claim = facts_outcome(f, ACTION_CLAIM_SLOT, NULL);
-
-        if (!claim || claim->status != STATUS_DONE || facts_outcome(f, ACTION_DELETE_SLOT, claim->detail))
+        if (slot_held(d->f, attempt))
                 return NULL;
-        return slot_by_uid(f, claim->detail);
-}
+        if (attempt->slot.uid)
+                return arena_printf(d->arena, "The slot %s was deleted.", attempt->slot.name);
 
-bool slot_await_turn(Decision *d) {
-        const ClusterFacts *c = &d->f->cluster;
-
-        /* The plan has words for all that is out of the ordinary. */
-        if (!c->node || !c->policy || !c->slot_source.known || d->f->settings.error ||
-            label_get(c->policy->data, "paused") || own_claim(d->f))
-                return true;
-        return has_room(d, NULL) && is_our_turn(d);
-}
-
-bool slot_acquire(Decision *d, const Slot **ret) {
-        const ClusterFacts *c = &d->f->cluster;
-        const Slot *claim = own_claim(d->f);
-        const char *pool = d->f->settings.pool;
-
-        /* A claim makes the policy and the slots unknown, so this count is from after it. */
-        if (!has_room(d, claim))
-                return false;
-
-        if (claim && streq(claim->owner_uid, c->node->uid) && streq(claim->pool, pool)) {
-                *ret = claim;
-                return true;
-        }
-
-        if (claim)
-                stay(d, "Giving up a slot that was taken for another pool or Node.");
-        else if (is_our_turn(d)) {
-                d->next.memo.held_up |= facts_outcome(d->f, ACTION_CLAIM_SLOT, NULL) != NULL;
-                stay_for(d,
-                         (Action){ .type = ACTION_CLAIM_SLOT,
-                                   .slot = { .name = lowest_free_name(d),
-                                             .pool = pool,
-                                             .node = c->node_name,
-                                             .owner_uid = c->node->uid },
-                                   .repair_id = d->next.repair.id },
-                         "Taking a slot");
-        }
-        return false;
+        /* One that was rebuilt from the Node's marks. */
+        return attempt->node.uid ? "The attempt has no slot." : NULL;
 }
 
 static Action update_of(Slot slot) {
         return (Action){ .type = ACTION_UPDATE_SLOT, .target = slot.uid, .slot = slot, .needs_record = true };
 }
 
-static Slot pinned(const Decision *d, Slot slot) {
-        slot.owner_uid = NULL;
-        slot.failure = NULL;
-        slot.deadline = d->f->now + MIN(2 * d->f->settings.validate_timeout, 30 * USEC_PER_DAY) + DEADLINE_MARGIN;
-        return slot;
+static Action deletion_of(const Slot *slot) {
+        return (Action){ .type = ACTION_DELETE_SLOT, .target = slot->uid, .slot = *slot };
 }
 
-bool slot_pin(Decision *d) {
-        const Slot *slot = slot_held(d->f, &d->next.attempt);
+/* From here on the slot outlives its Node, and counts as a failure after its deadline. */
+static Progress pin(Decision *d) {
+        const Facts *f = d->f;
+        const Slot *slot = slot_held(f, &d->next.attempt);
 
-        if (!slot->owner_uid && !slot->failure && slot->deadline > d->f->now + DEADLINE_MARGIN / 2) {
+        if (!d->next.attempt.slot.uid)
+                return PROGRESS_DONE;
+        assert(slot);
+
+        bool is_pinned = !slot->owner_uid && !slot->failure;
+        if (is_pinned && slot->deadline > f->now + DEADLINE_MARGIN / 2) {
                 wake_on(d, slot->deadline - DEADLINE_MARGIN / 2);
-                return true;
+                return PROGRESS_DONE;
         }
 
-        stay_for(d, update_of(pinned(d, *slot)), "Giving the slot a deadline");
-        return false;
+        Slot pinned = *slot;
+        pinned.owner_uid = NULL;
+        pinned.failure = NULL;
+        pinned.deadline = f->now + MIN(2 * f->settings.validate_timeout, LONGEST_DEADLINE) + DEADLINE_MARGIN;
+        return wait_for_action(d, update_of(pinned), "Giving the slot a deadline");
 }
 
-bool slot_release(Decision *d) {
-        if (!d->next.attempt.slot_uid)
-                return true;
-        if (!have_source(d, &d->f->cluster.slot_source))
-                return false;
+static void renew(Decision *d) {
+        const Slot *slot = slot_held(d->f, &d->next.attempt);
+
+        if (slot && !slot->owner_uid)
+                pin(d);
+}
+
+static Progress release(Decision *d) {
+        if (!d->next.attempt.slot.uid)
+                return PROGRESS_DONE;
+        if (await_facts(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
 
         const Slot *slot = slot_held(d->f, &d->next.attempt);
         if (slot)
-                stay_for(d, (Action){ .type = ACTION_DELETE_SLOT, .target = slot->uid, .slot = *slot },
-                         "Freeing the slot");
-        return !slot;
+                return wait_for_action(d, deletion_of(slot), "Freeing the slot");
+        return PROGRESS_DONE;
 }
 
-void slots_tend(Decision *d) {
-        const Facts *f = d->f;
-        const Record *r = &d->next;
+static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+        const Source *source = &f->cluster.slot_source;
 
+        if (!r->attempt.node.uid)
+                return NULL;
+        if (!source->known)
+                return or_else(source->error, "the cluster could not be read");
+        if (!slot_held(f, &r->attempt))
+                return "the slot is gone";
+        return NULL;
+}
+
+static bool can_recover(const Facts *f) {
+        const ClusterFacts *c = &f->cluster;
+
+        if (!f->host_probed)
+                return false;
+        if (f->in_cluster == ANSWER_NO)
+                return true;
+        if (!c->node_source.known)
+                return false;
+        if (c->slot_source.known)
+                return true;
+
+        /* A cluster that is not enrolled has no slots. A cordoned node may hold one, whatever we may read just now. */
+        bool is_cordoned = c->node && c->node->unschedulable;
+        return c->slot_source.forbidden && !is_cordoned;
+}
+
+static Progress recover(Decision *d) {
+        const ClusterFacts *c = &d->f->cluster;
+
+        if (!can_recover(d->f)) {
+                const char *error = or_else(c->node_source.error, c->slot_source.error);
+                const char *cause = error ? arena_printf(d->arena, ": %s", error) : "";
+
+                return wait_because(d, "%s The Node's marks will show what to undo, once the cluster can be read%s.",
+                                    d->next.repair.setback, cause);
+        }
+
+        FOREACH(slot, c->slots)
+                if (streq(slot->node, c->node_name))
+                        note_slot(d, slot);
+        return PROGRESS_DONE;
+}
+
+static void show_failure(Decision *d) {
+        const Slot *slot = slot_held(d->f, &d->next.attempt);
+
+        if (d->next.state == STATE_FAILED && slot && !slot->failure)
+                want(d, update_of((Slot){ .name = slot->name, .uid = slot->uid, .failure = d->next.repair.setback }));
+}
+
+static void delete_strays(Decision *d) {
+        const Facts *f = d->f;
+        const Slot *held = slot_held(f, &d->next.attempt);
+        const Slot *claim = NULL;
+
+        /* A claim is kept while facts are on their way, and through no other wait. */
+        if (d->next.state == STATE_WAITING && !d->reason)
+                claim = queue_own_claim(f);
+
+        FOREACH(slot, f->cluster.slots) {
+                if (slot == held || slot == claim)
+                        continue;
+                if (slot->owner_uid && streq(slot->node, f->cluster.node_name))
+                        want(d, deletion_of(slot));
+        }
+}
+
+static void tend(Decision *d) {
         /* Until a lost record has been rebuilt, our own slot looks like a stray one. */
-        if (!f->cluster.slot_source.known || r->attempt.lost)
+        if (!d->f->cluster.slot_source.known || d->next.attempt.lost)
                 return;
 
-        /* A claim is kept through a short look at the facts, and through nothing else. */
-        const Slot *claim = r->state == STATE_WAITING && !d->reason ? own_claim(f) : NULL;
-
-        FOREACH(slot, f->cluster.slots)
-                if (streq(slot->uid, r->attempt.slot_uid)) {
-                        if (r->state == STATE_FAILED && !slot->failure) {
-                                Slot failed = { .name = slot->name, .uid = slot->uid, .failure = r->repair.setback };
-
-                                want(d, update_of(failed));
-                        }
-                } else if (slot != claim && slot->owner_uid && streq(slot->node, f->cluster.node_name))
-                        want(d, (Action){ .type = ACTION_DELETE_SLOT, .target = slot->uid, .slot = *slot });
+        show_failure(d);
+        delete_strays(d);
 }
+
+const Coordinator slots_coordinator = {
+        .await_turn = queue_await_turn,
+        .acquire = queue_acquire,
+        .enlist = enlist,
+        .await_facts = await_facts,
+        .loss = loss,
+        .commit = pin,
+        .renew = renew,
+        .release = release,
+        .objection = objection,
+        .recover = recover,
+        .tend = tend,
+};

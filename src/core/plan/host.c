@@ -13,8 +13,9 @@ static bool any_matches(Strings globs, const char *text) {
 }
 
 static bool is_given_up(const Planner *p, const char *handle) {
-        return handle && p->options.stop_users &&
-               (!p->options.users_listed || strings_contain(p->options.users, handle));
+        if (!handle || !p->options.stop_users)
+                return false;
+        return !p->options.users_listed || strings_contain(p->options.users, handle);
 }
 
 static bool may_stop(const Planner *p, const Unit *unit) {
@@ -55,24 +56,25 @@ static void plan_units(const Planner *p) {
 
         /* Workloads first: they may need NVIDIA's services in order to end cleanly. */
         FOREACH(unit, usage->units)
-                if (unit->active && value_of(&driver_services, unit->name) < 0 && may_stop(p, unit))
+                if (unit->active && !unit_is_drivers(unit->name) && may_stop(p, unit))
                         APPEND(p->arena, plan->units, unit->name);
-        for (size_t i = 0; i < driver_services.n; i++)
-                if (is_active(usage, driver_services.items[i]))
-                        APPEND(p->arena, plan->units, driver_services.items[i]);
+        FOREACH(name, driver_services)
+                if (is_active(usage, *name))
+                        APPEND(p->arena, plan->units, *name);
 
         FOREACH(name, plan->units)
                 FOREACH(other, usage_find_unit(usage, *name)->dependants)
                         if (!strings_contain(plan->units, *other))
-                                plan_block(p->arena, plan, "dependent-unit", *other, advice_for_dependant(p, *other),
-                                           "Stopping %s would also stop %s.", *name, *other);
+                                plan_block_advising(p, BLOCKER_DEPENDENT_UNIT, *other, advice_for_dependant(p, *other),
+                                                    "Stopping %s would also stop %s.", *name, *other);
+}
 
-        if (is_active(usage, SLURM_UNIT) && !strings_contain(plan->units, SLURM_UNIT) &&
-            !hooks_have(&p->f->hooks, HOOK_DRAIN))
-                plan_block(p->arena, plan, "slurm", SLURM_UNIT,
-                           "Install the Slurm hook, as gpu-lockstepd(8) shows; or drain the node in Slurm, then stop "
-                           "slurmd.",
-                           "slurmd is running, and could start a job during the repair.");
+static void plan_slurm(const Planner *p) {
+        if (!is_active(p->f->usage, SLURM_UNIT) || strings_contain(p->plan->units, SLURM_UNIT))
+                return;
+
+        if (!hooks_have(&p->f->hooks, HOOK_DRAIN))
+                plan_block(p, BLOCKER_SLURM, SLURM_UNIT, "slurmd is running, and could start a job during the repair.");
 }
 
 static void add_stop(Arena *arena, Stops *stops, Stop stop) {
@@ -100,40 +102,66 @@ static const char *advice_for(Arena *arena, const User *user, const char *handle
         return "The repair goes on once it exits. " STOP_ONCE;
 }
 
-static void plan_user(const Planner *p, const User *user) {
+static const char *object_for(Arena *arena, const User *user) {
+        const char *owner = user_owner(arena, user);
+
+        if (owner)
+                return owner;
+        return arena_printf(arena, "PID %" PRIu64, user->pid);
+}
+
+/* A pod that the cluster lists is for plan_pods() to judge. */
+static void plan_user_in_pod(const Planner *p, const User *user) {
         const Facts *f = p->f;
-        const char *what = user_describe(p->arena, user), *owner = user_owner(p->arena, user),
-                   *handle = user_handle(p->arena, user);
-        const char *object = owner ? owner : arena_printf(p->arena, "PID %" PRIu64, user->pid);
+        const Pod *pod = pod_of_user(&f->cluster, user);
 
-        if (user->pod_uid) {
-                const Pod *pod = pod_of_user(&f->cluster, user);
-                bool unread = f->in_cluster == ANSWER_YES && !f->cluster.pod_source.known;
-
-                if (!unread && (!pod || pod->finished))
-                        plan_block(p->arena, p->plan, BLOCKER_ENDED_POD, object, "The repair goes on once it exits.",
-                                   "%s, in %s, which the cluster does not list as running here.", what, object);
+        if (f->in_cluster == ANSWER_YES && !f->cluster.pod_source.known)
                 return;
-        }
+        if (pod && !pod->finished)
+                return;
+
+        const char *object = object_for(p->arena, user);
+        plan_block(p, BLOCKER_ENDED_POD, object, "%s, in %s, which the cluster does not list as running here.",
+                   user_describe(p->arena, user), object);
+}
+
+static void block_on_user(const Planner *p, const User *user, const char *handle) {
+        const char *what = user_describe(p->arena, user);
+        const char *owner = user_owner(p->arena, user);
+        const char *object = object_for(p->arena, user);
+
+        if (user->container)
+                object = arena_printf(p->arena, "container %.12s", user->container);
+        if (owner)
+                what = arena_printf(p->arena, "%s, in %s", what, owner);
+        if (user->use == USE_MOUNTED_LIBRARY)
+                what = arena_printf(p->arena, "%s, which would lose the GPU until it is restarted", what);
+
+        plan_block_advising(p, BLOCKER_PROCESS, object, advice_for(p->arena, user, handle), "%s.", what);
+}
+
+static bool may_stop_container(const Planner *p, const User *user, const char *handle) {
+        if (!user->container || !handle)
+                return false;
+        return is_given_up(p, handle) || any_matches(p->f->settings.stop_containers, user->container_name);
+}
+
+static void plan_user(const Planner *p, const User *user) {
+        const char *handle = user_handle(p->arena, user);
 
         if (ends_with_its_unit(p, user))
                 return;
         /* Slurm's jobs are the drain hook's to wait for: while the node takes new ones, they would never all end. */
-        if (user->slurm && hooks_have(&f->hooks, HOOK_DRAIN))
+        if (user->slurm && hooks_have(&p->f->hooks, HOOK_DRAIN))
                 return;
 
-        if (user->container && handle &&
-            (is_given_up(p, handle) || any_matches(f->settings.stop_containers, user->container_name)))
+        if (may_stop_container(p, user, handle))
                 add_stop(p->arena, &p->plan->containers, (Stop){ handle, user->container_name });
         else if (!user_is_service(user) && is_given_up(p, handle))
                 add_stop(p->arena, &p->plan->processes,
                          (Stop){ handle, arena_printf(p->arena, "%s (PID %" PRIu64 ")", user->comm, user->pid) });
         else
-                plan_block(p->arena, p->plan, "process",
-                           user->container ? arena_printf(p->arena, "container %.12s", user->container) : object,
-                           advice_for(p->arena, user, handle), "%s%s%s%s.", what, owner ? ", in " : "",
-                           or_else(owner, ""),
-                           user->use == USE_MOUNTED_LIBRARY ? ", which would lose the GPU until it is restarted" : "");
+                block_on_user(p, user, handle);
 }
 
 bool mig_is_managed(const Facts *f) {
@@ -149,48 +177,50 @@ static void plan_partitions(const Planner *p) {
 
         FOREACH(partition, p->f->usage->partitions)
                 if (partition->kind != PARTITION_MIG || !mig_is_managed(p->f))
-                        plan_block(
-                                p->arena, p->plan, "gpu-partitioned", partition->name,
-                                "Add a hook that makes it again in the phase \"loaded\", or remove it for the repair.",
-                                "A %s would lose %s.", name_of(&remedy_names, p->plan->remedy), partition->name);
+                        plan_block(p, BLOCKER_GPU_PARTITIONED, partition->name, "A %s would lose %s.",
+                                   name_of(&remedy_names, p->plan->remedy), partition->name);
 }
 
 static void plan_modules(const Planner *p) {
         const LoadedModule *pinned = usage_unexplained_module(p->f->usage);
 
         if (pinned)
-                plan_block(p->arena, p->plan, BLOCKER_PINNED, pinned->name,
-                           "A framebuffer console or another driver may hold it. If it stays: lockstepctl "
-                           "repair --reboot, or set Reboot=when-needed.",
-                           "%s has references that no process explains.", pinned->name);
+                plan_block(p, BLOCKER_MODULE_PINNED, pinned->name, "%s has references that no process explains.",
+                           pinned->name);
 
         FOREACH(module, p->f->usage->modules) {
                 APPEND(p->arena, p->plan->modules, module->name);
                 if (module->load_objection)
-                        plan_block(p->arena, p->plan, "module-not-reloadable", module->name,
-                                   arena_printf(p->arena,
-                                                "Install it so that modprobe finds it, or unload it yourself: rmmod %s",
-                                                module->name),
-                                   "The module %s depends on nvidia, and could not be loaded again after a reload: %s.",
-                                   module->name, module->load_objection);
+                        plan_block_advising(
+                                p, BLOCKER_MODULE_NOT_RELOADABLE, module->name,
+                                arena_printf(p->arena,
+                                             "Install it so that modprobe finds it, or unload it yourself: rmmod %s",
+                                             module->name),
+                                "The module %s depends on nvidia, and could not be loaded again after a reload: %s.",
+                                module->name, module->load_objection);
         }
 }
 
-void plan_host(Arena *arena, const Facts *f, Options options, Plan *plan) {
-        const Planner *p = &(Planner){ arena, f, options, plan };
-        const Usage *usage = f->usage;
+void plan_host(const Planner *p) {
+        const Usage *usage = p->f->usage;
+
+        assert(usage);
 
         plan_units(p);
+        plan_slurm(p);
         FOREACH(user, usage->users)
-                plan_user(p, user);
+                if (user->pod_uid)
+                        plan_user_in_pod(p, user);
+                else
+                        plan_user(p, user);
 
         if (usage->unreadable.n > 0) {
-                plan->uncertain = true;
-                plan_block(arena, plan, "users-unknown", "host", "It takes root to see them all.",
+                p->plan->uncertain = true;
+                plan_block(p, BLOCKER_USERS_UNKNOWN, "host",
                            "Not every user of the driver can be seen: cannot read %s.", usage->unreadable.items[0]);
         }
 
-        if (plan->remedy == REMEDY_RELOAD)
+        if (p->plan->remedy == REMEDY_RELOAD)
                 plan_modules(p);
         plan_partitions(p);
 }

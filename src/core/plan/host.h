@@ -3,7 +3,7 @@
 #include "core/plan/plan.h"
 
 /* The part of a plan that concerns units, containers, processes and modules. */
-void plan_host(Arena *arena, const Facts *f, Options options, Plan *plan);
+void plan_host(const Planner *p);
 
 /* Whether the GPU Operator's MIG manager would make the instances again. */
 bool mig_is_managed(const Facts *f);

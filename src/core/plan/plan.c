@@ -1,38 +1,47 @@
 #include "core/plan/plan.h"
+#include "core/plan/cluster.h"
 #include "core/plan/host.h"
 #include "core/plan/pods.h"
 
 DEFINE_NAMES(pod_action_names, "keep", "evict", "pause", "wait", "block");
 
-void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, const char *advice, const char *format,
-                ...) {
-        va_list arguments;
-
-        FOREACH(blocker, plan->blockers)
-                if (streq(blocker->code, code) && streq(blocker->object, object))
+static void add_blocker(const Planner *p, Blocker blocker) {
+        FOREACH(other, p->plan->blockers)
+                if (other->type == blocker.type && streq(other->object, blocker.object))
                         return;
 
+        blocker.code = blocker_traits(&blocker)->code;
+        blocker.advice = or_else(blocker.advice, or_else(blocker_traits(&blocker)->advice, ""));
+        APPEND(p->arena, p->plan->blockers, blocker);
+        p->plan->blocked = true;
+}
+
+void plan_block(const Planner *p, BlockerType type, const char *object, const char *format, ...) {
+        va_list arguments;
+
         va_start(arguments, format);
-        const char *message = arena_vprintf(arena, format, arguments);
+        const char *message = arena_vprintf(p->arena, format, arguments);
         va_end(arguments);
 
-        APPEND(arena, plan->blockers, { code, object, message, advice });
-        plan->blocked = true;
+        add_blocker(p, (Blocker){ .type = type, .object = object, .message = message });
 }
 
-const Blocker *plan_blocker(const Plan *plan, const char *codes) {
+void plan_block_advising(const Planner *p, BlockerType type, const char *object, const char *advice, const char *format,
+                         ...) {
+        va_list arguments;
+
+        va_start(arguments, format);
+        const char *message = arena_vprintf(p->arena, format, arguments);
+        va_end(arguments);
+
+        add_blocker(p, (Blocker){ .type = type, .object = object, .message = message, .advice = advice });
+}
+
+const Blocker *plan_find_blocker(const Plan *plan, BlockerType type) {
         FOREACH(blocker, plan->blockers)
-                if (matches(blocker->code, codes))
+                if (blocker->type == type)
                         return blocker;
         return NULL;
-}
-
-const char *blocker_explain(Arena *arena, const Blocker *blocker) {
-        return text_trim(arena, arena_printf(arena, "%s %s", blocker->message, blocker->advice));
-}
-
-const char *advice_in_failed(Arena *arena, const char *advice) {
-        return text_replace(arena, advice, "lockstepctl repair", "lockstepctl retry");
 }
 
 void plan_advise_retry(Arena *arena, Plan *plan) {
@@ -42,123 +51,65 @@ void plan_advise_retry(Arena *arena, Plan *plan) {
         }
 }
 
-static void plan_reboot(Arena *arena, const Facts *f, Options options, Plan *plan) {
-        /* The survey has judged a kernel that is not there yet. */
-        const char *objection = plan->upgrade && f->driver->pending.brings_kernel ?
-                                        NULL :
-                                        next_boot_objection(arena, f->driver, f->diagnosis);
+static void plan_reboot(const Planner *p) {
+        const Facts *f = p->f;
 
-        if (!reboot_is_allowed(&f->settings, options))
-                plan_block(arena, plan, BLOCKER_REBOOT, "host",
-                           "To allow it once: lockstepctl repair --reboot, or set Reboot=when-needed.",
-                           "This takes a reboot, and Reboot=never.");
-        else if (options.reboot_spent)
-                plan_block(arena, plan, "reboot-spent", "host", "To allow another: lockstepctl retry",
-                           "The host has been rebooted for this once already.");
+        if (!reboot_is_allowed(&f->settings, p->options))
+                plan_block(p, BLOCKER_REBOOT_NEEDED, "host", "This takes a reboot, and Reboot=never.");
+        else if (p->options.reboot_spent)
+                plan_block(p, BLOCKER_REBOOT_SPENT, "host", "The host has been rebooted for this once already.");
+
+        /* The survey has judged a kernel that is not there yet. */
+        if (p->plan->upgrade && f->driver->pending.brings_kernel)
+                return;
+
+        const char *objection = next_boot_objection(p->arena, f->driver, f->diagnosis);
         if (objection)
-                plan_block(arena, plan, "driver-not-loadable", "driver", "", "%s", objection);
+                plan_block(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "%s", objection);
 }
 
-static void plan_driver(Arena *arena, const Facts *f, Options options, Plan *plan) {
-        const DriverFacts *driver = f->driver;
+static bool loads_from_disk(const Planner *p) {
+        if (p->plan->remedy == REMEDY_REFRESH)
+                return false;
+
         /* An install may bring the module that the running kernel lacks now. */
-        bool loads_from_disk = plan->remedy != REMEDY_REFRESH && (driver->disk.path || !plan->upgrade);
+        return p->f->driver->disk.path || !p->plan->upgrade;
+}
 
-        if (f->settings.error)
-                plan_block(arena, plan, "configuration", "configuration", "No repair starts until that is fixed.",
-                           "%s.", f->settings.error);
+static void plan_load(const Planner *p) {
+        const Facts *f = p->f;
 
-        FOREACH(hook, f->hooks.refused)
-                plan_block(arena, plan, "hook-refused", *hook,
-                           "Make it root's alone (chown root, chmod go-w), or remove it.", "A hook is refused: %s.",
-                           *hook);
-        if (plan->upgrade && driver->pending.objection)
-                plan_block(arena, plan, BLOCKER_UPGRADE, "packages",
-                           "It is checked again when the packages or their lists change.", "%s",
-                           driver->pending.objection);
+        if (p->plan->remedy == REMEDY_MANUAL || f->diagnosis->remedy >= REMEDY_REBOOT)
+                plan_block(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "%s", diagnosis_explain(p->arena, f->diagnosis));
+        else if (loads_from_disk(p) && f->driver->disk.signature_passes == ANSWER_UNKNOWN)
+                plan_block_advising(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "Run it as root, or reload by hand.",
+                                    "Cannot tell whether the kernel will accept the module: %s.",
+                                    or_else(f->driver->disk.signature_detail, "there is none"));
+}
 
-        if (plan->remedy == REMEDY_REBOOT)
-                plan_reboot(arena, f, options, plan);
-        else if (plan->remedy == REMEDY_MANUAL || f->diagnosis->remedy >= REMEDY_REBOOT)
-                plan_block(arena, plan, "driver-not-loadable", "driver", "", "%s",
-                           diagnosis_explain(arena, f->diagnosis));
-        else if (loads_from_disk && driver->disk.signature_passes == ANSWER_UNKNOWN)
-                plan_block(arena, plan, "driver-not-loadable", "driver", "Run it as root, or reload by hand.",
-                           "Cannot tell whether the kernel will accept the module: %s.",
-                           or_else(driver->disk.signature_detail, "there is none"));
+static void plan_configuration(const Planner *p) {
+        if (p->f->settings.error)
+                plan_block(p, BLOCKER_CONFIGURATION, "configuration", "%s.", p->f->settings.error);
+
+        FOREACH(hook, p->f->hooks.refused)
+                plan_block(p, BLOCKER_HOOK_REFUSED, *hook, "A hook is refused: %s.", *hook);
+}
+
+static void plan_driver(const Planner *p) {
+        const DriverFacts *driver = p->f->driver;
+
+        if (p->plan->upgrade && driver->pending.objection)
+                plan_block(p, BLOCKER_UPGRADE_NOT_READY, "packages", "%s", driver->pending.objection);
+
+        if (p->plan->remedy == REMEDY_REBOOT)
+                plan_reboot(p);
+        else
+                plan_load(p);
 
         FOREACH(spec, driver->cdi_specs)
                 if (!spec->foreign && !driver->has_cdi_generator)
-                        plan_block(arena, plan, "cdi-generator-missing", spec->path,
-                                   "Install nvidia-container-toolkit-base, or remove the file.",
+                        plan_block(p, BLOCKER_CDI_GENERATOR_MISSING, spec->path,
                                    "%s has to be regenerated, and nvidia-ctk is not installed.", spec->path);
-}
-
-static void plan_node(Arena *arena, const Node *node, const char *name, Plan *plan) {
-        const char *mig = label_get(node->labels, "nvidia.com/mig.config.state");
-
-        if (node_is_held(node))
-                plan_block(arena, plan, "hold", name,
-                           arena_printf(arena, "Lift it: kubectl label node %s " LABEL_HOLD "-", name),
-                           "The node has the label " LABEL_HOLD "=%s.", label_get(node->labels, LABEL_HOLD));
-        if (parse_boolean(label_get(node->labels, "nvidia.com/gpu-driver-upgrade.skip")) > 0)
-                plan_block(
-                        arena, plan, "operator-skip", name,
-                        arena_printf(arena, "Lift it: kubectl label node %s nvidia.com/gpu-driver-upgrade.skip-", name),
-                        "The node has the label nvidia.com/gpu-driver-upgrade.skip=true.");
-        if (label_get(node->annotations, "weave.works/kured-reboot-in-progress"))
-                plan_block(arena, plan, "kured", name, "The repair goes on once kured is done.",
-                           "kured is rebooting this node.");
-        if (matches(mig, "pending rebooting"))
-                plan_block(arena, plan, "mig-manager-busy", name, "The repair goes on once it is done.",
-                           "The MIG manager is at work (nvidia.com/mig.config.state=%s).", mig);
-}
-
-static void plan_unread(Arena *arena, const Source *source, Plan *plan) {
-        if (source->known)
-                return;
-
-        plan->uncertain = true;
-        plan_block(arena, plan, "cluster-unreadable", "cluster", "The repair goes on once the cluster can be read.",
-                   "%s.", or_else(source->error, "The API server has not answered yet"));
-}
-
-static void plan_cluster(Arena *arena, const Facts *f, Options options, Plan *plan) {
-        const ClusterFacts *c = &f->cluster;
-
-        plan_unread(arena, &c->node_source, plan);
-        if (!c->node_source.known)
-                return;
-
-        if (c->node)
-                plan_node(arena, c->node, c->node_name, plan);
-        else
-                plan_block(arena, plan, "node-not-registered", c->node_name,
-                           "If the Node has another name, set NodeName=.", "The cluster has no Node %s.", c->node_name);
-
-        bool unenrolled = c->policy_source.forbidden || c->slot_source.forbidden || c->budget_source.forbidden ||
-                          (c->policy_source.known && !c->policy);
-        if (unenrolled)
-                plan_block(arena, plan, "not-enrolled", "cluster",
-                           "As its administrator, run: lockstepctl manifest | kubectl apply -f -",
-                           "The cluster is not enrolled, so this node only reports.");
-        else
-                plan_unread(arena, &c->policy_source, plan);
-
-        const char *paused = c->policy ? label_get(c->policy->data, "paused") : NULL;
-        if (paused)
-                plan_block(arena, plan, "fleet-paused", POLICY_NAMESPACE "/" POLICY_NAME,
-                           "To go on: lockstepctl fleet resume", "Repairs are paused in the whole cluster: %s.",
-                           or_else(paused, "no reason given"));
-
-        if (remedy_disturbs(plan->remedy)) {
-                plan_unread(arena, &c->pod_source, plan);
-                if (!unenrolled) {
-                        plan_unread(arena, &c->slot_source, plan);
-                        plan_unread(arena, &c->budget_source, plan);
-                }
-        }
-        pods_plan(arena, f, options, plan);
 }
 
 bool plan_disturbs_work(const Facts *f, const Plan *plan) {
@@ -166,59 +117,65 @@ bool plan_disturbs_work(const Facts *f, const Plan *plan) {
                 if (entry->action != POD_KEEP && entry->pod->kind != POD_DAEMON_SET && entry->turn != TURN_STUCK)
                         return true;
         FOREACH(name, plan->units)
-                if (value_of(&driver_services, *name) < 0)
+                if (!unit_is_drivers(*name))
                         return true;
         FOREACH(user, f->usage->users)
-                if (!user->pod_uid && value_of(&driver_services, user->unit) < 0)
+                if (!user->pod_uid && !unit_is_drivers(user->unit))
                         return true;
 
         /* Without a cluster, nothing tells us what else a reboot would end. */
         return plan->remedy == REMEDY_REBOOT && f->in_cluster != ANSWER_YES;
 }
 
-static void plan_window(Arena *arena, const Facts *f, Plan *plan) {
+static void plan_window(const Planner *p) {
+        const Facts *f = p->f;
         Calendar calendar = f->settings.calendar;
 
+        if (p->options.now)
+                return;
+
         /* A blackout is a ban on changes, whoever would notice them. */
-        if (f->settings.repair_when_idle && !plan_disturbs_work(f, plan))
+        if (f->settings.repair_when_idle && !plan_disturbs_work(f, p->plan))
                 calendar.windows.n = 0;
 
         usec_t opening = calendar_next_opening(&calendar, f->zone, f->now);
         if (opening > f->now)
-                plan_block(arena, plan, BLOCKER_WINDOW, "host",
-                           "To begin at once: lockstepctl repair --now. To begin when nobody would be disturbed, set "
-                           "RepairWhenIdle=yes.",
-                           "The maintenance window is shut until %s.", calendar_format(arena, f->zone, opening));
+                plan_block(p, BLOCKER_WINDOW, "host", "The maintenance window is shut until %s.",
+                           calendar_format(p->arena, f->zone, opening));
 }
 
 Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
         Plan plan = { .remedy = remedy, .upgrade = options.upgrade };
+        const Planner *p = &(Planner){ arena, f, options, &plan };
+
+        assert(f->diagnosis);
 
         if (f->diagnosis->verdict == VERDICT_UNKNOWN) {
                 plan.uncertain = true;
-                plan_block(arena, &plan, "driver-unknown", "driver", "", "%s", diagnosis_explain(arena, f->diagnosis));
+                plan_block(p, BLOCKER_DRIVER_UNKNOWN, "driver", "%s", diagnosis_explain(arena, f->diagnosis));
         }
 
         if (remedy == REMEDY_NONE) {
                 if (f->in_cluster == ANSWER_YES)
-                        plan_unread(arena, &f->cluster.pod_source, &plan);
-                pods_plan(arena, f, options, &plan);
+                        plan_source(p, &f->cluster.pod_source);
+                plan_pods(p);
                 return plan;
         }
 
-        plan_driver(arena, f, options, &plan);
+        plan_configuration(p);
+        plan_driver(p);
 
         if (f->in_cluster == ANSWER_YES)
-                plan_cluster(arena, f, options, &plan);
+                plan_cluster(p);
         else if (f->in_cluster == ANSWER_UNKNOWN) {
                 plan.uncertain = true;
-                plan_block(arena, &plan, "cluster-unreadable", "cluster", "Set Enabled= in [Kubernetes].",
-                           "Cannot tell whether this host is a Kubernetes node.");
+                plan_block_advising(p, BLOCKER_CLUSTER_UNREADABLE, "cluster", "Set Enabled= in [Kubernetes].",
+                                    "Cannot tell whether this host is a Kubernetes node.");
         }
 
-        if (remedy_disturbs(remedy))
-                plan_host(arena, f, options, &plan);
-        if (remedy_disturbs(remedy) && !options.now)
-                plan_window(arena, f, &plan);
+        if (remedy_disturbs(remedy)) {
+                plan_host(p);
+                plan_window(p);
+        }
         return plan;
 }

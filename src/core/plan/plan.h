@@ -2,7 +2,9 @@
 
 /* What a repair would do, and what stands in its way. */
 
-#include "core/repair/goal.h"
+#include "core/facts/facts.h"
+#include "core/plan/blocker.h"
+#include "core/plan/options.h"
 
 typedef enum PodAction { POD_KEEP, POD_EVICT, POD_PAUSE, POD_WAIT, POD_BLOCK } PodAction;
 
@@ -24,24 +26,12 @@ typedef struct PodPlan {
         const Pod *pod;
 } PodPlan;
 
-/* Each code has an entry in docs/blockers.md. */
-typedef struct Blocker {
-        const char *code, *object, *message, *advice;
-} Blocker;
-
-typedef LIST(Blocker) Blockers;
-
 /* A container or a process. The id is its user_handle(). */
 typedef struct Stop {
         const char *id, *name;
 } Stop;
 
 typedef LIST(Stop) Stops;
-
-#define BLOCKER_WINDOW "window"
-#define BLOCKER_PINNED "module-pinned"
-#define BLOCKER_REBOOT "reboot-needed"
-#define BLOCKER_UPGRADE "upgrade-not-ready"
 
 typedef struct Plan {
         Remedy remedy;
@@ -68,12 +58,19 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options);
 
 /* Whether the plan would get in anybody's way, other than that of NVIDIA's services and of DaemonSets. */
 bool plan_disturbs_work(const Facts *f, const Plan *plan);
-const Blocker *plan_blocker(const Plan *plan, const char *codes);
-
-void plan_block(Arena *arena, Plan *plan, const char *code, const char *object, const char *advice, const char *format,
-                ...) _printf_(6, 7);
-const char *blocker_explain(Arena *arena, const Blocker *blocker);
-
-/* The state `failed` refuses repair. There, retry takes its options. */
-const char *advice_in_failed(Arena *arena, const char *advice);
+const Blocker *plan_find_blocker(const Plan *plan, BlockerType type);
+/* For the state `failed`: see advice_in_failed(). */
 void plan_advise_retry(Arena *arena, Plan *plan);
+
+/* The first blocker of a type for an object stands. It has the advice of its type, unless it is given its own. */
+void plan_block(const Planner *p, BlockerType type, const char *object, const char *format, ...) _printf_(4, 5);
+void plan_block_advising(const Planner *p, BlockerType type, const char *object, const char *advice, const char *format,
+                         ...) _printf_(5, 6);
+
+static inline bool remedy_disturbs(Remedy remedy) {
+        return remedy == REMEDY_RELOAD || remedy == REMEDY_REBOOT;
+}
+
+static inline bool reboot_is_allowed(const Settings *settings, Options options) {
+        return options.reboot || settings->reboot != REBOOT_NEVER;
+}

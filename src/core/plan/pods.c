@@ -3,8 +3,6 @@
 #include "core/plan/operands.h"
 #include "core/plan/pods.h"
 
-#define BUDGET_ADVICE "Make room in the budget, or bypass it once: lockstepctl repair --disable-eviction"
-
 const Pod *pod_of_user(const ClusterFacts *cluster, const User *user) {
         FOREACH(pod, cluster->pods)
                 if (streq(pod->cgroup_uid, user->pod_uid))
@@ -12,14 +10,12 @@ const Pod *pod_of_user(const ClusterFacts *cluster, const User *user) {
         return NULL;
 }
 
-const User *user_in_the_way(const Facts *f, OperationType task) {
-        FOREACH(user, f->usage->users) {
-                const Pod *pod = user->pod_uid ? pod_of_user(&f->cluster, user) : NULL;
+bool user_is_agent(const Facts *f, const User *user) {
+        if (!user->pod_uid)
+                return false;
 
-                if (task == OPERATION_RELOAD || !pod || pod->kind != POD_DAEMON_SET)
-                        return user;
-        }
-        return NULL;
+        const Pod *pod = pod_of_user(&f->cluster, user);
+        return pod && pod->kind == POD_DAEMON_SET;
 }
 
 const char *pod_object(Arena *arena, const Pod *pod) {
@@ -38,7 +34,8 @@ static void decide(PodPlan *entry, PodAction action, const char *reason) {
         entry->reason = reason;
 }
 
-static void hold_up(const Planner *p, PodPlan *entry, PodAction action, const char *code, const char *why,
+/* With no advice, that of the type is given. */
+static void hold_up(const Planner *p, PodPlan *entry, PodAction action, BlockerType type, const char *why,
                     const char *advice) {
         const char *object = pod_object(p->arena, entry->pod);
 
@@ -49,8 +46,7 @@ static void hold_up(const Planner *p, PodPlan *entry, PodAction action, const ch
                 return;
         }
 
-        plan_block(p->arena, p->plan, code, object, advice, "Pod %s has to go (%s), but it %s.", object, entry->reason,
-                   why);
+        plan_block_advising(p, type, object, advice, "Pod %s has to go (%s), but it %s.", object, entry->reason, why);
         decide(entry, action, arena_printf(p->arena, "%s, but it %s", entry->reason, why));
 }
 
@@ -77,8 +73,6 @@ static const char *mark_of(const Planner *p, const Pod *pod) {
 
 static void protect(const Planner *p, PodPlan *entry) {
         const Pod *pod = entry->pod;
-        const char *jobs_advice =
-                "The repair goes on once it ends. To evict it: lockstepctl repair --evict-jobs, or set WaitForJobs=.";
         const char *mark = mark_of(p, pod);
         bool waits_for_jobs = !p->options.evict_jobs;
 
@@ -90,21 +84,18 @@ static void protect(const Planner *p, PodPlan *entry) {
         }
 
         if (pod->kind == POD_STATIC)
-                hold_up(p, entry, POD_BLOCK, "static-pod", "is a static pod, which cannot be evicted",
-                        "Move its file out of the kubelet's manifests folder for the repair.");
+                hold_up(p, entry, POD_BLOCK, BLOCKER_STATIC_POD, "is a static pod, which cannot be evicted", NULL);
         else if (pod->terminating)
                 return;
         else if (waits_for_jobs && mark)
-                hold_up(p, entry, POD_WAIT, "marked-pod", arena_printf(p->arena, "is marked by %s", mark), jobs_advice);
+                hold_up(p, entry, POD_WAIT, BLOCKER_MARKED_POD, arena_printf(p->arena, "is marked by %s", mark), NULL);
         else if (waits_for_jobs && pod->runs_to_completion)
-                hold_up(p, entry, POD_WAIT, "running-job", "runs to completion", jobs_advice);
+                hold_up(p, entry, POD_WAIT, BLOCKER_RUNNING_JOB, "runs to completion", NULL);
         else if (lacks_controller(p, pod))
-                hold_up(p, entry, POD_BLOCK, "bare-pod", "has no controller to bring it back",
-                        "To evict it: lockstepctl repair --evict-bare-pods, or set EvictBarePods=yes.");
+                hold_up(p, entry, POD_BLOCK, BLOCKER_BARE_POD, "has no controller to bring it back", NULL);
         else if (would_lose_data(p, pod))
-                hold_up(p, entry, POD_BLOCK, "emptydir-data",
-                        arena_printf(p->arena, "would lose the data in its emptyDir %s", pod->empty_dir),
-                        "To evict it: lockstepctl repair --delete-emptydir-data, or set DeleteEmptyDirData=yes.");
+                hold_up(p, entry, POD_BLOCK, BLOCKER_EMPTYDIR_DATA,
+                        arena_printf(p->arena, "would lose the data in its emptyDir %s", pod->empty_dir), NULL);
 }
 
 /* For a pod that asks for a GPU and has no process on the driver. */
@@ -175,13 +166,21 @@ static void plan_pod(const Planner *p, PodPlan *entry) {
 static bool budget_governs(const Budget *budget, const PodPlan *entry) {
         const Pod *pod = entry->pod;
 
-        return entry->action == POD_EVICT && !pod->pending && !pod->terminating && budget->has_selector &&
-               streq(budget->namespace, pod->namespace) && selector_matches(budget->selector, pod->labels);
+        if (entry->action != POD_EVICT || pod->pending || pod->terminating)
+                return false;
+        if (!budget->has_selector || !streq(budget->namespace, pod->namespace))
+                return false;
+        return selector_matches(budget->selector, pod->labels);
 }
 
-static bool budget_is_charged(const Budget *budget, const Pod *pod) {
-        return pod->ready ||
-               !(budget->always_allows_unready || (budget->desired > 0 && budget->healthy >= budget->desired));
+static bool budget_is_charged(const Budget *budget, const PodPlan *entry) {
+        if (!budget_governs(budget, entry))
+                return false;
+        if (entry->pod->ready)
+                return true;
+
+        bool is_met = budget->desired > 0 && budget->healthy >= budget->desired;
+        return !budget->always_allows_unready && !is_met;
 }
 
 static void plan_overlap(const Planner *p, PodPlan *entry) {
@@ -192,7 +191,7 @@ static void plan_overlap(const Planner *p, PodPlan *entry) {
                         APPEND(p->arena, names, budget->name);
 
         if (names.n > 1)
-                hold_up(p, entry, POD_BLOCK, BLOCKER_BUDGET,
+                hold_up(p, entry, POD_BLOCK, BLOCKER_DISRUPTION_BUDGET,
                         arena_printf(p->arena,
                                      "is under more than one disruption budget (%s), which never allows an eviction",
                                      strings_join(p->arena, names, ", ")),
@@ -203,40 +202,45 @@ static void plan_overlap(const Planner *p, PodPlan *entry) {
 
 /* Counted here, since a dry run uses nothing up: two pods under a budget of one would both pass it. */
 static void plan_budget(const Planner *p, const Budget *budget) {
-        int64_t needed = 0, allowed = budget->current ? budget->allowed : 0;
+        int64_t allowed = budget->current ? budget->allowed : 0;
+        int64_t needed = 0;
 
         FOREACH(entry, p->plan->pods)
-                needed += budget_governs(budget, entry) && budget_is_charged(budget, entry->pod) &&
-                          entry->turn != TURN_STUCK;
+                if (budget_is_charged(budget, entry) && entry->turn != TURN_STUCK)
+                        needed++;
 
         bool never = budget->current && needed > budget->expected - budget->desired;
-        FOREACH(entry, p->plan->pods)
-                if (budget_governs(budget, entry) && budget_is_charged(budget, entry->pod) &&
-                    (needed > allowed || entry->turn == TURN_STUCK))
-                        hold_up(p, entry, never ? POD_BLOCK : POD_WAIT, BLOCKER_BUDGET,
-                                arena_printf(p->arena,
-                                             "is under the disruption budget %s, which %s %" PRId64 " of its %" PRId64
-                                             " pods to go",
-                                             budget->name, never ? "can never allow" : "does not now allow",
-                                             MAX(needed, 1), budget->expected),
-                                BUDGET_ADVICE);
+
+        FOREACH(entry, p->plan->pods) {
+                if (!budget_is_charged(budget, entry))
+                        continue;
+                if (needed <= allowed && entry->turn != TURN_STUCK)
+                        continue;
+
+                const char *why = arena_printf(p->arena,
+                                               "is under the disruption budget %s, which %s %" PRId64 " of its %" PRId64
+                                               " pods to go",
+                                               budget->name, never ? "can never allow" : "does not now allow",
+                                               MAX(needed, 1), budget->expected);
+                hold_up(p, entry, never ? POD_BLOCK : POD_WAIT, BLOCKER_DISRUPTION_BUDGET, why, NULL);
+        }
 }
 
-void pods_plan(Arena *arena, const Facts *f, Options options, Plan *plan) {
-        const Planner *p = &(Planner){ arena, f, options, plan };
-
-        FOREACH(pod, f->cluster.pods) {
+void plan_pods(const Planner *p) {
+        FOREACH(pod, p->f->cluster.pods) {
                 PodPlan entry = { .namespace = pod->namespace, .name = pod->name, .turn = TURN_REST, .pod = pod };
 
                 plan_pod(p, &entry);
-                APPEND(arena, plan->pods, entry);
+                APPEND(p->arena, p->plan->pods, entry);
         }
 
-        if (options.disable_eviction)
+        if (p->options.disable_eviction)
                 return;
-        FOREACH(entry, plan->pods)
+        FOREACH(entry, p->plan->pods)
                 plan_overlap(p, entry);
-        if (!options.budgets_spent)
-                FOREACH(budget, f->cluster.budgets)
-                        plan_budget(p, budget);
+
+        if (p->options.budgets_spent)
+                return;
+        FOREACH(budget, p->f->cluster.budgets)
+                plan_budget(p, budget);
 }

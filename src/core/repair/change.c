@@ -1,126 +1,65 @@
+#include "core/repair/change.h"
 #include "core/diagnose/findings.h"
+#include "core/plan/pods.h"
+#include "core/repair/attempt.h"
+#include "core/repair/clear.h"
+#include "core/repair/deadline.h"
+#include "core/repair/operation.h"
 #include "core/repair/steps.h"
 
-#define ORDER_PAUSE (2 * USEC_PER_SEC)
+#define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
 
-static void put_off(Decision *d, const Outcome *outcome) {
-        d->next.memo.put_off = true;
-        d->next.repair.setback = outcome->detail;
-        d->next.repair.not_before = d->f->uptime + poll_interval(d, ORDER_PAUSE);
+Progress change_await_back_off(Decision *d) {
+        if (d->next.state < STATE_UPGRADING || await_uptime(d, d->next.repair.not_before) == PROGRESS_DONE)
+                return PROGRESS_DONE;
+        return wait_because(d, "Not yet: %s.", or_else(d->next.repair.setback, "the last operation has just ended"));
 }
 
-static State resting(Decision *d) {
-        return attempt_within_timeout(d, stay(d, "Not yet: %s.", d->next.repair.setback));
+static Progress await_no_user(Decision *d, OperationType operation) {
+        const User *user = operation_find_user(d->f, operation);
+
+        if (!user && d->f->usage->unreadable.n == 0)
+                return PROGRESS_DONE;
+
+        poll_usage(d, USER_POLL);
+        if (user)
+                return wait_because(d, "Waiting for the last users to go: %s.", user_describe(d->arena, user));
+        return PROGRESS_WAITING;
 }
 
-/* A load, a refresh, or an upgrade that leaves the driver's version as it is. */
-static State change_quietly(Decision *d) {
-        Attempt *attempt = &d->next.attempt;
-
-        if (!have_verdict(d))
-                return looking(d);
-
-        Goal goal = goal_for(d->arena, d->f, &d->next);
-        if (d->f->diagnosis->remedy == REMEDY_NONE && !goal.options.upgrade)
-                return STATE_VALIDATING;
-        if (goal.remedy != attempt->remedy || goal.options.upgrade != attempt->upgrade)
-                return back_out(d, "The driver has changed meanwhile.");
-
-        attempt_retarget(d, goal.target);
-        order_place(d, attempt->upgrade ? OPERATION_UPGRADE : task_for(attempt->remedy));
-        return looking(d);
+Progress step_install(Decision *d) {
+        if (await_no_user(d, OPERATION_UPGRADE) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        return operation_start(d, OPERATION_UPGRADE);
 }
 
-static State go_on(Decision *d, Part part) {
-        if (!rested(d))
-                return resting(d);
-        return remedy_disturbs(d->next.attempt.remedy) ? attempt_advance(d, part) :
-                                                         attempt_within_timeout(d, change_quietly(d));
+/* It is reached only once the steps before it have passed again, on the driver that is now installed. Until then, the
+ * state stays `upgrading`. */
+Progress step_confirm_install(Decision *d) {
+        assert(!d->plan.upgrade);
+
+        return PROGRESS_DONE;
 }
 
-static State upgrade(Decision *d, const Plan *plan) {
-        if (!plan->upgrade)
-                return plan->remedy == REMEDY_REBOOT ? STATE_REBOOTING : STATE_RELOADING;
+Progress step_rebuild_initramfs(Decision *d) {
+        if (!initramfs_is_stale(d->f->driver))
+                return PROGRESS_DONE;
 
-        if (clear_driver(d, plan, OPERATION_UPGRADE))
-                order_place(d, OPERATION_UPGRADE);
-        return looking(d);
+        d->next.attempt.target = d->f->diagnosis->versions.libraries;
+        return operation_start(d, OPERATION_INITRAMFS);
 }
 
-State step_upgrading(Decision *d) {
-        Attempt *attempt = &d->next.attempt;
-
-        if (attempt->order) {
-                const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_OPERATION, attempt->order);
-
-                /* The package manager knows that a build failed; the diagnosis knows where its log is. */
-                if (outcome && outcome->status == STATUS_FAILED && !have_verdict(d))
-                        return looking(d);
-                if (!(outcome = order_await(d)))
-                        return looking(d);
-
-                if (outcome->status == STATUS_REFUSED)
-                        return back_out(d, "%s.", outcome->detail);
-                if (outcome->status == STATUS_DEFERRED)
-                        put_off(d, outcome);
-                else {
-                        attempt->upgrade = false;
-                        attempt->taken_apart |= remedy_disturbs(attempt->remedy);
-                        d->next.entered = d->f->uptime;
-                }
-
-                if (outcome->status == STATUS_FAILED) {
-                        attempt_reject_target(d, "its install failed");
-                        return give_up(d, "%s. %s", outcome->detail,
-                                       diagnosis_explain_errors(d->arena, d->f->diagnosis));
-                }
-                if (outcome->status == STATUS_DONE && !remedy_disturbs(attempt->remedy))
-                        return STATE_VALIDATING;
-        }
-        return go_on(d, upgrade);
+Progress step_reload(Decision *d) {
+        if (await_no_user(d, OPERATION_RELOAD) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        return operation_start(d, OPERATION_RELOAD);
 }
 
-static State reload(Decision *d, const Plan *plan) {
-        if (clear_driver(d, plan, OPERATION_RELOAD))
-                order_place(d, OPERATION_RELOAD);
-        return looking(d);
-}
-
-State step_reloading(Decision *d) {
+Progress step_reboot(Decision *d) {
         Record *r = &d->next;
 
-        if (r->attempt.order) {
-                const Outcome *outcome = order_await(d);
-
-                if (!outcome)
-                        return looking(d);
-                if (outcome->status == STATUS_DONE)
-                        return STATE_VALIDATING;
-                if (outcome->status == STATUS_DEFERRED) {
-                        put_off(d, outcome);
-                        return go_on(d, reload);
-                }
-
-                if (outcome->status == STATUS_FAILED) {
-                        attempt_reject_target(d, "the reload failed");
-                        return give_up(d, "%s.", outcome->detail);
-                }
-
-                r->repair.pinned = r->attempt.task == OPERATION_RELOAD;
-                if (!r->repair.pinned || d->f->settings.reboot == REBOOT_NEVER)
-                        return back_out(d, "%s.", outcome->detail);
-                r->tally.cause = arena_printf(d->arena, "%s %s.", or_else(r->tally.cause, ""), outcome->detail);
-                wake_at(d, d->f->uptime);
-                return stay(d, "%s. That leaves a reboot.", outcome->detail);
-        }
-        return go_on(d, reload);
-}
-
-static State reboot(Decision *d, const Plan *plan) {
-        Record *r = &d->next;
-
-        if (!initramfs_ensure(d, plan) || !clear_driver(d, plan, OPERATION_REBOOT))
-                return looking(d);
+        if (await_no_user(d, OPERATION_REBOOT) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
 
         /* Counted before logind is asked: once it agrees, we may be killed before the next write reaches the disk. */
         r->attempt.reboot_asked = true;
@@ -129,43 +68,126 @@ static State reboot(Decision *d, const Plan *plan) {
         if (verdict_is_failing(d->f->diagnosis->verdict))
                 r->reboot_target = r->attempt.target;
 
-        order_place(d, OPERATION_REBOOT);
-        return looking(d);
+        return operation_start(d, OPERATION_REBOOT);
 }
 
-/* The order stays in the record meanwhile, so that no cancel gives back a node that is about to go down. */
-static State await_shutdown(Decision *d, const Outcome *accepted) {
-        usec_t timeout = d->f->settings.validate_timeout + d->f->settings.drain_timeout;
+Progress step_change_live(Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+        bool installs = attempt_will_install(attempt);
 
-        if (!reached(d, accepted->time + timeout))
-                return stay(d, "Waiting for the machine to go down.");
-        return give_up(d,
-                       "logind agreed to reboot, but %s later this is still the same boot. See: systemctl list-jobs.",
-                       timespan_format(d->arena, timeout));
+        if (await_verdict(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        Goal goal = goal_for(d->arena, d->f, &d->next);
+        if (d->f->diagnosis->remedy == REMEDY_NONE && !goal.options.upgrade)
+                return PROGRESS_DONE;
+        if (goal.remedy != attempt->remedy || goal.options.upgrade != installs)
+                return attempt_back_out(d, "The driver has changed meanwhile.");
+
+        attempt_retarget(d, goal.target);
+        if (installs)
+                return operation_start(d, OPERATION_UPGRADE);
+        return operation_start(d, operation_for_remedy(attempt->remedy));
 }
 
-State step_rebooting(Decision *d) {
-        Attempt *attempt = &d->next.attempt;
+/* Nothing was touched. The step starts another operation after a pause. */
+static Progress on_deferred(Decision *d, const Outcome *outcome) {
+        d->next.cache.deferrals++;
+        d->next.repair.setback = outcome->detail;
+        d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
+        return PROGRESS_DONE;
+}
 
-        if (reboot_has_happened(d))
-                return STATE_VALIDATING;
+static Progress on_installed(Decision *d, const Outcome *outcome) {
+        if (outcome->status == STATUS_REFUSED)
+                return attempt_back_out(d, "%s.", outcome->detail);
 
-        if (attempt->order) {
-                const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_OPERATION, attempt->order);
-                bool done = outcome && outcome->status == STATUS_DONE;
+        attempt_commit(d);
+        deadline_restart(d, DEADLINE_DRAIN);
 
-                if (done && attempt->task == OPERATION_REBOOT)
-                        return await_shutdown(d, outcome);
-                if ((done && !have_verdict(d)) || !(outcome = order_await(d)))
-                        return looking(d);
+        Progress p = steps_advance(d);
+        if (outcome->status == STATUS_DONE)
+                return p;
 
-                if (outcome->status == STATUS_DEFERRED)
-                        put_off(d, outcome);
-                else if (!done)
-                        return back_out(d, "%s.", outcome->detail);
-                else if (initramfs_is_stale(d->f->driver))
-                        return back_out(d, "%s still holds module %s after it was rebuilt.", d->f->driver->initramfs,
-                                        d->f->driver->initramfs_version);
+        attempt_reject_target(d, "its install failed");
+        return attempt_fail(d, "%s. %s", outcome->detail, diagnosis_explain_errors(d->arena, d->f->diagnosis));
+}
+
+/* After a reload, a load or a refresh. */
+static Progress on_loaded(Decision *d, const Outcome *outcome) {
+        Record *r = &d->next;
+
+        if (outcome->status == STATUS_DONE)
+                return steps_advance(d);
+
+        if (outcome->status == STATUS_FAILED) {
+                attempt_reject_target(d, "the reload failed");
+                return attempt_fail(d, "%s.", outcome->detail);
         }
-        return go_on(d, reboot);
+
+        /* It was refused, so the host is as it was. */
+        r->repair.pinned = r->attempt.operation.type == OPERATION_RELOAD;
+        if (!r->repair.pinned || d->f->settings.reboot == REBOOT_NEVER)
+                return attempt_back_out(d, "%s.", outcome->detail);
+
+        /* The next decision has a reboot for its goal. */
+        r->statistics.cause = arena_printf(d->arena, "%s %s.", or_else(r->statistics.cause, ""), outcome->detail);
+        wake_at(d, d->f->uptime);
+        return wait_because(d, "%s. That leaves a reboot.", outcome->detail);
+}
+
+static Progress on_initramfs_rebuilt(Decision *d) {
+        const DriverFacts *driver = d->f->driver;
+
+        if (initramfs_is_stale(driver))
+                return attempt_back_out(d, "%s still holds module %s after it was rebuilt.", driver->initramfs,
+                                        driver->initramfs_version);
+        return PROGRESS_DONE;
+}
+
+/* The operation stays in the record meanwhile, so that no cancel gives back a host that is about to go down. */
+static Progress await_shutdown(Decision *d) {
+        deadline_start(d, DEADLINE_SHUTDOWN);
+        if (!deadline_has_passed(d, DEADLINE_SHUTDOWN))
+                return wait_because(d, "Waiting for the machine to go down.");
+
+        return attempt_fail(d,
+                            "logind agreed to reboot, but %s later this is still the same boot. See: systemctl "
+                            "list-jobs.",
+                            deadline_format(d, DEADLINE_SHUTDOWN));
+}
+
+static bool is_judged_by_diagnosis(OperationType type, Status status) {
+        /* The package manager knows that a build failed. The diagnosis knows where its log is. */
+        if (type == OPERATION_UPGRADE)
+                return status == STATUS_FAILED;
+        return type == OPERATION_INITRAMFS && status == STATUS_DONE;
+}
+
+Progress change_await_operation(Decision *d) {
+        OperationType type = d->next.attempt.operation.type;
+        const Outcome *outcome = operation_outcome(d);
+
+        if (!outcome)
+                return operation_wait(d);
+        if (type == OPERATION_REBOOT && outcome->status == STATUS_DONE)
+                return await_shutdown(d);
+        if (is_judged_by_diagnosis(type, outcome->status) && await_verdict(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        operation_forget(d);
+        if (outcome->status == STATUS_DEFERRED)
+                return on_deferred(d, outcome);
+
+        switch (type) {
+        case OPERATION_UPGRADE:
+                return on_installed(d, outcome);
+        case OPERATION_INITRAMFS:
+        case OPERATION_REBOOT:
+                if (outcome->status != STATUS_DONE)
+                        return attempt_back_out(d, "%s.", outcome->detail);
+                return on_initramfs_rebuilt(d);
+        default:
+                return on_loaded(d, outcome);
+        }
 }

@@ -1,24 +1,16 @@
 #include "core/repair/decide.h"
-#include "core/fleet/cordon.h"
-#include "core/fleet/fence.h"
-#include "core/fleet/publish.h"
-#include "core/fleet/slots.h"
+#include "core/repair/attempt.h"
+#include "core/repair/deadline.h"
 #include "core/repair/gate.h"
+#include "core/repair/outside.h"
 #include "core/repair/rejection.h"
 #include "core/repair/request.h"
+#include "core/repair/states.h"
 #include "core/repair/statistics.h"
 #include "core/repair/steps.h"
 
-#define SAVE_RETRY (5 * USEC_PER_SEC)
 #define FIRST_RECHECK (5 * USEC_PER_SEC)
 #define LONGEST_RECHECK (10 * USEC_PER_MINUTE)
-
-static State (*const steps[])(Decision *d) = {
-        [STATE_IDLE] = step_idle,           [STATE_WAITING] = step_waiting,     [STATE_DRAINING] = step_draining,
-        [STATE_QUIESCING] = step_quiescing, [STATE_RELOADING] = step_reloading, [STATE_VALIDATING] = step_validating,
-        [STATE_RESTORING] = step_restoring, [STATE_FAILED] = step_failed,       [STATE_UPGRADING] = step_upgrading,
-        [STATE_REBOOTING] = step_rebooting,
-};
 
 static void notice_boot(Decision *d) {
         Record *r = &d->next;
@@ -27,14 +19,18 @@ static void notice_boot(Decision *d) {
                 return;
 
         /* Whoever made it, this is the reboot that was wanted. */
-        if (r->boot_id)
-                r->repair.options.reboot = r->repair.pinned = false;
+        if (r->boot_id) {
+                r->repair.options.reboot = false;
+                r->repair.pinned = false;
+        }
 
-        /* Uptimes of another boot mean nothing, and an order has died with it. The steps find out the rest. */
+        /* Uptimes of another boot mean nothing, and an operation has died with it. The steps find out the rest. */
         r->boot_id = d->f->boot_id;
         r->entered = d->f->uptime;
         r->repair.not_before = 0;
-        r->attempt.order = NULL;
+        r->attempt.operation.id = NULL;
+        deadline_stop(d, DEADLINE_SHUTDOWN);
+        deadlines_restart_all(d);
 }
 
 static void notice_pause_end(Decision *d) {
@@ -46,45 +42,7 @@ static void notice_pause_end(Decision *d) {
         if (d->f->now < r->paused_until)
                 wake_on(d, r->paused_until);
         else
-                request_apply(d->arena, r, &(Request){ .verb = VERB_RESUME }, NULL, &(Error){});
-}
-
-static const char *answer_request(Decision *d, const char *text) {
-        Strings armed = options_list(d->arena, d->next.repair.options);
-        Request request;
-        Error error;
-
-        if (request_parse(text, &request, &error) < 0 ||
-            request_apply(d->arena, &d->next, &request, d->f->fresh_id, &error) < 0)
-                return arena_printf(d->arena, "refused. %s", error.message);
-
-        const char *inheritance = request_inheritance(d->arena, &request, armed);
-        return inheritance ? arena_printf(d->arena, "taken. %s", inheritance) : "taken.";
-}
-
-static void take_request(Decision *d) {
-        const Node *node = d->f->cluster.node;
-
-        if (!node)
-                return;
-
-        /* Remembered until it is gone, so that a failed removal does not repeat it. */
-        const char *text = label_get(node->annotations, ANNOTATION_REQUEST);
-        if (text && !streq(text, d->next.request_taken))
-                d->notice =
-                        arena_printf(d->arena, "The request \"%s\" on the Node was %s", text, answer_request(d, text));
-        d->next.request_taken = text;
-}
-
-/* The annotation stays until the record that took it is on disk, so that a restart cannot lose the request. */
-static void remove_request(Decision *d, const Record *before) {
-        if (!d->f->cluster.node || !d->next.request_taken)
-                return;
-
-        if (!streq(d->next.request_taken, before->request_taken))
-                wake_at(d, d->f->uptime);
-        else if (!d->f->record_unsaved)
-                edit_annotation(d, ANNOTATION_REQUEST, NULL);
+                record_resume(r);
 }
 
 static void notice_driver(Decision *d) {
@@ -98,6 +56,99 @@ static void notice_driver(Decision *d) {
                 d->next.gpus_working = driver_working_gpus(f->driver);
 }
 
+static Progress recover_attempt(Decision *d) {
+        if (AWAIT_ALL(coordinators, recover, d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (AWAIT_ALL(schedulers, recover, d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        d->next.attempt.lost = false;
+        return PROGRESS_DONE;
+}
+
+/* The same in every step and at every stage, and in `waiting` and `failed` too. The host is paused, and the remaining
+ * steps give way to those that restore it. The driver stays as it is now, validated or not. A restoration that is under
+ * way starts again, and its result becomes "cancelled". */
+static Progress cancel(Decision *d, const char *cause) {
+        Record *r = &d->next;
+
+        record_pause(r, cause, 0);
+        r->fence_lifted = true;
+        r->repair.cancel = false;
+        r->repair.retry = false;
+        r->repair.setback = arena_printf(
+                d->arena, "The repair has ended, since %s. Repairs are paused on this host until: lockstepctl resume",
+                cause);
+        return attempt_restore(d, RESULT_CANCELLED);
+}
+
+/* Whether a person has opened the host while it had to stay closed for the change. */
+static bool was_reopened(const Decision *d) {
+        State state = d->next.state;
+
+        if (state < STATE_DRAINING || state > STATE_REBOOTING || reboot_has_happened(d))
+                return false;
+        return ASK_ALL(schedulers, was_reopened, d);
+}
+
+static Progress run_state(Decision *d) {
+        switch (d->next.state) {
+        case STATE_IDLE:
+                return run_idle(d);
+        case STATE_WAITING:
+                return run_waiting(d);
+        case STATE_FAILED:
+                return run_failed(d);
+        default:
+                return steps_run(d);
+        }
+}
+
+static Progress run(Decision *d) {
+        const Record *r = &d->next;
+
+        /* An operation runs to its end, since half a reload is worse than either side of it. A cancel stays in the
+         * record meanwhile. It is acted on in the first decision after the one that takes the operation's result. */
+        if (r->attempt.operation.id)
+                return run_state(d);
+
+        /* Without its undo list, not even a cancel can be carried out. */
+        if (r->attempt.lost && recover_attempt(d) != PROGRESS_DONE) {
+                want_driver(d);
+                return PROGRESS_WAITING;
+        }
+
+        if (r->repair.cancel)
+                return cancel(d, "it was cancelled");
+
+        if (was_reopened(d)) {
+                if (r->attempt.stage == STAGE_COMMITTED)
+                        return attempt_fail(d, "Somebody uncordoned the node.");
+                return cancel(d, "somebody uncordoned the node");
+        }
+
+        return run_state(d);
+}
+
+/* What the old state asked for is dropped, so that nothing is done before the new state is on disk. */
+static Decision enter_state(Decision *d, const Record *before) {
+        statistics_leave_state(d, before);
+
+        d->next.since = d->f->now;
+        d->next.entered = d->f->uptime;
+        d->next.cache = (Cache){};
+
+        deadlines_stop_all(d);
+        if (state_has_steps(d->next.state))
+                steps_start_deadline(d);
+        if (d->next.state == STATE_WAITING) {
+                deadline_start(d, DEADLINE_JOBS);
+                deadline_start(d, DEADLINE_LOAD_GRACE);
+        }
+
+        return (Decision){ .arena = d->arena, .f = d->f, .next = d->next, .notice = d->notice };
+}
+
 /* A timeout of nvidia-smi or a failed read may pass by itself, and no event would say so. */
 static bool verdict_may_pass(const Facts *f) {
         if (f->diagnosis->verdict == VERDICT_UNKNOWN)
@@ -107,61 +158,28 @@ static bool verdict_may_pass(const Facts *f) {
 
 static void recheck_driver(Decision *d) {
         const Facts *f = d->f;
-        Memo *memo = &d->next.memo;
+        Cache *cache = &d->next.cache;
 
-        if (!f->driver || d->next.attempt.order)
+        if (d->next.attempt.operation.id)
                 return;
-        if (!verdict_may_pass(f)) {
-                memo->doubt_since = 0;
-                return;
-        }
 
-        if (memo->doubt_since == 0)
-                memo->doubt_since = f->driver_seen;
-
-        /* As long again as it has lasted. */
-        usec_t pause = MIN(MAX(f->driver_seen - memo->doubt_since, FIRST_RECHECK), LONGEST_RECHECK);
-        if (reached(d, f->driver_seen + pause))
+        /* The schedulers are found by the first probe, and a step may wait for one without needing the driver. */
+        if (!f->host_probed)
                 want(d, (Action){ .type = ACTION_PROBE_DRIVER });
-}
+        if (!f->driver)
+                return;
 
-static State cancel(Decision *d, const char *cause) {
-        Record *r = &d->next;
-
-        request_apply(d->arena, r, &(Request){ .verb = VERB_PAUSE, .reason = cause }, NULL, &(Error){});
-        r->repair.cancel = r->repair.retry = false;
-        r->repair.setback = arena_printf(
-                d->arena, "The repair has ended, since %s. Repairs are paused on this host until: lockstepctl resume",
-                cause);
-        r->fence_lifted = true;
-        r->attempt.ending = RESULT_CANCELLED;
-        return STATE_RESTORING;
-}
-
-static State step(Decision *d) {
-        Record *r = &d->next;
-        const Node *node = attempt_node(d->f, &r->attempt);
-
-        /* An order runs to its end: half a reload is worse than either side of it. */
-        if (r->attempt.order)
-                return steps[r->state](d);
-
-        if (r->attempt.lost && !attempt_recover(d)) {
-                const char *error = or_else(d->f->cluster.node_source.error, d->f->cluster.slot_source.error);
-
-                have_driver(d);
-                return stay(d, "%s The Node's marks will show what to undo, once the cluster can be read%s%s.",
-                            r->repair.setback, error ? ": " : "", or_else(error, ""));
+        if (!verdict_may_pass(f)) {
+                cache->recheck_since = 0;
+                return;
         }
+        if (cache->recheck_since == 0)
+                cache->recheck_since = f->driver_seen;
 
-        if (r->repair.cancel)
-                return cancel(d, "it was cancelled");
-        if (node && r->attempt.cordon_seen && !node->unschedulable && r->state >= STATE_DRAINING &&
-            r->state <= STATE_REBOOTING && !reboot_has_happened(d))
-                return r->attempt.taken_apart ? give_up(d, "Somebody uncordoned the node.") :
-                                                cancel(d, "somebody uncordoned the node");
-
-        return steps[r->state](d);
+        /* After as long again as it has lasted. */
+        usec_t pause = MAX(f->driver_seen - cache->recheck_since, FIRST_RECHECK);
+        if (await_uptime(d, f->driver_seen + MIN(pause, LONGEST_RECHECK)) == PROGRESS_DONE)
+                want(d, (Action){ .type = ACTION_PROBE_DRIVER });
 }
 
 Decision decide(Arena *arena, const Facts *f, const Record *record) {
@@ -169,66 +187,26 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
 
         notice_boot(&d);
         notice_pause_end(&d);
-        take_request(&d);
         notice_driver(&d);
+        TELL_ALL(schedulers, listen, &d);
 
-        State next = step(&d);
-        if (next != record->state) {
-                statistics_leave_state(&d, record);
-                d.next.memo = (Memo){};
-                d.next.attempt.lingering = false;
-                d.next.state = next;
-                d.next.since = f->now;
-                d.next.entered = f->uptime;
-                return (Decision){ .arena = arena, .f = f, .next = d.next, .notice = d.notice };
-        }
+        Progress p = run(&d);
+        if (d.next.state != record->state)
+                return enter_state(&d, record);
 
-        /* The cluster is found through the kubelet, and a step may wait for it without looking at the host. */
-        if (!f->kubelet_sought && !d.next.attempt.order)
-                want(&d, (Action){ .type = ACTION_PROBE_DRIVER });
+        /* Other steps in the same state, or a cancel that has waited for an operation. */
+        bool cancel_is_due = d.next.repair.cancel && record->attempt.operation.id && !d.next.attempt.operation.id;
+        if (p == PROGRESS_MOVED || cancel_is_due)
+                wake_at(&d, f->uptime);
 
+        deadlines_wake(&d);
         /* So that the next opening, which status shows, is never one that has passed. */
         if (calendar_is_set(&f->settings.calendar))
                 wake_on(&d, calendar_next_edge(&f->settings.calendar, f->zone, f->now));
-        FOREACH(pod, f->cluster.pods)
-                if (pod->mark_ends > f->now)
-                        wake_on(&d, pod->mark_ends);
 
-        remove_request(&d, record);
         recheck_driver(&d);
-        fence_tend(&d);
-        hold_tend(&d);
         gate_tend(&d);
-        slots_tend(&d);
-        publish(&d);
-        return d;
-}
-
-Decision reconcile(Arena *arena, const Facts *f, const Record *record, const Effects *effects) {
-        Decision d = decide(arena, f, record);
-        bool held_back = false;
-
-        /* With a full disk nothing new is begun, but looking and undoing go on. */
-        int r = effects->save(&d.next, effects->userdata);
-
-        /* An order that is not on disk was never given. Left in the record, it would keep a cancel waiting for its end.
-         */
-        if (r < 0 && d.next.attempt.order && !streq(d.next.attempt.order, record->attempt.order)) {
-                d.next.attempt.order = NULL;
-                effects->save(&d.next, effects->userdata);
-        }
-
-        FOREACH(action, d.actions)
-                if (r >= 0 || !action->needs_record)
-                        effects->act(action, effects->userdata);
-                else
-                        held_back = true;
-
-        if (r < 0)
-                wake_at(&d, f->uptime + SAVE_RETRY);
-        else if (f->record_unsaved)
-                wake_at(&d, f->uptime);
-        if (held_back)
-                stay(&d, "Cannot save the record: %s. Nothing is changed until it can be.", strerror(-r));
+        TELL_ALL(coordinators, tend, &d);
+        TELL_ALL(schedulers, tend, &d);
         return d;
 }

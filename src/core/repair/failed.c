@@ -1,86 +1,91 @@
-#include "core/fleet/cordon.h"
-#include "core/fleet/slots.h"
-#include "core/repair/steps.h"
+#include "core/repair/attempt.h"
+#include "core/repair/outside.h"
+#include "core/repair/planning.h"
+#include "core/repair/states.h"
 
 static void leave_failed(Decision *d) {
-        Record *r = &d->next;
+        Repair *repair = &d->next.repair;
 
         attempt_aim(d);
-        r->attempt.cordon_seen = false;
-        r->repair.retry = false;
-        r->repair.setback = NULL;
-        r->repair.not_before = 0;
+        TELL_ALL(schedulers, reset, d);
+        repair->retry = false;
+        repair->setback = NULL;
+        repair->not_before = 0;
 }
 
-static State queue_anew(Decision *d) {
-        Record *r = &d->next;
-
+/* The attempt that failed had not closed the host, so there is nothing to go on from. */
+static Progress start_over(Decision *d) {
         leave_failed(d);
-        r->repair.requested = true;
-        if (!r->attempt.node_uid) {
-                r->attempt = (Attempt){};
-                return STATE_WAITING;
-        }
-
-        r->attempt.taken_apart = false;
-        return back_out(d, "The slot or the Node of the attempt that failed is gone, so the repair queues again.");
+        d->next.repair.requested = true;
+        d->next.attempt = (Attempt){};
+        return move_to(d, STATE_WAITING);
 }
 
-static bool still_has_host(const Decision *d) {
-        const Attempt *attempt = &d->next.attempt;
-
-        if (!attempt->node_uid)
-                return remedy_disturbs(attempt->remedy);
-        return attempt_node(d->f, attempt) && slot_held(d->f, attempt);
+static Progress give_back_and_start_over(Decision *d) {
+        leave_failed(d);
+        d->next.repair.requested = true;
+        d->next.repair.setback = "The slot or the Node of the attempt that failed is gone, so the repair queues again.";
+        return attempt_restore(d, RESULT_BACKED_OUT);
 }
 
-/* A retry waits here for all that a new repair would wait for, so that the node stays cordoned meanwhile. */
-static State retry(Decision *d) {
-        const Facts *f = d->f;
-        Record *r = &d->next;
-        Plan plan;
+static bool retry_disturbs(const Decision *d) {
+        if (!remedy_disturbs(d->goal.remedy))
+                return false;
 
-        if (!have_verdict(d))
-                return looking(d);
+        /* A driver that works needs only its validation, unless a person asks for a reboot. */
+        return d->f->diagnosis->verdict != VERDICT_OK || d->goal.options.reboot;
+}
 
-        Goal goal = goal_for(d->arena, f, r);
-        bool disturbs = remedy_disturbs(goal.remedy) && (f->diagnosis->verdict != VERDICT_OK || goal.options.reboot);
-        bool changes_host = disturbs || f->diagnosis->remedy == REMEDY_LOAD || f->diagnosis->remedy == REMEDY_REFRESH;
+static bool retry_changes_host(const Decision *d) {
+        Remedy remedy = d->f->diagnosis->remedy;
 
-        if (changes_host && r->paused)
-                return stay(d,
-                            "The retry waits, because repairs are paused on this host (%s). To go on: "
-                            "lockstepctl resume",
-                            r->pause_reason);
-        if (!disturbs) {
-                leave_failed(d);
-                return STATE_VALIDATING;
-        }
+        return retry_disturbs(d) || remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH;
+}
 
-        if (r->attempt.node_uid && !(have_node(d) && have_source(d, &f->cluster.slot_source)))
-                return looking(d);
-        if (!still_has_host(d))
-                return queue_anew(d);
+/* A retry waits here for all that a new repair would wait for, so that the host stays closed meanwhile. */
+static Progress retry(Decision *d) {
+        const Record *r = &d->next;
 
+        if (await_verdict(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        d->goal = goal_for(d->arena, d->f, r);
         /* A retry installs nothing. */
-        goal.options.upgrade = false;
-        if (!may_begin(d, goal, &plan))
-                return looking(d);
+        d->goal.options.upgrade = false;
+
+        if (r->paused && retry_changes_host(d))
+                return wait_because(d,
+                                    "The retry waits, because repairs are paused on this host (%s). To go on: "
+                                    "lockstepctl resume",
+                                    r->pause_reason);
+
+        if (!retry_disturbs(d)) {
+                leave_failed(d);
+                return attempt_skip_to_validation(d);
+        }
+        if (!remedy_disturbs(r->attempt.remedy))
+                return start_over(d);
+
+        if (outside_await_facts(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (outside_loss(d))
+                return give_back_and_start_over(d);
+
+        if (planning_await_start(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
 
         leave_failed(d);
-        return attempt_first_state(d);
+        return attempt_begin_steps(d, /* installs= */ false);
 }
 
-State step_failed(Decision *d) {
-        Record *r = &d->next;
-
-        if (attempt_node(d->f, &r->attempt) && (r->attempt.cordon_seen || slot_held(d->f, &r->attempt)))
-                cordon_ensure(d);
-        if (r->repair.retry)
+Progress run_failed(Decision *d) {
+        TELL_ALL(schedulers, keep_closed, d);
+        if (d->next.repair.retry)
                 return retry(d);
 
-        /* Only for the verdict's sake: nothing that the driver does ends this state. */
-        have_driver(d);
-        return stay(d, "%s Fix that and run lockstepctl retry, or give the host back as it is with lockstepctl cancel.",
-                    advice_in_failed(d->arena, or_else(r->repair.setback, "")));
+        /* Nothing that the driver does ends this state. */
+        want_driver(d);
+        return wait_because(
+                d, "%s Fix that and run lockstepctl retry, or give the host back as it is with lockstepctl cancel.",
+                advice_in_failed(d->arena, or_else(d->next.repair.setback, "")));
 }

@@ -6,5 +6,5 @@
 
 /* Whether what the driver's facts say of pending packages can be acted on. */
 bool gate_is_surveyed(const Facts *f);
-/* After every step. */
+/* After each decision that keeps the state. */
 void gate_tend(Decision *d);

@@ -1,62 +1,85 @@
 #include "core/repair/goal.h"
 #include "core/repair/rejection.h"
+#include "core/repair/steps.h"
 
 static bool system_asks_for_reboot(const Facts *f) {
         return f->settings.follow_reboot_required && f->driver->reboot_required == ANSWER_YES;
 }
 
+static bool needs_nothing(const Diagnosis *diagnosis) {
+        return diagnosis->verdict == VERDICT_OK && diagnosis->remedy == REMEDY_NONE;
+}
+
 static bool upgrade_is_due(const Facts *f, const Record *r) {
         const Pending *pending = &f->driver->pending;
 
-        if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->verdict != VERDICT_OK ||
-            f->diagnosis->remedy != REMEDY_NONE || !pending_waits(pending))
+        if (f->settings.upgrades != UPGRADES_GATE || !needs_nothing(f->diagnosis))
                 return false;
-        if (rejection_of_pending(r, f->driver))
+        if (!pending_waits(pending) || rejection_of_pending(r, f->driver))
                 return false;
         if (r->attempt.remedy != REMEDY_NONE)
-                return r->attempt.upgrade;
+                return attempt_will_install(&r->attempt);
+
         /* One that cannot be made must not keep a reboot waiting. */
-        return !pending->objection || !(r->repair.options.reboot || system_asks_for_reboot(f));
+        if (pending->objection)
+                return !r->repair.options.reboot && !system_asks_for_reboot(f);
+        return true;
 }
 
-static Goal upgrade_goal(Arena *arena, const Facts *f, Goal goal) {
+static void aim_at_upgrade(Arena *arena, const Facts *f, Goal *goal) {
         const Pending *pending = &f->driver->pending;
 
-        goal.options.upgrade = true;
-        goal.target = or_else(pending->version, goal.target);
-        goal.cause = arena_printf(arena, "Packages of driver %s were waiting behind the gate.", goal.target);
-        /* With the version as it is, no process can meet a mismatch, so nobody has to go. */
-        goal.remedy = pending->needs_reboot                 ? REMEDY_REBOOT :
-                      streq(goal.target, f->driver->loaded) ? REMEDY_REFRESH :
-                                                              REMEDY_RELOAD;
-        return goal;
+        goal->options.upgrade = true;
+        goal->target = or_else(pending->version, goal->target);
+        goal->cause = arena_printf(arena, "Packages of driver %s were waiting behind the gate.", goal->target);
+
+        if (pending->needs_reboot)
+                goal->remedy = REMEDY_REBOOT;
+        else if (streq(goal->target, f->driver->loaded))
+                /* With the version as it is, no process can meet a mismatch, so nobody has to go. */
+                goal->remedy = REMEDY_REFRESH;
+        else
+                goal->remedy = REMEDY_RELOAD;
+}
+
+static bool reboots_instead_of_reloading(const Facts *f, const Record *r) {
+        if (f->settings.reboot == REBOOT_ALWAYS)
+                return true;
+        return f->settings.reboot == REBOOT_WHEN_NEEDED && r->repair.pinned;
 }
 
 Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
         const Diagnosis *diagnosis = f->diagnosis;
-        Goal goal = { diagnosis->remedy, r->repair.options, diagnosis->versions.libraries,
-                      diagnosis->findings.n > 0 ? diagnosis->findings.items[0].message : NULL };
-        bool for_the_system = false;
+
+        assert(diagnosis);
+
+        Goal goal = {
+                .remedy = diagnosis->remedy,
+                .options = r->repair.options,
+                .target = diagnosis->versions.libraries,
+                .cause = diagnosis->findings.n > 0 ? diagnosis->findings.items[0].message : NULL,
+        };
 
         if (diagnosis->verdict == VERDICT_ABSENT || !goal.target || f->driver->operator_root)
                 return goal;
         if (upgrade_is_due(f, r))
-                goal = upgrade_goal(arena, f, goal);
+                aim_at_upgrade(arena, f, &goal);
+
+        bool was_rebooted_for_it = streq(r->reboot_target, goal.target);
 
         if (goal.options.reboot) {
                 goal.remedy = REMEDY_REBOOT;
-                goal.cause = goal.options.upgrade || verdict_is_failing(diagnosis->verdict) ? goal.cause :
-                                                                                              "A reboot was requested.";
-        } else if (goal.remedy == REMEDY_RELOAD && reboot_is_allowed(&f->settings, goal.options) &&
-                   (f->settings.reboot == REBOOT_ALWAYS || r->repair.pinned))
+                if (!goal.options.upgrade && !verdict_is_failing(diagnosis->verdict))
+                        goal.cause = "A reboot was requested.";
+        } else if (goal.remedy == REMEDY_RELOAD && reboots_instead_of_reloading(f, r))
                 goal.remedy = REMEDY_REBOOT;
-        else if (goal.remedy == REMEDY_NONE && diagnosis->verdict == VERDICT_OK && system_asks_for_reboot(f)) {
+        else if (goal.remedy == REMEDY_NONE && needs_nothing(diagnosis) && system_asks_for_reboot(f)) {
                 goal.remedy = REMEDY_REBOOT;
                 goal.cause = "The system asked for a reboot.";
-                for_the_system = true;
+                was_rebooted_for_it = r->reboot_was_required;
         }
 
-        goal.options.reboot_spent = r->reboot_boot_id && !streq(r->reboot_boot_id, f->boot_id) &&
-                                    (for_the_system ? r->reboot_was_required : streq(r->reboot_target, goal.target));
+        if (r->reboot_boot_id && !streq(r->reboot_boot_id, f->boot_id))
+                goal.options.reboot_spent = was_rebooted_for_it;
         return goal;
 }

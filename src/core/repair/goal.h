@@ -1,8 +1,8 @@
 #pragma once
 
-/* The diagnosis says what the driver needs. This says what is to be done, given the settings and what was asked for. */
+/* The diagnosis says what the driver needs. The goal is what is to be done, given the settings and the requests. */
 
-#include "core/facts/facts.h"
+#include "core/plan/plan.h"
 #include "core/repair/record.h"
 
 typedef struct Goal {
@@ -12,13 +12,5 @@ typedef struct Goal {
         const char *cause;
 } Goal;
 
-/* Needs a verdict. An attempt that did not begin as an upgrade never becomes one. */
+/* An attempt that did not begin as an upgrade never becomes one. */
 Goal goal_for(Arena *arena, const Facts *f, const Record *record);
-
-static inline bool reboot_is_allowed(const Settings *settings, Options options) {
-        return options.reboot || settings->reboot != REBOOT_NEVER;
-}
-
-static inline bool remedy_disturbs(Remedy remedy) {
-        return remedy == REMEDY_RELOAD || remedy == REMEDY_REBOOT;
-}

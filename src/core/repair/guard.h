@@ -1,9 +1,11 @@
 #pragma once
 
-#include "core/plan/plan.h"
+/* The last check before an operation is carried out. It runs in the operation's own unit, under the package lock, on
+ * facts that were read for it. */
 
-/* The last check before an order is carried out, on facts that were read for it under the package lock. Returns why
- * not, or NULL. */
+#include "core/repair/goal.h"
+
+/* Why the record's operation may not go ahead, or NULL. */
 const char *guard_objection(Arena *arena, const Facts *f, const Record *record);
 /* Otherwise it needs only the driver's facts. */
 bool guard_needs_users(const Attempt *attempt);

@@ -1,53 +1,76 @@
 #include "core/repair/hooks.h"
 
-Strings hooks_environment(const Decision *d, const RepairResult *ending) {
-        const Diagnosis *diagnosis = d->f->diagnosis ? d->f->diagnosis : &(Diagnosis){};
+static Remedy remedy_to_show(const Decision *d, const RepairResult *ended) {
         const Record *r = &d->next;
-        Result result = ending ? ending->result : r->attempt.ending;
-        Remedy remedy = ending        ? ending->tally.remedy :
-                        r->attempt.id ? r->attempt.remedy :
-                        r->repair.id  ? r->tally.remedy :
-                                        diagnosis->remedy;
+
+        if (ended)
+                return ended->statistics.remedy;
+        if (r->attempt.id)
+                return r->attempt.remedy;
+        if (r->repair.id)
+                return r->statistics.remedy;
+        return d->f->diagnosis ? d->f->diagnosis->remedy : REMEDY_NONE;
+}
+
+Strings hooks_environment(const Decision *d, const RepairResult *ended) {
+        static const Diagnosis unknown = {};
+        const Diagnosis *diagnosis = d->f->diagnosis ? d->f->diagnosis : &unknown;
+        const Record *r = &d->next;
+        const char *repair_id = r->repair.id;
+        Result result = r->attempt.result;
+        Strings environment = {};
+
+        if (ended) {
+                repair_id = ended->id;
+                result = ended->result;
+        }
+
         const Label variables[] = {
                 { "STATE", name_of(&state_names, r->state) },
                 { "VERDICT", name_of(&verdict_names, diagnosis->verdict) },
-                { "REMEDY", name_of(&remedy_names, remedy) },
+                { "REMEDY", name_of(&remedy_names, remedy_to_show(d, ended)) },
                 { "LOADED_VERSION", diagnosis->versions.loaded },
                 { "TARGET_VERSION", or_else(r->attempt.target, diagnosis->versions.libraries) },
-                { "REPAIR", ending ? ending->id : r->repair.id },
+                { "REPAIR", repair_id },
                 { "RESULT", result == RESULT_NONE ? NULL : name_of(&result_names, result) },
-                { "NODE", d->f->cluster.node_name },
+                { "NODE", facts_node_name(d->f) },
         };
-        Strings environment = {};
 
-        FOREACH_ELEMENT(variable, variables)
-                APPEND(d->arena, environment,
-                       arena_printf(d->arena, "LOCKSTEP_%s=%s", variable->key,
-                                    text_printable(d->arena, or_else(variable->value, ""))));
+        FOREACH_ELEMENT(variable, variables) {
+                const char *value = text_printable(d->arena, or_else(variable->value, ""));
+
+                APPEND(d->arena, environment, arena_printf(d->arena, "LOCKSTEP_%s=%s", variable->key, value));
+        }
         return environment;
 }
 
-void hooks_want(Decision *d, HookPhase phase) {
-        want(d, (Action){ .type = ACTION_RUN_HOOKS,
-                          .target = name_of(&hook_phase_names, phase),
-                          .arguments = hooks_environment(d, NULL),
-                          .needs_record = phase == HOOK_DRAIN });
+const Outcome *hooks_outcome(const Facts *f, HookPhase phase) {
+        return facts_outcome(f, ACTION_RUN_HOOKS, name_of(&hook_phase_names, phase));
 }
 
-Status hooks_await(Decision *d, HookPhase phase) {
+Action hooks_action(const Decision *d, HookPhase phase) {
+        return (Action){
+                .type = ACTION_RUN_HOOKS,
+                .target = name_of(&hook_phase_names, phase),
+                .arguments = hooks_environment(d, NULL),
+                .needs_record = phase == HOOK_DRAIN,
+        };
+}
+
+Progress hooks_await(Decision *d, HookPhase phase) {
         const char *name = name_of(&hook_phase_names, phase);
-        const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_HOOKS, name);
+        const Outcome *outcome = hooks_outcome(d->f, phase);
 
-        /* The hooks are found by the first look, and a restart must not skip them. */
-        if (!d->f->kubelet_sought)
-                return STATUS_RUNNING;
-        if (!hooks_have(&d->f->hooks, phase) || (outcome && outcome->status == STATUS_DONE))
-                return STATUS_DONE;
+        /* The hooks are found by the first probe, and a restart must not skip them. */
+        if (!d->f->host_probed)
+                return PROGRESS_WAITING;
+        if (!hooks_have(&d->f->hooks, phase))
+                return PROGRESS_DONE;
+        if (outcome && outcome->status == STATUS_DONE)
+                return PROGRESS_DONE;
 
-        hooks_want(d, phase);
+        want(d, hooks_action(d, phase));
         if (outcome && outcome->failures > 0)
-                stay(d, "Waiting for the %s hooks to pass: %s.", name, outcome->detail);
-        else
-                stay(d, "Running the %s hooks.", name);
-        return outcome ? outcome->status : STATUS_RUNNING;
+                return wait_because(d, "Waiting for the %s hooks to pass: %s.", name, outcome->detail);
+        return wait_because(d, "Running the %s hooks.", name);
 }

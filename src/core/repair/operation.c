@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
-#include "core/diagnose/findings.h"
-#include "core/repair/steps.h"
+#include "core/plan/pods.h"
+#include "core/repair/operation.h"
 
-static void want_order(Decision *d, bool is_new) {
+static Progress want_operation(Decision *d, bool is_new) {
         static const char *const doing[] = {
                 [OPERATION_NONE] = "Doing nothing about",
                 [OPERATION_REFRESH] = "Regenerating device nodes, CDI specs and the like for",
@@ -13,46 +13,58 @@ static void want_order(Decision *d, bool is_new) {
                 [OPERATION_INITRAMFS] = "Rebuilding the initramfs with",
                 [OPERATION_UPGRADE] = "Installing the packages of",
         };
-        const Attempt *attempt = &d->next.attempt;
+        const Operation *operation = &d->next.attempt.operation;
+        Action action = { .type = ACTION_RUN_OPERATION, .target = operation->id, .needs_record = is_new };
 
-        want(d, (Action){ .type = ACTION_RUN_OPERATION,
-                          .target = attempt->order,
-                          .arguments = { (const char **) operation_names.items + attempt->task, 1 },
-                          .needs_record = is_new });
-        /* An inhibitor can last for many tries, and is said once. */
-        if (attempt->task == OPERATION_REBOOT && d->next.memo.put_off)
-                stay(d, "Not yet: %s.", d->next.repair.setback);
-        else
-                stay(d, "%s driver %s.", doing[attempt->task], attempt->target);
+        APPEND(d->arena, action.arguments, name_of(&operation_names, operation->type));
+        want(d, action);
+
+        /* An inhibitor can last for many tries, and is named once. */
+        if (operation->type == OPERATION_REBOOT && d->next.cache.deferrals > 0)
+                return wait_because(d, "Not yet: %s.", d->next.repair.setback);
+        return wait_because(d, "%s driver %s.", doing[operation->type], d->next.attempt.target);
 }
 
-void order_place(Decision *d, OperationType task) {
-        Attempt *attempt = &d->next.attempt;
+Progress operation_start(Decision *d, OperationType type) {
+        Operation *operation = &d->next.attempt.operation;
 
+        assert(!operation->id);
+
+        operation->type = type;
+        operation->serial++;
         /* Not by its number alone: a record that a full disk left behind would give a number twice. */
-        attempt->order = arena_printf(d->arena, "%s-%" PRIu64, d->f->fresh_id, ++attempt->orders);
-        attempt->task = task;
-        want_order(d, true);
+        operation->id = arena_printf(d->arena, "%s-%" PRIu64, d->f->fresh_id, operation->serial);
+        return want_operation(d, /* is_new= */ true);
 }
 
-const Outcome *order_await(Decision *d) {
-        Attempt *attempt = &d->next.attempt;
-        const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_OPERATION, attempt->order);
+const Outcome *operation_outcome(const Decision *d) {
+        const Outcome *outcome = facts_outcome(d->f, ACTION_RUN_OPERATION, d->next.attempt.operation.id);
 
-        if (outcome && outcome->status != STATUS_RUNNING) {
-                attempt->order = NULL;
-                return outcome;
-        }
+        if (!outcome || outcome->status == STATUS_RUNNING)
+                return NULL;
+        return outcome;
+}
 
-        want_order(d, false);
+Progress operation_wait(Decision *d) {
+        assert(d->next.attempt.operation.id);
+
+        return want_operation(d, /* is_new= */ false);
+}
+
+void operation_forget(Decision *d) {
+        d->next.attempt.operation.id = NULL;
+}
+
+OperationType operation_for_remedy(Remedy remedy) {
+        assert(remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH);
+
+        return remedy == REMEDY_LOAD ? OPERATION_LOAD : OPERATION_REFRESH;
+}
+
+const User *operation_find_user(const Facts *f, OperationType type) {
+        /* An agent would come straight back onto a driver that works, so only a reload waits for those. */
+        FOREACH(user, f->usage->users)
+                if (type == OPERATION_RELOAD || !user_is_agent(f, user))
+                        return user;
         return NULL;
-}
-
-bool initramfs_ensure(Decision *d, const Plan *plan) {
-        if (plan->remedy != REMEDY_REBOOT || !initramfs_is_stale(d->f->driver))
-                return true;
-
-        d->next.attempt.target = d->f->diagnosis->versions.libraries;
-        order_place(d, OPERATION_INITRAMFS);
-        return false;
 }

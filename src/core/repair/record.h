@@ -3,7 +3,9 @@
 /* All that the service remembers. It is on disk before anything that it describes is done. */
 
 #include "core/diagnose/diagnosis.h"
+#include "core/plan/options.h"
 
+/* As operators see it. From `draining` to `restoring`, it follows from the attempt's current step. */
 typedef enum State {
         STATE_IDLE,
         STATE_WAITING,
@@ -27,6 +29,68 @@ typedef enum Result {
         RESULT_FAILED,
 } Result;
 
+/* How far an attempt has gone, and so what becomes of it when a step cannot finish. A cancel does not depend on it. */
+typedef enum Stage {
+        STAGE_UNTOUCHED, /* nobody's work was moved or stopped: it is dropped at the first blocker, at no cost */
+        STAGE_DISTURBED, /* the old driver is still whole: it waits out a blocker, and backs out at the deadline */
+        STAGE_COMMITTED, /* the old driver is gone: it goes on, or fails */
+} Stage;
+
+/* record.c has a name for each, and steps.c a row. */
+typedef enum Step {
+        STEP_CHECK_HOST,
+        STEP_CLOSE,
+        STEP_CHECK_PLAN,
+        STEP_DRAIN,
+        STEP_AWAIT_BLOCKERS,
+        STEP_EVACUATE,
+        STEP_PAUSE_AGENTS,
+        STEP_STOP_CONTAINERS,
+        STEP_END_PROCESSES,
+        STEP_STOP_UNITS,
+        STEP_PIN_SLOT,
+        STEP_INSTALL,
+        STEP_CONFIRM_INSTALL,
+        STEP_REBUILD_INITRAMFS,
+        STEP_EVICT_AGENTS,
+        STEP_RELOAD,
+        STEP_REBOOT,
+
+        STEP_LOAD,
+        STEP_REFRESH,
+        STEP_INSTALL_LIVE,
+
+        STEP_AWAIT_MODULE,
+        STEP_START_SERVICES,
+        STEP_LOADED_HOOKS,
+        STEP_CHECK_DRIVER,
+        STEP_CHECK_PARTITIONS,
+        STEP_VALIDATE_HOOKS,
+        STEP_ACCEPT_DRIVER,
+
+        STEP_START_WORKLOADS,
+        STEP_REOPEN,
+        STEP_RELEASE_SLOT,
+        STEP_LIFT_FENCE,
+        STEP_FINISH,
+        _STEP_MAX,
+} Step;
+
+typedef LIST(Step) Steps;
+
+/* deadline.c gives the length of each. */
+typedef enum Deadline {
+        DEADLINE_NONE,
+        DEADLINE_LOAD_GRACE, /* before a missing module is loaded unasked */
+        DEADLINE_JOBS,       /* for jobs to end by themselves */
+        DEADLINE_DRAIN,      /* for each state up to the change of the driver */
+        DEADLINE_SHUTDOWN,   /* for the machine to go down, once logind has agreed */
+        DEADLINE_VALIDATE,
+        DEADLINE_PARTITIONS, /* for an agent to make the MIG instances again */
+        DEADLINE_GPUS,       /* for the reopened host to offer its GPUs again */
+        _DEADLINE_MAX,
+} Deadline;
+
 typedef enum UndoKind {
         UNDO_CORDON,
         UNDO_ANNOTATION,
@@ -36,10 +100,9 @@ typedef enum UndoKind {
         UNDO_DAEMON_SET, /* the target is its UID: its pods here are to be recreated */
         UNDO_POD,        /* the target is the UID of a pod that is to be recreated */
         UNDO_CONTAINER,  /* the target is "ENGINE:ID", and `previous` its name */
-        UNDO_HOOKS,      /* the target is the phase */
+        UNDO_HOOKS,      /* the target is the hooks' phase */
 } UndoKind;
 
-/* What an order does. */
 typedef enum OperationType {
         OPERATION_NONE,
         OPERATION_REFRESH,
@@ -47,10 +110,10 @@ typedef enum OperationType {
         OPERATION_RELOAD,
         OPERATION_REBOOT,
         OPERATION_INITRAMFS,
-        OPERATION_UPGRADE
+        OPERATION_UPGRADE,
 } OperationType;
 
-extern const Names state_names, result_names, undo_kind_names, operation_names;
+extern const Names state_names, result_names, stage_names, step_names, undo_kind_names, operation_names;
 
 typedef struct Undo {
         UndoKind kind;
@@ -64,49 +127,51 @@ typedef struct Undo {
 
 typedef LIST(Undo) Undos;
 
-/* What an administrator allows for one repair. */
-typedef struct Options {
-        bool disable_eviction, evict_bare_pods, delete_empty_dir_data, evict_jobs;
-        bool now, reboot, stop_users;
-        /* The handles of those that --stop-users was meant for. A job that starts later was never asked about. */
-        bool users_listed;
-        Strings users;
+/* A change to the driver. It runs in a transient unit, which reads it here, and is never interrupted. */
+typedef struct Operation {
+        const char *id; /* NULL unless one is running */
+        OperationType type;
+        uint64_t serial;
+} Operation;
 
-        /* No options, and not stored: what a plan has to know of the repair so far. */
-        bool upgrade;
-        bool budgets_spent; /* by our own evictions */
-        bool reboot_spent;
-} Options;
+/* What the Kubernetes scheduler keeps of an attempt. */
+typedef struct NodeState {
+        const char *uid; /* NULL if the attempt does not involve a Node */
+        bool cordon_seen;
+        bool recreation_planned;
+} NodeState;
+
+/* The coordinator's permission to be out of service. */
+typedef struct SlotState {
+        const char *name;
+        const char *uid; /* NULL if the attempt needs none */
+} SlotState;
 
 /* From leaving `waiting` until all is put back. */
 typedef struct Attempt {
         const char *id;
         Remedy remedy;
         const char *from, *target;
-        bool upgrade;        /* the gated packages are still to be installed */
+
+        Steps steps;
+        uint64_t cursor; /* the index of the current step */
+        Stage stage;
+        Operation operation;
+        Result result; /* what `restoring` leads to */
+
         uint64_t gpus;       /* that validation has to find */
         uint64_t partitions; /* likewise, if something is to restore them */
         Strings modules;     /* that were loaded, in the order of unloading */
 
-        const char *node_uid; /* NULL if the attempt does not involve a cluster */
-        const char *slot_name, *slot_uid;
-        bool cordon_seen;
-        bool counted;
-        bool drained;   /* by the hooks */
-        bool lingering; /* it waits for jobs or a window, to which DrainTimeout= does not apply */
+        const char *counted_for; /* the version against whose limit of attempts it has been counted */
         bool reboot_asked;
+        bool lost; /* its record was: what it changed has to be read from the schedulers */
 
-        /* Work handed to the transient unit, which reads it here. */
-        const char *order;
-        OperationType task;
-        uint64_t orders;
-
-        bool lost;        /* its record was: what it changed has to be read from the Node */
-        bool taken_apart; /* there is no backing out any more */
-        bool recreation_planned;
-        Result ending; /* what `restoring` leads to */
+        NodeState node;
+        SlotState slot;
 } Attempt;
 
+/* The wish to fix the driver, which may take several attempts. */
 typedef struct Repair {
         const char *id; /* NULL if there is none */
         bool requested;
@@ -115,7 +180,7 @@ typedef struct Repair {
         bool pinned;         /* the module would not unload */
         const char *setback; /* why the last step or attempt did not succeed */
         uint64_t setbacks;
-        usec_t not_before; /* uptime */
+        usec_t not_before; /* uptime at which the back-off after a setback ends */
 } Repair;
 
 typedef struct StateTime {
@@ -142,7 +207,7 @@ typedef struct RepairResult {
         Result result;
         const char *message;
         usec_t time;
-        Statistics tally;
+        Statistics statistics;
 } RepairResult;
 
 /* A version that the gate does not install. */
@@ -153,27 +218,36 @@ typedef struct Rejection {
 
 typedef LIST(Rejection) Rejections;
 
-/* Kept from one decision to the next, but not worth a write to the disk. All zeroes is always safe. */
-typedef struct Memo {
-        bool held_up;    /* others may have been waiting for the same thing */
-        bool queued;     /* nothing but a slot was missing */
-        bool put_off;    /* an order of this state was */
+/* A host's place in the queue for a slot. */
+typedef enum Queue {
+        QUEUE_NONE,
+        QUEUE_CONTENDED, /* it has had to wait, so others may be waiting for the same thing */
+        QUEUE_SLOT_ONLY, /* the same, and nothing but a slot was missing */
+} Queue;
+
+/* Kept from one decision to the next within a state, but not worth a write to the disk. All zeroes is always safe. */
+typedef struct Cache {
+        Queue queue;
         usec_t claim_at; /* uptime */
         size_t slots_seen;
-        usec_t pinned_since; /* uptime */
-        usec_t doubt_since;  /* uptime of the first in a row of probes whose result may pass by itself */
-} Memo;
+        unsigned deferrals;   /* of operations, by the guard or an inhibitor */
+        usec_t pinned_since;  /* uptime */
+        usec_t recheck_since; /* uptime of the first in a row of probes whose result may pass by itself */
+} Cache;
 
 typedef struct Record {
         State state;
         usec_t since; /* wall clock, for people */
+
+        /* Uptimes in that boot, since the wall clock can jump. */
         const char *boot_id;
-        usec_t entered; /* uptime in that boot, for deadlines: the wall clock can jump */
+        usec_t entered;                  /* when the state began */
+        usec_t deadlines[_DEADLINE_MAX]; /* when each began to run; 0 if it does not */
 
         Repair repair;
         Attempt attempt;
         Undos undo;
-        Statistics tally;
+        Statistics statistics;
         RepairResult last;
 
         const char *attempts_target;
@@ -183,34 +257,34 @@ typedef struct Record {
         const char *reboot_target, *reboot_boot_id;
         bool reboot_was_required; /* by the system, which has not stopped asking since */
 
-        bool fenced;       /* a cordon of Fence= may be on the Node */
+        bool fenced;       /* Fence= may have closed the host */
         bool fence_lifted; /* by a cancel or an uncordon, until the driver works again */
 
         bool paused;
         const char *pause_reason;
         usec_t paused_until; /* wall clock; 0 for good */
 
-        uint64_t gpus_offered;     /* by the Node, while the driver was healthy */
+        uint64_t gpus_offered;     /* by the scheduler, while the driver was healthy */
         uint64_t gpus_working;     /* by nvidia-smi, likewise */
         const char *request_taken; /* the annotation, until it is gone from the Node */
 
         Rejections rejections;
         const char *installed; /* the libraries' version at the last verdict, to notice a person going back */
 
-        Memo memo;
+        Cache cache;
 } Record;
 
 /* In place of a record that cannot be read. */
 Record record_after_loss(const char *id, const char *cause, usec_t now);
 
-const Undo *undo_find(const Record *record, UndoKind kind, const char *target);
-/* The latest of its kind. */
-const Undo *undo_last(const Record *record, UndoKind kind);
-/* The first entry for a target stands: it has the value from before we came. */
-void undo_add(Arena *arena, Record *record, Undo undo);
-/* Gives the entry with that kind and target a new value, in its place. */
-void undo_replace(Arena *arena, Record *record, Undo undo);
-/* What has to be started on the host, or NULL if the entry is for something else. */
-const char *undo_name(Arena *arena, const Undo *undo);
-/* With no target, all of that kind. */
-void undo_drop(Arena *arena, Record *record, UndoKind kind, const char *target);
+/* Whether a list of steps is being run. */
+static inline bool state_has_steps(State state) {
+        return state >= STATE_DRAINING && state <= STATE_RESTORING;
+}
+
+/* Whether a repair is wanted or under way, so that the work on the host has to be followed. */
+static inline bool record_is_repairing(const Record *record) {
+        if (record->state == STATE_FAILED)
+                return record->repair.retry;
+        return record->state != STATE_IDLE;
+}

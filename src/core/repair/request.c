@@ -1,49 +1,10 @@
 #include "core/repair/request.h"
+#include "core/repair/attempt.h"
 #include "core/repair/rejection.h"
-#include "core/repair/steps.h"
 
 #define REJECTIONS_MAX 1000
 
 DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve");
-
-DEFINE_NAMES(option_names, "disable-eviction", "evict-bare-pods", "delete-emptydir-data", "evict-jobs", "now", "reboot",
-             "stop-users");
-
-bool *option_by_name(Options *options, const char *name) {
-        bool *fields[] = { &options->disable_eviction,
-                           &options->evict_bare_pods,
-                           &options->delete_empty_dir_data,
-                           &options->evict_jobs,
-                           &options->now,
-                           &options->reboot,
-                           &options->stop_users };
-        int i = value_of(&option_names, name);
-
-        return i < 0 || (size_t) i >= ELEMENTSOF(fields) ? NULL : fields[i];
-}
-
-Strings options_list(Arena *arena, Options options) {
-        Strings names = {};
-
-        FOREACH(name, option_names)
-                if (*option_by_name(&options, *name))
-                        APPEND(arena, names, *name);
-        return names;
-}
-
-const char *option_names_format(Arena *arena, Strings names) {
-        return names.n > 0 ? arena_printf(arena, "--%s", strings_join(arena, names, " --")) : "";
-}
-
-void options_arm(Options *armed, Options more) {
-        FOREACH(name, option_names)
-                *option_by_name(armed, *name) |= *option_by_name(&more, *name);
-
-        if (more.stop_users) {
-                armed->users_listed = more.users_listed;
-                armed->users = more.users;
-        }
-}
 
 static bool takes_options(Verb verb) {
         return verb == VERB_REPAIR || verb == VERB_RETRY;
@@ -123,7 +84,7 @@ static int apply_repair(Arena *arena, Record *r, Options options, const char *fr
 
         r->repair.id = or_else(r->repair.id, fresh_id);
         r->repair.requested = true;
-        if (!r->attempt.order)
+        if (!r->attempt.operation.id)
                 r->repair.not_before = 0;
         return 0;
 }
@@ -134,7 +95,9 @@ static int apply_retry(Record *r, Options options, Error *error) {
                             name_of(&state_names, r->state));
 
         options_arm(&r->repair.options, options);
-        r->attempts = r->repair.setbacks = r->repair.not_before = 0;
+        r->attempts = 0;
+        r->repair.setbacks = 0;
+        r->repair.not_before = 0;
         r->reboot_boot_id = NULL;
         r->repair.retry = r->state == STATE_FAILED;
         return 0;
@@ -169,6 +132,18 @@ static int apply_approve(Arena *arena, Record *r, const char *version, Error *er
         return 0;
 }
 
+void record_pause(Record *r, const char *reason, usec_t until) {
+        r->paused = true;
+        r->pause_reason = or_else(reason, "no reason given");
+        r->paused_until = until;
+}
+
+void record_resume(Record *r) {
+        r->paused = false;
+        r->pause_reason = NULL;
+        r->paused_until = 0;
+}
+
 int request_apply(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         switch (request->verb) {
         case VERB_REPAIR:
@@ -188,10 +163,11 @@ int request_apply(Arena *arena, Record *r, const Request *request, const char *f
                 return 0;
 
         case VERB_PAUSE:
+                record_pause(r, request->reason, request->until);
+                return 0;
+
         case VERB_RESUME:
-                r->paused = request->verb == VERB_PAUSE;
-                r->pause_reason = r->paused ? or_else(request->reason, "no reason given") : NULL;
-                r->paused_until = request->until;
+                record_resume(r);
                 return 0;
         }
         return fail(error, -EINVAL, "Unknown request.");

@@ -28,17 +28,6 @@ typedef struct Request {
         usec_t until;
 } Request;
 
-/* "disable-eviction" and so on: the same on the command line, on the bus and in the annotation. */
-extern const Names option_names;
-
-bool *option_by_name(Options *options, const char *name);
-/* The names of those that are set. */
-Strings options_list(Arena *arena, Options options);
-/* "--now --reboot" */
-const char *option_names_format(Arena *arena, Strings names);
-/* An option stays armed until the repair ends, or until it is disarmed. */
-void options_arm(Options *armed, Options more);
-
 /* "repair --evict-jobs", "reboot", "retry", "cancel" or "disarm". */
 int request_parse(const char *text, Request *ret, Error *error);
 /* As one would type it after lockstepctl. */
@@ -50,3 +39,7 @@ bool request_restrains(const Request *request);
 int request_apply(Arena *arena, Record *record, const Request *request, const char *fresh_id, Error *error);
 /* What a request for a repair or a retry inherits from earlier ones, as a sentence; or NULL. */
 const char *request_inheritance(Arena *arena, const Request *request, Strings armed);
+
+/* `until` is on the wall clock, or 0 for good. */
+void record_pause(Record *record, const char *reason, usec_t until);
+void record_resume(Record *record);

@@ -1,43 +1,59 @@
 #include "core/repair/statistics.h"
-#include "core/plan/pods.h"
 
-void statistics_add_pod(Decision *d, const Pod *pod) {
-        FOREACH(moved, d->next.tally.pods)
-                if (streq(moved->uid, pod->uid))
+void statistics_add_moved(Decision *d, const char *uid, const char *name) {
+        FOREACH(moved, d->next.statistics.pods)
+                if (streq(moved->uid, uid))
                         return;
-        APPEND(d->arena, d->next.tally.pods, { pod->uid, pod_object(d->arena, pod) });
+        APPEND(d->arena, d->next.statistics.pods, { uid, name });
 }
 
-void statistics_leave_state(Decision *d, const Record *before) {
-        const Statistics *old = &d->next.tally;
-        StateTime stay = { before->state, d->f->now - MIN(before->since, d->f->now) };
-        Statistics tally = { .cause = old->cause, .remedy = old->remedy, .from = old->from, .to = old->to };
+/* These two make new lists, since the saved record shares the old ones. */
 
-        /* Pods are listed when their eviction is asked for, which costs one write and not one for each. */
-        FOREACH(moved, old->pods) {
+static void drop_refused_evictions(Decision *d) {
+        Statistics kept = {};
+
+        FOREACH(moved, d->next.statistics.pods) {
                 const Outcome *outcome = facts_outcome(d->f, ACTION_EVICT, moved->uid);
 
                 if (!outcome || outcome->failures == 0)
-                        APPEND(d->arena, tally.pods, *moved);
+                        APPEND(d->arena, kept.pods, *moved);
         }
+        d->next.statistics.pods = kept.pods;
+}
 
-        FOREACH(earlier, old->stays)
-                if (earlier->state == stay.state)
-                        stay.length += earlier->length;
+static void add_state_time(Decision *d, StateTime time) {
+        Statistics summed = {};
+
+        FOREACH(earlier, d->next.statistics.stays)
+                if (earlier->state == time.state)
+                        time.length += earlier->length;
                 else
-                        APPEND(d->arena, tally.stays, *earlier);
-        if (stay.state != STATE_IDLE)
-                APPEND(d->arena, tally.stays, stay);
+                        APPEND(d->arena, summed.stays, *earlier);
+
+        if (time.state != STATE_IDLE)
+                APPEND(d->arena, summed.stays, time);
+        d->next.statistics.stays = summed.stays;
+}
+
+void statistics_leave_state(Decision *d, const Record *before) {
+        Record *r = &d->next;
+        usec_t length = d->f->now - MIN(before->since, d->f->now);
+
+        drop_refused_evictions(d);
+        add_state_time(d, (StateTime){ before->state, length });
 
         if (before->attempt.id) {
-                tally.remedy = before->attempt.remedy;
-                tally.from = before->attempt.from;
-                tally.to = before->attempt.target;
+                r->statistics.remedy = before->attempt.remedy;
+                r->statistics.from = before->attempt.from;
+                r->statistics.to = before->attempt.target;
         }
 
-        d->next.tally = tally;
-        if (d->next.last.serial != before->last.serial) {
-                d->next.last.tally = tally;
-                d->next.tally = (Statistics){ .cause = d->next.repair.id ? tally.cause : NULL };
-        }
+        if (r->last.serial == before->last.serial)
+                return;
+
+        r->last.statistics = r->statistics;
+        r->statistics = (Statistics){};
+        /* The next attempt of the same repair has the same cause. */
+        if (r->repair.id)
+                r->statistics.cause = r->last.statistics.cause;
 }

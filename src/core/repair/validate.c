@@ -1,143 +1,186 @@
 #include <inttypes.h>
 
-#include "core/plan/host.h"
+#include "core/repair/attempt.h"
+#include "core/repair/deadline.h"
 #include "core/repair/hooks.h"
+#include "core/repair/operation.h"
+#include "core/repair/outside.h"
 #include "core/repair/rejection.h"
-#include "core/repair/steps.h"
+#include "core/repair/validate.h"
+#include "core/repair/workloads.h"
 
-#define ORDERS_MAX 3
+#define OPERATIONS_MAX 3
 #define RECHECK (2 * USEC_PER_SEC)
 
-/* What keeps the driver from counting as whole, or NULL. */
-static const char *flaw(Decision *d) {
-        const DriverFacts *driver = d->f->driver;
-        const Diagnosis *diagnosis = d->f->diagnosis;
-        const Attempt *attempt = &d->next.attempt;
-        uint64_t gpus = driver_working_gpus(driver);
+/* A load or a refresh that fails here is no failure of the attempt: the next check says what is still wrong. */
+Progress validate_await_operation(Decision *d) {
+        const Outcome *outcome = operation_outcome(d);
+        Repair *repair = &d->next.repair;
 
-        if (diagnosis->verdict != VERDICT_OK || (attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE))
-                return diagnosis_explain_errors(d->arena, diagnosis);
+        if (!outcome)
+                return operation_wait(d);
 
-        if (gpus < attempt->gpus)
-                return arena_printf(d->arena, "The driver shows %" PRIu64 " of %" PRIu64 " GPUs.", gpus, attempt->gpus);
-
-        return driver->smi.fabric_pending ? "nvidia-smi does not show every GPU's fabric as ready." : NULL;
+        operation_forget(d);
+        repair->setback = outcome->status == STATUS_DONE ? NULL : outcome->detail;
+        repair->not_before = d->f->uptime + poll_interval(d, RECHECK);
+        return PROGRESS_DONE;
 }
 
-/* An initramfs that stays stale must not be rebuilt again and again until the timeout. */
-static bool may_order_again(const Facts *f) {
-        size_t n = 0;
-
-        FOREACH(outcome, f->outcomes)
-                n += outcome->type == ACTION_RUN_OPERATION && outcome->status != STATUS_DEFERRED;
-        return n < ORDERS_MAX;
-}
-
-bool partitions_are_back(Decision *d) {
-        Attempt *attempt = &d->next.attempt;
-
-        if (attempt->partitions > 0 && !have_usage(d))
-                return false;
-
-        if (attempt->partitions > 0 && d->f->usage->partitions.n < attempt->partitions) {
-                poll_usage(d, RECHECK);
-                stay(d, "Of %" PRIu64 " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
-                     attempt->partitions, d->f->usage->partitions.n);
-                return false;
-        }
-
-        attempt->partitions = 0;
-        return true;
-}
-
-static State validate(Decision *d) {
+Progress validate_prepare(Decision *d) {
         const Facts *f = d->f;
-        Record *r = &d->next;
+        const Attempt *attempt = &d->next.attempt;
 
-        if (!have_driver(d))
-                return looking(d);
+        attempt_commit(d);
+
+        /* Nothing was tried while the daemon was away. */
+        if (d->next.deadlines[DEADLINE_VALIDATE] < f->started)
+                deadline_restart(d, DEADLINE_VALIDATE);
+
+        if (await_driver(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
 
         /* Another package run is no fault of this driver's, however long it takes. */
         if (f->driver->transaction.sign) {
-                r->entered = f->uptime;
+                deadline_restart(d, DEADLINE_VALIDATE);
                 wake_at(d, f->uptime + MAX(f->settings.validate_timeout / 4, RECHECK));
-                return stay(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
+                return wait_because(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
         }
 
-        Remedy remedy = f->diagnosis->remedy;
-        if (remedy_disturbs(remedy) && !streq(f->diagnosis->versions.libraries, r->attempt.target)) {
-                if (!remedy_disturbs(r->attempt.remedy))
-                        return back_out(d, "The driver was upgraded again.");
-                attempt_aim(d);
-                return attempt_first_state(d);
-        }
+        bool is_other_version = !streq(f->diagnosis->versions.libraries, attempt->target);
+        if (!is_other_version || !remedy_disturbs(f->diagnosis->remedy))
+                return PROGRESS_DONE;
 
-        /* Services and hooks before CDI specs, which list their sockets and MIG instances. */
-        bool is_up = f->driver->loaded && f->driver->device_nodes.n == 0;
-        bool is_new = r->attempt.remedy != REMEDY_REFRESH && !driver_incoming_version(f->driver);
-        if (is_up && (!start_again(d, UNDO_SERVICE, true) || (is_new && hooks_await(d, HOOK_LOADED) != STATUS_DONE)))
-                return looking(d);
+        if (!remedy_disturbs(attempt->remedy))
+                return attempt_back_out(d, "The driver was upgraded again.");
 
-        const char *why = flaw(d);
-        if (!why) {
-                /* The MIG manager is an operand, and is paused until the next state. */
-                bool restored_here = !r->attempt.node_uid || (hooks_have(&f->hooks, HOOK_LOADED) && !mig_is_managed(f));
-                if ((restored_here && !partitions_are_back(d)) || hooks_await(d, HOOK_VALIDATE) != STATUS_DONE)
-                        return looking(d);
-
-                r->attempt.ending = RESULT_REPAIRED;
-                r->attempt.target = f->driver->loaded;
-                rejection_note_validated(d->arena, r, r->attempt.target);
-                return STATE_RESTORING;
-        }
-
-        if (remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH) {
-                if (may_order_again(f) && rested(d) && !expired(d, f->settings.validate_timeout)) {
-                        order_place(d, task_for(remedy));
-                        return looking(d);
-                }
-                if (r->repair.setback)
-                        why = arena_printf(d->arena, "%s %s.", why, r->repair.setback);
-        }
-
-        poll_driver(d, RECHECK);
-        return stay(d, "%s", why);
+        /* The host is still closed, so the attempt goes round again. */
+        attempt_aim(d);
+        return attempt_begin_steps(d, /* installs= */ false);
 }
 
-/* It has a deadline of its own, and its answer is the better cause. */
 static bool awaits_first_answer_of_hook(const Decision *d) {
         FOREACH(action, d->actions) {
-                const Outcome *outcome = facts_outcome(d->f, action->type, action->target);
+                if (action->type != ACTION_RUN_HOOKS)
+                        continue;
 
-                if (action->type == ACTION_RUN_HOOKS && (!outcome || outcome->failures == 0))
+                const Outcome *outcome = facts_outcome(d->f, action->type, action->target);
+                if (!outcome || outcome->failures == 0)
                         return true;
         }
         return false;
 }
 
-State step_validating(Decision *d) {
-        Record *r = &d->next;
-        usec_t timeout = d->f->settings.validate_timeout;
-
-        r->attempt.taken_apart |= remedy_disturbs(r->attempt.remedy);
-        /* Nothing was tried while the daemon was away. */
-        r->entered = MAX(r->entered, d->f->started);
-
-        if (r->attempt.order) {
-                const Outcome *outcome = order_await(d);
-                if (!outcome)
-                        return looking(d);
-
-                r->repair.setback = outcome->status == STATUS_DONE ? NULL : outcome->detail;
-                r->repair.not_before = d->f->uptime + poll_interval(d, RECHECK);
-        }
-
-        State next = validate(d);
-        if (next != STATE_VALIDATING || r->attempt.order || !d->reason || awaits_first_answer_of_hook(d) ||
-            !expired(d, timeout))
-                return next;
+Progress validate_time_out(Decision *d) {
+        /* A probe or a hook has a deadline of its own, and its answer is the better cause. */
+        if (!d->reason || awaits_first_answer_of_hook(d))
+                return PROGRESS_WAITING;
 
         attempt_reject_target(d, "it failed validation");
-        return give_up(d, "Driver %s did not pass validation within ValidateTimeout=%s. %s", r->attempt.target,
-                       timespan_format(d->arena, timeout), d->reason);
+        return attempt_fail(d, "Driver %s did not pass validation within ValidateTimeout=%s. %s",
+                            d->next.attempt.target, deadline_format(d, DEADLINE_VALIDATE), d->reason);
+}
+
+/* What keeps the driver from counting as whole, or NULL. */
+static const char *find_flaw(const Decision *d) {
+        const Diagnosis *diagnosis = d->f->diagnosis;
+        const Attempt *attempt = &d->next.attempt;
+        uint64_t gpus = driver_working_gpus(d->f->driver);
+        bool is_still_stale = attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE;
+
+        if (diagnosis->verdict != VERDICT_OK || is_still_stale)
+                return diagnosis_explain_errors(d->arena, diagnosis);
+        if (gpus < attempt->gpus)
+                return arena_printf(d->arena, "The driver shows %" PRIu64 " of %" PRIu64 " GPUs.", gpus, attempt->gpus);
+        if (d->f->driver->smi.fabric_pending)
+                return "nvidia-smi does not show every GPU's fabric as ready.";
+        return NULL;
+}
+
+/* An initramfs that stays stale must not be rebuilt again and again until the timeout. */
+static bool may_start_operation(const Decision *d) {
+        size_t n = 0;
+
+        FOREACH(outcome, d->f->outcomes)
+                if (outcome->type == ACTION_RUN_OPERATION && outcome->status != STATUS_DEFERRED)
+                        n++;
+        return n < OPERATIONS_MAX && !deadline_has_passed(d, DEADLINE_VALIDATE);
+}
+
+Progress step_check_driver(Decision *d) {
+        const Repair *repair = &d->next.repair;
+        Remedy remedy = d->f->diagnosis->remedy;
+
+        const char *flaw = find_flaw(d);
+        if (!flaw)
+                return PROGRESS_DONE;
+
+        if (remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH) {
+                if (may_start_operation(d) && await_uptime(d, repair->not_before) == PROGRESS_DONE)
+                        return operation_start(d, operation_for_remedy(remedy));
+                if (repair->setback)
+                        flaw = arena_printf(d->arena, "%s %s.", flaw, repair->setback);
+        }
+
+        poll_driver(d, RECHECK);
+        return wait_because(d, "%s", flaw);
+}
+
+/* Services and hooks need the module and its device nodes. */
+Progress step_await_module(Decision *d) {
+        if (d->f->driver->loaded && d->f->driver->device_nodes.n == 0)
+                return PROGRESS_DONE;
+        return step_check_driver(d);
+}
+
+Progress step_start_services(Decision *d) {
+        return workloads_start_driver_services(d);
+}
+
+Progress step_loaded_hooks(Decision *d) {
+        /* No new module has been loaded. */
+        if (d->next.attempt.remedy == REMEDY_REFRESH || driver_incoming_version(d->f->driver))
+                return PROGRESS_DONE;
+        return hooks_await(d, HOOK_LOADED);
+}
+
+Progress await_partitions(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        if (attempt->partitions == 0)
+                return PROGRESS_DONE;
+        if (await_usage(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        size_t found = d->f->usage->partitions.n;
+        if (found < attempt->partitions) {
+                poll_usage(d, RECHECK);
+                return wait_because(
+                        d, "Of %" PRIu64 " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
+                        attempt->partitions, found);
+        }
+
+        attempt->partitions = 0;
+        return PROGRESS_DONE;
+}
+
+Progress step_check_partitions(Decision *d) {
+        if (ASK_ALL(schedulers, restores_partitions, d))
+                return PROGRESS_DONE;
+        return await_partitions(d);
+}
+
+Progress step_validate_hooks(Decision *d) {
+        return hooks_await(d, HOOK_VALIDATE);
+}
+
+/* The only way to the result "repaired". */
+Progress step_accept_driver(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        assert(d->f->diagnosis->verdict == VERDICT_OK);
+
+        attempt->result = RESULT_REPAIRED;
+        attempt->target = d->f->driver->loaded;
+        rejection_note_validated(d->arena, &d->next, attempt->target);
+        return PROGRESS_DONE;
 }

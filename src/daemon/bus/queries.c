@@ -87,7 +87,7 @@ static int send_answer(const WaitingQuery *w, const Decision *d) {
 /* Replies with an error if the probe is not worth waiting for. Returns true if it has replied. */
 static bool give_up_on_probe(const WaitingQuery *w, const Decision *d, int probe) {
         /* The probe would have to wait for the operation to end, which may take an hour. */
-        if (d->next.attempt.order) {
+        if (d->next.attempt.operation.id) {
                 sd_bus_reply_method_errorf(w->call, LOCKSTEP_BUS_ERROR_REFUSED,
                                            "The driver is being changed just now.");
                 return true;

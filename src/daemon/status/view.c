@@ -1,5 +1,6 @@
 #include "daemon/status/view.h"
 #include "core/repair/request.h"
+#include "core/repair/undo.h"
 
 static const char *copy(const View *view, const char *text) {
         return text ? text_printable(view->arena, text) : NULL;
@@ -63,7 +64,7 @@ View view_next(const View *old, const Decision *d, Warnings warnings) {
         view.last.id = copy(&view, r->last.id);
         view.last.message = copy(&view, r->last.message);
         view.known_verdict = view.diagnosis.verdict == VERDICT_UNKNOWN ? old->known_verdict : view.diagnosis.verdict;
-        view.last.tally = (Statistics){};
+        view.last.statistics = (Statistics){};
         view.configuration_error = copy(&view, d->f->settings.error);
         FOREACH(warning, warnings)
                 APPEND(view.arena, view.warnings, { warning->code, copy(&view, warning->message) });
@@ -76,8 +77,8 @@ View view_next(const View *old, const Decision *d, Warnings warnings) {
         Blockers blockers = carries_over ? old->blockers : d->blockers;
         FOREACH(b, blockers)
                 APPEND(view.arena, view.blockers,
-                       { copy(&view, b->code), copy(&view, b->object), copy(&view, b->message),
-                         copy(&view, b->advice) });
+                       { copy(&view, b->code), copy(&view, b->object), copy(&view, b->message), copy(&view, b->advice),
+                         b->type });
         if (view.blockers.n > 0)
                 view.blocked_since = old->blocked_since > 0     ? old->blocked_since :
                                      r->entered < d->f->started ? r->since :

@@ -33,7 +33,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
                         .boot_id = kernel_boot_id(root) };
 
         *ret_driver = observe_driver_files(root);
-        if (record->attempt.task == OPERATION_REBOOT && record->reboot_was_required)
+        if (record->attempt.operation.type == OPERATION_REBOOT && record->reboot_was_required)
                 ret_driver->reboot_required = observe_reboot_request(root);
 
         Diagnosis diagnosis = diagnose(arena, ret_driver);
@@ -42,7 +42,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
         if (!guard_needs_users(&record->attempt))
                 return guard_objection(arena, &facts, record);
 
-        if (record->attempt.node_uid) {
+        if (record->attempt.node.uid) {
                 cluster = cluster_read(&(ClusterAccess){
                         { .path = or_else(facts.settings.kubeconfig, kubelet.kubeconfig) }, facts.settings.node_name });
                 facts.cluster = cluster_facts(cluster, arena);
@@ -85,7 +85,7 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
 
         strings_extend(arena, &modules, record->attempt.modules);
 
-        if (record->attempt.task == OPERATION_RELOAD) {
+        if (record->attempt.operation.type == OPERATION_RELOAD) {
                 log_info("Unloading driver %s.", driver->loaded);
 
                 int r = modules_unload(arena, &modules, &error);
@@ -137,12 +137,12 @@ static Reply carry_out(Arena *arena, const char *order) {
 
         /* An install takes the lock itself. */
         if (record_load(&(Root){ .arena = arena }, &record, &error) < 0 ||
-            (record.attempt.task != OPERATION_UPGRADE && transaction_lock(&error) < 0))
+            (record.attempt.operation.type != OPERATION_UPGRADE && transaction_lock(&error) < 0))
                 return reply_of(arena, STATUS_DEFERRED, &error);
-        if (!streq(record.attempt.order, order))
+        if (!streq(record.attempt.operation.id, order))
                 return (Reply){ .status = STATUS_DEFERRED, .detail = "the order has been withdrawn" };
 
-        if (record.attempt.task != OPERATION_REBOOT) {
+        if (record.attempt.operation.type != OPERATION_REBOOT) {
                 inhibitor = logind_inhibit_shutdown("The NVIDIA driver is being changed", &error);
                 if (inhibitor == -ESHUTDOWN)
                         return (Reply){ .status = STATUS_DEFERRED, .detail = "the machine is shutting down" };
@@ -154,7 +154,7 @@ static Reply carry_out(Arena *arena, const char *order) {
         if (objection)
                 return (Reply){ .status = STATUS_DEFERRED, .detail = objection };
 
-        switch (record.attempt.task) {
+        switch (record.attempt.operation.type) {
         case OPERATION_REFRESH:
                 return refresh(arena, &record, &driver);
         case OPERATION_INITRAMFS:

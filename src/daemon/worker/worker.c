@@ -1,4 +1,5 @@
 #include "daemon/worker/worker.h"
+#include "core/repair/record.h"
 #include "daemon/worker/transient.h"
 #include "host/processes.h"
 #include "host/users/containers.h"

@@ -1,0 +1,167 @@
+#include "core/plan/blocker.h"
+
+#define JOB_ADVICE "The repair goes on once it ends. To evict it: lockstepctl repair --evict-jobs, or set WaitForJobs=."
+
+/* clang-format off */
+static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
+        [BLOCKER_CONFIGURATION] = {
+                .code = "configuration",
+                .only_before_attempt = true,
+                .advice = "No repair starts until that is fixed.",
+        },
+        [BLOCKER_HOOK_REFUSED] = {
+                .code = "hook-refused",
+                .only_before_attempt = true,
+                .advice = "Make it root's alone (chown root, chmod go-w), or remove it.",
+        },
+        [BLOCKER_WINDOW] = {
+                .code = "window",
+                .duration = LASTS_LONG,
+                .ends_with_event = true,
+                .forbids_reboot = true,
+                .advice = "To begin at once: lockstepctl repair --now. "
+                          "To begin when nobody would be disturbed, set RepairWhenIdle=yes.",
+        },
+
+        [BLOCKER_DRIVER_UNKNOWN] = {
+                .code = "driver-unknown",
+                .forbids_reboot = true,
+        },
+        [BLOCKER_DRIVER_NOT_LOADABLE] = {
+                .code = "driver-not-loadable",
+                .duration = LASTS_LONG,
+                .forbids_reboot = true,
+        },
+        [BLOCKER_UPGRADE_NOT_READY] = {
+                .code = "upgrade-not-ready",
+                .ends_with_event = true,
+                .advice = "It is checked again when the packages or their lists change.",
+        },
+        [BLOCKER_REBOOT_NEEDED] = {
+                .code = "reboot-needed",
+                .duration = LASTS_LONG,
+                .ends_with_event = true,
+                .forbids_reboot = true,
+                .advice = "To allow it once: lockstepctl repair --reboot, or set Reboot=when-needed.",
+        },
+        [BLOCKER_REBOOT_SPENT] = {
+                .code = "reboot-spent",
+                .duration = LASTS_LONG,
+                .ends_with_event = true,
+                .forbids_reboot = true,
+                .advice = "To allow another: lockstepctl retry",
+        },
+        [BLOCKER_CDI_GENERATOR_MISSING] = {
+                .code = "cdi-generator-missing",
+                .advice = "Install nvidia-container-toolkit-base, or remove the file.",
+        },
+
+        [BLOCKER_PROCESS] = {
+                .code = "process",
+        },
+        [BLOCKER_USERS_UNKNOWN] = {
+                .code = "users-unknown",
+                .advice = "It takes root to see them all.",
+        },
+        [BLOCKER_DEPENDENT_UNIT] = {
+                .code = "dependent-unit",
+        },
+        [BLOCKER_SLURM] = {
+                .code = "slurm",
+                .advice = "Install the Slurm hook, as gpu-lockstepd(8) shows; "
+                          "or drain the node in Slurm, then stop slurmd.",
+        },
+        [BLOCKER_GPU_PARTITIONED] = {
+                .code = "gpu-partitioned",
+                .advice = "Add a hook that makes it again in the phase \"loaded\", or remove it for the repair.",
+        },
+        [BLOCKER_MODULE_PINNED] = {
+                .code = "module-pinned",
+                .advice = "A framebuffer console or another driver may hold it. "
+                          "If it stays: lockstepctl repair --reboot, or set Reboot=when-needed.",
+        },
+        [BLOCKER_MODULE_NOT_RELOADABLE] = {
+                .code = "module-not-reloadable",
+        },
+
+        [BLOCKER_CLUSTER_UNREADABLE] = {
+                .code = "cluster-unreadable",
+                .duration = LASTS_BRIEFLY,
+                .advice = "The repair goes on once the cluster can be read.",
+        },
+        [BLOCKER_NODE_NOT_REGISTERED] = {
+                .code = "node-not-registered",
+                .advice = "If the Node has another name, set NodeName=.",
+        },
+        [BLOCKER_NOT_ENROLLED] = {
+                .code = "not-enrolled",
+                .advice = "As its administrator, run: lockstepctl manifest | kubectl apply -f -",
+        },
+        [BLOCKER_FLEET_PAUSED] = {
+                .code = "fleet-paused",
+                .only_before_attempt = true,
+                .advice = "To go on: lockstepctl fleet resume",
+        },
+        [BLOCKER_HOLD] = {
+                .code = "hold",
+        },
+        [BLOCKER_OPERATOR_SKIP] = {
+                .code = "operator-skip",
+        },
+        [BLOCKER_KURED] = {
+                .code = "kured",
+                .advice = "The repair goes on once kured is done.",
+        },
+        [BLOCKER_MIG_MANAGER_BUSY] = {
+                .code = "mig-manager-busy",
+                .advice = "The repair goes on once it is done.",
+        },
+
+        [BLOCKER_RUNNING_JOB] = {
+                .code = "running-job",
+                .is_job = true,
+                .advice = JOB_ADVICE,
+        },
+        [BLOCKER_MARKED_POD] = {
+                .code = "marked-pod",
+                .is_job = true,
+                .advice = JOB_ADVICE,
+        },
+        [BLOCKER_STATIC_POD] = {
+                .code = "static-pod",
+                .advice = "Move its file out of the kubelet's manifests folder for the repair.",
+        },
+        [BLOCKER_BARE_POD] = {
+                .code = "bare-pod",
+                .advice = "To evict it: lockstepctl repair --evict-bare-pods, or set EvictBarePods=yes.",
+        },
+        [BLOCKER_EMPTYDIR_DATA] = {
+                .code = "emptydir-data",
+                .advice = "To evict it: lockstepctl repair --delete-emptydir-data, or set DeleteEmptyDirData=yes.",
+        },
+        [BLOCKER_DISRUPTION_BUDGET] = {
+                .code = "disruption-budget",
+                .advice = "Make room in the budget, or bypass it once: lockstepctl repair --disable-eviction",
+        },
+        [BLOCKER_ENDED_POD] = {
+                .code = "ended-pod",
+                .duration = LASTS_BRIEFLY,
+                .advice = "The repair goes on once it exits.",
+        },
+};
+/* clang-format on */
+
+const BlockerTraits *blocker_type_traits(BlockerType type) {
+        assert(type < _BLOCKER_TYPE_MAX);
+        assert(traits[type].code);
+
+        return traits + type;
+}
+
+const char *blocker_explain(Arena *arena, const Blocker *blocker) {
+        return text_trim(arena, arena_printf(arena, "%s %s", blocker->message, blocker->advice));
+}
+
+const char *advice_in_failed(Arena *arena, const char *advice) {
+        return text_replace(arena, advice, "lockstepctl repair", "lockstepctl retry");
+}

@@ -1,0 +1,79 @@
+#pragma once
+
+/* What can stand in a repair's way. Each type has a row in blocker.c, and an entry in docs/blockers.md. */
+
+#include "base/text.h"
+
+typedef enum BlockerType {
+        BLOCKER_CONFIGURATION,
+        BLOCKER_HOOK_REFUSED,
+        BLOCKER_WINDOW,
+
+        BLOCKER_DRIVER_UNKNOWN,
+        BLOCKER_DRIVER_NOT_LOADABLE,
+        BLOCKER_UPGRADE_NOT_READY,
+        BLOCKER_REBOOT_NEEDED,
+        BLOCKER_REBOOT_SPENT,
+        BLOCKER_CDI_GENERATOR_MISSING,
+
+        BLOCKER_PROCESS,
+        BLOCKER_USERS_UNKNOWN,
+        BLOCKER_DEPENDENT_UNIT,
+        BLOCKER_SLURM,
+        BLOCKER_GPU_PARTITIONED,
+        BLOCKER_MODULE_PINNED,
+        BLOCKER_MODULE_NOT_RELOADABLE,
+
+        BLOCKER_CLUSTER_UNREADABLE,
+        BLOCKER_NODE_NOT_REGISTERED,
+        BLOCKER_NOT_ENROLLED,
+        BLOCKER_FLEET_PAUSED,
+        BLOCKER_HOLD,
+        BLOCKER_OPERATOR_SKIP,
+        BLOCKER_KURED,
+        BLOCKER_MIG_MANAGER_BUSY,
+
+        BLOCKER_RUNNING_JOB,
+        BLOCKER_MARKED_POD,
+        BLOCKER_STATIC_POD,
+        BLOCKER_BARE_POD,
+        BLOCKER_EMPTYDIR_DATA,
+        BLOCKER_DISRUPTION_BUDGET,
+        BLOCKER_ENDED_POD,
+        _BLOCKER_TYPE_MAX,
+} BlockerType;
+
+typedef struct Blocker {
+        const char *code, *object, *message, *advice;
+        BlockerType type;
+} Blocker;
+
+typedef LIST(Blocker) Blockers;
+
+/* What an attempt does about a blocker that comes up after it has begun. */
+typedef enum BlockerDuration {
+        LASTS_UNKNOWN, /* it waits only if it has disturbed somebody already */
+        LASTS_BRIEFLY, /* it waits */
+        LASTS_LONG,    /* it backs out */
+} BlockerDuration;
+
+typedef struct BlockerTraits {
+        const char *code;
+        BlockerDuration duration;
+        bool only_before_attempt; /* one that has begun goes on */
+        bool ends_with_event;     /* so nothing is polled while it lasts */
+        bool is_job;              /* it ends by itself, and WaitForJobs= bounds the wait */
+        bool forbids_reboot;      /* the guard checks it again, just before logind is asked */
+        const char *advice;       /* how to lift it, unless that depends on the object */
+} BlockerTraits;
+
+const BlockerTraits *blocker_type_traits(BlockerType type);
+
+static inline const BlockerTraits *blocker_traits(const Blocker *blocker) {
+        return blocker_type_traits(blocker->type);
+}
+
+/* Its message and its advice. */
+const char *blocker_explain(Arena *arena, const Blocker *blocker);
+/* The state `failed` refuses repair. There, retry takes its options. */
+const char *advice_in_failed(Arena *arena, const char *advice);

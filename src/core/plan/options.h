@@ -1,0 +1,30 @@
+#pragma once
+
+/* What an administrator allows for one repair. */
+
+#include "base/text.h"
+
+typedef struct Options {
+        bool disable_eviction, evict_bare_pods, delete_empty_dir_data, evict_jobs;
+        bool now, reboot, stop_users;
+        /* The handles of those that --stop-users was meant for. A job that starts later was never asked about. */
+        bool users_listed;
+        Strings users;
+
+        /* No options, and not stored: what a plan has to know of the repair so far. */
+        bool upgrade;
+        bool budgets_spent; /* by our own evictions */
+        bool reboot_spent;
+} Options;
+
+/* "disable-eviction" and so on: the same on the command line, on the bus and in the annotation. */
+extern const Names option_names;
+
+/* NULL if there is no such option. */
+bool *option_by_name(Options *options, const char *name);
+/* The names of those that are set. */
+Strings options_list(Arena *arena, Options options);
+/* "--now --reboot" */
+const char *option_names_format(Arena *arena, Strings names);
+/* An option stays armed until the repair ends, or until it is disarmed. */
+void options_arm(Options *armed, Options more);

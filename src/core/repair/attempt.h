@@ -1,0 +1,45 @@
+#pragma once
+
+/* How an attempt begins, is counted and ends. */
+
+#include "core/repair/decision.h"
+
+#define ATTEMPTS_MAX 3
+
+/* Points the attempt at the driver as it is now, for a first pass through its steps or another. */
+void attempt_aim(Decision *d);
+/* Gives it the steps of its remedy, from the first. */
+Progress attempt_begin_steps(Decision *d, bool installs);
+/* For a driver that needs no change any more. */
+Progress attempt_skip_to_validation(Decision *d);
+
+/* Before anybody is disturbed, so that a crash cannot hide it. */
+void attempt_count(Decision *d);
+/* Follows a driver that was replaced meanwhile. An attempt that has been counted counts for that version too. */
+void attempt_retarget(Decision *d, const char *target);
+/* The old driver is gone. A load or a refresh has given nothing up, so it stays free to back out. */
+void attempt_commit(Decision *d);
+void attempt_reject_target(Decision *d, const char *reason);
+
+/* A wait for jobs or a window, which may take days: WaitForJobs= applies, and DrainTimeout= does not. */
+Progress attempt_defer(Decision *d);
+void attempt_end_deferral(Decision *d);
+bool attempt_is_deferred(const Decision *d);
+
+/* Drops the remaining steps, and gives the host back as it is. The repair's setback is the message of that result. */
+Progress attempt_restore(Decision *d, Result result);
+/* The same, to be tried again later. If the attempt is committed, it fails instead. */
+Progress attempt_back_out(Decision *d, const char *format, ...) _printf_(2, 3);
+/* Moves to `failed`, with the host closed and the slot held. */
+Progress attempt_fail(Decision *d, const char *format, ...) _printf_(2, 3);
+
+/* Puts off the next attempt, for longer after each setback. */
+void repair_back_off(Decision *d);
+/* Publishes how an attempt or a request ended. */
+void repair_report(Decision *d, Result result, const char *message);
+/* The same, and forgets the repair. */
+Progress repair_finish(Decision *d, Result result, const char *message);
+
+static inline bool reboot_has_happened(const Decision *d) {
+        return d->next.attempt.reboot_asked && !streq(d->next.reboot_boot_id, d->f->boot_id);
+}

@@ -1,0 +1,244 @@
+#include "core/repair/clear.h"
+#include "core/plan/host.h"
+#include "core/repair/attempt.h"
+#include "core/repair/change.h"
+#include "core/repair/deadline.h"
+#include "core/repair/outside.h"
+#include "core/repair/planning.h"
+#include "core/repair/route.h"
+#include "core/repair/steps.h"
+#include "core/repair/undo.h"
+
+/* How much longer than DrainTimeout= we wait for the facts that say what is in the way. */
+#define REASON_PATIENCE USEC_PER_MINUTE
+
+/* The fleet's policy may be what makes this a reboot or an upgrade, and a restart has forgotten it. */
+static Progress await_policy(Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+        bool may_depend_on_it = attempt_will_install(attempt) || attempt->remedy == REMEDY_REBOOT;
+
+        if (!attempt->slot.uid || !may_depend_on_it)
+                return PROGRESS_DONE;
+        return await_source(d, settings_source(d->f));
+}
+
+/* Nothing waits behind the gate any more, or it was installed and a power cut has left no result. */
+static void drop_install(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        attempt_drop_step(d->arena, attempt, STEP_INSTALL);
+        if (d->next.state != STATE_UPGRADING)
+                attempt_drop_step(d->arena, attempt, STEP_CONFIRM_INSTALL);
+        else if (d->f->diagnosis->verdict != VERDICT_OK)
+                attempt_commit(d);
+}
+
+static Progress follow_goal(Decision *d) {
+        const Facts *f = d->f;
+        const Attempt *attempt = &d->next.attempt;
+
+        d->goal = goal_for(d->arena, f, &d->next);
+        if (attempt_will_install(attempt) && !d->goal.options.upgrade)
+                drop_install(d);
+
+        if (remedy_disturbs(d->goal.remedy)) {
+                attempt_retarget(d, or_else(d->goal.target, attempt->target));
+                return PROGRESS_DONE;
+        }
+
+        if (f->driver->loaded && !streq(f->driver->loaded, f->diagnosis->versions.libraries))
+                return attempt_back_out(d, "A reload would no longer help. %s",
+                                        diagnosis_explain_errors(d->arena, f->diagnosis));
+
+        /* A person or a reboot has got there first. */
+        attempt_retarget(d, or_else(d->goal.target, attempt->target));
+        return attempt_skip_to_validation(d);
+}
+
+Progress clear_prepare(Decision *d) {
+        static const StepFunction checks[] = {
+                change_await_back_off,
+                await_verdict,
+                await_policy,
+                await_reboot_request,
+                follow_goal,
+        };
+
+        /* Only another boot ID completes the step "reboot". */
+        if (d->next.state == STATE_REBOOTING && reboot_has_happened(d))
+                return attempt_skip_to_validation(d);
+
+        return RUN_IN_ORDER(d, checks);
+}
+
+Progress clear_time_out(Decision *d) {
+        if (!d->reason && await_uptime(d, deadline_end(d, DEADLINE_DRAIN) + REASON_PATIENCE) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        return attempt_back_out(d, "The driver was not free within DrainTimeout=%s. %s",
+                                deadline_format(d, DEADLINE_DRAIN), or_else(d->reason, ""));
+}
+
+Progress step_check_host(Decision *d) {
+        if (outside_await_facts(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        const char *loss = outside_loss(d);
+        if (loss)
+                return attempt_back_out(d, "%s", loss);
+        return PROGRESS_DONE;
+}
+
+Progress step_close(Decision *d) {
+        return AWAIT_ALL(schedulers, close, d);
+}
+
+/* The wider drain of a reboot is judged as a new attempt would be. */
+static bool forbids_switch_to_reboot(const Decision *d, const Blocker *blocker) {
+        if (blocker->type == BLOCKER_WINDOW && d->next.attempt.stage != STAGE_COMMITTED)
+                return true;
+        return blocker_binds(d, blocker);
+}
+
+static Progress change_remedy(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+        Route route = {
+                .remedy = d->plan.remedy,
+                .installs = attempt_will_install(attempt),
+                .drains = step_is_ahead(attempt, STEP_DRAIN),
+                .evacuates = ASK_ALL(schedulers, has_work, d),
+        };
+
+        FOREACH(blocker, d->plan.blockers)
+                if (route.remedy == REMEDY_REBOOT && forbids_switch_to_reboot(d, blocker))
+                        return attempt_back_out(d, "A reload would no longer help. %s",
+                                                blocker_explain(d->arena, blocker));
+
+        attempt->remedy = route.remedy;
+        if (d->plan.modules.n > 0)
+                attempt->modules = d->plan.modules;
+        return steps_begin(d, steps_for_route(d->arena, route));
+}
+
+/* Such a module blocks the reload until a person has unloaded it, and must not be asked for afterwards. */
+static void forget_unloadable_modules(Decision *d) {
+        FOREACH(module, d->f->usage->modules)
+                if (module->load_objection)
+                        d->next.attempt.modules = strings_without(d->arena, d->next.attempt.modules, module->name);
+}
+
+Progress step_check_plan(Decision *d) {
+        Record *r = &d->next;
+
+        if (await_usage(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        if (d->goal.options.upgrade && deadline_has_passed(d, DEADLINE_JOBS)) {
+                d->goal.options.evict_jobs = true;
+                r->repair.options.evict_jobs = true;
+        }
+        /* Once we have evicted, the server guards what is left of the budgets. */
+        d->goal.options.budgets_spent = r->attempt.counted_for && d->goal.remedy == r->attempt.remedy;
+
+        forget_unloadable_modules(d);
+        if (planning_make(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (d->goal.remedy != r->attempt.remedy)
+                return change_remedy(d);
+
+        const Blocker *obstacle = planning_obstacle(d);
+        if (obstacle && planning_reaction(d, obstacle) == REACTION_BACK_OUT)
+                return attempt_back_out(d, "%s", obstacle->message);
+        return PROGRESS_DONE;
+}
+
+Progress step_drain(Decision *d) {
+        return AWAIT_ALL(schedulers, drain, d);
+}
+
+/* With no blocker for them, something is there to make them again. */
+static void note_partitions(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        if (hooks_have(&d->f->hooks, HOOK_LOADED) || mig_is_managed(d->f))
+                attempt->partitions = MAX(attempt->partitions, d->f->usage->partitions.n);
+}
+
+Progress step_await_blockers(Decision *d) {
+        const Blocker *obstacle = planning_obstacle(d);
+
+        if (!obstacle) {
+                attempt_end_deferral(d);
+                note_partitions(d);
+                return PROGRESS_DONE;
+        }
+
+        APPEND(d->arena, d->blockers, *obstacle);
+        wait_because(d, "%s", blocker_explain(d->arena, obstacle));
+        if (planning_reaction(d, obstacle) == REACTION_DEFER)
+                return attempt_defer(d);
+
+        attempt_end_deferral(d);
+        poll_usage(d, USER_POLL);
+        return PROGRESS_WAITING;
+}
+
+Progress step_evacuate(Decision *d) {
+        return AWAIT_ALL(schedulers, evacuate, d);
+}
+
+Progress step_pause_agents(Decision *d) {
+        return AWAIT_ALL(schedulers, pause_agents, d);
+}
+
+static Progress wait_for_stop(Decision *d, ActionType type, const char *target, const char *name) {
+        Action action = { .type = type, .target = target, .needs_record = true };
+
+        return wait_for_action(d, action, arena_printf(d->arena, "Stopping %s", name));
+}
+
+Progress step_stop_containers(Decision *d) {
+        if (d->plan.containers.n == 0)
+                return PROGRESS_DONE;
+
+        const Stop *first = d->plan.containers.items;
+
+        attempt_count(d);
+        undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_CONTAINER, .target = first->id, .previous = first->name });
+        return wait_for_stop(d, ACTION_STOP_CONTAINER, first->id, arena_printf(d->arena, "container %s", first->name));
+}
+
+/* Nothing can undo this, so only --stop-users puts a process in the plan. */
+Progress step_end_processes(Decision *d) {
+        if (d->plan.processes.n == 0)
+                return PROGRESS_DONE;
+
+        const Stop *first = d->plan.processes.items;
+
+        attempt_count(d);
+        return wait_for_stop(d, ACTION_END_PROCESS, first->id, first->name);
+}
+
+Progress step_stop_units(Decision *d) {
+        if (d->plan.units.n == 0)
+                return PROGRESS_DONE;
+
+        /* All are listed before the first is stopped, since systemd may take others down with it. */
+        FOREACH(name, d->plan.units)
+                if (unit_is_drivers(*name))
+                        undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_SERVICE, .target = *name });
+                else {
+                        attempt_count(d);
+                        undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_UNIT, .target = *name });
+                }
+
+        return wait_for_stop(d, ACTION_STOP_UNIT, d->plan.units.items[0], d->plan.units.items[0]);
+}
+
+Progress step_pin_slot(Decision *d) {
+        return AWAIT_ALL(coordinators, commit, d);
+}
+
+Progress step_evict_agents(Decision *d) {
+        return AWAIT_ALL(schedulers, evict_agents, d);
+}

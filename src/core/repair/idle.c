@@ -1,0 +1,92 @@
+#include "core/repair/attempt.h"
+#include "core/repair/gate.h"
+#include "core/repair/rejection.h"
+#include "core/repair/states.h"
+#include "core/repair/workloads.h"
+
+static bool needs_person(const Decision *d, Goal goal) {
+        if (goal.remedy == REMEDY_MANUAL)
+                return true;
+        return d->f->diagnosis->remedy == REMEDY_REBOOT && !reboot_is_allowed(&d->f->settings, goal.options);
+}
+
+const char *reason_to_rest(const Decision *d, Goal goal) {
+        const Record *r = &d->next;
+
+        if (goal.remedy == REMEDY_NONE) {
+                const Rejection *rejection = rejection_of_pending(r, d->f->driver);
+
+                return rejection ? rejection_explain(d->arena, rejection) : "";
+        }
+
+        if (needs_person(d, goal))
+                return diagnosis_explain(d->arena, d->f->diagnosis);
+        if (r->paused)
+                return arena_printf(d->arena, "Repairs are paused on this host (%s). To go on: lockstepctl resume",
+                                    r->pause_reason);
+        if (d->f->settings.mode == MODE_REPORT && !r->repair.requested)
+                return "Mode=report, so it is repaired only on request: lockstepctl repair --wait";
+        return NULL;
+}
+
+static Progress take_request(Decision *d) {
+        if (!d->next.repair.requested)
+                return PROGRESS_DONE;
+        if (await_driver(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        return move_to(d, STATE_WAITING);
+}
+
+/* What a cancel could not start on the old module can be started once the driver works, whoever has fixed it. */
+static Progress start_leftovers(Decision *d) {
+        Record *r = &d->next;
+
+        if (d->f->diagnosis->verdict != VERDICT_OK)
+                return PROGRESS_DONE;
+        if (workloads_start(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (r->undo.n == 0)
+                return PROGRESS_DONE;
+
+        /* What still does not start has troubles of its own. It is named in a result, and forgotten. */
+        const char *message = workloads_name_leftovers(d, "The driver works.");
+        r->undo = (Undos){};
+        r->repair.id = d->f->fresh_id;
+        return repair_finish(d, RESULT_NOT_NEEDED, message);
+}
+
+static Progress start_repair(Decision *d) {
+        const Facts *f = d->f;
+        Record *r = &d->next;
+
+        if (f->driver->reboot_required == ANSWER_NO)
+                r->reboot_was_required = false;
+
+        Goal goal = goal_for(d->arena, f, r);
+        if (goal.remedy == REMEDY_NONE && settings_are_whole(f))
+                r->attempts = 0;
+
+        const char *reason = reason_to_rest(d, goal);
+        if (goal.options.upgrade && !gate_is_surveyed(f))
+                reason = "";
+
+        if (streq(reason, "") && f->settings.error)
+                return wait_because(d, "%s. No repair would start until that is fixed.", f->settings.error);
+        if (reason)
+                return wait_because(d, "%s", reason);
+
+        r->repair = (Repair){ .id = f->fresh_id };
+        return move_to(d, STATE_WAITING);
+}
+
+Progress run_idle(Decision *d) {
+        static const StepFunction sequence[] = {
+                take_request,
+                await_verdict,
+                await_reboot_request,
+                start_leftovers,
+                start_repair,
+        };
+
+        return RUN_IN_ORDER(d, sequence);
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+/* Starting an operation, and learning how it ended. While the record has one, nothing else is decided: see decide.c. */
+
+#include "core/repair/decision.h"
+
+Progress operation_start(Decision *d, OperationType type);
+/* How the record's operation ended, or NULL while it runs. */
+const Outcome *operation_outcome(const Decision *d);
+/* Goes on asking for it, which adopts it after a restart. */
+Progress operation_wait(Decision *d);
+void operation_forget(Decision *d);
+
+/* For a remedy that disturbs nobody. */
+OperationType operation_for_remedy(Remedy remedy);
+/* The first user that has to be gone before that operation, or NULL. */
+const User *operation_find_user(const Facts *f, OperationType type);

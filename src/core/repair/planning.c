@@ -1,0 +1,198 @@
+#include "core/repair/planning.h"
+#include "core/repair/attempt.h"
+#include "core/repair/hooks.h"
+#include "core/repair/steps.h"
+
+/* A process that opens the device just after the scan looks like a pin, for a moment. That is no reason to reboot. */
+#define PIN_PATIENCE (30 * USEC_PER_SEC)
+#define BLOCKER_POLL (3 * USEC_PER_SEC)
+/* A hook's yes from before a long wait for a slot says nothing about now. */
+#define CONSENT_MAX_AGE USEC_PER_MINUTE
+
+/* A request that came with no list is for those that use the driver at its first plan. */
+static void list_users(Decision *d) {
+        Options *options = &d->next.repair.options;
+
+        if (!options->stop_users || options->users_listed)
+                return;
+
+        FOREACH(user, d->f->usage->users) {
+                const char *handle = user_handle(d->arena, user);
+
+                if (handle)
+                        strings_add(d->arena, &options->users, handle);
+        }
+        options->users_listed = true;
+}
+
+/* Waits once a pin has lasted so long that the next goal is a reboot. */
+static Progress track_pin(Decision *d) {
+        Record *r = &d->next;
+
+        if (!plan_find_blocker(&d->plan, BLOCKER_MODULE_PINNED) || d->f->settings.reboot == REBOOT_NEVER) {
+                r->cache.pinned_since = 0;
+                return PROGRESS_DONE;
+        }
+
+        if (r->cache.pinned_since == 0)
+                r->cache.pinned_since = d->f->usage_seen;
+
+        r->repair.pinned = d->f->usage_seen >= r->cache.pinned_since + PIN_PATIENCE;
+        if (!r->repair.pinned)
+                return PROGRESS_DONE;
+
+        want(d, (Action){ .type = ACTION_PROBE_USAGE });
+        return PROGRESS_WAITING;
+}
+
+Progress planning_make(Decision *d) {
+        assert(d->f->driver);
+        assert(d->f->usage);
+
+        list_users(d);
+        d->plan = plan_make(d->arena, d->f, d->goal.remedy, d->goal.options);
+        if (d->next.state == STATE_FAILED)
+                plan_advise_retry(d->arena, &d->plan);
+
+        /* A process that outlives its pod may be from a scan before the pod ended. */
+        if (!d->f->usage_is_new && plan_find_blocker(&d->plan, BLOCKER_ENDED_POD)) {
+                want(d, (Action){ .type = ACTION_PROBE_USAGE });
+                return PROGRESS_WAITING;
+        }
+
+        return track_pin(d);
+}
+
+static Progress await_plan_facts(Decision *d) {
+        if (settings_are_on_their_way(d->f))
+                return PROGRESS_WAITING;
+        if (remedy_disturbs(d->goal.remedy) && workloads_are_on_their_way(d->f))
+                return PROGRESS_WAITING;
+        return await_usage(d);
+}
+
+static Progress await_no_blocker(Decision *d) {
+        bool polls = d->f->settings.repair_when_idle;
+
+        FOREACH(blocker, d->plan.blockers) {
+                const BlockerTraits *traits = blocker_traits(blocker);
+
+                /* A healthy host would get new jobs for ever, so it waits for them closed. */
+                if (d->plan.upgrade && traits->is_job)
+                        continue;
+
+                APPEND(d->arena, d->blockers, *blocker);
+                if (!traits->ends_with_event)
+                        polls = true;
+        }
+        if (d->blockers.n == 0)
+                return PROGRESS_DONE;
+
+        d->next.cache.queue = QUEUE_CONTENDED;
+        if (polls)
+                wake_at(d, d->f->usage_seen + poll_interval(d, BLOCKER_POLL));
+        return wait_because(d, "%s", blocker_explain(d->arena, d->blockers.items));
+}
+
+static Progress await_consent(Decision *d) {
+        const Outcome *outcome = hooks_outcome(d->f, HOOK_MAY_START);
+
+        if (hooks_await(d, HOOK_MAY_START) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (!outcome || !hooks_have(&d->f->hooks, HOOK_MAY_START))
+                return PROGRESS_DONE;
+        if (d->f->uptime <= outcome->time + CONSENT_MAX_AGE)
+                return PROGRESS_DONE;
+
+        want(d, hooks_action(d, HOOK_MAY_START));
+        return PROGRESS_WAITING;
+}
+
+Progress planning_await_start(Decision *d) {
+        static const StepFunction conditions[] = {
+                await_plan_facts,
+                planning_make,
+                await_no_blocker,
+                await_consent,
+        };
+
+        return RUN_IN_ORDER(d, conditions);
+}
+
+bool blocker_binds(const Decision *d, const Blocker *blocker) {
+        const Attempt *attempt = &d->next.attempt;
+
+        switch (blocker->type) {
+        case BLOCKER_WINDOW:
+                /* It counts before the first eviction, and before a reboot. */
+                if (d->next.state == STATE_DRAINING)
+                        return attempt->stage == STAGE_UNTOUCHED;
+                return d->next.state == STATE_REBOOTING;
+        case BLOCKER_HOLD:
+                return !attempt->counted_for;
+        case BLOCKER_REBOOT_NEEDED:
+                /* It may be the very line that allowed the reboot that no longer parses. */
+                return !d->f->settings.error || attempt->remedy != REMEDY_REBOOT;
+        default:
+                return !blocker_traits(blocker)->only_before_attempt;
+        }
+}
+
+/* Lower comes first. A healthy host's jobs hide all else, but for a hold. */
+static int rank_of(const Decision *d, const Blocker *blocker) {
+        if (blocker->type == BLOCKER_HOLD)
+                return 0;
+        if (d->plan.upgrade && blocker_traits(blocker)->is_job)
+                return 1;
+        return 2;
+}
+
+const Blocker *planning_obstacle(const Decision *d) {
+        const Blocker *obstacle = NULL;
+
+        FOREACH(blocker, d->plan.blockers) {
+                if (!blocker_binds(d, blocker))
+                        continue;
+                if (!obstacle || rank_of(d, blocker) < rank_of(d, obstacle))
+                        obstacle = blocker;
+        }
+        return obstacle;
+}
+
+/* Backing out now would throw away a wait of days, or cannot be done any more. */
+static bool is_worth_any_wait(const Decision *d, const Blocker *blocker) {
+        const Attempt *attempt = &d->next.attempt;
+
+        if (blocker->type == BLOCKER_WINDOW)
+                return attempt_is_deferred(d) || attempt->stage == STAGE_COMMITTED;
+        if (!blocker_traits(blocker)->is_job)
+                return false;
+        return attempt_will_install(attempt) && d->next.state == STATE_DRAINING;
+}
+
+static bool is_about_to_end(const Decision *d, const Blocker *blocker) {
+        switch (blocker->type) {
+        case BLOCKER_DISRUPTION_BUDGET:
+                /* The jobs that a gated attempt has waited for may have used it up. */
+                return attempt_will_install(&d->next.attempt);
+        case BLOCKER_PROCESS:
+                /* So late, it is mostly a monitoring agent that has opened the device for a moment. */
+                return d->next.state > STATE_QUIESCING;
+        case BLOCKER_MODULE_PINNED:
+                return d->next.cache.pinned_since > 0;
+        default:
+                return blocker_traits(blocker)->duration == LASTS_BRIEFLY;
+        }
+}
+
+Reaction planning_reaction(const Decision *d, const Blocker *blocker) {
+        if (is_worth_any_wait(d, blocker))
+                return REACTION_DEFER;
+        if (blocker_traits(blocker)->duration == LASTS_LONG)
+                return REACTION_BACK_OUT;
+        if (d->next.attempt.stage != STAGE_UNTOUCHED || is_about_to_end(d, blocker))
+                return REACTION_WAIT;
+
+        /* With nobody disturbed yet, backing out costs nothing, and frees the slot for a host that can use it. */
+        return REACTION_BACK_OUT;
+}

@@ -1,0 +1,220 @@
+#include <inttypes.h>
+
+#include "core/diagnose/findings.h"
+#include "core/repair/attempt.h"
+#include "core/repair/change.h"
+#include "core/repair/deadline.h"
+#include "core/repair/gate.h"
+#include "core/repair/operation.h"
+#include "core/repair/outside.h"
+#include "core/repair/planning.h"
+#include "core/repair/states.h"
+#include "core/repair/undo.h"
+#include "core/repair/workloads.h"
+
+/* The package log counts in whole seconds, and a service is stopped a little before its package is logged. */
+#define UPGRADE_SLACK (2 * USEC_PER_SEC)
+#define DRIVER_MAX_AGE USEC_PER_MINUTE
+
+/* The only operation in this state is the one that rebuild_initramfs() starts. */
+static Progress await_initramfs(Decision *d) {
+        if (!d->next.attempt.operation.id)
+                return PROGRESS_DONE;
+
+        const Outcome *outcome = operation_outcome(d);
+        if (!outcome)
+                return operation_wait(d);
+        if (await_verdict(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        operation_forget(d);
+        if (initramfs_is_stale(d->f->driver)) {
+                const char *cause = outcome->status == STATUS_DONE ? "rebuilding it did not help" : outcome->detail;
+
+                d->next.repair.setback = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
+                repair_back_off(d);
+        }
+        return PROGRESS_DONE;
+}
+
+static Progress start_leftovers(Decision *d) {
+        if (d->f->diagnosis->verdict != VERDICT_OK)
+                return PROGRESS_DONE;
+        return workloads_start(d);
+}
+
+/* Only the survey can say that there is nothing to install. */
+static Progress await_survey(Decision *d) {
+        const Facts *f = d->f;
+
+        if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->remedy != REMEDY_NONE)
+                return PROGRESS_DONE;
+        if (!gate_is_surveyed(f))
+                return wait_because(d, "Surveying the packages behind the gate.");
+        return PROGRESS_DONE;
+}
+
+static Progress drop_repair(Decision *d, const char *reason) {
+        Result result = d->goal.remedy == REMEDY_NONE ? RESULT_NOT_NEEDED : RESULT_NOT_POSSIBLE;
+        const char *message = or_else(reason, "There is nothing to repair.");
+
+        if (d->next.undo.n == 0)
+                return repair_finish(d, result, message);
+
+        /* What an earlier attempt could not start again gets one more try. */
+        d->next.repair.setback = message;
+        return attempt_restore(d, result);
+}
+
+static Progress choose_goal(Decision *d) {
+        d->goal = goal_for(d->arena, d->f, &d->next);
+
+        const char *reason = reason_to_rest(d, d->goal);
+        if (reason) {
+                /* After a restart, the policy that called for this repair has yet to be read. */
+                if (settings_are_on_their_way(d->f))
+                        return PROGRESS_WAITING;
+                return drop_repair(d, reason);
+        }
+
+        d->next.statistics.cause = d->goal.cause;
+        d->next.statistics.remedy = d->goal.remedy;
+
+        /* An upgrade waits for its jobs later, with the host closed. */
+        if (!d->goal.options.upgrade && deadline_has_passed(d, DEADLINE_JOBS))
+                d->goal.options.evict_jobs = true;
+        return PROGRESS_DONE;
+}
+
+static Progress await_another_try(Decision *d) {
+        const Record *r = &d->next;
+
+        if (r->attempts >= ATTEMPTS_MAX && streq(r->attempts_target, d->goal.target))
+                return wait_because(d, "%" PRIu64 " attempts have not fixed it. %s To try again: lockstepctl retry",
+                                    r->attempts, or_else(r->repair.setback, ""));
+        if (await_uptime(d, r->repair.not_before) != PROGRESS_DONE)
+                return wait_because(d, "%s It will be tried again, or at once with: lockstepctl repair",
+                                    r->repair.setback);
+        return PROGRESS_DONE;
+}
+
+static Progress await_load_grace(Decision *d) {
+        if (d->goal.remedy != REMEDY_LOAD || d->next.repair.requested)
+                return PROGRESS_DONE;
+        if (!deadline_has_passed(d, DEADLINE_LOAD_GRACE))
+                return wait_because(d,
+                                    "The module will be loaded in half a minute, unless something else does it first.");
+        return PROGRESS_DONE;
+}
+
+static Progress await_turn(Decision *d) {
+        if (!remedy_disturbs(d->goal.remedy))
+                return PROGRESS_DONE;
+        return AWAIT_ALL(coordinators, await_turn, d);
+}
+
+/* This comes before the slot: it takes minutes, stops nobody, and may fail. */
+static Progress rebuild_initramfs(Decision *d) {
+        if (d->goal.remedy != REMEDY_REBOOT)
+                return PROGRESS_DONE;
+        return step_rebuild_initramfs(d);
+}
+
+static Progress acquire_slot(Decision *d) {
+        if (!remedy_disturbs(d->goal.remedy))
+                return PROGRESS_DONE;
+        return AWAIT_ALL(coordinators, acquire, d);
+}
+
+/* A package run sends no hint until its first step is over, so after a long wait we probe once more. */
+static Progress await_recent_probe(Decision *d) {
+        if (d->f->uptime <= d->f->driver_seen + DRIVER_MAX_AGE)
+                return PROGRESS_DONE;
+
+        want(d, (Action){ .type = ACTION_PROBE_DRIVER });
+        return PROGRESS_WAITING;
+}
+
+static uint64_t gpus_to_expect(const Decision *d) {
+        const DriverFacts *driver = d->f->driver;
+        const char *bound_to = driver->loaded ? "nvidia" : NULL;
+        uint64_t n = 0;
+
+        FOREACH(gpu, driver->gpus)
+                if (!gpu->dead && streq(gpu->driver, bound_to))
+                        n++;
+
+        /* A GPU that did not work on the old driver either must not fail the new one. */
+        if (d->next.gpus_working > 0)
+                return MIN(n, d->next.gpus_working);
+        return n;
+}
+
+static bool was_stopped_during(const Unit *unit, const Upgrade *upgrade) {
+        if (upgrade->ended == 0)
+                return false;
+        return unit->stopped_at + UPGRADE_SLACK >= upgrade->began && unit->stopped_at <= upgrade->ended + UPGRADE_SLACK;
+}
+
+/* Ubuntu's upgrade stops nvidia-persistenced and leaves it so, and a restart during the mismatch fails. A service that
+ * a person stopped at another time stays stopped. */
+static void adopt_stopped_service(Decision *d, const char *name) {
+        const Unit *unit = usage_find_unit(d->f->usage, name);
+
+        if (!unit || unit->active)
+                return;
+        if (unit->failed || was_stopped_during(unit, &d->f->driver->upgrade))
+                undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_SERVICE, .target = name, .previous = "stopped" });
+}
+
+static void list_services_to_start(Decision *d) {
+        if (d->plan.upgrade) {
+                const Unit *persistenced = usage_find_unit(d->f->usage, PERSISTENCED_UNIT);
+
+                /* Our own install may stop it. */
+                if (persistenced && persistenced->active)
+                        undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_SERVICE, .target = PERSISTENCED_UNIT });
+                return;
+        }
+
+        if (d->plan.remedy == REMEDY_REFRESH)
+                return;
+        if (d->f->driver->has_switch)
+                adopt_stopped_service(d, "nvidia-fabricmanager.service");
+        adopt_stopped_service(d, PERSISTENCED_UNIT);
+}
+
+static Progress begin_attempt(Decision *d) {
+        Record *r = &d->next;
+
+        r->repair.options.evict_jobs = d->goal.options.evict_jobs;
+        r->attempt = (Attempt){
+                .id = d->f->fresh_id,
+                .remedy = d->plan.remedy,
+                .from = d->f->diagnosis->versions.loaded,
+                .target = d->goal.target,
+                .gpus = gpus_to_expect(d),
+                .modules = d->plan.modules,
+        };
+        list_services_to_start(d);
+
+        if (remedy_disturbs(d->plan.remedy)) {
+                TELL_ALL(schedulers, enlist, d);
+                TELL_ALL(coordinators, enlist, d);
+        } else
+                /* It disturbs nobody, but must not be tried for ever either. */
+                attempt_count(d);
+
+        return attempt_begin_steps(d, d->plan.upgrade);
+}
+
+/* These have no cursor. All of them have to pass in one decision, since any may have ceased to hold meanwhile. */
+Progress run_waiting(Decision *d) {
+        static const StepFunction sequence[] = {
+                await_initramfs,   await_verdict,     await_reboot_request, start_leftovers, await_survey,
+                choose_goal,       await_another_try, await_load_grace,     await_turn,      planning_await_start,
+                rebuild_initramfs, acquire_slot,      await_recent_probe,   begin_attempt,
+        };
+
+        return RUN_IN_ORDER(d, sequence);
+}

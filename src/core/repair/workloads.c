@@ -1,0 +1,102 @@
+#include "core/repair/workloads.h"
+#include "core/repair/undo.h"
+
+bool workloads_have_driver(const Decision *d) {
+        Result result = d->next.attempt.result;
+
+        /* In other states, nothing is started before the driver is up. */
+        if (d->next.state != STATE_RESTORING)
+                return true;
+        return result == RESULT_REPAIRED || result == RESULT_NOT_NEEDED;
+}
+
+static Action start_action(const Decision *d, const Undo *undo) {
+        Action action = { .type = ACTION_START_UNIT, .target = undo->target };
+
+        if (undo->kind == UNDO_CONTAINER)
+                action.type = ACTION_START_CONTAINER;
+        if (undo->started)
+                APPEND(d->arena, action.arguments, START_IF_FAILED);
+        /* Validation is what shows that NVIDIA's own services work. */
+        if (d->next.state != STATE_VALIDATING)
+                APPEND(d->arena, action.arguments, START_AND_WATCH);
+        return action;
+}
+
+static void note_started(Decision *d, Undo undo) {
+        if (workloads_have_driver(d) || undo.kind == UNDO_SERVICE) {
+                undo_drop(d->arena, &d->next, undo.kind, undo.target);
+                return;
+        }
+
+        /* A workload may take minutes to open the GPU, and die of the mismatch only then. */
+        undo.started = true;
+        undo_replace(d->arena, &d->next, undo);
+}
+
+static Progress start_one(Decision *d, const Undo *undo) {
+        Action start = start_action(d, undo);
+        const Outcome *outcome = facts_outcome(d->f, start.type, start.target);
+        bool is_essential = d->next.state == STATE_VALIDATING && !undo->previous;
+
+        if (undo->started && !workloads_have_driver(d))
+                return PROGRESS_DONE;
+
+        if (outcome && outcome->status == STATUS_DONE) {
+                note_started(d, *undo);
+                return PROGRESS_DONE;
+        }
+        if (outcome && outcome->failures >= START_TRIES && !is_essential)
+                return PROGRESS_DONE;
+
+        return wait_for_action(d, start, arena_printf(d->arena, "Starting %s", undo_name(d->arena, undo)));
+}
+
+static Progress start_kind(Decision *d, UndoKind kind) {
+        /* A copy, since the record's list is replaced as we go. */
+        Undos undos = d->next.undo;
+
+        for (size_t i = undos.n; i-- > 0;) {
+                if (undos.items[i].kind != kind)
+                        continue;
+                if (start_one(d, undos.items + i) != PROGRESS_DONE)
+                        return PROGRESS_WAITING;
+        }
+        return PROGRESS_DONE;
+}
+
+Progress workloads_start_driver_services(Decision *d) {
+        return start_kind(d, UNDO_SERVICE);
+}
+
+Progress workloads_start(Decision *d) {
+        static const UndoKind kinds[] = { UNDO_SERVICE, UNDO_UNIT, UNDO_CONTAINER };
+
+        FOREACH_ELEMENT(kind, kinds)
+                if (start_kind(d, *kind) != PROGRESS_DONE)
+                        return PROGRESS_WAITING;
+        return PROGRESS_DONE;
+}
+
+const char *workloads_name_leftovers(const Decision *d, const char *message) {
+        bool has_driver = workloads_have_driver(d);
+        Strings names = {};
+
+        FOREACH(undo, d->next.undo) {
+                const char *name = undo_name(d->arena, undo);
+
+                if (name && (has_driver || !undo->started))
+                        APPEND(d->arena, names, name);
+        }
+        if (names.n == 0)
+                return message;
+
+        const char *leftovers = arena_printf(d->arena, "Could not start again: %s.", strings_join(d->arena, names, ", "));
+        if (!has_driver)
+                leftovers = arena_printf(d->arena, "%s That is tried again once the driver works.", leftovers);
+
+        /* A message that ends in a command stays last. */
+        if (endswith(message, "."))
+                return arena_printf(d->arena, "%s %s", message, leftovers);
+        return arena_printf(d->arena, "%s %s", leftovers, message);
+}

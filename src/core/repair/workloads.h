@@ -1,0 +1,18 @@
+#pragma once
+
+/* Starting again the services, units and containers on the undo list. The last that was stopped comes first. */
+
+#include "core/repair/decision.h"
+
+/* After so many failures, something that may have troubles of its own is passed over. It stays on the list. */
+#define START_TRIES 3
+
+/* For validation: one of NVIDIA's services that we stopped is tried until the deadline. */
+Progress workloads_start_driver_services(Decision *d);
+/* Done once each has started, or has been passed over. */
+Progress workloads_start(Decision *d);
+
+/* False while the host is given back with a driver that was not validated. */
+bool workloads_have_driver(const Decision *d);
+/* The message, with a sentence on what could not be started. */
+const char *workloads_name_leftovers(const Decision *d, const char *message);
