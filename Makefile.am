@@ -83,9 +83,11 @@ tests_simulation_simulate_SOURCES = \
 	tests/simulation/daemon.c \
 	tests/simulation/faults.c \
 	tests/simulation/fleet.c tests/simulation/fleet.h \
+	tests/simulation/hooks.c \
 	tests/simulation/host.c \
 	tests/simulation/main.c \
-	tests/simulation/promises.c
+	tests/simulation/promises.c \
+	tests/simulation/watches.c
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c
 tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)
 

@@ -5,7 +5,7 @@ libdaemon_a_SOURCES += \
 	src/daemon/bus/queries.c src/daemon/bus/queries.h \
 	src/daemon/bus/values.c src/daemon/bus/values.h \
 	src/daemon/configuration.c src/daemon/configuration.h \
-	src/daemon/jobs.c src/daemon/jobs.h \
+	src/daemon/launch.c src/daemon/launch.h \
 	src/daemon/main.c \
 	src/daemon/manager.c src/daemon/manager.h \
 	src/daemon/status/announce.c src/daemon/status/announce.h \

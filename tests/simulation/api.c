@@ -2,12 +2,9 @@
 
 #include "fleet.h"
 
-/* The pods of a node, by their place. */
-enum { BUDGETED, TRAINER, WEB };
-
 static void notify_all(Fleet *f, unsigned watch) {
         FOREACH(m, f->machines)
-                daemon_notify(m, watch);
+                watches_notify(m, watch);
 }
 
 Labels labels_with(Arena *arena, Labels labels, const char *key, const char *value) {
@@ -27,7 +24,7 @@ Node *api_edit_node(Machine *m) {
         *node = *m->node;
         node->version = new_id(m->fleet);
         m->node = node;
-        daemon_notify(m, WATCH_NODE);
+        watches_notify(m, WATCH_NODE);
         return node;
 }
 
@@ -63,7 +60,7 @@ static void collect_garbage(Machine *m, void *unused) {
 
 void api_delete_node(Machine *m) {
         m->node = NULL;
-        daemon_notify(m, WATCH_NODE);
+        watches_notify(m, WATCH_NODE);
         after(m, 0, SECONDS(1), collect_garbage, NULL);
 }
 
@@ -103,7 +100,40 @@ static void put_pod(Machine *m, size_t place, const Pod *pod) {
         if (pod)
                 APPEND(m->fleet->arena, pods, *pod);
         m->pods = pods;
-        daemon_notify(m, WATCH_PODS);
+        watches_notify(m, WATCH_PODS);
+}
+
+static void restart_exporter(Machine *m, void *unused);
+
+static const Pod *pod_in(const Machine *m, size_t place) {
+        FOREACH(pod, m->pods)
+                if (place_of(pod) == place)
+                        return pod;
+        return NULL;
+}
+
+/* A DaemonSet's pod ignores the cordon, and its container is started again until it can open the GPU. */
+static void run_exporter(Machine *m, void *unused) {
+        const Pod *old = pod_in(m, EXPORTER);
+
+        if (!m->fleet->has_daemon_set || !m->up || !m->node || m->on_driver[EXPORTER] || (old && old->terminating))
+                return;
+
+        const char *uid = old ? old->uid : new_id(m->fleet);
+        Pod pod = { "ops", "3-exporter", uid, uid, .controller_uid = "exporter", .kind = POD_DAEMON_SET };
+
+        pod.ready = host_is_healthy(m);
+        pod.failing = !pod.ready;
+        m->on_driver[EXPORTER] = pod.ready;
+        if (!old || old->ready != pod.ready)
+                put_pod(m, EXPORTER, &pod);
+        if (pod.failing && !TAKE(m->exporter_backs_off, true))
+                after(m, SECONDS(10), SECONDS(300), restart_exporter, NULL);
+}
+
+static void restart_exporter(Machine *m, void *unused) {
+        m->exporter_backs_off = false;
+        run_exporter(m, NULL);
 }
 
 static void end_pod(Machine *m, void *uid) {
@@ -113,6 +143,8 @@ static void end_pod(Machine *m, void *uid) {
                 if (streq(pod->uid, uid)) {
                         m->on_driver[place_of(pod)] = false;
                         put_pod(m, place_of(pod), NULL);
+                        if (place_of(pod) == EXPORTER)
+                                after(m, 0, SECONDS(3), run_exporter, NULL);
                 }
 }
 
@@ -121,16 +153,16 @@ void api_schedule_pods(Machine *m, void *unused) {
         static Label budgeted = { "app", "api" };
         Fleet *f = m->fleet;
 
-        for (size_t place = 0; place < N_PODS && m->up && m->node && !m->node->unschedulable; place++) {
+        run_exporter(m, NULL);
+        hooks_start_batch_job(m);
+
+        for (size_t place = 0; place < EXPORTER && m->up && m->node && !m->node->unschedulable; place++) {
                 const char *uid = new_id(f);
                 Pod pod = { "ml", names[place],           uid,
                             uid,  .kind = POD_CONTROLLED, .gpu_request = place == WEB ? NULL : "asks for a GPU" };
-                bool is_there = false;
 
-                FOREACH(other, m->pods)
-                        is_there |= place_of(other) == place;
                 /* In a large fleet, one budget over a pod on every node would be all that is tested. */
-                if (is_there || chance(f, place == BUDGETED && f->machines.n > 10 ? 99 : 30))
+                if (pod_in(m, place) || chance(f, place == BUDGETED && f->machines.n > 10 ? 99 : 30))
                         continue;
 
                 pod.labels = (Labels){ &budgeted, place == BUDGETED };
@@ -165,6 +197,7 @@ static Status evict(Machine *m, const Pod *wanted) {
                 put_pod(m, place_of(pod), &ending);
                 after(m, 0, SECONDS(chance(m->fleet, m->fleet->trouble) ? 200 : 4), end_pod, (void *) ending.uid);
                 m->fleet->totals->evictions++;
+                m->fleet->totals->agent_evictions += ending.kind == POD_DAEMON_SET;
                 break;
         }
         return STATUS_DONE;

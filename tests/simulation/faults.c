@@ -14,8 +14,9 @@ static void end_transaction(Machine *m, void *unused) {
 }
 
 static void upgrade_by_hand(Machine *m) {
-        /* An order holds the package lock. */
-        if (m->transaction_since > 0 || !m->up || (m->order && m->order_status == STATUS_RUNNING && !m->loaded)) {
+        /* An operation holds the package lock. */
+        if (m->transaction_since > 0 || !m->up ||
+            (m->operation && m->operation_status == STATUS_RUNNING && !m->loaded)) {
                 after(m, SECONDS(5), SECONDS(5), fault_upgrade, NULL);
                 return;
         }
@@ -59,8 +60,13 @@ static void fill_disk(Machine *m) {
 static void take_api_server_away(Machine *m) {
         m->fleet->api_down = true;
         FOREACH(each, m->fleet->machines)
-                daemon_lose_cluster(each);
+                watches_break(each);
         after(m, SECONDS(1), SECONDS(90), clear_flag, &m->fleet->api_down);
+}
+
+/* For good, as behind a proxy that cuts every stream. */
+static void fail_watches(Machine *m) {
+        m->watches_fail = true;
 }
 
 static void refill_budget(Machine *m, void *unused) {
@@ -96,7 +102,7 @@ static void spoil_driver(Machine *m) {
 
 /* With the version that was left still on offer. */
 static void go_back(Machine *m) {
-        bool is_changing = m->transaction_since > 0 || (m->order && m->order_status == STATUS_RUNNING);
+        bool is_changing = m->transaction_since > 0 || (m->operation && m->operation_status == STATUS_RUNNING);
 
         /* A version that came and went with no daemon there to see it cannot be known. */
         if (!m->up || !m->previous || is_changing || !streq(m->on_disk.installed, m->installed))
@@ -201,6 +207,7 @@ void fault_any(Machine *m, void *unused) {
                 FAULT(pin_module),       FAULT(cut_power),   FAULT(toggle_cordon),        FAULT(hold_node),
                 FAULT(turn_operand_off), FAULT(delete_node), FAULT(change_limit),         FAULT(pause_fleet),
                 FAULT(release_slot),     FAULT(ask),         FAULT(upgrade_by_hand),      FAULT(go_back),
+                FAULT(fail_watches),
         };
         size_t i = roll(m->fleet, ELEMENTSOF(faults));
 

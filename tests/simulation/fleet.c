@@ -91,6 +91,8 @@ static void choose_settings(Fleet *f, bool large) {
         s->fence = !large && chance(f, 20);
         s->upgrades = !large && chance(f, 25) ? UPGRADES_GATE : UPGRADES_FOLLOW;
         s->pool_label = chance(f, 30) ? POOL_LABEL : NULL;
+        f->has_hooks = !large && chance(f, 30);
+        f->has_daemon_set = chance(f, 40);
         s->halt_after_failures = large ? 20 : 1;
         if (!large && chance(f, 20))
                 windows_parse(f->arena, "0:00-0:01 0:04-0:05 1:00-24:00", &s->calendar.windows);
@@ -161,6 +163,8 @@ void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
                 }
         }
 
+        FOREACH(m, f->machines)
+                runner_done(&m->daemon.runner);
         FOREACH(arena, f->kept)
                 arena_free(*arena);
         free(f->events.items);

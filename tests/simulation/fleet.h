@@ -1,28 +1,30 @@
 #pragma once
 
-/* A fleet in simulated time, around the real core. All that happens follows from one seed.
+/* A fleet in simulated time, around the daemon's own runner. All that happens follows from one seed.
  *
  * fleet.c   the clock, the dice, and one run from beginning to end
  * api.c     the API server, its controllers and the kubelets
- * host.c    a machine: its driver, its service and the order's unit
- * daemon.c  what the daemon adds to the core: jobs, watches and the disk
+ * host.c    a machine: its driver, its service and the operation's unit
+ * hooks.c   a batch scheduler behind hooks
+ * daemon.c  the runner's effects
+ * watches.c what a daemon knows of the cluster
  * faults.c  all that goes wrong, and the administrator who fixes it afterwards
  * promises.c */
 
-#include "core/repair/decide.h"
-#include "core/repair/request.h"
 #include "core/repair/steps.h"
 #include "core/repair/undo.h"
-#include "core/runner/reconcile.h"
+#include "core/runner/runner.h"
 
 #define SECONDS(n) ((usec_t) (n) *USEC_PER_SEC)
 #define OPERAND "nvidia.com/gpu.deploy.dcgm"
 #define POOL_LABEL "pool"
-#define N_PODS 3
+#define LATENCY (40 * USEC_PER_MSEC)
+
+/* The pods of a node, by their place. */
+enum { BUDGETED, TRAINER, WEB, EXPORTER, N_PODS };
 
 typedef struct Fleet Fleet;
 typedef struct Machine Machine;
-typedef struct Job Job;
 
 /* The API server's objects are never changed, only replaced, so a pointer to one is a snapshot. */
 typedef LIST(Slot) Slots;
@@ -40,32 +42,25 @@ typedef struct Watch {
         unsigned holds;
 } Watch;
 
-struct Job {
-        Action action;
-        Outcome outcome;
-        usec_t not_before;
-        unsigned life; /* of the daemon that started it */
-        Job *next;
-};
-
-typedef struct Daemon {
-        bool running, reconcile_due, has_looked, usage_is_new, slots_await_policy;
-        unsigned life;
-        usec_t started, wake, driver_seen, usage_seen;
-        Record record;
-        Job *jobs;
-        char reason[2048];
-
-        const DriverFacts *driver;
-        const Diagnosis *diagnosis;
-        const Usage *usage;
-
-        Watch watches[N_WATCHES];
+typedef struct Watches {
+        Watch each[N_WATCHES];
+        bool slots_await_policy;
         const Node *node;
         const Rules *rules;
         Slots slots;
         Pods pods;
         int64_t budget;
+} Watches;
+
+typedef struct Daemon {
+        bool running;
+        unsigned life;
+        Runner runner;
+        usec_t timer;     /* 0 if it is not set */
+        bool keeps_round; /* something points into the arena of the round under way */
+        Record record;
+        Watches watches;
+        char reason[2048];
 } Daemon;
 
 struct Machine {
@@ -79,19 +74,21 @@ struct Machine {
         usec_t booted, surveyed;
         usec_t transaction_since, stranger_since, unloadable_since, blind_since;
         bool service, service_stopped_by_hand, service_never_started, pinned, bad_driver, needs_new_kernel, disk_full;
+        bool batch_closed, batch_job, watches_fail;
         Record on_disk;
-        const char *order; /* the last that was started, and its result */
-        Status order_status;
+        const char *operation; /* the last that was started, and its result */
+        Status operation_status;
 
         /* In the cluster */
         const Node *node;
         Pods pods;
-        bool on_driver[N_PODS];
+        bool on_driver[N_PODS], exporter_backs_off;
 
         /* What only the promises know */
-        bool administrators_cordon, operand_off, may_leave_failed, looked_healthy, released, reboot_requested;
+        bool administrators_cordon, operand_off, may_leave_failed, probed_healthy, released, reboot_requested;
         const char *evicting_attempt, *counted_target, *rebooted_for;
-        const char *rejected; /* the version that a person last went back from, until it is approved */
+        const char *rejected;  /* the version that a person last went back from, until it is approved */
+        bool restored_unsaved; /* the restore hooks ran while the record could not say so */
         unsigned evicting_attempts;
         uint64_t slot_number, slot_allowed; /* of its latest slot: its place among all, and the highest limit since */
         const char *failure_before_slot;
@@ -109,6 +106,7 @@ typedef struct Event {
 
 typedef struct Totals {
         uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
+        uint64_t drains, agent_evictions;
 } Totals;
 
 struct Fleet {
@@ -125,7 +123,7 @@ struct Fleet {
         const Rules *rules;
         Slots slots;
         int64_t budget;
-        bool api_down;
+        bool api_down, has_hooks, has_daemon_set;
         unsigned trouble; /* in percent: how often a request is lost or late, and a step ends in a crash */
 };
 
@@ -157,16 +155,27 @@ const DriverFacts *host_driver(Arena *arena, const Machine *machine);
 const Usage *host_usage(Arena *arena, const Machine *machine);
 void host_power_off(Machine *machine, void *unused);
 void host_boot(Machine *machine, void *unused);
-void host_order(Machine *machine, const char *order);
+void host_start_operation(Machine *machine, const char *operation);
 
 /* daemon.c */
-Facts daemon_basic_facts(const Machine *machine, const Rules *rules);
+void daemon_add_basic_facts(const Machine *machine, const Rules *rules, Facts *f);
 void daemon_start(Machine *machine, void *unused);
 void daemon_crash(Machine *machine);
 void daemon_doubt_driver(Machine *machine);
-void daemon_notify(Machine *machine, unsigned watch);
-void daemon_lose_cluster(Machine *machine);
 void daemon_request(Machine *machine, Request request);
+
+/* watches.c */
+void watches_notify(Machine *machine, unsigned watch);
+void watches_break(Machine *machine);
+/* What a write may change is unknown from its start, and is read again after its end. */
+void watches_begin_write(Machine *machine, const Action *action);
+void watches_end_write(Machine *machine, const Action *action);
+ClusterFacts watches_read(Arena *arena, const Machine *machine);
+
+/* hooks.c */
+Hooks hooks_found(const Machine *machine);
+Status hooks_run(Machine *machine, const char *phase);
+void hooks_start_batch_job(Machine *machine);
 
 /* faults.c */
 void fault_upgrade(Machine *machine, void *unused);
@@ -178,7 +187,7 @@ void promise(const Machine *machine, bool kept, int number, const char *format, 
 void promises_on_action(Machine *machine, const Action *action);
 void promises_on_save(Machine *machine, const Record *before, const Record *after, bool on_disk);
 void promises_on_patch(Machine *machine, const NodePatch *patch);
-void promises_on_change(Machine *machine, OperationType task);
+void promises_on_change(Machine *machine, OperationType type);
 void promises_on_slot_freed(const Machine *machine, const Slot *slot);
 /* Whether it is idle, healthy and as it was found. If not, it has to say what it waits for. */
 bool promises_at_rest(const Machine *machine);

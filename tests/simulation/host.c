@@ -42,6 +42,8 @@ const Usage *host_usage(Arena *arena, const Machine *m) {
                        { .pid = 1, .comm = "persistenced", .path = "/dev/nvidia0", .unit = PERSISTENCED_UNIT });
         if (m->stranger_since > 0)
                 APPEND(arena, usage->users, { .pid = 2, .comm = "bash", .path = "/dev/nvidia0" });
+        if (m->batch_job)
+                APPEND(arena, usage->users, { .pid = 4, .comm = "train", .path = "/dev/nvidia0", .slurm = true });
         FOREACH(pod, m->pods)
                 if (m->on_driver[pod->name[0] - '0'])
                         APPEND(arena, usage->users,
@@ -69,7 +71,7 @@ void host_boot(Machine *m, void *unused) {
         m->service_never_started = !m->service;
         m->going_down = m->pinned = m->needs_new_kernel = false;
         m->stranger_since = 0;
-        m->order = NULL;
+        m->operation = NULL;
 
         after(m, 0, SECONDS(2), daemon_start, NULL);
         after(m, 0, SECONDS(3), report_ready, NULL);
@@ -82,6 +84,7 @@ void host_power_off(Machine *m, void *boot_id) {
 
         trace(m, "goes down");
         m->up = false;
+        m->batch_job = false;
         daemon_crash(m);
         memset(m->on_driver, 0, sizeof m->on_driver);
 
@@ -91,9 +94,10 @@ void host_power_off(Machine *m, void *boot_id) {
 
 static const char *run_guard(const Machine *m) {
         Fleet *f = m->fleet;
-        Facts facts = daemon_basic_facts(m, f->rules);
+        Facts facts = { .host_probed = true, .hooks = hooks_found(m) };
         Source source = { .known = !f->api_down, .error = f->api_down ? "No answer" : NULL };
 
+        daemon_add_basic_facts(m, f->rules, &facts);
         facts.driver = host_driver(f->arena, m);
         Diagnosis diagnosis = diagnose(f->arena, facts.driver);
         facts.diagnosis = &diagnosis;
@@ -108,52 +112,52 @@ static const char *run_guard(const Machine *m) {
         return guard_objection(f->arena, &facts, &m->on_disk);
 }
 
-static void finish_load(Machine *m, void *order) {
-        if (!m->up || !streq(m->order, order))
+static void finish_load(Machine *m, void *operation) {
+        if (!m->up || !streq(m->operation, operation))
                 return;
 
         m->loaded = m->unloadable_since > 0 ? NULL : m->installed;
-        m->order_status = m->loaded ? STATUS_DONE : STATUS_FAILED;
+        m->operation_status = m->loaded ? STATUS_DONE : STATUS_FAILED;
 }
 
-static void begin_order(Machine *m, void *order) {
-        OperationType task = m->on_disk.attempt.operation.type;
+static void begin_operation(Machine *m, void *operation) {
+        OperationType type = m->on_disk.attempt.operation.type;
 
-        if (!m->up || !streq(m->order, order))
+        if (!m->up || !streq(m->operation, operation))
                 return;
 
-        m->order_status = STATUS_DEFERRED;
-        if (!streq(m->on_disk.attempt.operation.id, order) || m->going_down || run_guard(m))
+        m->operation_status = STATUS_DEFERRED;
+        if (!streq(m->on_disk.attempt.operation.id, operation) || m->going_down || run_guard(m))
                 return;
 
-        trace(m, "carries out %s", name_of(&operation_names, task));
-        promises_on_change(m, task);
-        m->order_status = task == OPERATION_RELOAD && m->pinned ? STATUS_REFUSED : STATUS_DONE;
+        trace(m, "carries out %s", name_of(&operation_names, type));
+        promises_on_change(m, type);
+        m->operation_status = type == OPERATION_RELOAD && m->pinned ? STATUS_REFUSED : STATUS_DONE;
 
-        if (task == OPERATION_REBOOT) {
+        if (type == OPERATION_REBOOT) {
                 m->going_down = true;
                 m->fleet->totals->reboots++;
                 after(m, 0, SECONDS(10), host_power_off, (void *) m->boot_id);
-        } else if (task == OPERATION_UPGRADE) {
+        } else if (type == OPERATION_UPGRADE) {
                 m->previous = m->installed;
                 m->installed = or_else(TAKE_PTR(m->published), m->installed);
                 m->surveyed = 0;
                 m->fleet->totals->installs++;
-        } else if (m->order_status == STATUS_DONE) {
-                m->looked_healthy = false;
+        } else if (m->operation_status == STATUS_DONE) {
+                m->probed_healthy = false;
                 m->loaded = NULL;
-                m->order_status = STATUS_RUNNING;
+                m->operation_status = STATUS_RUNNING;
                 m->fleet->totals->reloads++;
-                after(m, SECONDS(1), SECONDS(5), finish_load, order);
+                after(m, SECONDS(1), SECONDS(5), finish_load, operation);
         }
 }
 
-void host_order(Machine *m, const char *order) {
+void host_start_operation(Machine *m, const char *operation) {
         /* Its unit, or its result, is there already. */
-        if (streq(m->order, order))
+        if (streq(m->operation, operation))
                 return;
 
-        m->order = arena_strdup(m->fleet->arena, order);
-        m->order_status = STATUS_RUNNING;
-        after(m, 0, SECONDS(3), begin_order, (void *) m->order);
+        m->operation = arena_strdup(m->fleet->arena, operation);
+        m->operation_status = STATUS_RUNNING;
+        after(m, 0, SECONDS(3), begin_operation, (void *) m->operation);
 }

@@ -5,7 +5,7 @@
 
 #include "fleet.h"
 
-/* No fact is newer than its look. */
+/* No fact is newer than its probe. */
 #define NOTICE_TIME SECONDS(3)
 
 void promise(const Machine *m, bool kept, int number, const char *format, ...) {
@@ -49,8 +49,9 @@ static void check_disturbance(Machine *m, const Action *action) {
         }
 
         promise(m, !action->pod->runs_to_completion || action->pod->failing, 2, "it evicts a running job");
-        promise(m, action->pod->gpu_request || r->attempt.remedy == REMEDY_REBOOT, 2,
-                "it evicts a pod that does not use the driver");
+        promise(m,
+                action->pod->gpu_request || action->pod->kind == POD_DAEMON_SET || r->attempt.remedy == REMEDY_REBOOT,
+                2, "it evicts a pod that does not use the driver");
         promise(m, m->on_disk.attempt.counted_for, 5, "it evicts before the attempt is counted on disk");
 
         if (!streq(m->counted_target, r->attempt.target))
@@ -61,8 +62,12 @@ static void check_disturbance(Machine *m, const Action *action) {
 }
 
 void promises_on_action(Machine *m, const Action *action) {
-        if (action->type == ACTION_EVICT || action->type == ACTION_STOP_UNIT)
+        if (action->type == ACTION_EVICT && m->daemon.record.state == STATE_RESTORING)
+                promise(m, action->pod->kind == POD_DAEMON_SET, 4, "it recreates a pod that is no DaemonSet's");
+        else if (action->type == ACTION_EVICT || action->type == ACTION_STOP_UNIT)
                 check_disturbance(m, action);
+        if (action->type == ACTION_RUN_HOOKS && streq(action->target, "drain"))
+                promise(m, undo_last(&m->on_disk, UNDO_HOOKS), 4, "it runs the drain hooks before that is on disk");
         if (action->type == ACTION_START_UNIT)
                 promise(m, !m->service_stopped_by_hand, 4, "it starts a unit that a person stopped");
         if (action->patch.unschedulable == ANSWER_YES)
@@ -75,7 +80,7 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
                       before->state != STATE_RESTORING;
 
         if (passes)
-                promise(m, before->state == STATE_VALIDATING && m->looked_healthy, 6,
+                promise(m, before->state == STATE_VALIDATING && m->probed_healthy, 6,
                         "a driver that does not work passes");
         if (passes || (after->state == STATE_IDLE && host_is_healthy(m)))
                 m->evicting_attempts = 0;
@@ -124,27 +129,31 @@ void promises_on_patch(Machine *m, const NodePatch *patch) {
                 promise(m, !streq(label->key, OPERAND) || !m->operand_off, 4, "it changes a label that is false");
 }
 
-void promises_on_change(Machine *m, OperationType task) {
+void promises_on_change(Machine *m, OperationType type) {
         const Settings *settings = &m->fleet->settings;
+        /* A DaemonSet's pod would come straight back onto a driver that works. */
+        size_t agents = type != OPERATION_RELOAD && m->on_driver[EXPORTER];
 
         promise(m, m->transaction_since == 0, 3, "it changes the driver in the middle of a package run");
-        if (task == OPERATION_UPGRADE && m->rejected)
+        if (type == OPERATION_UPGRADE && m->rejected)
                 promise(m, !streq(m->published, m->rejected), 8, "it installs driver %s again", m->rejected);
-        if (task == OPERATION_LOAD || task == OPERATION_REFRESH)
+        if (type == OPERATION_LOAD || type == OPERATION_REFRESH)
                 return;
 
         promise(m, !m->fleet->api_down && m->blind_since == 0, 3,
                 "it changes the driver on facts that it could not read");
         promise(m, m->node && m->node->unschedulable && api_slot_of(m), 1,
                 "it changes the driver with no cordon or no slot");
-        promise(m, host_usage(m->fleet->arena, m)->users.n == 0, 1, "it changes the driver under a user");
-        promise(m, m->unloadable_since == 0 || task == OPERATION_UPGRADE, 2,
+        promise(m, host_usage(m->fleet->arena, m)->users.n == agents, 1, "it changes the driver under a user");
+        promise(m, !m->fleet->has_hooks || m->batch_closed || m->restored_unsaved, 1,
+                "it changes the driver while the batch scheduler may start jobs");
+        promise(m, m->unloadable_since == 0 || type == OPERATION_UPGRADE, 2,
                 "it gives up the old module for one that will not load");
-        if (task != OPERATION_REBOOT)
+        if (type != OPERATION_REBOOT)
                 return;
 
         FOREACH(pod, m->pods)
-                promise(m, pod->failing, 1, "it reboots under pod %s", pod->name);
+                promise(m, pod->failing || pod->kind == POD_DAEMON_SET, 1, "it reboots under pod %s", pod->name);
         promise(m, settings->reboot != REBOOT_NEVER || m->reboot_requested, 1, "it reboots although Reboot=never");
         promise(m, calendar_next_opening(&settings->calendar, (Zone){}, m->fleet->now) == m->fleet->now, 1,
                 "it reboots outside the window");
@@ -180,6 +189,7 @@ bool promises_at_rest(const Machine *m) {
                 "the autoscaler's guard is left");
         promise(m, streq(label_get(m->node->labels, OPERAND), m->operand_off ? "false" : "true"), 4,
                 "an operand is left paused");
+        promise(m, !m->batch_closed, 4, "the batch scheduler is left closed");
         promise(m, m->service != m->service_stopped_by_hand || m->service_never_started, 4,
                 "a service is left stopped");
         promise(m, streq(label_get(m->node->labels, LABEL_STATE), "idle") && streq(m->node->condition.status, "True"),

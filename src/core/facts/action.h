@@ -26,6 +26,10 @@ typedef enum ActionType {
         _ACTION_TYPE_MAX,
 } ActionType;
 
+static inline bool action_is_probe(ActionType type) {
+        return type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE;
+}
+
 static inline bool action_is_on_host(ActionType type) {
         return type <= ACTION_RUN_OPERATION;
 }

@@ -1,0 +1,204 @@
+#include "core/runner/runner.h"
+
+/* Each decision reads every pod. Made again for each pod that goes, a drain would cost the square of its size. */
+#define PAUSE_PER_POD (USEC_PER_MSEC / 2)
+#define LONGEST_PAUSE USEC_PER_SEC
+
+typedef struct Round {
+        Runner *runner;
+        Facts facts;
+} Round;
+
+void runner_init(Runner *runner, const RunnerEffects *effects, void *userdata, const Record *record) {
+        *runner = (Runner){
+                .effects = effects,
+                .userdata = userdata,
+                .record = record,
+                .started = effects->uptime(userdata),
+                .next_round = USEC_INFINITY,
+        };
+        TAILQ_INIT(&runner->jobs);
+}
+
+void runner_done(Runner *runner) {
+        jobs_cancel_all(runner);
+        arena_replace(&runner->driver_probe.arena, NULL);
+        arena_replace(&runner->usage_probe.arena, NULL);
+        arena_replace(&runner->host_arena, NULL);
+}
+
+void runner_schedule_at(Runner *runner, usec_t uptime) {
+        uptime = MAX(uptime, runner->not_before);
+        if (uptime >= runner->next_round)
+                return;
+
+        runner->next_round = uptime;
+        runner->effects->set_timer(uptime, runner->userdata);
+}
+
+void runner_schedule(Runner *runner) {
+        runner_schedule_at(runner, 0);
+}
+
+static int save(Runner *runner, const Record *record) {
+        if (record->state != runner->record->state) {
+                jobs_forget_finished(runner);
+                runner_schedule(runner);
+        }
+
+        int r = runner->effects->save(record, runner->userdata);
+        runner->record_unsaved = r < 0;
+        return r;
+}
+
+static int round_save(const Record *record, void *userdata) {
+        const Round *round = userdata;
+
+        return save(round->runner, record);
+}
+
+static void round_act(const Action *action, void *userdata) {
+        const Round *round = userdata;
+
+        jobs_want(round->runner, action, &round->facts);
+}
+
+static Facts gather(Runner *runner, Arena *arena) {
+        Facts f = {
+                .uptime = runner_uptime(runner),
+                .started = runner->started,
+                .record_unsaved = runner->record_unsaved,
+                .driver = runner->driver,
+                .diagnosis = runner->driver ? &runner->diagnosis : NULL,
+                .usage = runner->usage,
+                .driver_seen = runner->driver_probe.ended,
+                .usage_seen = runner->usage_probe.ended,
+                .usage_is_new = TAKE(runner->usage_is_new, false),
+                .host_probed = runner->host_arena,
+                .hooks = runner->hooks,
+        };
+
+        runner->effects->gather(arena, &f, runner->userdata);
+        jobs_report(runner, arena, &f);
+        return f;
+}
+
+void runner_run(Runner *runner, Arena *arena) {
+        runner->next_round = USEC_INFINITY;
+
+        Round round = { runner, gather(runner, arena) };
+        const Record before = *runner->record;
+
+        Decision d = reconcile(arena, &round.facts, &before, &(Effects){ round_save, round_act, &round });
+        runner->effects->show(&d, runner->userdata);
+
+        if (runner->driver_probe.began < runner->driver_wanted && !d.next.attempt.operation.id)
+                jobs_want(runner, &(Action){ .type = ACTION_PROBE_DRIVER }, &round.facts);
+        if (d.wake_at > 0)
+                runner_schedule_at(runner, d.wake_at);
+
+        runner->not_before = runner_uptime(runner) + MIN(round.facts.cluster.pods.n * PAUSE_PER_POD, LONGEST_PAUSE);
+        runner->next_round = MAX(runner->next_round, runner->not_before);
+        runner->effects->set_timer(runner->next_round, runner->userdata);
+}
+
+void runner_doubt_driver(Runner *runner) {
+        runner->driver = NULL;
+        arena_replace(&runner->driver_probe.arena, NULL);
+        jobs_cancel(runner, ACTION_PROBE_DRIVER);
+        runner_schedule(runner);
+}
+
+void runner_doubt_usage(Runner *runner) {
+        runner->usage = NULL;
+        jobs_cancel(runner, ACTION_PROBE_USAGE);
+        runner_schedule(runner);
+}
+
+void runner_renew_driver(Runner *runner) {
+        runner->driver_wanted = runner_uptime(runner);
+        if (!runner->probe_is_requested)
+                runner_doubt_driver(runner);
+
+        runner->probe_is_requested = true;
+        runner_schedule(runner);
+}
+
+static Strings strings_copy(Arena *arena, Strings list) {
+        Strings copy = {};
+
+        FOREACH(text, list)
+                APPEND(arena, copy, arena_strdup(arena, *text));
+        return copy;
+}
+
+static void take_host(Runner *runner, const Reply *reply) {
+        Arena *arena = arena_new();
+
+        runner->kubelet.present = reply->kubelet.present;
+        runner->kubelet.kubeconfig = arena_strdup(arena, reply->kubelet.kubeconfig);
+        runner->hooks.phases = strings_copy(arena, reply->hooks.phases);
+        runner->hooks.refused = strings_copy(arena, reply->hooks.refused);
+        arena_replace(&runner->host_arena, arena);
+}
+
+static void note_probe(Probed *probed, const Job *job, Arena *arena) {
+        arena_replace(&probed->arena, arena);
+        probed->began = job->began;
+        probed->ended = job->ended;
+}
+
+static bool may_change_driver(const Runner *runner, ActionType type) {
+        if (type == ACTION_RUN_HOOKS)
+                return runner->record->state == STATE_VALIDATING;
+        return type == ACTION_START_UNIT || type == ACTION_RUN_OPERATION || type == ACTION_SURVEY;
+}
+
+void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
+        Runner *runner = job->runner;
+        bool probed = action_is_probe(job->type) && reply->status == STATUS_DONE;
+
+        assert(action_is_on_host(job->type));
+
+        job_finish(job, reply->status, reply->detail, 0);
+        if (probed)
+                take_host(runner, reply);
+
+        if (job->type == ACTION_PROBE_DRIVER) {
+                note_probe(&runner->driver_probe, job, arena);
+                runner->driver = probed ? &reply->driver : NULL;
+                runner->diagnosis = diagnose(arena, &reply->driver);
+                runner->probe_is_requested = false;
+                return;
+        }
+
+        /* Anything else either is a new probe of the users, or has made the last one void. */
+        note_probe(&runner->usage_probe, job, arena);
+        runner->usage = probed ? &reply->usage : NULL;
+        runner->usage_is_new = true;
+
+        if (may_change_driver(runner, job->type))
+                runner_doubt_driver(runner);
+}
+
+int runner_request(Runner *runner, Arena *arena, const Request *request, const char *fresh_id, int *ret_save_error,
+                   Error *error) {
+        const Record before = *runner->record;
+        Record next = before;
+
+        int r = request_apply(arena, &next, request, fresh_id, error);
+        if (r < 0)
+                return r;
+
+        r = save(runner, &next);
+        if (r < 0 && !request_restrains(request))
+                save(runner, &before);
+
+        /* Whoever asks has often just fixed something that sends no event. */
+        if (r >= 0 && (request->verb == VERB_REPAIR || request->verb == VERB_RETRY))
+                runner_renew_driver(runner);
+
+        runner_schedule(runner);
+        *ret_save_error = r;
+        return 0;
+}

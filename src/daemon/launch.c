@@ -1,0 +1,120 @@
+#include "daemon/launch.h"
+#include "base/child.h"
+#include "daemon/worker/worker.h"
+#include "kube/writes.h"
+#include "store/reply.h"
+
+DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
+             "start-container", "end-process", "run-hooks", "survey", "run-operation");
+
+#define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
+#define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)
+
+static usec_t timeout_of(const Action *action) {
+        if (action_is_probe(action->type))
+                return PROBE_TIMEOUT;
+
+        /* These have deadlines for each of their parts. */
+        if (action->type == ACTION_RUN_HOOKS || action->type == ACTION_SURVEY)
+                return USEC_INFINITY;
+
+        /* An install has none on purpose. */
+        const char *upgrade = name_of(&operation_names, OPERATION_UPGRADE);
+        if (action->type == ACTION_RUN_OPERATION && strings_contain(action->arguments, upgrade))
+                return USEC_INFINITY;
+        return CHANGE_TIMEOUT;
+}
+
+static void on_write(Status status, const char *detail, usec_t retry_after, void *userdata) {
+        job_finish(userdata, status, detail, retry_after);
+}
+
+static Reply reply_from(Arena *arena, const Job *job, const Exit *exit) {
+        Reply reply = {};
+
+        if (exit->timed_out) {
+                const char *who = job->type == ACTION_RUN_OPERATION ? OPERATION_UNIT : "it";
+
+                return (Reply){ .status = STATUS_FAILED,
+                                .detail = arena_printf(arena, "%s has not ended in time", who) };
+        }
+
+        if (exit->status == 0 && reply_parse(arena, exit->output, &reply, &(Error){}) >= 0)
+                return reply;
+
+        const char *detail = arena_printf(arena, "the worker gave no answer, and exited %d", exit->status);
+        return (Reply){ .status = STATUS_FAILED, .detail = detail };
+}
+
+static void on_worker(const Exit *exit, void *userdata) {
+        Job *job = userdata;
+        Manager *m = job->runner->userdata;
+        ActionType type = job->type;
+
+        /* The operation goes on in its unit, so losing its worker says nothing about it. */
+        if (type == ACTION_RUN_OPERATION && exit->status != 0 && !exit->timed_out) {
+                job_lose(job);
+                return;
+        }
+
+        Arena *arena = arena_new();
+        Reply *reply = NEW(arena, Reply);
+
+        *reply = reply_from(arena, job, exit);
+        runner_take_reply(job, reply, arena);
+
+        if (type == ACTION_PROBE_DRIVER)
+                triggers_follow(m->triggers, &reply->driver.transaction);
+        else if (!m->runner.driver)
+                triggers_arm(m->triggers);
+}
+
+static const char *const *worker_argv(Arena *arena, const Action *action, const Settings *settings) {
+        const char *target = or_else(action->target, "");
+        Strings arguments = action->arguments;
+
+        if (action->type == ACTION_PROBE_DRIVER && settings->follow_reboot_required)
+                target = WITH_REBOOT_REQUEST;
+        if (action->type == ACTION_PROBE_USAGE)
+                arguments = settings->stop_units;
+
+        /* This very program and not the one on disk, which may have been upgraded to another format. */
+        Strings words = strings_of(arena, ARGV("/proc/self/exe", "--work", name_of(&work_names, action->type), target));
+        strings_extend(arena, &words, arguments);
+        return strings_argv(arena, words);
+}
+
+static void start_worker(Manager *m, Job *job, const Action *action, const Settings *settings) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Command command = {
+                .argv = worker_argv(arena, action, settings),
+                .environment = (const char *const *) environ,
+                .timeout = timeout_of(action),
+                .errors = ERRORS_INHERIT,
+        };
+        Child *worker;
+
+        int r = child_start(m->event, &command, on_worker, job, &worker);
+        if (r < 0) {
+                Status status = job->type == ACTION_RUN_OPERATION ? STATUS_DEFERRED : STATUS_FAILED;
+
+                job_finish(job, status, arena_printf(arena, "cannot start a worker: %s", strerror(-r)), 0);
+                return;
+        }
+
+        job->handle = worker;
+}
+
+void launch_start(Manager *m, Job *job, const Action *action, const Settings *settings) {
+        if (action_is_on_host(action->type))
+                start_worker(m, job, action, settings);
+        else
+                job->handle = write_start(m->cluster, action, on_write, job);
+}
+
+void launch_stop(Job *job) {
+        if (action_is_on_host(job->type))
+                child_free(job->handle);
+        else
+                write_free(job->handle);
+}
