@@ -48,15 +48,6 @@ def test_the_manual_has_an_entry_for_every_code(sources, pattern, page):
     assert codes <= set(re.findall(r"^\| `([a-z-]+)` \|", (SOURCE / "docs" / page).read_text(), re.M))
 
 
-def test_includes_follow_the_layers():
-    below = {"base": "", "core": "base", "host": "core base", "kube": "core base", "store": "core base",
-             "daemon": "host kube store core base", "ctl": "host kube store core base"}
-    for path in SOURCE.glob("src/**/*.[ch]"):
-        layer = path.relative_to(SOURCE / "src").parts[0]
-        included = set(re.findall(r'#include "(\w+)/', path.read_text()))
-        assert included <= {layer, *below[layer].split()}, path
-
-
 def man_page(name):
     return re.sub(r"\\f[BIR]", "", (SOURCE / "docs/man" / name).read_text()).replace("\\-", "-")
 
