@@ -1,6 +1,6 @@
 #pragma once
 
-/* The settings in force, made anew only when one of their sources changes. */
+/* The settings in force, made again only when one of their sources changes. */
 
 #include "store/config.h"
 

@@ -65,37 +65,65 @@ static int serve_as_worker(ActionType type, const char *target, Strings argument
         prctl(PR_SET_NAME, "lockstep-worker");
 
         Reply reply = work(arena, type, target, arguments);
-        return puts(reply_format(arena, &reply)) < 0 || fflush(stdout) != 0 ? negative_errno() : 0;
+        if (puts(reply_format(arena, &reply)) < 0 || fflush(stdout) != 0)
+                return negative_errno();
+        return 0;
+}
+
+static int exit_status(int r) {
+        return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static void print_usage(FILE *stream) {
+        fputs("Usage: gpu-lockstepd [--help | --version]\n\n"
+              "Keeps the NVIDIA kernel module and its libraries on one version.\n"
+              "systemd runs it as gpu-lockstep.service; use lockstepctl to talk to it.\n",
+              stream);
+}
+
+static int refuse_arguments(void) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+}
+
+static int run_for_person(const char *option) {
+        if (streq(option, "--version"))
+                return exit_status(puts(PACKAGE_STRING));
+        if (!matches(option, "--help -h"))
+                return refuse_arguments();
+
+        print_usage(stdout);
+        return EXIT_SUCCESS;
+}
+
+static int run_in_transient_unit(const char *option, const char *argument) {
+        if (streq(option, "--order"))
+                return exit_status(operation_carry_out(argument));
+        if (streq(option, "--hooks") && value_of(&hook_phase_names, argument) >= 0)
+                return exit_status(transient_run_hooks(argument));
+        if (streq(option, "--survey") && matches(argument, "gate follow"))
+                return exit_status(transient_run_survey(argument));
+        return refuse_arguments();
 }
 
 int main(int argc, char **argv) {
-        int type = argc >= 4 && streq(argv[1], "--work") ? value_of(&work_names, argv[2]) : -EINVAL, r;
-
         if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
                 return EXIT_FAILURE;
 
         zone_prepare();
 
-        if (argc == 1)
-                r = serve();
-        else if (type >= 0)
-                r = serve_as_worker(type, argv[3], (Strings){ (const char **) argv + 4, (size_t) argc - 4 });
-        else if (argc == 3 && streq(argv[1], "--order"))
-                r = operation_carry_out(argv[2]);
-        else if (argc == 3 && streq(argv[1], "--hooks") && value_of(&hook_phase_names, argv[2]) >= 0)
-                r = transient_run_hooks(argv[2]);
-        else if (argc == 3 && streq(argv[1], "--survey") && matches(argv[2], "gate follow"))
-                r = transient_run_survey(argv[2]);
-        else if (argc == 2 && streq(argv[1], "--version"))
-                r = puts(PACKAGE_STRING);
-        else {
-                bool asked = argc == 2 && matches(argv[1], "--help -h");
+        if (argc <= 1)
+                return exit_status(serve());
+        if (argc == 2)
+                return run_for_person(argv[1]);
+        if (argc == 3)
+                return run_in_transient_unit(argv[1], argv[2]);
 
-                fputs("Usage: gpu-lockstepd [--help | --version]\n\n"
-                      "Keeps the NVIDIA kernel module and its libraries on one version.\n"
-                      "systemd runs it as gpu-lockstep.service; use lockstepctl to talk to it.\n",
-                      asked ? stdout : stderr);
-                return asked ? EXIT_SUCCESS : EXIT_USAGE;
-        }
-        return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+        /* --work TYPE TARGET [ARGUMENT...] */
+        int type = value_of(&work_names, argv[2]);
+        if (!streq(argv[1], "--work") || type < 0)
+                return refuse_arguments();
+
+        Strings arguments = { (const char **) argv + 4, (size_t) argc - 4 };
+        return exit_status(serve_as_worker(type, argv[3], arguments));
 }

@@ -16,7 +16,7 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         if (!root->folder || !program)
                 abort();
         if (type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE)
-                return look(root, type, target, arguments);
+                return work_probe(root, type, target, arguments);
 
         if (type == ACTION_RUN_HOOKS) {
                 Status status = hooks_run(configuration_directory(), target, arguments, &error);

@@ -130,9 +130,31 @@ START_TEST(a_policy_that_no_longer_parses_lets_it_finish) {
 }
 END_TEST
 
+/* The initramfs goes stale after the drain, so its rebuild is the last thing before the reboot. */
+static void rebuild_before_reboot(World *w) {
+        w->settings.reboot = REBOOT_ALWAYS;
+        world_run_until(w, STATE_REBOOTING);
+        w->initramfs = OLD_DRIVER;
+        world_step(w);
+        ck_assert(w->record.attempt.operation.type == OPERATION_INITRAMFS);
+}
+
+START_TEST(a_cancel_during_a_rebuild_prevents_the_reboot) {
+        World w = world_new(false);
+
+        rebuild_before_reboot(&w);
+        /* With a package run, the verdict stays unknown. */
+        w.transaction = _i;
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        world_run_until(&w, STATE_IDLE);
+        ck_assert(!w.going_down && w.record.last.result == RESULT_CANCELLED);
+}
+END_TEST
+
 void suite_reboot(TCase *tc) {
         ADD_TABLE(tc, when_it_reboots, cases);
         tcase_add_test(tc, never_twice_for_one_version);
+        tcase_add_loop_test(tc, a_cancel_during_a_rebuild_prevents_the_reboot, 0, 2);
         tcase_add_test(tc, only_another_boot_id_is_a_reboot);
         tcase_add_test(tc, an_inhibitor_does_not_spend_the_reboot);
         tcase_add_test(tc, a_window_that_has_closed_stops_the_reboot);

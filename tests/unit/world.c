@@ -119,8 +119,6 @@ Facts world_facts(World *w) {
         };
 
         *diagnosis = diagnose(scratch, f.driver);
-        FOREACH(outcome, w->outcomes)
-                APPEND(scratch, f.outcomes, *outcome);
         return f;
 }
 
@@ -157,10 +155,10 @@ static Status patch_node(World *w, const NodePatch *patch) {
 }
 
 /* With no guard, so that the steps alone have to keep the promises. */
-static Status run_operation(World *w, const char *order) {
-        ck_assert_msg(streq(w->on_disk.attempt.operation.id, order), "an order that is not on disk");
-        OperationType task = w->on_disk.attempt.operation.type;
-        if (task == OPERATION_UPGRADE) {
+static Status run_operation(World *w, const char *id) {
+        ck_assert_msg(streq(w->on_disk.attempt.operation.id, id), "an operation that is not on disk");
+        OperationType type = w->on_disk.attempt.operation.type;
+        if (type == OPERATION_UPGRADE) {
                 ck_assert_msg(streq(w->pending.version, w->loaded) || (w->node.unschedulable && !w->has_pod),
                               "an install on a node that is not drained");
                 w->installed = w->pending.version;
@@ -168,12 +166,12 @@ static Status run_operation(World *w, const char *order) {
                 w->pending.changes.n = 0;
                 return STATUS_DONE;
         }
-        if (task == OPERATION_INITRAMFS) {
+        if (type == OPERATION_INITRAMFS) {
                 ck_assert_msg(w->evictions == 0, "the initramfs is rebuilt only after the drain");
                 w->initramfs = w->installed;
                 return STATUS_DONE;
         }
-        if (w->transaction || (task == OPERATION_REBOOT ? w->inhibited : streq(w->loaded, w->installed)))
+        if (w->transaction || (type == OPERATION_REBOOT ? w->inhibited : streq(w->loaded, w->installed)))
                 return STATUS_DEFERRED;
 
         if (w->loaded) {
@@ -181,7 +179,7 @@ static Status run_operation(World *w, const char *order) {
                 ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->slot.owner_uid),
                               "an unload with no cordon or no pinned slot");
         }
-        if (task == OPERATION_REBOOT) {
+        if (type == OPERATION_REBOOT) {
                 w->going_down = true;
                 return STATUS_DONE;
         }
@@ -262,32 +260,28 @@ static Status perform(World *w, const Action *a) {
         }
 }
 
-static void act(const Action *action, void *userdata) {
-        World *w = userdata;
-        Status status = perform(w, action);
-        Outcome outcome = { action->type,
-                            action->target,
-                            status,
-                            status != STATUS_DONE,
-                            action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE ? w->slot.uid : "it said no",
-                            w->uptime };
+static usec_t effect_uptime(void *userdata) {
+        const World *w = userdata;
 
-        FOREACH(old, w->outcomes)
-                if (old->type == outcome.type && streq(old->target, outcome.target)) {
-                        outcome.failures *= old->failures + 1;
-                        *old = outcome;
-                        return;
-                }
-        APPEND(scratch, w->outcomes, outcome);
+        return w->uptime;
 }
 
-static int save(const Record *record, void *userdata) {
+static void effect_set_timer(usec_t uptime, void *userdata) {
+        World *w = userdata;
+
+        w->timer = uptime;
+}
+
+/* Every fact is fresh in every round, so no probe is needed. */
+static void effect_gather(Arena *arena, Facts *f, void *userdata) {
+        *f = world_facts(userdata);
+}
+
+static int effect_save(const Record *record, void *userdata) {
         const char *text = record_format(scratch, record);
         World *w = userdata;
         Error error = {};
 
-        if (record->state != w->record.state)
-                w->outcomes.n = 0;
         ck_assert_msg(record_parse(scratch, (Bytes){ text, strlen(text) }, &w->record, &error) >= 0, "%s",
                       error.message);
 
@@ -297,16 +291,54 @@ static int save(const Record *record, void *userdata) {
         return 0;
 }
 
-void world_step(World *w) {
-        Facts f = world_facts(w);
-        Record before = w->record;
-        Decision d = reconcile(scratch, &f, &before, &(Effects){ save, act, w });
+static void effect_start(Job *job, const Action *action, const Facts *f, void *userdata) {
+        World *w = userdata;
+        Status status = perform(w, action);
+        bool claimed = action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE;
 
-        w->reason = d.reason ? d.reason : w->reason;
-        w->said = d.blockers.n > 0 ? d.blockers.items[0].message : w->said;
-        /* Far ahead when there is nothing to do, as the daemon's timer would. */
-        w->uptime += d.actions.n == 0 && d.next.state == before.state && d.wake_at > w->uptime ? d.wake_at - w->uptime :
-                                                                                                 USEC_PER_SEC;
+        job_finish(job, status, claimed ? w->slot.uid : "it said no", 0);
+}
+
+/* Each job has ended by the time that its start returns. */
+static void effect_stop(Job *job, void *userdata) {
+        ck_assert(job->status != STATUS_RUNNING);
+}
+
+static void effect_show(const Decision *d, void *userdata) {
+        World *w = userdata;
+
+        if (d->reason)
+                w->reason = d->reason;
+        if (d->blockers.n > 0)
+                w->said = d->blockers.items[0].message;
+}
+
+static const RunnerEffects effects = {
+        .uptime = effect_uptime,
+        .set_timer = effect_set_timer,
+        .gather = effect_gather,
+        .save = effect_save,
+        .start = effect_start,
+        .stop = effect_stop,
+        .show = effect_show,
+};
+
+void world_step(World *w) {
+        /* Not in the World, which tests pass by value and never free. */
+        static Runner runner;
+
+        if (!w->daemon_runs || runner.userdata != w) {
+                runner_done(&runner);
+                runner_init(&runner, &effects, w, &w->record);
+                w->daemon_runs = true;
+        }
+
+        runner_run(&runner, scratch);
+
+        if (w->timer > w->uptime && w->timer != USEC_INFINITY)
+                w->uptime = w->timer;
+        else
+                w->uptime += USEC_PER_SEC;
 }
 
 void world_run(World *w, usec_t span) {
@@ -324,7 +356,7 @@ void world_run_until(World *w, State state) {
 
 void world_restart_daemon(World *w) {
         w->record = w->on_disk;
-        w->outcomes.n = 0;
+        w->daemon_runs = false;
         w->started = w->uptime;
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-/* One node and its cluster, in simulated time, for the real core to repair. Each action takes effect at once, and the
+/* One node and its cluster, in simulated time, for the real runner to repair. Each action takes effect at once, and the
  * promises are checked when it does. */
 
 #include "core/repair/decide.h"
 #include "core/repair/request.h"
 #include "core/repair/undo.h"
-#include "core/runner/reconcile.h"
+#include "core/runner/runner.h"
 
 #define OLD_DRIVER "535.1"
 #define NEW_DRIVER "535.2"
@@ -39,7 +39,8 @@ typedef struct World {
         Slot slot;
 
         Record record, on_disk;
-        LIST(Outcome) outcomes;
+        bool daemon_runs;
+        usec_t timer;
         unsigned evictions, reloads, reboots;
         const char *reason;
         const char *said; /* the first blocker of the last decision that had one */
@@ -49,7 +50,7 @@ typedef struct World {
 World world_new(bool in_cluster);
 Facts world_facts(World *w);
 
-/* One reconcile, and one second. */
+/* One round. Then a second passes, or the time until the runner's timer. */
 void world_step(World *w);
 void world_run(World *w, usec_t span);
 void world_run_until(World *w, State state);

@@ -47,10 +47,10 @@ typedef struct NodePatch {
 
 typedef struct Action {
         ActionType type;
-        const char *target; /* with the type, what makes two actions the same: a unit, an order, or a UID */
+        const char *target; /* with the type, what makes two actions the same: a unit, an operation, or a UID */
         bool needs_record;  /* it changes something that only the saved record could put back */
 
-        Strings arguments; /* the variables for hooks, an order's task, or how to start */
+        Strings arguments; /* the variables for hooks, an operation's type, or how to start */
         NodePatch patch;
         Condition condition;
         bool condition_flips;
@@ -64,7 +64,7 @@ typedef enum Status {
         STATUS_RUNNING,
         STATUS_DONE,
         STATUS_FAILED,   /* or no answer came: it may have happened all the same */
-        STATUS_DEFERRED, /* an order's guard or a hook said not now; nothing was touched */
+        STATUS_DEFERRED, /* an operation's guard or a hook said not now; nothing was touched */
         STATUS_REFUSED,  /* the kernel or a tool said no; the host is as it was */
 } Status;
 

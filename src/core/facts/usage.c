@@ -32,9 +32,12 @@ const LoadedModule *usage_unexplained_module(const Usage *usage) {
                 device_open |= user->use == USE_DEVICE || user->use == USE_MAPPED_DEVICE;
 
         /* A framebuffer console pins nvidia_drm. That has to be known before the other users are evicted in vain. */
-        FOREACH(module, usage->modules)
-                if (module->references > 0 && !(streq(module->name, "nvidia_drm") ? usage->drm_open : device_open))
+        FOREACH(module, usage->modules) {
+                bool explained = streq(module->name, "nvidia_drm") ? usage->drm_open : device_open;
+
+                if (module->references > 0 && !explained)
                         return module;
+        }
         return NULL;
 }
 
@@ -75,9 +78,14 @@ UnitRole unit_role_by_program(const char *comm) {
 }
 
 const char *user_describe(Arena *arena, const User *user) {
-        const char *how = user->use == USE_DEVICE ? "open" : user->use == USE_MOUNTED_LIBRARY ? "mounted" : "mapped";
+        static const char *const how[] = {
+                [USE_DEVICE] = "open",
+                [USE_MAPPED_DEVICE] = "mapped",
+                [USE_MAPPED_LIBRARY] = "mapped",
+                [USE_MOUNTED_LIBRARY] = "mounted",
+        };
 
-        return arena_printf(arena, "%s (PID %" PRIu64 ") has %s %s", user->comm, user->pid, user->path, how);
+        return arena_printf(arena, "%s (PID %" PRIu64 ") has %s %s", user->comm, user->pid, user->path, how[user->use]);
 }
 
 const char *user_owner(Arena *arena, const User *user) {
@@ -101,10 +109,14 @@ bool user_is_service(const User *user) {
 const char *user_handle(Arena *arena, const User *user) {
         if (user->pod_uid || user->machine || user->slurm)
                 return NULL;
-        if (user->container)
-                return user->engine && !user->removed_when_stopped ?
-                               arena_printf(arena, "%s:%s", user->engine, user->container) :
-                               NULL;
-        return user_is_service(user) ? user->unit :
-                                       arena_printf(arena, "%" PRIu64 "@%" PRIu64, user->pid, user->started);
+
+        if (user->container) {
+                if (!user->engine || user->removed_when_stopped)
+                        return NULL;
+                return arena_printf(arena, "%s:%s", user->engine, user->container);
+        }
+
+        if (user_is_service(user))
+                return user->unit;
+        return arena_printf(arena, "%" PRIu64 "@%" PRIu64, user->pid, user->started);
 }

@@ -172,7 +172,7 @@ Progress change_await_operation(Decision *d) {
                 return operation_wait(d);
         if (type == OPERATION_REBOOT && outcome->status == STATUS_DONE)
                 return await_shutdown(d);
-        if (is_judged_by_diagnosis(type, outcome->status) && await_verdict(d) != PROGRESS_DONE)
+        if (is_judged_by_diagnosis(type, outcome->status) && operation_await_verdict(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
         operation_forget(d);

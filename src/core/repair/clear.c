@@ -57,11 +57,7 @@ static Progress follow_goal(Decision *d) {
 
 Progress clear_prepare(Decision *d) {
         static const StepFunction checks[] = {
-                change_await_back_off,
-                await_verdict,
-                await_policy,
-                await_reboot_request,
-                follow_goal,
+                change_await_back_off, await_verdict, await_policy, await_reboot_request, follow_goal,
         };
 
         /* Only another boot ID completes the step "reboot". */

@@ -2,6 +2,7 @@
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
 #include "core/repair/gate.h"
+#include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/rejection.h"
 #include "core/repair/request.h"
@@ -66,7 +67,7 @@ static Progress recover_attempt(Decision *d) {
         return PROGRESS_DONE;
 }
 
-/* The same in every step and at every stage, and in `waiting` and `failed` too. The host is paused, and the remaining
+/* Once run() lets it through, it is the same in every step and state. The host is paused, and the remaining
  * steps give way to those that restore it. The driver stays as it is now, validated or not. A restoration that is under
  * way starts again, and its result becomes "cancelled". */
 static Progress cancel(Decision *d, const char *cause) {
@@ -160,7 +161,7 @@ static void recheck_driver(Decision *d) {
         const Facts *f = d->f;
         Cache *cache = &d->next.cache;
 
-        if (d->next.attempt.operation.id)
+        if (d->next.attempt.operation.id && !operation_outcome(d))
                 return;
 
         /* The schedulers are found by the first probe, and a step may wait for one without needing the driver. */

@@ -81,11 +81,7 @@ static Progress start_repair(Decision *d) {
 
 Progress run_idle(Decision *d) {
         static const StepFunction sequence[] = {
-                take_request,
-                await_verdict,
-                await_reboot_request,
-                start_leftovers,
-                start_repair,
+                take_request, await_verdict, await_reboot_request, start_leftovers, start_repair,
         };
 
         return RUN_IN_ORDER(d, sequence);

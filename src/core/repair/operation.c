@@ -51,6 +51,12 @@ Progress operation_wait(Decision *d) {
         return want_operation(d, /* is_new= */ false);
 }
 
+Progress operation_await_verdict(Decision *d) {
+        if (d->next.repair.cancel)
+                return await_driver(d);
+        return await_verdict(d);
+}
+
 void operation_forget(Decision *d) {
         d->next.attempt.operation.id = NULL;
 }

@@ -9,6 +9,8 @@ Progress operation_start(Decision *d, OperationType type);
 const Outcome *operation_outcome(const Decision *d);
 /* Goes on asking for it, which adopts it after a restart. */
 Progress operation_wait(Decision *d);
+/* For an operation whose result is judged by the driver. A cancel does not wait for a verdict that may never come. */
+Progress operation_await_verdict(Decision *d);
 void operation_forget(Decision *d);
 
 /* For a remedy that disturbs nobody. */

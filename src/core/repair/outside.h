@@ -6,31 +6,31 @@
 #include "core/repair/scheduler.h"
 
 /* For a member that returns nothing. */
-#define TELL_ALL(list, member, d)                   \
-        ({                                          \
-                FOREACH(each_, list)                \
-                        if ((*each_)->member)       \
+#define TELL_ALL(list, member, d)                    \
+        ({                                           \
+                FOREACH(each_, list)                 \
+                        if ((*each_)->member)        \
                                 (*each_)->member(d); \
         })
 
 /* For a StepFunction: up to the first that is not done. */
-#define AWAIT_ALL(list, member, d)                                         \
-        ({                                                                 \
-                Progress progress_ = PROGRESS_DONE;                        \
-                FOREACH(each_, list)                                       \
+#define AWAIT_ALL(list, member, d)                                          \
+        ({                                                                  \
+                Progress progress_ = PROGRESS_DONE;                         \
+                FOREACH(each_, list)                                        \
                         if (progress_ == PROGRESS_DONE && (*each_)->member) \
-                                progress_ = (*each_)->member(d);           \
-                progress_;                                                 \
+                                progress_ = (*each_)->member(d);            \
+                progress_;                                                  \
         })
 
 /* For a question: the first answer that is not false or NULL. */
-#define ASK_ALL(list, member, ...)                                       \
-        ({                                                               \
+#define ASK_ALL(list, member, ...)                                            \
+        ({                                                                    \
                 __typeof__((list).items[0]->member(__VA_ARGS__)) answer_ = 0; \
-                FOREACH(each_, list)                                     \
-                        if (!answer_ && (*each_)->member)                \
-                                answer_ = (*each_)->member(__VA_ARGS__); \
-                answer_;                                                 \
+                FOREACH(each_, list)                                          \
+                        if (!answer_ && (*each_)->member)                     \
+                                answer_ = (*each_)->member(__VA_ARGS__);      \
+                answer_;                                                      \
         })
 
 /* Done once outside_loss() can be asked. */

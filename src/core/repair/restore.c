@@ -16,7 +16,7 @@ Progress step_release_slot(Decision *d) {
         return AWAIT_ALL(coordinators, release, d);
 }
 
-/* A cancel ends only when the fence is gone too. The scheduler that put it up lifts it. */
+/* A cancel ends only when the fence is gone too. This only waits: the scheduler that put it up lifts it. */
 Progress step_lift_fence(Decision *d) {
         if (d->next.fenced && d->next.fence_lifted)
                 return wait_because(d, "Lifting the cordon of Fence=, which takes the API server.");

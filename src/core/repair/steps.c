@@ -171,6 +171,10 @@ static Progress run_phase(Decision *d) {
                 p = phase->await_operation(d);
                 if (p != PROGRESS_DONE)
                         return p;
+
+                /* A cancel that has waited for the operation comes before any further step. */
+                if (d->next.repair.cancel)
+                        return PROGRESS_MOVED;
         }
 
         if (phase->prepare) {

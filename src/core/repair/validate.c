@@ -154,9 +154,10 @@ Progress await_partitions(Decision *d) {
         size_t found = d->f->usage->partitions.n;
         if (found < attempt->partitions) {
                 poll_usage(d, RECHECK);
-                return wait_because(
-                        d, "Of %" PRIu64 " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
-                        attempt->partitions, found);
+                return wait_because(d,
+                                    "Of %" PRIu64
+                                    " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
+                                    attempt->partitions, found);
         }
 
         attempt->partitions = 0;

@@ -24,7 +24,7 @@ static Progress await_initramfs(Decision *d) {
         const Outcome *outcome = operation_outcome(d);
         if (!outcome)
                 return operation_wait(d);
-        if (await_verdict(d) != PROGRESS_DONE)
+        if (operation_await_verdict(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
         operation_forget(d);
@@ -34,6 +34,10 @@ static Progress await_initramfs(Decision *d) {
                 d->next.repair.setback = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
                 repair_back_off(d);
         }
+
+        /* A cancel that has waited for it comes first. */
+        if (d->next.repair.cancel)
+                return PROGRESS_WAITING;
         return PROGRESS_DONE;
 }
 

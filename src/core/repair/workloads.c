@@ -91,7 +91,8 @@ const char *workloads_name_leftovers(const Decision *d, const char *message) {
         if (names.n == 0)
                 return message;
 
-        const char *leftovers = arena_printf(d->arena, "Could not start again: %s.", strings_join(d->arena, names, ", "));
+        const char *leftovers =
+                arena_printf(d->arena, "Could not start again: %s.", strings_join(d->arena, names, ", "));
         if (!has_driver)
                 leftovers = arena_printf(d->arena, "%s That is tried again once the driver works.", leftovers);
 

@@ -49,30 +49,44 @@ static bool had_finding(const View *view, const Finding *finding) {
         return false;
 }
 
-static void announce_diagnosis(const Announcer *a) {
-        static const int priorities[] = {
-                [SEVERITY_ERROR] = LOG_ERR, [SEVERITY_WARNING] = LOG_WARNING, [SEVERITY_INFO] = LOG_INFO
-        };
+static int finding_priority(const Finding *finding, Verdict verdict) {
+        if (finding->severity == SEVERITY_ERROR)
+                return LOG_ERR;
+
+        /* A package run in progress is no cause for alarm. */
+        if (finding->severity == SEVERITY_WARNING && verdict != VERDICT_UNKNOWN)
+                return LOG_WARNING;
+        return LOG_INFO;
+}
+
+static void announce_verdict(const Announcer *a) {
         const Diagnosis *d = &a->now->diagnosis;
         const char *headline = diagnosis_headline(a->arena, d);
-        bool failing = verdict_is_failing(d->verdict);
+
+        if (a->old->diagnosed && streq(headline, diagnosis_headline(a->arena, &a->old->diagnosis)))
+                return;
+
+        const char *message = arena_printf(a->arena, "The verdict is %s.", headline);
+        if (verdict_is_failing(d->verdict))
+                say(a, LOG_WARNING, MESSAGE_VERDICT, name_of(&verdict_names, d->verdict), message);
+        else
+                say(a, LOG_INFO, MESSAGE_VERDICT, NULL, message);
+}
+
+static void announce_diagnosis(const Announcer *a) {
+        const Diagnosis *d = &a->now->diagnosis;
 
         if (!a->now->diagnosed)
                 return;
 
-        if (!a->old->diagnosed || !streq(headline, diagnosis_headline(a->arena, &a->old->diagnosis)))
-                say(a, failing ? LOG_WARNING : LOG_INFO, MESSAGE_VERDICT,
-                    failing ? name_of(&verdict_names, d->verdict) : NULL,
-                    arena_printf(a->arena, "The verdict is %s.", headline));
+        announce_verdict(a);
+        FOREACH(f, d->findings) {
+                if (had_finding(a->old, f))
+                        continue;
 
-        FOREACH(f, d->findings)
-                if (!had_finding(a->old, f))
-                        /* A package run in progress is no cause for alarm. */
-                        say(a,
-                            d->verdict == VERDICT_UNKNOWN && f->severity == SEVERITY_WARNING ? LOG_INFO :
-                                                                                               priorities[f->severity],
-                            MESSAGE_FINDING, NULL,
-                            text_trim(a->arena, arena_printf(a->arena, "%s %s", f->message, f->advice)));
+                const char *message = text_trim(a->arena, arena_printf(a->arena, "%s %s", f->message, f->advice));
+                say(a, finding_priority(f, d->verdict), MESSAGE_FINDING, NULL, message);
+        }
 }
 
 static void announce_wait(const Announcer *a) {
@@ -82,10 +96,13 @@ static void announce_wait(const Announcer *a) {
                 if (!view_has_blocker(a->old, blocker))
                         say(a, LOG_WARNING, MESSAGE_BLOCKED, "blocked", blocker_explain(a->arena, blocker));
 
+        if (isempty(now->reason) || streq(now->reason, a->old->reason))
+                return;
         /* Blockers and findings have had their own entries. */
-        if (now->blockers.n == 0 && !isempty(now->reason) && !streq(now->reason, a->old->reason) &&
-            !streq(now->reason, diagnosis_explain(a->arena, &now->diagnosis)))
-                say(a, now->state == STATE_FAILED ? LOG_ERR : LOG_INFO, MESSAGE_WAIT, NULL, now->reason);
+        if (now->blockers.n > 0 || streq(now->reason, diagnosis_explain(a->arena, &now->diagnosis)))
+                return;
+
+        say(a, now->state == STATE_FAILED ? LOG_ERR : LOG_INFO, MESSAGE_WAIT, NULL, now->reason);
 }
 
 static bool had_rejection(const View *view, const Rejection *rejection) {
@@ -103,15 +120,23 @@ static void announce_rejections(const Announcer *a) {
                                          rejection->reason));
 }
 
-static void announce_ending(const Announcer *a) {
+static int result_priority(Result result) {
+        switch (result) {
+        case RESULT_FAILED:
+                return LOG_ERR;
+        case RESULT_BACKED_OUT:
+                return LOG_WARNING;
+        default:
+                return LOG_NOTICE;
+        }
+}
+
+static void announce_result(const Announcer *a) {
         const RepairResult *last = &a->now->last;
         const char *result = name_of(&result_names, last->result);
-        int priority = last->result == RESULT_FAILED     ? LOG_ERR :
-                       last->result == RESULT_BACKED_OUT ? LOG_WARNING :
-                                                           LOG_NOTICE;
 
         if (last->serial != a->old->last.serial)
-                say(a, priority, MESSAGE_FINISHED, result,
+                say(a, result_priority(last->result), MESSAGE_FINISHED, result,
                     arena_printf(a->arena, "Result: %s. %s", result, or_else(last->message, "")));
 }
 
@@ -142,7 +167,7 @@ void announce(const View *old, const View *now, Strings requests, Cluster *clust
                     arena_printf(arena, "%s. No repair starts until that is fixed.", now->configuration_error));
         announce_diagnosis(a);
         announce_rejections(a);
-        announce_ending(a);
+        announce_result(a);
         if (now->state != old->state)
                 say(a, LOG_INFO, MESSAGE_STATE, now->state == STATE_FAILED ? NULL : state,
                     arena_printf(arena, "The state is %s.", state));

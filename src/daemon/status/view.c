@@ -23,66 +23,114 @@ static void show_window(View *view, const Facts *f) {
                 return;
 
         usec_t opening = calendar_next_opening(&f->settings.calendar, f->zone, f->now);
-        view->window_opens = opening > f->now ? opening : 0;
-        view->window = opening > f->now ? arena_printf(view->arena, "shut until %s",
-                                                       calendar_format(view->arena, f->zone, opening)) :
-                                          "open";
+        if (opening <= f->now) {
+                view->window = "open";
+                return;
+        }
+
+        view->window_opens = opening;
+        view->window = arena_printf(view->arena, "shut until %s", calendar_format(view->arena, f->zone, opening));
 }
 
 static void show_pending(View *view, const View *old, const DriverFacts *driver) {
         /* Between a change of packages and the survey that follows it, what waited still does. */
-        view->pending_since = driver ? driver->pending.since : old->pending_since;
-        if (view->pending_since > 0)
-                view->pending_version = copy(view, driver ? driver->pending.version : old->pending_version);
+        usec_t since = old->pending_since;
+        const char *version = old->pending_version;
+
+        if (driver) {
+                since = driver->pending.since;
+                version = driver->pending.version;
+        }
+
+        view->pending_since = since;
+        if (since > 0)
+                view->pending_version = copy(view, version);
 }
 
 static void show_record(View *view, const Record *r) {
-        bool rests = r->state == STATE_IDLE || r->state == STATE_WAITING || r->state == STATE_FAILED;
+        view->state = r->state;
+        view->since = r->since;
+        view->repair_id = copy(view, r->repair.id);
+        if (r->paused)
+                view->pause_reason = copy(view, r->pause_reason);
+
+        view->last = r->last;
+        view->last.id = copy(view, r->last.id);
+        view->last.message = copy(view, r->last.message);
+        view->last.statistics = (Statistics){};
 
         view->armed = options_list(view->arena, r->repair.options);
         FOREACH(rejection, r->rejections)
                 APPEND(view->arena, view->rejections,
                        { copy(view, rejection->version), copy(view, rejection->reason), rejection->by_request });
 
+        /* During an attempt, it is no news that something is stopped. */
+        if (state_has_steps(r->state))
+                return;
+
         FOREACH(undo, r->undo)
-                if (rests && undo->kind != UNDO_HOOKS && undo_name(view->arena, undo))
+                if (undo_is_workload(undo->kind))
                         APPEND(view->arena, view->to_start, copy(view, undo_name(view->arena, undo)));
 }
 
-View view_next(const View *old, const Decision *d, Warnings warnings) {
-        const Record *r = &d->next;
-        bool carries_over = !d->reason && r->state == old->state && !old->outdated;
-        View view = { .arena = arena_new(),
-                      .diagnosed = old->diagnosed || d->f->diagnosis,
-                      .state = r->state,
-                      .since = r->since,
-                      .last = r->last };
+static void show_diagnosis(View *view, const View *old, const Diagnosis *diagnosis) {
+        view->diagnosed = old->diagnosed || diagnosis;
+        copy_diagnosis(view, diagnosis ? diagnosis : &old->diagnosis);
 
-        copy_diagnosis(&view, d->f->diagnosis ? d->f->diagnosis : &old->diagnosis);
-        view.repair_id = copy(&view, r->repair.id);
-        view.pause_reason = r->paused ? copy(&view, r->pause_reason) : NULL;
-        view.last.id = copy(&view, r->last.id);
-        view.last.message = copy(&view, r->last.message);
-        view.known_verdict = view.diagnosis.verdict == VERDICT_UNKNOWN ? old->known_verdict : view.diagnosis.verdict;
-        view.last.statistics = (Statistics){};
+        view->known_verdict = view->diagnosis.verdict;
+        if (view->known_verdict == VERDICT_UNKNOWN)
+                view->known_verdict = old->known_verdict;
+}
+
+static usec_t blocked_since(const View *old, const Decision *d) {
+        if (old->blocked_since > 0)
+                return old->blocked_since;
+
+        /* The wait began before this process did. */
+        if (d->next.entered < d->f->started)
+                return d->next.since;
+        return d->f->now;
+}
+
+static void show_wait(View *view, const View *old, const Decision *d) {
+        const char *reason = d->reason;
+        Blockers blockers = d->blockers;
+
+        /* While facts are on their way, the last reason stands. */
+        if (!reason && view->state == old->state && !old->outdated) {
+                reason = old->reason;
+                blockers = old->blockers;
+        }
+
+        view->reason = copy(view, reason);
+        FOREACH(b, blockers) {
+                Blocker blocker = {
+                        .code = copy(view, b->code),
+                        .object = copy(view, b->object),
+                        .message = copy(view, b->message),
+                        .advice = copy(view, b->advice),
+                        .type = b->type,
+                };
+
+                APPEND(view->arena, view->blockers, blocker);
+        }
+
+        if (blockers.n > 0)
+                view->blocked_since = blocked_since(old, d);
+}
+
+View view_next(const View *old, const Decision *d, Warnings warnings) {
+        View view = { .arena = arena_new() };
+
+        show_record(&view, &d->next);
+        show_diagnosis(&view, old, d->f->diagnosis);
+        show_window(&view, d->f);
+        show_pending(&view, old, d->f->driver);
+        show_wait(&view, old, d);
+
         view.configuration_error = copy(&view, d->f->settings.error);
         FOREACH(warning, warnings)
                 APPEND(view.arena, view.warnings, { warning->code, copy(&view, warning->message) });
-        show_record(&view, r);
-        show_window(&view, d->f);
-        show_pending(&view, old, d->f->driver);
-
-        view.reason = copy(&view, carries_over ? old->reason : d->reason);
-
-        Blockers blockers = carries_over ? old->blockers : d->blockers;
-        FOREACH(b, blockers)
-                APPEND(view.arena, view.blockers,
-                       { copy(&view, b->code), copy(&view, b->object), copy(&view, b->message), copy(&view, b->advice),
-                         b->type });
-        if (view.blockers.n > 0)
-                view.blocked_since = old->blocked_since > 0     ? old->blocked_since :
-                                     r->entered < d->f->started ? r->since :
-                                                                  d->f->now;
         return view;
 }
 

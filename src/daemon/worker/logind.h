@@ -1,6 +1,6 @@
 #pragma once
 
-/* These block, so they are for an order's unit. Both give -ESHUTDOWN if the machine is going down already. */
+/* These block, so they are for an operation's unit. Both give -ESHUTDOWN if the machine is going down already. */
 
 #include "base/error.h"
 

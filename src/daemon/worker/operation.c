@@ -118,18 +118,18 @@ static Reply upgrade(Arena *arena, const DriverFacts *driver) {
         return reply_of(arena, gate_install(&driver->pending, &error), &error);
 }
 
-static Reply reboot(Arena *arena, const char *order, const DriverFacts *driver) {
+static Reply reboot(Arena *arena, const char *id, const DriverFacts *driver) {
         Error error;
 
         log_info("Asking logind to reboot into kernel %s.", driver->next.release);
         /* Beforehand: the shutdown may end this unit before logind's answer is read. */
-        transient_finish("order", order, STATUS_DONE, NULL);
+        transient_finish("order", id, STATUS_DONE, NULL);
 
         int r = logind_reboot(&error);
         return r < 0 && r != -ESHUTDOWN ? reply_of(arena, STATUS_DEFERRED, &error) : (Reply){ .status = STATUS_DONE };
 }
 
-static Reply carry_out(Arena *arena, const char *order) {
+static Reply carry_out(Arena *arena, const char *id) {
         _cleanup_(closep) int inhibitor = -1;
         DriverFacts driver;
         Record record;
@@ -139,8 +139,8 @@ static Reply carry_out(Arena *arena, const char *order) {
         if (record_load(&(Root){ .arena = arena }, &record, &error) < 0 ||
             (record.attempt.operation.type != OPERATION_UPGRADE && transaction_lock(&error) < 0))
                 return reply_of(arena, STATUS_DEFERRED, &error);
-        if (!streq(record.attempt.operation.id, order))
-                return (Reply){ .status = STATUS_DEFERRED, .detail = "the order has been withdrawn" };
+        if (!streq(record.attempt.operation.id, id))
+                return (Reply){ .status = STATUS_DEFERRED, .detail = "the operation has been withdrawn" };
 
         if (record.attempt.operation.type != OPERATION_REBOOT) {
                 inhibitor = logind_inhibit_shutdown("The NVIDIA driver is being changed", &error);
@@ -162,15 +162,15 @@ static Reply carry_out(Arena *arena, const char *order) {
         case OPERATION_UPGRADE:
                 return upgrade(arena, &driver);
         case OPERATION_REBOOT:
-                return reboot(arena, order, &driver);
+                return reboot(arena, id, &driver);
         default:
                 return load(arena, &record, &driver);
         }
 }
 
-int operation_carry_out(const char *order) {
+int operation_carry_out(const char *id) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        Reply reply = carry_out(arena, order);
+        Reply reply = carry_out(arena, id);
 
-        return transient_finish("order", order, reply.status, reply.detail);
+        return transient_finish("order", id, reply.status, reply.detail);
 }

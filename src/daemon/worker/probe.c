@@ -4,7 +4,7 @@
 #include "host/kubelet.h"
 #include "host/observe.h"
 
-Reply look(const Root *root, ActionType type, const char *target, Strings arguments) {
+Reply work_probe(const Root *root, ActionType type, const char *target, Strings arguments) {
         Reply reply = { .status = STATUS_DONE,
                         .kubelet = kubelet_find(root),
                         .hooks = hooks_find(&(Root){ .arena = root->arena }, configuration_directory()) };

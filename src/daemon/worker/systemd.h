@@ -1,6 +1,6 @@
 #pragma once
 
-/* Orders to systemd. All but systemd_launch() block, so they are for the worker. */
+/* Calls to systemd. All but systemd_launch() block, so they are for the worker. */
 
 #include "base/bus.h"
 #include "base/error.h"

@@ -36,17 +36,17 @@ static int start(const Supervisor *supervisor, const char *target, Strings argum
         return r;
 }
 
-static Reply run_operation(Arena *arena, const char *order, bool installs) {
+static Reply run_operation(Arena *arena, const char *id, bool installs) {
         const Transient transient = {
                 .unit = installs ? "gpu-lockstep-upgrade.service" : OPERATION_UNIT,
                 .description = installs ? "Upgrade of the NVIDIA driver by gpu-lockstep" :
                                           "Repair of the NVIDIA driver by gpu-lockstep",
                 .option = "--order",
-                .argument = order,
+                .argument = id,
                 .spares_children = true,
         };
 
-        /* Whatever became of one that left no result, the next look tells the truth, and it can safely be given again.
+        /* Whatever became of one that left no result, the next probe tells, and it is safe to start again.
          */
         return transient_run(arena, "order", &transient, true, STATUS_DEFERRED);
 }
@@ -77,7 +77,7 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         switch (type) {
         case ACTION_PROBE_DRIVER:
         case ACTION_PROBE_USAGE:
-                return look(&(Root){ .arena = arena }, type, target, arguments);
+                return work_probe(&(Root){ .arena = arena }, type, target, arguments);
         case ACTION_RUN_OPERATION:
                 return run_operation(arena, target,
                                      strings_contain(arguments, name_of(&operation_names, OPERATION_UPGRADE)));

@@ -14,5 +14,5 @@ extern const Names work_names;
 
 /* The target and arguments are the action's. A look at the users has the globs of StopUnits= for its arguments. */
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments);
-/* The part of it that only reads, in look.c. */
-Reply look(const Root *root, ActionType type, const char *target, Strings arguments);
+/* The part of it that only reads, in probe.c. */
+Reply work_probe(const Root *root, ActionType type, const char *target, Strings arguments);
