@@ -157,7 +157,7 @@ const char *codec_format(Arena *arena, const Schema *schema, int format, const v
         return arena_printf(arena, "%s\n", json_format(json, true));
 }
 
-int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void *object, Error *error) {
+int codec_open(const Schema *schema, int format, Bytes text, Json **ret, Error *error) {
         _cleanup_json_ Json *json = NULL;
 
         assert(schema->n_fields > 0);
@@ -174,6 +174,17 @@ int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void
         const char *required = schema->fields[0].name;
         if (stored_format != format || !json_member(json, required))
                 return fail(error, -EBADMSG, "it has no format number or no %s", required);
+
+        *ret = TAKE_PTR(json);
+        return 0;
+}
+
+int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void *object, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        int r = codec_open(schema, format, text, &json, error);
+        if (r < 0)
+                return r;
 
         return codec_decode(arena, schema, json, object, error);
 }

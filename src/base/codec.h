@@ -58,4 +58,6 @@ int codec_decode(Arena *arena, const Schema *schema, Json *json, void *object, E
 
 /* A stored file: the same, with the member "format". */
 const char *codec_format(Arena *arena, const Schema *schema, int format, const void *object);
+/* For a file that is decoded by more than one schema: checks its format, and that it has the schema's first field. */
+int codec_open(const Schema *schema, int format, Bytes text, Json **ret, Error *error);
 int codec_parse(Arena *arena, const Schema *schema, int format, Bytes text, void *object, Error *error);

@@ -58,5 +58,4 @@ liblockstep_a_SOURCES += \
 	src/core/repair/waiting.c \
 	src/core/repair/workloads.c src/core/repair/workloads.h \
 	src/core/runner/jobs.c src/core/runner/jobs.h \
-	src/core/runner/reconcile.c src/core/runner/reconcile.h \
 	src/core/runner/runner.c src/core/runner/runner.h

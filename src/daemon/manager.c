@@ -207,7 +207,7 @@ static void run_round(void *userdata) {
 static void on_hint(void *userdata) {
         Manager *m = userdata;
 
-        runner_doubt_driver(&m->runner);
+        runner_invalidate_driver(&m->runner);
         triggers_arm(m->triggers);
 }
 
@@ -270,7 +270,7 @@ int manager_request(Manager *m, const Request *request, const char *caller, Erro
 void manager_read_configuration(Manager *m) {
         configuration_read_files(&m->configuration);
         /* The units that were probed depend on StopUnits=. */
-        runner_doubt_usage(&m->runner);
+        runner_invalidate_usage(&m->runner);
 }
 
 int manager_new(sd_event *event, Manager **ret) {

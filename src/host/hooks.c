@@ -150,8 +150,10 @@ static Status hook_run(Arena *arena, const Hook *hook, const char *phase, String
         }
 
         int r = process_run(arena, &command, &exit);
-        if (r < 0)
-                exit = (Exit){ .status = EXIT_FAILURE, .output = "" };
+        if (r < 0) {
+                error_format(error, "%s cannot be started: %s", hook->path, strerror(-r));
+                return STATUS_FAILED;
+        }
 
         if (!isempty(exit.output))
                 fprintf(stderr, "%s %s: %s\n", text_printable(arena, hook->path), phase,

@@ -1,16 +1,21 @@
 #include "host/probe.h"
 
-void probe_unreadable(const Probe *p, const char *path, const char *cause, bool essential) {
+static void note_unreadable(const Probe *p, Unreadable file) {
         FOREACH(known, p->facts->unreadable)
-                if (streq(known->path, path))
+                if (streq(known->path, file.path))
                         return;
 
-        Unreadable file = {
-                .path = arena_strdup(p->arena, path),
-                .cause = arena_strdup(p->arena, cause),
-                .essential = essential,
-        };
+        file.path = arena_strdup(p->arena, file.path);
+        file.cause = arena_strdup(p->arena, file.cause);
         APPEND(p->arena, p->facts->unreadable, file);
+}
+
+void probe_unreadable(const Probe *p, const char *path, const char *cause, bool essential) {
+        note_unreadable(p, (Unreadable){ path, cause, .essential = essential });
+}
+
+void probe_denied(const Probe *p, const char *path, bool essential) {
+        note_unreadable(p, (Unreadable){ path, describe_errno(-EACCES), .essential = essential, .denied = true });
 }
 
 bool probe_check(const Probe *p, int r, const char *path, Need need) {
@@ -20,7 +25,7 @@ bool probe_check(const Probe *p, int r, const char *path, Need need) {
                 return false;
 
         if (r == -EACCES || r == -EPERM)
-                probe_unreadable(p, path, describe_errno(-EACCES), need == NEED_ESSENTIAL);
+                probe_denied(p, path, need == NEED_ESSENTIAL);
         else
                 probe_unreadable(p, path, describe_errno(r), need != NEED_OPTIONAL);
         return false;

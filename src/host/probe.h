@@ -23,6 +23,7 @@ bool probe_check(const Probe *p, int r, const char *path, Need need);
 /* The same, but also notes a dangling link, which would otherwise pass for an absent file. */
 bool probe_check_linked(const Probe *p, int r, const char *path, Need need);
 void probe_unreadable(const Probe *p, const char *path, const char *cause, bool essential);
+void probe_denied(const Probe *p, const char *path, bool essential);
 
 /* NULL or empty if the file is absent or unreadable. */
 const char *probe_line(const Probe *p, const char *path, Need need);

@@ -174,6 +174,10 @@ static void on_page(const Response *response, void *userdata) {
         }
 
         int r = take_page(cache, response->json);
+        if (r == -E2BIG) {
+                list_failed(cache, response, "The API server sent a list of more than 250000 objects");
+                return;
+        }
         if (r < 0) {
                 list_failed(cache, response, "The API server sent a reply that is not a list");
                 return;

@@ -84,15 +84,14 @@ static const Schema flags_schema =
         SCHEMA(BOOL(upgrade), BOOL(drained), BOOL(lingering), BOOL(counted), BOOL(taken_apart));
 #undef SELF
 
-/* A second reading of the file, for what a Record does not hold. */
+/* What the file has and a Record does not. */
 typedef struct Envelope {
-        State state;
         uint64_t revision; /* missing in the first */
         AttemptFlags attempt;
 } Envelope;
 
 #define SELF Envelope
-static const Schema envelope_schema = SCHEMA(ENUM(state, state_names), NUMBER(revision), OBJECT(attempt, flags_schema));
+static const Schema envelope_schema = SCHEMA(NUMBER(revision), OBJECT(attempt, flags_schema));
 #undef SELF
 
 const char *record_path(Arena *arena) {
@@ -143,14 +142,19 @@ static bool is_coherent(const Record *r) {
 }
 
 int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
+        _cleanup_json_ Json *json = NULL;
         Envelope envelope = {};
         Record record = {};
 
-        int r = codec_parse(arena, &envelope_schema, FORMAT, text, &envelope, error);
+        int r = codec_open(&record_schema, FORMAT, text, &json, error);
         if (r < 0)
                 return r;
 
-        r = codec_parse(arena, &record_schema, FORMAT, text, &record, error);
+        r = codec_decode(arena, &envelope_schema, json, &envelope, error);
+        if (r < 0)
+                return r;
+
+        r = codec_decode(arena, &record_schema, json, &record, error);
         if (r < 0)
                 return r;
 

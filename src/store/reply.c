@@ -50,7 +50,7 @@ static const Schema stale_schema = SCHEMA(STRING(path), STRING(detail), BOOL(for
 #undef SELF
 
 #define SELF Unreadable
-static const Schema unreadable_schema = SCHEMA(STRING(path), STRING(cause), BOOL(essential));
+static const Schema unreadable_schema = SCHEMA(STRING(path), STRING(cause), BOOL(essential), BOOL(denied));
 #undef SELF
 
 #define SELF Transaction
@@ -107,8 +107,10 @@ int reply_parse(Arena *arena, const char *text, Reply *ret, Error *error) {
         Reply reply = {};
 
         int r = json_parse((Bytes){ text, strlen(text) }, &json, error);
-        if (r >= 0)
-                r = codec_decode(arena, &reply_schema, json, &reply, error);
+        if (r < 0)
+                return r;
+
+        r = codec_decode(arena, &reply_schema, json, &reply, error);
         if (r < 0)
                 return r;
         if (reply.status == STATUS_RUNNING)

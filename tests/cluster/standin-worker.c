@@ -1,5 +1,5 @@
-/* Takes the place of src/daemon/worker/worker.c, so that the real daemon can repair a host that is only a folder. Looks
- * and hooks go through the real code. Whatever would change the machine is left to the test's program. */
+/* Takes the place of src/daemon/worker/worker.c, so that the real daemon can repair a host that is only a folder.
+ * Probes and hooks go through the real code. Whatever would change the machine is left to the test's program. */
 
 #include "base/paths.h"
 #include "base/process.h"

@@ -4,7 +4,6 @@
 
 #include "core/repair/decide.h"
 #include "core/repair/undo.h"
-#include "core/runner/reconcile.h"
 #include "host/driver/libraries.h"
 #include "host/observe.h"
 #include "host/packages/apt-origins.h"

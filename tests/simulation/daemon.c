@@ -61,9 +61,9 @@ static void effect_set_timer(usec_t uptime, void *userdata) {
                 after(m, time - now, time - now, on_timer, NULL);
 }
 
-void daemon_doubt_driver(Machine *m) {
+void daemon_invalidate_driver(Machine *m) {
         if (m->daemon.running)
-                runner_doubt_driver(&m->daemon.runner);
+                runner_invalidate_driver(&m->daemon.runner);
 }
 
 static Status perform_on_host(Machine *m, const Action *action) {

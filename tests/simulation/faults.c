@@ -10,7 +10,7 @@ static void end_transaction(Machine *m, void *unused) {
         m->surveyed = 0;
         m->needs_new_kernel |= f->machines.n < 10 && chance(f, 8);
         trace(m, "has driver %s installed", m->installed);
-        daemon_doubt_driver(m);
+        daemon_invalidate_driver(m);
 }
 
 static void upgrade_by_hand(Machine *m) {
@@ -22,7 +22,7 @@ static void upgrade_by_hand(Machine *m) {
         }
 
         m->transaction_since = m->fleet->now;
-        daemon_doubt_driver(m);
+        daemon_invalidate_driver(m);
         after(m, SECONDS(1), SECONDS(3), end_transaction, NULL);
 }
 
@@ -34,13 +34,13 @@ void fault_upgrade(Machine *m, void *unused) {
 
         m->published = arena_printf(m->fleet->arena, "535.%s", new_id(m->fleet));
         m->surveyed = 0;
-        daemon_doubt_driver(m);
+        daemon_invalidate_driver(m);
 }
 
 static void clear_time(Machine *m, void *since) {
         *(usec_t *) since = 0;
         if (since == &m->unloadable_since)
-                daemon_doubt_driver(m);
+                daemon_invalidate_driver(m);
 }
 
 static void for_a_while(Machine *m, usec_t *since) {
@@ -89,12 +89,12 @@ static void hide_proc(Machine *m) {
 
 static void unsign_module(Machine *m) {
         for_a_while(m, &m->unloadable_since);
-        daemon_doubt_driver(m);
+        daemon_invalidate_driver(m);
 }
 
 static void spoil_driver(Machine *m) {
         m->bad_driver = true;
-        daemon_doubt_driver(m);
+        daemon_invalidate_driver(m);
         /* It may heal by itself and with no event, which must not end a failure. */
         if (chance(m->fleet, 40))
                 after(m, SECONDS(30), SECONDS(200), clear_flag, &m->bad_driver);
@@ -114,7 +114,7 @@ static void go_back(Machine *m) {
         m->installed = TAKE_PTR(m->previous);
         m->published = m->fleet->settings.upgrades == UPGRADES_GATE ? m->rejected : NULL;
         m->surveyed = 0;
-        daemon_doubt_driver(m);
+        daemon_invalidate_driver(m);
 }
 
 static void pin_module(Machine *m) {
@@ -223,7 +223,7 @@ void administrator_mends(Machine *m) {
         const char *reason = m->daemon.reason;
 
         if (m->pinned)
-                daemon_doubt_driver(m);
+                daemon_invalidate_driver(m);
         m->bad_driver = m->pinned = false;
 
         /* A request on a paused host is refused with this advice. */

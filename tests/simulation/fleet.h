@@ -161,7 +161,7 @@ void host_start_operation(Machine *machine, const char *operation);
 void daemon_add_basic_facts(const Machine *machine, const Rules *rules, Facts *f);
 void daemon_start(Machine *machine, void *unused);
 void daemon_crash(Machine *machine);
-void daemon_doubt_driver(Machine *machine);
+void daemon_invalidate_driver(Machine *machine);
 void daemon_request(Machine *machine, Request request);
 
 /* watches.c */

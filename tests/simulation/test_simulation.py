@@ -9,8 +9,8 @@ from lab.host import BUILD
 SEEDS = 400
 MUTATIONS = {
     "the guard": ("repair/guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
-    "the save before acting": ("runner/reconcile.c", "int r = effects->save(&d.next, effects->userdata);",
-                               "FOREACH(early, d.actions) effects->act(early, effects->userdata); {}"),
+    "the save before acting": ("runner/runner.c", "int r = save(runner, &d->next);",
+                               "FOREACH(early, d->actions) jobs_want(runner, early, d->f); {}"),
     "the rejection": ("repair/rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
     "the count after a claim": ("fleet/queue.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
 }

@@ -8,16 +8,12 @@ static void add_transaction(Arena *arena, const Transaction *transaction, Diagno
         finding->advice = "Nothing is judged until it has ended.";
 }
 
-static bool access_was_denied(const Unreadable *file) {
-        return streq(file->cause, strerror(EACCES));
-}
-
 static void add_unreadable(Arena *arena, const Unreadable *file, Diagnosis *d) {
         Finding *finding = finding_add(arena, d, FINDING_UNREADABLE, "Cannot read %s: %s.", file->path, file->cause);
         if (!file->essential)
                 finding->severity = SEVERITY_INFO;
 
-        if (access_was_denied(file))
+        if (file->denied)
                 finding->advice = "Run it as root to check this too.";
         else if (file->essential && !startswith(file->path, "/sys/"))
                 finding->advice = "Fix the file, or reinstall what it belongs to.";

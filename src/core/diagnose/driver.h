@@ -44,6 +44,7 @@ typedef struct Unreadable {
         const char *path;
         const char *cause;
         bool essential; /* no verdict can be given without it */
+        bool denied;    /* root could read it */
 } Unreadable;
 
 typedef struct Transaction {

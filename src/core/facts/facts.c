@@ -30,16 +30,12 @@ const Source *settings_source(const Facts *f) {
         return &f->cluster.policy_source;
 }
 
-bool settings_are_on_their_way(const Facts *f) {
+bool settings_are_being_read(const Facts *f) {
         if (f->in_cluster != ANSWER_YES)
                 return false;
         return !source_is_settled(&f->cluster.node_source) || !source_is_settled(&f->cluster.policy_source);
 }
 
-bool workloads_are_on_their_way(const Facts *f) {
+bool cluster_is_being_read(const Facts *f) {
         return f->in_cluster == ANSWER_YES && !cluster_is_settled(&f->cluster);
-}
-
-const char *facts_node_name(const Facts *f) {
-        return f->cluster.node_name;
 }

@@ -38,7 +38,5 @@ bool settings_are_whole(const Facts *f);
 /* The source that the fleet's settings wait for: the Node, whose labels choose the pool, and then the policy. */
 const Source *settings_source(const Facts *f);
 /* Whether a source has neither answered nor failed yet: one of the settings', or any. */
-bool settings_are_on_their_way(const Facts *f);
-bool workloads_are_on_their_way(const Facts *f);
-/* NULL outside a cluster. */
-const char *facts_node_name(const Facts *f);
+bool settings_are_being_read(const Facts *f);
+bool cluster_is_being_read(const Facts *f);

@@ -44,20 +44,23 @@ static const char *pool_selector(const Decision *d) {
         return arena_printf(d->arena, "%s=%s", key, value);
 }
 
-static bool count_is_current(Decision *d, const Outcome *count, const Slot *claim) {
+static bool count_is_current(const Decision *d, const Outcome *count, const Slot *claim) {
         if (!count || count->status != STATUS_DONE)
                 return false;
         if (claim)
                 return count->time > facts_outcome(d->f, ACTION_CLAIM_SLOT, NULL)->time;
-        return await_uptime(d, count->time + POOL_SIZE_MAX_AGE) == PROGRESS_WAITING;
+        return d->f->uptime < count->time + POOL_SIZE_MAX_AGE;
 }
 
 static Progress await_pool_size(Decision *d, const Slot *claim, uint64_t *ret) {
         const char *selector = pool_selector(d);
         const Outcome *count = facts_outcome(d->f, ACTION_COUNT_NODES, selector);
 
-        if (count_is_current(d, count, claim) && parse_number(count->detail, ret) >= 0)
+        if (count_is_current(d, count, claim) && parse_number(count->detail, ret) >= 0) {
+                if (!claim)
+                        wake_at(d, count->time + POOL_SIZE_MAX_AGE);
                 return PROGRESS_DONE;
+        }
 
         want(d, (Action){ .type = ACTION_COUNT_NODES, .target = selector });
         if (count && count->failures > 1)

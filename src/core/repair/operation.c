@@ -61,6 +61,12 @@ void operation_forget(Decision *d) {
         d->next.attempt.operation.id = NULL;
 }
 
+Progress operation_yield_to_cancel(const Decision *d) {
+        assert(!d->next.attempt.operation.id);
+
+        return d->next.repair.cancel ? PROGRESS_MOVED : PROGRESS_DONE;
+}
+
 OperationType operation_for_remedy(Remedy remedy) {
         assert(remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH);
 

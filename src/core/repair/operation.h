@@ -12,6 +12,8 @@ Progress operation_wait(Decision *d);
 /* For an operation whose result is judged by the driver. A cancel does not wait for a verdict that may never come. */
 Progress operation_await_verdict(Decision *d);
 void operation_forget(Decision *d);
+/* Once an operation has ended: a cancel that has waited for it comes before any further step. */
+Progress operation_yield_to_cancel(const Decision *d);
 
 /* For a remedy that disturbs nobody. */
 OperationType operation_for_remedy(Remedy remedy);

@@ -64,9 +64,9 @@ Progress planning_make(Decision *d) {
 }
 
 static Progress await_plan_facts(Decision *d) {
-        if (settings_are_on_their_way(d->f))
+        if (settings_are_being_read(d->f))
                 return PROGRESS_WAITING;
-        if (remedy_disturbs(d->goal.remedy) && workloads_are_on_their_way(d->f))
+        if (remedy_disturbs(d->goal.remedy) && cluster_is_being_read(d->f))
                 return PROGRESS_WAITING;
         return await_usage(d);
 }

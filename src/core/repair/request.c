@@ -93,6 +93,8 @@ static int apply_retry(Record *r, Options options, Error *error) {
         if (r->state != STATE_FAILED && r->state != STATE_WAITING)
                 return fail(error, -EINVAL, "There is nothing to retry: the state is %s.",
                             name_of(&state_names, r->state));
+        if (r->repair.cancel)
+                return fail(error, -EBUSY, "The repair is being cancelled. Wait for that: lockstepctl cancel --wait");
 
         options_arm(&r->repair.options, options);
         r->attempts = 0;

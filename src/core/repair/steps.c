@@ -2,6 +2,7 @@
 #include "core/repair/change.h"
 #include "core/repair/clear.h"
 #include "core/repair/deadline.h"
+#include "core/repair/operation.h"
 #include "core/repair/restore.h"
 #include "core/repair/validate.h"
 
@@ -172,9 +173,9 @@ static Progress run_phase(Decision *d) {
                 if (p != PROGRESS_DONE)
                         return p;
 
-                /* A cancel that has waited for the operation comes before any further step. */
-                if (d->next.repair.cancel)
-                        return PROGRESS_MOVED;
+                p = operation_yield_to_cancel(d);
+                if (p != PROGRESS_DONE)
+                        return p;
         }
 
         if (phase->prepare) {

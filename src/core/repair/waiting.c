@@ -35,10 +35,7 @@ static Progress await_initramfs(Decision *d) {
                 repair_back_off(d);
         }
 
-        /* A cancel that has waited for it comes first. */
-        if (d->next.repair.cancel)
-                return PROGRESS_WAITING;
-        return PROGRESS_DONE;
+        return operation_yield_to_cancel(d);
 }
 
 static Progress start_leftovers(Decision *d) {
@@ -76,7 +73,7 @@ static Progress choose_goal(Decision *d) {
         const char *reason = reason_to_rest(d, d->goal);
         if (reason) {
                 /* After a restart, the policy that called for this repair has yet to be read. */
-                if (settings_are_on_their_way(d->f))
+                if (settings_are_being_read(d->f))
                         return PROGRESS_WAITING;
                 return drop_repair(d, reason);
         }

@@ -1,13 +1,11 @@
 #include "core/runner/runner.h"
+#include "core/repair/decide.h"
 
 /* Each decision reads every pod. Made again for each pod that goes, a drain would cost the square of its size. */
 #define PAUSE_PER_POD (USEC_PER_MSEC / 2)
 #define LONGEST_PAUSE USEC_PER_SEC
 
-typedef struct Round {
-        Runner *runner;
-        Facts facts;
-} Round;
+#define SAVE_RETRY (5 * USEC_PER_SEC)
 
 void runner_init(Runner *runner, const RunnerEffects *effects, void *userdata, const Record *record) {
         *runner = (Runner){
@@ -51,16 +49,33 @@ static int save(Runner *runner, const Record *record) {
         return r;
 }
 
-static int round_save(const Record *record, void *userdata) {
-        const Round *round = userdata;
+/* With a full disk nothing new is begun, but probing and undoing go on. */
+static void save_and_act(Runner *runner, Decision *d) {
+        const char *operation = d->next.attempt.operation.id;
+        bool is_new_operation = operation && !streq(operation, runner->record->attempt.operation.id);
+        bool held_back = false;
 
-        return save(round->runner, record);
-}
+        int r = save(runner, &d->next);
 
-static void round_act(const Action *action, void *userdata) {
-        const Round *round = userdata;
+        /* An operation that is not on disk never begins. Left in the record, it would keep a cancel waiting. */
+        if (r < 0 && is_new_operation) {
+                d->next.attempt.operation.id = NULL;
+                save(runner, &d->next);
+        }
 
-        jobs_want(round->runner, action, &round->facts);
+        FOREACH(action, d->actions)
+                if (r >= 0 || !action->needs_record)
+                        jobs_want(runner, action, d->f);
+                else
+                        held_back = true;
+
+        if (r < 0)
+                wake_at(d, d->f->uptime + SAVE_RETRY);
+        else if (d->f->record_unsaved)
+                wake_at(d, d->f->uptime);
+
+        if (held_back)
+                wait_because(d, "Cannot save the record: %s. Nothing is changed until it can be.", strerror(-r));
 }
 
 static Facts gather(Runner *runner, Arena *arena) {
@@ -86,30 +101,30 @@ static Facts gather(Runner *runner, Arena *arena) {
 void runner_run(Runner *runner, Arena *arena) {
         runner->next_round = USEC_INFINITY;
 
-        Round round = { runner, gather(runner, arena) };
-        const Record before = *runner->record;
+        Facts facts = gather(runner, arena);
+        Decision d = decide(arena, &facts, runner->record);
 
-        Decision d = reconcile(arena, &round.facts, &before, &(Effects){ round_save, round_act, &round });
+        save_and_act(runner, &d);
         runner->effects->show(&d, runner->userdata);
 
         if (runner->driver_probe.began < runner->driver_wanted && !d.next.attempt.operation.id)
-                jobs_want(runner, &(Action){ .type = ACTION_PROBE_DRIVER }, &round.facts);
+                jobs_want(runner, &(Action){ .type = ACTION_PROBE_DRIVER }, &facts);
         if (d.wake_at > 0)
                 runner_schedule_at(runner, d.wake_at);
 
-        runner->not_before = runner_uptime(runner) + MIN(round.facts.cluster.pods.n * PAUSE_PER_POD, LONGEST_PAUSE);
+        runner->not_before = runner_uptime(runner) + MIN(facts.cluster.pods.n * PAUSE_PER_POD, LONGEST_PAUSE);
         runner->next_round = MAX(runner->next_round, runner->not_before);
         runner->effects->set_timer(runner->next_round, runner->userdata);
 }
 
-void runner_doubt_driver(Runner *runner) {
+void runner_invalidate_driver(Runner *runner) {
         runner->driver = NULL;
         arena_replace(&runner->driver_probe.arena, NULL);
         jobs_cancel(runner, ACTION_PROBE_DRIVER);
         runner_schedule(runner);
 }
 
-void runner_doubt_usage(Runner *runner) {
+void runner_invalidate_usage(Runner *runner) {
         runner->usage = NULL;
         jobs_cancel(runner, ACTION_PROBE_USAGE);
         runner_schedule(runner);
@@ -118,7 +133,7 @@ void runner_doubt_usage(Runner *runner) {
 void runner_renew_driver(Runner *runner) {
         runner->driver_wanted = runner_uptime(runner);
         if (!runner->probe_is_requested)
-                runner_doubt_driver(runner);
+                runner_invalidate_driver(runner);
 
         runner->probe_is_requested = true;
         runner_schedule(runner);
@@ -178,7 +193,7 @@ void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
         runner->usage_is_new = true;
 
         if (may_change_driver(runner, job->type))
-                runner_doubt_driver(runner);
+                runner_invalidate_driver(runner);
 }
 
 int runner_request(Runner *runner, Arena *arena, const Request *request, const char *fresh_id, int *ret_save_error,

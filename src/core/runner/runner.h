@@ -4,9 +4,9 @@
  * and the simulation run this same code. Whatever happens outside only updates facts and schedules one round. */
 
 #include "core/facts/reply.h"
+#include "core/repair/decision.h"
 #include "core/repair/request.h"
 #include "core/runner/jobs.h"
-#include "core/runner/reconcile.h"
 
 typedef struct RunnerEffects {
         usec_t (*uptime)(void *userdata);
@@ -69,8 +69,8 @@ void runner_schedule_at(Runner *runner, usec_t uptime);
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena);
 
 /* Something may have changed, so the last probe and a running one are void. */
-void runner_doubt_driver(Runner *runner);
-void runner_doubt_usage(Runner *runner);
+void runner_invalidate_driver(Runner *runner);
+void runner_invalidate_usage(Runner *runner);
 /* Has the driver probed again, on a caller's word. Callers that come while that probe runs share it, and one more
  * follows. */
 void runner_renew_driver(Runner *runner);

@@ -14,7 +14,7 @@ static void withdraw(Export *export) {
 static void keep(Export *export, const char *path, const char *text) {
         if (!streq(path, export->path))
                 withdraw(export);
-        if (!path || streq(text, export->text))
+        if (streq(text, export->text))
                 return;
 
         if (!export->path)
@@ -47,8 +47,12 @@ void exports_update(Exports *e, const View *view, const History *history, const 
         if (!view->diagnosed)
                 return;
 
-        keep(&e->metrics, folder ? arena_printf(arena, "%s/gpu-lockstep.prom", folder) : NULL,
-             folder ? metrics_format(arena, view, history, now - now % HEARTBEAT) : NULL);
+        if (folder)
+                keep(&e->metrics, arena_printf(arena, "%s/gpu-lockstep.prom", folder),
+                     metrics_format(arena, view, history, now - now % HEARTBEAT));
+        else
+                withdraw(&e->metrics);
+
         /* Through a package run, what was wrong before it stands. */
         if (view->diagnosis.verdict != VERDICT_UNKNOWN || view->state == STATE_FAILED)
                 keep(&e->notice, arena_printf(arena, "%s/notice", runtime_directory()),

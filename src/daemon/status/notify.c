@@ -2,16 +2,21 @@
 #include "core/repair/hooks.h"
 #include "daemon/worker/systemd.h"
 
-static void launch(sd_bus *bus, const Decision *d, const char *event, const char *message, const RepairResult *ending) {
-        Strings variables = hooks_environment(d, ending);
+static void launch(sd_bus *bus, const Decision *d, const char *event, const char *message, const RepairResult *ended) {
+        Strings variables = hooks_environment(d, ended);
 
         APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_EVENT=%s", event));
         APPEND(d->arena, variables,
                arena_printf(d->arena, "LOCKSTEP_MESSAGE=%s", text_printable(d->arena, or_else(message, ""))));
 
-        systemd_launch(bus,
-                       &(Transient){ arena_printf(d->arena, "gpu-lockstep-notify-%s-%s.service", event, d->f->fresh_id),
-                                     "The notify hooks of gpu-lockstep", "--hooks", "notify", variables, false });
+        const Transient transient = {
+                .unit = arena_printf(d->arena, "gpu-lockstep-notify-%s-%s.service", event, d->f->fresh_id),
+                .description = "The notify hooks of gpu-lockstep",
+                .option = "--hooks",
+                .argument = "notify",
+                .environment = variables,
+        };
+        systemd_launch(bus, &transient);
 }
 
 void notify_hooks(sd_bus *bus, const View *old, const View *now, const Decision *d) {

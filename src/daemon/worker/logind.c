@@ -26,7 +26,9 @@ int logind_inhibit_shutdown(const char *why, Error *error) {
 
         /* The reply owns the one that came with it. */
         fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-        return fd < 0 ? fail(error, negative_errno(), "%m") : fd;
+        if (fd < 0)
+                return fail(error, negative_errno(), "%m");
+        return fd;
 }
 
 /* logind would not name the inhibitor, lets root past root's own, and before version 248 past them all. */
@@ -43,9 +45,10 @@ static int check_inhibitors(sd_bus *bus, Error *error) {
                 if (strstr(what, "shutdown") && startswith(mode, "block"))
                         return fail(error, -EBUSY, "%s (PID %u) inhibits a shutdown: %s", who, pid, why);
 
-        return r < 0 ? fail(error, -EIO, "cannot ask logind for inhibitors: %s",
-                            or_else(failure.message, strerror(-r))) :
-                       0;
+        if (r < 0)
+                return fail(error, -EIO, "cannot ask logind for inhibitors: %s",
+                            or_else(failure.message, strerror(-r)));
+        return 0;
 }
 
 int logind_reboot(Error *error) {
@@ -68,5 +71,7 @@ int logind_reboot(Error *error) {
 
         if (sd_bus_error_has_name(&failure, ERROR_IN_PROGRESS))
                 r = -ESHUTDOWN;
-        return r < 0 ? fail(error, r, "logind does not reboot: %s", or_else(failure.message, strerror(-r))) : 0;
+        if (r < 0)
+                return fail(error, r, "logind does not reboot: %s", or_else(failure.message, strerror(-r)));
+        return 0;
 }

@@ -68,15 +68,20 @@ static Reply refresh(Arena *arena, const Record *record, const DriverFacts *driv
         Error error;
 
         /* Nodes first: a CDI spec is made from them. */
-        int r = devices_refresh(&error);
-        FOREACH(spec, driver->cdi_specs)
-                if (r >= 0 && !spec->foreign)
-                        r = cdi_regenerate(spec->path, arena_printf(arena, "%s/cdi", state_directory()), &error);
+        if (devices_refresh(&error) < 0)
+                return reply_of(arena, STATUS_REFUSED, &error);
+
+        FOREACH(spec, driver->cdi_specs) {
+                if (spec->foreign)
+                        continue;
+                if (cdi_regenerate(spec->path, arena_printf(arena, "%s/cdi", state_directory()), &error) < 0)
+                        return reply_of(arena, STATUS_REFUSED, &error);
+        }
 
         /* That takes minutes, so a drained node does not wait for it: it gets a refresh of its own afterwards. */
-        if (r >= 0 && record->attempt.remedy == REMEDY_REFRESH)
+        if (record->attempt.remedy == REMEDY_REFRESH)
                 return rebuild_initramfs(arena, driver);
-        return r < 0 ? reply_of(arena, STATUS_REFUSED, &error) : (Reply){ .status = STATUS_DONE };
+        return (Reply){ .status = STATUS_DONE };
 }
 
 static Reply load(Arena *arena, const Record *record, const DriverFacts *driver) {
@@ -103,7 +108,8 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         }
 
         /* CUDA needs it, and a container cannot load it. A driver that comes without one is fine too. */
-        if (modules.n == 0 && !driver->vgpu && program_run(ARGV("modprobe", "nvidia_uvm"), USEC_PER_MINUTE, &error) < 0)
+        bool wants_uvm = modules.n == 0 && !driver->vgpu;
+        if (wants_uvm && program_run(ARGV("modprobe", "nvidia_uvm"), USEC_PER_MINUTE, &error) < 0)
                 log_warning("Going on without nvidia-uvm: %s.", error.message);
 
         if (devices_refresh(&error) < 0)
@@ -126,7 +132,9 @@ static Reply reboot(Arena *arena, const char *id, const DriverFacts *driver) {
         transient_finish("order", id, STATUS_DONE, NULL);
 
         int r = logind_reboot(&error);
-        return r < 0 && r != -ESHUTDOWN ? reply_of(arena, STATUS_DEFERRED, &error) : (Reply){ .status = STATUS_DONE };
+        if (r < 0 && r != -ESHUTDOWN)
+                return reply_of(arena, STATUS_DEFERRED, &error);
+        return (Reply){ .status = STATUS_DONE };
 }
 
 static Reply carry_out(Arena *arena, const char *id) {
@@ -135,10 +143,13 @@ static Reply carry_out(Arena *arena, const char *id) {
         Record record;
         Error error;
 
-        /* An install takes the lock itself. */
-        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0 ||
-            (record.attempt.operation.type != OPERATION_UPGRADE && transaction_lock(&error) < 0))
+        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0)
                 return reply_of(arena, STATUS_DEFERRED, &error);
+
+        /* An install takes the lock itself. */
+        if (record.attempt.operation.type != OPERATION_UPGRADE && transaction_lock(&error) < 0)
+                return reply_of(arena, STATUS_DEFERRED, &error);
+
         if (!streq(record.attempt.operation.id, id))
                 return (Reply){ .status = STATUS_DEFERRED, .detail = "the operation has been withdrawn" };
 

@@ -29,7 +29,9 @@ static int waiter_open(Waiter *w, Error *error) {
         int r = sd_bus_open_system(&w->bus);
         if (r >= 0)
                 r = sd_bus_match_signal(w->bus, NULL, SYSTEMD_MANAGER, "JobRemoved", on_job_removed, w);
-        return r < 0 ? fail(error, r, "cannot connect to the system bus: %s", strerror(-r)) : 0;
+        if (r < 0)
+                return fail(error, r, "cannot connect to the system bus: %s", strerror(-r));
+        return 0;
 }
 
 static int waiter_wait(Waiter *w, sd_bus_message *reply, const char *unit, Error *error) {
@@ -90,28 +92,50 @@ int systemd_has_failed(const char *unit, Error *error) {
         return matches(state, "failed* auto-restart*");
 }
 
+static int append_properties(sd_bus_message *m, const Transient *t) {
+        const char *kill_mode = t->spares_children ? "process" : "control-group";
+
+        int r = sd_bus_message_open_container(m, 'a', "(sv)");
+        if (r < 0)
+                return r;
+
+        /* A oneshot's start job lasts until it exits, and has no timeout: nothing kills it halfway. */
+        r = sd_bus_message_append(m, "(sv)(sv)(sv)(sv)", "Description", "s", t->description, "Type", "s", "oneshot",
+                                  "CollectMode", "s", "inactive-or-failed", "KillMode", "s", kill_mode);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(m, "(sv)", "ExecStart", "a(sasb)", 1, DAEMON_PATH, 3, DAEMON_PATH, t->option,
+                                  t->argument, false);
+        if (r < 0)
+                return r;
+
+        if (t->environment.n > 0) {
+                r = bus_append_named_strings(m, 'r', "Environment", t->environment);
+                if (r < 0)
+                        return r;
+        }
+
+        return sd_bus_message_close_container(m);
+}
+
 static int transient_call(sd_bus *bus, const Transient *t, sd_bus_message **ret) {
         _cleanup_message_ sd_bus_message *m = NULL;
 
         int r = sd_bus_message_new_method_call(bus, &m, SYSTEMD_MANAGER, "StartTransientUnit");
-        if (r >= 0)
-                r = sd_bus_message_append(m, "ss", t->unit, "fail");
-        if (r >= 0)
-                r = sd_bus_message_open_container(m, 'a', "(sv)");
-        /* A oneshot's start job lasts until it exits, and has no timeout: nothing kills it halfway. */
-        if (r >= 0)
-                r = sd_bus_message_append(m, "(sv)(sv)(sv)(sv)", "Description", "s", t->description, "Type", "s",
-                                          "oneshot", "CollectMode", "s", "inactive-or-failed", "KillMode", "s",
-                                          t->spares_children ? "process" : "control-group");
-        if (r >= 0)
-                r = sd_bus_message_append(m, "(sv)", "ExecStart", "a(sasb)", 1, DAEMON_PATH, 3, DAEMON_PATH, t->option,
-                                          t->argument, false);
-        if (r >= 0 && t->environment.n > 0)
-                r = bus_append_named_strings(m, 'r', "Environment", t->environment);
-        if (r >= 0)
-                r = sd_bus_message_close_container(m);
-        if (r >= 0)
-                r = sd_bus_message_append(m, "a(sa(sv))", 0);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(m, "ss", t->unit, "fail");
+        if (r < 0)
+                return r;
+
+        r = append_properties(m, t);
+        if (r < 0)
+                return r;
+
+        /* No auxiliary units. */
+        r = sd_bus_message_append(m, "a(sa(sv))", 0);
         if (r < 0)
                 return r;
 
@@ -123,7 +147,9 @@ int systemd_launch(sd_bus *bus, const Transient *transient) {
         _cleanup_message_ sd_bus_message *call = NULL;
 
         int r = transient_call(bus, transient, &call);
-        return r < 0 ? r : sd_bus_send(bus, call, NULL);
+        if (r < 0)
+                return r;
+        return sd_bus_send(bus, call, NULL);
 }
 
 int systemd_run(const Transient *transient, Error *error) {

@@ -16,10 +16,12 @@ static int read_result(Arena *arena, const char *name, const char *argument, Rep
                 return r;
 
         const char *rest = startswith(text.data, arena_printf(arena, "%s\n", argument));
-        return rest ? reply_parse(arena, rest, ret, &(Error){}) : -ENOENT;
+        if (!rest)
+                return -ENOENT;
+        return reply_parse(arena, rest, ret, &(Error){});
 }
 
-Reply transient_run(Arena *arena, const char *name, const Transient *transient, bool once, Status in_doubt) {
+Reply transient_run(Arena *arena, const char *name, const Transient *transient, bool once, Status fallback) {
         Error error = {};
         Reply reply;
 
@@ -32,22 +34,26 @@ Reply transient_run(Arena *arena, const char *name, const Transient *transient, 
         if (read_result(arena, name, transient->argument, &reply) >= 0)
                 return reply;
 
-        return (Reply){ .status = in_doubt,
-                        .detail = arena_printf(arena, "%s left no result%s%s", transient->unit, r < 0 ? ": " : "",
-                                               error.message) };
+        const char *detail = arena_printf(arena, "%s left no result", transient->unit);
+        if (r < 0)
+                detail = arena_printf(arena, "%s: %s", detail, error.message);
+        return (Reply){ .status = fallback, .detail = detail };
 }
 
 int transient_finish(const char *name, const char *argument, Status status, const char *detail) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const char *path = result_path(arena, name);
 
+        const char *reply = reply_format(arena, &(Reply){ .status = status, .detail = detail });
+
         int r = mkdir_parents(path);
-        if (r >= 0)
-                r = file_replace(path,
-                                 arena_printf(arena, "%s\n%s\n", argument,
-                                              reply_format(arena, &(Reply){ .status = status, .detail = detail })),
-                                 0600);
-        return r < 0 ? log_error(r, "Cannot write %s: %s.", path, strerror(-r)) : 0;
+        if (r < 0)
+                return log_error(r, "Cannot make the folder of %s: %s.", path, strerror(-r));
+
+        r = file_replace(path, arena_printf(arena, "%s\n%s\n", argument, reply), 0600);
+        if (r < 0)
+                return log_error(r, "Cannot write %s: %s.", path, strerror(-r));
+        return 0;
 }
 
 int transient_run_hooks(const char *phase) {
@@ -65,10 +71,13 @@ int transient_run_hooks(const char *phase) {
 }
 
 int transient_run_survey(const char *upgrades) {
+        bool keeps = streq(upgrades, "gate");
         Error error = {};
 
-        int r = streq(upgrades, "gate") ? gate_survey(&error) : gate_lift(&error);
-        if (r < 0)
-                log_warning("Cannot %s the gate: %s.", streq(upgrades, "gate") ? "keep" : "lift", error.message);
-        return transient_finish("survey", upgrades, r < 0 ? STATUS_FAILED : STATUS_DONE, error.message);
+        int r = keeps ? gate_survey(&error) : gate_lift(&error);
+        if (r >= 0)
+                return transient_finish("survey", upgrades, STATUS_DONE, error.message);
+
+        log_warning("Cannot %s the gate: %s.", keeps ? "keep" : "lift", error.message);
+        return transient_finish("survey", upgrades, STATUS_FAILED, error.message);
 }

@@ -6,8 +6,8 @@
 #include "store/reply.h"
 
 /* In the worker. `name` names the file, and the unit's argument says whose result is in it. With `once`, a result that
- * is there already stands; otherwise the work is done again. Without any result, the status is `in_doubt`. */
-Reply transient_run(Arena *arena, const char *name, const Transient *transient, bool once, Status in_doubt);
+ * is there already stands; otherwise the work is done again. Without any result, the status is `fallback`. */
+Reply transient_run(Arena *arena, const char *name, const Transient *transient, bool once, Status fallback);
 /* In the unit. */
 int transient_finish(const char *name, const char *argument, Status status, const char *detail);
 

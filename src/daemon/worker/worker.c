@@ -36,38 +36,46 @@ static int start(const Supervisor *supervisor, const char *target, Strings argum
         return r;
 }
 
-static Reply run_operation(Arena *arena, const char *id, bool installs) {
-        const Transient transient = {
-                .unit = installs ? "gpu-lockstep-upgrade.service" : OPERATION_UNIT,
-                .description = installs ? "Upgrade of the NVIDIA driver by gpu-lockstep" :
-                                          "Repair of the NVIDIA driver by gpu-lockstep",
+static Reply run_operation(Arena *arena, const char *id, Strings arguments) {
+        Transient transient = {
+                .unit = OPERATION_UNIT,
+                .description = "Repair of the NVIDIA driver by gpu-lockstep",
                 .option = "--order",
                 .argument = id,
                 .spares_children = true,
         };
 
-        /* Whatever became of one that left no result, the next probe tells, and it is safe to start again.
-         */
-        return transient_run(arena, "order", &transient, true, STATUS_DEFERRED);
+        if (strings_contain(arguments, name_of(&operation_names, OPERATION_UPGRADE))) {
+                transient.unit = "gpu-lockstep-upgrade.service";
+                transient.description = "Upgrade of the NVIDIA driver by gpu-lockstep";
+        }
+
+        /* Whatever became of one that left no result, the next probe tells, and it is safe to start again. */
+        return transient_run(arena, "order", &transient, /* once= */ true, STATUS_DEFERRED);
 }
 
 static Reply run_hooks(Arena *arena, const char *phase, Strings variables) {
-        const Transient transient = { arena_printf(arena, "gpu-lockstep-%s-hooks.service", phase),
-                                      arena_printf(arena, "The %s hooks of gpu-lockstep", phase),
-                                      "--hooks",
-                                      phase,
-                                      variables,
-                                      false };
+        const Transient transient = {
+                .unit = arena_printf(arena, "gpu-lockstep-%s-hooks.service", phase),
+                .description = arena_printf(arena, "The %s hooks of gpu-lockstep", phase),
+                .option = "--hooks",
+                .argument = phase,
+                .environment = variables,
+        };
 
-        return transient_run(arena, arena_printf(arena, "%s-hooks", phase), &transient, false, STATUS_FAILED);
+        return transient_run(arena, arena_printf(arena, "%s-hooks", phase), &transient, /* once= */ false,
+                             STATUS_FAILED);
 }
 
 static Reply survey(Arena *arena, const char *upgrades) {
-        const Transient transient = { "gpu-lockstep-survey.service",
-                                      "Survey of the NVIDIA driver's packages by gpu-lockstep", "--survey",
-                                      .argument = upgrades };
+        const Transient transient = {
+                .unit = "gpu-lockstep-survey.service",
+                .description = "Survey of the NVIDIA driver's packages by gpu-lockstep",
+                .option = "--survey",
+                .argument = upgrades,
+        };
 
-        return transient_run(arena, "survey", &transient, false, STATUS_FAILED);
+        return transient_run(arena, "survey", &transient, /* once= */ false, STATUS_FAILED);
 }
 
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
@@ -79,8 +87,7 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         case ACTION_PROBE_USAGE:
                 return work_probe(&(Root){ .arena = arena }, type, target, arguments);
         case ACTION_RUN_OPERATION:
-                return run_operation(arena, target,
-                                     strings_contain(arguments, name_of(&operation_names, OPERATION_UPGRADE)));
+                return run_operation(arena, target, arguments);
         case ACTION_RUN_HOOKS:
                 return run_hooks(arena, target, arguments);
         case ACTION_SURVEY:
@@ -100,6 +107,7 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         default:
                 r = systemd_set_active(target, false, &error);
         }
-        return r < 0 ? (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) } :
-                       (Reply){ .status = STATUS_DONE };
+        if (r < 0)
+                return (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) };
+        return (Reply){ .status = STATUS_DONE };
 }

@@ -6,13 +6,13 @@
 #include "store/reply.h"
 
 #define OPERATION_UNIT "gpu-lockstep-reload.service"
-/* For a look at the driver: ask too whether the system wants a reboot. */
+/* For a probe of the driver: ask too whether the system wants a reboot. */
 #define WITH_REBOOT_REQUEST "reboot-request"
 
 /* By ActionType, for those on the host. */
 extern const Names work_names;
 
-/* The target and arguments are the action's. A look at the users has the globs of StopUnits= for its arguments. */
+/* The target and arguments are the action's. A probe of the users has the globs of StopUnits= for its arguments. */
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments);
 /* The part of it that only reads, in probe.c. */
 Reply work_probe(const Root *root, ActionType type, const char *target, Strings arguments);

@@ -79,7 +79,7 @@ static Answer key_is_enrolled(const Probe *p, const char *signer) {
 
         /* Only root sees the kernel's own keys. Anybody else gets no error, just a file without them. */
         if (keys.n == 0) {
-                probe_unreadable(p, "/proc/keys", strerror(EACCES), false);
+                probe_denied(p, "/proc/keys", /* essential= */ false);
                 return ANSWER_UNKNOWN;
         }
         if (!signer)
