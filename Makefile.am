@@ -86,6 +86,7 @@ tests_simulation_simulate_SOURCES = \
 	tests/simulation/hooks.c \
 	tests/simulation/host.c \
 	tests/simulation/main.c \
+	tests/simulation/pods.c \
 	tests/simulation/promises.c \
 	tests/simulation/watches.c
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c

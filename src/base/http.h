@@ -12,6 +12,7 @@ enum {
         HTTP_UNAUTHORIZED = 401,
         HTTP_FORBIDDEN = 403,
         HTTP_NOT_FOUND = 404,
+        HTTP_CONFLICT = 409,
         HTTP_GONE = 410,
 };
 

@@ -10,23 +10,28 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/annotation.c src/core/fleet/annotation.h \
 	src/core/fleet/cordon.c src/core/fleet/cordon.h \
 	src/core/fleet/drain-hooks.c src/core/fleet/drain-hooks.h \
+	src/core/fleet/dry-run.c src/core/fleet/dry-run.h \
 	src/core/fleet/evict.c src/core/fleet/evict.h \
 	src/core/fleet/fence.c src/core/fleet/fence.h \
 	src/core/fleet/gpu-operator.c src/core/fleet/gpu-operator.h \
 	src/core/fleet/kubernetes.c src/core/fleet/kubernetes.h \
 	src/core/fleet/node.c src/core/fleet/node.h \
+	src/core/fleet/plugins.c src/core/fleet/plugins.h \
 	src/core/fleet/publish.c src/core/fleet/publish.h \
 	src/core/fleet/queue.c src/core/fleet/queue.h \
 	src/core/fleet/registry.c \
+	src/core/fleet/relief.c src/core/fleet/relief.h \
 	src/core/fleet/reopen.c src/core/fleet/reopen.h \
 	src/core/fleet/slots.c src/core/fleet/slots.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
+	src/core/plan/budgets.c src/core/plan/budgets.h \
 	src/core/plan/cluster.c src/core/plan/cluster.h \
 	src/core/plan/host.c src/core/plan/host.h \
 	src/core/plan/operands.c src/core/plan/operands.h \
 	src/core/plan/options.c src/core/plan/options.h \
 	src/core/plan/plan.c src/core/plan/plan.h \
 	src/core/plan/pods.c src/core/plan/pods.h \
+	src/core/plan/protections.c src/core/plan/protections.h \
 	src/core/repair/attempt.c src/core/repair/attempt.h \
 	src/core/repair/change.c src/core/repair/change.h \
 	src/core/repair/clear.c src/core/repair/clear.h \

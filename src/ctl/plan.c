@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "core/plan/pods.h"
 #include "core/repair/goal.h"
 #include "core/repair/rejection.h"
 #include "ctl/ctl.h"
@@ -8,6 +9,7 @@
 #include "ctl/schemas.h"
 #include "ctl/site.h"
 #include "host/observe.h"
+#include "kube/eviction.h"
 #include "store/record-file.h"
 
 static void print_pods(Arena *arena, const Plan *plan) {
@@ -79,6 +81,25 @@ static Record read_record(const Invocation *in) {
         return record;
 }
 
+/* Adds the answers to the site's facts. Whoever may read the cluster, but not evict, still gets a plan. */
+static void try_evictions(Arena *arena, Site *site, const Plan *plan) {
+        const char *failure = NULL;
+        Facts *f = &site->facts;
+        PodRefs pods = {};
+
+        FOREACH(entry, plan->pods)
+                if (pod_needs_dry_run(entry))
+                        APPEND(arena, pods, entry->pod);
+
+        f->outcomes = eviction_try_all(arena, &site->access.source, pods);
+
+        FOREACH(outcome, f->outcomes)
+                if (outcome->status == STATUS_FAILED)
+                        failure = outcome->detail;
+        if (failure)
+                log_warning("Cannot try the evictions, so an admission webhook may still refuse one. %s.", failure);
+}
+
 int command_plan(const Invocation *in) {
         _cleanup_(site_done) Site site = site_read(in);
         Facts *f = &site.facts;
@@ -101,6 +122,7 @@ int command_plan(const Invocation *in) {
 
         Record stored = read_record(in);
         Record record = { .repair = { .options = stored.repair.options, .pinned = usage_unexplained_module(&usage) },
+                          .attempt.node.returning = stored.attempt.node.returning,
                           .rejections = stored.rejections };
         Strings armed = options_list(in->arena, stored.repair.options);
         options_arm(&record.repair.options, in->options);
@@ -110,6 +132,10 @@ int command_plan(const Invocation *in) {
                 goal.remedy = in->remedy;
 
         Plan plan = plan_make(in->arena, f, goal.remedy, goal.options);
+        if (site.cluster && !goal.options.disable_eviction) {
+                try_evictions(in->arena, &site, &plan);
+                plan = plan_make(in->arena, f, goal.remedy, goal.options);
+        }
         if (stored.state == STATE_FAILED)
                 plan_advise_retry(in->arena, &plan);
 

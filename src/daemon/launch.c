@@ -1,5 +1,6 @@
 #include "daemon/launch.h"
 #include "base/child.h"
+#include "base/log.h"
 #include "daemon/worker/worker.h"
 #include "kube/writes.h"
 #include "store/reply.h"
@@ -106,6 +107,9 @@ static void start_worker(Manager *m, Job *job, const Action *action, const Setti
 }
 
 void launch_start(Manager *m, Job *job, const Action *action, const Settings *settings) {
+        if (action->why)
+                log_info("Pod %s/%s: %s", action->pod->namespace, action->pod->name, action->why);
+
         if (action_is_on_host(action->type))
                 start_worker(m, job, action, settings);
         else

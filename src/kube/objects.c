@@ -1,54 +1,25 @@
 #include "kube/objects.h"
+#include "kube/fields.h"
 
-/* Not all of nvidia.com/: network cards have that prefix too. */
-#define GPU_RESOURCES "nvidia.com/gpu* nvidia.com/mig-*"
 #define GPU_DRIVERS "gpu.nvidia.com compute-domain.nvidia.com"
 #define GPU_CLASSES "gpu.nvidia.com mig.nvidia.com compute-domain-*.nvidia.com"
-#define DEVICE_PLUGIN_NAMES "*nvidia*device-plugin*"
-#define CANNOT_START                                                                                     \
-        "CrashLoopBackOff RunContainerError CreateContainerError CreateContainerConfigError StartError " \
-        "ErrImagePull ErrImageNeverPull ImagePullBackOff InvalidImageName"
 
-#define MARK_OURS "gpu-lockstep.io/do-not-evict"
-#define MARK_AUTOSCALER "cluster-autoscaler.kubernetes.io/safe-to-evict"
-#define MARK_KARPENTER "karpenter.sh/do-not-disrupt"
+/* The cluster autoscaler's, and Karpenter's from version 1 and before it. */
+#define REMOVAL_TAINTS "ToBeDeletedByClusterAutoscaler karpenter.sh/disrupted karpenter.sh/disruption"
 
-static const char *member_text(Json *object, const char *key) {
-        return json_string(json_member(object, key), "");
-}
+static const char *node_removal(Arena *arena, Json *json) {
+        JsonList taints = json_items(arena, json, "spec.taints");
 
-static Labels labels_at(Arena *arena, Json *json, const char *path) {
-        Json *object = json_at(json, path);
-        Strings keys = json_keys(arena, object);
-        Labels labels = {};
+        FOREACH(taint, taints) {
+                const char *key = json_string(*taint, "key");
 
-        FOREACH(key, keys)
-                APPEND(arena, labels, { *key, or_else(arena_strdup(arena, member_text(object, *key)), "") });
-        return labels;
-}
+                if (matches(key, REMOVAL_TAINTS))
+                        return arena_printf(arena, "the taint %s", key);
+        }
 
-static Json *condition_of(Arena *arena, Json *json, const char *type) {
-        JsonList conditions = json_items(arena, json, "status.conditions");
-
-        FOREACH(condition, conditions)
-                if (streq(json_string(*condition, "type"), type))
-                        return *condition;
+        if (json_string(json, "metadata.deletionTimestamp"))
+                return "a deletionTimestamp";
         return NULL;
-}
-
-static bool is_ready(Arena *arena, Json *json) {
-        return streq(json_string(condition_of(arena, json, "Ready"), "status"), "True");
-}
-
-/* A count of devices, which the API writes as "8" or as "1k". */
-static uint64_t quantity(const char *text) {
-        char *suffix;
-        uint64_t n = strtoull(text, &suffix, 10);
-
-        n = MIN(n, UINT32_MAX);
-        if (streq(suffix, "k"))
-                n *= 1000;
-        return n;
 }
 
 void *node_from_json(Arena *arena, Json *json) {
@@ -63,7 +34,8 @@ void *node_from_json(Arena *arena, Json *json) {
                 .labels = labels_at(arena, json, "metadata.labels"),
                 .annotations = labels_at(arena, json, "metadata.annotations"),
                 .unschedulable = json_true(json, "spec.unschedulable"),
-                .ready = is_ready(arena, json),
+                .ready = object_is_ready(arena, json),
+                .removal = node_removal(arena, json),
                 .boot_id = json_strdup(arena, json, "status.nodeInfo.bootID"),
                 .condition = { .status = json_strdup(arena, ours, "status"),
                                .reason = json_strdup(arena, ours, "reason"),
@@ -72,213 +44,8 @@ void *node_from_json(Arena *arena, Json *json) {
 
         FOREACH(resource, allocatable)
                 if (matches(resource->key, GPU_RESOURCES))
-                        node->gpus += quantity(resource->value);
+                        node->gpus += quantity_parse(resource->value);
         return node;
-}
-
-static bool variable_exposes_gpus(Json *variable) {
-        if (!streq(json_string(variable, "name"), "NVIDIA_VISIBLE_DEVICES"))
-                return false;
-
-        const char *value = json_string(variable, "value");
-        return !isempty(value) && !matches(value, "void none");
-}
-
-static const char *container_gpu_request(Arena *arena, Json *container) {
-        static const char *const lists[] = { "resources.limits", "resources.requests" };
-
-        FOREACH_ELEMENT(list, lists) {
-                Labels resources = labels_at(arena, container, *list);
-
-                FOREACH(resource, resources)
-                        if (matches(resource->key, GPU_RESOURCES) && quantity(resource->value) > 0)
-                                return arena_printf(arena, "asks for %s", resource->key);
-        }
-
-        JsonList variables = json_items(arena, container, "env");
-        FOREACH(variable, variables)
-                if (variable_exposes_gpus(*variable))
-                        return "sets NVIDIA_VISIBLE_DEVICES";
-        return NULL;
-}
-
-/* The plugin's image also holds other programs. */
-static bool container_is_device_plugin(Json *container) {
-        if (!matches(json_string(container, "image"), DEVICE_PLUGIN_NAMES))
-                return false;
-        return !matches(json_string(container, "name"), "*feature-discovery* mps-control*");
-}
-
-static bool init_container_is_sidecar(Json *container) {
-        return streq(json_string(container, "restartPolicy"), "Always");
-}
-
-static void read_container(Arena *arena, Json *container, const char *kind, Pod *pod) {
-        const char *name = or_else(json_string(container, "name"), "?");
-        const char *request = container_gpu_request(arena, container);
-
-        if (request && !pod->gpu_request)
-                pod->gpu_request = arena_printf(arena, "%s %s %s", kind, name, request);
-        if (container_is_device_plugin(container))
-                pod->device_plugin = true;
-}
-
-static void read_containers(Arena *arena, Json *json, Pod *pod) {
-        JsonList regular = json_items(arena, json, "spec.containers");
-        JsonList init = json_items(arena, json, "spec.initContainers");
-        JsonList ephemeral = json_items(arena, json, "spec.ephemeralContainers");
-
-        FOREACH(container, regular)
-                read_container(arena, *container, "container", pod);
-        FOREACH(container, init) {
-                const char *kind = init_container_is_sidecar(*container) ? "sidecar" : "init container";
-
-                read_container(arena, *container, kind, pod);
-        }
-        FOREACH(container, ephemeral)
-                read_container(arena, *container, "ephemeral container", pod);
-}
-
-static void read_claims(Arena *arena, Json *json, Pod *pod) {
-        /* A claim that is made from a template has its name only in the status. */
-        static const char *const lists[] = { "spec.resourceClaims", "status.resourceClaimStatuses" };
-
-        FOREACH_ELEMENT(list, lists) {
-                JsonList claims = json_items(arena, json, *list);
-
-                FOREACH(claim, claims) {
-                        const char *name = json_strdup(arena, *claim, "resourceClaimName");
-
-                        if (name)
-                                strings_add(arena, &pod->claims, name);
-                }
-        }
-}
-
-static void read_owner(Arena *arena, Json *json, Pod *pod) {
-        Json *annotations = json_at(json, "metadata.annotations");
-        JsonList owners = json_items(arena, json, "metadata.ownerReferences");
-
-        FOREACH(owner, owners)
-                if (json_true(*owner, "controller")) {
-                        pod->kind = streq(json_string(*owner, "kind"), "DaemonSet") ? POD_DAEMON_SET : POD_CONTROLLED;
-                        pod->controller_uid = or_else(json_strdup(arena, *owner, "uid"), "");
-                }
-
-        if (json_member(annotations, "kubernetes.io/config.mirror")) {
-                pod->kind = POD_STATIC;
-                pod->cgroup_uid =
-                        or_else(arena_strdup(arena, member_text(annotations, "kubernetes.io/config.hash")), pod->uid);
-        }
-}
-
-/* Karpenter's mark may be a duration, which counts from the pod's start. */
-static usec_t karpenter_mark_end(Arena *arena, Json *json, const char *value) {
-        usec_t started = timestamp_parse(json_string(json, "status.startTime"));
-        usec_t length;
-
-        if (started == 0 || parse_boolean(value) > 0)
-                return 0;
-        if (timespan_parse(text_lower(arena, text_trim(arena, value)), &length) < 0)
-                return 0;
-        return started + length;
-}
-
-static void read_mark(Arena *arena, Json *json, Pod *pod) {
-        Json *annotations = json_at(json, "metadata.annotations");
-        const char *karpenter = member_text(annotations, MARK_KARPENTER);
-
-        if (protection_is_set(member_text(annotations, MARK_OURS)))
-                pod->mark = MARK_OURS;
-        else if (parse_boolean(member_text(annotations, MARK_AUTOSCALER)) == 0)
-                pod->mark = MARK_AUTOSCALER;
-        else if (protection_is_set(karpenter)) {
-                pod->mark = MARK_KARPENTER;
-                pod->mark_ends = karpenter_mark_end(arena, json, karpenter);
-        }
-}
-
-static bool is_empty_dir_on_disk(Json *volume) {
-        if (!json_at(volume, "emptyDir"))
-                return false;
-        return !matches(json_string(volume, "emptyDir.medium"), "Memory HugePages*");
-}
-
-static void read_protection(Arena *arena, Json *json, Pod *pod) {
-        JsonList volumes = json_items(arena, json, "spec.volumes");
-
-        FOREACH(volume, volumes)
-                if (!pod->empty_dir && is_empty_dir_on_disk(*volume))
-                        pod->empty_dir = json_strdup(arena, *volume, "name");
-
-        pod->runs_to_completion = matches(json_string(json, "spec.restartPolicy"), "Never OnFailure");
-}
-
-static bool is_sidecar(Arena *arena, Json *json, const char *name) {
-        JsonList containers = json_items(arena, json, "spec.initContainers");
-
-        FOREACH(container, containers)
-                if (streq(json_string(*container, "name"), name))
-                        return init_container_is_sidecar(*container);
-        return false;
-}
-
-static void read_container_status(Arena *arena, Json *json, Json *status, Pod *pod) {
-        bool runs = json_at(status, "state.running");
-        bool has_ended = json_at(status, "state.terminated");
-        bool has_failed = json_integer(status, "state.terminated.exitCode") != 0;
-
-        if (runs && !is_sidecar(arena, json, json_string(status, "name")))
-                pod->working = true;
-        if (runs || (has_ended && !has_failed))
-                pod->has_begun = true;
-
-        if (matches(json_string(status, "state.waiting.reason"), CANNOT_START))
-                pod->failing = true;
-        /* Between two back-offs, a crash-looping container shows as just having failed. */
-        if (has_failed && !streq(json_string(json, "spec.restartPolicy"), "Never"))
-                pod->failing = true;
-}
-
-static void read_status(Arena *arena, Json *json, Pod *pod) {
-        JsonList statuses = json_items(arena, json, "status.containerStatuses");
-        JsonList init = json_items(arena, json, "status.initContainerStatuses");
-        const char *phase = or_else(json_string(json, "status.phase"), "Pending");
-
-        pod->pending = streq(phase, "Pending");
-        pod->finished = matches(phase, "Succeeded Failed");
-        pod->terminating = json_string(json, "metadata.deletionTimestamp");
-        pod->ready = is_ready(arena, json);
-
-        FOREACH(status, statuses)
-                read_container_status(arena, json, *status, pod);
-        FOREACH(status, init)
-                read_container_status(arena, json, *status, pod);
-}
-
-void *pod_from_json(Arena *arena, Json *json) {
-        Pod *pod = NEW(arena, Pod);
-
-        pod->namespace = or_else(json_strdup(arena, json, "metadata.namespace"), "");
-        pod->name = or_else(json_strdup(arena, json, "metadata.name"), "");
-        pod->uid = json_strdup(arena, json, "metadata.uid");
-        pod->cgroup_uid = pod->uid;
-        pod->labels = labels_at(arena, json, "metadata.labels");
-        pod->node_selector = labels_at(arena, json, "spec.nodeSelector");
-
-        read_owner(arena, json, pod);
-        read_containers(arena, json, pod);
-        read_claims(arena, json, pod);
-        read_mark(arena, json, pod);
-        read_protection(arena, json, pod);
-        read_status(arena, json, pod);
-
-        /* Only a DaemonSet's pod is the device plugin, by its name or by one of its containers. */
-        if (pod->kind != POD_DAEMON_SET)
-                pod->device_plugin = false;
-        else if (matches(pod->name, DEVICE_PLUGIN_NAMES))
-                pod->device_plugin = true;
-        return pod;
 }
 
 static Selector selector_at(Arena *arena, Json *json) {

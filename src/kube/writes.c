@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "kube/events.h"
+#include "kube/eviction.h"
 #include "kube/paging.h"
 #include "kube/writes.h"
 
@@ -15,6 +16,7 @@ struct Write {
         bool cordons;
         Arena *arena;
         Pod pod; /* only its name */
+        const char *why;
         const char *selector;
         uint64_t count;
         Paging paging;
@@ -71,24 +73,7 @@ static Query set_condition(const Write *w, const Action *action, Json *body) {
 }
 
 static Query evict(const Write *w, const Action *action, Json *body) {
-        const Pod *pod = action->pod;
-
-        assert(pod);
-        const char *path = arena_printf(w->arena, "/api/v1/namespaces/%s/pods/%s", url_escape(w->arena, pod->namespace),
-                                        url_escape(w->arena, pod->name));
-
-        /* By UID: a StatefulSet's replacement has the same name. */
-        if (action->bypass_budgets) {
-                json_set_string(json_make(body, "preconditions"), "uid", pod->uid);
-                return (Query){ .method = "DELETE", .path = path };
-        }
-
-        json_set_string(json_make(body, "deleteOptions.preconditions"), "uid", pod->uid);
-        json_set_string(body, "apiVersion", "policy/v1");
-        json_set_string(body, "kind", "Eviction");
-        json_set_string(json_make(body, "metadata"), "name", pod->name);
-        json_set_string(json_make(body, "metadata"), "namespace", pod->namespace);
-        return (Query){ .method = "POST", .path = arena_printf(w->arena, "%s/eviction", path) };
+        return eviction_query(w->arena, action, body);
 }
 
 static Query claim_slot(const Write *w, const Action *action, Json *body) {
@@ -175,11 +160,34 @@ static void count_page(Write *w, const char *token) {
                               &(Query){ .path = path, .accept = AS_TABLE, .on_response = on_page, .userdata = w });
 }
 
+static void on_eviction(const Response *response, void *userdata) {
+        Write *w = userdata;
+
+        if (w->type == ACTION_TRY_EVICTION) {
+                Outcome outcome = eviction_judge_dry_run(w->arena, response);
+
+                w->done(outcome.status, outcome.detail, response->retry_after, w->userdata);
+                return;
+        }
+
+        if (response->status == HTTP_NOT_FOUND) {
+                w->done(STATUS_DONE, NULL, 0, w->userdata);
+                return;
+        }
+        if (response->error && !eviction_starts_migration(response)) {
+                w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
+                return;
+        }
+
+        event_post(w->cluster, &w->pod, false, "EvictedForGPUDriver",
+                   or_else(w->why, "Evicted so that it can start again on the node's new NVIDIA driver."));
+        w->done(STATUS_DONE, NULL, 0, w->userdata);
+}
+
 static void on_response(const Response *response, void *userdata) {
         Write *w = userdata;
         const char *uid = json_string(response->json, "metadata.uid");
-        bool removes = w->type == ACTION_EVICT || w->type == ACTION_DELETE_SLOT;
-        bool already_gone = removes && response->status == HTTP_NOT_FOUND;
+        bool already_gone = w->type == ACTION_DELETE_SLOT && response->status == HTTP_NOT_FOUND;
 
         if (response->error && !already_gone) {
                 w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
@@ -190,9 +198,6 @@ static void on_response(const Response *response, void *userdata) {
                 return;
         }
 
-        if (w->type == ACTION_EVICT && !already_gone)
-                event_post(w->cluster, &w->pod, false, "EvictedForGPUDriver",
-                           "Evicted so that it can start again on the node's new NVIDIA driver.");
         w->done(STATUS_DONE, uid, 0, w->userdata);
 }
 
@@ -201,6 +206,7 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
                 [ACTION_PATCH_NODE] = patch_node,
                 [ACTION_SET_CONDITION] = set_condition,
                 [ACTION_EVICT] = evict,
+                [ACTION_TRY_EVICTION] = evict,
                 [ACTION_CLAIM_SLOT] = claim_slot,
                 [ACTION_UPDATE_SLOT] = update_slot,
                 [ACTION_DELETE_SLOT] = delete_slot,
@@ -212,6 +218,7 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
         *w = (Write){ .cluster = cluster,
                       .type = action->type,
                       .cordons = action->patch.unschedulable == ANSWER_YES,
+                      .why = arena_strdup(arena, action->why),
                       .arena = arena,
                       .done = done,
                       .userdata = userdata };
@@ -230,7 +237,7 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
 
         Query query = builders[action->type](w, action, body);
         query.body = body;
-        query.on_response = on_response;
+        query.on_response = action->pod ? on_eviction : on_response;
         query.userdata = w;
 
         w->call = client_call(cluster_client(cluster), &query);

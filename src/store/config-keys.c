@@ -210,6 +210,7 @@ static const Key keys[] = {
         KEY("Kubernetes", "Fence", "no", parse_bool, fence, SCOPE_ANYWHERE),
         KEY("Kubernetes", "WaitForJobs", "infinity", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
         KEY("Kubernetes", "WaitForPods", "", parse_selector, wait_for_pods, SCOPE_ANYWHERE),
+        KEY("Kubernetes", "EvictPods", "", parse_selector, evict_pods, SCOPE_ANYWHERE),
         KEY("Kubernetes", "DrainTimeout", "30min", parse_span, drain_timeout, SCOPE_ANYWHERE),
         KEY("Kubernetes", "EvictBarePods", "no", parse_bool, evict_bare_pods, SCOPE_ANYWHERE),
         KEY("Kubernetes", "DeleteEmptyDirData", "no", parse_bool, delete_empty_dir_data, SCOPE_ANYWHERE),

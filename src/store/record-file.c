@@ -24,6 +24,10 @@ static const Schema options_schema =
                BOOL(reboot), BOOL(stop_users), BOOL(users_listed), STRINGS(users));
 #undef SELF
 
+#define SELF Returning
+static const Schema returning_schema = SCHEMA(STRINGS(pods), STRINGS(controllers));
+#undef SELF
+
 #define SELF Attempt
 static const Schema attempt_schema =
         SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names),
@@ -32,6 +36,8 @@ static const Schema attempt_schema =
                ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
                STRING(counted_for), BOOL(reboot_asked), BOOL(lost), STRING_AS("node_uid", node.uid),
                BOOL_AS("cordon_seen", node.cordon_seen), BOOL_AS("recreation_planned", node.recreation_planned),
+               OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
+               BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
                STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid));
 #undef SELF
 
@@ -68,9 +74,10 @@ static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
                OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
                STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
-               NUMBER(gpus_offered), STRING(request_taken), OBJECT_AS("tally", statistics, statistics_schema),
-               STRING(reboot_target), STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(fenced),
-               BOOL(fence_lifted), NUMBER(gpus_working), OBJECTS(rejections, rejection_schema), STRING(installed),
+               NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
+               OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
+               BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
+               OBJECTS(rejections, rejection_schema), STRING(installed),
                NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
                NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
                NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),

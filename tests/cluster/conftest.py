@@ -19,9 +19,9 @@ def plane():
 def make_rig(plane):
     rigs = []
 
-    def make():
+    def make(fleet=None):
         # Not under pytest's own folder, whose paths are too long for a socket.
-        rigs.append(Rig(plane, Path(tempfile.mkdtemp(prefix="gpu-lockstep-rig."))))
+        rigs.append(Rig(plane, Path(tempfile.mkdtemp(prefix="gpu-lockstep-rig.")), fleet))
         return rigs[-1]
 
     yield make

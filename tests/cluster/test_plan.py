@@ -5,6 +5,7 @@ import pytest
 
 from lab.rig import container, GPU
 
+JOB = {"owner": "Job", "restartPolicy": "Never"}
 LIFT_ALL = ["--evict-jobs", "--evict-bare-pods", "--delete-emptydir-data"]
 
 
@@ -36,9 +37,9 @@ PODS = {
     "variable": (visible("all"), "evict", "NVIDIA_VISIBLE_DEVICES", "evict"),
     "void": (visible("void"), "keep", "does not use", "keep"),
     "holder": ({}, "evict", "has /dev/nvidia0 open", "evict"),
-    "job-holder": ({"restartPolicy": "Never"}, "wait", "runs to completion", "evict"),
-    "job-pending": ({"restartPolicy": "Never", "containers": [container(**GPU)]}, "keep", "cannot start", "evict"),
-    "job-on-cpu": ({"restartPolicy": "Never"}, "keep", "does not use", "keep"),
+    "job-holder": (JOB, "wait", "runs to completion", "evict"),
+    "job-pending": ({**JOB, "containers": [container(**GPU)]}, "keep", "cannot start", "evict"),
+    "job-on-cpu": (JOB, "keep", "does not use", "keep"),
     "marked": (marked("gpu-lockstep.io/do-not-evict", "true"), "wait", "do-not-evict", "evict"),
     "autoscaler": (marked("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"), "wait", "safe-to-evict", "evict"),
     "karpenter": (marked("karpenter.sh/do-not-disrupt", "true"), "wait", "do-not-disrupt", "evict"),
@@ -90,7 +91,7 @@ UNFINISHED = {
     "marked-unstarted": (MARK, "Pending", INITIALISING, INITIALISING, "keep", "keep"),
     "marked-crashing": (MARK, "Running", DONE, CRASHING, "keep", "keep"),
     "marked-half-crashing": (MARK, "Running", RUNNING, CRASHING, "keep", "wait"),
-    "job-in-init": ({"restartPolicy": "Never"}, "Pending", RUNNING, INITIALISING, "wait", "wait"),
+    "job-in-init": (JOB, "Pending", RUNNING, INITIALISING, "wait", "wait"),
     "bare-in-init": ({"bare": True}, "Pending", RUNNING, INITIALISING, "block", "block"),
     "bare-unstarted": ({"bare": True}, "Pending", INITIALISING, INITIALISING, "keep", "block"),
     "bare-marked-crashing": ({"bare": True, **MARK}, "Running", DONE, CRASHING, "keep", "block"),
@@ -117,7 +118,7 @@ def test_a_pod_that_is_not_running_yet_keeps_its_protection(rig):
 
 
 def test_a_pending_job_on_a_healthy_node_is_waited_for(rig):
-    rig.add_pod("job-pending", restartPolicy="Never", containers=[container(**GPU)])
+    rig.add_pod("job-pending", **JOB, containers=[container(**GPU)])
     assert actions(rig.plan("--reboot")[1]) == {"job-pending": "wait"}
 
 
@@ -161,7 +162,8 @@ def test_resource_claims(rig):
 @pytest.mark.parametrize("here, elsewhere, minimum, action, says", [
     (1, 1, 1, "evict", None),
     (1, 0, 1, "block", "can never allow"),
-    (2, 1, 2, "block", "can never allow 2 of its 3"),
+    (2, 1, 2, "evict", None),
+    (2, 1, 3, "block", "can never allow 1 of its 3"),
 ])
 def test_budgets_are_counted(rig, here, elsewhere, minimum, action, says):
     rig.upgrade()

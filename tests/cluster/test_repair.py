@@ -57,7 +57,7 @@ def test_the_main_job(rig):
     assert [pod["metadata"]["uid"] for pod in rig.pods().values()] == [cpu]
     assert rig.calls == [f"stop-unit {PERSISTENCED}", "run-operation", f"start-unit {PERSISTENCED}"]
     assert rig.node()["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"] == "false"
-    assert [json.loads(e.body)["deleteOptions"] for e in proxy.seen if "/eviction" in e.path] == [
+    assert [json.loads(e.body)["deleteOptions"] for e in proxy.seen if e.path.endswith("/eviction")] == [
         {"preconditions": {"uid": gpu}}]
     wait_for("the condition", lambda: condition(rig) == ("True", "DriverHealthy"))
     wait_for("the last Event", lambda: "GPUDriverRepaired" in dict(rig.events()))
@@ -122,7 +122,7 @@ def test_a_pod_that_the_mismatch_broke_does_not_block(rig):
 
 
 def test_a_job_is_waited_for_as_long_as_configured(rig):
-    rig.add_pod("job-holder", restartPolicy="Never")
+    rig.add_pod("job-holder", owner="Job", restartPolicy="Never")
     rig.upgrade()
     rig.start("WaitForJobs=4s")
     rig.await_state("waiting", "runs to completion")
@@ -158,7 +158,7 @@ def test_operands_after_a_success(rig):
         {"dcgm-exporter": "custom_paused-for-driver-upgrade", "device-plugin": "paused-for-driver-upgrade"},
         {"dra-driver": "paused-for-driver-upgrade"}, {"dra-driver": "true"},
         {"dcgm-exporter": "custom", "device-plugin": "true"}]
-    order = [e for e in proxy.seen if "/eviction" in e.path or "paused-for" in e.body]
+    order = [e for e in proxy.seen if e.path.endswith("/eviction") or "paused-for" in e.body]
     assert "/eviction" in order[0].path
     rig.daemon_pod("device-plugin-holder", other_than=before["device-plugin"])
     assert rig.daemon_pod("container-toolkit-idle") == before["container-toolkit"]
@@ -213,13 +213,13 @@ def test_operands_after_a_cancel_keep_what_a_person_changed(rig):
 def test_daemon_sets_without_the_operator(rig):
     monitor, logs = rig.add_daemon_set("monitor-holder"), rig.add_daemon_set("logs")
     rig.add_pod("train-holder")
-    proxy = rig.through_proxy()
+    rig.through_proxy()
     rig.upgrade()
     plugin = rig.add_daemon_set("crasher", image="registry.test/nvidia/k8s-device-plugin")
     rig.start()
     rig.await_whole()
 
-    evicted = [e.path.split("/")[-2].split("-")[0] for e in proxy.seen if "/eviction" in e.path]
+    evicted = [name.split("-")[0] for name in rig.evictions()]
     assert evicted[:2] == ["train", "monitor"] and "logs" not in evicted
     rig.daemon_pod("crasher", other_than=plugin)
     wait_for("the monitor to be on the new driver", lambda: rig.daemon_pod("monitor-holder", monitor) in rig.pids)
@@ -238,7 +238,7 @@ def test_a_stuck_validator_is_recreated(rig):
 
 def test_gpus_that_do_not_come_back_fail_the_repair(rig):
     def reload_and_lose_them():
-        rig.plane.api("PATCH", f"{rig.node_path}/status", {"status": {"allocatable": {"nvidia.com/gpu": "0"}}})
+        rig.offer_gpus(0)
         return rig.reload()
 
     rig.add_daemon_set("nvidia-device-plugin")

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator
 
-from . import driver, programs
+from . import add_ons, driver, programs
 from .common import progress, wait_for
 from .control_plane import ControlPlane
 from .guest import API_ADDRESS, Guest
@@ -15,6 +15,8 @@ IMAGE = "lab.test/busybox:1"
 GPU = {"limits": {"nvidia.com/gpu": "1"}}
 IDLE = ["/bin/busybox", "sleep", "999999"]
 GPU_JOB = ["/bin/busybox", "chroot", "/host", "/usr/bin/gpu-job"]
+
+DEVICE_PLUGIN = ["/bin/busybox", "chroot", "/host", "/usr/bin/python3", "/lab/device_plugin.py"]
 
 CONTAINERD = f"""version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -41,10 +43,10 @@ tar -c manifest.json config.json layer.tar | ctr -n k8s.io images import -
 
 
 def container(name: str, command: list[str], **more: Any) -> dict[str, Any]:
-    """With GPU_JOB, it gets the host's driver as the NVIDIA runtime would give it."""
+    """In the host's files, it gets the host's driver as the NVIDIA runtime would give it."""
     on_host = {"securityContext": {"privileged": True}, "volumeMounts": [{"name": "host", "mountPath": "/host"}]}
     return {"name": name, "image": IMAGE, "imagePullPolicy": "Never", "command": command,
-            **(on_host if command == GPU_JOB else {}), **more}
+            **(on_host if "/host" in command else {}), **more}
 
 
 def pod_spec(*containers: dict[str, Any], **more: Any) -> dict[str, Any]:
@@ -57,7 +59,7 @@ class Node:
     def __init__(self, plane: ControlPlane, guest: Guest) -> None:
         self.plane, self.guest = plane, guest
 
-    def join(self) -> None:
+    def join(self, device_plugin: bool) -> None:
         progress("starting containerd and the kubelet")
         guest, plane = self.guest, self.plane
         guest.write("/etc/containerd/config.toml", CONTAINERD)
@@ -76,8 +78,22 @@ class Node:
 
         wait_for("the node to be Ready", lambda: plane.items("/api/v1/nodes") and self.condition("Ready") == "True",
                  timeout=300, interval=1)
-        plane.api("PATCH", f"/api/v1/nodes/{NAME}/status", {"status": {"capacity": {"nvidia.com/gpu": "8"}}})
-        wait_for("the GPUs to be allocatable", lambda: self.get()["status"]["allocatable"].get("nvidia.com/gpu"), 120)
+        if device_plugin:
+            self.run_device_plugin()
+        else:
+            plane.api("PATCH", f"/api/v1/nodes/{NAME}/status", {"status": {"capacity": {"nvidia.com/gpu": "8"}}})
+        wait_for("the GPUs to be allocatable", lambda: self.gpus() == 8, 300)
+
+    def run_device_plugin(self) -> None:
+        """Shaped like that of NVIDIA's chart, but for the program and the host's files that it needs."""
+        chart = add_ons.device_plugin()
+        program = container(chart["containers"][-1]["name"], DEVICE_PLUGIN, env=chart["containers"][-1]["env"])
+        spec = pod_spec(program, tolerations=chart["tolerations"], priorityClassName=chart["priorityClassName"])
+        spec["volumes"] += [volume for volume in chart["volumes"] if "configMap" not in volume]
+        self.plane.run_workload("daemonset", "kube-system", "nvidia-device-plugin", spec)
+
+    def gpus(self) -> int:
+        return int(self.get()["status"]["allocatable"].get("nvidia.com/gpu", 0))
 
     def enrol(self) -> None:
         self.plane.kubectl("apply", "-f", "-", input=self.guest.out("lockstepctl manifest"))
@@ -140,16 +156,19 @@ def same_containers(before: Any, after: Any) -> bool:
 
 
 @contextmanager
-def running_node(**more: Path) -> Iterator[Node]:
-    """A Ready node on the old driver, with our package installed and the cluster not yet enrolled."""
+def running_node(device_plugin: bool = False, **more: Path) -> Iterator[Node]:
+    """A Ready node on the old driver, with our package installed and the cluster not yet enrolled.
+
+    With no device plugin, its GPUs are only a number in its status, which makes each repair quicker."""
     image = Image()
     progress("building our package and the stand-in driver")
-    payload = {**driver.payload(image), "kubelet": programs.kubernetes("kubelet"), **more}
+    payload = {**driver.payload(image), "kubelet": programs.kubernetes("kubelet"),
+               "device_plugin.py": Path(__file__).with_name("device_plugin.py"), **more}
 
     with ControlPlane() as plane, Guest(image, payload, plane.port) as guest:
         node = Node(plane, guest)
         progress(f"installing driver {driver.OLD} and gpu-lockstep")
         driver.set_up_deb_host(guest)
-        node.join()
+        node.join(device_plugin)
         wait_for("the service to find the cluster", lambda: node.condition("GPUDriverHealthy") == "True", 120)
         yield node

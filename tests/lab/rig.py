@@ -43,9 +43,13 @@ class Rig:
     """A pod's name says what its containers do: "holder" opens the GPU, "crasher" fails during a mismatch, "slow" does
     not end when it is told to, and "pending" never starts."""
 
-    def __init__(self, plane: ControlPlane, folder: Path) -> None:
+    def __init__(self, plane: ControlPlane, folder: Path, fleet: "Rig | None" = None) -> None:
+        """In the fleet of another rig, it shares that one's namespace and is the kubelet of its own pods alone."""
         self.plane, self.folder = plane, folder
-        self.name = self.namespace = f"node-{next(numbers)}"
+        self.name = f"node-{next(numbers)}"
+        self.namespace = fleet.namespace if fleet else self.name
+        self.neighbours: list[str] = fleet.neighbours if fleet else []
+        self.neighbours.append(self.name)
         self.node_path, self.pods_path = f"/api/v1/nodes/{self.name}", f"/api/v1/namespaces/{self.namespace}/pods"
         self.host = Host(folder / "host").install(OLD).load(OLD)
         self.target = OLD
@@ -58,6 +62,9 @@ class Rig:
 
         self.pids: dict[str, int] = {}
         self.started: set[str] = set()
+        self.crashing: set[str] = set()
+        self.restarts_crashers = False  # once the mismatch is over, with no back-off
+        self.starts: Callable[[Any], bool] = lambda pod: True
         self.calls: list[str] = []
         self.broken_promises: list[str] = []
         self.on_order: Callable[[], dict[str, str]] = self.reload
@@ -65,9 +72,10 @@ class Rig:
         self.on_survey: Callable[[], object] = lambda: None
         self.closing = threading.Event()
 
-        plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+        if not fleet:
+            plane.api("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         self.owner = plane.api("POST", f"/api/v1/namespaces/{self.namespace}/configmaps",
-                               {"metadata": {"name": "owner"}})
+                               {"metadata": {"name": self.name}})
         self.register()
         self.kubelet = threading.Thread(target=self.be_kubelet)
         self.kubelet.start()
@@ -75,7 +83,7 @@ class Rig:
     def register(self) -> None:
         resources = {"pods": "500", "cpu": "8", "memory": "8Gi", "nvidia.com/gpu": "8"}
         self.plane.api("POST", "/api/v1/nodes", {
-            "metadata": {"name": self.name, "labels": {"lab": self.name}},
+            "metadata": {"name": self.name, "labels": {"lab": self.name, "fleet": self.namespace}},
             "status": {"capacity": resources, "allocatable": resources,
                        "conditions": [{"type": "Ready", "status": "True"}],
                        "nodeInfo": {"bootID": BOOT_ID}}})
@@ -95,7 +103,8 @@ class Rig:
         self.proxy.close()
 
         self.plane.request("DELETE", self.node_path)
-        self.plane.request("DELETE", f"/apis/apps/v1/namespaces/{self.namespace}/daemonsets")
+        for kind in ("daemonsets", "deployments", "replicasets"):
+            self.plane.request("DELETE", f"/apis/apps/v1/namespaces/{self.namespace}/{kind}")
         self.plane.request("DELETE", f"{self.pods_path}?gracePeriodSeconds=0")
         self.plane.request("DELETE", "/api/v1/namespaces/gpu-lockstep/configmaps")
         assert not self.broken_promises
@@ -108,6 +117,13 @@ class Rig:
 
     def patch(self, **metadata: Any) -> None:
         self.plane.api("PATCH", self.node_path, {"metadata": metadata})
+
+    def offer_gpus(self, count: int) -> None:
+        self.plane.api("PATCH", f"{self.node_path}/status", {"status": {"allocatable": {"nvidia.com/gpu": str(count)}}})
+
+    def evictions(self) -> list[str]:
+        """The names of the pods, in order, if the daemon speaks through the proxy. Dry runs are left out."""
+        return [e.path.split("/")[-2] for e in self.proxy.seen if e.path.endswith("/eviction")]
 
     def set_cordon(self, cordoned: bool) -> None:
         self.plane.api("PATCH", self.node_path, {"spec": {"unschedulable": cordoned}})
@@ -122,12 +138,24 @@ class Rig:
     def pods(self) -> dict[str, Any]:
         return {pod["metadata"]["name"]: pod for pod in self.plane.items(self.pods_path)}
 
-    def add_pod(self, name: str, bare: bool = False, metadata: Any = None, wait: bool = True, **spec: Any) -> str:
-        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": self.owner["metadata"]["uid"],
-                 "controller": True}
+    def owner_reference(self, kind: str) -> dict[str, Any]:
+        """The garbage collector looks for an owner only if it knows the kind."""
+        owner, version = self.owner, "lab.test/v1"
+        if kind == "ConfigMap":
+            version = "v1"
+        elif kind == "Job":
+            version = "batch/v1"
+            owner = self.plane.api("POST", f"/apis/batch/v1/namespaces/{self.namespace}/jobs", {
+                "metadata": {"generateName": "job-"},
+                "spec": {"template": {"spec": {"containers": [container()], "restartPolicy": "Never"}}}})
+        return {"apiVersion": version, "kind": kind, "name": owner["metadata"]["name"],
+                "uid": owner["metadata"]["uid"], "controller": True}
+
+    def add_pod(self, name: str, bare: bool = False, metadata: Any = None, wait: bool = True, owner: str = "ConfigMap",
+                **spec: Any) -> str:
         uid = self.plane.api("POST", self.pods_path, {
             "metadata": {"name": name, "labels": {"app": name.split("-")[0]},
-                         "ownerReferences": [] if bare else [owner], **(metadata or {})},
+                         "ownerReferences": [] if bare else [self.owner_reference(owner)], **(metadata or {})},
             "spec": {"nodeName": self.name, "containers": [container()], **spec}})["metadata"]["uid"]
         if wait:
             wait_for(f"pod {name} to start", lambda: uid in self.started, interval=0.02)
@@ -137,6 +165,17 @@ class Rig:
         self.plane.run_workload("daemonset", self.namespace, name, {
             "nodeSelector": {"lab": self.name, **(selector or {})}, "containers": [container(**options)]})
         return self.daemon_pod(name)
+
+    def deploy(self, name: str, replicas: int = 1, **spec: Any) -> list[str]:
+        """A Deployment that the scheduler places in this fleet. Returns its pods' names once they are Ready."""
+        self.plane.run_workload("deployment", self.namespace, name, {
+            "nodeSelector": {"fleet": self.namespace}, "containers": [container()], **spec}, replicas=replicas)
+        return wait_for(f"the pods of {name}", lambda: len(pods := self.ready_pods(name)) == replicas and pods or None)
+
+    def ready_pods(self, app: str) -> list[str]:
+        return [name for name, pod in self.pods().items()
+                if pod["metadata"]["labels"]["app"] == app and "deletionTimestamp" not in pod["metadata"]
+                and any((c["type"], c["status"]) == ("Ready", "True") for c in pod["status"].get("conditions", []))]
 
     def daemon_pod(self, app: str, other_than: str = "") -> str:
         return wait_for(f"a pod of {app}", lambda: next((
@@ -159,17 +198,25 @@ class Rig:
 
     def tend(self, pod: Any) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        node = pod["spec"].get("nodeName")
+        if node != self.name and node in self.neighbours:
+            return
+        if uid in self.crashing and self.restarts_crashers and not self.is_mismatched():
+            self.crashing.remove(uid)
+            self.started.remove(uid)
         if "deletionTimestamp" in pod["metadata"]:
             if "slow" not in name:
                 self.host.remove(f"proc/{self.pids.pop(uid, 0)}")
                 self.plane.request("DELETE", f"{self.pods_path}/{name}",
                                    {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
             return
-        if uid in self.started or not pod["spec"].get("nodeName"):
+        if uid in self.started or not node or not self.starts(pod):
             return
 
         crashing = "crasher" in name and self.is_mismatched()
-        if "holder" in name and not (self.is_mismatched() and self.daemon):
+        if crashing:
+            self.crashing.add(uid)
+        elif "holder" in name and not (self.is_mismatched() and self.daemon):
             cgroup_uid = pod["metadata"].get("annotations", {}).get("kubernetes.io/config.hash", uid)
             self.pids[uid] = next(numbers)
             self.host.add_process(self.pids[uid], holds="/dev/nvidia0", cgroup=f"/kubepods/pod{cgroup_uid}/{'c' * 64}")

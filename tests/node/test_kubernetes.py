@@ -14,7 +14,7 @@ WORKLOADS = "/apis/apps/v1/namespaces/default"
 
 @pytest.fixture(scope="module")
 def booted():
-    with running_node() as node:
+    with running_node(device_plugin=True) as node:
         node.deploy("web", pod_spec(container("web", IDLE)))
         node.deploy("train", pod_spec(container("train", GPU_JOB, resources=GPU)))
         node.web = node.ready_pod("web")
@@ -49,6 +49,32 @@ def test_the_main_job(node):
              "Unloading", "Loading driver", "validating", "Starting nvidia-persistenced", "Uncordoning",
              "Freeing the slot", "Result: repaired"]
     assert sorted(steps, key=log.index) == steps
+
+
+def admit_at_the_uncordon(node, target):
+    """Bound to the node, so that the kubelet alone decides whether there is a GPU for it."""
+    wait_for("the cordon", node.is_cordoned, timeout=300, interval=0.05)
+    wait_for("the uncordon", lambda: not node.is_cordoned(), timeout=900, interval=0.05)
+    node.plane.api("POST", PODS, {"metadata": {"name": "first", "labels": {"app": "first"}},
+                                  "spec": pod_spec(container("main", GPU_JOB, resources=GPU), nodeName=NAME)})
+
+    def settled():
+        status = node.plane.api("GET", f"{PODS}/first")["status"]
+        return status["phase"] != "Pending" and status
+    status = wait_for("the kubelet to take the pod", settled, timeout=300)
+    assert status["phase"] == "Running", status.get("message")
+    assert node.driver_seen_by(node.ready_pod("first")) == target
+    node.plane.api("DELETE", f"{PODS}/first")
+    node.await_whole(target)
+    remove(node)
+
+
+@pytest.mark.slow
+def test_a_gpu_pod_is_admitted_the_moment_after_a_reload(node):
+    target = other(loaded(node.guest))
+    node.ready_pod("train")
+    install(node.guest, target)
+    admit_at_the_uncordon(node, target)
 
 
 @pytest.mark.slow
@@ -176,3 +202,15 @@ def test_switching_between_precompiled_and_dkms_modules(node):
     switch(f"{debs(first, 'linux-modules-nvidia')} nvidia-dkms-")
     node.await_whole(first)
     assert "kernel/nvidia" in guest.out("modinfo -n nvidia") and same_containers(train, node.ready_pod("train"))
+
+
+@pytest.mark.slow
+def test_a_gpu_pod_is_admitted_the_moment_after_a_reboot(node):
+    target, boot = other(loaded(node.guest)), node.guest.boot_id()
+    node.ready_pod("train")
+    node.guest.configure("Reboot=always")
+    install(node.guest, target)
+    admit_at_the_uncordon(node, target)
+    assert node.guest.boot_id() != boot
+    node.guest.configure("")
+    node.web = node.ready_pod("web", other_than=node.web)

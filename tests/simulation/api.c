@@ -37,7 +37,7 @@ void api_register(Machine *m, void *unused) {
         node->labels = labels_with(arena, labels_with(arena, node->labels, OPERAND, "true"), POOL_LABEL,
                                    streq(m->pool, DEFAULT_POOL) ? NULL : m->pool);
         m->administrators_cordon = m->operand_off = false;
-        after(m, SECONDS(1), SECONDS(3), api_schedule_pods, NULL);
+        after(m, SECONDS(1), SECONDS(3), pods_schedule, NULL);
 }
 
 void api_drop_slot(Fleet *f, const Slot *slot) {
@@ -86,123 +86,6 @@ const Slot *api_slot_of(const Machine *m) {
         return NULL;
 }
 
-static size_t place_of(const Pod *pod) {
-        return (size_t) (pod->name[0] - '0');
-}
-
-/* With no pod, it removes the one in that place. */
-static void put_pod(Machine *m, size_t place, const Pod *pod) {
-        Pods pods = {};
-
-        FOREACH(other, m->pods)
-                if (place_of(other) != place)
-                        APPEND(m->fleet->arena, pods, *other);
-        if (pod)
-                APPEND(m->fleet->arena, pods, *pod);
-        m->pods = pods;
-        watches_notify(m, WATCH_PODS);
-}
-
-static void restart_exporter(Machine *m, void *unused);
-
-static const Pod *pod_in(const Machine *m, size_t place) {
-        FOREACH(pod, m->pods)
-                if (place_of(pod) == place)
-                        return pod;
-        return NULL;
-}
-
-/* A DaemonSet's pod ignores the cordon, and its container is started again until it can open the GPU. */
-static void run_exporter(Machine *m, void *unused) {
-        const Pod *old = pod_in(m, EXPORTER);
-
-        if (!m->fleet->has_daemon_set || !m->up || !m->node || m->on_driver[EXPORTER] || (old && old->terminating))
-                return;
-
-        const char *uid = old ? old->uid : new_id(m->fleet);
-        Pod pod = { "ops", "3-exporter", uid, uid, .controller_uid = "exporter", .kind = POD_DAEMON_SET };
-
-        pod.ready = host_is_healthy(m);
-        pod.failing = !pod.ready;
-        m->on_driver[EXPORTER] = pod.ready;
-        if (!old || old->ready != pod.ready)
-                put_pod(m, EXPORTER, &pod);
-        if (pod.failing && !TAKE(m->exporter_backs_off, true))
-                after(m, SECONDS(10), SECONDS(300), restart_exporter, NULL);
-}
-
-static void restart_exporter(Machine *m, void *unused) {
-        m->exporter_backs_off = false;
-        run_exporter(m, NULL);
-}
-
-static void end_pod(Machine *m, void *uid) {
-        Pods pods = m->pods;
-
-        FOREACH(pod, pods)
-                if (streq(pod->uid, uid)) {
-                        m->on_driver[place_of(pod)] = false;
-                        put_pod(m, place_of(pod), NULL);
-                        if (place_of(pod) == EXPORTER)
-                                after(m, 0, SECONDS(3), run_exporter, NULL);
-                }
-}
-
-void api_schedule_pods(Machine *m, void *unused) {
-        static const char *const names[N_PODS] = { "0-api", "1-train", "2-web" };
-        static Label budgeted = { "app", "api" };
-        Fleet *f = m->fleet;
-
-        run_exporter(m, NULL);
-        hooks_start_batch_job(m);
-
-        for (size_t place = 0; place < EXPORTER && m->up && m->node && !m->node->unschedulable; place++) {
-                const char *uid = new_id(f);
-                Pod pod = { "ml", names[place],           uid,
-                            uid,  .kind = POD_CONTROLLED, .gpu_request = place == WEB ? NULL : "asks for a GPU" };
-
-                /* In a large fleet, one budget over a pod on every node would be all that is tested. */
-                if (pod_in(m, place) || chance(f, place == BUDGETED && f->machines.n > 10 ? 99 : 30))
-                        continue;
-
-                pod.labels = (Labels){ &budgeted, place == BUDGETED };
-                pod.failing = pod.gpu_request && !host_is_healthy(m);
-                pod.ready = !pod.failing;
-                pod.runs_to_completion = place == TRAINER && chance(f, 25);
-                m->on_driver[place] = pod.gpu_request && !pod.failing;
-                put_pod(m, place, &pod);
-                if (pod.runs_to_completion)
-                        after(m, SECONDS(10), SECONDS(400), end_pod, (void *) uid);
-        }
-}
-
-static void refill_budget(Machine *m, void *unused) {
-        api_set_budget(m->fleet, 1);
-}
-
-static Status evict(Machine *m, const Pod *wanted) {
-        FOREACH(pod, m->pods) {
-                if (!streq(pod->uid, wanted->uid) || pod->terminating)
-                        continue;
-
-                if (place_of(pod) == BUDGETED && pod->ready) {
-                        if (m->fleet->budget == 0)
-                                return STATUS_FAILED;
-                        api_set_budget(m->fleet, 0);
-                        after(m, SECONDS(2), SECONDS(20), refill_budget, NULL);
-                }
-
-                Pod ending = *pod;
-                ending.terminating = true;
-                put_pod(m, place_of(pod), &ending);
-                after(m, 0, SECONDS(chance(m->fleet, m->fleet->trouble) ? 200 : 4), end_pod, (void *) ending.uid);
-                m->fleet->totals->evictions++;
-                m->fleet->totals->agent_evictions += ending.kind == POD_DAEMON_SET;
-                break;
-        }
-        return STATUS_DONE;
-}
-
 static Status patch_node(Machine *m, const NodePatch *patch) {
         Arena *arena = m->fleet->arena;
 
@@ -219,7 +102,7 @@ static Status patch_node(Machine *m, const NodePatch *patch) {
         if (patch->unschedulable != ANSWER_UNKNOWN)
                 node->unschedulable = patch->unschedulable == ANSWER_YES;
         if (patch->unschedulable == ANSWER_NO)
-                after(m, SECONDS(1), SECONDS(5), api_schedule_pods, NULL);
+                after(m, SECONDS(1), SECONDS(5), pods_schedule, NULL);
         return STATUS_DONE;
 }
 
@@ -299,7 +182,9 @@ Status api_perform(Machine *m, const Action *action, const char **ret_detail) {
                         api_edit_node(m)->condition = action->condition;
                 return m->node ? STATUS_DONE : STATUS_FAILED;
         case ACTION_EVICT:
-                return evict(m, action->pod);
+                return pods_evict(m, action->pod);
+        case ACTION_TRY_EVICTION:
+                return STATUS_DONE;
         case ACTION_CLAIM_SLOT:
                 return create_slot(m, action->slot, ret_detail);
         case ACTION_UPDATE_SLOT:

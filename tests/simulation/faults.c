@@ -133,7 +133,7 @@ static void toggle_cordon(Machine *m) {
         node->unschedulable = !node->unschedulable;
         /* While our mark is still there, nobody could tell it from ours. */
         m->administrators_cordon = node->unschedulable && !label_get(node->annotations, ANNOTATION_CORDON);
-        after(m, SECONDS(1), SECONDS(5), api_schedule_pods, NULL);
+        after(m, SECONDS(1), SECONDS(5), pods_schedule, NULL);
 }
 
 static void set_label(Machine *m, const char *key, const char *value) {
@@ -218,6 +218,11 @@ void fault_any(Machine *m, void *unused) {
         faults[i].strike(m);
 }
 
+static void set_evict_pods(Fleet *f) {
+        selector_parse(f->arena, "app=ray", &f->settings.evict_pods);
+        api_set_rules(f, f->rules->limit, NULL);
+}
+
 /* Mends the hardware, and then does only what the node's reason says. */
 void administrator_mends(Machine *m) {
         const char *reason = m->daemon.reason;
@@ -226,9 +231,14 @@ void administrator_mends(Machine *m) {
                 daemon_invalidate_driver(m);
         m->bad_driver = m->pinned = false;
 
+        if (strstr(reason, "disruption budget"))
+                pods_add_spare_node(m->fleet);
+
         /* A request on a paused host is refused with this advice. */
         if (strstr(reason, "lockstepctl resume") || (m->daemon.record.paused && strstr(reason, "--reboot")))
                 daemon_request(m, (Request){ .verb = VERB_RESUME });
+        else if (strstr(reason, "EvictPods="))
+                set_evict_pods(m->fleet);
         else if (strstr(reason, "lockstepctl approve"))
                 daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
         else if (strstr(reason, "lockstepctl retry --reboot"))

@@ -93,6 +93,8 @@ static void choose_settings(Fleet *f, bool large) {
         s->pool_label = chance(f, 30) ? POOL_LABEL : NULL;
         f->has_hooks = !large && chance(f, 30);
         f->has_daemon_set = chance(f, 40);
+        f->has_operator = chance(f, 30);
+        f->has_spare_node = large || chance(f, 40);
         s->halt_after_failures = large ? 20 : 1;
         if (!large && chance(f, 20))
                 windows_parse(f->arena, "0:00-0:01 0:04-0:05 1:00-24:00", &s->calendar.windows);

@@ -3,7 +3,8 @@
 /* A fleet in simulated time, around the daemon's own runner. All that happens follows from one seed.
  *
  * fleet.c   the clock, the dice, and one run from beginning to end
- * api.c     the API server, its controllers and the kubelets
+ * api.c     the API server
+ * pods.c    the pods, their controllers and the kubelets
  * host.c    a machine: its driver, its service and the operation's unit
  * hooks.c   a batch scheduler behind hooks
  * daemon.c  the runner's effects
@@ -21,7 +22,7 @@
 #define LATENCY (40 * USEC_PER_MSEC)
 
 /* The pods of a node, by their place. */
-enum { BUDGETED, TRAINER, WEB, EXPORTER, N_PODS };
+enum { BUDGETED, TRAINER, WEB, EXPORTER, OPERATOR, REPLACEMENT, N_PODS };
 
 typedef struct Fleet Fleet;
 typedef struct Machine Machine;
@@ -86,6 +87,7 @@ struct Machine {
 
         /* What only the promises know */
         bool administrators_cordon, operand_off, may_leave_failed, probed_healthy, released, reboot_requested;
+        bool operator_was_evicted; /* in this repair */
         const char *evicting_attempt, *counted_target, *rebooted_for;
         const char *rejected;  /* the version that a person last went back from, until it is approved */
         bool restored_unsaved; /* the restore hooks ran while the record could not say so */
@@ -106,7 +108,7 @@ typedef struct Event {
 
 typedef struct Totals {
         uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
-        uint64_t drains, agent_evictions;
+        uint64_t drains, agent_evictions, reliefs, returns, endless_pods;
 } Totals;
 
 struct Fleet {
@@ -124,7 +126,9 @@ struct Fleet {
         Slots slots;
         int64_t budget;
         bool api_down, has_hooks, has_daemon_set;
-        unsigned trouble; /* in percent: how often a request is lost or late, and a step ends in a crash */
+        bool has_spare_node; /* one that is not simulated, and takes every replacement */
+        bool has_operator;   /* whose pods tolerate the cordon */
+        unsigned trouble;    /* in percent: how often a request is lost or late, and a step ends in a crash */
 };
 
 /* fleet.c */
@@ -145,9 +149,14 @@ void api_set_rules(Fleet *fleet, Limit limit, const char *paused);
 void api_set_budget(Fleet *fleet, int64_t allowed);
 void api_drop_slot(Fleet *fleet, const Slot *slot);
 const Slot *api_slot_of(const Machine *machine);
-void api_schedule_pods(Machine *machine, void *unused);
 Status api_perform(Machine *machine, const Action *action, const char **ret_detail);
 Budget api_budget(int64_t allowed);
+
+/* pods.c */
+void pods_schedule(Machine *machine, void *unused);
+Status pods_evict(Machine *machine, const Pod *pod);
+/* If no node could run a replacement, a person has to add one. */
+void pods_add_spare_node(Fleet *fleet);
 
 /* host.c */
 bool host_is_healthy(const Machine *machine);

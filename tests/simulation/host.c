@@ -58,7 +58,7 @@ static void report_ready(Machine *m, void *unused) {
         Node *node = api_edit_node(m);
         node->ready = true;
         node->boot_id = m->boot_id;
-        api_schedule_pods(m, NULL);
+        pods_schedule(m, NULL);
 }
 
 void host_boot(Machine *m, void *unused) {

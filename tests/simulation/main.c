@@ -20,8 +20,9 @@ int main(int argc, char **argv) {
 
         printf("seeds=%" PRIu64 " steps=%" PRIu64 " faults=%" PRIu64 " crashes=%" PRIu64 " reloads=%" PRIu64
                " reboots=%" PRIu64 " installs=%" PRIu64 " evictions=%" PRIu64 " failures=%" PRIu64 " claims=%" PRIu64
-               " lost_claims=%" PRIu64 " drains=%" PRIu64 " agent_evictions=%" PRIu64 "\n",
+               " lost_claims=%" PRIu64 " drains=%" PRIu64 " agent_evictions=%" PRIu64 " reliefs=%" PRIu64
+               " returns=%" PRIu64 " endless_pods=%" PRIu64 "\n",
                count, t.steps, t.faults, t.crashes, t.reloads, t.reboots, t.installs, t.evictions, t.failures, t.claims,
-               t.lost_claims, t.drains, t.agent_evictions);
+               t.lost_claims, t.drains, t.agent_evictions, t.reliefs, t.returns, t.endless_pods);
         return EXIT_SUCCESS;
 }

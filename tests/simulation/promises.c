@@ -52,7 +52,16 @@ static void check_disturbance(Machine *m, const Action *action) {
         promise(m,
                 action->pod->gpu_request || action->pod->kind == POD_DAEMON_SET || r->attempt.remedy == REMEDY_REBOOT,
                 2, "it evicts a pod that does not use the driver");
+        promise(m, !action->pod->endless || m->fleet->settings.evict_pods.n > 0, 2, "it evicts an endless pod unasked");
         promise(m, m->on_disk.attempt.counted_for, 5, "it evicts before the attempt is counted on disk");
+
+        if (action->pod->tolerates_cordon) {
+                bool is_listed = strings_contain(m->on_disk.attempt.node.returning.pods, action->pod->uid);
+
+                promise(m, is_listed, 5, "it evicts a pod that will come back before that is on disk");
+                m->operator_was_evicted = true;
+                promise(m, m->on_disk.attempt.node.returning.pods.n == 1, 5, "it evicts the pod that came back");
+        }
 
         if (!streq(m->counted_target, r->attempt.target))
                 m->evicting_attempts = 0;
@@ -61,9 +70,24 @@ static void check_disturbance(Machine *m, const Action *action) {
         promise(m, m->evicting_attempts <= 3, 5, "a fourth attempt evicts");
 }
 
+static void check_relief(const Machine *m, const Pod *pod) {
+        promise(m, pod->failing && streq(label_get(pod->labels, "app"), "api"), 2,
+                "it evicts pod %s before the repair can begin", pod->name);
+        m->fleet->totals->reliefs++;
+}
+
+/* Only the replacement of a pod that tolerates the cordon may, and not the pod that was there first. */
+static bool may_go_down(const Machine *m, const Pod *pod) {
+        if (pod->tolerates_cordon)
+                return m->operator_was_evicted;
+        return pod->failing || pod->kind == POD_DAEMON_SET;
+}
+
 void promises_on_action(Machine *m, const Action *action) {
         if (action->type == ACTION_EVICT && m->daemon.record.state == STATE_RESTORING)
                 promise(m, action->pod->kind == POD_DAEMON_SET, 4, "it recreates a pod that is no DaemonSet's");
+        else if (action->type == ACTION_EVICT && m->daemon.record.state == STATE_WAITING)
+                check_relief(m, action->pod);
         else if (action->type == ACTION_EVICT || action->type == ACTION_STOP_UNIT)
                 check_disturbance(m, action);
         if (action->type == ACTION_RUN_HOOKS && streq(action->target, "drain"))
@@ -85,6 +109,8 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
         if (passes || (after->state == STATE_IDLE && host_is_healthy(m)))
                 m->evicting_attempts = 0;
 
+        if (after->state == STATE_IDLE && on_disk)
+                m->operator_was_evicted = false;
         m->fleet->totals->failures += after->state == STATE_FAILED && before->state != STATE_FAILED;
         if (before->state == STATE_FAILED && after->state != STATE_FAILED)
                 promise(m, m->may_leave_failed, 6, "it leaves failed with nobody asking");
@@ -153,7 +179,7 @@ void promises_on_change(Machine *m, OperationType type) {
                 return;
 
         FOREACH(pod, m->pods)
-                promise(m, pod->failing || pod->kind == POD_DAEMON_SET, 1, "it reboots under pod %s", pod->name);
+                promise(m, may_go_down(m, pod), 1, "it reboots under pod %s", pod->name);
         promise(m, settings->reboot != REBOOT_NEVER || m->reboot_requested, 1, "it reboots although Reboot=never");
         promise(m, calendar_next_opening(&settings->calendar, (Zone){}, m->fleet->now) == m->fleet->now, 1,
                 "it reboots outside the window");

@@ -12,6 +12,9 @@ MUTATIONS = {
     "the save before acting": ("runner/runner.c", "int r = save(runner, &d->next);",
                                "FOREACH(early, d->actions) jobs_want(runner, early, d->f); {}"),
     "the rejection": ("repair/rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
+    "the relief of budgets": ("fleet/relief.c", "Cache *cache = &d->next.cache;", "return; {}"),
+    "knowing a replacement": ("plan/pods.c", "return strings_contain(returning.controllers, pod->controller_uid);",
+                              "return false; {}"),
     "the count after a claim": ("fleet/queue.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
 }
 

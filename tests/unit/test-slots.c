@@ -103,14 +103,17 @@ START_TEST(a_waiting_node) {
         w.node.uid = cases[_i].node_is_new ? "new" : w.node.uid;
 
         Facts f = world_facts(&w);
+        APPEND(scratch, f.outcomes, { ACTION_TRY_EVICTION, f.cluster.pods.items->uid, STATUS_DONE, .time = f.uptime });
         FOREACH_ELEMENT(slot, cases[_i].slots)
                 if (slot->name)
                         APPEND(scratch, f.cluster.slots, *slot);
         if (cases[_i].claimed)
-                APPEND(scratch, f.outcomes, { ACTION_CLAIM_SLOT, NULL, STATUS_DONE, 0, cases[_i].claimed, f.uptime });
+                APPEND(scratch, f.outcomes,
+                       { ACTION_CLAIM_SLOT, NULL, STATUS_DONE, .detail = cases[_i].claimed, .time = f.uptime });
         if (cases[_i].pool_size)
                 APPEND(scratch, f.outcomes,
-                       { ACTION_COUNT_NODES, LABEL_STATE, STATUS_DONE, 0, cases[_i].pool_size, f.uptime });
+                       { ACTION_COUNT_NODES, LABEL_STATE, STATUS_DONE, .detail = cases[_i].pool_size,
+                         .time = f.uptime });
 
         Decision d = decide(scratch, &f, &w.record);
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_CLAIM_SLOT), cases[_i].claims);

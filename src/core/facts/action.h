@@ -19,6 +19,7 @@ typedef enum ActionType {
         ACTION_PATCH_NODE,
         ACTION_SET_CONDITION,
         ACTION_EVICT,
+        ACTION_TRY_EVICTION, /* a dry run; STATUS_DEFERRED says that KubeVirt would migrate the pod instead */
         ACTION_CLAIM_SLOT,
         ACTION_UPDATE_SLOT,
         ACTION_DELETE_SLOT,
@@ -56,6 +57,7 @@ typedef struct Action {
         bool condition_flips;
         const Pod *pod;
         bool bypass_budgets;
+        const char *why; /* of an eviction outside an attempt, for the journal and the pod's Event */
         Slot slot;
         const char *repair_id;
 } Action;
@@ -77,4 +79,7 @@ typedef struct Outcome {
         uint64_t failures;  /* in a row */
         const char *detail; /* why it last failed; or the UID of the slot, or the count */
         usec_t time;        /* uptime at its last end */
+        Status last_status; /* stands while it runs again; STATUS_RUNNING if it has never ended */
 } Outcome;
+
+typedef LIST(Outcome) Outcomes;

@@ -29,6 +29,7 @@ typedef struct Node {
         const char *name, *uid, *version;
         Labels labels, annotations;
         bool unschedulable, ready;
+        const char *removal; /* what shows that it is being removed: "the taint karpenter.sh/disrupted" */
         const char *boot_id;
         uint64_t gpus;       /* allocatable, of every kind */
         Condition condition; /* ours */
@@ -45,10 +46,13 @@ static inline bool node_is_held(const Node *node) {
 
 typedef enum PodKind { POD_BARE, POD_CONTROLLED, POD_DAEMON_SET, POD_STATIC } PodKind;
 
+/* What offers the GPUs to the kubelet. */
+typedef enum PluginKind { PLUGIN_NONE, PLUGIN_DEVICE, PLUGIN_DRA } PluginKind;
+
 typedef struct Pod {
         const char *namespace, *name, *uid;
         const char *cgroup_uid; /* a static pod's is not its mirror's */
-        const char *controller_uid;
+        const char *controller_uid, *controller_kind;
         PodKind kind;
         Labels labels, node_selector;
 
@@ -56,10 +60,15 @@ typedef struct Pod {
         Strings claims;
         const char *mark;      /* the annotation that asks not to evict it */
         usec_t mark_ends;      /* wall clock; 0 for never */
-        const char *empty_dir; /* the first that is on disk */
+        const char *empty_dir; /* the first that is on disk, and is not declared safe to lose */
+        bool safe_to_evict;    /* by the cluster autoscaler's annotation */
         bool runs_to_completion;
-        bool device_plugin; /* NVIDIA's */
+        bool endless; /* it is not restarted in place, and its owner does not finish either */
+        bool tolerates_cordon;
+        bool kubevirt; /* a virtual machine's, which an eviction may migrate instead of ending it */
+        PluginKind plugin;
 
+        usec_t grace_ends; /* wall clock; only if it is terminating */
         bool pending, ready, failing, terminating, finished;
         bool working;   /* a container other than a sidecar runs, which may be an init container */
         bool has_begun; /* a container runs, or has done its work */
@@ -77,6 +86,17 @@ typedef struct Budget {
         bool always_allows_unready;
         int64_t allowed, healthy, desired, expected;
 } Budget;
+
+static inline bool budget_covers(const Budget *budget, const Pod *pod) {
+        if (!budget->has_selector || !streq(budget->namespace, pod->namespace))
+                return false;
+        return selector_matches(budget->selector, pod->labels);
+}
+
+/* How many of its pods may go now. */
+static inline int64_t budget_room(const Budget *budget) {
+        return budget->current ? budget->allowed : 0;
+}
 
 typedef struct Slot {
         const char *name, *uid;

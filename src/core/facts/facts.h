@@ -28,7 +28,7 @@ typedef struct Facts {
         Answer in_cluster;
         ClusterFacts cluster;
 
-        LIST(Outcome) outcomes; /* of what runs, and of what has finished in this state */
+        Outcomes outcomes; /* of what runs, and of what has finished in this state */
 } Facts;
 
 const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target);

@@ -35,7 +35,7 @@ typedef struct Settings {
         bool evict_bare_pods, delete_empty_dir_data;
         const char *kubeconfig, *node_name;
         usec_t wait_for_jobs, drain_timeout;
-        Selector wait_for_pods; /* empty marks none */
+        Selector wait_for_pods, evict_pods; /* an empty one selects none */
 
         Limit max_unavailable;
         const char *pool_label;

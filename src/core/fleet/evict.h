@@ -4,7 +4,7 @@
 
 #include "core/repair/decision.h"
 
-/* Done once all but the DaemonSets' have ended. */
+/* Done once all but the agents have ended. */
 Progress evict_workloads(Decision *d);
 /* Done once the server has accepted each eviction. */
-Progress evict_daemon_sets(Decision *d);
+Progress evict_agents(Decision *d);

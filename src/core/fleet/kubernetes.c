@@ -1,11 +1,14 @@
 #include "core/fleet/kubernetes.h"
 #include "core/fleet/annotation.h"
 #include "core/fleet/cordon.h"
+#include "core/fleet/dry-run.h"
 #include "core/fleet/evict.h"
 #include "core/fleet/fence.h"
 #include "core/fleet/gpu-operator.h"
 #include "core/fleet/node.h"
+#include "core/fleet/plugins.h"
 #include "core/fleet/publish.h"
+#include "core/fleet/relief.h"
 #include "core/fleet/reopen.h"
 #include "core/fleet/slots.h"
 #include "core/plan/host.h"
@@ -24,6 +27,7 @@ static void enlist(Decision *d) {
         /* Without it, the plan would have had a blocker. */
         assert(d->f->cluster.node);
         d->next.attempt.node.uid = d->f->cluster.node->uid;
+        plugins_note(d);
 }
 
 static Progress await_facts(Decision *d) {
@@ -84,7 +88,7 @@ static Progress pause_agents(Decision *d) {
 static bool is_in_the_way(const PodPlan *entry, OperationType operation) {
         if (entry->action == POD_KEEP || entry->turn == TURN_STUCK)
                 return false;
-        return entry->turn != TURN_LAST || operation != OPERATION_UPGRADE;
+        return entry->turn != TURN_AGENT || operation != OPERATION_UPGRADE;
 }
 
 static const char *pod_objection(Arena *arena, const Facts *f, const Record *r) {
@@ -93,6 +97,7 @@ static const char *pod_objection(Arena *arena, const Facts *f, const Record *r) 
 
         /* Budgets are no matter here: only whether a pod is left that should have gone. */
         planner.options.disable_eviction = true;
+        planner.options.returning = r->attempt.node.returning;
         plan_pods(&planner);
 
         FOREACH(entry, plan.pods)
@@ -141,6 +146,7 @@ static void keep_closed(Decision *d) {
 static void reset(Decision *d) {
         d->next.attempt.node.cordon_seen = false;
         d->next.attempt.node.recreation_planned = false;
+        d->next.attempt.node.returning = (Returning){};
 }
 
 /* The coordinator has read the cluster by now. */
@@ -168,8 +174,11 @@ static void note_gpus_offered(Decision *d) {
 
         if (d->next.state != STATE_IDLE || !f->cluster.node)
                 return;
-        if (f->diagnosis && f->diagnosis->verdict == VERDICT_OK)
-                d->next.gpus_offered = f->cluster.node->gpus;
+        if (!f->diagnosis || f->diagnosis->verdict != VERDICT_OK)
+                return;
+
+        d->next.gpus_offered = f->cluster.node->gpus;
+        d->next.gpus_offered_known = true;
 }
 
 static void listen(Decision *d) {
@@ -177,11 +186,20 @@ static void listen(Decision *d) {
         note_gpus_offered(d);
 }
 
-static void tend(Decision *d) {
-        FOREACH(pod, d->f->cluster.pods)
+/* No event says that a mark or a grace period has ended. */
+static void wake_for_pods(Decision *d) {
+        FOREACH(pod, d->f->cluster.pods) {
                 if (pod->mark_ends > d->f->now)
                         wake_on(d, pod->mark_ends);
+                if (pod->terminating && pod_overdue_at(pod) > d->f->now)
+                        wake_on(d, pod_overdue_at(pod));
+        }
+}
 
+static void tend(Decision *d) {
+        wake_for_pods(d);
+        dry_runs_tend(d);
+        relief_tend(d);
         annotation_remove_request(d);
         fence_tend(d);
         hold_tend(d);
@@ -189,6 +207,7 @@ static void tend(Decision *d) {
 }
 
 const Scheduler kubernetes_scheduler = {
+        .rehearse = dry_runs_await,
         .enlist = enlist,
         .has_work = has_node,
         .await_facts = await_facts,
@@ -197,7 +216,7 @@ const Scheduler kubernetes_scheduler = {
         .close = close_node,
         .evacuate = evict_workloads,
         .pause_agents = pause_agents,
-        .evict_agents = evict_daemon_sets,
+        .evict_agents = evict_agents,
         .reopen = node_reopen,
         .objection = objection,
         .restores_partitions = restores_partitions,

@@ -7,6 +7,9 @@
 #define SPREAD_STEP (125 * USEC_PER_MSEC)
 #define SPREAD_STEPS 12
 #define DELAY_PER_DOUBLING_OF_PODS (500 * USEC_PER_MSEC)
+/* Longer than any delay that the above add up to. */
+#define ROLLING_DELAY (10 * USEC_PER_SEC)
+
 #define POOL_SIZE_MAX_AGE USEC_PER_HOUR
 #define NAMES_SHOWN 5
 
@@ -79,6 +82,7 @@ static const char *some_of(Arena *arena, Strings names) {
 static void join_queue(Decision *d) {
         d->next.cache.queue = QUEUE_SLOT_ONLY;
         d->next.cache.claim_at = 0;
+        d->next.cache.yield_until = 0;
 }
 
 static Progress await_no_halt(Decision *d, const Slot *claim) {
@@ -201,9 +205,26 @@ Progress queue_await_turn(Decision *d) {
         return await_claim_time(d);
 }
 
+/* A drain that waits for replacements needs a node on which they can run. In a fleet that broke all at once, it would
+ * use up the budget that another node needs in order to become that node. */
+static Progress yield_to_quicker_nodes(Decision *d) {
+        Cache *cache = &d->next.cache;
+
+        if (!d->plan.rolls)
+                return PROGRESS_DONE;
+
+        if (cache->yield_until == 0)
+                cache->yield_until = d->f->uptime + ROLLING_DELAY;
+        if (await_uptime(d, cache->yield_until) == PROGRESS_DONE)
+                return PROGRESS_DONE;
+        return wait_because(d, "A disruption budget lets the pods here go only in turn, so other nodes may go first.");
+}
+
 static Progress claim_slot(Decision *d) {
         const ClusterFacts *c = &d->f->cluster;
 
+        if (yield_to_quicker_nodes(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
         if (await_claim_time(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
         if (d->next.cache.queue == QUEUE_NONE && facts_outcome(d->f, ACTION_CLAIM_SLOT, NULL))

@@ -1,9 +1,8 @@
-#include <inttypes.h>
-
+#include "core/fleet/reopen.h"
 #include "core/fleet/cordon.h"
 #include "core/fleet/gpu-operator.h"
 #include "core/fleet/node.h"
-#include "core/fleet/reopen.h"
+#include "core/fleet/plugins.h"
 #include "core/plan/operands.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
@@ -25,8 +24,9 @@ static bool needs_recreation(const Decision *d, const Pod *pod) {
 
         if (undo_find(r, UNDO_DAEMON_SET, pod->controller_uid))
                 return true;
-        if (pod->device_plugin)
-                return pod->failing || d->f->cluster.node->gpus < r->gpus_offered;
+        /* Only a pod that is newer than the driver shows that the GPUs are offered again. */
+        if (pod->plugin != PLUGIN_NONE)
+                return true;
         return pod->failing && (operand || pod->gpu_request);
 }
 
@@ -46,6 +46,7 @@ static Progress recreate_pods(Decision *d) {
         if (p != PROGRESS_DONE)
                 return p;
 
+        plugins_note(d);
         plan_recreation(d);
 
         FOREACH(pod, d->f->cluster.pods) {
@@ -58,7 +59,7 @@ static Progress recreate_pods(Decision *d) {
                         continue;
 
                 p = wait_for_action(d, (Action){ .type = ACTION_EVICT, .target = pod->uid, .pod = pod },
-                                    "Recreating the DaemonSets' pods that started on the old module");
+                                    "Recreating the DaemonSets' pods that may have started before the driver worked");
         }
         return p;
 }
@@ -85,32 +86,10 @@ static Progress await_ready(Decision *d) {
         return PROGRESS_DONE;
 }
 
-static const char *describe_device_plugin(const Decision *d) {
-        FOREACH(pod, d->f->cluster.pods)
-                if (pod->device_plugin)
-                        return arena_printf(d->arena, "the device plugin's pod %s", pod_object(d->arena, pod));
-        return "the device plugin, which has no pod here";
-}
-
-static Progress await_gpus(Decision *d) {
-        uint64_t offered = d->f->cluster.node->gpus;
-
-        if (offered >= d->next.gpus_offered)
-                return PROGRESS_DONE;
-
-        const char *shortage = arena_printf(d->arena, "The node offers %" PRIu64 " of its %" PRIu64 " GPUs", offered,
-                                            d->next.gpus_offered);
-
-        deadline_start(d, DEADLINE_GPUS);
-        if (deadline_has_passed(d, DEADLINE_GPUS))
-                return attempt_fail(d, "%s, although the driver works. Look at %s.", shortage,
-                                    describe_device_plugin(d));
-        return wait_because(d, "%s. Waiting for the device plugin.", shortage);
-}
-
 Progress node_reopen(Decision *d) {
         static const StepFunction after_repair[] = {
-                recreate_pods, operands_restore, await_mig_manager, await_ready, cordon_lift, await_gpus,
+                recreate_pods,          operands_restore, await_mig_manager,        await_ready,
+                plugins_await_cordoned, cordon_lift,      plugins_await_uncordoned,
         };
         static const StepFunction as_it_is[] = {
                 operands_restore,

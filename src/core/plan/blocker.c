@@ -6,6 +6,7 @@
 static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_CONFIGURATION] = {
                 .code = "configuration",
+                .forbids_relief = true,
                 .only_before_attempt = true,
                 .advice = "No repair starts until that is fixed.",
         },
@@ -16,6 +17,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_WINDOW] = {
                 .code = "window",
+                .forbids_relief = true,
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
@@ -25,6 +27,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
 
         [BLOCKER_DRIVER_UNKNOWN] = {
                 .code = "driver-unknown",
+                .forbids_relief = true,
                 .forbids_reboot = true,
         },
         [BLOCKER_DRIVER_NOT_LOADABLE] = {
@@ -61,6 +64,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_USERS_UNKNOWN] = {
                 .code = "users-unknown",
+                .forbids_relief = true,
                 .advice = "It takes root to see them all.",
         },
         [BLOCKER_DEPENDENT_UNIT] = {
@@ -86,27 +90,39 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
 
         [BLOCKER_CLUSTER_UNREADABLE] = {
                 .code = "cluster-unreadable",
+                .forbids_relief = true,
                 .duration = LASTS_BRIEFLY,
                 .advice = "The repair goes on once the cluster can be read.",
         },
         [BLOCKER_NODE_NOT_REGISTERED] = {
                 .code = "node-not-registered",
+                .forbids_relief = true,
                 .advice = "If the Node has another name, set NodeName=.",
         },
         [BLOCKER_NOT_ENROLLED] = {
                 .code = "not-enrolled",
+                .forbids_relief = true,
                 .advice = "As its administrator, run: lockstepctl manifest | kubectl apply -f -",
+        },
+        [BLOCKER_NODE_REMOVAL] = {
+                .code = "node-removal",
+                .duration = LASTS_LONG,
+                .ends_with_event = true,
+                .advice = "The repair goes on if the node stays after all.",
         },
         [BLOCKER_FLEET_PAUSED] = {
                 .code = "fleet-paused",
+                .forbids_relief = true,
                 .only_before_attempt = true,
                 .advice = "To go on: lockstepctl fleet resume",
         },
         [BLOCKER_HOLD] = {
                 .code = "hold",
+                .forbids_relief = true,
         },
         [BLOCKER_OPERATOR_SKIP] = {
                 .code = "operator-skip",
+                .forbids_relief = true,
         },
         [BLOCKER_KURED] = {
                 .code = "kured",
@@ -127,6 +143,15 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .is_job = true,
                 .advice = JOB_ADVICE,
         },
+        [BLOCKER_ENDLESS_POD] = {
+                .code = "endless-pod",
+                .advice = "To evict such pods, set EvictPods= to a label selector for them. "
+                          "To evict it once: lockstepctl repair --evict-jobs",
+        },
+        [BLOCKER_TERMINATING_POD] = {
+                .code = "terminating-pod",
+                .advice = "The repair goes on once it has ended. The kubelet's log says why it has not.",
+        },
         [BLOCKER_STATIC_POD] = {
                 .code = "static-pod",
                 .advice = "Move its file out of the kubelet's manifests folder for the repair.",
@@ -142,6 +167,11 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_DISRUPTION_BUDGET] = {
                 .code = "disruption-budget",
                 .advice = "Make room in the budget, or bypass it once: lockstepctl repair --disable-eviction",
+        },
+        [BLOCKER_EVICTION_REFUSED] = {
+                .code = "eviction-refused",
+                .advice = "The repair goes on once that is allowed. "
+                          "To delete the pod instead: lockstepctl repair --disable-eviction",
         },
         [BLOCKER_ENDED_POD] = {
                 .code = "ended-pod",

@@ -27,6 +27,7 @@ typedef enum BlockerType {
         BLOCKER_CLUSTER_UNREADABLE,
         BLOCKER_NODE_NOT_REGISTERED,
         BLOCKER_NOT_ENROLLED,
+        BLOCKER_NODE_REMOVAL,
         BLOCKER_FLEET_PAUSED,
         BLOCKER_HOLD,
         BLOCKER_OPERATOR_SKIP,
@@ -35,10 +36,13 @@ typedef enum BlockerType {
 
         BLOCKER_RUNNING_JOB,
         BLOCKER_MARKED_POD,
+        BLOCKER_ENDLESS_POD,
+        BLOCKER_TERMINATING_POD,
         BLOCKER_STATIC_POD,
         BLOCKER_BARE_POD,
         BLOCKER_EMPTYDIR_DATA,
         BLOCKER_DISRUPTION_BUDGET,
+        BLOCKER_EVICTION_REFUSED,
         BLOCKER_ENDED_POD,
         _BLOCKER_TYPE_MAX,
 } BlockerType;
@@ -64,6 +68,7 @@ typedef struct BlockerTraits {
         bool ends_with_event;     /* so nothing is polled while it lasts */
         bool is_job;              /* it ends by itself, and WaitForJobs= bounds the wait */
         bool forbids_reboot;      /* the guard checks it again, just before logind is asked */
+        bool forbids_relief;      /* not even a pod that cannot start is evicted meanwhile */
         const char *advice;       /* how to lift it, unless that depends on the object */
 } BlockerTraits;
 

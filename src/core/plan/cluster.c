@@ -19,6 +19,8 @@ static void plan_node(const Planner *p) {
                 return;
         }
 
+        if (node->removal)
+                plan_block(p, BLOCKER_NODE_REMOVAL, name, "The node is being removed: it has %s.", node->removal);
         if (node_is_held(node))
                 advise_unlabel(p, BLOCKER_HOLD, LABEL_HOLD, label_get(node->labels, LABEL_HOLD));
         if (parse_boolean(label_get(node->labels, LABEL_OPERATOR_SKIP)) > 0)

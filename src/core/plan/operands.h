@@ -5,6 +5,8 @@
 #include "core/facts/cluster.h"
 
 #define OPERAND_TOOLKIT "nvidia.com/gpu.deploy.container-toolkit"
+#define OPERAND_DEVICE_PLUGIN "nvidia.com/gpu.deploy.device-plugin"
+#define OPERAND_DRA_DRIVER "nvidia.com/gpu.deploy.dra-driver"
 
 /* Operands are paused stage by stage, and brought back in reverse. */
 #define OPERAND_STAGES 3

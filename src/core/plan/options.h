@@ -4,6 +4,12 @@
 
 #include "base/text.h"
 
+/* The pods that an attempt evicts although they tolerate the cordon, and their controllers, all by UID. Any other such
+ * pod of these controllers is a replacement that has come straight back. */
+typedef struct Returning {
+        Strings pods, controllers;
+} Returning;
+
 typedef struct Options {
         bool disable_eviction, evict_bare_pods, delete_empty_dir_data, evict_jobs;
         bool now, reboot, stop_users;
@@ -15,6 +21,7 @@ typedef struct Options {
         bool upgrade;
         bool budgets_spent; /* by our own evictions */
         bool reboot_spent;
+        Returning returning;
 } Options;
 
 /* "disable-eviction" and so on: the same on the command line, on the bus and in the annotation. */

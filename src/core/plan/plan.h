@@ -15,7 +15,8 @@ typedef enum Turn {
         TURN_STUCK,    /* it cannot start anyway: tried once, and never waited for */
         TURN_BUDGETED, /* it may be refused, so it goes before those that cannot be */
         TURN_REST,
-        TURN_LAST, /* a DaemonSet's, which comes straight back */
+        TURN_RETURNING, /* it tolerates the cordon, so it goes once the others have ended */
+        TURN_AGENT,     /* see pod_is_agent(): only just before the reload */
 } Turn;
 
 typedef struct PodPlan {
@@ -24,6 +25,9 @@ typedef struct PodPlan {
         const char *reason;
         Turn turn;
         const Pod *pod;
+        const Budget *budget; /* that its eviction uses up, or NULL */
+        bool migrates;        /* KubeVirt moves it instead of ending it */
+        bool held_by_dry_run; /* the answer to one is why it blocks */
 } PodPlan;
 
 /* A container or a process. The id is its user_handle(). */
@@ -37,6 +41,7 @@ typedef struct Plan {
         Remedy remedy;
         bool upgrade; /* the gated packages are installed first */
         bool blocked;
+        bool rolls;     /* a budget lets its pods go only as their replacements become Ready */
         bool uncertain; /* something could not be read, so there may be more blockers */
         LIST(PodPlan) pods;
         Strings units; /* in the order of stopping */

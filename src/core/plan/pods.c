@@ -1,7 +1,10 @@
-#include <inttypes.h>
-
-#include "core/plan/operands.h"
 #include "core/plan/pods.h"
+#include "core/plan/budgets.h"
+#include "core/plan/operands.h"
+#include "core/plan/protections.h"
+
+/* The kubelet kills a pod when its grace period ends, and takes a moment to say so. */
+#define GRACE_SLACK (5 * USEC_PER_SEC)
 
 const Pod *pod_of_user(const ClusterFacts *cluster, const User *user) {
         FOREACH(pod, cluster->pods)
@@ -10,12 +13,32 @@ const Pod *pod_of_user(const ClusterFacts *cluster, const User *user) {
         return NULL;
 }
 
-bool user_is_agent(const Facts *f, const User *user) {
+bool pod_is_agent(Returning returning, const Pod *pod) {
+        if (pod->kind == POD_DAEMON_SET)
+                return true;
+        if (!pod->tolerates_cordon || strings_contain(returning.pods, pod->uid))
+                return false;
+        return strings_contain(returning.controllers, pod->controller_uid);
+}
+
+bool user_is_agent(const Facts *f, Returning returning, const User *user) {
         if (!user->pod_uid)
                 return false;
 
         const Pod *pod = pod_of_user(&f->cluster, user);
-        return pod && pod->kind == POD_DAEMON_SET;
+        return pod && pod_is_agent(returning, pod);
+}
+
+usec_t pod_overdue_at(const Pod *pod) {
+        assert(pod->terminating);
+
+        return pod->grace_ends > 0 ? pod->grace_ends + GRACE_SLACK : USEC_INFINITY;
+}
+
+bool pod_needs_dry_run(const PodPlan *entry) {
+        if (entry->action != POD_EVICT || entry->pod->terminating)
+                return false;
+        return entry->turn != TURN_STUCK;
 }
 
 const char *pod_object(Arena *arena, const Pod *pod) {
@@ -34,70 +57,6 @@ static void decide(PodPlan *entry, PodAction action, const char *reason) {
         entry->reason = reason;
 }
 
-/* With no advice, that of the type is given. */
-static void hold_up(const Planner *p, PodPlan *entry, PodAction action, BlockerType type, const char *why,
-                    const char *advice) {
-        const char *object = pod_object(p->arena, entry->pod);
-
-        /* Only the repair can heal a pod that cannot start, so it must not stand in the way. */
-        if (entry->turn == TURN_STUCK) {
-                decide(entry, POD_KEEP,
-                       arena_printf(p->arena, "cannot start, and is left to restart on the new driver: it %s", why));
-                return;
-        }
-
-        plan_block_advising(p, type, object, advice, "Pod %s has to go (%s), but it %s.", object, entry->reason, why);
-        decide(entry, action, arena_printf(p->arena, "%s, but it %s", entry->reason, why));
-}
-
-static bool lacks_controller(const Planner *p, const Pod *pod) {
-        return pod->kind == POD_BARE && !p->options.evict_bare_pods && !p->f->settings.evict_bare_pods;
-}
-
-static bool would_lose_data(const Planner *p, const Pod *pod) {
-        return pod->empty_dir && !p->options.delete_empty_dir_data && !p->f->settings.delete_empty_dir_data;
-}
-
-/* What asks us not to evict the pod now, or NULL. */
-static const char *mark_of(const Planner *p, const Pod *pod) {
-        Selector selector = p->f->settings.wait_for_pods;
-
-        if (selector.n > 0 && selector_matches(selector, pod->labels))
-                return "WaitForPods=";
-        if (!pod_is_marked(pod, p->f->now))
-                return NULL;
-        if (pod->mark_ends == 0)
-                return pod->mark;
-        return arena_printf(p->arena, "%s until %s", pod->mark, timestamp_format(p->arena, pod->mark_ends));
-}
-
-static void protect(const Planner *p, PodPlan *entry) {
-        const Pod *pod = entry->pod;
-        const char *mark = mark_of(p, pod);
-        bool waits_for_jobs = !p->options.evict_jobs;
-
-        /* A reload leaves a pod that cannot start where it is. A reboot may end it for good, as an eviction would. */
-        if (entry->turn == TURN_STUCK && p->plan->remedy == REMEDY_REBOOT &&
-            (lacks_controller(p, pod) || would_lose_data(p, pod))) {
-                entry->turn = TURN_REST;
-                waits_for_jobs = false;
-        }
-
-        if (pod->kind == POD_STATIC)
-                hold_up(p, entry, POD_BLOCK, BLOCKER_STATIC_POD, "is a static pod, which cannot be evicted", NULL);
-        else if (pod->terminating)
-                return;
-        else if (waits_for_jobs && mark)
-                hold_up(p, entry, POD_WAIT, BLOCKER_MARKED_POD, arena_printf(p->arena, "is marked by %s", mark), NULL);
-        else if (waits_for_jobs && pod->runs_to_completion)
-                hold_up(p, entry, POD_WAIT, BLOCKER_RUNNING_JOB, "runs to completion", NULL);
-        else if (lacks_controller(p, pod))
-                hold_up(p, entry, POD_BLOCK, BLOCKER_BARE_POD, "has no controller to bring it back", NULL);
-        else if (would_lose_data(p, pod))
-                hold_up(p, entry, POD_BLOCK, BLOCKER_EMPTYDIR_DATA,
-                        arena_printf(p->arena, "would lose the data in its emptyDir %s", pod->empty_dir), NULL);
-}
-
 /* For a pod that asks for a GPU and has no process on the driver. */
 static bool cannot_start(const Planner *p, const Pod *pod) {
         /* Beside the container that fails, another may be at work, and a reboot would end that one too. */
@@ -109,7 +68,7 @@ static bool cannot_start(const Planner *p, const Pod *pod) {
 }
 
 static bool returns_after_reboot(const Planner *p, const Pod *pod, bool uses_driver) {
-        if (pod->kind == POD_DAEMON_SET)
+        if (pod_is_agent(p->options.returning, pod))
                 return !uses_driver || !pod_is_marked(pod, p->f->now);
         return pod->kind == POD_STATIC && !uses_driver;
 }
@@ -121,7 +80,7 @@ static bool foreign_spec_is_stale(const DriverFacts *driver) {
         return false;
 }
 
-static void plan_daemon(const Planner *p, PodPlan *entry, const char *evidence) {
+static void plan_agent(const Planner *p, PodPlan *entry, const char *evidence) {
         const Pod *pod = entry->pod;
         const char *label = operand_label(pod);
 
@@ -132,11 +91,48 @@ static void plan_daemon(const Planner *p, PodPlan *entry, const char *evidence) 
                        arena_printf(p->arena, "a GPU Operator operand, stopped by the label %s", label));
         else if (evidence) {
                 decide(entry, POD_EVICT, evidence);
-                entry->turn = TURN_LAST;
-                protect(p, entry);
-        } else
+                entry->turn = TURN_AGENT;
+                pod_protect(p, entry);
+        } else if (pod->kind == POD_DAEMON_SET)
                 /* Going by its spec would evict each replacement in turn, for ever. */
                 decide(entry, POD_KEEP, "a DaemonSet's pod with no process on the driver");
+        else
+                decide(entry, POD_KEEP, "has replaced an evicted pod, and has no process on the driver");
+}
+
+/* No eviction would hurry it, so a drain could only wait for it in vain. */
+static void plan_overdue(const Planner *p, PodPlan *entry, const char *evidence) {
+        const Pod *pod = entry->pod;
+        bool reboot_would_end_it = p->plan->remedy == REMEDY_REBOOT && pod->working;
+
+        if (!evidence && !reboot_would_end_it) {
+                decide(entry, POD_KEEP, "is terminating past its grace period, and has no process on the driver");
+                return;
+        }
+
+        pod_hold_up(p, entry, POD_WAIT, BLOCKER_TERMINATING_POD,
+                    arena_printf(p->arena, "still runs although its grace period ended at %s",
+                                 timestamp_format(p->arena, pod->grace_ends)),
+                    NULL);
+}
+
+static void plan_workload(const Planner *p, PodPlan *entry, const char *evidence) {
+        const Pod *pod = entry->pod;
+
+        decide(entry, POD_EVICT, or_else(pod->gpu_request, or_else(evidence, "a reboot drains the node")));
+
+        if (pod->terminating && p->f->now >= pod_overdue_at(pod)) {
+                plan_overdue(p, entry, evidence);
+                return;
+        }
+
+        if (!evidence && pod->gpu_request && cannot_start(p, pod))
+                entry->turn = TURN_STUCK;
+
+        pod_protect(p, entry);
+
+        if (entry->turn == TURN_REST && pod->kind == POD_CONTROLLED && pod->tolerates_cordon)
+                entry->turn = TURN_RETURNING;
 }
 
 static void plan_pod(const Planner *p, PodPlan *entry) {
@@ -150,80 +146,23 @@ static void plan_pod(const Planner *p, PodPlan *entry) {
                 decide(entry, POD_KEEP, "has finished");
         else if (reboot && returns_after_reboot(p, pod, evidence))
                 decide(entry, POD_KEEP, "comes back with the node");
-        else if (pod->kind == POD_DAEMON_SET)
-                plan_daemon(p, entry, evidence);
-        else if (!evidence && !pod->gpu_request && !reboot)
+        else if (pod_is_agent(p->options.returning, pod))
+                plan_agent(p, entry, evidence);
+        else if (evidence || pod->gpu_request || reboot)
+                plan_workload(p, entry, evidence);
+        else
                 decide(entry, POD_KEEP, "does not use the driver");
-        else {
-                decide(entry, POD_EVICT, or_else(pod->gpu_request, or_else(evidence, "a reboot drains the node")));
-                if (!evidence && pod->gpu_request && cannot_start(p, pod))
-                        entry->turn = TURN_STUCK;
-                protect(p, entry);
-        }
 }
 
-/* The API server asks no budget about a pod that has not started or is ending. */
-static bool budget_governs(const Budget *budget, const PodPlan *entry) {
-        const Pod *pod = entry->pod;
+static void plan_refusal(const Planner *p, PodPlan *entry) {
+        const Outcome *dry_run = facts_outcome(p->f, ACTION_TRY_EVICTION, entry->pod->uid);
 
-        if (entry->action != POD_EVICT || pod->pending || pod->terminating)
-                return false;
-        if (!budget->has_selector || !streq(budget->namespace, pod->namespace))
-                return false;
-        return selector_matches(budget->selector, pod->labels);
-}
+        if (!pod_needs_dry_run(entry) || !dry_run || dry_run->last_status != STATUS_REFUSED)
+                return;
 
-static bool budget_is_charged(const Budget *budget, const PodPlan *entry) {
-        if (!budget_governs(budget, entry))
-                return false;
-        if (entry->pod->ready)
-                return true;
-
-        bool is_met = budget->desired > 0 && budget->healthy >= budget->desired;
-        return !budget->always_allows_unready && !is_met;
-}
-
-static void plan_overlap(const Planner *p, PodPlan *entry) {
-        Strings names = {};
-
-        FOREACH(budget, p->f->cluster.budgets)
-                if (budget_governs(budget, entry))
-                        APPEND(p->arena, names, budget->name);
-
-        if (names.n > 1)
-                hold_up(p, entry, POD_BLOCK, BLOCKER_DISRUPTION_BUDGET,
-                        arena_printf(p->arena,
-                                     "is under more than one disruption budget (%s), which never allows an eviction",
-                                     strings_join(p->arena, names, ", ")),
-                        "Leave it under one budget, or bypass them once: lockstepctl repair --disable-eviction");
-        else if (names.n == 1 && entry->turn == TURN_REST)
-                entry->turn = TURN_BUDGETED;
-}
-
-/* Counted here, since a dry run uses nothing up: two pods under a budget of one would both pass it. */
-static void plan_budget(const Planner *p, const Budget *budget) {
-        int64_t allowed = budget->current ? budget->allowed : 0;
-        int64_t needed = 0;
-
-        FOREACH(entry, p->plan->pods)
-                if (budget_is_charged(budget, entry) && entry->turn != TURN_STUCK)
-                        needed++;
-
-        bool never = budget->current && needed > budget->expected - budget->desired;
-
-        FOREACH(entry, p->plan->pods) {
-                if (!budget_is_charged(budget, entry))
-                        continue;
-                if (needed <= allowed && entry->turn != TURN_STUCK)
-                        continue;
-
-                const char *why = arena_printf(p->arena,
-                                               "is under the disruption budget %s, which %s %" PRId64 " of its %" PRId64
-                                               " pods to go",
-                                               budget->name, never ? "can never allow" : "does not now allow",
-                                               MAX(needed, 1), budget->expected);
-                hold_up(p, entry, never ? POD_BLOCK : POD_WAIT, BLOCKER_DISRUPTION_BUDGET, why, NULL);
-        }
+        pod_hold_up(p, entry, POD_BLOCK, BLOCKER_EVICTION_REFUSED,
+                    arena_printf(p->arena, "may not be evicted: %s", dry_run->detail), NULL);
+        entry->held_by_dry_run = true;
 }
 
 void plan_pods(const Planner *p) {
@@ -236,11 +175,8 @@ void plan_pods(const Planner *p) {
 
         if (p->options.disable_eviction)
                 return;
-        FOREACH(entry, p->plan->pods)
-                plan_overlap(p, entry);
 
-        if (p->options.budgets_spent)
-                return;
-        FOREACH(budget, p->f->cluster.budgets)
-                plan_budget(p, budget);
+        plan_budgets(p);
+        FOREACH(entry, p->plan->pods)
+                plan_refusal(p, entry);
 }

@@ -16,7 +16,7 @@ Progress change_await_back_off(Decision *d) {
 }
 
 static Progress await_no_user(Decision *d, OperationType operation) {
-        const User *user = operation_find_user(d->f, operation);
+        const User *user = operation_find_user(d->f, &d->next.attempt, operation);
 
         if (!user && d->f->usage->unreadable.n == 0)
                 return PROGRESS_DONE;

@@ -57,6 +57,9 @@ void wake_at(Decision *d, usec_t uptime) {
 }
 
 void wake_on(Decision *d, usec_t realtime) {
+        if (realtime >= USEC_INFINITY)
+                return;
+
         usec_t left = realtime - MIN(realtime, d->f->now);
 
         wake_at(d, d->f->uptime + left);

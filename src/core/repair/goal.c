@@ -60,6 +60,8 @@ Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
                 .cause = diagnosis->findings.n > 0 ? diagnosis->findings.items[0].message : NULL,
         };
 
+        goal.options.returning = r->attempt.node.returning;
+
         if (diagnosis->verdict == VERDICT_ABSENT || !goal.target || f->driver->operator_root)
                 return goal;
         if (upgrade_is_due(f, r))

@@ -94,7 +94,7 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
 
 static const char *usage_objection(Arena *arena, const Facts *f, const Record *r) {
         const Usage *usage = f->usage;
-        const User *user = operation_find_user(f, r->attempt.operation.type);
+        const User *user = operation_find_user(f, &r->attempt, r->attempt.operation.type);
         bool may_lose_partitions = r->attempt.partitions > 0 || r->repair.options.reboot;
 
         if (user)

@@ -73,10 +73,10 @@ OperationType operation_for_remedy(Remedy remedy) {
         return remedy == REMEDY_LOAD ? OPERATION_LOAD : OPERATION_REFRESH;
 }
 
-const User *operation_find_user(const Facts *f, OperationType type) {
+const User *operation_find_user(const Facts *f, const Attempt *attempt, OperationType type) {
         /* An agent would come straight back onto a driver that works, so only a reload waits for those. */
         FOREACH(user, f->usage->users)
-                if (type == OPERATION_RELOAD || !user_is_agent(f, user))
+                if (type == OPERATION_RELOAD || !user_is_agent(f, attempt->node.returning, user))
                         return user;
         return NULL;
 }

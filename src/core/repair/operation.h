@@ -18,4 +18,4 @@ Progress operation_yield_to_cancel(const Decision *d);
 /* For a remedy that disturbs nobody. */
 OperationType operation_for_remedy(Remedy remedy);
 /* The first user that has to be gone before that operation, or NULL. */
-const User *operation_find_user(const Facts *f, OperationType type);
+const User *operation_find_user(const Facts *f, const Attempt *attempt, OperationType type);

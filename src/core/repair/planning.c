@@ -1,6 +1,7 @@
 #include "core/repair/planning.h"
 #include "core/repair/attempt.h"
 #include "core/repair/hooks.h"
+#include "core/repair/outside.h"
 #include "core/repair/steps.h"
 
 /* A process that opens the device just after the scan looks like a pin, for a moment. That is no reason to reboot. */
@@ -89,9 +90,14 @@ static Progress await_no_blocker(Decision *d) {
                 return PROGRESS_DONE;
 
         d->next.cache.queue = QUEUE_CONTENDED;
+        d->next.cache.yield_until = 0;
         if (polls)
                 wake_at(d, d->f->usage_seen + poll_interval(d, BLOCKER_POLL));
         return wait_because(d, "%s", blocker_explain(d->arena, d->blockers.items));
+}
+
+static Progress await_rehearsal(Decision *d) {
+        return AWAIT_ALL(schedulers, rehearse, d);
 }
 
 static Progress await_consent(Decision *d) {
@@ -110,10 +116,7 @@ static Progress await_consent(Decision *d) {
 
 Progress planning_await_start(Decision *d) {
         static const StepFunction conditions[] = {
-                await_plan_facts,
-                planning_make,
-                await_no_blocker,
-                await_consent,
+                await_plan_facts, planning_make, await_no_blocker, await_rehearsal, await_consent,
         };
 
         return RUN_IN_ORDER(d, conditions);
@@ -130,6 +133,9 @@ bool blocker_binds(const Decision *d, const Blocker *blocker) {
                 return d->next.state == STATE_REBOOTING;
         case BLOCKER_HOLD:
                 return !attempt->counted_for;
+        case BLOCKER_NODE_REMOVAL:
+                /* To stop halfway would be a failure, which halts the other hosts. */
+                return attempt->stage != STAGE_COMMITTED;
         case BLOCKER_REBOOT_NEEDED:
                 /* It may be the very line that allowed the reboot that no longer parses. */
                 return !d->f->settings.error || attempt->remedy != REMEDY_REBOOT;

@@ -7,8 +7,8 @@
 /* Fills in d->plan. It waits if the plan has to be made again on a newer probe of the users. */
 Progress planning_make(Decision *d);
 
-/* Before an attempt or a retry: done when the facts for a plan are there, it has no blocker, and the may-start hooks
- * agree. */
+/* Before an attempt or a retry: done when the facts for a plan are there, it has no blocker, and the schedulers and
+ * the may-start hooks agree. */
 Progress planning_await_start(Decision *d);
 
 /* What an attempt does about a blocker that has come up since it began. */

@@ -139,6 +139,11 @@ typedef struct NodeState {
         const char *uid; /* NULL if the attempt does not involve a Node */
         bool cordon_seen;
         bool recreation_planned;
+        Returning returning;
+
+        /* What offered the GPUs before, and so has to be back before the node is. */
+        bool device_plugin, dra_driver;
+        bool plugin_needs_uncordon; /* its pod does not tolerate the cordon */
 } NodeState;
 
 /* The coordinator's permission to be out of service. */
@@ -230,9 +235,16 @@ typedef struct Cache {
         Queue queue;
         usec_t claim_at; /* uptime */
         size_t slots_seen;
+        usec_t yield_until;   /* uptime; see yield_to_quicker_nodes() */
         unsigned deferrals;   /* of operations, by the guard or an inhibitor */
         usec_t pinned_since;  /* uptime */
         usec_t recheck_since; /* uptime of the first in a row of probes whose result may pass by itself */
+
+        usec_t relieved_at; /* uptime of the last evictions that made room in a budget */
+        unsigned reliefs;
+
+        usec_t plugins_ready_since; /* uptime */
+        bool saw_gpu_shortage;      /* since then */
 } Cache;
 
 typedef struct Record {
@@ -265,6 +277,7 @@ typedef struct Record {
         usec_t paused_until; /* wall clock; 0 for good */
 
         uint64_t gpus_offered;     /* by the scheduler, while the driver was healthy */
+        bool gpus_offered_known;   /* which tells a count of 0 from none */
         uint64_t gpus_working;     /* by nvidia-smi, likewise */
         const char *request_taken; /* the annotation, until it is gone from the Node */
 

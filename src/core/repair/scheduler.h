@@ -6,6 +6,8 @@
 #include "core/repair/decision.h"
 
 typedef struct Scheduler {
+        /* Before an attempt, on a plan with no blocker: asks whether its work could be moved, and moves none. */
+        StepFunction rehearse;
         /* An attempt that disturbs begins. */
         void (*enlist)(Decision *d);
         /* Whether it has work to move off, which makes the attempt begin in `draining`. */

@@ -1,10 +1,11 @@
 #include "core/repair/statistics.h"
 
-void statistics_add_moved(Decision *d, const char *uid, const char *name) {
+bool statistics_add_moved(Decision *d, const char *uid, const char *name) {
         FOREACH(moved, d->next.statistics.pods)
                 if (streq(moved->uid, uid))
-                        return;
+                        return false;
         APPEND(d->arena, d->next.statistics.pods, { uid, name });
+        return true;
 }
 
 /* These two make new lists, since the saved record shares the old ones. */

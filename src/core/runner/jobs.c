@@ -62,6 +62,7 @@ void job_finish(Job *job, Status status, const char *detail, usec_t retry_after)
         free(job->detail);
         job->detail = must(strdup(or_else(detail, "no reason given")));
         job->status = status;
+        job->last_status = status;
         job->failures = status == STATUS_DONE ? 0 : job->failures + 1;
         job->runs++;
         job->ended = runner_uptime(job->runner);
@@ -126,6 +127,7 @@ void jobs_report(const Runner *runner, Arena *arena, Facts *f) {
                         .type = job->type,
                         .target = arena_strdup(arena, job->target),
                         .status = job->status,
+                        .last_status = job->last_status,
                         .failures = job->failures,
                         .detail = arena_strdup(arena, job->detail),
                         .time = job->ended,
@@ -135,10 +137,15 @@ void jobs_report(const Runner *runner, Arena *arena, Facts *f) {
         }
 }
 
-void jobs_forget_finished(Runner *runner) {
-        FOREACH_JOB(job, runner)
-        if (job->status != STATUS_RUNNING)
-                job_free(job);
+void jobs_enter_state(Runner *runner, State state) {
+        bool drains = state >= STATE_DRAINING && state <= STATE_REBOOTING;
+
+        FOREACH_JOB(job, runner) {
+                if (job->type == ACTION_TRY_EVICTION && drains)
+                        continue;
+                if (job->status != STATUS_RUNNING)
+                        job_free(job);
+        }
 }
 
 void jobs_cancel(Runner *runner, ActionType type) {

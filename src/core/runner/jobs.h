@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "core/facts/facts.h"
+#include "core/repair/record.h"
 
 typedef struct Runner Runner;
 
@@ -15,7 +16,7 @@ typedef struct Job {
         ActionType type;
         char *target;
 
-        Status status;
+        Status status, last_status;
         char *detail;
         uint64_t runs, failures;
         usec_t began, ended, not_before; /* uptime */
@@ -35,8 +36,8 @@ void job_finish(Job *job, Status status, const char *detail, usec_t retry_after)
 /* We no longer follow it, but it may be going on. It counts as running, and is started again to adopt it. */
 void job_lose(Job *job);
 
-/* Outcomes belong to the state in which they came about. */
-void jobs_forget_finished(Runner *runner);
+/* Outcomes belong to the state in which they came about. Only a dry run also serves the drain that follows it. */
+void jobs_enter_state(Runner *runner, State state);
 /* A probe that began before a change may have missed it. */
 void jobs_cancel(Runner *runner, ActionType type);
 void jobs_cancel_writes(Runner *runner);

@@ -40,7 +40,7 @@ void runner_schedule(Runner *runner) {
 
 static int save(Runner *runner, const Record *record) {
         if (record->state != runner->record->state) {
-                jobs_forget_finished(runner);
+                jobs_enter_state(runner, record->state);
                 runner_schedule(runner);
         }
 

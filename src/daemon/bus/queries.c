@@ -104,17 +104,13 @@ static bool give_up_on_probe(const WaitingQuery *w, const Decision *d, int probe
         return false;
 }
 
-static bool cluster_is_pending(const Facts *f) {
-        return f->in_cluster == ANSWER_YES && !cluster_is_settled(&f->cluster);
-}
-
 /* Returns true if the call has had its reply. */
 static bool try_to_answer(const Queries *q, const WaitingQuery *w, const Decision *d) {
         int probe = missing_probe(q, w, d->f);
         if (probe != NO_PROBE)
                 return give_up_on_probe(w, d, probe);
 
-        if (w->kind == QUERY_PLAN && cluster_is_pending(d->f))
+        if (w->kind == QUERY_PLAN && cluster_is_being_read(d->f))
                 return false;
 
         int r = send_answer(w, d);
