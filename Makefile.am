@@ -29,9 +29,12 @@ gpu_lockstepd_LDADD = libdaemon.a $(LDADD)
 lockstepctl_SOURCES =
 include src/ctl/sources.mk
 
-BUILT_SOURCES = manifest.inc
+BUILT_SOURCES = manifest.inc kernel.inc
+to_c_string = $(SED) -e 's/["\\]/\\&/g' -e 's/.*/"&\\n"/'
 manifest.inc: src/ctl/manifest.yaml
-	$(AM_V_GEN)$(SED) -e 's/["\\]/\\&/g' -e 's/.*/"&\\n"/' $< >$@
+	$(AM_V_GEN)$(to_c_string) $< >$@
+kernel.inc: src/host/proof/kernel.ptx
+	$(AM_V_GEN)$(to_c_string) $< >$@
 
 gpu-lockstep.service: units/gpu-lockstep.service.in Makefile
 	$(AM_V_GEN)$(SED) 's|@sbindir[@]|$(sbindir)|' $< >$@
@@ -72,8 +75,8 @@ dist_man_MANS = \
 install-data-local:
 	$(MKDIR_P) $(DESTDIR)$(pkgsysconfdir)/hooks.d
 
-CLEANFILES = manifest.inc gpu-lockstep.service
-EXTRA_DIST = LICENSE src/ctl/manifest.yaml units/gpu-lockstep.service.in
+CLEANFILES = $(BUILT_SOURCES) gpu-lockstep.service
+EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-lockstep.service.in
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
 check_PROGRAMS += tests/fuzz/replay
@@ -105,6 +108,7 @@ tests_unit_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS)
 tests_unit_unit_tests_SOURCES = \
 	tests/unit/main.c \
 	tests/unit/suites.h \
+	tests/unit/test-build.c \
 	tests/unit/test-calendar.c \
 	tests/unit/test-config.c \
 	tests/unit/test-gate.c \
@@ -112,6 +116,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-host.c \
 	tests/unit/test-machine.c \
 	tests/unit/test-packages.c \
+	tests/unit/test-proof.c \
 	tests/unit/test-reboot.c \
 	tests/unit/test-record.c \
 	tests/unit/test-requests.c \

@@ -15,7 +15,6 @@
 #define CHUNK_SIZE 4096
 /* As in a shell. */
 #define EXIT_NOT_RUN 127
-#define EXIT_SIGNAL_BASE 128
 
 #define REAP_PAUSE_FIRST ((usec_t) 100)
 #define REAP_PAUSE_MAX (50 * USEC_PER_MSEC)

@@ -5,6 +5,7 @@
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define ARGV(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define EXIT_SIGNAL_BASE 128
 
 /* Where standard error goes. */
 typedef enum Errors { ERRORS_MERGE, ERRORS_INHERIT, ERRORS_DISCARD } Errors;
@@ -20,7 +21,7 @@ typedef struct Command {
 } Command;
 
 typedef struct Exit {
-        int status; /* 128 + the signal, if one ended it */
+        int status; /* EXIT_SIGNAL_BASE + the signal, if one ended it */
         bool timed_out;
         const char *output;
 } Exit;

@@ -49,6 +49,7 @@ liblockstep_a_SOURCES += \
 	src/core/repair/operation.c src/core/repair/operation.h \
 	src/core/repair/outside.h \
 	src/core/repair/planning.c src/core/repair/planning.h \
+	src/core/repair/prove.c src/core/repair/prove.h \
 	src/core/repair/record.c src/core/repair/record.h \
 	src/core/repair/rejection.c src/core/repair/rejection.h \
 	src/core/repair/request.c src/core/repair/request.h \

@@ -10,7 +10,7 @@ typedef struct Invocation {
         Arena *arena;
         Strings arguments; /* after the command */
         Root root;
-        bool json, wait, yes, policy;
+        bool json, wait, yes, policy, busy;
         const char *kubeconfig, *context, *node;
         Remedy remedy; /* none: the one that the diagnosis gives */
         Options options;
@@ -29,6 +29,7 @@ int command_notice(const Invocation *in);
 int command_plan(const Invocation *in);
 int command_report(const Invocation *in);
 int command_users(const Invocation *in);
+int command_verify(const Invocation *in);
 
 /* These read from the daemon. Each is in the file of its name. */
 int command_history(const Invocation *in);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/zone.h"
 #include "ctl/ctl.h"
+#include "host/proof/prove.h"
 
 /* The options that lift a blocker for one repair. */
 #define REPAIR_OPTIONS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs now reboot stop-users"
@@ -20,6 +21,7 @@ static const Subcommand commands[] = {
         { "status", command_status, "json", 0, 0 },
         { "check", command_check, "json root", 0, 0 },
         { "users", command_users, "json root", 0, 0 },
+        { "verify", command_verify, "json busy", 0, 0 },
         { "plan", command_plan, "json root remedy kubeconfig context node " REPAIR_OPTIONS, 0, 0 },
         { "report", command_report, "json root", 1, 1 },
         { "manifest", command_manifest, "json", 0, 0 },
@@ -43,6 +45,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "Without the service (these change nothing):\n"
                            "  check                   Say whether the driver works, and if not, why\n"
                            "  users                   List the processes that use the driver\n"
+                           "  verify                  Run a small CUDA kernel on each GPU that is free\n"
                            "  plan                    Show what a repair would do, and what blocks it\n"
                            "  config [FILE]           Show the settings and their sources, or check FILE\n"
                            "  doctor                  Test the set-up, and say how to fix it\n"
@@ -73,6 +76,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  --yes                   Do not ask before --stop-users\n"
                            "  --for TIME              End the pause after so long\n"
                            "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
+                           "  --busy                  Verify the GPUs that are in use too\n"
                            "  --policy                Check FILE as a cluster's policy\n"
                            "  --kubeconfig FILE, --context NAME, --node NAME\n"
                            "                          Use these instead of what would be found\n"
@@ -108,6 +112,7 @@ static const struct option long_options[] = {
         { "stop-users", no_argument, NULL, 0 },
         { "yes", no_argument, NULL, 0 },
         { "policy", no_argument, NULL, 0 },
+        { "busy", no_argument, NULL, 0 },
         {},
 };
 
@@ -154,6 +159,8 @@ static int set_option(Invocation *in, const char *name, const char *value) {
                 in->yes = true;
         else if (streq(name, "policy"))
                 in->policy = true;
+        else if (streq(name, "busy"))
+                in->busy = true;
         else if (streq(name, "kubeconfig"))
                 in->kubeconfig = value;
         else if (streq(name, "context"))
@@ -269,6 +276,9 @@ int main(int argc, char **argv) {
         /* A connection that the API server drops must give an error, and not kill this process. */
         if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
                 return EXIT_FAILURE;
+
+        if (argc == 3 && streq(argv[1], PROOF_CHILD_OPTION))
+                prove_as_child(argv[2]);
 
         zone_prepare();
         int status = run(&(Invocation){ .arena = arena, .root.arena = arena }, argc, argv);

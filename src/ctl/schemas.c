@@ -1,6 +1,7 @@
 #include "ctl/schemas.h"
 
 DEFINE_NAMES(health_names, "ok", "warning", "error", "unknown");
+DEFINE_NAMES(verify_result_names, "passed", "failed", "unknown");
 DEFINE_NAMES(fleet_state_names, "idle", "waiting", "running", "paused", "halted", "misconfigured", "not-enrolled");
 
 #define SELF Versions
@@ -15,6 +16,11 @@ static const Schema finding_schema =
 #define SELF Diagnosis
 const Schema diagnosis_schema = SCHEMA(ENUM(verdict, verdict_names), ENUM(remedy, remedy_names),
                                        OBJECT(versions, versions_schema), OBJECTS(findings, finding_schema));
+#undef SELF
+
+#define SELF VerifyOutput
+const Schema verify_output_schema =
+        SCHEMA(ENUM(result, verify_result_names), STRING(message), STRING(cause), OBJECTS(gpus, gpu_proof_schema));
 #undef SELF
 
 #define SELF Blocker

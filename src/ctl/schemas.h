@@ -3,6 +3,7 @@
 /* What lockstepctl --json prints. A member's name here is part of the interface. */
 
 #include "base/codec.h"
+#include "core/diagnose/proof.h"
 #include "core/plan/plan.h"
 #include "core/repair/notice.h"
 
@@ -18,6 +19,20 @@ typedef struct UserList {
 } UserList;
 
 extern const Schema user_list_schema;
+
+/* verify */
+typedef enum VerifyResult { VERIFY_PASSED, VERIFY_FAILED, VERIFY_UNKNOWN } VerifyResult;
+
+extern const Names verify_result_names;
+
+typedef struct VerifyOutput {
+        VerifyResult result;
+        const char *message;
+        Proof gpus;
+        const char *cause; /* from the diagnosis, if that has found one */
+} VerifyOutput;
+
+extern const Schema verify_output_schema;
 
 /* plan */
 typedef struct PlanOutput {

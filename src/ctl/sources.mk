@@ -20,4 +20,5 @@ lockstepctl_SOURCES += \
 	src/ctl/schemas.c src/ctl/schemas.h \
 	src/ctl/site.c src/ctl/site.h \
 	src/ctl/status.c \
-	src/ctl/users.c
+	src/ctl/users.c \
+	src/ctl/verify.c

@@ -6,7 +6,7 @@
 #include "store/reply.h"
 
 DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
-             "start-container", "end-process", "run-hooks", "survey", "run-operation");
+             "start-container", "end-process", "run-hooks", "survey", "prove", "run-operation");
 
 #define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
 #define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)
@@ -16,12 +16,15 @@ static usec_t timeout_of(const Action *action) {
                 return PROBE_TIMEOUT;
 
         /* These have deadlines for each of their parts. */
-        if (action->type == ACTION_RUN_HOOKS || action->type == ACTION_SURVEY)
+        if (action->type == ACTION_RUN_HOOKS || action->type == ACTION_SURVEY || action->type == ACTION_PROVE)
                 return USEC_INFINITY;
 
-        /* An install has none on purpose. */
-        const char *upgrade = name_of(&operation_names, OPERATION_UPGRADE);
-        if (action->type == ACTION_RUN_OPERATION && strings_contain(action->arguments, upgrade))
+        if (action->type != ACTION_RUN_OPERATION)
+                return CHANGE_TIMEOUT;
+
+        /* An install has none on purpose, and a build has its own. */
+        int operation = value_of(&operation_names, action->arguments.items[0]);
+        if (operation == OPERATION_UPGRADE || operation == OPERATION_BUILD)
                 return USEC_INFINITY;
         return CHANGE_TIMEOUT;
 }

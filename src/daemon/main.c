@@ -10,6 +10,7 @@
 #include "daemon/worker/operation.h"
 #include "daemon/worker/transient.h"
 #include "daemon/worker/worker.h"
+#include "host/proof/prove.h"
 
 #define EXIT_USAGE 2
 
@@ -103,6 +104,10 @@ static int run_in_transient_unit(const char *option, const char *argument) {
                 return exit_status(transient_run_hooks(argument));
         if (streq(option, "--survey") && matches(argument, "gate follow"))
                 return exit_status(transient_run_survey(argument));
+        if (streq(option, "--prove") && streq(argument, PROOF_OF_ALL))
+                return exit_status(transient_run_proof());
+        if (streq(option, PROOF_CHILD_OPTION))
+                prove_as_child(argument);
         return refuse_arguments();
 }
 

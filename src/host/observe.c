@@ -3,13 +3,16 @@
 #include "host/driver/boot.h"
 #include "host/driver/cdi.h"
 #include "host/driver/devices.h"
+#include "host/driver/fabric.h"
 #include "host/driver/initramfs.h"
 #include "host/driver/kernel.h"
 #include "host/driver/libraries.h"
 #include "host/driver/modprobe.h"
 #include "host/driver/module.h"
 #include "host/driver/pci.h"
+#include "host/driver/platform.h"
 #include "host/driver/smi.h"
+#include "host/driver/supported-gpus.h"
 #include "host/kubelet.h"
 #include "host/packages/installed.h"
 #include "host/packages/log.h"
@@ -25,9 +28,36 @@ static bool has_driver(const DriverFacts *facts) {
         return facts->loaded || facts->disk.path || facts->libraries.n > 0;
 }
 
+static void probe_host_driver(const Probe *p) {
+        DriverFacts *facts = p->facts;
+        NextBoot next = {};
+
+        const char *release = kernel_release(p);
+        if (release) {
+                next = boot_next(p);
+                probe_modules(p, release, next.release);
+        }
+
+        if (facts->transaction.sign || !has_driver(facts))
+                return;
+
+        probe_supported_gpus(p);
+        probe_guest(p);
+        probe_fabric(p);
+        probe_packages(p);
+        probe_upgrade(p);
+        probe_initramfs(p, next.initrd);
+        probe_device_nodes(p);
+        probe_cdi(p);
+}
+
 DriverFacts observe_driver_files(const Root *root) {
         DriverFacts facts = {};
         const Probe *p = &(Probe){ root, root->arena, &facts };
+
+        probe_platform(p);
+        if (facts.platform == PLATFORM_WSL)
+                return facts;
 
         /* Probed first and last: a package transaction that begins or ends in between leaves the facts half old and
          * half new. */
@@ -35,20 +65,12 @@ DriverFacts observe_driver_files(const Root *root) {
 
         probe_loaded(p);
         probe_libraries(p);
-        probe_operator(p);
-        probe_pci(p);
-
-        const char *release = kernel_release(p);
-        if (release)
-                probe_modules(p, release, boot_next_release(p));
-
-        if (!facts.transaction.sign && has_driver(&facts)) {
-                probe_packages(p);
-                probe_upgrade(p);
-                probe_initramfs(p);
-                probe_device_nodes(p);
-                probe_cdi(p);
+        if (facts.platform == PLATFORM_HOST) {
+                probe_operator(p);
+                probe_pci(p);
+                probe_host_driver(p);
         }
+
         probe_pending(p);
         if (facts.vgpu)
                 facts.kubernetes = kubelet_find(root).present == ANSWER_YES;

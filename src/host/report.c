@@ -26,7 +26,10 @@ static int copy_sighting(Arena *arena, const char *tree, const Sighting *sightin
                 return 0;
         }
 
-        _cleanup_(closep) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+        /* The diagnosis asks whether nvidia-modprobe is setuid. The copy is empty, and not executable. */
+        mode_t mode = 0644 | (sighting->st.st_mode & S_ISUID);
+
+        _cleanup_(closep) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         if (fd < 0)
                 return negative_errno();
 

@@ -1,8 +1,11 @@
 liblockstep_a_SOURCES += \
 	src/host/driver/boot.c src/host/driver/boot.h \
+	src/host/driver/boot-entry.c src/host/driver/boot-entry.h \
+	src/host/driver/build.c src/host/driver/build.h \
 	src/host/driver/cdi.c src/host/driver/cdi.h \
 	src/host/driver/cpio.c src/host/driver/cpio.h \
 	src/host/driver/devices.c src/host/driver/devices.h \
+	src/host/driver/fabric.c src/host/driver/fabric.h \
 	src/host/driver/initramfs.c src/host/driver/initramfs.h \
 	src/host/driver/kernel.c src/host/driver/kernel.h \
 	src/host/driver/libraries.c src/host/driver/libraries.h \
@@ -11,8 +14,12 @@ liblockstep_a_SOURCES += \
 	src/host/driver/module.c src/host/driver/module.h \
 	src/host/driver/module-cache.c src/host/driver/module-cache.h \
 	src/host/driver/pci.c src/host/driver/pci.h \
+	src/host/driver/platform.c src/host/driver/platform.h \
 	src/host/driver/reload.c src/host/driver/reload.h \
+	src/host/driver/signature.c src/host/driver/signature.h \
 	src/host/driver/smi.c src/host/driver/smi.h \
+	src/host/driver/supported-gpus.c src/host/driver/supported-gpus.h \
+	src/host/driver/systemd-boot.c src/host/driver/systemd-boot.h \
 	src/host/hooks.c src/host/hooks.h \
 	src/host/kubelet.c src/host/kubelet.h \
 	src/host/observe.c src/host/observe.h \
@@ -28,6 +35,12 @@ liblockstep_a_SOURCES += \
 	src/host/packages/transaction.c src/host/packages/transaction.h \
 	src/host/probe.c src/host/probe.h \
 	src/host/processes.c src/host/processes.h \
+	src/host/proof/cuda.c src/host/proof/cuda.h \
+	src/host/proof/library.c src/host/proof/library.h \
+	src/host/proof/nvidia-calls.h \
+	src/host/proof/nvidia-types.h \
+	src/host/proof/nvml.c src/host/proof/nvml.h \
+	src/host/proof/prove.c src/host/proof/prove.h \
 	src/host/report.c src/host/report.h \
 	src/host/users/cgroup.c src/host/users/cgroup.h \
 	src/host/users/containers.c src/host/users/containers.h \

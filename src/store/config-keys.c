@@ -202,6 +202,7 @@ static const Key keys[] = {
         KEY("Repair", "StopUnits", NULL, parse_units, stop_units, SCOPE_ANYWHERE),
         KEY("Repair", "StopContainers", NULL, parse_containers, stop_containers, SCOPE_ANYWHERE),
         KEY("Repair", "ValidateTimeout", "10min", parse_span, validate_timeout, SCOPE_ANYWHERE),
+        KEY("Repair", "Verify", "yes", parse_bool, verify, SCOPE_ANYWHERE),
         KEY("Packages", "Upgrades", "follow", parse_upgrades, upgrades, SCOPE_ANYWHERE),
         /* The policy cannot say how it is to be found, and a kubeconfig can name a program to run as root. */
         KEY("Kubernetes", "Enabled", "auto", parse_enabled, kubernetes, SCOPE_HOST),

@@ -28,14 +28,19 @@ static const Schema options_schema =
 static const Schema returning_schema = SCHEMA(STRINGS(pods), STRINGS(controllers));
 #undef SELF
 
+#define SELF Baseline
+static const Schema baseline_schema = SCHEMA(STRINGS(passed), STRINGS(failed));
+#undef SELF
+
 #define SELF Attempt
 static const Schema attempt_schema =
         SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names),
                NUMBER(cursor), ENUM(stage, stage_names), STRING_AS("order", operation.id),
                ENUM_AS("order_remedy", operation.type, operation_names), NUMBER_AS("orders", operation.serial),
                ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
-               STRING(counted_for), BOOL(reboot_asked), BOOL(lost), STRING_AS("node_uid", node.uid),
-               BOOL_AS("cordon_seen", node.cordon_seen), BOOL_AS("recreation_planned", node.recreation_planned),
+               OBJECT(baseline, baseline_schema), STRING(doubts), STRING(counted_for), BOOL(reboot_asked), BOOL(lost),
+               STRING_AS("node_uid", node.uid), BOOL_AS("cordon_seen", node.cordon_seen),
+               BOOL_AS("recreation_planned", node.recreation_planned),
                OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
                STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid));

@@ -31,18 +31,39 @@ static const Schema usage_schema =
                OBJECTS(partitions, partition_schema), OBJECTS(units, unit_schema), BOOL(drm_open));
 #undef SELF
 
+#define SELF Sibling
+static const Schema sibling_schema = SCHEMA(STRING(name), STRING(path), STRING(version), BOOL(loaded));
+#undef SELF
+
+#define SELF Build
+static const Schema build_schema =
+        SCHEMA(ENUM(builder, builder_names), STRING(name), STRING(missing_headers), STRING(log), STRING(error));
+#undef SELF
+
 #define SELF Module
-static const Schema module_schema = SCHEMA(STRING(release), STRING(path), STRING(version), STRINGS(missing_firmware),
-                                           ENUM(signature_passes, answer_names), STRING(signature_detail),
-                                           STRING(owner), STRING(hidden_path), STRING(hidden_owner), STRING(build_log));
+static const Schema module_schema = SCHEMA(
+        STRING(release), STRING(path), STRING(version), STRINGS(missing_firmware), ENUM(signature_passes, answer_names),
+        STRING(signature_detail), STRING(owner), STRING(hidden_path), STRING(hidden_owner), OBJECT(build, build_schema),
+        STRING(certificate), BOOL(open), STRINGS(aliases), STRING(built_for), OBJECTS(siblings, sibling_schema));
 #undef SELF
 
 #define SELF Library
-static const Schema library_schema = SCHEMA(STRING(path), STRING(version));
+static const Schema library_schema = SCHEMA(STRING(path), STRING(version), STRING(hidden));
+#undef SELF
+
+#define SELF Support
+static const Schema support_schema =
+        SCHEMA(NUMBER(first_branch), NUMBER(last_branch), BOOL(needs_open), BOOL(needs_proprietary), STRING(source));
+#undef SELF
+
+#define SELF Fabric
+static const Schema fabric_schema = SCHEMA(BOOL(needs_manager), BOOL(needs_subnet_manager), BOOL(has_manager),
+                                           BOOL(has_subnet_manager), BOOL(shared), BOOL(multi_node), STRING(imex));
 #undef SELF
 
 #define SELF Gpu
-static const Schema gpu_schema = SCHEMA(STRING(address), STRING(driver), BOOL(dead), BOOL(excluded));
+static const Schema gpu_schema = SCHEMA(STRING(address), STRING(driver), BOOL(dead), BOOL(excluded), NUMBER(device),
+                                        STRING(modalias), STRING(model), OBJECT(listed, support_schema));
 #undef SELF
 
 #define SELF Stale
@@ -80,20 +101,23 @@ static const Schema smi_schema = SCHEMA(STRING(path), STRING(failure), NUMBER(gp
 #undef SELF
 
 #define SELF DriverFacts
-static const Schema driver_facts_schema =
-        SCHEMA(STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
-               OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
-               BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
-               OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
-               OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
-               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
-               ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema));
+static const Schema driver_facts_schema = SCHEMA(
+        STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
+        OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
+        BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
+        OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
+        OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
+        OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
+        ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema), ENUM(platform, platform_names),
+        STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked), ENUM(loaded_open, answer_names),
+        ENUM(uvm_loaded, answer_names), BOOL(users_can_load), OBJECT(shadow, library_schema), BOOL(lacks_libcuda),
+        OBJECT(fabric, fabric_schema), BOOL(has_vgpu_guest_driver), BOOL(confidential), BOOL(persistenced_runs));
 #undef SELF
 
 #define SELF Reply
-static const Schema reply_schema =
-        SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
-               OBJECT(usage, usage_schema), OBJECT(kubelet, kubelet_schema), OBJECT(hooks, hooks_schema));
+static const Schema reply_schema = SCHEMA(
+        ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema), OBJECT(usage, usage_schema),
+        OBJECTS(proof, gpu_proof_schema), OBJECT(kubelet, kubelet_schema), OBJECT(hooks, hooks_schema));
 #undef SELF
 
 const char *reply_format(Arena *arena, const Reply *reply) {

@@ -19,6 +19,8 @@ SLOTS = "/api/v1/namespaces/gpu-lockstep/configmaps"
 
 # It fails on a node that has a file "bad".
 RELOAD = """
+if [ "$1" = prove ]; then echo '{"status": "done"}'; exit; fi
+sleep TIME
 cd "$(dirname "$0")"
 if [ -e bad ]; then echo '{"status": "failed", "detail": "It does not load"}'; exit; fi
 ln -sfn ../new host
@@ -54,7 +56,7 @@ def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
 
 class Crowd:
     def __init__(self, plane: ControlPlane, size: int, reload_time: float = 0) -> None:
-        self.plane, self.reload = plane, f"sleep {reload_time}{RELOAD}"
+        self.plane, self.reload = plane, RELOAD.replace("TIME", str(reload_time))
         self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-crowd."))
         self.names = [f"crowd-{i}" for i in range(size)]
         self.processes: list[subprocess.Popen[bytes]] = []

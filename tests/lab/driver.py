@@ -77,13 +77,17 @@ def gpu_module(image: Image) -> Path:
                   lambda folder: build_modules(image, folder, ["lab-gpu"])) / "lab-gpu.ko"
 
 
+def build_libraries(folder: Path, version: str, *flags: str) -> None:
+    folder.mkdir(parents=True)
+    for name, source in (("libnvidia-ml", "nvml.c"), ("libcuda", "cuda.c")):
+        run("gcc", "-shared", "-fPIC", f'-DDRIVER_VERSION="{version}"', f"-I{SOURCE}/src", *flags,
+            f"-Wl,-soname,{name}.so.1", "-o", folder / f"{name}.so.{version}", STANDIN / "library.c", STANDIN / source)
+        (folder / f"{name}.so.1").symlink_to(f"{name}.so.{version}")
+
+
 def lay_out_libraries(tree: Path, version: str) -> None:
     libraries = tree / LIBRARY_FOLDER
-    libraries.mkdir(parents=True)
-    for name in ("libnvidia-ml", "libcuda"):
-        run("gcc", "-shared", "-fPIC", f'-DDRIVER_VERSION="{version}"', f"-Wl,-soname,{name}.so.1",
-            "-o", libraries / f"{name}.so.{version}", STANDIN / "library.c")
-        (libraries / f"{name}.so.1").symlink_to(f"{name}.so.{version}")
+    build_libraries(libraries, version)
 
     write(tree / "usr/bin/nvidia-ctk", (STANDIN / "nvidia-ctk").read_text(), 0o755)
     write(tree / "usr/lib/systemd/system/nvidia-persistenced.service",
@@ -132,7 +136,8 @@ def standin_packages(image: Image) -> Path:
             build_version(image, folder, version)
         shutil.rmtree(folder / "work")
 
-    return cached("standin", [Path(__file__), *sorted(STANDIN.iterdir()), str(image.folder)], build)
+    headers = sorted(SOURCE.glob("src/host/proof/nvidia-*.h"))
+    return cached("standin", [Path(__file__), *sorted(STANDIN.iterdir()), *headers, str(image.folder)], build)
 
 
 def payload(image: Image) -> dict[str, Path]:

@@ -70,6 +70,7 @@ class Rig:
         self.on_order: Callable[[], dict[str, str]] = self.reload
         self.operation = ""  # the type of the last one that was asked for, such as "reload"
         self.on_survey: Callable[[], object] = lambda: None
+        self.on_prove: Callable[[], Any] = lambda: {"status": "done"}
         self.closing = threading.Event()
 
         if not fleet:
@@ -253,6 +254,9 @@ class Rig:
         return release
 
     def answer(self, verb: str, argument: str) -> dict[str, str]:
+        if verb == "prove":
+            return self.on_prove()
+
         self.calls.append(verb if verb == "run-operation" else f"{verb} {argument}")
         if verb == "stop-unit":
             self.host.remove(f"proc/{PERSISTENCED_PID}")
@@ -289,7 +293,7 @@ class Rig:
 
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
-                verb, argument = self.rfile.readline().decode().split()
+                verb, _, argument = self.rfile.readline().decode().strip().partition(" ")
                 self.wfile.write(json.dumps(rig.answer(RELEASED_VERBS.get(verb, verb), argument)).encode())
 
         self.server = socketserver.UnixStreamServer(str(folder / "socket"), Handler)

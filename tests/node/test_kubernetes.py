@@ -189,12 +189,13 @@ def test_switching_between_precompiled_and_dkms_modules(node):
     guest.run(f"{APT} remove nvidia-dkms", timeout=600)
     node.await_whole(second)
 
-    # A new version by DKMS, which builds only after the package run has ended.
+    # A new version by DKMS, whose package builds nothing.
     train = node.ready_pod("train", other_than=train)
     guest.run("touch /etc/lab-build-later")
     switch(f"{debs(first, 'libnvidia-compute', 'nvidia-dkms')} linux-modules-nvidia-")
-    guest.await_status("the missing module", lambda s: s["remedy"] == "manual")
-    guest.run(f"rm /etc/lab-build-later; dkms install --force nvidia/{first}", timeout=1200)
+    guest.await_state("waiting", "Building the module")
+    assert same_containers(train, node.ready_pod("train")) and not node.is_cordoned()
+    guest.run("rm /etc/lab-build-later")
     node.await_whole(first)
 
     # And back, at the same version.

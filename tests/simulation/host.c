@@ -17,7 +17,7 @@ const DriverFacts *host_driver(Arena *arena, const Machine *m) {
         if (m->loaded)
                 driver->smi =
                         (Smi){ "nvidia-smi", host_is_healthy(m) ? NULL : "exited 255", host_is_healthy(m), false };
-        APPEND(arena, driver->libraries, { "/libnvidia-ml.so", m->installed });
+        APPEND(arena, driver->libraries, { "/libnvidia-ml.so", .version = m->installed });
         APPEND(arena, driver->gpus, { "0000:01:00.0", .driver = m->loaded ? "nvidia" : NULL });
 
         driver->pending = (Pending){

@@ -35,3 +35,5 @@ void suite_slots(TCase *tc);
 void suite_packages(TCase *tc);
 void suite_requests(TCase *tc);
 void suite_gate(TCase *tc);
+void suite_proof(TCase *tc);
+void suite_build(TCase *tc);

@@ -1,16 +1,6 @@
 #include "suites.h"
 #include "world.h"
 
-static World with_pending(const char *version) {
-        World w = world_new(true);
-
-        w.installed = w.loaded;
-        w.settings.upgrades = UPGRADES_GATE;
-        w.pending.version = version;
-        APPEND(scratch, w.pending.changes, { "libnvidia-compute", OLD_DRIVER, version });
-        return w;
-}
-
 static const struct {
         const char *name, *version, *objection;
         bool needs_reboot;
@@ -27,7 +17,7 @@ static const struct {
 };
 
 START_TEST(what_is_pending_is_installed_or_waits) {
-        World w = with_pending(cases[_i].version);
+        World w = world_behind_gate(cases[_i].version);
 
         w.pending.objection = cases[_i].objection;
         w.pending.needs_reboot = cases[_i].needs_reboot;
@@ -44,7 +34,7 @@ START_TEST(what_is_pending_is_installed_or_waits) {
 END_TEST
 
 START_TEST(a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window) {
-        World w = with_pending(NEW_DRIVER);
+        World w = world_behind_gate(NEW_DRIVER);
 
         w.pod_is_job = true;
         windows_parse(scratch, "1:00-2:00", &w.settings.calendar.windows);
@@ -65,7 +55,7 @@ START_TEST(a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window) {
 END_TEST
 
 START_TEST(only_settings_that_could_be_read_lift_the_gate) {
-        World w = with_pending(NEW_DRIVER);
+        World w = world_behind_gate(NEW_DRIVER);
 
         w.pending.gated = true;
         w.settings.upgrades = UPGRADES_FOLLOW;
@@ -78,7 +68,7 @@ START_TEST(only_settings_that_could_be_read_lift_the_gate) {
 END_TEST
 
 START_TEST(the_hosts_own_setting_lifts_the_gate_with_no_policy) {
-        World w = with_pending(NEW_DRIVER);
+        World w = world_behind_gate(NEW_DRIVER);
 
         w.pending.gated = w.policy_forbidden = true;
         w.settings.upgrades = UPGRADES_FOLLOW;
@@ -104,7 +94,7 @@ static const struct {
 };
 
 START_TEST(a_bad_driver_stays_out_until_it_is_approved) {
-        World w = with_pending(NEW_DRIVER);
+        World w = world_behind_gate(NEW_DRIVER);
 
         world_run_until(&w, STATE_VALIDATING);
         w.bad_driver = ways_out[_i].fails;
@@ -131,7 +121,7 @@ START_TEST(a_bad_driver_stays_out_until_it_is_approved) {
 END_TEST
 
 START_TEST(a_rejection_after_any_step_before_the_install) {
-        World w = with_pending(NEW_DRIVER);
+        World w = world_behind_gate(NEW_DRIVER);
 
         for (int i = 0; i < _i && w.record.state != STATE_UPGRADING; i++)
                 world_step(&w);
@@ -158,7 +148,7 @@ START_TEST(a_version_that_passes_a_retry_is_no_longer_rejected) {
 END_TEST
 
 START_TEST(a_rejected_version_that_is_installed_still_gets_its_kernels) {
-        World w = with_pending(OLD_DRIVER);
+        World w = world_behind_gate(OLD_DRIVER);
 
         world_ask(&w, (Request){ .verb = VERB_REJECT, .version = OLD_DRIVER });
         world_run_with_reboots(&w);

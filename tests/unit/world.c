@@ -18,6 +18,16 @@ World world_new(bool in_cluster) {
         };
 }
 
+World world_behind_gate(const char *version) {
+        World w = world_new(true);
+
+        w.installed = w.loaded;
+        w.settings.upgrades = UPGRADES_GATE;
+        w.pending.version = version;
+        APPEND(scratch, w.pending.changes, { "libnvidia-compute", OLD_DRIVER, version });
+        return w;
+}
+
 static const char *next_id(World *w) {
         return arena_printf(scratch, "%u", ++w->ids);
 }
@@ -29,8 +39,13 @@ static const DriverFacts *driver_facts(const World *w) {
         driver->disk = (Module){
                 .release = "6.1", .path = "/nvidia.ko", .version = w->installed, .signature_passes = ANSWER_YES
         };
+        if (w->lacks_module)
+                driver->disk = (Module){
+                        .release = "6.1",
+                        .build = { .builder = BUILDER_DKMS, .log = w->builds > 0 ? "/make.log" : NULL },
+                };
         driver->next = driver->disk;
-        driver->next.version = or_else(w->next_version, w->installed);
+        driver->next.version = or_else(w->next_version, driver->disk.version);
         if (w->only_next_kernel)
                 driver->disk = (Module){ .release = "6.0" };
         driver->pending = w->pending;
@@ -40,7 +55,7 @@ static const DriverFacts *driver_facts(const World *w) {
         driver->transaction.sign = w->transaction ? "apt holds its lock" : NULL;
         driver->smi =
                 (Smi){ .path = "nvidia-smi", .failure = w->bad_driver ? "exited 255" : NULL, .gpus = !w->bad_driver };
-        APPEND(scratch, driver->libraries, { "/libnvidia-ml.so", w->installed });
+        APPEND(scratch, driver->libraries, { "/libnvidia-ml.so", .version = w->installed });
         APPEND(scratch, driver->gpus, { "0000:01:00.0", .driver = w->loaded ? "nvidia" : NULL });
         for (unsigned i = 0; i < w->silent_gpus + w->excluded_gpus; i++)
                 APPEND(scratch, driver->gpus, { "0000:02:00.0", "nvidia", .excluded = i < w->excluded_gpus });
@@ -113,6 +128,7 @@ Facts world_facts(World *w) {
                 .driver_seen = w->smi_times_out ? w->started : w->uptime,
                 .usage_seen = w->uptime,
                 .usage_is_new = true,
+                .proof = w->proof,
                 .host_probed = true,
                 .in_cluster = answer(w->in_cluster),
                 .cluster = w->in_cluster ? cluster_facts_of(w) : (ClusterFacts){},
@@ -166,6 +182,12 @@ static Status run_operation(World *w, const char *id) {
                 w->pending.changes.n = 0;
                 return STATUS_DONE;
         }
+        if (type == OPERATION_BUILD) {
+                ck_assert_msg(w->evictions == 0 && !w->has_slot && w->persistenced, "a build that stops somebody");
+                w->builds++;
+                w->lacks_module = w->build_fails;
+                return w->build_fails ? STATUS_REFUSED : STATUS_DONE;
+        }
         if (type == OPERATION_INITRAMFS) {
                 ck_assert_msg(w->evictions == 0, "the initramfs is rebuilt only after the drain");
                 w->initramfs = w->installed;
@@ -200,6 +222,16 @@ static Status start_model(World *w, Strings how) {
         return w->model_runs || w->model_dies_later ? STATUS_DONE : STATUS_FAILED;
 }
 
+static Status run_proof(World *w) {
+        const ProofResult *results = w->cuda[streq(w->loaded, NEW_DRIVER)];
+
+        w->proofs++;
+        w->proof = (Proof){};
+        APPEND(scratch, w->proof, { "GPU-0", results[0], .detail = "it said no" });
+        APPEND(scratch, w->proof, { "GPU-1", results[1], .detail = "it said no" });
+        return w->proof_dies ? STATUS_FAILED : STATUS_DONE;
+}
+
 static Status perform(World *w, const Action *a) {
         if (w->api_down && a->type >= ACTION_PATCH_NODE)
                 return STATUS_FAILED;
@@ -226,6 +258,8 @@ static Status perform(World *w, const Action *a) {
                 w->pending.current = w->pending.gated = streq(a->target, "gate");
                 w->pending.surveyed = w->uptime + w->clock_offset;
                 return STATUS_DONE;
+        case ACTION_PROVE:
+                return run_proof(w);
         case ACTION_RUN_OPERATION:
                 return run_operation(w, a->target);
         case ACTION_PATCH_NODE:
@@ -352,6 +386,12 @@ void world_run_until(World *w, State state) {
         for (int i = 0; i < 1000 && w->record.state != state; i++)
                 world_step(w);
         ck_assert_msg(w->record.state == state, "stuck in %s: %s", name_of(&state_names, w->record.state), w->reason);
+}
+
+void world_run_to_result(World *w) {
+        for (int i = 0; i < 1000 && w->record.last.result == RESULT_NONE; i++)
+                world_step(w);
+        ck_assert_msg(w->record.last.result != RESULT_NONE, "no result: %s", w->reason);
 }
 
 void world_restart_daemon(World *w) {

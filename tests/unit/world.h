@@ -33,6 +33,10 @@ typedef struct World {
         unsigned silent_gpus, excluded_gpus;                        /* bound, and not listed by nvidia-smi */
         bool has_model, model_runs, model_failed, model_dies_later; /* MODEL, which needs a driver that works */
 
+        ProofResult cuda[2][2];         /* on the old driver and on the new one, for each of two GPUs */
+        bool proof_dies;                /* and leaves no result */
+        bool lacks_module, build_fails; /* DKMS has its source */
+
         bool in_cluster, api_down, policy_forbidden, node_unread;
         Node node;
         bool has_slot, has_pod;
@@ -41,19 +45,24 @@ typedef struct World {
         Record record, on_disk;
         bool daemon_runs;
         usec_t timer;
-        unsigned evictions, reloads, reboots;
+        Proof proof;
+        unsigned evictions, reloads, reboots, proofs, builds;
         const char *reason;
         const char *said; /* the first blocker of the last decision that had one */
 } World;
 
 /* Just after an upgrade, with one GPU pod if it is in a cluster. */
 World world_new(bool in_cluster);
+/* A healthy node, with that version waiting to be installed. */
+World world_behind_gate(const char *version);
 Facts world_facts(World *w);
 
 /* One round. Then a second passes, or the time until the runner's timer. */
 void world_step(World *w);
 void world_run(World *w, usec_t span);
 void world_run_until(World *w, State state);
+/* Until its first attempt has ended, in whatever way. */
+void world_run_to_result(World *w);
 void world_restart_daemon(World *w);
 /* The module comes from the initramfs, if that has one. */
 void world_boot(World *w);

@@ -64,6 +64,24 @@ static void add_vgpu_host(Arena *arena, const DriverFacts *driver, Diagnosis *d)
                           "GPUs among pods.";
 }
 
+static void add_platform(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        if (driver->platform == PLATFORM_WSL)
+                finding_add(arena, d, FINDING_NOT_OUR_MODULE,
+                            "Under WSL the driver is Windows's, so it is left alone.");
+        else if (driver->platform == PLATFORM_CONTAINER && driver->loaded)
+                finding_add(arena, d, FINDING_NOT_OUR_MODULE,
+                            "This is a container: the module is its host's, so it is left alone.");
+}
+
+static void add_confidential(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        Finding *finding = finding_add(arena, d, FINDING_CONFIDENTIAL_COMPUTING,
+                                       "In confidential-computing mode a GPU starts only once for each reset, so a new "
+                                       "driver takes a reboot.");
+
+        if (driver->loaded && !driver->persistenced_runs)
+                finding->advice = "nvidia-smi is not run until nvidia-persistenced is.";
+}
+
 void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
         /* Files come and go during a transaction, so nothing else is worth reporting. */
         if (driver->transaction.sign) {
@@ -75,6 +93,10 @@ void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnos
                 add_unreadable(arena, file, d);
 
         add_pending(arena, &driver->pending, d);
+
+        add_platform(arena, driver, d);
+        if (driver->confidential)
+                add_confidential(arena, driver, d);
 
         if (driver->operator_root)
                 finding_add(arena, d, FINDING_OPERATOR_DRIVER,

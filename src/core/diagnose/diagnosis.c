@@ -1,20 +1,12 @@
 #include "core/diagnose/diagnosis.h"
 #include "core/diagnose/circumstances.h"
 #include "core/diagnose/faults.h"
+#include "core/diagnose/fitness.h"
+#include "core/diagnose/gpus.h"
 
 DEFINE_NAMES(verdict_names, "unknown", "ok", "mismatch", "broken", "absent");
-DEFINE_NAMES(remedy_names, "none", "refresh", "load", "reload", "reboot", "manual");
+DEFINE_NAMES(remedy_names, "none", "refresh", "build", "load", "reload", "reboot", "manual");
 DEFINE_NAMES(severity_names, "error", "warning", "info");
-
-static bool module_fits(const Module *module, const char *libraries) {
-        if (!libraries || !streq(module->version, libraries))
-                return false;
-        if (module->missing_firmware.n > 0)
-                return false;
-
-        /* A signature that cannot be judged is no reason for another remedy. The plan blocks on it. */
-        return module->signature_passes != ANSWER_NO;
-}
 
 /* Whether a GPU is left that is not passed through to a virtual machine. */
 static bool host_has_gpu(const DriverFacts *driver) {
@@ -36,6 +28,11 @@ static bool is_installed(const DriverFacts *driver) {
 }
 
 static bool is_absent(const DriverFacts *driver) {
+        if (driver->platform == PLATFORM_WSL)
+                return true;
+        if (driver->platform == PLATFORM_CONTAINER)
+                return !driver->loaded || driver->libraries.n == 0;
+
         if (driver->loaded)
                 return false;
         if (driver->operator_root)
@@ -60,41 +57,76 @@ static bool needs_person(const DriverFacts *driver) {
 
         if (driver->unfinished_packages.n > 0)
                 return true;
-        return driver->has_switch && fabric_manager_differs(driver);
+        return cuda_is_unreachable(driver) || fabric_is_incomplete(driver);
 }
 
 static bool needs_refresh(const DriverFacts *driver) {
         FOREACH(spec, driver->cdi_specs)
                 if (!spec->foreign)
                         return true;
-        return driver->device_nodes.n > 0 || initramfs_is_stale(driver);
+        return driver->device_nodes.n > 0 || initramfs_is_stale(driver) || uvm_is_unreachable(driver);
+}
+
+static bool can_be_built(const DriverFacts *driver, const Module *module) {
+        const Build *build = &module->build;
+
+        if (build->builder == BUILDER_NONE || build->missing_headers || build->log)
+                return false;
+        /* The right one is there, and a build would not make modprobe pick it. */
+        if (module->hidden_path)
+                return false;
+        return module->built_for || !streq(module->version, driver_library_version(driver));
+}
+
+static bool running_kernel_can_load(const DriverFacts *driver) {
+        if (driver->loaded)
+                return driver_can_reload(driver);
+        return !driver->modules_locked;
+}
+
+const Module *module_to_build(const DriverFacts *driver) {
+        if (running_kernel_can_load(driver) && can_be_built(driver, &driver->disk))
+                return &driver->disk;
+        if (module_fits(driver, &driver->next))
+                return NULL;
+        return can_be_built(driver, &driver->next) ? &driver->next : NULL;
+}
+
+/* The loaded module is the one to keep. */
+static Remedy remedy_in_step(const DriverFacts *driver) {
+        if (gpus_are_all_lost(driver))
+                return REMEDY_MANUAL;
+        if (driver->uvm_loaded == ANSWER_NO && uvm_objection(driver))
+                return REMEDY_MANUAL;
+        if (needs_refresh(driver))
+                return REMEDY_REFRESH;
+        return driver->smi.failure ? REMEDY_MANUAL : REMEDY_NONE;
+}
+
+static Remedy remedy_by_another_module(const DriverFacts *driver) {
+        /* A blacklist only stops loading by alias. If the module is loaded in spite of one, somebody wants it. */
+        if (driver->refusal || (driver->blacklist && !driver->loaded))
+                return REMEDY_MANUAL;
+
+        if (running_kernel_can_load(driver) && module_fits(driver, &driver->disk))
+                return driver->loaded ? REMEDY_RELOAD : REMEDY_LOAD;
+        if (module_to_build(driver) && !libraries_are_stray(driver))
+                return REMEDY_BUILD;
+        if (module_fits(driver, &driver->next))
+                return REMEDY_REBOOT;
+        return REMEDY_MANUAL;
 }
 
 static Remedy remedy_for(const DriverFacts *driver) {
-        const char *libraries = driver_library_version(driver);
         bool all_passed_through = driver->gpus.n > 0 && !host_has_gpu(driver);
 
         if (all_passed_through)
                 return REMEDY_NONE;
         if (needs_person(driver))
                 return REMEDY_MANUAL;
-
-        if (driver_is_in_step(driver)) {
-                if (needs_refresh(driver))
-                        return REMEDY_REFRESH;
-                if (driver->smi.failure)
-                        return REMEDY_MANUAL;
-                return REMEDY_NONE;
-        }
-
-        /* A blacklist only stops loading by alias. If the module is loaded in spite of one, somebody wants it. */
-        if (driver->blacklist && !driver->loaded)
-                return REMEDY_MANUAL;
-        if (module_fits(&driver->disk, libraries))
-                return driver->loaded ? REMEDY_RELOAD : REMEDY_LOAD;
-        if (module_fits(&driver->next, libraries))
-                return REMEDY_REBOOT;
-        return REMEDY_MANUAL;
+        if (driver_is_in_step(driver) && !loaded_flavour_is_wrong(driver))
+                return remedy_in_step(driver);
+        return remedy_by_another_module(driver);
 }
 
 /* The gravest first. Findings of one severity keep their order. */
@@ -110,9 +142,16 @@ static void sort_findings(Arena *arena, Diagnosis *d) {
         d->findings = sorted.findings;
 }
 
-static void diagnose_host_driver(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
-        d->remedy = remedy_for(driver);
-        findings_add_faults(arena, driver, d);
+static void diagnose_driver(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        if (driver->platform == PLATFORM_CONTAINER) {
+                d->remedy = REMEDY_MANUAL;
+                findings_add_container_faults(arena, driver, d);
+                if (d->findings.n == 0)
+                        d->remedy = REMEDY_NONE;
+        } else {
+                d->remedy = remedy_for(driver);
+                findings_add_faults(arena, driver, d);
+        }
         sort_findings(arena, d);
 
         if (driver->loaded && driver_incoming_version(driver))
@@ -137,7 +176,7 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver) {
         else if (driver->operator_root)
                 d.verdict = VERDICT_OK;
         else
-                diagnose_host_driver(arena, driver, &d);
+                diagnose_driver(arena, driver, &d);
 
         findings_add_circumstances(arena, driver, &d);
         sort_findings(arena, &d);
@@ -177,7 +216,7 @@ const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const D
                 return "Cannot tell which kernel the next boot starts.";
         if (driver->blacklist)
                 return arena_printf(arena, "After a reboot, %s would keep the module out.", driver->blacklist);
-        if (!module_fits(next, diagnosis->versions.libraries))
+        if (!module_fits(driver, next))
                 return arena_printf(arena,
                                     "The next boot starts kernel %s, which has no module %s that it can load; see "
                                     "lockstepctl check.",

@@ -3,7 +3,15 @@
 #include "core/diagnose/driver.h"
 
 typedef enum Verdict { VERDICT_UNKNOWN, VERDICT_OK, VERDICT_MISMATCH, VERDICT_BROKEN, VERDICT_ABSENT } Verdict;
-typedef enum Remedy { REMEDY_NONE, REMEDY_REFRESH, REMEDY_LOAD, REMEDY_RELOAD, REMEDY_REBOOT, REMEDY_MANUAL } Remedy;
+typedef enum Remedy {
+        REMEDY_NONE,
+        REMEDY_REFRESH,
+        REMEDY_BUILD,
+        REMEDY_LOAD,
+        REMEDY_RELOAD,
+        REMEDY_REBOOT,
+        REMEDY_MANUAL
+} Remedy;
 typedef enum Severity { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITY_INFO } Severity;
 
 extern const Names verdict_names, remedy_names, severity_names;
@@ -32,6 +40,9 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver);
 const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
 /* Every error and its advice: the cause is not always the first finding. */
 const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
+/* The kernel for which the remedy `build` makes a module, or NULL if none can be made. */
+const Module *module_to_build(const DriverFacts *driver);
+
 /* Why the driver would not work after a reboot, or NULL. */
 const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis);
 

@@ -7,6 +7,8 @@
         "libcuda.so.* libcudadebugger.so.* libnvidia-*.so.* libnvcuvid.so.* libnvoptix.so.* lib*_nvidia.so.*"
 
 DEFINE_NAMES(answer_names, "unknown", "no", "yes");
+DEFINE_NAMES(builder_names, "none", "dkms", "akmods");
+DEFINE_NAMES(platform_names, "host", "wsl", "container");
 
 bool version_is_valid(const char *text) {
         if (!text || strlen(text) > VERSION_MAX)
@@ -20,6 +22,10 @@ bool version_is_valid(const char *text) {
 
         /* Two or three numbers, and none of them empty. */
         return matches(text, "[1-9][0-9][0-9]*.*[0-9]") && !matches(text, "*..* *.*.*.*");
+}
+
+uint64_t version_branch(const char *version) {
+        return strtoull(version, NULL, 10);
 }
 
 const char *library_name_version(const char *name) {
@@ -62,8 +68,12 @@ bool initramfs_is_stale(const DriverFacts *driver) {
         return !streq(driver->initramfs_version, driver->next.version);
 }
 
+bool driver_passes_through(const char *pci_driver) {
+        return matches(pci_driver, "vfio-pci *_vfio_pci pci-stub");
+}
+
 bool gpu_is_passed_through(const Gpu *gpu) {
-        return matches(gpu->driver, "vfio-pci *_vfio_pci pci-stub");
+        return driver_passes_through(gpu->driver);
 }
 
 bool gpu_is_taken(const Gpu *gpu) {

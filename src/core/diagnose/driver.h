@@ -5,6 +5,26 @@
 #include "base/clock.h"
 #include "core/diagnose/answer.h"
 
+/* One of the modules that come with nvidia.ko, and load only beside the same version of it. */
+typedef struct Sibling {
+        const char *name; /* "nvidia-uvm" */
+        const char *path, *version;
+        bool loaded; /* in whatever version */
+} Sibling;
+
+typedef enum Builder { BUILDER_NONE, BUILDER_DKMS, BUILDER_AKMODS } Builder;
+
+extern const Names builder_names;
+
+/* What could make the libraries' version of the module for one kernel. */
+typedef struct Build {
+        Builder builder;
+        const char *name;            /* of the source, as the builder knows it */
+        const char *missing_headers; /* the package to install; NULL if they are there */
+        const char *log;             /* of a build that has been tried, by us or by a package */
+        const char *error;           /* the first in that log */
+} Build;
+
 /* What modprobe would load for one kernel. */
 typedef struct Module {
         const char *release;
@@ -12,23 +32,40 @@ typedef struct Module {
         Strings missing_firmware;
         Answer signature_passes;
         const char *signature_detail;
+        const char *certificate; /* of the key that signed it, if that has to be enrolled */
+        bool open;               /* the open flavour, and not the proprietary one */
+        Strings aliases;         /* of the PCI devices that it is for */
+        const char *built_for;   /* another kernel, if this one will refuse it for that */
+        LIST(Sibling) siblings;
 
         /* Probed only when the version is not the libraries'. */
         const char *owner;
-        const char *hidden_path, *hidden_owner; /* a module of the right version that this one shadows */
-        const char *build_log;
+        const char *hidden_path, *hidden_owner; /* one of the right version that modprobe does not pick */
+        Build build;
 } Module;
 
 typedef struct Library {
         const char *path;    /* the real file, or the link if it dangles */
         const char *version; /* NULL if it dangles */
+        const char *hidden;  /* one of the loaded module's version that comes later in the linker's search */
 } Library;
+
+/* Which drivers can run a GPU. */
+typedef struct Support {
+        uint64_t first_branch, last_branch; /* 0 for no bound */
+        bool needs_open, needs_proprietary;
+        const char *source; /* the driver's own file that says so; NULL if it does not list the GPU */
+} Support;
 
 typedef struct Gpu {
         const char *address;
         const char *driver; /* NULL if unbound */
         bool dead;
-        bool excluded; /* by NVreg_ExcludedGpus: it is bound, and nvidia-smi does not list it */
+        bool excluded;        /* by NVreg_ExcludedGpus: it is bound, and nvidia-smi does not list it */
+        uint64_t device;      /* its PCI device ID; 0 if that is not known */
+        const char *modalias; /* likewise NULL */
+        const char *model;    /* only while it is bound */
+        Support listed;
 } Gpu;
 
 /* A file that was generated from the driver and no longer fits it. */
@@ -86,17 +123,44 @@ typedef struct Smi {
         bool fabric_pending;
 } Smi;
 
+/* NVLink beyond a pair of GPUs. */
+typedef struct Fabric {
+        bool needs_manager, needs_subnet_manager;
+        bool has_manager, has_subnet_manager;
+        bool shared;     /* FABRIC_MODE=1 or 2: a GPU joins it only when its partition is activated */
+        bool multi_node; /* it spans hosts, and IMEX shares memory across them */
+        const char *imex;
+} Fabric;
+
+/* Outside the first, the module is somebody else's. */
+typedef enum Platform { PLATFORM_HOST, PLATFORM_WSL, PLATFORM_CONTAINER } Platform;
+
+extern const Names platform_names;
+
 typedef struct DriverFacts {
+        Platform platform;
         const char *loaded;
         Module disk;
         Module next;             /* of the next boot's kernel; no release if that cannot be told */
         const char *blacklist;   /* the rule that keeps the module from loading */
+        const char *refusal;     /* one that stops even "modprobe nvidia" */
+        const char *uvm_refusal; /* the same for nvidia-uvm */
+        bool modules_locked;     /* until the next boot */
+        Answer loaded_open;
+        Answer uvm_loaded;
+        bool users_can_load; /* through a setuid nvidia-modprobe */
+        Library shadow;      /* a stub or a compat library that the linker picks first; a stub has no version */
+        bool lacks_libcuda;
         LIST(Library) libraries; /* NVML first */
 
         LIST(Gpu) gpus;
         bool has_switch;
         const char *fabric_manager;
+        Fabric fabric;
         bool vgpu;
+        bool has_vgpu_guest_driver;
+        bool confidential;         /* each GPU can be initialised only once for each reset */
+        bool persistenced_runs;    /* probed only then */
         const char *operator_root; /* where the GPU Operator keeps a driver of its own */
         bool kubernetes;
         Answer reboot_required; /* by the system; unknown unless it was asked */
@@ -133,10 +197,24 @@ static inline bool pending_waits(const Pending *pending) {
         return pending->changes.n > 0 || pending->objection;
 }
 
+/* "535.216.03" gives 535. */
+uint64_t version_branch(const char *version);
+
+/* Whether the loaded module could be exchanged without a reboot. */
+static inline bool driver_can_reload(const DriverFacts *driver) {
+        return !driver->modules_locked && !driver->confidential;
+}
+
+/* Whoever opens a confidential GPU first and closes it again has used up its one initialisation. */
+static inline bool driver_awaits_persistenced(const DriverFacts *driver) {
+        return driver->confidential && !driver->persistenced_runs;
+}
+
 bool fabric_manager_differs(const DriverFacts *driver);
 /* Whether the next boot would load another module from its initramfs, and a rebuild would fix that. */
 bool initramfs_is_stale(const DriverFacts *driver);
 
+bool driver_passes_through(const char *pci_driver);
 bool gpu_is_passed_through(const Gpu *gpu);
 /* Whether a rival driver such as nouveau has bound it. */
 bool gpu_is_taken(const Gpu *gpu);

@@ -1,17 +1,18 @@
 #include "core/diagnose/faults.h"
 #include "core/diagnose/findings.h"
+#include "core/diagnose/fitness.h"
+#include "core/diagnose/gpus.h"
 
-/* A fault of the module on disk hurts now only if that module is needed now. */
-static Severity severity_on_disk(const DriverFacts *driver) {
-        return driver_is_in_step(driver) ? SEVERITY_WARNING : SEVERITY_ERROR;
-}
-
-static const char *remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy) {
+const char *remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy) {
         switch (remedy) {
         case REMEDY_RELOAD:
                 return "A reload of the module fixes it, with no reboot: lockstepctl repair --wait";
         case REMEDY_LOAD:
                 return "Load it: lockstepctl repair --wait";
+        case REMEDY_BUILD:
+                return arena_printf(arena, "%s can build the module for kernel %s: lockstepctl repair --wait",
+                                    module_to_build(driver)->build.builder == BUILDER_DKMS ? "DKMS" : "akmods",
+                                    module_to_build(driver)->release);
         case REMEDY_REBOOT:
                 return arena_printf(arena,
                                     "A reload will not help, but kernel %s has the right module. To reboot: "
@@ -23,34 +24,6 @@ static const char *remedy_advice(Arena *arena, const DriverFacts *driver, Remedy
                 return "Neither a reload nor a reboot will help until the other findings of lockstepctl check are "
                        "fixed.";
         }
-}
-
-static const char *build_advice(Arena *arena, const Module *module) {
-        if (module->hidden_path)
-                return arena_printf(arena, "Remove %s, then run: depmod %s", or_else(module->owner, module->path),
-                                    module->release);
-        if (module->build_log)
-                return arena_printf(arena, "Read %s, fix the cause, then run: dkms autoinstall -k %s",
-                                    module->build_log, module->release);
-        return arena_printf(arena,
-                            "Install the driver's module package for kernel %s, or that kernel's headers and then run: "
-                            "dkms autoinstall -k %s (akmods --kernels %s where akmods builds it)",
-                            module->release, module->release, module->release);
-}
-
-static const char *module_describe(Arena *arena, const Module *module) {
-        const char *text = "no nvidia module";
-
-        if (module->path)
-                text = arena_printf(arena, "module %s in %s", module->version, module->path);
-        if (module->owner)
-                text = arena_printf(arena, "%s, from %s", text, module->owner);
-        if (module->hidden_path)
-                text = arena_printf(arena, "%s, which shadows the right one in %s (%s)", text, module->hidden_path,
-                                    or_else(module->hidden_owner, "no package"));
-        if (module->build_log)
-                text = arena_printf(arena, "%s (a failed build left %s)", text, module->build_log);
-        return text;
 }
 
 static void add_not_loaded(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -83,6 +56,15 @@ static void add_mismatch(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
         finding->advice = remedy_advice(arena, driver, d->remedy);
         if (d->remedy == REMEDY_NONE)
                 finding->severity = SEVERITY_INFO;
+
+        if (libraries_are_stray(driver))
+                finding->advice = arena_printf(arena,
+                                               "The right one is there too, in %s. Remove the copies that come "
+                                               "before it, then run: ldconfig",
+                                               driver->libraries.items[0].hidden);
+        else if (driver->platform == PLATFORM_CONTAINER)
+                finding->advice =
+                        arena_printf(arena, "Install the libraries of driver %s in this container.", driver->loaded);
 }
 
 static void add_unfinished_packages(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -138,67 +120,66 @@ static void add_libraries(Arena *arena, const DriverFacts *driver, Diagnosis *d)
         }
 }
 
-/* What keeps a module of the right version from loading. */
-static void add_loadability(Arena *arena, const Module *module, Severity severity, Diagnosis *d) {
+static void add_cuda_library(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        const Library *shadow = &driver->shadow;
         Finding *finding;
 
-        if (module->missing_firmware.n > 0) {
-                finding = finding_add(arena, d, FINDING_FIRMWARE_MISSING,
-                                      "%s needs firmware that is not under /lib/firmware: %s.", module->path,
-                                      strings_join(arena, module->missing_firmware, ", "));
-                finding->severity = severity;
+        if (shadow_breaks_cuda(driver)) {
+                if (shadow->version)
+                        finding = finding_add(arena, d, FINDING_LIBRARY_SHADOWED,
+                                              "The dynamic linker picks %s, a compat library that is older than driver "
+                                              "%s, so CUDA fails with error 803.",
+                                              shadow->path, d->versions.libraries);
+                else
+                        finding = finding_add(arena, d, FINDING_LIBRARY_SHADOWED,
+                                              "The dynamic linker picks %s, a stub that is only for linking, so "
+                                              "programs find no driver.",
+                                              shadow->path);
+                finding->advice = "Take its folder out of /etc/ld.so.conf and /etc/ld.so.conf.d, then run: ldconfig";
+        }
+
+        if (libcuda_is_missing(driver)) {
+                finding =
+                        finding_add(arena, d, FINDING_LIBRARIES_MISSING,
+                                    "The dynamic linker finds no libcuda.so.1, so nvidia-smi works and CUDA does not.");
                 finding->advice =
-                        arena_printf(arena, "Install the driver's firmware package at version %s.", module->version);
-        }
-
-        if (module->path && module->signature_passes == ANSWER_NO) {
-                finding = finding_add(arena, d, FINDING_MODULE_UNSIGNED, "The kernel will refuse %s: %s.", module->path,
-                                      module->signature_detail);
-                finding->severity = severity;
+                        "Install the driver's package that has it, such as libcuda1 or nvidia-driver-cuda-libs.";
         }
 }
 
-static void add_running_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
-        const Module *disk = &driver->disk;
-        const char *libraries = d->versions.libraries;
+static void add_missing_fabric(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        const Fabric *fabric = &driver->fabric;
         Finding *finding;
 
-        if (!disk->path) {
-                finding = finding_add(arena, d, FINDING_MODULE_MISSING, "The running kernel %s has %s.", disk->release,
-                                      module_describe(arena, disk));
-        } else if (libraries && !streq(disk->version, libraries)) {
-                finding = finding_add(arena, d, FINDING_DISK_MODULE_MISMATCH,
-                                      "The libraries are %s, but the running kernel would load %s.", libraries,
-                                      module_describe(arena, disk));
-        } else {
-                add_loadability(arena, disk, severity_on_disk(driver), d);
-                return;
+        if (fabric->needs_manager && !fabric->has_manager) {
+                finding = finding_add(arena, d, FINDING_FABRIC_INCOMPLETE,
+                                      "This host has NVSwitches and no Fabric Manager, so CUDA fails with error 802.");
+                finding->advice =
+                        arena_printf(arena, "Install Fabric Manager %s, and enable nvidia-fabricmanager.service.",
+                                     or_else(d->versions.libraries, "at the driver's version"));
         }
 
-        finding->severity = severity_on_disk(driver);
-        if (d->remedy == REMEDY_REBOOT)
-                finding->advice = remedy_advice(arena, driver, d->remedy);
-        else
-                finding->advice = build_advice(arena, disk);
+        if (fabric->needs_subnet_manager && !fabric->has_subnet_manager) {
+                finding = finding_add(arena, d, FINDING_FABRIC_INCOMPLETE,
+                                      "Fabric Manager needs the subnet manager nvlsm for this host's NVSwitches. It is "
+                                      "not installed, so CUDA fails with error 802.");
+                finding->advice = "Install the package nvlsm, then restart nvidia-fabricmanager.service.";
+        }
 }
 
-static void add_next_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
-        const Module *next = &driver->next;
-        const char *libraries = d->versions.libraries;
-        bool kernel_changes = next->release && !streq(next->release, driver->disk.release);
+static void add_imex(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        bool matters = driver->fabric.multi_node;
 
-        if (!libraries || !kernel_changes)
+        if (!imex_differs(driver))
                 return;
 
-        if (streq(next->version, libraries)) {
-                add_loadability(arena, next, SEVERITY_WARNING, d);
-                return;
-        }
-
-        Finding *finding = finding_add(arena, d, FINDING_NEXT_KERNEL_LACKS_MODULE,
-                                       "The libraries are %s, but the next boot starts kernel %s, which has %s.",
-                                       libraries, next->release, module_describe(arena, next));
-        finding->advice = build_advice(arena, next);
+        Finding *finding =
+                finding_add(arena, d, FINDING_IMEX_MISMATCH, "IMEX is %s but the driver is %s%s.", driver->fabric.imex,
+                            d->versions.libraries,
+                            matters ? ", so jobs that span hosts over NVLink fail" : "; nothing here needs it");
+        finding->advice = arena_printf(arena, "Install nvidia-imex %s.", d->versions.libraries);
+        if (!matters)
+                finding->severity = SEVERITY_INFO;
 }
 
 static void add_fabric_manager(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -244,7 +225,11 @@ static void add_smi_failure(Arena *arena, const DriverFacts *driver, Diagnosis *
         if (!driver->smi.failure || d->remedy == REMEDY_NONE)
                 return;
 
-        bool explained = diagnosis_starts_with_error(d);
+        bool explained = false;
+        FOREACH(other, d->findings)
+                if (other->severity == SEVERITY_ERROR)
+                        explained = true;
+
         Finding *finding = finding_add(arena, d, FINDING_SMI_FAILED, "%s is there, and %s.", driver->smi.path,
                                        driver->smi.failure);
         if (!explained)
@@ -266,9 +251,21 @@ void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
         add_unfinished_packages(arena, driver, d);
         add_taken_gpus(arena, driver, d);
         add_libraries(arena, driver, d);
-        add_running_kernel(arena, driver, d);
-        add_next_kernel(arena, driver, d);
+        add_cuda_library(arena, driver, d);
+        findings_add_gpu_faults(arena, driver, d);
+        findings_add_module_faults(arena, driver, d);
+        add_missing_fabric(arena, driver, d);
         add_fabric_manager(arena, driver, d);
+        add_imex(arena, driver, d);
         add_stale_files(arena, driver, d);
+        add_smi_failure(arena, driver, d);
+}
+
+void findings_add_container_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        assert(driver->loaded);
+
+        if (driver_incoming_version(driver))
+                add_mismatch(arena, driver, d);
+        add_libraries(arena, driver, d);
         add_smi_failure(arena, driver, d);
 }

@@ -8,9 +8,6 @@ typedef struct FindingInfo {
 
 #define REGENERATE "Regenerate it: lockstepctl repair --wait"
 #define ONE_VERSION "Remove or upgrade whichever is left over from another install, then run: ldconfig"
-#define SIGN                                                                                                       \
-        "Sign the module with an enrolled key, or enrol its key and reboot: mokutil --import KEY (DKMS keeps its " \
-        "key in /var/lib/dkms/mok.pub)"
 
 static const FindingInfo finding_types[] = {
         [FINDING_MODULE_NOT_LOADED] = { .code = "module-not-loaded", .severity = SEVERITY_ERROR },
@@ -22,7 +19,20 @@ static const FindingInfo finding_types[] = {
         [FINDING_MODULE_MISSING] = { .code = "module-missing", .severity = SEVERITY_ERROR },
         [FINDING_DISK_MODULE_MISMATCH] = { .code = "disk-module-mismatch", .severity = SEVERITY_ERROR },
         [FINDING_FIRMWARE_MISSING] = { .code = "firmware-missing", .severity = SEVERITY_ERROR },
-        [FINDING_MODULE_UNSIGNED] = { .code = "module-unsigned", .severity = SEVERITY_ERROR, .advice = SIGN },
+        [FINDING_MODULE_UNSIGNED] = { .code = "module-unsigned", .severity = SEVERITY_ERROR },
+        [FINDING_MODULE_WRONG_KERNEL] = { .code = "module-wrong-kernel", .severity = SEVERITY_ERROR },
+        [FINDING_MODULE_REFUSED] = { .code = "module-refused", .severity = SEVERITY_ERROR },
+        [FINDING_MODULES_LOCKED] = { .code = "modules-locked", .severity = SEVERITY_ERROR },
+        [FINDING_SIBLING_MISMATCH] = { .code = "sibling-mismatch", .severity = SEVERITY_ERROR },
+        [FINDING_UVM_UNAVAILABLE] = { .code = "uvm-unavailable", .severity = SEVERITY_ERROR },
+        [FINDING_LIBRARY_SHADOWED] = { .code = "library-shadowed", .severity = SEVERITY_ERROR },
+        [FINDING_GPU_UNSUPPORTED] = { .code = "gpu-unsupported", .severity = SEVERITY_ERROR },
+        [FINDING_GPU_NOT_BOUND] = { .code = "gpu-not-bound", .severity = SEVERITY_ERROR },
+        [FINDING_GPU_LOST] = { .code = "gpu-lost", .severity = SEVERITY_ERROR },
+        [FINDING_FABRIC_INCOMPLETE] = { .code = "fabric-incomplete", .severity = SEVERITY_ERROR },
+        [FINDING_IMEX_MISMATCH] = { .code = "imex-mismatch", .severity = SEVERITY_ERROR },
+        [FINDING_CONFIDENTIAL_COMPUTING] = { .code = "confidential-computing", .severity = SEVERITY_INFO },
+        [FINDING_NOT_OUR_MODULE] = { .code = "not-our-module", .severity = SEVERITY_INFO },
         [FINDING_NEXT_KERNEL_LACKS_MODULE] = { .code = "next-kernel-lacks-module", .severity = SEVERITY_WARNING },
         [FINDING_FABRIC_MANAGER_MISMATCH] = { .code = "fabric-manager-mismatch", .severity = SEVERITY_ERROR },
         [FINDING_DEVICE_NODES_STALE] = { .code = "device-nodes-stale",

@@ -14,6 +14,7 @@ typedef enum ActionType {
         ACTION_END_PROCESS,
         ACTION_RUN_HOOKS, /* the target is the phase */
         ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
+        ACTION_PROVE,
         ACTION_RUN_OPERATION,
 
         ACTION_PATCH_NODE,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/diagnose/diagnosis.h"
+#include "core/diagnose/proof.h"
 #include "core/facts/action.h"
 #include "core/facts/settings.h"
 #include "core/facts/usage.h"
@@ -22,6 +23,7 @@ typedef struct Facts {
         const Usage *usage;
         usec_t driver_seen, usage_seen; /* uptime */
         bool usage_is_new;              /* this is the first decision on it */
+        Proof proof;                    /* the last one; it counts only with an outcome of this state */
 
         bool host_probed; /* at any time, so that the next two are known */
         Hooks hooks;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/diagnose/driver.h"
+#include "core/diagnose/proof.h"
 #include "core/facts/action.h"
 #include "core/facts/usage.h"
 
@@ -10,6 +11,7 @@ typedef struct Reply {
         const char *detail;
         DriverFacts driver;
         Usage usage;
+        Proof proof;
         Kubelet kubelet; /* with either probe */
         Hooks hooks;     /* likewise */
 } Reply;

@@ -26,6 +26,7 @@ typedef struct Settings {
         const char *time_zone; /* NULL for the host's */
         Strings stop_units, stop_containers;
         usec_t validate_timeout;
+        bool verify;
 
         Upgrades upgrades;
         bool upgrades_set_by_host; /* so no policy can say otherwise */
@@ -48,6 +49,7 @@ typedef struct Settings {
 #define SETTINGS_DEFAULT                                  \
         ((Settings){                                      \
                 .validate_timeout = 10 * USEC_PER_MINUTE, \
+                .verify = true,                           \
                 .wait_for_jobs = USEC_INFINITY,           \
                 .drain_timeout = 30 * USEC_PER_MINUTE,    \
                 .max_unavailable.number = 1,              \

@@ -69,7 +69,7 @@ static void plan_reboot(const Planner *p) {
 }
 
 static bool loads_from_disk(const Planner *p) {
-        if (p->plan->remedy == REMEDY_REFRESH)
+        if (p->plan->remedy == REMEDY_REFRESH || p->plan->remedy == REMEDY_BUILD)
                 return false;
 
         /* An install may bring the module that the running kernel lacks now. */

@@ -16,6 +16,7 @@ void attempt_aim(Decision *d) {
         attempt->from = or_else(attempt->from, d->f->diagnosis->versions.loaded);
         attempt->target = or_else(d->f->diagnosis->versions.libraries, attempt->target);
         attempt->result = RESULT_NONE;
+        attempt->doubts = NULL;
         attempt->counted_for = NULL;
         attempt->reboot_asked = false;
 }

@@ -215,12 +215,12 @@ Progress step_end_processes(Decision *d) {
         return wait_for_stop(d, ACTION_END_PROCESS, first->id, first->name);
 }
 
-Progress step_stop_units(Decision *d) {
-        if (d->plan.units.n == 0)
+static Progress stop_units(Decision *d, Strings units) {
+        if (units.n == 0)
                 return PROGRESS_DONE;
 
         /* All are listed before the first is stopped, since systemd may take others down with it. */
-        FOREACH(name, d->plan.units)
+        FOREACH(name, units)
                 if (unit_is_drivers(*name))
                         undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_SERVICE, .target = *name });
                 else {
@@ -228,7 +228,20 @@ Progress step_stop_units(Decision *d) {
                         undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_UNIT, .target = *name });
                 }
 
-        return wait_for_stop(d, ACTION_STOP_UNIT, d->plan.units.items[0], d->plan.units.items[0]);
+        return wait_for_stop(d, ACTION_STOP_UNIT, units.items[0], units.items[0]);
+}
+
+Progress step_stop_workloads(Decision *d) {
+        Strings workloads = {};
+
+        FOREACH(name, d->plan.units)
+                if (!unit_is_drivers(*name))
+                        APPEND(d->arena, workloads, *name);
+        return stop_units(d, workloads);
+}
+
+Progress step_stop_units(Decision *d) {
+        return stop_units(d, d->plan.units);
 }
 
 Progress step_pin_slot(Decision *d) {

@@ -18,6 +18,8 @@ Progress step_evacuate(Decision *d);
 Progress step_pause_agents(Decision *d);
 Progress step_stop_containers(Decision *d);
 Progress step_end_processes(Decision *d);
+/* The units that are not the driver's own. */
+Progress step_stop_workloads(Decision *d);
 Progress step_stop_units(Decision *d);
 Progress step_pin_slot(Decision *d);
 Progress step_evict_agents(Decision *d);

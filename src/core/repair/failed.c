@@ -21,10 +21,10 @@ static Progress start_over(Decision *d) {
         return move_to(d, STATE_WAITING);
 }
 
-static Progress give_back_and_start_over(Decision *d) {
+static Progress give_back_and_start_over(Decision *d, const char *why) {
         leave_failed(d);
         d->next.repair.requested = true;
-        d->next.repair.setback = "The slot or the Node of the attempt that failed is gone, so the repair queues again.";
+        d->next.repair.setback = why;
         return attempt_restore(d, RESULT_BACKED_OUT);
 }
 
@@ -59,6 +59,10 @@ static Progress retry(Decision *d) {
                                     "lockstepctl resume",
                                     r->pause_reason);
 
+        /* A build is no step of an attempt. */
+        if (d->goal.remedy == REMEDY_BUILD)
+                return give_back_and_start_over(d, "The module has to be built, so the repair starts again.");
+
         if (!retry_disturbs(d)) {
                 leave_failed(d);
                 return attempt_skip_to_validation(d);
@@ -69,7 +73,8 @@ static Progress retry(Decision *d) {
         if (outside_await_facts(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
         if (outside_loss(d))
-                return give_back_and_start_over(d);
+                return give_back_and_start_over(
+                        d, "The slot or the Node of the attempt that failed is gone, so the repair queues again.");
 
         if (planning_await_start(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;

@@ -33,9 +33,11 @@ static void aim_at_upgrade(Arena *arena, const Facts *f, Goal *goal) {
         goal->target = or_else(pending->version, goal->target);
         goal->cause = arena_printf(arena, "Packages of driver %s were waiting behind the gate.", goal->target);
 
-        if (pending->needs_reboot)
+        bool changes_version = !streq(goal->target, f->driver->loaded);
+
+        if (pending->needs_reboot || (changes_version && !driver_can_reload(f->driver)))
                 goal->remedy = REMEDY_REBOOT;
-        else if (streq(goal->target, f->driver->loaded))
+        else if (!changes_version)
                 /* With the version as it is, no process can meet a mismatch, so nobody has to go. */
                 goal->remedy = REMEDY_REFRESH;
         else

@@ -85,6 +85,10 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
                 return upgrade_objection(arena, f, r);
         case OPERATION_REBOOT:
                 return reboot_objection(arena, f, r);
+        case OPERATION_BUILD:
+                if (f->diagnosis->remedy != REMEDY_BUILD)
+                        return describe_change(arena, f->diagnosis);
+                return NULL;
         case OPERATION_INITRAMFS:
                 return NULL;
         default:

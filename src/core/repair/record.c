@@ -6,7 +6,7 @@ DEFINE_NAMES(result_names, "none", "repaired", "not-needed", "not-possible", "ba
 DEFINE_NAMES(stage_names, "untouched", "disturbed", "committed");
 DEFINE_NAMES(undo_kind_names, "cordon", "annotation", "label", "service", "unit", "daemon-set", "pod", "container",
              "hooks");
-DEFINE_NAMES(operation_names, "none", "refresh", "load", "reload", "reboot", "initramfs", "upgrade");
+DEFINE_NAMES(operation_names, "none", "refresh", "load", "reload", "reboot", "initramfs", "upgrade", "build");
 
 /* clang-format off */
 DEFINE_NAMES(step_names,
@@ -19,6 +19,8 @@ DEFINE_NAMES(step_names,
         [STEP_PAUSE_AGENTS] = "pause-agents",
         [STEP_STOP_CONTAINERS] = "stop-containers",
         [STEP_END_PROCESSES] = "end-processes",
+        [STEP_STOP_WORKLOADS] = "stop-workloads",
+        [STEP_TAKE_BASELINE] = "take-baseline",
         [STEP_STOP_UNITS] = "stop-units",
         [STEP_PIN_SLOT] = "pin-slot",
         [STEP_INSTALL] = "install",
@@ -35,6 +37,7 @@ DEFINE_NAMES(step_names,
         [STEP_LOADED_HOOKS] = "loaded-hooks",
         [STEP_CHECK_DRIVER] = "check-driver",
         [STEP_CHECK_PARTITIONS] = "check-partitions",
+        [STEP_PROVE] = "prove",
         [STEP_VALIDATE_HOOKS] = "validate-hooks",
         [STEP_ACCEPT_DRIVER] = "accept-driver",
         [STEP_START_WORKLOADS] = "start-workloads",

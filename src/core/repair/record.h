@@ -3,6 +3,7 @@
 /* All that the service remembers. It is on disk before anything that it describes is done. */
 
 #include "core/diagnose/diagnosis.h"
+#include "core/diagnose/proof.h"
 #include "core/plan/options.h"
 
 /* As operators see it. From `draining` to `restoring`, it follows from the attempt's current step. */
@@ -47,6 +48,8 @@ typedef enum Step {
         STEP_PAUSE_AGENTS,
         STEP_STOP_CONTAINERS,
         STEP_END_PROCESSES,
+        STEP_STOP_WORKLOADS,
+        STEP_TAKE_BASELINE,
         STEP_STOP_UNITS,
         STEP_PIN_SLOT,
         STEP_INSTALL,
@@ -65,6 +68,7 @@ typedef enum Step {
         STEP_LOADED_HOOKS,
         STEP_CHECK_DRIVER,
         STEP_CHECK_PARTITIONS,
+        STEP_PROVE,
         STEP_VALIDATE_HOOKS,
         STEP_ACCEPT_DRIVER,
 
@@ -81,7 +85,7 @@ typedef LIST(Step) Steps;
 /* deadline.c gives the length of each. */
 typedef enum Deadline {
         DEADLINE_NONE,
-        DEADLINE_LOAD_GRACE, /* before a missing module is loaded unasked */
+        DEADLINE_LOAD_GRACE, /* before a missing module is built or loaded unasked */
         DEADLINE_JOBS,       /* for jobs to end by themselves */
         DEADLINE_DRAIN,      /* for each state up to the change of the driver */
         DEADLINE_SHUTDOWN,   /* for the machine to go down, once logind has agreed */
@@ -111,6 +115,7 @@ typedef enum OperationType {
         OPERATION_REBOOT,
         OPERATION_INITRAMFS,
         OPERATION_UPGRADE,
+        OPERATION_BUILD,
 } OperationType;
 
 extern const Names state_names, result_names, stage_names, step_names, undo_kind_names, operation_names;
@@ -167,6 +172,8 @@ typedef struct Attempt {
         uint64_t gpus;       /* that validation has to find */
         uint64_t partitions; /* likewise, if something is to restore them */
         Strings modules;     /* that were loaded, in the order of unloading */
+        Baseline baseline;
+        const char *doubts; /* what the proof left open, for the result */
 
         const char *counted_for; /* the version against whose limit of attempts it has been counted */
         bool reboot_asked;

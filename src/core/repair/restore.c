@@ -28,9 +28,15 @@ static const char *result_message(const Decision *d) {
 
         if (attempt->result != RESULT_REPAIRED)
                 return d->next.repair.setback;
+
+        const char *message = arena_printf(d->arena, "Driver %s works.", attempt->target);
         if (attempt->from && !streq(attempt->from, attempt->target))
-                return arena_printf(d->arena, "Driver %s has replaced %s, and works.", attempt->target, attempt->from);
-        return arena_printf(d->arena, "Driver %s works.", attempt->target);
+                message =
+                        arena_printf(d->arena, "Driver %s has replaced %s, and works.", attempt->target, attempt->from);
+
+        if (attempt->doubts)
+                return arena_printf(d->arena, "%s Warning: %s", message, attempt->doubts);
+        return message;
 }
 
 static bool outlasts_attempt(const Decision *d, UndoKind kind) {

@@ -16,6 +16,12 @@ static void add_disruptive(Arena *arena, Route route, Steps *steps) {
                 APPEND(arena, *steps, STEP_PAUSE_AGENTS);
         APPEND(arena, *steps, STEP_STOP_CONTAINERS);
         APPEND(arena, *steps, STEP_END_PROCESSES);
+
+        /* The baseline needs the GPUs free, and Fabric Manager still running. */
+        if (route.installs) {
+                APPEND(arena, *steps, STEP_STOP_WORKLOADS);
+                APPEND(arena, *steps, STEP_TAKE_BASELINE);
+        }
         APPEND(arena, *steps, STEP_STOP_UNITS);
 
         /* The slot comes before the agents: once they are evicted, we race their replacements. */
@@ -51,6 +57,7 @@ static void add_validation(Arena *arena, Steps *steps) {
         APPEND(arena, *steps, STEP_LOADED_HOOKS);
         APPEND(arena, *steps, STEP_CHECK_DRIVER);
         APPEND(arena, *steps, STEP_CHECK_PARTITIONS);
+        APPEND(arena, *steps, STEP_PROVE);
         APPEND(arena, *steps, STEP_VALIDATE_HOOKS);
         APPEND(arena, *steps, STEP_ACCEPT_DRIVER);
 }

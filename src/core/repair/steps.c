@@ -3,6 +3,7 @@
 #include "core/repair/clear.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"
+#include "core/repair/prove.h"
 #include "core/repair/restore.h"
 #include "core/repair/validate.h"
 
@@ -45,6 +46,8 @@ static const StepType step_types[_STEP_MAX] = {
         [STEP_PAUSE_AGENTS]      = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_pause_agents },
         [STEP_STOP_CONTAINERS]   = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_stop_containers },
         [STEP_END_PROCESSES]     = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_end_processes },
+        [STEP_STOP_WORKLOADS]    = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_stop_workloads },
+        [STEP_TAKE_BASELINE]     = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    ONCE,     step_take_baseline },
         [STEP_STOP_UNITS]        = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_stop_units },
         [STEP_PIN_SLOT]          = { &disruptive,  STATE_OF_NEXT,    DEADLINE_DRAIN,    REPEATED, step_pin_slot },
         [STEP_INSTALL]           = { &disruptive,  STATE_UPGRADING,  DEADLINE_DRAIN,    ONCE,     step_install },
@@ -63,6 +66,7 @@ static const StepType step_types[_STEP_MAX] = {
         [STEP_LOADED_HOOKS]      = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_loaded_hooks },
         [STEP_CHECK_DRIVER]      = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_check_driver },
         [STEP_CHECK_PARTITIONS]  = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_check_partitions },
+        [STEP_PROVE]             = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_prove },
         [STEP_VALIDATE_HOOKS]    = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_validate_hooks },
         [STEP_ACCEPT_DRIVER]     = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, ONCE,     step_accept_driver },
 

@@ -58,21 +58,21 @@ Progress validate_prepare(Decision *d) {
         return attempt_begin_steps(d, /* installs= */ false);
 }
 
-static bool awaits_first_answer_of_hook(const Decision *d) {
+static bool awaits_first_answer(const Decision *d) {
         FOREACH(action, d->actions) {
-                if (action->type != ACTION_RUN_HOOKS)
-                        continue;
-
                 const Outcome *outcome = facts_outcome(d->f, action->type, action->target);
-                if (!outcome || outcome->failures == 0)
+
+                if (action->type == ACTION_RUN_HOOKS && (!outcome || outcome->failures == 0))
+                        return true;
+                if (action->type == ACTION_PROVE && (!outcome || outcome->last_status != STATUS_DONE))
                         return true;
         }
         return false;
 }
 
 Progress validate_time_out(Decision *d) {
-        /* A probe or a hook has a deadline of its own, and its answer is the better cause. */
-        if (!d->reason || awaits_first_answer_of_hook(d))
+        /* A probe, a hook and the proof have deadlines of their own, and their answer is the better cause. */
+        if (!d->reason || awaits_first_answer(d))
                 return PROGRESS_WAITING;
 
         attempt_reject_target(d, "it failed validation");
@@ -89,6 +89,8 @@ static const char *find_flaw(const Decision *d) {
 
         if (diagnosis->verdict != VERDICT_OK || is_still_stale)
                 return diagnosis_explain_errors(d->arena, diagnosis);
+        if (driver_awaits_persistenced(d->f->driver))
+                return "nvidia-persistenced does not run, and has to be the first to open a confidential GPU.";
         if (gpus < attempt->gpus)
                 return arena_printf(d->arena, "The driver shows %" PRIu64 " of %" PRIu64 " GPUs.", gpus, attempt->gpus);
         if (d->f->driver->smi.fabric_pending)

@@ -16,8 +16,30 @@
 #define UPGRADE_SLACK (2 * USEC_PER_SEC)
 #define DRIVER_MAX_AGE USEC_PER_MINUTE
 
-/* The only operation in this state is the one that rebuild_initramfs() starts. */
-static Progress await_initramfs(Decision *d) {
+static void on_initramfs_rebuilt(Decision *d, const Outcome *outcome) {
+        if (!initramfs_is_stale(d->f->driver))
+                return;
+
+        const char *cause = outcome->status == STATUS_DONE ? "rebuilding it did not help" : outcome->detail;
+        d->next.repair.setback = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
+        repair_back_off(d);
+}
+
+/* Whether it worked or not, the diagnosis now says what is left to do. */
+static void on_built(Decision *d, const Outcome *outcome) {
+        Record *r = &d->next;
+
+        r->attempt.operation.type = OPERATION_NONE;
+        r->statistics.remedy = d->f->diagnosis->remedy;
+
+        if (d->f->diagnosis->remedy == REMEDY_BUILD) {
+                r->repair.setback = arena_printf(d->arena, "The build could not begin: %s.", outcome->detail);
+                repair_back_off(d);
+        }
+}
+
+/* The operations in this state are those that build_module() and rebuild_initramfs() start. */
+static Progress await_operation(Decision *d) {
         if (!d->next.attempt.operation.id)
                 return PROGRESS_DONE;
 
@@ -28,12 +50,10 @@ static Progress await_initramfs(Decision *d) {
                 return PROGRESS_WAITING;
 
         operation_forget(d);
-        if (initramfs_is_stale(d->f->driver)) {
-                const char *cause = outcome->status == STATUS_DONE ? "rebuilding it did not help" : outcome->detail;
-
-                d->next.repair.setback = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
-                repair_back_off(d);
-        }
+        if (d->next.attempt.operation.type == OPERATION_BUILD)
+                on_built(d, outcome);
+        else
+                on_initramfs_rebuilt(d, outcome);
 
         return operation_yield_to_cancel(d);
 }
@@ -100,11 +120,15 @@ static Progress await_another_try(Decision *d) {
 }
 
 static Progress await_load_grace(Decision *d) {
-        if (d->goal.remedy != REMEDY_LOAD || d->next.repair.requested)
+        if (d->next.repair.requested || deadline_has_passed(d, DEADLINE_LOAD_GRACE))
                 return PROGRESS_DONE;
-        if (!deadline_has_passed(d, DEADLINE_LOAD_GRACE))
+
+        if (d->goal.remedy == REMEDY_LOAD)
                 return wait_because(d,
                                     "The module will be loaded in half a minute, unless something else does it first.");
+        if (d->goal.remedy == REMEDY_BUILD)
+                return wait_because(d,
+                                    "The module will be built in half a minute, unless something else does it first.");
         return PROGRESS_DONE;
 }
 
@@ -112,6 +136,15 @@ static Progress await_turn(Decision *d) {
         if (!remedy_disturbs(d->goal.remedy))
                 return PROGRESS_DONE;
         return AWAIT_ALL(coordinators, await_turn, d);
+}
+
+/* It stops nobody, and the repair goes on with the remedy that it leaves. */
+static Progress build_module(Decision *d) {
+        if (d->goal.remedy != REMEDY_BUILD)
+                return PROGRESS_DONE;
+
+        d->next.attempt.target = d->goal.target;
+        return operation_start(d, OPERATION_BUILD);
 }
 
 /* This comes before the slot: it takes minutes, stops nobody, and may fail. */
@@ -212,9 +245,9 @@ static Progress begin_attempt(Decision *d) {
 /* These have no cursor. All of them have to pass in one decision, since any may have ceased to hold meanwhile. */
 Progress run_waiting(Decision *d) {
         static const StepFunction sequence[] = {
-                await_initramfs,   await_verdict,     await_reboot_request, start_leftovers, await_survey,
-                choose_goal,       await_another_try, await_load_grace,     await_turn,      planning_await_start,
-                rebuild_initramfs, acquire_slot,      await_recent_probe,   begin_attempt,
+                await_operation, await_verdict,     await_reboot_request, start_leftovers,    await_survey,
+                choose_goal,     await_another_try, await_load_grace,     await_turn,         planning_await_start,
+                build_module,    rebuild_initramfs, acquire_slot,         await_recent_probe, begin_attempt,
         };
 
         return RUN_IN_ORDER(d, sequence);

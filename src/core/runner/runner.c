@@ -22,6 +22,7 @@ void runner_done(Runner *runner) {
         jobs_cancel_all(runner);
         arena_replace(&runner->driver_probe.arena, NULL);
         arena_replace(&runner->usage_probe.arena, NULL);
+        arena_replace(&runner->proof_arena, NULL);
         arena_replace(&runner->host_arena, NULL);
 }
 
@@ -89,6 +90,7 @@ static Facts gather(Runner *runner, Arena *arena) {
                 .driver_seen = runner->driver_probe.ended,
                 .usage_seen = runner->usage_probe.ended,
                 .usage_is_new = TAKE(runner->usage_is_new, false),
+                .proof = runner->proof,
                 .host_probed = runner->host_arena,
                 .hooks = runner->hooks,
         };
@@ -184,6 +186,14 @@ void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
                 runner->driver = probed ? &reply->driver : NULL;
                 runner->diagnosis = diagnose(arena, &reply->driver);
                 runner->probe_is_requested = false;
+                return;
+        }
+
+        if (job->type == ACTION_PROVE) {
+                arena_replace(&runner->proof_arena, arena);
+                runner->proof = reply->proof;
+                /* A child that hangs in the kernel is a user from now on. */
+                runner_invalidate_usage(runner);
                 return;
         }
 

@@ -51,6 +51,9 @@ struct Runner {
         usec_t driver_wanted;    /* a probe of the driver has to begin after this uptime */
         bool probe_is_requested; /* the next one to end is one that a caller asked for */
 
+        Arena *proof_arena;
+        Proof proof;
+
         /* These outlast the probe that they came with. */
         Arena *host_arena;
         Kubelet kubelet;

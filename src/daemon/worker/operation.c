@@ -1,10 +1,12 @@
 #include "daemon/worker/operation.h"
 #include "base/log.h"
 #include "base/paths.h"
-#include "core/diagnose/findings.h"
+#include "base/process.h"
+#include "core/diagnose/fitness.h"
 #include "core/repair/guard.h"
 #include "daemon/worker/logind.h"
 #include "daemon/worker/transient.h"
+#include "host/driver/build.h"
 #include "host/driver/cdi.h"
 #include "host/driver/devices.h"
 #include "host/driver/initramfs.h"
@@ -67,6 +69,9 @@ static Reply rebuild_initramfs(Arena *arena, const DriverFacts *driver) {
 static Reply refresh(Arena *arena, const Record *record, const DriverFacts *driver) {
         Error error;
 
+        if (uvm_is_unreachable(driver) && program_run(ARGV("modprobe", "nvidia_uvm"), USEC_PER_MINUTE, &error) < 0)
+                return reply_of(arena, STATUS_REFUSED, &error);
+
         /* Nodes first: a CDI spec is made from them. */
         if (devices_refresh(&error) < 0)
                 return reply_of(arena, STATUS_REFUSED, &error);
@@ -117,6 +122,20 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         return (Reply){ .status = STATUS_DONE };
 }
 
+static Reply build(Arena *arena, const DriverFacts *driver) {
+        const Module *module = module_to_build(driver);
+        const char *version = driver_library_version(driver);
+        Error error;
+
+        assert(module);
+
+        log_info("Building driver %s for kernel %s with %s.", version, module->release,
+                 name_of(&builder_names, module->build.builder));
+        if (build_run(module, version, &error) < 0)
+                return reply_of(arena, STATUS_REFUSED, &error);
+        return (Reply){ .status = STATUS_DONE };
+}
+
 static Reply upgrade(Arena *arena, const DriverFacts *driver) {
         Error error = {};
 
@@ -146,14 +165,15 @@ static Reply carry_out(Arena *arena, const char *id) {
         if (record_load(&(Root){ .arena = arena }, &record, &error) < 0)
                 return reply_of(arena, STATUS_DEFERRED, &error);
 
-        /* An install takes the lock itself. */
-        if (record.attempt.operation.type != OPERATION_UPGRADE && transaction_lock(&error) < 0)
+        /* An install takes the lock itself, and so does akmods. */
+        OperationType type = record.attempt.operation.type;
+        if (type != OPERATION_UPGRADE && type != OPERATION_BUILD && transaction_lock(&error) < 0)
                 return reply_of(arena, STATUS_DEFERRED, &error);
 
         if (!streq(record.attempt.operation.id, id))
                 return (Reply){ .status = STATUS_DEFERRED, .detail = "the operation has been withdrawn" };
 
-        if (record.attempt.operation.type != OPERATION_REBOOT) {
+        if (type != OPERATION_REBOOT && type != OPERATION_BUILD) {
                 inhibitor = logind_inhibit_shutdown("The NVIDIA driver is being changed", &error);
                 if (inhibitor == -ESHUTDOWN)
                         return (Reply){ .status = STATUS_DEFERRED, .detail = "the machine is shutting down" };
@@ -165,11 +185,13 @@ static Reply carry_out(Arena *arena, const char *id) {
         if (objection)
                 return (Reply){ .status = STATUS_DEFERRED, .detail = objection };
 
-        switch (record.attempt.operation.type) {
+        switch (type) {
         case OPERATION_REFRESH:
                 return refresh(arena, &record, &driver);
         case OPERATION_INITRAMFS:
                 return rebuild_initramfs(arena, &driver);
+        case OPERATION_BUILD:
+                return build(arena, &driver);
         case OPERATION_UPGRADE:
                 return upgrade(arena, &driver);
         case OPERATION_REBOOT:

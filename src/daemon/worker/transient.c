@@ -2,7 +2,9 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "host/hooks.h"
+#include "host/observe.h"
 #include "host/packages/gate.h"
+#include "host/proof/prove.h"
 
 static const char *result_path(Arena *arena, const char *name) {
         return arena_printf(arena, "%s/%s-result", runtime_directory(), name);
@@ -40,20 +42,22 @@ Reply transient_run(Arena *arena, const char *name, const Transient *transient, 
         return (Reply){ .status = fallback, .detail = detail };
 }
 
-int transient_finish(const char *name, const char *argument, Status status, const char *detail) {
+static int write_result(const char *name, const char *argument, const Reply *reply) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const char *path = result_path(arena, name);
-
-        const char *reply = reply_format(arena, &(Reply){ .status = status, .detail = detail });
 
         int r = mkdir_parents(path);
         if (r < 0)
                 return log_error(r, "Cannot make the folder of %s: %s.", path, strerror(-r));
 
-        r = file_replace(path, arena_printf(arena, "%s\n%s\n", argument, reply), 0600);
+        r = file_replace(path, arena_printf(arena, "%s\n%s\n", argument, reply_format(arena, reply)), 0600);
         if (r < 0)
                 return log_error(r, "Cannot write %s: %s.", path, strerror(-r));
         return 0;
+}
+
+int transient_finish(const char *name, const char *argument, Status status, const char *detail) {
+        return write_result(name, argument, &(Reply){ .status = status, .detail = detail });
 }
 
 int transient_run_hooks(const char *phase) {
@@ -80,4 +84,18 @@ int transient_run_survey(const char *upgrades) {
 
         log_warning("Cannot %s the gate: %s.", keeps ? "keep" : "lift", error.message);
         return transient_finish("survey", upgrades, STATUS_FAILED, error.message);
+}
+
+int transient_run_proof(void) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        DriverFacts driver = observe_driver_files(&(Root){ .arena = arena });
+        Reply reply = { .status = STATUS_DONE, .proof = prove(arena, &driver, /* beside_jobs= */ false) };
+
+        FOREACH(gpu, reply.proof)
+                if (gpu->result == PROOF_PASSED)
+                        log_info("CUDA works on %s.", gpu->uuid);
+                else
+                        log_warning("%s", proof_describe(arena, gpu));
+
+        return write_result("proof", PROOF_OF_ALL, &reply);
 }

@@ -14,3 +14,4 @@ int transient_finish(const char *name, const char *argument, Status status, cons
 /* What the units run. Each leaves its result. */
 int transient_run_hooks(const char *phase);
 int transient_run_survey(const char *upgrades);
+int transient_run_proof(void);

@@ -48,6 +48,9 @@ static Reply run_operation(Arena *arena, const char *id, Strings arguments) {
         if (strings_contain(arguments, name_of(&operation_names, OPERATION_UPGRADE))) {
                 transient.unit = "gpu-lockstep-upgrade.service";
                 transient.description = "Upgrade of the NVIDIA driver by gpu-lockstep";
+        } else if (strings_contain(arguments, name_of(&operation_names, OPERATION_BUILD))) {
+                transient.unit = "gpu-lockstep-build.service";
+                transient.description = "Build of the NVIDIA driver's module by gpu-lockstep";
         }
 
         /* Whatever became of one that left no result, the next probe tells, and it is safe to start again. */
@@ -78,6 +81,19 @@ static Reply survey(Arena *arena, const char *upgrades) {
         return transient_run(arena, "survey", &transient, /* once= */ false, STATUS_FAILED);
 }
 
+/* Outside our sandbox, as a job would be. */
+static Reply run_proof(Arena *arena) {
+        const Transient transient = {
+                .unit = "gpu-lockstep-proof.service",
+                .description = "Test of CUDA by gpu-lockstep",
+                .option = "--prove",
+                .argument = PROOF_OF_ALL,
+                .spares_children = true,
+        };
+
+        return transient_run(arena, "proof", &transient, /* once= */ false, STATUS_FAILED);
+}
+
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
         Error error;
         int r;
@@ -92,6 +108,8 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
                 return run_hooks(arena, target, arguments);
         case ACTION_SURVEY:
                 return survey(arena, target);
+        case ACTION_PROVE:
+                return run_proof(arena);
         case ACTION_STOP_CONTAINER:
                 r = container_set_running(target, false, &error);
                 break;

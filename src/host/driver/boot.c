@@ -1,15 +1,8 @@
 #include "host/driver/boot.h"
+#include "host/driver/boot-entry.h"
+#include "host/driver/systemd-boot.h"
 
 #define MENU_DEPTH_MAX 8
-
-typedef struct Entry Entry;
-typedef LIST(Entry *) Entries;
-
-struct Entry {
-        const char *title, *id;
-        const char *release; /* NULL for a submenu, or for another system */
-        Entries children;
-};
 
 /* The first word, or the text between quotes if it starts with one. */
 static const char *unquote(Arena *arena, const char *text) {
@@ -20,22 +13,6 @@ static const char *unquote(Arena *arena, const char *text) {
         const char *start = text + 1;
         const char *end = strchrnul(start, text[0]);
         return arena_strndup(arena, start, (size_t) (end - start));
-}
-
-static const char *after_first_word(const char *line) {
-        return line + strcspn(line, WHITESPACE);
-}
-
-static const char *release_of_image(const char *path) {
-        static const char *const prefixes[] = { "vmlinuz-", "Image-", "vmlinux-" };
-
-        FOREACH_ELEMENT(prefix, prefixes) {
-                const char *release = startswith(path_basename(path), *prefix);
-
-                if (matches(release, "[1-9]*"))
-                        return release;
-        }
-        return NULL;
 }
 
 /* The file of that name in /boot/grub2, or else in /boot/grub, or NULL. */
@@ -106,11 +83,14 @@ static Entry *entry_from_line(Arena *arena, const char *line) {
 typedef struct Blocks {
         Entry *open[MENU_DEPTH_MAX];
         size_t depth;
+        size_t beyond; /* how many more are open, which no menu would nest so deep */
 } Blocks;
 
 static void block_open(Arena *arena, Blocks *blocks, const char *line) {
-        if (blocks->depth + 1 >= MENU_DEPTH_MAX)
+        if (blocks->depth + 1 >= MENU_DEPTH_MAX) {
+                blocks->beyond++;
                 return;
+        }
 
         /* Other blocks, such as functions, are tracked only to match their closing braces. */
         Entry *entry = entry_from_line(arena, line);
@@ -122,7 +102,9 @@ static void block_open(Arena *arena, Blocks *blocks, const char *line) {
 }
 
 static void block_close(Blocks *blocks) {
-        if (blocks->depth > 0)
+        if (blocks->beyond > 0)
+                blocks->beyond--;
+        else if (blocks->depth > 0)
                 blocks->depth--;
 }
 
@@ -157,72 +139,15 @@ static Entries grub_menu(const Probe *p) {
         return top.children;
 }
 
-static int compare_newest_first(const void *a, const void *b) {
-        const Entry *first = *(Entry *const *) a;
-        const Entry *second = *(Entry *const *) b;
-
-        assert(first->release);
-        assert(second->release);
-
-        return strverscmp(second->release, first->release);
-}
-
-static Entries newest_first(Entries entries) {
-        if (entries.n > 1)
-                qsort(entries.items, entries.n, sizeof(Entry *), compare_newest_first);
-        return entries;
-}
-
-static bool is_release(const char *text) {
-        return matches(text, "[1-9]*") && !strchr(text, '/');
-}
-
-static Entry *bls_entry(const Probe *p, const char *name) {
-        const char *path = arena_printf(p->arena, "/boot/loader/entries/%s", name);
-        Strings lines = probe_grep(p, path, "title?* version?* linux?*", NEED_OPTIONAL);
-        Entry *entry = NEW(p->arena, Entry);
-
-        assert(endswith(name, ".conf"));
-        entry->id = arena_strndup(p->arena, name, strlen(name) - strlen(".conf"));
-
-        /* The image's name is a better source for the release than the "version" line. */
-        FOREACH(line, lines) {
-                const char *value = text_trim(p->arena, after_first_word(*line));
-
-                if (startswith(*line, "title"))
-                        entry->title = value;
-                else if (startswith(*line, "linux"))
-                        entry->release = or_else(release_of_image(value), entry->release);
-                else if (!entry->release && is_release(value))
-                        entry->release = value;
-        }
-        return entry;
-}
-
 static Entries bls_menu(const Probe *p) {
         Strings names = probe_list(p, "/boot/loader/entries", "*.conf", NEED_OPTIONAL);
         Entries entries = {};
 
         FOREACH(name, names) {
-                Entry *entry = bls_entry(p, *name);
+                Entry *entry = bls_entry(p, arena_printf(p->arena, "/boot/loader/entries/%s", *name));
 
                 if (entry->release)
                         APPEND(p->arena, entries, entry);
-        }
-        return newest_first(entries);
-}
-
-static Entries installed_kernels(const Probe *p) {
-        Strings names = probe_list(p, "/boot", "vmlinuz-[1-9]*", NEED_OPTIONAL);
-        Entries entries = {};
-
-        FOREACH(name, names) {
-                if (matches(*name, "*.old *.bak *.dpkg-* *.signed"))
-                        continue;
-
-                Entry *entry = NEW(p->arena, Entry);
-                entry->release = release_of_image(*name);
-                APPEND(p->arena, entries, entry);
         }
         return newest_first(entries);
 }
@@ -254,23 +179,7 @@ static const char *menu_choose(Arena *arena, Entries menu, const char *chosen) {
         return release;
 }
 
-/* The longest installed release that occurs in the entry's title or id, or NULL. */
-static const char *release_named_by(const char *chosen, Entries kernels) {
-        const char *last_part = or_else(strrchr(chosen, '>'), chosen);
-        const char *longest = NULL;
-
-        FOREACH(kernel, kernels) {
-                const char *release = (*kernel)->release;
-
-                if (!strstr(last_part, release))
-                        continue;
-                if (!longest || strlen(release) > strlen(longest))
-                        longest = release;
-        }
-        return longest;
-}
-
-const char *boot_next_release(const Probe *p) {
+static const char *grub_next_release(const Probe *p) {
         Entries kernels = installed_kernels(p);
         Entries menu = bls_menu(p);
         const char *chosen = default_entry(p, menu.n > 0);
@@ -295,4 +204,12 @@ const char *boot_next_release(const Probe *p) {
         if (streq(chosen, "0"))
                 return menu_choose(p->arena, kernels, "0");
         return NULL;
+}
+
+NextBoot boot_next(const Probe *p) {
+        bool has_grub = grub_file(p, "grub.cfg") || grub_file(p, "grubenv");
+
+        if (systemd_boot_is_in_use(p, has_grub))
+                return systemd_boot_next(p);
+        return (NextBoot){ .release = grub_next_release(p) };
 }

@@ -2,5 +2,10 @@
 
 #include "host/probe.h"
 
-/* The kernel release that GRUB will start next, or NULL if that cannot be told. */
-const char *boot_next_release(const Probe *p);
+typedef struct NextBoot {
+        const char *release; /* NULL if that cannot be told */
+        const char *initrd;  /* NULL if it is the one in /boot that is named after the release */
+} NextBoot;
+
+/* What GRUB or systemd-boot will start next. */
+NextBoot boot_next(const Probe *p);

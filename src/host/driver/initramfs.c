@@ -79,13 +79,13 @@ static bool needs_unpacking(const Probe *p, const char *path, const Module *modu
         return image.st_mtime <= MAX(file.st_mtime, file.st_ctime);
 }
 
-void probe_initramfs(const Probe *p) {
+void probe_initramfs(const Probe *p, const char *image) {
         const Module *module = &p->facts->next;
 
         if (!module->path)
                 return;
 
-        const char *path = find_image(p, module->release);
+        const char *path = image ? image : find_image(p, module->release);
         if (!path)
                 return;
         if (!needs_unpacking(p, path, module))
@@ -95,7 +95,23 @@ void probe_initramfs(const Probe *p) {
         probe_check(p, r, path, NEED_OPTIONAL);
 }
 
+/* An image on the ESP is a copy, which only the system's own tool may replace: its name and hash are kept elsewhere. */
+static int rebuild_for_boot_loader(const char *release, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        if (program_find(arena, "sdbootutil"))
+                return program_run(ARGV("sdbootutil", "mkinitrd", release), REBUILD_TIMEOUT, error);
+        if (program_find(arena, "update-initramfs"))
+                return program_run(ARGV("update-initramfs", "-u", "-k", release), REBUILD_TIMEOUT, error);
+
+        const char *kernel = arena_printf(arena, "/lib/modules/%s/vmlinuz", release);
+        return program_run(ARGV("kernel-install", "add", release, kernel), REBUILD_TIMEOUT, error);
+}
+
 int initramfs_rebuild(const char *release, const char *image, Error *error) {
+        if (matches(image, "/efi/* /boot/*/*"))
+                return rebuild_for_boot_loader(release, error);
+
         if (startswith(path_basename(image), "initrd.img-")) {
                 int r = program_run(ARGV("update-initramfs", "-u", "-k", release), REBUILD_TIMEOUT, error);
                 if (r != -ENOENT)

@@ -52,8 +52,33 @@ static void probe_loaded_version(const Probe *p) {
         probe_unreadable(p, path, "It holds no driver version", true);
 }
 
+static void probe_flavour(const Probe *p) {
+        const char *title = probe_line(p, "/proc/driver/nvidia/version", NEED_OPTIONAL);
+
+        if (title)
+                p->facts->loaded_open = answer(strstr(title, "Open Kernel Module"));
+}
+
+static void probe_uvm(const Probe *p) {
+        static const char *const helpers[] = { "/usr/bin/nvidia-modprobe", "/usr/sbin/nvidia-modprobe" };
+        struct stat st;
+
+        if (root_exists(p->root, "/sys/module/nvidia"))
+                p->facts->uvm_loaded = answer(root_exists(p->root, "/sys/module/nvidia_uvm"));
+
+        FOREACH_ELEMENT(path, helpers)
+                if (root_stat(p->root, *path, &st) >= 0 && (st.st_mode & S_ISUID))
+                        p->facts->users_can_load = true;
+}
+
 void probe_loaded(const Probe *p) {
         probe_loaded_version(p);
+        if (p->facts->loaded) {
+                probe_flavour(p);
+                probe_uvm(p);
+        }
+
+        p->facts->modules_locked = streq(probe_line(p, "/proc/sys/kernel/modules_disabled", NEED_OPTIONAL), "1");
 
         const char *state = probe_line(p, "/sys/module/nvidia/initstate", NEED_OPTIONAL);
         if (streq(state, "going"))

@@ -22,7 +22,8 @@
 #endif
 
 /* Forward compatibility and link-time stubs: they are meant to differ from the driver. */
-#define IGNORED_LIBRARIES "*/compat/* */stubs/*"
+#define STUBS "*/stubs/*"
+#define IGNORED_LIBRARIES "*/compat/* " STUBS
 
 #define OLD_ENTRY_SIZE 12
 #define CACHE_ALIGNMENT 8
@@ -128,28 +129,66 @@ static bool probe_library(const Probe *p, const char *path) {
 
         const char *version = library_name_version(path_basename(path));
         if (version)
-                APPEND(p->arena, p->facts->libraries, { path, version });
+                APPEND(p->arena, p->facts->libraries, { .path = path, .version = version });
         else
                 probe_unreadable(p, path, "Its name gives no driver version", true);
         return true;
 }
 
-/* Searches as the linker does: first the candidates from its cache, then the default folders. */
-static void find_library(const Probe *p, const char *soname, Strings candidates) {
+static bool is_native(const Probe *p, const char *path) {
+        return library_check(p, path) > 0;
+}
+
+/* A compat library with no version in its name cannot be judged. */
+static void note_shadow(const Probe *p, const char *candidate, const char *path) {
+        bool is_stub = matches(candidate, STUBS) || matches(path, STUBS);
+        const char *version = library_name_version(path_basename(path));
+
+        if (p->facts->shadow.path || !is_native(p, path))
+                return;
+
+        if (is_stub)
+                p->facts->shadow = (Library){ .path = path };
+        else if (version && startswith(path_basename(path), "libcuda.so"))
+                p->facts->shadow = (Library){ .path = path, .version = version };
+}
+
+/* A library of the loaded module's version among the candidates, or NULL. */
+static const char *find_fitting(const Probe *p, Strings candidates) {
+        FOREACH(candidate, candidates) {
+                const char *path;
+
+                if (root_resolve(p->root, *candidate, &path) < 0 || matches(path, IGNORED_LIBRARIES))
+                        continue;
+                if (streq(library_name_version(path_basename(path)), p->facts->loaded) && is_native(p, path))
+                        return path;
+        }
+        return NULL;
+}
+
+static Strings with_default_folders(Arena *arena, const char *soname, Strings candidates) {
         static const char *const folders[] = {
                 "/usr/lib/" MULTIARCH, "/lib/" MULTIARCH, "/usr/lib64", "/lib64", "/usr/lib", "/lib"
         };
-        const char *dangling = NULL;
 
         FOREACH_ELEMENT(folder, folders)
-                APPEND(p->arena, candidates, arena_printf(p->arena, "%s/%s", *folder, soname));
+                APPEND(arena, candidates, arena_printf(arena, "%s/%s", *folder, soname));
+        return candidates;
+}
+
+/* Searches as the linker does, in order. Returns whether there is any file or link of that name. */
+static bool find_library(const Probe *p, Strings candidates) {
+        const char *dangling = NULL;
 
         FOREACH(candidate, candidates) {
                 const char *path = *candidate;
 
                 int r = root_resolve(p->root, *candidate, &path);
-                if (matches(*candidate, IGNORED_LIBRARIES) || matches(path, IGNORED_LIBRARIES))
+                if (matches(*candidate, IGNORED_LIBRARIES) || matches(path, IGNORED_LIBRARIES)) {
+                        if (r >= 0)
+                                note_shadow(p, *candidate, path);
                         continue;
+                }
 
                 if (errno_is_absent(r)) {
                         if (!dangling && is_link(p->root, *candidate))
@@ -158,13 +197,27 @@ static void find_library(const Probe *p, const char *soname, Strings candidates)
                 }
 
                 if (!probe_check(p, r, path, NEED_ESSENTIAL))
-                        return;
+                        return true;
                 if (probe_library(p, path))
-                        return;
+                        return true;
         }
 
         if (dangling)
                 APPEND(p->arena, p->facts->libraries, { .path = dangling });
+        return dangling;
+}
+
+static void probe_soname(const Probe *p, const char *soname, Strings cached) {
+        Strings candidates = with_default_folders(p->arena, soname, cached);
+        DriverFacts *facts = p->facts;
+        bool is_first = facts->libraries.n == 0;
+
+        bool found = find_library(p, candidates);
+        if (streq(soname, "libcuda.so.1"))
+                facts->lacks_libcuda = !found;
+
+        if (is_first && facts->loaded && driver_incoming_version(facts))
+                facts->libraries.items[0].hidden = find_fitting(p, candidates);
 }
 
 void probe_libraries(const Probe *p) {
@@ -182,7 +235,7 @@ void probe_libraries(const Probe *p) {
                         r = linker_cache_lookup(p->arena, cache, *soname, &cached);
                         probe_check(p, r, CACHE_PATH, NEED_ESSENTIAL);
                 }
-                find_library(p, *soname, cached);
+                probe_soname(p, *soname, cached);
         }
 }
 

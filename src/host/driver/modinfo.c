@@ -1,4 +1,5 @@
 #include <elf.h>
+#include <inttypes.h>
 
 #include "base/process.h"
 #include "core/diagnose/driver.h"
@@ -29,6 +30,22 @@ const char *module_file_stem(Arena *arena, const char *path) {
         return arena_strndup(arena, name, strcspn(name, "."));
 }
 
+static const char *read_layout(Arena *arena, const struct kmod_module *module) {
+        struct kmod_list *symbols = NULL;
+        struct kmod_list *symbol;
+        const char *layout = NULL;
+
+        if (kmod_module_get_versions(module, &symbols) < 0)
+                return NULL;
+
+        kmod_list_foreach(symbol, symbols) {
+                if (streq(kmod_module_version_get_symbol(symbol), LAYOUT_SYMBOL))
+                        layout = arena_printf(arena, "0x%08" PRIx32, (uint32_t) kmod_module_version_get_crc(symbol));
+        }
+        kmod_module_versions_free_list(symbols);
+        return layout;
+}
+
 int modinfo_read(Arena *arena, const char *path, Modinfo *ret) {
         _cleanup_(kmod_unrefp) struct kmod_ctx *context = kmod_context("/", ARGV(NULL));
         _cleanup_(kmod_module_unrefp) struct kmod_module *module = NULL;
@@ -51,6 +68,14 @@ int modinfo_read(Arena *arena, const char *path, Modinfo *ret) {
 
                 if (streq(key, "version"))
                         info.version = value;
+                else if (streq(key, "license"))
+                        info.license = value;
+                else if (streq(key, "vermagic"))
+                        info.vermagic = value;
+                else if (streq(key, LAYOUT_SYMBOL))
+                        info.layout = value;
+                else if (streq(key, "alias") && startswith(value, "pci:"))
+                        APPEND(arena, info.aliases, value);
                 else if (streq(key, "firmware"))
                         APPEND(arena, info.firmware, value);
                 else if (streq(key, "sig_id"))
@@ -63,11 +88,18 @@ int modinfo_read(Arena *arena, const char *path, Modinfo *ret) {
         if (!version_is_valid(info.version))
                 return -EBADMSG;
 
+        /* A stub has it as a field. */
+        if (!info.layout)
+                info.layout = read_layout(arena, module);
+
         *ret = info;
         return 0;
 }
 
 static void add_field(Arena *arena, Buffer *fields, const char *key, const char *value) {
+        if (!value)
+                return;
+
         const char *field = arena_printf(arena, "%s=%s", key, value);
 
         buffer_append(fields, field, strlen(field) + 1);
@@ -107,6 +139,11 @@ Bytes modinfo_stub(Arena *arena, const Modinfo *info) {
         assert(info->version);
 
         add_field(arena, &fields, "version", info->version);
+        add_field(arena, &fields, "license", info->license);
+        add_field(arena, &fields, "vermagic", info->vermagic);
+        add_field(arena, &fields, LAYOUT_SYMBOL, info->layout);
+        FOREACH(alias, info->aliases)
+                add_field(arena, &fields, "alias", *alias);
         FOREACH(name, info->firmware)
                 add_field(arena, &fields, "firmware", *name);
 

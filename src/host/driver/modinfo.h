@@ -8,10 +8,15 @@
 DEFINE_CLEANUP(struct kmod_ctx *, kmod_unref)
 DEFINE_CLEANUP(struct kmod_module *, kmod_module_unref)
 
+#define LAYOUT_SYMBOL "module_layout"
+
 /* The fields of a module's file that we go by. */
 typedef struct Modinfo {
         const char *version;
+        const char *license, *vermagic;
+        const char *layout; /* the checksum of the symbol module_layout, as Module.symvers spells it */
         Strings firmware;
+        Strings aliases; /* only those for PCI devices */
         bool is_signed;
         const char *signer; /* NULL if libkmod was built without OpenSSL */
 } Modinfo;

@@ -11,7 +11,7 @@
 #define NVIDIA_RULES "alias*nvidia* blacklist*nvidia* install*nvidia*"
 #define ALL_RULES "alias?* install?*"
 /* What an "install" rule runs in order to keep a module out. */
-#define DISABLERS "false true off null"
+#define DISABLERS "false true off null exit"
 
 DEFINE_CLEANUP(struct kmod_list *, kmod_module_unref_list)
 
@@ -45,14 +45,21 @@ static bool is_disabler(const char *program) {
         return matches(path_basename(program), DISABLERS);
 }
 
-static bool rule_blocks_nvidia(Arena *arena, const char *rule) {
+static void note_rule(Arena *arena, const char *rule, const char *path, ModprobeChoice *choice) {
         const char *verb = text_word(arena, rule, 0);
         const char *module = text_word(arena, rule, 1);
-        const char *argument = text_word(arena, rule, 2);
+        const char *where = arena_printf(arena, "\"%s\" in %s", rule, path);
+        bool refuses = !streq(verb, "blacklist") && is_disabler(text_word(arena, rule, 2));
 
+        if (refuses && matches(module, "nvidia[-_]uvm"))
+                choice->uvm_refusal = where;
         if (!streq(module, "nvidia"))
-                return false;
-        return streq(verb, "blacklist") || is_disabler(argument);
+                return;
+
+        if (refuses)
+                choice->refusal = where;
+        if (refuses || streq(verb, "blacklist"))
+                choice->blacklist = where;
 }
 
 /* Notes a rule that blocks nvidia. Returns the file's resolved path on this machine, or NULL if it has no rule that
@@ -77,8 +84,8 @@ static const char *read_configuration_file(const Probe *p, const char *path, con
                 return NULL;
 
         FOREACH(rule, rules)
-                if (rule_blocks_nvidia(p->arena, *rule))
-                        choice->blacklist = arena_printf(p->arena, "\"%s\" in %s", *rule, path);
+                note_rule(p->arena, *rule, path, choice);
+
         return root_outer_path(p->root, resolved);
 }
 
@@ -124,6 +131,9 @@ static void read_command_line(const Probe *p, ModprobeChoice *choice) {
                         continue;
 
                 choice->blacklist = arena_printf(p->arena, "%s on the kernel's command line", *word);
+                /* That one is the kernel's own, and the other modprobe's. */
+                if (startswith(*word, "module_blacklist="))
+                        choice->refusal = choice->blacklist;
                 APPEND(p->arena, kept, *word);
         }
 
@@ -247,9 +257,36 @@ static struct kmod_ctx *open_context(const Probe *p, const char *release, const 
         return kmod_context(root_outer_path(p->root, choice->folder), configuration);
 }
 
+static bool is_overridden(const Probe *p, struct kmod_ctx *context, const char *name) {
+        const char *command = lookup_install_command(p, context, name);
+
+        return command && !is_disabler(text_word(p->arena, command, 0));
+}
+
+/* Debian gives their files the stem of the main module's, such as nvidia-current. */
+static void find_siblings(const Probe *p, struct kmod_ctx *context, const char *stem, ModprobeChoice *choice) {
+        static const char *const suffixes[] = { "uvm", "modeset", "drm", "peermem" };
+
+        FOREACH_ELEMENT(suffix, suffixes) {
+                Sibling sibling = {
+                        .name = arena_printf(p->arena, "nvidia-%s", *suffix),
+                        .path = lookup_path(p, context, arena_printf(p->arena, "%s-%s", stem, *suffix)),
+                        .loaded = root_exists(p->root, arena_printf(p->arena, "/sys/module/nvidia_%s", *suffix)),
+                };
+
+                APPEND(p->arena, choice->siblings, sibling);
+        }
+}
+
 ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         ModprobeChoice choice = {};
         _cleanup_(kmod_unrefp) struct kmod_ctx *context = open_context(p, release, NVIDIA_RULES, &choice);
+
+        /* Of several "install" rules for one module, only the first counts. */
+        if (context && is_overridden(p, context, "nvidia"))
+                choice.refusal = NULL;
+        if (context && is_overridden(p, context, "nvidia_uvm"))
+                choice.uvm_refusal = NULL;
 
         read_command_line(p, &choice);
         if (!context)
@@ -258,6 +295,9 @@ ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         const char *command = lookup_install_command(p, context, "nvidia");
         const char *target = modprobe_rule_target(p->arena, command);
         choice.path = lookup_path(p, context, or_else(target, "nvidia"));
+
+        if (choice.path)
+                find_siblings(p, context, module_file_stem(p->arena, choice.path), &choice);
 
         /* The driver for a vGPU host has no nvidia-uvm. */
         bool has_vgpu = lookup_path(p, context, "nvidia_vgpu_vfio");

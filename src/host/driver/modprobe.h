@@ -6,9 +6,10 @@
 #define MODULE_SUFFIXES(stem) stem ".ko " stem ".ko.xz " stem ".ko.zst " stem ".ko.gz"
 
 typedef struct ModprobeChoice {
-        const char *folder; /* that kernel's modules, resolved */
-        const char *path;   /* NULL if there is no such module */
-        const char *blacklist;
+        const char *folder;                            /* that kernel's modules, resolved */
+        const char *path;                              /* NULL if there is no such module */
+        const char *blacklist, *refusal, *uvm_refusal; /* as in DriverFacts */
+        LIST(Sibling) siblings;                        /* with no version yet, and with no path if there is none */
         bool vgpu;
 } ModprobeChoice;
 

@@ -8,6 +8,9 @@
 /* File times move in ticks, so a file that has only just changed could change again unseen. */
 #define TICK (20 * USEC_PER_MSEC)
 
+/* Changes when a stub gains a field, since the entries outlast an upgrade of this program. */
+#define STUB_REVISION "2"
+
 /* An entry is named "HASH_OF_PATH-HASH_OF_STATE.ko". */
 const char *module_cache_entry(const Root *root, const char *path, const char *member) {
         struct stat st;
@@ -22,8 +25,8 @@ const char *module_cache_entry(const Root *root, const char *path, const char *m
         if (now >= changed && now < changed + TICK)
                 return NULL;
 
-        const char *state = arena_printf(root->arena, PACKAGE_VERSION " %ju %jd %" PRIu64 " %s", (uintmax_t) st.st_ino,
-                                         (intmax_t) st.st_size, changed, member);
+        const char *state = arena_printf(root->arena, PACKAGE_VERSION " " STUB_REVISION " %ju %jd %" PRIu64 " %s",
+                                         (uintmax_t) st.st_ino, (intmax_t) st.st_size, changed, member);
         return arena_printf(root->arena, "%s/%016" PRIx64 "-%016" PRIx64 ".ko", root->cache, text_hash(path),
                             text_hash(state));
 }

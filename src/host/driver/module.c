@@ -1,10 +1,10 @@
 #include "host/driver/module.h"
+#include "host/driver/build.h"
 #include "host/driver/modinfo.h"
 #include "host/driver/modprobe.h"
 #include "host/driver/module-cache.h"
+#include "host/driver/signature.h"
 #include "host/packages/installed.h"
-
-#define LOCKDOWN_PATH "/sys/kernel/security/lockdown"
 
 static int read_module(const Probe *p, const char *path, Modinfo *ret) {
         const char *resolved;
@@ -45,98 +45,6 @@ static bool firmware_exists(const Probe *p, const char *release, const char *nam
         return false;
 }
 
-/* The file lists the modes, with the active one in brackets. */
-static bool is_locked_down(const char *modes) {
-        return modes && strchr(modes, '[') && !strstr(modes, "[none]");
-}
-
-static bool is_read_or_absent(int r) {
-        return r >= 0 || errno_is_absent(r);
-}
-
-/* What makes this kernel insist on signatures, or NULL. Secure Boot alone does not. */
-static const char *signature_enforcement(const Probe *p, bool *ret_known) {
-        const char *enforce = NULL;
-        const char *lockdown = NULL;
-
-        int r = root_read_line(p->root, "/sys/module/module/parameters/sig_enforce", &enforce);
-        bool enforce_known = is_read_or_absent(r);
-
-        r = root_read_line(p->root, LOCKDOWN_PATH, &lockdown);
-        probe_check(p, r, LOCKDOWN_PATH, NEED_OPTIONAL);
-        bool lockdown_known = is_read_or_absent(r);
-
-        *ret_known = enforce_known && lockdown_known;
-        if (streq(enforce, "Y"))
-                return "module.sig_enforce is on";
-        if (is_locked_down(lockdown))
-                return "the kernel is locked down";
-        return NULL;
-}
-
-static Answer key_is_enrolled(const Probe *p, const char *signer) {
-        Strings keys = probe_grep(p, "/proc/keys", "*?asymmetri*", NEED_OPTIONAL);
-
-        /* Only root sees the kernel's own keys. Anybody else gets no error, just a file without them. */
-        if (keys.n == 0) {
-                probe_denied(p, "/proc/keys", /* essential= */ false);
-                return ANSWER_UNKNOWN;
-        }
-        if (!signer)
-                return ANSWER_UNKNOWN;
-
-        const char *description = arena_printf(p->arena, " %s: ", signer);
-        FOREACH(key, keys)
-                if (strstr(*key, description))
-                        return ANSWER_YES;
-        return ANSWER_NO;
-}
-
-static const char *describe_enrolment(Answer enrolled) {
-        if (enrolled == ANSWER_YES)
-                return "is among the kernel's keys";
-        if (enrolled == ANSWER_NO)
-                return "is not among the kernel's keys";
-        return "is not known to be among the kernel's keys";
-}
-
-/* Whether this version is loaded now, and the kernel found its signature valid. */
-static bool signature_was_accepted(const Probe *p, const Modinfo *info) {
-        const char *taint = probe_line(p, "/sys/module/nvidia/taint", NEED_OPTIONAL);
-
-        if (!info->is_signed || !streq(p->facts->loaded, info->version))
-                return false;
-
-        /* E marks a module that was loaded without a valid signature. */
-        return taint && !strchr(taint, 'E');
-}
-
-static void judge_signature(const Probe *p, const Modinfo *info, Module *module) {
-        bool known;
-        const char *enforcement = signature_enforcement(p, &known);
-        bool accepted = signature_was_accepted(p, info);
-
-        if (accepted || !enforcement) {
-                module->signature_passes = ANSWER_UNKNOWN;
-                if (accepted || known)
-                        module->signature_passes = ANSWER_YES;
-                if (!known)
-                        module->signature_detail = "the kernel's lockdown state cannot be read";
-                return;
-        }
-
-        if (!info->is_signed) {
-                module->signature_passes = ANSWER_NO;
-                module->signature_detail = arena_printf(p->arena, "%s, and it is not signed", enforcement);
-                return;
-        }
-
-        Answer enrolled = key_is_enrolled(p, info->signer);
-        module->signature_passes = enrolled;
-        module->signature_detail = arena_printf(p->arena, "%s, and its signer \"%s\" %s", enforcement,
-                                                or_else(info->signer, "unknown"), describe_enrolment(enrolled));
-}
-
 static bool is_module_of_version(const Probe *p, const char *path, const char *version) {
         Modinfo info;
 
@@ -152,7 +60,7 @@ static bool is_module_of_version(const Probe *p, const char *path, const char *v
 static void find_hidden(const Probe *p, const char *folder, const char *version, Module *module) {
         static const char *const places[] = { "*", "*/*", "kernel/drivers/video", "extra/*/*/*", "weak-updates/*/*/*" };
         const Root unrecorded = root_unrecorded(p->root, p->arena);
-        const char *stem = module_file_stem(p->arena, module->path);
+        const char *stem = module_file_stem(p->arena, or_else(module->path, "nvidia"));
 
         FOREACH_ELEMENT(place, places) {
                 Strings paths = root_glob(&unrecorded, arena_printf(p->arena, "%s/%s/%s.ko*", folder, *place, stem));
@@ -170,28 +78,45 @@ static void find_hidden(const Probe *p, const char *folder, const char *version,
         }
 }
 
-static const char *find_build_log(const Probe *p, const char *version, const char *release) {
-        const char *patterns[] = {
-                arena_printf(p->arena, "/var/lib/dkms/nvidia*/%s/build/make.log", version),
-                arena_printf(p->arena, "/var/cache/akmods/nvidia*/%s*%s.failed.log", version, release),
-        };
+static void explain_wrong_module(const Probe *p, const char *folder, const char *version, Module *module) {
+        if (module->path)
+                module->owner = package_of_module(p, module->path, module->version);
+        /* An alias that turns it off hides it from the lookup, and depmod would not change that. */
+        if (folder && !p->facts->refusal)
+                find_hidden(p, folder, version, module);
 
-        FOREACH_ELEMENT(pattern, patterns) {
-                Strings logs = root_glob(p->root, *pattern);
-
-                if (logs.n > 0)
-                        return logs.items[0];
-        }
-        return NULL;
+        module->build = build_probe(p, module->release, version);
 }
 
-static void explain_wrong_module(const Probe *p, const char *folder, const char *version, Module *module) {
-        if (module->path) {
-                module->owner = package_of_module(p, module->path, module->version);
-                find_hidden(p, folder, version, module);
-        }
+/* With modversions the kernel ignores the release in the vermagic, and goes by the symbols' checksums. */
+static bool fits_kernel(const Probe *p, const Modinfo *info, const char *release) {
+        if (!info->vermagic || streq(text_word(p->arena, info->vermagic, 0), release))
+                return true;
+        if (!strstr(info->vermagic, " modversions"))
+                return false;
 
-        module->build_log = find_build_log(p, version, module->release);
+        const char *path = arena_printf(p->arena, "/lib/modules/%s/build/Module.symvers", release);
+        Strings lines = probe_grep(p, path, "0x*[[:blank:]]" LAYOUT_SYMBOL "[[:blank:]]*", NEED_OPTIONAL);
+
+        /* With nothing to compare, it passes: that is how weak-updates works. */
+        if (lines.n == 0 || !info->layout)
+                return true;
+        return streq(text_word(p->arena, lines.items[0], 0), info->layout);
+}
+
+static void probe_siblings(const Probe *p, const ModprobeChoice *choice, Module *module) {
+        FOREACH(sibling, choice->siblings) {
+                Modinfo info = {};
+                int r = sibling->path ? read_module(p, sibling->path, &info) : -ENOENT;
+
+                if (errno_is_absent(r))
+                        sibling->path = NULL;
+                else if (!probe_check(p, r, sibling->path, NEED_OPTIONAL))
+                        continue;
+
+                sibling->version = info.version;
+                APPEND(p->arena, module->siblings, *sibling);
+        }
 }
 
 static void probe_module_file(const Probe *p, const char *path, Module *module) {
@@ -203,6 +128,10 @@ static void probe_module_file(const Probe *p, const char *path, Module *module) 
 
         module->path = path;
         module->version = info.version;
+        module->open = matches(info.license, "*MIT*");
+        module->aliases = info.aliases;
+        if (!fits_kernel(p, &info, module->release))
+                module->built_for = text_word(p->arena, info.vermagic, 0);
         judge_signature(p, &info, module);
 
         FOREACH(name, info.firmware)
@@ -216,14 +145,20 @@ static Module probe_module(const Probe *p, const char *release) {
         Module module = { .release = release };
 
         p->facts->blacklist = choice.blacklist;
+        p->facts->refusal = choice.refusal;
+        p->facts->uvm_refusal = choice.uvm_refusal;
         if (choice.vgpu)
                 p->facts->vgpu = true;
 
         if (choice.path)
                 probe_module_file(p, choice.path, &module);
+        if (module.path)
+                probe_siblings(p, &choice, &module);
 
         if (library_version && !streq(module.version, library_version))
                 explain_wrong_module(p, choice.folder, library_version, &module);
+        else if (library_version && module.built_for)
+                module.build = build_probe(p, release, library_version);
         return module;
 }
 

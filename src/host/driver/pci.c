@@ -1,9 +1,16 @@
+#include <inttypes.h>
+
+#include "core/diagnose/gpus.h"
 #include "host/driver/pci.h"
 
 #define VENDOR_NVIDIA "0x10de"
+#define VENDOR_MELLANOX "0x15b3"
 #define CLASS_DISPLAY "0x03*"
 /* "Other bridge", which is what an NVSwitch is. */
 #define CLASS_SWITCH "0x0680*"
+/* The bridges of NVIDIA's old chipsets are of that class too, and have lower IDs. */
+#define FIRST_SWITCH_ID 0x1a00
+#define VPD_MAX ((size_t) 32 * 1024)
 #define CAPABILITIES "/proc/driver/nvidia/capabilities/"
 
 static const char *device_path(const Probe *p, const char *address, const char *file) {
@@ -21,27 +28,95 @@ static bool is_dead(const Probe *p, const char *address) {
         if (read(fd, &vendor, sizeof vendor) != sizeof vendor)
                 return false;
 
-        return vendor == UINT16_MAX;
+        if (vendor != UINT16_MAX)
+                return false;
+
+        root_keep_text(p->root, path, "\xff\xff");
+        return true;
 }
 
-static bool is_excluded(const Probe *p, const char *address) {
-        const char *path = arena_printf(p->arena, "/proc/driver/nvidia/gpus/%s/information", address);
+/* 0 if it cannot be read. */
+static uint64_t read_id(const Probe *p, const char *address, const char *file) {
+        return strtoull(or_else(probe_line(p, device_path(p, address, file), NEED_OPTIONAL), ""), NULL, 16);
+}
+
+static const char *bound_driver(const Probe *p, const char *address) {
+        const char *link;
+
+        if (root_readlink(p->root, device_path(p, address, "driver"), &link) < 0)
+                return NULL;
+        return path_basename(link);
+}
+
+/* As the kernel spells it for the modules' aliases. */
+static const char *modalias_of(const Probe *p, const Gpu *gpu) {
+        uint64_t class = read_id(p, gpu->address, "class");
+
+        return arena_printf(p->arena, "pci:v000010DEd%08" PRIX64 "sv%08" PRIX64 "sd%08" PRIX64 "bc%02Xsc%02Xi%02X",
+                            gpu->device, read_id(p, gpu->address, "subsystem_vendor"),
+                            read_id(p, gpu->address, "subsystem_device"), (uint8_t) (class >> 16),
+                            (uint8_t) (class >> 8), (uint8_t) class);
+}
+
+static void read_information(const Probe *p, Gpu *gpu) {
+        const char *path = arena_printf(p->arena, "/proc/driver/nvidia/gpus/%s/information", gpu->address);
         Strings lines = {};
 
-        /* The second is the wording of older drivers. */
-        root_grep(p->root, path, "GPU?Excluded:*Yes Blacklisted:*Yes", &lines);
-        return lines.n > 0;
+        /* "Blacklisted" is the wording of older drivers. */
+        root_grep(p->root, path, "Model:* GPU?Excluded:*Yes Blacklisted:*Yes", &lines);
+
+        FOREACH(line, lines)
+                if (startswith(*line, "Model:"))
+                        gpu->model = text_trim(p->arena, startswith(*line, "Model:"));
+                else
+                        gpu->excluded = true;
 }
 
 static void add_gpu(const Probe *p, const char *address) {
-        Gpu gpu = { .address = address };
-        const char *driver;
+        Gpu gpu = {
+                .address = address,
+                .driver = bound_driver(p, address),
+                .dead = is_dead(p, address),
+                .device = read_id(p, address, "device"),
+        };
 
-        if (root_readlink(p->root, device_path(p, address, "driver"), &driver) >= 0)
-                gpu.driver = path_basename(driver);
-        gpu.dead = is_dead(p, address);
-        gpu.excluded = is_excluded(p, address);
+        if (gpu.device > 0)
+                gpu.modalias = modalias_of(p, &gpu);
+        read_information(p, &gpu);
         APPEND(p->arena, p->facts->gpus, gpu);
+}
+
+static void add_switch(const Probe *p, const char *address) {
+        /* Then a service VM runs the fabric. */
+        if (driver_passes_through(bound_driver(p, address)))
+                return;
+
+        p->facts->has_switch = true;
+        if (read_id(p, address, "device") >= FIRST_SWITCH_ID)
+                p->facts->fabric.needs_manager = true;
+}
+
+/* From Blackwell on, the switches are behind a ConnectX bridge, which says so in its vital product data. */
+static void probe_switch_bridge(const Probe *p, const char *address) {
+        static const char sign[] = "SW_MNG";
+        const Root unrecorded = root_unrecorded(p->root, p->arena);
+        const char *vendor = NULL;
+        Bytes data;
+
+        root_read_line(&unrecorded, device_path(p, address, "vendor"), &vendor);
+        if (!streq(vendor, VENDOR_MELLANOX))
+                return;
+
+        if (root_read(&unrecorded, device_path(p, address, "vpd"), VPD_MAX, &data) < 0)
+                return;
+        if (!memmem(data.data, data.size, sign, strlen(sign)) || driver_passes_through(bound_driver(p, address)))
+                return;
+
+        root_keep_text(p->root, device_path(p, address, "vendor"), VENDOR_MELLANOX "\n");
+        root_keep_text(p->root, device_path(p, address, "vpd"), sign);
+        p->facts->has_switch = true;
+        p->facts->fabric.needs_manager = true;
+        p->facts->fabric.needs_subnet_manager = true;
 }
 
 static void probe_device(const Probe *p, const char *address) {
@@ -62,7 +137,7 @@ static void probe_device(const Probe *p, const char *address) {
 
         const char *class = probe_line(p, device_path(p, address, "class"), NEED_ESSENTIAL);
         if (matches(class, CLASS_SWITCH))
-                p->facts->has_switch = true;
+                add_switch(p, address);
         else if (matches(class, CLASS_DISPLAY))
                 add_gpu(p, address);
 }
@@ -80,6 +155,10 @@ void probe_pci(const Probe *p) {
 
         FOREACH(address, addresses)
                 probe_device(p, *address);
+
+        if (host_has_generation(p->facts, FIRST_BLACKWELL_ID))
+                FOREACH(address, addresses)
+                        probe_switch_bridge(p, *address);
 }
 
 static void add_gpu_partitions(const Probe *p, const Gpu *gpu, Usage *usage) {

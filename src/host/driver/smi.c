@@ -59,7 +59,7 @@ static bool should_run(const Probe *p) {
 
         if (p->facts->transaction.sign || p->facts->operator_root)
                 return false;
-        return !all_passed_through(p->facts);
+        return !driver_awaits_persistenced(p->facts) && !all_passed_through(p->facts);
 }
 
 /* A failure counts only if it lasts, unless it is a timeout or a mismatch explains it. */
@@ -108,6 +108,12 @@ static bool query_fabric_pending(const Probe *p, const char *path) {
         return smi_fabric_pending(p->arena, exit.output);
 }
 
+static bool fabric_should_be_up(const DriverFacts *facts) {
+        if (facts->fabric.shared)
+                return false;
+        return facts->fabric.multi_node || (facts->has_switch && facts->fabric_manager);
+}
+
 void probe_smi(const Probe *p) {
         DriverFacts *facts = p->facts;
         Exit exit;
@@ -134,6 +140,6 @@ void probe_smi(const Probe *p) {
                 if (matches(*line, "GPU?[0-9]*:*"))
                         facts->smi.gpus++;
 
-        if (facts->has_switch && facts->fabric_manager)
+        if (fabric_should_be_up(facts))
                 facts->smi.fabric_pending = query_fabric_pending(p, path);
 }

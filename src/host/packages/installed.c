@@ -1,9 +1,10 @@
 #include "host/packages/installed.h"
 #include "base/process.h"
+#include "host/driver/fabric.h"
 
 #define DKMS_TREE "/var/lib/dkms/"
 #define DPKG_STATUS "/var/lib/dpkg/status"
-#define FABRIC_MANAGER "/usr/bin/nv-fabricmanager"
+#define IMEX "/usr/bin/nvidia-imex"
 #define QUERY_TIMEOUT (20 * USEC_PER_SEC)
 
 /* Runs one of this machine's programs, and gives its lines, or none if it fails. Nothing is run for a folder. */
@@ -91,6 +92,8 @@ static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
 
                 if (has_fabric_manager && is_fabric_manager_package(package->name))
                         p->facts->fabric_manager = or_else(package->version, p->facts->fabric_manager);
+                if (matches(package->name, "nvidia-imex nvidia-imex-[0-9]*"))
+                        p->facts->fabric.imex = or_else(package->version, p->facts->fabric.imex);
         }
 }
 
@@ -125,13 +128,15 @@ static void read_rpm_duplicates(const Probe *p) {
                 if (!package_moves_with_driver(name))
                         continue;
 
-                /* Module packages stand side by side, one for each kernel. */
-                if (matches(name, "*kmp* kmod-*"))
+                /* Module packages stand side by side, one for each kernel, and on SUSE so does their firmware. */
+                if (matches(name, "*kmp* kmod-* kernel-firmware-nvidia-gsp*"))
                         continue;
 
                 strings_add(p->arena, &p->facts->unfinished_packages,
                             arena_printf(p->arena, "%s (installed twice)", *package));
                 p->facts->unfinished_fix = "dnf remove --duplicates";
+                if (root_exists(p->root, "/etc/zypp"))
+                        p->facts->unfinished_fix = "zypper install --force PACKAGE";
         }
 }
 
@@ -159,11 +164,20 @@ static void ask_fabric_manager(const Probe *p) {
         probe_unreadable(p, FABRIC_MANAGER, "Neither it nor a package gives its version", essential);
 }
 
-/* From Blackwell on, the switches are not on the PCI bus, and the NVLink subnet manager runs them. */
-static bool has_subnet_manager(const Probe *p) {
-        if (!root_exists(p->root, "/opt/nvidia/nvlsm/sbin/nvlsm"))
-                return false;
-        return root_exists(p->root, "/dev/infiniband/umad0");
+/* A report keeps rpm's answer in a note, and a folder is read from that. */
+static void ask_rpm_for_imex(const Probe *p) {
+        static const char note[] = IMEX ".version";
+        const char *output = NULL;
+
+        if (!root_is_live(p->root))
+                output = probe_line(p, note, NEED_OPTIONAL);
+        else if (has_rpm_database(p))
+                output = strings_join(p->arena, query(p, ARGV("/usr/bin/rpm", "-qf", "--qf", "%{VERSION}\\n", IMEX)),
+                                      " ");
+
+        p->facts->fabric.imex = version_find(p->arena, output);
+        if (p->facts->fabric.imex)
+                root_note(p->root, note, p->facts->fabric.imex);
 }
 
 void probe_packages(const Probe *p) {
@@ -172,10 +186,10 @@ void probe_packages(const Probe *p) {
         read_dpkg_status(p, has_fabric_manager);
         read_rpm_duplicates(p);
 
-        if (has_subnet_manager(p))
-                p->facts->has_switch = true;
         if (has_fabric_manager)
                 ask_fabric_manager(p);
+        if (!p->facts->fabric.imex && root_exists(p->root, IMEX))
+                ask_rpm_for_imex(p);
 }
 
 /* From "NAME.list" or "NAME:ARCH.list". */

@@ -1,11 +1,12 @@
 #pragma once
 
-/* What dpkg and rpm know. The only version that comes from here is Fabric Manager's, which is in no file's name. */
+/* What dpkg and rpm know. The only versions that come from here are Fabric Manager's and IMEX's, which are in no
+ * file's name. */
 
 #include "core/diagnose/packages.h"
 #include "host/probe.h"
 
-/* Packages that a run left half installed, and Fabric Manager's version. */
+/* Packages that a run left half installed, and those two versions. */
 void probe_packages(const Probe *p);
 
 /* The package that a module's file came from, or NULL. */

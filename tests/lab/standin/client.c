@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 const char *library_version(void);
@@ -21,7 +22,11 @@ int main(int argc, char **argv) {
         }
 
         printf("GPU 0: Stand-in on driver %s (UUID: GPU-0)\n", loaded);
-        if (argc > 0 && strstr(argv[0], "gpu-job") && fflush(stdout) == 0)
-                pause();
-        return 0;
+        if (argc == 0 || !strstr(argv[0], "gpu-job"))
+                return 0;
+
+        /* By the lock, NVML's stand-in knows that the GPU is busy. */
+        flock(fd, LOCK_SH);
+        fflush(stdout);
+        return pause();
 }

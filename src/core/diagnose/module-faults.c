@@ -1,0 +1,237 @@
+#include "core/diagnose/faults.h"
+#include "core/diagnose/findings.h"
+#include "core/diagnose/fitness.h"
+
+static const char *build_command(Arena *arena, const Module *module) {
+        if (module->build.builder == BUILDER_AKMODS)
+                return arena_printf(arena, "akmods --force --kernels %s", module->release);
+        return arena_printf(arena, "dkms autoinstall -k %s", module->release);
+}
+
+static const char *build_advice(Arena *arena, const Module *module) {
+        const Build *build = &module->build;
+
+        if (module->hidden_path && !module->path)
+                return arena_printf(arena, "Index it: depmod %s", module->release);
+        if (module->hidden_path)
+                return arena_printf(arena, "Remove %s, then run: depmod %s", or_else(module->owner, module->path),
+                                    module->release);
+        if (build->missing_headers)
+                return arena_printf(arena,
+                                    "It can be built once that kernel's headers are there. Install the package %s.",
+                                    build->missing_headers);
+        if (build->log)
+                return arena_printf(arena, "Read %s, fix the cause, then run: %s", build->log,
+                                    build_command(arena, module));
+        if (build->builder != BUILDER_NONE)
+                return arena_printf(arena, "Build it: %s", build_command(arena, module));
+        return arena_printf(arena,
+                            "Install the driver's module package for kernel %s, or that kernel's headers and then run: "
+                            "dkms autoinstall -k %s (akmods --kernels %s where akmods builds it)",
+                            module->release, module->release, module->release);
+}
+
+static const char *module_describe(Arena *arena, const Module *module) {
+        const char *text = "no nvidia module";
+
+        if (module->path)
+                text = arena_printf(arena, "module %s in %s", module->version, module->path);
+        if (module->owner)
+                text = arena_printf(arena, "%s, from %s", text, module->owner);
+
+        if (module->hidden_path && module->path)
+                text = arena_printf(arena, "%s, which shadows the right one in %s (%s)", text, module->hidden_path,
+                                    or_else(module->hidden_owner, "no package"));
+        else if (module->hidden_path)
+                text = arena_printf(arena, "%s in its index, although %s is there", text, module->hidden_path);
+
+        if (module->build.error)
+                return arena_printf(arena, "%s (a failed build left %s: \"%s\")", text, module->build.log,
+                                    module->build.error);
+        if (module->build.log)
+                return arena_printf(arena, "%s (a failed build left %s)", text, module->build.log);
+        return text;
+}
+
+static const char *signing_advice(Arena *arena, const Module *module) {
+        if (module->certificate)
+                return arena_printf(arena,
+                                    "Sign it with an enrolled key, or enrol this one and reboot: mokutil --import %s",
+                                    module->certificate);
+        return "Sign it with an enrolled key, or enrol its key and reboot: mokutil --import KEY (Ubuntu keeps that in "
+               "/var/lib/shim-signed/mok/MOK.der, DKMS in /var/lib/dkms/mok.pub, and akmods in "
+               "/etc/pki/akmods/certs/public_key.der)";
+}
+
+static void add_firmware(Arena *arena, const DriverFacts *driver, const Module *module, Severity severity,
+                         Diagnosis *d) {
+        Strings needed = {};
+
+        FOREACH(name, module->missing_firmware)
+                if (firmware_is_needed(driver, *name))
+                        APPEND(arena, needed, *name);
+        if (needed.n == 0)
+                return;
+
+        Finding *finding = finding_add(arena, d, FINDING_FIRMWARE_MISSING,
+                                       "%s needs firmware that is not under /lib/firmware: %s.", module->path,
+                                       strings_join(arena, needed, ", "));
+        finding->severity = severity;
+        finding->advice = arena_printf(arena, "Install the driver's firmware package at version %s.", module->version);
+}
+
+static void add_siblings(Arena *arena, const DriverFacts *driver, const Module *module, Severity severity,
+                         Diagnosis *d) {
+        FOREACH(sibling, module->siblings) {
+                Finding *finding;
+
+                if (streq(sibling->version, module->version))
+                        continue;
+
+                if (sibling->path)
+                        finding = finding_add(arena, d, FINDING_SIBLING_MISMATCH,
+                                              "%s is %s (%s), and will not load beside nvidia %s.", sibling->name,
+                                              sibling->version, sibling->path, module->version);
+                else if (sibling_is_needed(driver, sibling))
+                        finding = finding_add(arena, d, FINDING_UVM_UNAVAILABLE,
+                                              "Kernel %s has no module %s, which every CUDA program needs.",
+                                              module->release, sibling->name);
+                else
+                        continue;
+
+                finding->advice = arena_printf(arena,
+                                               "Reinstall the driver's modules at version %s, and remove any "
+                                               "left over from another.",
+                                               module->version);
+                finding->severity = severity;
+                if (!sibling_is_needed(driver, sibling))
+                        finding->severity = SEVERITY_WARNING;
+                else if (module == &driver->disk && !sibling->loaded && driver->uvm_loaded == ANSWER_NO)
+                        finding->severity = SEVERITY_ERROR;
+        }
+}
+
+/* What keeps a module of the right version from loading. */
+static void add_loadability(Arena *arena, const DriverFacts *driver, const Module *module, Severity severity,
+                            Diagnosis *d) {
+        Finding *finding;
+
+        add_firmware(arena, driver, module, severity, d);
+
+        if (module->signature_passes == ANSWER_NO) {
+                finding = finding_add(arena, d, FINDING_MODULE_UNSIGNED, "The kernel will refuse %s: %s.", module->path,
+                                      module->signature_detail);
+                finding->severity = severity;
+                finding->advice = signing_advice(arena, module);
+        }
+
+        if (module->built_for) {
+                finding = finding_add(arena, d, FINDING_MODULE_WRONG_KERNEL,
+                                      "%s was built for kernel %s, and kernel %s will refuse it.", module->path,
+                                      module->built_for, module->release);
+                finding->severity = severity;
+                finding->advice = build_advice(arena, module);
+        }
+
+        add_siblings(arena, driver, module, severity, d);
+}
+
+static void add_running_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        const Module *disk = &driver->disk;
+        const char *libraries = d->versions.libraries;
+        Finding *finding;
+
+        if (!disk->path) {
+                finding = finding_add(arena, d, FINDING_MODULE_MISSING, "The running kernel %s has %s.", disk->release,
+                                      module_describe(arena, disk));
+        } else if (libraries && !streq(disk->version, libraries)) {
+                finding = finding_add(arena, d, FINDING_DISK_MODULE_MISMATCH,
+                                      "The libraries are %s, but the running kernel would load %s.", libraries,
+                                      module_describe(arena, disk));
+        } else {
+                add_loadability(arena, driver, disk, severity_on_disk(driver), d);
+                return;
+        }
+
+        finding->severity = severity_on_disk(driver);
+        if (libraries_are_stray(driver))
+                finding->advice = "It is the libraries that are wrong.";
+        else if (d->remedy == REMEDY_REBOOT || d->remedy == REMEDY_BUILD)
+                finding->advice = remedy_advice(arena, driver, d->remedy);
+        else
+                finding->advice = build_advice(arena, disk);
+}
+
+static void add_next_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        const Module *next = &driver->next;
+        const char *libraries = d->versions.libraries;
+        bool kernel_changes = next->release && !streq(next->release, driver->disk.release);
+
+        if (!libraries || !kernel_changes)
+                return;
+
+        if (streq(next->version, libraries)) {
+                add_loadability(arena, driver, next, SEVERITY_WARNING, d);
+                return;
+        }
+
+        Finding *finding = finding_add(arena, d, FINDING_NEXT_KERNEL_LACKS_MODULE,
+                                       "The libraries are %s, but the next boot starts kernel %s, which has %s.",
+                                       libraries, next->release, module_describe(arena, next));
+        finding->advice = build_advice(arena, next);
+}
+
+static void add_rules(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        Finding *finding;
+
+        /* With no module loaded, "module-not-loaded" names the rule. */
+        if (driver->refusal && driver->loaded) {
+                finding = finding_add(arena, d, FINDING_MODULE_REFUSED,
+                                      "The nvidia module could not be loaded again: %s keeps it out.", driver->refusal);
+                finding->severity = severity_on_disk(driver);
+                finding->advice = "Remove that rule if the driver is wanted.";
+        }
+
+        if (driver->modules_locked && !driver_is_in_step(driver))
+                finding_add(arena, d, FINDING_MODULES_LOCKED,
+                            "kernel.modules_disabled is 1, so no module can be loaded or removed until the next boot.");
+}
+
+static void add_uvm(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        const char *rule = driver->uvm_refusal;
+        Finding *finding;
+
+        if (driver->vgpu)
+                return;
+
+        if (rule) {
+                finding = finding_add(arena, d, FINDING_UVM_UNAVAILABLE,
+                                      "Every CUDA program needs nvidia-uvm, and %s keeps it out.", rule);
+                finding->advice = "Remove that rule.";
+                if (driver->uvm_loaded == ANSWER_YES)
+                        finding->severity = severity_on_disk(driver);
+                return;
+        }
+
+        if (driver->uvm_loaded != ANSWER_NO || !driver_is_in_step(driver))
+                return;
+
+        if (driver->modules_locked) {
+                finding = finding_add(
+                        arena, d, FINDING_UVM_UNAVAILABLE,
+                        "Every CUDA program needs nvidia-uvm. It is not loaded, and kernel.modules_disabled is 1.");
+                finding->advice = "Name it in /etc/modules-load.d, then reboot.";
+        } else if (uvm_is_unreachable(driver) && !uvm_objection(driver)) {
+                finding = finding_add(arena, d, FINDING_UVM_UNAVAILABLE,
+                                      "Every CUDA program needs nvidia-uvm. It is not loaded, and there is no setuid "
+                                      "nvidia-modprobe through which a job could load it.");
+                finding->advice = "Load it: lockstepctl repair --wait";
+        }
+}
+
+void findings_add_module_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        add_rules(arena, driver, d);
+        add_running_kernel(arena, driver, d);
+        add_next_kernel(arena, driver, d);
+        add_uvm(arena, driver, d);
+}

@@ -1,0 +1,64 @@
+#include "core/diagnose/proof.h"
+
+DEFINE_NAMES(proof_result_names, "passed", "skipped", "busy", "error", "not-ready", "wrong-result", "hung");
+
+#define SELF GpuProof
+const Schema gpu_proof_schema =
+        SCHEMA(STRING(uuid), ENUM(result, proof_result_names), STRING(detail), STRINGS(warnings));
+#undef SELF
+
+Baseline baseline_from(Arena *arena, Proof proof) {
+        Baseline baseline = {};
+
+        FOREACH(gpu, proof)
+                if (gpu->result == PROOF_PASSED)
+                        APPEND(arena, baseline.passed, arena_strdup(arena, gpu->uuid));
+                else if (proof_has_failed(gpu))
+                        APPEND(arena, baseline.failed, arena_strdup(arena, gpu->uuid));
+        return baseline;
+}
+
+static bool covers(Strings uuids, const char *uuid) {
+        return strings_contain(uuids, uuid) || strings_contain(uuids, PROOF_OF_ALL);
+}
+
+bool proof_counts_against_driver(const GpuProof *gpu, Baseline baseline) {
+        if (!proof_has_failed(gpu) || covers(baseline.failed, gpu->uuid))
+                return false;
+        if (covers(baseline.passed, gpu->uuid))
+                return true;
+
+        /* Then the failure may be that of one GPU alone. */
+        if (streq(gpu->uuid, PROOF_OF_ALL) && baseline.failed.n > 0)
+                return false;
+        if (streq(gpu->uuid, PROOF_OF_ALL) && baseline.passed.n > 0)
+                return true;
+        return gpu->result != PROOF_ERROR;
+}
+
+static const char *name_gpu(const GpuProof *gpu) {
+        return streq(gpu->uuid, PROOF_OF_ALL) ? "the GPUs" : gpu->uuid;
+}
+
+const char *proof_describe(Arena *arena, const GpuProof *gpu) {
+        assert(gpu->result != PROOF_PASSED);
+
+        const char *what = proof_has_failed(gpu) ? "fails" : "was not tried";
+        return arena_printf(arena, "CUDA %s on %s: %s.", what, name_gpu(gpu), gpu->detail);
+}
+
+Strings proof_list_doubts(Arena *arena, Proof proof, Baseline baseline) {
+        Strings doubts = {};
+
+        FOREACH(gpu, proof) {
+                if (proof_has_failed(gpu) && covers(baseline.failed, gpu->uuid))
+                        APPEND(arena, doubts,
+                               arena_printf(arena, "%s It failed before the install too.", proof_describe(arena, gpu)));
+                else if (gpu->result != PROOF_PASSED)
+                        APPEND(arena, doubts, proof_describe(arena, gpu));
+
+                FOREACH(warning, gpu->warnings)
+                        APPEND(arena, doubts, arena_printf(arena, "Of %s: %s.", name_gpu(gpu), *warning));
+        }
+        return doubts;
+}

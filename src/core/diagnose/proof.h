@@ -1,0 +1,52 @@
+#pragma once
+
+/* What came of running a small CUDA kernel on each GPU, and what that says about the driver. */
+
+#include "base/codec.h"
+#include "base/text.h"
+
+typedef enum ProofResult {
+        PROOF_PASSED,
+        PROOF_SKIPPED,   /* it is not meant to run CUDA */
+        PROOF_BUSY,      /* somebody's job is on it */
+        PROOF_ERROR,     /* a crash or an error that need not be the driver's */
+        PROOF_NOT_READY, /* error 802 or 803, which may pass */
+        PROOF_WRONG,
+        PROOF_HUNG,
+} ProofResult;
+
+extern const Names proof_result_names;
+
+/* Stands for the UUID if NVML could not list the GPUs, so that all were tried at once. */
+#define PROOF_OF_ALL "all"
+
+/* A GPU, or a MIG instance. */
+typedef struct GpuProof {
+        const char *uuid;
+        ProofResult result;
+        const char *detail; /* NULL if it has passed */
+        Strings warnings;   /* from its health; they never fail it */
+} GpuProof;
+
+typedef LIST(GpuProof) Proof;
+
+/* lockstepctl prints it too, so its names are part of the interface. */
+extern const Schema gpu_proof_schema;
+
+/* The UUIDs that passed and failed on the drained host, before the install. */
+typedef struct Baseline {
+        Strings passed, failed;
+} Baseline;
+
+Baseline baseline_from(Arena *arena, Proof proof);
+
+static inline bool proof_has_failed(const GpuProof *gpu) {
+        return gpu->result >= PROOF_ERROR;
+}
+
+/* Whether this result shows that the driver does not work. Any other failure is a warning. */
+bool proof_counts_against_driver(const GpuProof *gpu, Baseline baseline);
+/* "CUDA fails on GPU-1: cuInit gave error 803 (CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)." */
+const char *proof_describe(Arena *arena, const GpuProof *gpu);
+/* A sentence for each GPU that has not passed, and for each warning. */
+Strings proof_list_doubts(Arena *arena, Proof proof, Baseline baseline);

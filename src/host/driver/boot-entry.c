@@ -1,0 +1,93 @@
+#include "host/driver/boot-entry.h"
+
+const char *after_first_word(const char *line) {
+        return line + strcspn(line, WHITESPACE);
+}
+
+const char *release_of_image(const char *path) {
+        static const char *const prefixes[] = { "vmlinuz-", "Image-", "vmlinux-" };
+
+        FOREACH_ELEMENT(prefix, prefixes) {
+                const char *release = startswith(path_basename(path), *prefix);
+
+                if (matches(release, "[1-9]*"))
+                        return release;
+        }
+        return NULL;
+}
+
+static int compare_newest_first(const void *a, const void *b) {
+        const Entry *first = *(Entry *const *) a;
+        const Entry *second = *(Entry *const *) b;
+
+        assert(first->release);
+        assert(second->release);
+
+        return strverscmp(second->release, first->release);
+}
+
+Entries newest_first(Entries entries) {
+        if (entries.n > 1)
+                qsort(entries.items, entries.n, sizeof(Entry *), compare_newest_first);
+        return entries;
+}
+
+static bool is_release(const char *text) {
+        return matches(text, "[1-9]*") && !strchr(text, '/');
+}
+
+Entry *bls_entry(const Probe *p, const char *path) {
+        Strings lines = probe_grep(p, path, "title?* version?* linux?* initrd?*", NEED_OPTIONAL);
+        const char *name = path_basename(path);
+        Entry *entry = NEW(p->arena, Entry);
+
+        assert(endswith(name, ".conf"));
+        entry->id = arena_strndup(p->arena, name, strlen(name) - strlen(".conf"));
+
+        FOREACH(line, lines) {
+                const char *value = text_trim(p->arena, after_first_word(*line));
+                /* SUSE puts the number of a snapshot before the release: "1@6.5.9-1-default". */
+                const char *version = or_else(startswith(strchr(value, '@'), "@"), value);
+
+                if (startswith(*line, "title"))
+                        entry->title = value;
+                else if (startswith(*line, "initrd"))
+                        entry->initrd = matches(value, "*ucode* *microcode*") ? entry->initrd : value;
+                else if (startswith(*line, "linux"))
+                        /* The image's name is a better source for the release than the "version" line. */
+                        entry->release = or_else(release_of_image(value), entry->release);
+                else if (!entry->release && is_release(version))
+                        entry->release = version;
+        }
+        return entry;
+}
+
+Entries installed_kernels(const Probe *p) {
+        Strings names = probe_list(p, "/boot", "vmlinuz-[1-9]*", NEED_OPTIONAL);
+        Entries entries = {};
+
+        FOREACH(name, names) {
+                if (matches(*name, "*.old *.bak *.dpkg-* *.signed"))
+                        continue;
+
+                Entry *entry = NEW(p->arena, Entry);
+                entry->release = release_of_image(*name);
+                APPEND(p->arena, entries, entry);
+        }
+        return newest_first(entries);
+}
+
+const char *release_named_by(const char *chosen, Entries kernels) {
+        const char *last_part = or_else(strrchr(chosen, '>'), chosen);
+        const char *longest = NULL;
+
+        FOREACH(kernel, kernels) {
+                const char *release = (*kernel)->release;
+
+                if (!strstr(last_part, release))
+                        continue;
+                if (!longest || strlen(release) > strlen(longest))
+                        longest = release;
+        }
+        return longest;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+/* What GRUB's menu and systemd-boot's have in common. */
+
+#include "host/probe.h"
+
+typedef struct Entry Entry;
+typedef LIST(Entry *) Entries;
+
+struct Entry {
+        const char *title, *id;
+        const char *release; /* NULL for a submenu, or for another system */
+        const char *initrd;  /* as a BLS entry names it */
+        Entries children;
+};
+
+const char *after_first_word(const char *line);
+/* From a name such as vmlinuz-6.8.0-9-generic, or NULL. */
+const char *release_of_image(const char *path);
+/* The longest installed release that occurs in an entry's title or id, or NULL. */
+const char *release_named_by(const char *chosen, Entries kernels);
+
+/* Reads a .conf file of the Boot Loader Specification. */
+Entry *bls_entry(const Probe *p, const char *path);
+/* The images in /boot, the newest first. */
+Entries installed_kernels(const Probe *p);
+/* Sorts in place. Each has to have a release. */
+Entries newest_first(Entries entries);

@@ -1,0 +1,54 @@
+#include "host/driver/fabric.h"
+#include "core/diagnose/gpus.h"
+#include "host/processes.h"
+
+#define CONFIGURATION "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+
+/* The GB200 and the GB300, whose switches are in other trays of the rack. */
+#define DEVICE_GB200 0x2941
+#define DEVICE_GB300 0x31c2
+
+/* It may be in a container, or under another path. */
+static bool is_running(const Probe *p, const char *name) {
+        Processes processes = {};
+
+        return processes_named(p->root, name, &processes) >= 0 && processes.n > 0;
+}
+
+static bool is_multi_node(const Probe *p) {
+        FOREACH(gpu, p->facts->gpus)
+                if (gpu->device == DEVICE_GB200 || gpu->device == DEVICE_GB300)
+                        return true;
+
+        /* The hosts that IMEX speaks with. */
+        return probe_grep(p, "/etc/nvidia-imex/nodes_config.cfg", "[!#]*", NEED_OPTIONAL).n > 0;
+}
+
+static bool uses_nvlink(const Probe *p) {
+        if (!host_has_generation(p->facts, 0))
+                return false;
+        return probe_grep(p, "/proc/driver/nvidia/params", "NvLinkDisable:*1", NEED_OPTIONAL).n == 0;
+}
+
+void probe_fabric(const Probe *p) {
+        Fabric *fabric = &p->facts->fabric;
+
+        if (fabric->needs_manager && !uses_nvlink(p))
+                *fabric = (Fabric){};
+
+        fabric->has_manager = root_exists(p->root, FABRIC_MANAGER);
+        if (fabric->needs_manager && !fabric->has_manager)
+                fabric->has_manager = is_running(p, "nv-fabricmanage");
+
+        fabric->has_subnet_manager = root_exists(p->root, "/opt/nvidia/nvlsm/sbin/nvlsm");
+        if (fabric->needs_subnet_manager && !fabric->has_subnet_manager)
+                fabric->has_subnet_manager = is_running(p, "nvlsm");
+
+        /* Only root can read the bridge's own sign of the switches. */
+        if (fabric->has_subnet_manager && root_exists(p->root, "/dev/infiniband/umad0"))
+                p->facts->has_switch = true;
+
+        if (fabric->has_manager)
+                fabric->shared = probe_grep(p, CONFIGURATION, "FABRIC_MODE=[12]", NEED_OPTIONAL).n > 0;
+        fabric->multi_node = is_multi_node(p);
+}

@@ -1,0 +1,61 @@
+#include "host/driver/platform.h"
+#include "core/diagnose/gpus.h"
+#include "host/processes.h"
+
+#define PERSISTENCED_UNIT_FILE "nvidia-persistenced.service"
+
+void probe_platform(const Probe *p) {
+        /* systemd's sign, Docker's and Podman's. */
+        static const char *const signs[] = { "/run/systemd/container", "/.dockerenv", "/run/.containerenv" };
+        const char *release = NULL;
+
+        root_read_line(p->root, "/proc/sys/kernel/osrelease", &release);
+        if (matches(release, "*-[Mm]icrosoft* *-WSL*") || root_exists(p->root, "/dev/dxg")) {
+                p->facts->platform = PLATFORM_WSL;
+                return;
+        }
+
+        FOREACH_ELEMENT(sign, signs)
+                if (root_exists(p->root, *sign))
+                        p->facts->platform = PLATFORM_CONTAINER;
+}
+
+/* NVIDIA has it set in confidential-computing mode, so that the GPU's keys outlast its clients. */
+static bool keeps_uvm_persistent(const Probe *p) {
+        static const char *const patterns[] = {
+                "/etc/systemd/system/" PERSISTENCED_UNIT_FILE,
+                "/etc/systemd/system/" PERSISTENCED_UNIT_FILE ".d/*.conf",
+                "/lib/systemd/system/" PERSISTENCED_UNIT_FILE,
+        };
+
+        FOREACH_ELEMENT(pattern, patterns) {
+                Strings paths = root_glob(p->root, *pattern);
+
+                FOREACH(path, paths)
+                        if (probe_grep(p, *path, "ExecStart=*?--uvm-persistence-mode*", NEED_OPTIONAL).n > 0)
+                                return true;
+        }
+        return false;
+}
+
+/* The driver would say, but asking it is the very thing that must wait. */
+static bool is_confidential(const Probe *p) {
+        if (!host_has_generation(p->facts, FIRST_HOPPER_ID))
+                return false;
+
+        /* A TDX or SEV-SNP guest can use a GPU in no other mode. */
+        if (root_exists(p->root, "/dev/tdx_guest") || root_exists(p->root, "/dev/sev-guest"))
+                return true;
+        return keeps_uvm_persistent(p);
+}
+
+void probe_guest(const Probe *p) {
+        p->facts->has_vgpu_guest_driver = root_exists(p->root, "/usr/bin/nvidia-gridd");
+        p->facts->confidential = is_confidential(p);
+        if (!p->facts->confidential)
+                return;
+
+        Processes daemons = {};
+        processes_named(p->root, "nvidia-persiste", &daemons);
+        p->facts->persistenced_runs = daemons.n > 0;
+}

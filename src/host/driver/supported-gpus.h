@@ -1,0 +1,6 @@
+#pragma once
+
+#include "host/probe.h"
+
+/* What the installed driver's supported-gpus.json says of each GPU. Needs the GPUs and the libraries. */
+void probe_supported_gpus(const Probe *p);

@@ -1,0 +1,142 @@
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "host/proof/cuda.h"
+#include "host/proof/library.h"
+
+/* More blocks than any GPU has multiprocessors. */
+#define BLOCKS 1024
+#define THREADS 64
+#define RESULTS ((size_t) BLOCKS * THREADS)
+
+static const char kernel_ptx[] =
+#include "kernel.inc"
+        ;
+
+CUDA_CALLS(DEFINE_POINTER)
+
+typedef struct Run {
+        Arena *arena;
+        GpuProof proof;
+} Run;
+
+static int check(Run *run, const char *call, CUresult code) {
+        const char *name = NULL;
+
+        if (code == CUDA_SUCCESS)
+                return 0;
+
+        cuGetErrorName(code, &name);
+        run->proof.detail = arena_printf(run->arena, "%s gave error %u (%s)", call, code, or_else(name, "unknown"));
+
+        if (code == CUDA_ERROR_SYSTEM_NOT_READY || code == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
+                run->proof.result = PROOF_NOT_READY;
+        else
+                run->proof.result = PROOF_ERROR;
+        return -EIO;
+}
+
+#define CHECKED(run, name, ...) check(run, #name, (library_announce(#name), name(__VA_ARGS__)))
+
+static int enter_context(Run *run, int ordinal) {
+        CUcontext context;
+        CUdevice device;
+
+        int r = CHECKED(run, cuDeviceGet, &device, ordinal);
+        if (r < 0)
+                return r;
+
+        r = CHECKED(run, cuDevicePrimaryCtxRetain, &context, device);
+        if (r < 0)
+                return r;
+
+        return CHECKED(run, cuCtxSetCurrent, context);
+}
+
+static int compile(Run *run, CUfunction *ret) {
+        CUmodule module;
+
+        int r = CHECKED(run, cuModuleLoadData, &module, kernel_ptx);
+        if (r < 0)
+                return r;
+
+        return CHECKED(run, cuModuleGetFunction, ret, module, "squares");
+}
+
+static int launch(Run *run, CUfunction function, uint32_t seed, uint32_t results[static RESULTS]) {
+        CUdeviceptr memory;
+
+        int r = CHECKED(run, cuMemAlloc_v2, &memory, RESULTS * sizeof *results);
+        if (r < 0)
+                return r;
+
+        void *parameters[] = { &memory, &seed };
+        r = CHECKED(run, cuLaunchKernel, function, BLOCKS, 1, 1, THREADS, 1, 1, 0, NULL, parameters, NULL);
+        if (r < 0)
+                return r;
+
+        r = CHECKED(run, cuCtxSynchronize);
+        if (r < 0)
+                return r;
+
+        return CHECKED(run, cuMemcpyDtoH_v2, results, memory, RESULTS * sizeof *results);
+}
+
+static int compare(Run *run, uint32_t seed, const uint32_t results[static RESULTS]) {
+        size_t wrong = 0;
+
+        for (uint32_t i = 0; i < RESULTS; i++)
+                if (results[i] != i * i + seed)
+                        wrong++;
+        if (wrong == 0)
+                return 0;
+
+        run->proof.result = PROOF_WRONG;
+        run->proof.detail = arena_printf(run->arena, "the kernel got %zu of its %zu results wrong", wrong, RESULTS);
+        return -EDOM;
+}
+
+/* Nothing is freed, since the process ends next. */
+static int try_device(Run *run, int ordinal) {
+        static uint32_t results[RESULTS];
+        CUfunction function;
+
+        /* So that what an earlier proof left in the GPU's memory does not pass. */
+        uint32_t seed = (uint32_t) clock_now(CLOCK_MONOTONIC);
+
+        int r = enter_context(run, ordinal);
+        if (r < 0)
+                return r;
+
+        r = compile(run, &function);
+        if (r < 0)
+                return r;
+
+        r = launch(run, function, seed, results);
+        if (r < 0)
+                return r;
+
+        return compare(run, seed, results);
+}
+
+GpuProof cuda_run_kernel(Arena *arena) {
+        static const Symbol symbols[] = { CUDA_CALLS(SYMBOL) };
+        Run run = { .arena = arena };
+        Error error;
+        int count;
+
+        if (library_load("libcuda.so.1", symbols, ELEMENTSOF(symbols), &error) < 0)
+                return (GpuProof){ .result = PROOF_ERROR, .detail = arena_strdup(arena, error.message) };
+
+        if (CHECKED(&run, cuInit, 0) < 0)
+                return run.proof;
+        if (CHECKED(&run, cuDeviceGetCount, &count) < 0)
+                return run.proof;
+        if (count == 0)
+                return (GpuProof){ .result = PROOF_ERROR, .detail = "cuDeviceGetCount found no device" };
+
+        for (int i = 0; i < count; i++)
+                if (try_device(&run, i) < 0)
+                        break;
+        return run.proof;
+}

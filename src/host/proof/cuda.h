@@ -1,0 +1,6 @@
+#pragma once
+
+#include "core/diagnose/proof.h"
+
+/* In the child: runs the kernel on each device that CUDA shows, up to the first failure. The UUID is left out. */
+GpuProof cuda_run_kernel(Arena *arena);

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Stands in for NVML. GPU-0 is always there, and busy while a gpu-job runs. The traits: present, lost, busy,
+ * prohibited, vgpu, mig, no-fabric, reset, remap and unattested. A GPU's instance is present as MIG-0-1, say. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "host/proof/nvidia-calls.h"
+#include "host/proof/nvidia-types.h"
+#include "library.h"
+
+#define DECLARE(result, name, parameters) result name parameters;
+NVML_CALLS(DECLARE)
+NVML_OPTIONAL_CALLS(DECLARE)
+
+#define GPUS_MAX 8
+#define INSTANCES_MAX 7
+
+struct nvmlDevice_st {
+        char uuid[32];
+};
+
+static struct nvmlDevice_st gpus[GPUS_MAX], instance;
+static int device_fd;
+
+nvmlReturn_t nvmlInit_v2(void) {
+        for (unsigned i = 0; i < GPUS_MAX; i++)
+                snprintf(gpus[i].uuid, sizeof gpus[i].uuid, "GPU-%u", i);
+
+        device_fd = lab_open_device();
+        if (device_fd == LAB_NO_DRIVER)
+                return 9;
+        return device_fd == LAB_MISMATCH ? 18 : NVML_SUCCESS;
+}
+
+const char *nvmlErrorString(nvmlReturn_t code) {
+        static const char *const texts[] = {
+                [9] = "Driver Not Loaded",
+                [15] = "GPU is lost",
+                [18] = "Driver/library version mismatch",
+        };
+
+        return texts[code];
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+        *count = 1;
+        while (*count < GPUS_MAX && lab_says(gpus[*count].uuid, "present"))
+                ++*count;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+        *device = gpus + index;
+        return lab_says(gpus[index].uuid, "lost") ? 15 : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
+        snprintf(uuid, size, "%s", device->uuid);
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+        *mode = lab_says(device->uuid, "prohibited") ? 2 : 0;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device, nvmlGpuVirtualizationMode_t *mode) {
+        *mode = lab_says(device->uuid, "vgpu") ? 3 : 0;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+        *current = *pending = lab_says(device->uuid, "mig");
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+        *count = INSTANCES_MAX;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *ret) {
+        snprintf(instance.uuid, sizeof instance.uuid, "MIG-%d-%u", (int) (device - gpus), index);
+        *ret = &instance;
+        return lab_says(instance.uuid, "present") ? NVML_SUCCESS : 6;
+}
+
+static bool has_job(nvmlDevice_t device) {
+        if (lab_says(device->uuid, "busy"))
+                return true;
+        if (device != gpus)
+                return false;
+
+        /* Each gpu-job holds a shared lock. */
+        if (flock(device_fd, LOCK_EX | LOCK_NB) < 0)
+                return true;
+        flock(device_fd, LOCK_UN);
+        return false;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *list) {
+        *count = has_job(device);
+        return *count > 0 ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *list) {
+        *count = 0;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfo_v2_t *fabric) {
+        fabric->state = lab_says(device->uuid, "no-fabric") ? 2 : 0;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+        fields->nvmlReturn = fields->fieldId == 230 ? NVML_SUCCESS : 3;
+        fields->value.uiVal = lab_says(device->uuid, "reset");
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *correctable, unsigned *uncorrectable,
+                                       unsigned *pending, unsigned *failed) {
+        *correctable = *uncorrectable = *pending = 0;
+        *failed = lab_says(device->uuid, "remap");
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *state) {
+        *state = (nvmlConfComputeSystemState_t){ .ccFeature = lab_says("GPU-0", "unattested") };
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetConfComputeGpusReadyState(unsigned *ready) {
+        *ready = 0;
+        return NVML_SUCCESS;
+}

@@ -1,0 +1,120 @@
+#include "suites.h"
+#include "world.h"
+
+enum { BEFORE, AFTER };
+
+/* The results are those of GPU-1. GPU-0 always passes. */
+static const struct {
+        const char *name;
+        bool gated;
+        ProofResult before, after;
+        State ends_in;
+        const char *says;
+} cases[] = {
+        { "it passes", false, PROOF_PASSED, PROOF_PASSED, STATE_IDLE, "and works." },
+        { "a wrong result", false, PROOF_PASSED, PROOF_WRONG, STATE_FAILED, "validation. CUDA fails on GPU-1" },
+        { "a hang", false, PROOF_PASSED, PROOF_HUNG, STATE_FAILED, "validation. CUDA fails on GPU-1" },
+        { "803 lasts", false, PROOF_PASSED, PROOF_NOT_READY, STATE_FAILED, "=10min. CUDA fails on GPU-1" },
+        { "999, with no baseline", false, PROOF_PASSED, PROOF_ERROR, STATE_IDLE, "Warning: CUDA fails on GPU-1" },
+        { "prohibited", false, PROOF_PASSED, PROOF_SKIPPED, STATE_IDLE, "Warning: CUDA was not tried on GPU-1" },
+        { "999 is new", true, PROOF_PASSED, PROOF_ERROR, STATE_FAILED, "=10min. CUDA fails on GPU-1" },
+        { "it was wrong before", true, PROOF_WRONG, PROOF_WRONG, STATE_IDLE, "It failed before the install too" },
+        { "it failed otherwise before", true, PROOF_ERROR, PROOF_HUNG, STATE_IDLE, "before the install too" },
+        { "it was not tried before", true, PROOF_SKIPPED, PROOF_WRONG, STATE_FAILED, "CUDA fails on GPU-1" },
+};
+
+static World world_for(size_t row) {
+        World w = cases[row].gated ? world_behind_gate(NEW_DRIVER) : world_new(true);
+
+        w.cuda[BEFORE][1] = cases[row].before;
+        w.cuda[AFTER][1] = cases[row].after;
+        return w;
+}
+
+static void assert_ending(const World *w, size_t row) {
+        bool failed = cases[row].ends_in == STATE_FAILED;
+
+        ck_assert_msg(w->record.state == cases[row].ends_in, "%s: %s", cases[row].name, w->reason);
+        ASSERT_SAYS(cases[row].name, w->record.last.message, cases[row].says);
+        ck_assert(w->node.unschedulable == failed);
+        ck_assert(w->record.rejections.n == failed);
+}
+
+START_TEST(a_result_fails_the_driver_or_is_a_warning) {
+        World w = world_for(_i);
+
+        world_run_to_result(&w);
+        assert_ending(&w, _i);
+}
+END_TEST
+
+START_TEST(the_baseline_outlasts_a_crash_after_any_step) {
+        for (int steps = 0; steps < 30; steps++) {
+                World w = world_for(_i);
+
+                for (int i = 0; i < steps; i++)
+                        world_step(&w);
+                world_restart_daemon(&w);
+                world_run_to_result(&w);
+                assert_ending(&w, _i);
+        }
+}
+END_TEST
+
+START_TEST(a_fabric_that_comes_up_late_passes) {
+        World w = world_new(true);
+
+        w.cuda[AFTER][0] = PROOF_NOT_READY;
+        world_run_until(&w, STATE_VALIDATING);
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert(w.record.state == STATE_VALIDATING && w.proofs > 1);
+
+        w.cuda[AFTER][0] = PROOF_PASSED;
+        world_run_until(&w, STATE_IDLE);
+        ck_assert(!strstr(w.record.last.message, "Warning"));
+}
+END_TEST
+
+START_TEST(a_retry_runs_the_proof_again) {
+        World w = world_new(true);
+
+        w.cuda[AFTER][0] = PROOF_WRONG;
+        world_run_until(&w, STATE_FAILED);
+        ck_assert_uint_eq(w.proofs, 1);
+
+        w.cuda[AFTER][0] = PROOF_PASSED;
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        world_run_until(&w, STATE_IDLE);
+        ck_assert(w.proofs == 2 && w.reloads == 1 && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(a_proof_that_leaves_no_result_is_a_warning) {
+        World w = _i ? world_behind_gate(NEW_DRIVER) : world_new(true);
+
+        w.proof_dies = true;
+        w.cuda[AFTER][0] = PROOF_WRONG;
+        world_run_to_result(&w);
+        ck_assert(w.reloads == 1 && world_is_as_found(&w));
+        ASSERT_SAYS("result", w.record.last.message, "Warning: CUDA was not tried: it said no.");
+}
+END_TEST
+
+START_TEST(it_does_not_run_when_it_is_off_or_beside_jobs) {
+        /* With the version as it is, the install drains nobody. */
+        World w = world_behind_gate(_i ? OLD_DRIVER : NEW_DRIVER);
+
+        w.settings.verify = _i;
+        world_run_to_result(&w);
+        ck_assert(w.record.last.result == RESULT_REPAIRED && w.proofs == 0);
+}
+END_TEST
+
+void suite_proof(TCase *tc) {
+        ADD_TABLE(tc, a_result_fails_the_driver_or_is_a_warning, cases);
+        ADD_TABLE(tc, the_baseline_outlasts_a_crash_after_any_step, cases);
+        tcase_add_test(tc, a_fabric_that_comes_up_late_passes);
+        tcase_add_test(tc, a_retry_runs_the_proof_again);
+        tcase_add_loop_test(tc, a_proof_that_leaves_no_result_is_a_warning, 0, 2);
+        tcase_add_loop_test(tc, it_does_not_run_when_it_is_off_or_beside_jobs, 0, 2);
+}
