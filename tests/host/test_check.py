@@ -1,4 +1,4 @@
-"""lockstepctl check on hosts that are folders. Each case is also packed by `report` and diagnosed again."""
+"""lockstepctl check on hosts that are folders: versions, packages, stale files and damage."""
 import fcntl
 import gzip
 import os
@@ -8,44 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from lab.cases import Cases, cpio, expect, lock_down, MODULES, unload, unpacked_report
 from lab.common import run
 from lab.host import (as_nobody, BUILD, GPU, Host, KERNEL, LAYOUTS, lockstepctl, module_file, MULTIARCH, NEW,
                       NEWER_KERNEL, OLD, UVM_MAJOR)
 
-EXIT = {"ok": 0, "absent": 0, "mismatch": 3, "broken": 3, "unknown": 4}
-MODULES = f"usr/lib/modules/{KERNEL}"
-CASES = {}
-
-
-def case(verdict, remedy, *codes, says=""):
-    """The findings must be exactly these. The host starts out healthy on the old driver."""
-    def register(function):
-        CASES[function.__name__] = (function, verdict, remedy, set(codes), says)
-    return register
-
-
-def healthy(function):
-    case("ok", "none")(function)
-
-
-def expect(host, verdict, remedy, codes, says=""):
-    status, got = host.ask("check")
-    assert (got["verdict"], got["remedy"], {f["code"] for f in got["findings"]}) == (verdict, remedy, codes), got
-    assert status == EXIT[verdict]
-    if codes:
-        assert says and says in " ".join(f"{f['message']} {f['advice']}" for f in got["findings"]), got["findings"]
-    return got
-
-
-def unload(host):
-    host.remove("sys/module/nvidia*")
-    host.remove(f"{GPU}/driver")
-
-
-def lock_down(host, *keys):
-    host.write("sys/kernel/security/lockdown", "none [integrity] confidentiality\n")
-    host.write("proc/keys", "".join(f"0a I------ 1 perm 1f010000 0 0 asymmetri {key}: 12ab: X509.rsa 12ab []\n"
-                                    for key in ("Vendor CA", *keys)))
+CASES = Cases()
+case, healthy = CASES.case, CASES.healthy
 
 
 def cdi(host, edits, kind="nvidia.com/gpu", name="etc/cdi/nvidia.yaml"):
@@ -55,15 +24,6 @@ def cdi(host, edits, kind="nvidia.com/gpu", name="etc/cdi/nvidia.yaml"):
 
 def mounting(version):
     return f'{{"env": ["KEY=hunter2"], "mounts": [{{"hostPath": "/{MULTIARCH}/libcuda.so.{version}"}}]}}'
-
-
-def cpio(files):
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
-        run("cpio", "-o", "-H", "newc", "-O", "archive", input="\n".join(files), cwd=folder)
-        return Path(folder, "archive").read_bytes()
 
 
 def initramfs(host, version):
@@ -173,10 +133,13 @@ def leftover_is_known_only_by_its_packages_version(host):
 @healthy
 def weak_updates_link_leads_to_another_kernels_module(host):
     (host.root / f"{MODULES}/kernel").rename(host.root / "usr/lib/modules/older")
-    host.link(f"{MODULES}/weak-updates/nvidia.ko",
-              f"{host.root}/usr/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
+    links = {f"{MODULES}/weak-updates/{name}": f"/lib/modules/older/{host.layout.modules[7:]}/{name}"
+             for name in ("nvidia.ko", "nvidia-uvm.ko")}
+    for link, target in links.items():
+        host.link(link, f"{host.root}{target}")
     host.depmod()
-    host.link(f"{MODULES}/weak-updates/nvidia.ko", f"/lib/modules/older/{host.layout.modules[7:]}/nvidia.ko")
+    for link, target in links.items():
+        host.link(link, target)
 
 
 @case("broken", "load", "module-not-loaded", says="Load it: lockstepctl repair")
@@ -431,26 +394,9 @@ def stale_dnf_pid_file_and_a_users_process_called_dkms(host):
     host.add_process(70, "dkms", uid=1000)
 
 
-@pytest.fixture
-def host(tmp_path):
-    return Host(tmp_path / "host").install(OLD).load(OLD)
-
-
-def unpacked_report(host):
-    archive, folder = host.root.parent / "report.tar.gz", host.root.parent / "unpacked"
-    assert lockstepctl("report", archive, "--root", host.root).returncode == 0
-    folder.mkdir()
-    run("tar", "-xf", archive, "-C", folder)
-    assert b"hunter2" not in gzip.decompress(archive.read_bytes())
-    host.root = folder
-    return host
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_case(host, name):
-    arrange, *expected = CASES[name]
-    arrange(host)
-    assert expect(host, *expected) == unpacked_report(host).ask("check")[1]
+    CASES.check(host, name)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -49,8 +49,8 @@ def compile_c(source: str, *options: str) -> bytes:
         return Path(folder, "out").read_bytes()
 
 
-def module_file(version: str, name: str = "nvidia") -> bytes:
-    fields = [f"name={name}", f"version={version}", f"firmware=nvidia/{version}/gsp_ga10x.bin"]
+def module_file(version: str, name: str = "nvidia", *more: str) -> bytes:
+    fields = [f"name={name}", f"version={version}", f"firmware=nvidia/{version}/gsp_ga10x.bin", *more]
     text = "".join(f'"{field}\\0"' for field in fields)
     return compile_c(f'const char fields[] __attribute__((section(".modinfo"))) = {text};', "-c")
 
@@ -116,10 +116,13 @@ class Host:
     def depmod(self, release: str = KERNEL) -> None:
         run("depmod", "--basedir", self.root, "--config", self.root / "etc/depmod.d", release)
 
-    def add_module(self, version: str, release: str = KERNEL, folder: str = "", signer: str = "") -> Path:
+    def add_module(self, version: str, release: str = KERNEL, folder: str = "", signer: str = "",
+                   fields: tuple[str, ...] = ()) -> Path:
         layout = self.layout
         stem = f"usr/lib/modules/{release}/{folder or layout.modules}/{layout.name}"
-        main = signed(module_file(version), signer) if signer else module_file(version)
+        main = module_file(version, "nvidia", *fields)
+        if signer:
+            main = signed(main, signer)
 
         for path in (self.write(f"{stem}-{layout.sibling}.ko", module_file(version, self.sibling)),
                      self.write(f"{stem}.ko", main)):

@@ -21,7 +21,7 @@ START_TEST(the_module_is_built_once_whenever_the_daemon_crashes) {
                 world_restart_daemon(&w);
                 world_run_to_result(&w);
 
-                ck_assert_msg(w.record.state == STATE_IDLE, "%s", w.reason);
+                ck_assert_msg(w.record.state == STATE_IDLE, "%s", w.record.last.message);
                 ck_assert(w.builds == 1 && w.reloads == 1 && world_is_as_found(&w));
                 ck_assert_uint_eq(w.evictions, *version != NULL);
         }
@@ -37,7 +37,7 @@ START_TEST(a_build_that_fails_is_not_tried_again_and_stops_nobody) {
         world_run(&w, 10 * USEC_PER_MINUTE);
 
         ck_assert(w.builds == 1 && w.evictions == 0 && world_is_as_found(&w));
-        ASSERT_SAYS("reason", w.reason, "Read /make.log");
+        ASSERT_SAYS("advice", diagnosis_explain_errors(scratch, world_facts(&w).diagnosis), "Read /make.log");
 }
 END_TEST
 

@@ -34,7 +34,7 @@ static World world_for(size_t row) {
 static void assert_ending(const World *w, size_t row) {
         bool failed = cases[row].ends_in == STATE_FAILED;
 
-        ck_assert_msg(w->record.state == cases[row].ends_in, "%s: %s", cases[row].name, w->reason);
+        ck_assert_msg(w->record.state == cases[row].ends_in, "%s: %s", cases[row].name, w->record.last.message);
         ASSERT_SAYS(cases[row].name, w->record.last.message, cases[row].says);
         ck_assert(w->node.unschedulable == failed);
         ck_assert(w->record.rejections.n == failed);

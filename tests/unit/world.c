@@ -184,6 +184,9 @@ static Status run_operation(World *w, const char *id) {
         }
         if (type == OPERATION_BUILD) {
                 ck_assert_msg(w->evictions == 0 && !w->has_slot && w->persistenced, "a build that stops somebody");
+                if (!w->lacks_module)
+                        return STATUS_DEFERRED;
+
                 w->builds++;
                 w->lacks_module = w->build_fails;
                 return w->build_fails ? STATUS_REFUSED : STATUS_DONE;
@@ -389,9 +392,10 @@ void world_run_until(World *w, State state) {
 }
 
 void world_run_to_result(World *w) {
-        for (int i = 0; i < 1000 && w->record.last.result == RESULT_NONE; i++)
+        for (int i = 0; w->record.last.result != RESULT_REPAIRED && w->record.state != STATE_FAILED; i++) {
+                ck_assert_msg(i < 1000, "no result: %s", w->reason);
                 world_step(w);
-        ck_assert_msg(w->record.last.result != RESULT_NONE, "no result: %s", w->reason);
+        }
 }
 
 void world_restart_daemon(World *w) {

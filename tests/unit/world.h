@@ -61,7 +61,7 @@ Facts world_facts(World *w);
 void world_step(World *w);
 void world_run(World *w, usec_t span);
 void world_run_until(World *w, State state);
-/* Until its first attempt has ended, in whatever way. */
+/* Until it is repaired or has failed. */
 void world_run_to_result(World *w);
 void world_restart_daemon(World *w);
 /* The module comes from the initramfs, if that has one. */

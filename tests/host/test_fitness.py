@@ -1,0 +1,457 @@
+"""Whether the driver fits the host: its GPUs, its kernel, its jobs and its next boot. Each fault has a healthy twin."""
+import gzip
+import json
+
+import pytest
+
+from lab.cases import Cases, cpio, expect, lock_down, MODULES, unload, unpacked_report
+from lab.host import GPU, KERNEL, module_file, MULTIARCH, NEW, NEWER_KERNEL, OLD
+
+CASES = Cases()
+case, healthy = CASES.case, CASES.healthy
+
+MISMATCH = "library-module-mismatch"
+KEPLER, PASCAL, VOLTA, AMPERE, HOPPER, BLACKWELL, GB200 = 0x102d, 0x1b38, 0x1db4, 0x2235, 0x2331, 0x2b85, 0x2941
+OPEN = "license=Dual MIT/GPL"
+SECOND = "sys/bus/pci/devices/0000:af:00.0"
+SWITCH = "sys/bus/pci/devices/0000:07:00.0"
+ESP = "boot/efi"
+LOADER_VARIABLE = "sys/firmware/efi/efivars/{}-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+
+
+def pci(host, path, device, kind="0x030200", driver="", vendor="0x10de"):
+    for name, value in (("vendor", vendor), ("device", f"{device:#06x}"), ("class", kind)):
+        host.write(f"{path}/{name}", f"{value}\n")
+    if driver:
+        host.link(f"{path}/driver", f"../../drivers/{driver}")
+
+
+def upgrade(host, version=NEW, *fields):
+    host.install(version).add_module(version, fields=fields)
+
+
+def loaded_flavour(host, title):
+    host.write("proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX {title} for x86_64  {OLD}  Release Build\n")
+
+
+# Does the driver support the GPU?
+
+@pytest.mark.parametrize("device, version, fields, says", [
+    (KEPLER, "535.54.03", (), "branch 470 is the last"),
+    (KEPLER, "470.256.02", (), ""),
+    (PASCAL, "590.44.01", (), "branch 580 is the last"),
+    (VOLTA, "590.44.01", (), "branch 580 is the last"),
+    (VOLTA, "580.65.06", (), ""),
+    (VOLTA, NEW, (OPEN,), "needs a GPU from Turing on"),
+    (AMPERE, NEW, (OPEN,), ""),
+    (HOPPER, "470.256.02", (), "newer than that branch"),
+    (BLACKWELL, "570.86.16", (), "only the open kernel module"),
+    (BLACKWELL, "570.86.16", (OPEN,), ""),
+    (0x7123, "610.10", (), ""),
+    (AMPERE, NEW, ("alias=pci:v000010DEd00001234sv*sd*bc03sc*i*",), "aliases do not list it"),
+    (AMPERE, NEW, ("alias=pci:v000010DEd*sv*sd*bc03sc02i00*",), ""),
+])
+def test_an_upgrade_that_may_drop_the_gpu(host, device, version, fields, says):
+    pci(host, GPU, device)
+    upgrade(host, version, *fields)
+    if says:
+        got = expect(host, "mismatch", "manual", {MISMATCH, "gpu-unsupported"}, says)
+    else:
+        got = expect(host, "mismatch", "reload", {MISMATCH}, "A reload")
+    assert unpacked_report(host).ask("check")[1] == got
+
+
+def supported_gpus(host, **row):
+    chips = [{"devid": "0x20B0", "features": ["kernelopen"]}, {"devid": f"0x{AMPERE:04X}", "features": [], **row}]
+    pci(host, GPU, AMPERE)
+    host.write("usr/share/doc/nvidia-driver-550/supported-gpus.json", json.dumps({"chips": chips}))
+
+
+@case("mismatch", "manual", MISMATCH, "gpu-unsupported", says="branch 535 is the last")
+def the_drivers_own_list_wins_over_our_table(host):
+    supported_gpus(host, legacybranch="535.xx")
+    upgrade(host)
+
+
+@case("mismatch", "reload", MISMATCH, says="A reload")
+def the_list_of_another_branch_says_nothing(host):
+    supported_gpus(host, legacybranch="535.xx")
+    upgrade(host, "560.35.03")
+
+
+@case("broken", "manual", "gpu-unsupported", says="Install the driver's open kernel module")
+def the_proprietary_module_has_bound_a_gpu_that_it_cannot_start(host):
+    pci(host, GPU, BLACKWELL)
+    loaded_flavour(host, "Kernel Module")
+
+
+@case("broken", "reload", "gpu-unsupported", says="A reload")
+def the_open_module_has_replaced_it_on_disk(host):
+    pci(host, GPU, BLACKWELL)
+    host.install("570.86.16").load("570.86.16").add_module("570.86.16", fields=(OPEN,))
+    loaded_flavour(host, "Kernel Module")
+
+
+@case("ok", "none", "gpu-unsupported", says="0000:af:00.0")
+def an_old_card_for_the_console_is_only_noted(host):
+    pci(host, SECOND, KEPLER, "0x030000")
+
+
+def vgpu_guest(host):
+    pci(host, GPU, AMPERE)
+    host.write("proc/driver/nvidia/gpus/0000:3b:00.0/information", "Model: \t\t NVIDIA A40-12C\n")
+    upgrade(host)
+
+
+@case("mismatch", "manual", MISMATCH, "gpu-unsupported", says="vGPU guest (GRID) driver")
+def a_vgpu_gets_the_data_centre_driver(host):
+    vgpu_guest(host)
+
+
+@case("mismatch", "reload", MISMATCH, says="A reload")
+def a_vgpu_gets_a_new_guest_driver(host):
+    vgpu_guest(host)
+    host.write("usr/bin/nvidia-gridd", "")
+
+
+@case("mismatch", "reload", MISMATCH, says="A reload")
+def a_gpu_with_no_gsp_needs_no_firmware(host):
+    pci(host, GPU, PASCAL)
+    host.install(NEW).remove("usr/lib/firmware")
+
+
+# Will the module load?
+
+@case("mismatch", "manual", MISMATCH, "module-wrong-kernel", says="built for kernel 6.5.0-1-generic")
+def vermagic_of_another_kernel(host):
+    upgrade(host, NEW, "vermagic=6.5.0-1-generic SMP preempt mod_unload ")
+
+
+@case("mismatch", "reload", MISMATCH, says="A reload")
+def with_modversions_the_release_does_not_count(host):
+    upgrade(host, NEW, "vermagic=6.8.0-1-generic SMP preempt mod_unload modversions ")
+
+
+def add_sibling(host, name, version):
+    host.write(f"{MODULES}/{host.layout.modules}/nvidia-{name}.ko", module_file(version, f"nvidia_{name}"))
+    host.depmod()
+
+
+@case("mismatch", "manual", MISMATCH, "sibling-mismatch", says=f"nvidia-uvm is {OLD}")
+def uvm_stayed_behind(host):
+    add_sibling(host.install(NEW), "uvm", OLD)
+
+
+@case("mismatch", "manual", MISMATCH, "sibling-mismatch", says=f"nvidia-drm is {OLD}")
+def a_loaded_sibling_stayed_behind(host):
+    add_sibling(host.install(NEW), "drm", OLD)
+    host.add_holder("nvidia_drm", on_disk=False)
+
+
+@case("mismatch", "reload", MISMATCH, "sibling-mismatch", says=f"nvidia-peermem is {OLD}")
+def a_sibling_that_nobody_loads_stayed_behind(host):
+    add_sibling(host.install(NEW), "peermem", OLD)
+
+
+@pytest.mark.parametrize("path, text", [
+    ("etc/modprobe.d/off.conf", "install nvidia /usr/bin/true\n"),
+    ("usr/lib/modprobe.d/off.conf", "alias nvidia off\n"),
+    ("proc/cmdline", "ro module_blacklist=nouveau,nvidia\n"),
+])
+def test_a_rule_that_would_stop_the_load_after_the_unload(host, path, text):
+    host.install(NEW).write(path, text)
+    status, got = host.ask("check")
+    assert (status, got["remedy"]) == (3, "manual")
+    assert "module-refused" in [finding["code"] for finding in got["findings"]]
+
+
+@case("mismatch", "reload", MISMATCH, says="A reload")
+def a_blacklist_does_not_stop_a_load_by_name(host):
+    host.install(NEW).write("etc/modprobe.d/late.conf", "blacklist nvidia\n")
+
+
+@case("mismatch", "reboot", MISMATCH, "modules-locked", says="kernel.modules_disabled is 1")
+def modules_are_locked(host):
+    host.install(NEW).write("proc/sys/kernel/modules_disabled", "1\n")
+
+
+@healthy
+def modules_are_locked_on_a_driver_that_works(host):
+    host.write("proc/sys/kernel/modules_disabled", "1\n")
+
+
+@case("broken", "manual", "module-not-loaded", "module-missing", says=f"Index it: depmod {KERNEL}")
+def depmod_has_not_run(host):
+    lose_module(host)
+    host.write(f"{MODULES}/extra/nvidia.ko", module_file(OLD))
+
+
+@pytest.mark.parametrize("certificate", ["var/lib/shim-signed/mok/MOK.der", "etc/pki/akmods/certs/public_key.der",
+                                         "var/lib/dkms/mok.pub"])
+def test_the_advice_names_the_key_that_signed_the_module(host, certificate):
+    for path in ("var/lib/shim-signed/mok/MOK.der", "var/lib/dkms/mok.pub"):
+        host.write(path, b"\x30\x82\x0c\x09Other key")
+    host.write(certificate, b"\x30\x82\x0c\x08Host key")
+    host.install(NEW).add_module(NEW, signer="Host key")
+    lock_down(host)
+    expect(host, "mismatch", "manual", {MISMATCH, "module-unsigned"}, f"mokutil --import /{certificate}")
+
+
+# Can it be built?
+
+def lose_module(host):
+    unload(host)
+    host.remove(f"{MODULES}/kernel")
+    host.depmod()
+
+
+def dkms(host, version=OLD, headers=KERNEL):
+    host.write("usr/sbin/dkms", "")
+    host.write(f"usr/src/nvidia-srv-{version}/dkms.conf", "")
+    host.write(f"usr/lib/modules/{headers}/build/Makefile", "")
+
+
+def failed_build(host, release):
+    host.write(f"var/lib/dkms/nvidia-srv/{OLD}/build/make.log",
+               f"DKMS make.log for nvidia-srv-{OLD} for kernel {release} (x86_64)\n"
+               "make[2]: *** [nv.o] Error 1\nnv.c:7:1: error: unknown type name 'vm_fault_t'\nnv.c:9:1: error: more\n")
+
+
+@case("broken", "build", "module-not-loaded", "module-missing", says=f"DKMS can build the module for kernel {KERNEL}")
+def dkms_has_the_source_and_the_headers(host):
+    lose_module(host)
+    dkms(host)
+
+
+@case("broken", "build", "module-not-loaded", "module-missing", says="akmods can build")
+def akmods_has_them(host):
+    lose_module(host)
+    host.write(f"usr/src/akmods/nvidia-kmod-{OLD}-1.fc40.src.rpm", "")
+    host.write(f"usr/src/kernels/{KERNEL}/Makefile", "")
+
+
+@case("mismatch", "build", MISMATCH, "disk-module-mismatch", says="DKMS can build")
+def the_new_version_was_never_built(host):
+    host.add_libraries(NEW)
+    dkms(host, NEW)
+
+
+@case("broken", "manual", "module-not-loaded", "module-missing", says=f"Install the package linux-headers-{KERNEL}")
+def the_headers_are_missing(host):
+    lose_module(host)
+    dkms(host, headers="6.5.0-1-generic")
+
+
+@case("broken", "manual", "module-not-loaded", "module-missing", says="nv.c:7:1: error: unknown type name")
+def a_build_has_failed(host):
+    lose_module(host)
+    dkms(host)
+    failed_build(host, KERNEL)
+
+
+@case("broken", "build", "module-not-loaded", "module-missing", says="DKMS can build")
+def a_build_has_failed_for_another_kernel(host):
+    lose_module(host)
+    dkms(host)
+    failed_build(host, "6.5.0-1-generic")
+
+
+# Will a job work?
+
+@case("broken", "manual", "library-shadowed", says="a stub that is only for linking")
+def the_linker_picks_the_stub(host):
+    host.write("etc/ld.so.conf", f"/usr/local/cuda/lib64/stubs\n/{MULTIARCH}\n")
+    host.add_library("libcuda", "stub", "usr/local/cuda/lib64/stubs")
+
+
+@case("broken", "manual", "library-shadowed", says="error 803")
+def the_compat_library_is_older_than_the_driver(host):
+    host.add_library("libcuda", "535.54.03", "usr/local/cuda/compat")
+
+
+@case("broken", "manual", "libraries-missing", says="finds no libcuda.so.1")
+def only_nvml_is_installed(host):
+    host.remove(f"{MULTIARCH}/libcuda*")
+
+
+@case("broken", "refresh", "uvm-unavailable", says="no setuid nvidia-modprobe")
+def no_job_can_load_uvm(host):
+    host.remove("sys/module/nvidia_uvm")
+    host.write("usr/bin/nvidia-modprobe", "").chmod(0o755)
+
+
+@healthy
+def the_first_job_will_load_uvm(host):
+    host.remove("sys/module/nvidia_uvm")
+    host.write("usr/bin/nvidia-modprobe", "").chmod(0o4755)
+
+
+@case("broken", "manual", "uvm-unavailable", says="has no module nvidia-uvm")
+def uvm_is_not_installed(host):
+    host.remove("sys/module/nvidia_uvm")
+    host.remove(f"{MODULES}/**/nvidia-uvm.ko")
+    host.depmod()
+
+
+@case("broken", "manual", "uvm-unavailable", says="/etc/modprobe.d/off.conf keeps it out")
+def uvm_is_ruled_out(host):
+    host.remove("sys/module/nvidia_uvm")
+    host.write("etc/modprobe.d/off.conf", "install nvidia_uvm /bin/false\n")
+
+
+@case("ok", "none", "gpu-not-bound", says="has not taken GPU 0000:af:00.0")
+def one_gpu_of_two_was_not_taken(host):
+    pci(host, SECOND, AMPERE)
+
+
+@case("ok", "none", "gpu-lost", says="GPU 0000:af:00.0 has fallen off the bus")
+def one_gpu_of_two_is_gone(host):
+    pci(host, SECOND, AMPERE, driver="nvidia")
+    host.write(f"{SECOND}/config", b"\xff" * 64)
+
+
+@case("broken", "manual", "gpu-lost", says="Turn the machine off and on")
+def the_only_gpu_is_gone(host):
+    host.write(f"{GPU}/config", b"\xff" * 64)
+
+
+@case("broken", "manual", "fabric-incomplete", says=f"Install Fabric Manager {OLD}")
+def switches_and_no_fabric_manager(host):
+    pci(host, SWITCH, 0x1af1, "0x068000")
+
+
+@healthy
+def the_switches_belong_to_a_service_vm(host):
+    pci(host, SWITCH, 0x1af1, "0x068000", "vfio-pci")
+
+
+@healthy
+def fabric_manager_runs_in_a_container(host):
+    pci(host, SWITCH, 0x1af1, "0x068000")
+    host.add_process(70, "nv-fabricmanage")
+
+
+def blackwell_board(host):
+    pci(host, GPU, 0x2901)
+    pci(host, SWITCH, 0x1021, "0x020700", vendor="0x15b3")
+    host.write(f"{SWITCH}/vpd", b"\x82\x10\x00VA\x0bSMDL=SW_MNG\x78")
+    host.write("usr/bin/nv-fabricmanager", "")
+    host.dpkg_status(nvidia_fabricmanager_550=(f"{OLD}-1", "installed"))
+
+
+@case("broken", "manual", "fabric-incomplete", says="Install the package nvlsm")
+def switches_behind_a_bridge_and_no_subnet_manager(host):
+    blackwell_board(host)
+
+
+@healthy
+def switches_behind_a_bridge_with_their_subnet_manager(host):
+    blackwell_board(host)
+    host.write("opt/nvidia/nvlsm/sbin/nvlsm", "")
+
+
+@case("broken", "manual", "imex-mismatch", says="jobs that span hosts over NVLink fail")
+def imex_moved_alone_in_a_rack(host):
+    pci(host, GPU, GB200)
+    host.dpkg_status(nvidia_imex_550=(f"{NEW}-1", "installed"))
+
+
+@healthy
+def a_rack_needs_no_local_fabric_manager(host):
+    pci(host, GPU, GB200)
+    host.dpkg_status(nvidia_imex_550=(f"{OLD}-1", "installed"))
+
+
+@case("ok", "none", "imex-mismatch", says="nothing here needs it")
+def imex_differs_on_a_host_of_its_own(host):
+    host.dpkg_status(nvidia_imex_550=(f"{NEW}-1", "installed"))
+
+
+@case("mismatch", "reboot", MISMATCH, "confidential-computing", says="a new driver takes a reboot")
+def a_confidential_gpu_starts_only_once(host):
+    pci(host, GPU, HOPPER)
+    host.install(NEW).write("dev/tdx_guest", "")
+
+
+@healthy
+def suse_keeps_the_firmware_of_several_versions(host):
+    host.write("var/lib/rpm/driver-packages.txt", "kernel-firmware-nvidia-gspx-G06.x86_64\n" * 3)
+
+
+# What will the next boot run?
+
+def systemd_boot(host, default="", **variables):
+    """The newer kernel has no module."""
+    host.add_kernel(NEWER_KERNEL)
+    host.write(f"{ESP}/loader/loader.conf", f"timeout 3\ndefault {default}\n" if default else "timeout 3\n")
+    for release in (KERNEL, NEWER_KERNEL):
+        host.write(f"{ESP}/loader/entries/abc-{release}.conf", f"version {release}\nlinux /abc/{release}/linux\n"
+                   f"initrd /abc/{release}/initrd\noptions token=hunter2\n")
+    for name, value in variables.items():
+        host.write(LOADER_VARIABLE.format(name), b"\7\0\0\0" + f"{value}\0".encode("utf-16-le"))
+
+
+@pytest.mark.parametrize("default, variables, stays", [
+    ("", {}, False),
+    (f"abc-{KERNEL}.conf", {}, True),
+    ("ABC-*-9-*", {}, True),
+    ("gone.conf", {}, False),
+    ("@saved", {"LoaderEntryLastBooted": f"abc-{KERNEL}.conf"}, True),
+    ("abc-*", {"LoaderEntryDefault": f"abc-{KERNEL}.conf"}, True),
+    (f"abc-{KERNEL}", {"LoaderEntryOneShot": f"abc-{NEWER_KERNEL}.conf"}, False),
+])
+def test_systemd_boots_choice(host, default, variables, stays):
+    systemd_boot(host, default, **variables)
+    got = expect(host, "ok", "none", set() if stays else {"next-kernel-lacks-module"}, NEWER_KERNEL)
+    assert unpacked_report(host).ask("check")[1] == got
+
+
+@healthy
+def an_entry_has_used_up_its_tries(host):
+    systemd_boot(host)
+    entry = host.root / f"{ESP}/loader/entries/abc-{NEWER_KERNEL}.conf"
+    entry.rename(entry.with_stem(f"{entry.stem}+0-3"))
+
+
+@healthy
+def a_unified_image_is_pinned(host):
+    host.add_kernel(NEWER_KERNEL)
+    host.write("efi/loader/loader.conf", f"default abc-{KERNEL}.efi\n")
+    for release in (KERNEL, NEWER_KERNEL):
+        host.write(f"efi/EFI/Linux/abc-{release}.efi", "")
+
+
+@case("ok", "refresh", "initramfs-stale", says=f"535.1.2 from /{ESP}/abc/{KERNEL}/initrd")
+def the_image_on_the_esp_is_stale(host):
+    systemd_boot(host, f"abc-{KERNEL}")
+    host.write(f"{ESP}/abc/{KERNEL}/initrd",
+               gzip.compress(cpio({f"{MODULES}/kernel/nvidia.ko": module_file("535.1.2")})))
+
+
+# Is the driver ours to judge?
+
+@case("absent", "none", "not-our-module", says="Under WSL")
+def wsl(host):
+    unload(host)
+    host.write("dev/dxg", "")
+
+
+def in_container(host):
+    host.write("run/systemd/container", "lxc\n")
+    host.remove("usr/lib/modules")
+    host.remove("boot")
+
+
+@case("ok", "none", "not-our-module", says="This is a container")
+def a_system_container_has_only_the_libraries(host):
+    in_container(host)
+
+
+@case("mismatch", "manual", MISMATCH, "not-our-module", says=f"Install the libraries of driver {NEW} in this")
+def the_containers_host_has_a_new_driver(host):
+    in_container(host.load(NEW))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(host, name):
+    CASES.check(host, name)
