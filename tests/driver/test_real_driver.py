@@ -1,4 +1,6 @@
-"""NVIDIA's real module, NVML and nvidia-smi, in Debian's real layout. Only the GPU is missing."""
+"""NVIDIA's real module, NVML, libcuda and nvidia-smi, in Debian's real layout. Only the GPU is missing."""
+import re
+
 from lab import driver
 from lab.common import wait_for
 from lab.guest import Guest
@@ -54,3 +56,7 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         assert smi.returncode not in (0, 18)
         assert f"nvidia-smi is there, and exited {smi.returncode}" in status["reason"]
         assert " ".join(smi.stdout.split()) in status["reason"]
+
+        verify = show(guest, "lockstepctl verify")
+        assert verify.returncode == 3
+        assert re.search(r"cuInit gave error \d+ \(CUDA_ERROR_\w+\)", " ".join(verify.stdout.split()))

@@ -1,4 +1,4 @@
-"""Kubernetes' programs, etcd, promtool and Slurm, fetched into the cache and never installed."""
+"""Kubernetes' programs, etcd, promtool, Slurm and parts of CUDA, fetched into the cache and never installed."""
 import hashlib
 import os
 import shutil
@@ -79,3 +79,16 @@ def slurm() -> Path:
     """The tree of Debian's packages."""
     packages = ["slurmctld", "slurm-client", "slurm-wlm-basic-plugins"]
     return cached("slurm", [*packages], lambda folder: unpack_debs(folder, packages)) / "tree"
+
+
+def cuda_toolkit() -> Path:
+    """NVIDIA's headers and ptxas. CUDA 12 is the last that compiles for Maxwell and Pascal."""
+    packages = ["cuda-cudart-dev_linux-64=12.9", "cuda-nvml-dev=12.9", "cuda-nvcc-tools=12.9"]
+
+    def fetch(folder: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise LabError("NVIDIA's headers and ptxas are fetched with micromamba. Install it.")
+        run("micromamba", "create", "-y", "-p", folder / "env", "-c", "conda-forge", "--no-deps", *packages,
+            timeout=1200)
+
+    return cached("cuda", [*packages], fetch) / "env"
