@@ -12,8 +12,12 @@
 #define STAT_NUM_THREADS 17
 #define STAT_START_TIME 19
 
-/* Whether it is root's, alive, and in the host's PID namespace. */
-static bool is_host_process(const Root *root, const char *pid) {
+typedef enum Scope {
+        SCOPE_HOST, /* root's, in the host's PID namespace */
+        SCOPE_ANY,
+} Scope;
+
+static bool is_alive_in_scope(const Root *root, const char *pid, Scope scope) {
         Strings lines = {};
 
         root_grep(root, arena_printf(root->arena, "/proc/%s/status", pid), "Uid:* NSpid:* State:*", &lines);
@@ -21,11 +25,11 @@ static bool is_host_process(const Root *root, const char *pid) {
                 const char *first = text_word(root->arena, *line, 1);
                 const char *second = text_word(root->arena, *line, 2);
 
-                if (startswith(*line, "Uid:") && !streq(first, "0"))
+                if (startswith(*line, "Uid:") && !streq(first, "0") && scope == SCOPE_HOST)
                         return false;
                 if (startswith(*line, "State:") && streq(first, "Z"))
                         return false;
-                if (startswith(*line, "NSpid:") && !isempty(second))
+                if (startswith(*line, "NSpid:") && !isempty(second) && scope == SCOPE_HOST)
                         return false;
         }
         return true;
@@ -41,7 +45,7 @@ static Strings read_arguments(const Root *root, const char *pid) {
         return arguments;
 }
 
-int processes_named(const Root *root, const char *globs, Processes *ret) {
+static int find_named(const Root *root, const char *globs, Scope scope, Processes *ret) {
         const Root unrecorded = root_unrecorded(root, root->arena);
         Processes processes = {};
         Strings pids;
@@ -60,7 +64,7 @@ int processes_named(const Root *root, const char *globs, Processes *ret) {
                         continue;
                 if (!matches(comm, globs))
                         continue;
-                if (!is_host_process(&scratch, *pid))
+                if (!is_alive_in_scope(&scratch, *pid, scope))
                         continue;
                 if (parse_number(*pid, &process.pid) < 0)
                         continue;
@@ -72,6 +76,23 @@ int processes_named(const Root *root, const char *globs, Processes *ret) {
 
         *ret = processes;
         return 0;
+}
+
+int processes_named(const Root *root, const char *globs, Processes *ret) {
+        return find_named(root, globs, SCOPE_HOST, ret);
+}
+
+bool daemon_is_running(const Root *root, const char *name) {
+        Processes processes;
+        const char *comm;
+
+        int r = find_named(root, name, SCOPE_ANY, &processes);
+        if (r < 0 || processes.n == 0)
+                return false;
+
+        /* Read again, so that a report has it. */
+        r = root_read_line(root, arena_printf(root->arena, "/proc/%" PRIu64 "/comm", processes.items[0].pid), &comm);
+        return r >= 0;
 }
 
 /* What follows the name in /proc/PID/stat, or "" if the process is gone. */

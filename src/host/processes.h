@@ -14,6 +14,8 @@ typedef LIST(Process) Processes;
 /* Root's processes of these names on the host itself. Anybody can give a process any name, and a container's kubelet
  * or dkms is not this host's. */
 int processes_named(const Root *root, const char *globs, Processes *ret);
+/* Under any user and in any container, as NVIDIA's daemons may be. The kernel cuts a name to 15 bytes. */
+bool daemon_is_running(const Root *root, const char *name);
 
 /* In ticks since the boot, or 0 if it is gone. */
 uint64_t process_start_time(const Root *root, uint64_t pid);

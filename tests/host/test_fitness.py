@@ -329,6 +329,7 @@ def the_switches_belong_to_a_service_vm(host):
 def fabric_manager_runs_in_a_container(host):
     pci(host, SWITCH, 0x1af1, "0x068000")
     host.add_process(70, "nv-fabricmanage")
+    host.write("proc/70/status", "State:\tS (sleeping)\nUid:\t0\t0\t0\t0\nNSpid:\t70\t1\n")
 
 
 def blackwell_board(host):
@@ -371,6 +372,19 @@ def imex_differs_on_a_host_of_its_own(host):
 def a_confidential_gpu_starts_only_once(host):
     pci(host, GPU, HOPPER)
     host.install(NEW).write("dev/tdx_guest", "")
+
+
+@case("ok", "none", "confidential-computing", says="nvidia-smi is not run until nvidia-persistenced is")
+def a_confidential_gpu_waits_for_persistenced(host):
+    pci(host, GPU, HOPPER)
+    host.write("dev/sev-guest", "")
+
+
+def test_persistenced_may_have_a_user_of_its_own(host):
+    a_confidential_gpu_waits_for_persistenced(host)
+    host.add_process(70, "nvidia-persiste")
+    host.write("proc/70/status", "State:\tS (sleeping)\nUid:\t112\t112\t112\t112\n")
+    assert [finding["advice"] for finding in host.ask("check")[1]["findings"]] == [""]
 
 
 @healthy

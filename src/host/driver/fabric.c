@@ -8,13 +8,6 @@
 #define DEVICE_GB200 0x2941
 #define DEVICE_GB300 0x31c2
 
-/* It may be in a container, or under another path. */
-static bool is_running(const Probe *p, const char *name) {
-        Processes processes = {};
-
-        return processes_named(p->root, name, &processes) >= 0 && processes.n > 0;
-}
-
 static bool is_multi_node(const Probe *p) {
         FOREACH(gpu, p->facts->gpus)
                 if (gpu->device == DEVICE_GB200 || gpu->device == DEVICE_GB300)
@@ -36,13 +29,14 @@ void probe_fabric(const Probe *p) {
         if (fabric->needs_manager && !uses_nvlink(p))
                 *fabric = (Fabric){};
 
+        /* Either may run in a container, or from another path. */
         fabric->has_manager = root_exists(p->root, FABRIC_MANAGER);
         if (fabric->needs_manager && !fabric->has_manager)
-                fabric->has_manager = is_running(p, "nv-fabricmanage");
+                fabric->has_manager = daemon_is_running(p->root, "nv-fabricmanage");
 
         fabric->has_subnet_manager = root_exists(p->root, "/opt/nvidia/nvlsm/sbin/nvlsm");
         if (fabric->needs_subnet_manager && !fabric->has_subnet_manager)
-                fabric->has_subnet_manager = is_running(p, "nvlsm");
+                fabric->has_subnet_manager = daemon_is_running(p->root, "nvlsm");
 
         /* Only root can read the bridge's own sign of the switches. */
         if (fabric->has_subnet_manager && root_exists(p->root, "/dev/infiniband/umad0"))

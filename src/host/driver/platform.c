@@ -52,10 +52,6 @@ static bool is_confidential(const Probe *p) {
 void probe_guest(const Probe *p) {
         p->facts->has_vgpu_guest_driver = root_exists(p->root, "/usr/bin/nvidia-gridd");
         p->facts->confidential = is_confidential(p);
-        if (!p->facts->confidential)
-                return;
-
-        Processes daemons = {};
-        processes_named(p->root, "nvidia-persiste", &daemons);
-        p->facts->persistenced_runs = daemons.n > 0;
+        if (p->facts->confidential)
+                p->facts->persistenced_runs = daemon_is_running(p->root, "nvidia-persiste");
 }
