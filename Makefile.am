@@ -63,6 +63,7 @@ dist_doc_DATA = README.md \
 	docs/kubernetes.md \
 	docs/operating.md \
 	docs/performance.md \
+	docs/proof.md \
 	docs/testing.md
 dist_example_DATA = docs/examples/alerts.yml
 dist_example_SCRIPTS = docs/examples/slurm-hook

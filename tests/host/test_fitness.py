@@ -381,7 +381,8 @@ def a_confidential_gpu_waits_for_persistenced(host):
 
 
 def test_persistenced_may_have_a_user_of_its_own(host):
-    a_confidential_gpu_waits_for_persistenced(host)
+    pci(host, GPU, HOPPER)
+    host.write("dev/sev-guest", "")
     host.add_process(70, "nvidia-persiste")
     host.write("proc/70/status", "State:\tS (sleeping)\nUid:\t112\t112\t112\t112\n")
     assert [finding["advice"] for finding in host.ask("check")[1]["findings"]] == [""]
