@@ -95,6 +95,17 @@ START_TEST(only_another_boot_id_is_a_reboot) {
 }
 END_TEST
 
+START_TEST(a_cancel_does_not_give_back_a_host_whose_shutdown_is_stuck) {
+        World w = about_to_reboot();
+
+        while (!w.going_down)
+                world_step(&w);
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        world_run(&w, 2 * USEC_PER_HOUR);
+        ck_assert(w.record.state == STATE_FAILED && !world_is_as_found(&w));
+}
+END_TEST
+
 START_TEST(an_inhibitor_does_not_spend_the_reboot) {
         World w = about_to_reboot();
 
@@ -156,6 +167,7 @@ void suite_reboot(TCase *tc) {
         tcase_add_test(tc, never_twice_for_one_version);
         tcase_add_loop_test(tc, a_cancel_during_a_rebuild_prevents_the_reboot, 0, 2);
         tcase_add_test(tc, only_another_boot_id_is_a_reboot);
+        tcase_add_test(tc, a_cancel_does_not_give_back_a_host_whose_shutdown_is_stuck);
         tcase_add_test(tc, an_inhibitor_does_not_spend_the_reboot);
         tcase_add_test(tc, a_window_that_has_closed_stops_the_reboot);
         tcase_add_test(tc, a_policy_that_no_longer_parses_lets_it_finish);

@@ -67,6 +67,22 @@ START_TEST(a_retry_does_not_overtake_a_cancel) {
 }
 END_TEST
 
+START_TEST(a_repair_is_not_lost_to_a_cancel) {
+        World w = world_new(true);
+        Error error;
+
+        world_run_until(&w, STATE_QUIESCING);
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        if (_i) {
+                world_run_until(&w, STATE_RESTORING);
+                world_ask(&w, (Request){ .verb = VERB_RESUME });
+        }
+
+        ck_assert_int_eq(request_apply(scratch, &w.record, &(Request){ .verb = VERB_REPAIR }, "id", &error), -EBUSY);
+        ASSERT_SAYS("error", error.message, "being cancelled");
+}
+END_TEST
+
 START_TEST(a_retry_takes_the_option_that_it_is_told_to) {
         World w = failed_world();
 
@@ -129,6 +145,7 @@ END_TEST
 void suite_requests(TCase *tc) {
         ADD_TABLE(tc, a_retry_waits_for_what_a_repair_would, obstacles);
         tcase_add_test(tc, a_retry_does_not_overtake_a_cancel);
+        tcase_add_loop_test(tc, a_repair_is_not_lost_to_a_cancel, 0, 2);
         tcase_add_test(tc, a_retry_takes_the_option_that_it_is_told_to);
         tcase_add_test(tc, now_does_not_outlast_a_failure);
         tcase_add_loop_test(tc, a_reboot_is_disarmed_after_any_step, 0, 12);

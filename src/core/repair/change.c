@@ -151,6 +151,8 @@ static Progress await_shutdown(Decision *d) {
         if (!deadline_has_passed(d, DEADLINE_SHUTDOWN))
                 return wait_because(d, "Waiting for the machine to go down.");
 
+        /* It may still go down, so giving it back takes a cancel by somebody who has read this. */
+        d->next.repair.cancel = false;
         return attempt_fail(d,
                             "logind agreed to reboot, but %s later this is still the same boot. See: systemctl "
                             "list-jobs.",

@@ -1,6 +1,6 @@
 #pragma once
 
-/* Starting an operation, and learning how it ended. While the record has one, nothing else is decided: see decide.c. */
+/* Starting an operation, and learning how it ended. While the record has one, no step or cancel runs: see decide.c. */
 
 #include "core/repair/decision.h"
 
@@ -9,7 +9,8 @@ Progress operation_start(Decision *d, OperationType type);
 const Outcome *operation_outcome(const Decision *d);
 /* Goes on asking for it, which adopts it after a restart. */
 Progress operation_wait(Decision *d);
-/* For an operation whose result is judged by the driver. A cancel does not wait for a verdict that may never come. */
+/* For an operation whose result is judged by the driver. A cancel waits for the probe too, but accepts an unknown
+ * verdict, which may last. */
 Progress operation_await_verdict(Decision *d);
 void operation_forget(Decision *d);
 /* Once an operation has ended: a cancel that has waited for it comes before any further step. */

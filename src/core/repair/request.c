@@ -66,6 +66,15 @@ const char *request_inheritance(Arena *arena, const Request *request, Strings ar
                             option_names_format(arena, armed));
 }
 
+/* A cancel ends the repair, and would take any later request with it. */
+static int check_not_cancelled(const Record *r, Error *error) {
+        bool is_under_way = r->state == STATE_RESTORING && r->attempt.result == RESULT_CANCELLED;
+
+        if (r->repair.cancel || is_under_way)
+                return fail(error, -EBUSY, "The repair is being cancelled. Wait for that: lockstepctl cancel --wait");
+        return 0;
+}
+
 static int apply_repair(Arena *arena, Record *r, Options options, const char *fresh_id, Error *error) {
         if (r->state == STATE_FAILED)
                 return fail(error, -EBUSY,
@@ -76,6 +85,8 @@ static int apply_repair(Arena *arena, Record *r, Options options, const char *fr
                             r->pause_reason);
         if (r->state == STATE_WAITING && r->attempts >= ATTEMPTS_MAX && r->repair.setbacks > 0)
                 return fail(error, -EBUSY, "%d attempts have not fixed it. Use lockstepctl retry.", ATTEMPTS_MAX);
+        if (check_not_cancelled(r, error) < 0)
+                return -EBUSY;
 
         options_arm(&r->repair.options, options);
         /* The bound is on our own reboots. Each that a person asks for is a new one. */
@@ -93,8 +104,8 @@ static int apply_retry(Record *r, Options options, Error *error) {
         if (r->state != STATE_FAILED && r->state != STATE_WAITING)
                 return fail(error, -EINVAL, "There is nothing to retry: the state is %s.",
                             name_of(&state_names, r->state));
-        if (r->repair.cancel)
-                return fail(error, -EBUSY, "The repair is being cancelled. Wait for that: lockstepctl cancel --wait");
+        if (check_not_cancelled(r, error) < 0)
+                return -EBUSY;
 
         options_arm(&r->repair.options, options);
         r->attempts = 0;

@@ -80,20 +80,25 @@ Progress workloads_start(Decision *d) {
 
 const char *workloads_name_leftovers(const Decision *d, const char *message) {
         bool has_driver = workloads_have_driver(d);
+        bool has_workload = false;
         Strings names = {};
 
         FOREACH(undo, d->next.undo) {
                 const char *name = undo_name(d->arena, undo);
 
-                if (name && (has_driver || !undo->started))
-                        APPEND(d->arena, names, name);
+                if (!name || (!has_driver && undo->started))
+                        continue;
+
+                APPEND(d->arena, names, name);
+                if (undo_is_workload(undo->kind))
+                        has_workload = true;
         }
         if (names.n == 0)
                 return message;
 
         const char *leftovers =
                 arena_printf(d->arena, "Could not start again: %s.", strings_join(d->arena, names, ", "));
-        if (!has_driver)
+        if (!has_driver && has_workload)
                 leftovers = arena_printf(d->arena, "%s That is tried again once the driver works.", leftovers);
 
         /* A message that ends in a command stays last. */
