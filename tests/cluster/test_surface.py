@@ -55,6 +55,17 @@ def test_a_drain_hook_that_fails_undoes_the_attempt(rig):
     assert "train-holder" in rig.pods() and (rig.folder / "restored").read_text() == "backed-out\n"
 
 
+def test_a_restore_hook_that_fails_after_a_cancel_is_named(rig):
+    rig.hook("slurm", "drain restore", "exit 75")
+    rig.upgrade()
+    rig.start()
+    rig.await_state("draining", "exited 75")
+    call(rig, "Cancel")
+
+    message = wait_for("the cancel", lambda: rig.status()["last_repair"], timeout=120)["message"]
+    assert "Could not start again: the restore hooks." in message and "tried again" not in message
+
+
 @pytest.mark.parametrize("what", ["file", "folder"])
 def test_a_hook_that_others_can_write_is_refused(rig, what):
     hook = rig.hook("mine", "may-start", f"touch {rig.folder}/ran")

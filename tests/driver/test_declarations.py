@@ -25,8 +25,8 @@ def evaluate(folder, headers, expressions):
     statements = [f'printf("%lld\\n", (long long) ({expression}));' for expression in expressions]
     (folder / "probe.c").write_text("\n".join([*includes, "int main(void) {", *statements, "}", ""]))
 
-    run("cc", "-I", SOURCE / "src", "-I", programs.cuda_toolkit() / "targets/x86_64-linux/include", "-o", folder / "probe",
-        folder / "probe.c")
+    toolkit = programs.cuda_toolkit() / "targets/x86_64-linux/include"
+    run("cc", "-I", SOURCE / "src", "-I", toolkit, "-o", folder / "probe", folder / "probe.c")
     return dict(zip(expressions, map(int, run(folder / "probe").stdout.split()), strict=True))
 
 

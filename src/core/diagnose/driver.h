@@ -138,25 +138,27 @@ typedef enum Platform { PLATFORM_HOST, PLATFORM_WSL, PLATFORM_CONTAINER } Platfo
 extern const Names platform_names;
 
 typedef struct DriverFacts {
-        Platform platform;
         const char *loaded;
+        Answer loaded_open;
+        Answer uvm_loaded;
         Module disk;
         Module next;             /* of the next boot's kernel; no release if that cannot be told */
         const char *blacklist;   /* the rule that keeps the module from loading */
         const char *refusal;     /* one that stops even "modprobe nvidia" */
         const char *uvm_refusal; /* the same for nvidia-uvm */
         bool modules_locked;     /* until the next boot */
-        Answer loaded_open;
-        Answer uvm_loaded;
-        bool users_can_load; /* through a setuid nvidia-modprobe */
-        Library shadow;      /* a stub or a compat library that the linker picks first; a stub has no version */
+        bool users_can_load;     /* through a setuid nvidia-modprobe */
+
         bool lacks_libcuda;
+        Library shadow;          /* a stub or a compat library that the linker picks first; a stub has no version */
         LIST(Library) libraries; /* NVML first */
 
         LIST(Gpu) gpus;
-        bool has_switch;
         const char *fabric_manager;
         Fabric fabric;
+        bool has_switch;
+
+        Platform platform;
         bool vgpu;
         bool has_vgpu_guest_driver;
         bool confidential;         /* each GPU can be initialised only once for each reset */
