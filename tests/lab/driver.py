@@ -112,7 +112,7 @@ def build_version(image: Image, folder: Path, version: str) -> None:
     shutil.copytree(source, target := dkms / f"usr/src/nvidia-{version}",
                     ignore=lambda _, names: set(names) - {"Makefile", "nvidia.c", "nvidia-uvm.c"})
     write(target / "Makefile", (target / "Makefile").read_text().replace(" gdrdrv.o", ""))
-    write(target / "dkms.conf", f"PACKAGE_NAME=nvidia\nPACKAGE_VERSION={version}\n" + "".join(
+    write(target / "dkms.conf", f"PACKAGE_NAME=nvidia\nPACKAGE_VERSION={version}\nAUTOINSTALL=yes\n" + "".join(
         f"BUILT_MODULE_NAME[{i}]={name}\nDEST_MODULE_LOCATION[{i}]=/updates/dkms\n"
         for i, name in enumerate(["nvidia", "nvidia-uvm"])))
 
