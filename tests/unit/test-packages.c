@@ -53,6 +53,7 @@ static const struct {
         { "nvidia-driver=1 kmod-nvidia-latest=1 kernel-core=1 kernel-core=2 kernel-tools=1",
           "nvidia-driver kmod-nvidia-latest kernel-core" },
         { "akmod-nvidia=1 kernel=1", "akmod-nvidia" },
+        { "kmod-nvidia-latest=1 nvidia-fs-dkms=2.22.3 kernel-64k-core=1", "kmod-nvidia-latest kernel-64k-core" },
         { "linux-image-generic=1 nvidia-cuda-toolkit=1", "" },
 };
 
@@ -114,6 +115,27 @@ static const struct {
           "libnvidia-compute-550= libnvidia-compute-570=570.86.10-0u1 linux-modules-nvidia-550-" K9
           "= linux-modules-nvidia-570-" K9 "=6.8.0-9",
           "reload 570.86.10", false, K9 },
+        { "a jump through transitional packages", UBUNTU,
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 linux-modules-nvidia-580-" K9
+          "=6.8.0-9",
+          "reload 580.142", false, K9 },
+        { "such a jump with a module of the old branch", UBUNTU,
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 linux-modules-nvidia-550-" K9
+          "=6.8.0-9+1",
+          "would have no module of driver 580.142", false, K9 },
+        { "such a jump that leaves a part behind", UBUNTU " nvidia-fabricmanager-550=550.90.07-1",
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 linux-modules-nvidia-580-" K9
+          "=6.8.0-9",
+          "nvidia-fabricmanager-550 would stay at 550.90.07", false, K9 },
+        { "such a jump with a part that only moves within its branch", UBUNTU " nvidia-fabricmanager-550=550.90.07-1",
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 nvidia-fabricmanager-550=550.127.05-1",
+          "nvidia-fabricmanager-550 at 550.127.05", false, K9 },
+        { "a new kernel with only GPUDirect Storage's module", UBUNTU " nvidia-fs-dkms=2.22.3",
+          "linux-image-" K10 "=6.8.0-10 linux-headers-" K10 "=6.8.0-10 linux-modules-nvidia-fs-" K10 "=6.8.0-10",
+          "kernel " K10 ", which the next boot starts, would have no module", false, K9 },
+        { "a new kernel with 64 KiB pages", "nvidia-driver-cuda-libs=3:550.90.07-1.el9 kernel-64k-core=5.14.0-1.el9",
+          "kernel-64k-core=5.14.0-2.el9", "kernel 5.14.0-2.el9, which the next boot starts, would have no module",
+          false, "5.14.0-1.el9.aarch64+64k" },
         { "something else is removed", UBUNTU,
           LIBRARIES "linux-modules-nvidia-550-" K9 "=6.8.0-9+1 nvidia-container-toolkit=",
           "would remove nvidia-container-toolkit", false, K9 },

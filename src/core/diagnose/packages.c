@@ -6,7 +6,8 @@
         "*nvidia-container* nvidia-docker* nvidia-cuda-* firmware-nvidia-graphics cuda-compat-* "           \
         "linux-image-* linux-headers-* linux-tools-* linux-nvidia* linux-modules-[0-9]* "                   \
         "linux-modules-extra-* libnvidia-egl-* nvidia-settings nvidia-prime nvidia-detect nvidia-profiler " \
-        "nvidia-gpu-firmware *nvidia-ml-dev nvidia-opencl-dev nvidia-visual-profiler *-repo-*"
+        "nvidia-gpu-firmware *nvidia-ml-dev nvidia-opencl-dev nvidia-visual-profiler *-repo-* "             \
+        "*nvidia-fs *nvidia-fs-* nvidia-gds* nvidia-peer-memory*"
 
 #define BUILDS_MODULE "*nvidia*dkms* akmod-nvidia*"
 #define ESSENTIAL                                                                                             \
@@ -49,8 +50,24 @@ bool package_moves_with_driver(const char *name) {
         return matches(name, DRIVER_NAMES);
 }
 
+static bool package_builds_module(const char *name) {
+        return package_moves_with_driver(name) && matches(name, BUILDS_MODULE);
+}
+
 bool package_is_essential(const char *name) {
-        return matches(name, BUILDS_MODULE " " ESSENTIAL);
+        return package_builds_module(name) || matches(name, ESSENTIAL);
+}
+
+uint64_t package_branch(Arena *arena, const char *name) {
+        Strings words = text_split(arena, name, "-:");
+
+        if (!package_moves_with_driver(name))
+                return 0;
+
+        FOREACH(word, words)
+                if (matches(*word, "[1-9][0-9][0-9]"))
+                        return version_branch(*word);
+        return 0;
 }
 
 bool package_is_rpm_kernel(const char *name) {
@@ -75,7 +92,7 @@ const Package *package_find(Packages packages, const char *name) {
 
 bool packages_build_modules(Packages packages) {
         FOREACH(package, packages)
-                if (matches(package->name, BUILDS_MODULE))
+                if (package_builds_module(package->name))
                         return true;
         return false;
 }

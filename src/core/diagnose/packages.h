@@ -31,6 +31,8 @@ bool package_moves_with_driver(const char *name);
 /* Whether the driver would be in two versions if this package stayed behind. Some packages always stay, such as
  * Ubuntu's firmware, and do no harm. */
 bool package_is_essential(const char *name);
+/* 550 for "libnvidia-compute-550", or 0 if its name has no branch. */
+uint64_t package_branch(Arena *arena, const char *name);
 bool package_is_rpm_kernel(const char *name);
 
 const Package *package_find(Packages packages, const char *name);

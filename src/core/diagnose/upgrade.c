@@ -6,7 +6,7 @@ typedef struct Judge {
         Arena *arena;
         const Installation *host;
         Pending *pending;
-        Packages after; /* what would be installed after the transaction */
+        Packages after; /* what would be installed after the transaction, but for transitional packages */
 } Judge;
 
 static const Change *change_of(const Judge *j, const char *name) {
@@ -14,6 +14,29 @@ static const Change *change_of(const Judge *j, const char *name) {
                 if (streq(change->name, name))
                         return change;
         return NULL;
+}
+
+/* An essential package needs one of its own kind. Any other follows the driver. */
+static bool can_succeed(const Judge *j, const char *successor, const char *name) {
+        if (!package_is_essential(name))
+                return package_is_essential(successor);
+        return streq(package_pattern(j->arena, successor, true), package_pattern(j->arena, name, true));
+}
+
+/* Ubuntu ends a branch with empty packages that keep its version, and depend on those of the next one. */
+static bool is_transitional(const Judge *j, const Change *change) {
+        uint64_t branch = package_branch(j->arena, change->name);
+
+        if (branch == 0 || !change->from)
+                return false;
+
+        FOREACH(other, j->pending->changes) {
+                if (other->from || package_branch(j->arena, other->name) <= branch)
+                        continue;
+                if (can_succeed(j, other->name, change->name))
+                        return true;
+        }
+        return false;
 }
 
 static Packages installed_after(const Judge *j) {
@@ -24,7 +47,7 @@ static Packages installed_after(const Judge *j) {
                         APPEND(j->arena, after, *package);
 
         FOREACH(change, j->pending->changes)
-                if (change->to)
+                if (change->to && !is_transitional(j, change))
                         APPEND(j->arena, after, { .name = change->name, .version = change->to });
         return after;
 }
@@ -35,7 +58,7 @@ static bool keeps_version(const Judge *j) {
 
 /* The version of the driver that this change brings, or NULL if it tells nothing about that. */
 static const char *change_driver_version(const Judge *j, const Change *change) {
-        if (!package_moves_with_driver(change->name))
+        if (!package_moves_with_driver(change->name) || is_transitional(j, change))
                 return NULL;
 
         /* Some packages of the driver have version numbers of their own. One that is installed counts if it has the
@@ -134,7 +157,7 @@ static const char *judge_removals(const Judge *j) {
 static const char *change_kernel_release(const Change *change) {
         if (!change->to)
                 return NULL;
-        if (matches(change->name, "kernel kernel-core"))
+        if (matches(change->name, "kernel kernel-core kernel-64k kernel-64k-core"))
                 return change->to;
         if (!change->from && matches(change->name, "linux-image-[0-9]*"))
                 return startswith(change->name, "linux-image-");
