@@ -1,5 +1,6 @@
 #include "store/reply.h"
 #include "base/codec.h"
+#include "core/diagnose/proof-schema.h"
 
 #define SELF User
 static const Schema user_schema =

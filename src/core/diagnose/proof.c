@@ -2,11 +2,6 @@
 
 DEFINE_NAMES(proof_result_names, "passed", "skipped", "busy", "error", "not-ready", "wrong-result", "hung");
 
-#define SELF GpuProof
-const Schema gpu_proof_schema =
-        SCHEMA(STRING(uuid), ENUM(result, proof_result_names), STRING(detail), STRINGS(warnings));
-#undef SELF
-
 Baseline baseline_from(Arena *arena, Proof proof) {
         Baseline baseline = {};
 

@@ -2,7 +2,6 @@
 
 /* What came of running a small CUDA kernel on each GPU, and what that says about the driver. */
 
-#include "base/codec.h"
 #include "base/text.h"
 
 typedef enum ProofResult {
@@ -29,9 +28,6 @@ typedef struct GpuProof {
 } GpuProof;
 
 typedef LIST(GpuProof) Proof;
-
-/* lockstepctl prints it too, so its names are part of the interface. */
-extern const Schema gpu_proof_schema;
 
 /* The UUIDs that passed and failed on the drained host, before the install. */
 typedef struct Baseline {

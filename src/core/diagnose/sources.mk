@@ -12,4 +12,5 @@ liblockstep_a_SOURCES += \
 	src/core/diagnose/module-faults.c \
 	src/core/diagnose/packages.c src/core/diagnose/packages.h \
 	src/core/diagnose/proof.c src/core/diagnose/proof.h \
+	src/core/diagnose/proof-schema.c src/core/diagnose/proof-schema.h \
 	src/core/diagnose/upgrade.c

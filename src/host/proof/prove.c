@@ -3,6 +3,7 @@
 
 #include "base/process.h"
 #include "base/root.h"
+#include "core/diagnose/proof-schema.h"
 #include "host/proof/cuda.h"
 #include "host/proof/nvml.h"
 #include "host/proof/prove.h"
