@@ -234,13 +234,16 @@ def test_an_unchanged_module_is_not_unpacked_twice(rig):
     assert '"ok"' in call(rig, "Check")
 
     # Only a daemon that goes by its cache can see this.
-    [entry] = rig.folder.glob("run/modules/*")
-    entry.write_bytes(entry.read_bytes().replace(OLD.encode(), b"550.11.11"))
+    modules = list(rig.host.root.glob("usr/lib/modules/**/nvidia*.ko"))
+    for entry in rig.folder.glob("run/modules/*"):
+        entry.write_bytes(entry.read_bytes().replace(OLD.encode(), b"550.11.11"))
     assert "550.11.11" in call(rig, "Check")
 
-    next(rig.host.root.glob("usr/lib/modules/**/nvidia.ko")).touch()
+    for module in modules:
+        module.touch()
     rig.closing.wait(0.1)
-    assert "550.11.11" not in call(rig, "Check") and len(list(rig.folder.glob("run/modules/*"))) == 1
+    assert "550.11.11" not in call(rig, "Check")
+    assert len(list(rig.folder.glob("run/modules/*"))) == len(modules)
 
 
 def test_properties_signal_their_changes(rig):

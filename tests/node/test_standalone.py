@@ -131,9 +131,13 @@ def test_check_loads_nothing_and_the_service_does(guest):
     guest.run("lockstepctl pause; systemctl stop nvidia-persistenced; rmmod nvidia_uvm")
     guest.write("/usr/local/bin/nvidia-smi", "#!/bin/sh\nmodprobe nvidia-uvm\nexec /usr/bin/nvidia-smi\n")
     guest.run("chmod +x /usr/local/bin/nvidia-smi")
+    assert codes(guest.ctl("check")) == ["uvm-unavailable"]
+
+    # With this helper, the first job would load it.
+    guest.run("install -m 4755 /usr/bin/true /usr/bin/nvidia-modprobe")
     assert guest.ctl("check")["verdict"] == "ok" and not guest.succeeds("test -e /sys/module/nvidia_uvm")
 
-    guest.run("rm /usr/local/bin/nvidia-smi")
+    guest.run("rm /usr/local/bin/nvidia-smi /usr/bin/nvidia-modprobe")
     wait_for("the module to go", lambda: guest.succeeds("rmmod nvidia; rm /dev/nvidia*"))
     assert guest.ctl("check")["remedy"] == "load" and not guest.succeeds("test -e /sys/module/nvidia")
     guest.await_status("the service to notice", lambda s: s["remedy"] == "load")
