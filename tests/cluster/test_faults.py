@@ -189,6 +189,7 @@ def test_an_expired_watch_leads_to_a_new_list(rig):
     assert hits
 
 
+@pytest.mark.slow
 def test_a_silent_connection_is_given_up(rig):
     hits = spoil_once(rig, is_pod_list, lambda exchange: rig.closing.wait(120))
     repair(rig)

@@ -21,6 +21,7 @@ def most_cordoned_at_once(changes):
     return most
 
 
+@pytest.mark.slow
 def test_fifty_nodes_keep_to_the_limit_and_one_failure_halts_them(plane, rig):
     plane.set_policy(conf="[Fleet]\nMaxUnavailable=6%", paused="until all are there")
     changes = record(plane, "/api/v1/nodes")

@@ -265,6 +265,7 @@ def test_properties_signal_their_changes(rig):
                        "Findings", "Paused", "LastRepair"}
 
 
+@pytest.mark.slow
 def test_without_inotify_it_says_what_to_raise_and_still_repairs(make_rig):
     rigs = {kind: make_rig() for kind in ("instances", "watches")}
     for kind, rig in rigs.items():
