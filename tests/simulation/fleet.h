@@ -87,7 +87,7 @@ struct Machine {
 
         /* What only the promises know */
         bool administrators_cordon, operand_off, may_leave_failed, probed_healthy, released, reboot_requested;
-        bool operator_was_evicted; /* in this repair */
+        bool operator_is_replacement; /* of a pod that ended in this repair, whichever repair had evicted it */
         const char *evicting_attempt, *counted_target, *rebooted_for;
         const char *rejected;  /* the version that a person last went back from, until it is approved */
         bool restored_unsaved; /* the restore hooks ran while the record could not say so */

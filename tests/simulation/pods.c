@@ -121,6 +121,8 @@ static void end_pod(Machine *m, void *uid) {
                         put_pod(m, place_of(pod), NULL);
                         if (place_of(pod) == EXPORTER)
                                 after(m, 0, SECONDS(3), run_exporter, NULL);
+                        if (place_of(pod) == OPERATOR)
+                                m->operator_is_replacement = m->on_disk.state != STATE_IDLE;
                         run_operator(m);
                 }
 }

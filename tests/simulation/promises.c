@@ -59,7 +59,6 @@ static void check_disturbance(Machine *m, const Action *action) {
                 bool is_listed = strings_contain(m->on_disk.attempt.node.returning.pods, action->pod->uid);
 
                 promise(m, is_listed, 5, "it evicts a pod that will come back before that is on disk");
-                m->operator_was_evicted = true;
                 promise(m, m->on_disk.attempt.node.returning.pods.n == 1, 5, "it evicts the pod that came back");
         }
 
@@ -79,7 +78,7 @@ static void check_relief(const Machine *m, const Pod *pod) {
 /* Only the replacement of a pod that tolerates the cordon may, and not the pod that was there first. */
 static bool may_go_down(const Machine *m, const Pod *pod) {
         if (pod->tolerates_cordon)
-                return m->operator_was_evicted;
+                return m->operator_is_replacement;
         return pod->failing || pod->kind == POD_DAEMON_SET;
 }
 
@@ -110,7 +109,7 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
                 m->evicting_attempts = 0;
 
         if (after->state == STATE_IDLE && on_disk)
-                m->operator_was_evicted = false;
+                m->operator_is_replacement = false;
         m->fleet->totals->failures += after->state == STATE_FAILED && before->state != STATE_FAILED;
         if (before->state == STATE_FAILED && after->state != STATE_FAILED)
                 promise(m, m->may_leave_failed, 6, "it leaves failed with nobody asking");

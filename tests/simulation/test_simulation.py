@@ -15,6 +15,8 @@ MUTATIONS = {
     "the relief of budgets": ("fleet/relief.c", "Cache *cache = &d->next.cache;", "return; {}"),
     "knowing a replacement": ("plan/pods.c", "return strings_contain(returning.controllers, pod->controller_uid);",
                               "return false; {}"),
+    "protecting the pod that is replaced": ("plan/pods.c", "if (!pod->tolerates_cordon || strings_contain(",
+                                            "if (pod->tolerates_cordon) return true; {}"),
     "the count after a claim": ("fleet/queue.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
 }
 
@@ -31,6 +33,11 @@ def test_the_promises_hold():
 
 def test_they_hold_in_a_larger_fleet():
     done = simulate(1, 1, 200)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_they_hold_when_an_evicted_pod_outlasts_the_attempt_that_evicted_it():
+    done = simulate(152366863648652, 1)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
