@@ -1,6 +1,4 @@
 """NVIDIA's real module, NVML, libcuda and nvidia-smi, in Debian's real layout. Only the GPU is missing."""
-import re
-
 from lab import driver
 from lab.common import wait_for
 from lab.guest import Guest
@@ -58,5 +56,7 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         assert " ".join(smi.stdout.split()) in status["reason"]
 
         verify = show(guest, "lockstepctl verify")
-        assert verify.returncode == 3
-        assert re.search(r"cuInit gave error \d+ \(CUDA_ERROR_\w+\)", " ".join(verify.stdout.split()))
+        assert "cuInit gave error 999 (CUDA_ERROR_UNKNOWN)" in verify.stdout
+        assert "nvmlInit_v2 gave error 999 (Unknown Error)" in verify.stdout
+        # Good hosts give that error too, so it is a doubt and no failure.
+        assert verify.returncode == 4
