@@ -33,13 +33,13 @@ def enrolled() -> Iterator[EnrolledPlane]:
 
 
 @contextmanager
-def one_node() -> Iterator[Rig]:
+def one_node(configuration: str = "") -> Iterator[Rig]:
     with enrolled() as plane:
         rig = Rig(plane, Path(tempfile.mkdtemp(prefix="gpu-lockstep-rig.")))
         # Its kubelet polls, which would compete for the server.
         rig.closing.set()
         try:
-            rig.start("[Repair]\nMode=report")
+            rig.start(f"[Repair]\nMode=report\n{configuration}")
             rig.await_whole()
             yield rig
         finally:
@@ -141,11 +141,13 @@ def notice(rounds: int) -> Figures:
 
 def idle(rounds: int) -> Figures:
     """Beside it, a daemon with no cluster shows what is left without the watches. Neither has a watchdog here."""
-    with one_node() as rig:
+    # Wake-ups are counted as context switches, and the disk turns each write of the metrics into several.
+    no_metrics = "[Metrics]\nTextfileDirectory="
+    with one_node(no_metrics) as rig:
         alone = Rig(rig.plane, rig.folder / "alone")
         alone.closing.set()
         try:
-            alone.start("Enabled=no")
+            alone.start(f"Enabled=no\n{no_metrics}")
             time.sleep(10)
             pids = rig.daemon.pid, alone.daemon.pid
             before = [figure_of(pid, "status", "voluntary_ctxt_switches") for pid in pids]
