@@ -141,7 +141,7 @@ def notice(rounds: int) -> Figures:
 
 def idle(rounds: int) -> Figures:
     """Beside it, a daemon with no cluster shows what is left without the watches. Neither has a watchdog here."""
-    # Wake-ups are counted as context switches, and the disk turns each write of the metrics into several.
+    # We count context switches, and each write of the metrics would add several while it waits for the disk.
     no_metrics = "[Metrics]\nTextfileDirectory="
     with one_node(no_metrics) as rig:
         alone = Rig(rig.plane, rig.folder / "alone")
