@@ -18,6 +18,7 @@
 #include "host/packages/log.h"
 #include "host/packages/pending.h"
 #include "host/packages/transaction.h"
+#include "host/packages/way-back.h"
 #include "host/users/containers.h"
 #include "host/users/units.h"
 #include "host/users/users.h"
@@ -72,6 +73,7 @@ DriverFacts observe_driver_files(const Root *root) {
         }
 
         probe_pending(p);
+        probe_way_back(p);
         if (facts.vgpu)
                 facts.kubernetes = kubelet_find(root).present == ANSWER_YES;
 

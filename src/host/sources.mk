@@ -32,7 +32,9 @@ liblockstep_a_SOURCES += \
 	src/host/packages/log.c src/host/packages/log.h \
 	src/host/packages/manager.c src/host/packages/manager.h \
 	src/host/packages/pending.c src/host/packages/pending.h \
+	src/host/packages/prepare.c src/host/packages/prepare.h \
 	src/host/packages/transaction.c src/host/packages/transaction.h \
+	src/host/packages/way-back.c src/host/packages/way-back.h \
 	src/host/probe.c src/host/probe.h \
 	src/host/processes.c src/host/processes.h \
 	src/host/proof/cuda.c src/host/proof/cuda.h \

@@ -90,7 +90,12 @@ static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to
 #define SELF Pending
 static const Schema pending_schema =
         SCHEMA(BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema),
-               STRING(version), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection));
+               STRING(version), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection), STRING(choice),
+               NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
+#undef SELF
+
+#define SELF Saved
+static const Schema saved_schema = SCHEMA(STRING(version), NUMBER(time), BOOL(needs_reboot), STRING(objection));
 #undef SELF
 
 #define SELF Hooks
@@ -102,17 +107,18 @@ static const Schema smi_schema = SCHEMA(STRING(path), STRING(failure), NUMBER(gp
 #undef SELF
 
 #define SELF DriverFacts
-static const Schema driver_facts_schema = SCHEMA(
-        STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
-        OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
-        BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
-        OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
-        OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
-        OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
-        ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema), ENUM(platform, platform_names),
-        STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked), ENUM(loaded_open, answer_names),
-        ENUM(uvm_loaded, answer_names), BOOL(users_can_load), OBJECT(shadow, library_schema), BOOL(lacks_libcuda),
-        OBJECT(fabric, fabric_schema), BOOL(has_vgpu_guest_driver), BOOL(confidential), BOOL(persistenced_runs));
+static const Schema driver_facts_schema =
+        SCHEMA(STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
+               OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
+               BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
+               OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
+               OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
+               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
+               ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema),
+               ENUM(platform, platform_names), STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked),
+               ENUM(loaded_open, answer_names), ENUM(uvm_loaded, answer_names), BOOL(users_can_load),
+               OBJECT(shadow, library_schema), BOOL(lacks_libcuda), OBJECT(fabric, fabric_schema),
+               BOOL(has_vgpu_guest_driver), BOOL(confidential), BOOL(persistenced_runs), OBJECTS(saved, saved_schema));
 #undef SELF
 
 #define SELF Reply

@@ -114,7 +114,20 @@ typedef struct Pending {
         const char *version; /* of the driver afterwards */
         bool needs_reboot, brings_kernel;
         const char *objection; /* NULL if it resolves, is safe and has been downloaded */
+
+        const char *choice;      /* that it was surveyed for, as choice_format() gives it */
+        usec_t ripe_at;          /* wall clock at which MinAge= next lets a version through; 0 if it holds none back */
+        bool too_young;          /* these very changes bring that version, so they wait until then */
+        const char *no_way_back; /* why the installed packages could not be saved; NULL if they were, or need not be */
 } Pending;
+
+/* The packages of one version of the driver, as they were installed here. A rollback installs them again. */
+typedef struct Saved {
+        const char *version;
+        usec_t time;           /* wall clock */
+        bool needs_reboot;     /* the running kernel would have no module of that version */
+        const char *objection; /* why they would not give a working driver today, or NULL */
+} Saved;
 
 typedef struct Smi {
         const char *path; /* NULL if it is not installed, or was not run */
@@ -177,6 +190,7 @@ typedef struct DriverFacts {
         Upgrade upgrade;
 
         Pending pending;
+        LIST(Saved) saved; /* only sets that are complete on disk */
 
         Smi smi;
         LIST(Unreadable) unreadable;

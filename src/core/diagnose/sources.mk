@@ -1,5 +1,6 @@
 liblockstep_a_SOURCES += \
 	src/core/diagnose/answer.h \
+	src/core/diagnose/choice.c src/core/diagnose/choice.h \
 	src/core/diagnose/circumstances.c src/core/diagnose/circumstances.h \
 	src/core/diagnose/diagnosis.c src/core/diagnose/diagnosis.h \
 	src/core/diagnose/driver.c src/core/diagnose/driver.h \

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "core/diagnose/answer.h"
+#include "core/facts/rollout.h"
 #include "core/facts/selector.h"
 
 #define POLICY_NAMESPACE "kube-system"
@@ -128,6 +129,8 @@ static inline bool source_is_settled(const Source *source) {
 typedef struct ClusterFacts {
         const char *node_name;
         Source node_source, policy_source, slot_source, pod_source, budget_source;
+        Source rollout_source; /* a daemon reads it only behind the gate */
+        Rollout rollout;
         const Node *node;     /* NULL if unknown or not registered */
         const Policy *policy; /* NULL if unknown or not applied */
         LIST(Slot) slots;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/diagnose/answer.h"
+#include "core/diagnose/choice.h"
 #include "core/facts/calendar.h"
 #include "core/facts/selector.h"
 
@@ -30,6 +31,9 @@ typedef struct Settings {
 
         Upgrades upgrades;
         bool upgrades_set_by_host; /* so no policy can say otherwise */
+        const char *version;       /* NULL for the newest */
+        usec_t min_age;
+        RollbackMode rollback;
 
         Answer kubernetes; /* unknown: wherever there is a kubelet */
         bool fence;
@@ -42,6 +46,9 @@ typedef struct Settings {
         const char *pool_label;
         const char *pool; /* this node's, by that label */
         uint64_t halt_after_failures;
+        uint64_t canaries;
+        usec_t soak;
+        Strings after; /* the pools whose canaries have to pass first */
 
         const char *textfile_directory;
 } Settings;
@@ -55,6 +62,7 @@ typedef struct Settings {
                 .max_unavailable.number = 1,              \
                 .pool = DEFAULT_POOL,                     \
                 .halt_after_failures = 1,                 \
+                .canaries = 1,                            \
         })
 
 /* How many nodes of a pool of that size may be out of service. */

@@ -28,6 +28,7 @@ typedef enum Result {
         RESULT_BACKED_OUT,
         RESULT_CANCELLED,
         RESULT_FAILED,
+        RESULT_ROLLED_BACK,
 } Result;
 
 /* How far an attempt has gone, and so what becomes of it when a step cannot finish. A cancel does not depend on it. */
@@ -225,10 +226,32 @@ typedef struct RepairResult {
 /* A version that the gate does not install. */
 typedef struct Rejection {
         const char *version, *reason;
-        bool by_request; /* otherwise it ends if that version passes validation after all */
+        bool by_request;      /* otherwise it ends if that version passes validation after all */
+        bool for_fleet;       /* the other nodes have to learn of it */
+        const char *fleet_id; /* of the fleet's rejection, once there is one; it ends when that is approved */
 } Rejection;
 
 typedef LIST(Rejection) Rejections;
+
+/* Going back to saved packages. It outlasts a pause and an attempt that backs out. */
+typedef struct Rollback {
+        const char *from, *to; /* `to` is NULL if none is due */
+        const char *cause;     /* a sentence */
+        bool installed;        /* the saved packages are in place again */
+} Rollback;
+
+/* A version that this host runs, and may have to vouch for to its fleet. */
+typedef struct Trial {
+        const char *version;  /* NULL if there is none */
+        const char *previous; /* that the gate replaced with it, if it did */
+        uint64_t width;       /* of the pool's wave when the upgrade began */
+
+        /* Only a canary soaks. */
+        const char *boot_id; /* in which its soak began; NULL if it does not soak now */
+        usec_t began;        /* uptime */
+        usec_t began_on;     /* wall clock, for people */
+        bool passed;
+} Trial;
 
 /* A host's place in the queue for a slot. */
 typedef enum Queue {
@@ -290,6 +313,11 @@ typedef struct Record {
 
         Rejections rejections;
         const char *installed; /* the libraries' version at the last verdict, to notice a person going back */
+        Strings approved;      /* the ids of the fleet's rejections that a person has lifted on this host */
+
+        const char *way_back; /* the saved version to which a request for a rollback would lead, or NULL */
+        Rollback rollback;
+        Trial trial;
 
         Cache cache;
 } Record;

@@ -4,7 +4,7 @@
 
 #define REJECTIONS_MAX 1000
 
-DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve");
+DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve", "rollback");
 
 static bool takes_options(Verb verb) {
         return verb == VERB_REPAIR || verb == VERB_RETRY;
@@ -169,6 +169,9 @@ int request_apply(Arena *arena, Record *r, const Request *request, const char *f
                 return apply_reject(arena, r, request, error);
         case VERB_APPROVE:
                 return apply_approve(arena, r, request->version, error);
+
+        case VERB_ROLLBACK:
+                return fail(error, -ENOENT, "No other version's packages are saved here.");
 
         case VERB_DISARM:
                 r->repair.options = (Options){};

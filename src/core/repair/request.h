@@ -16,6 +16,7 @@ typedef enum Verb {
         VERB_DISARM,
         VERB_REJECT,
         VERB_APPROVE,
+        VERB_ROLLBACK,
 } Verb;
 
 extern const Names verb_names;

@@ -1,11 +1,14 @@
 #include <fcntl.h>
 
 #include "base/paths.h"
+#include "core/diagnose/choice.h"
 #include "host/observe.h"
 #include "host/packages/gate.h"
 #include "host/packages/installed.h"
 #include "host/packages/manager.h"
 #include "host/packages/pending.h"
+#include "host/packages/prepare.h"
+#include "host/packages/way-back.h"
 
 #define DOWNLOAD_TIMEOUT (2 * USEC_PER_HOUR)
 #define INSTALL_LOG_MAX (16 * MEBIBYTE)
@@ -80,6 +83,22 @@ static void prepare_upgrade(const Probe *p, const PackageManager *manager, Packa
                 pending->objection = arena_printf(
                         p->arena, "The upgrade cannot be downloaded, so the repository may be half published: %s.",
                         error.message);
+        else
+                pending->objection = prepare_trial(p, installed, pending);
+}
+
+static void save_way_back(const Probe *p, const Choice *choice, Packages installed, Pending *pending) {
+        if (choice->rollback == ROLLBACK_NO)
+                return;
+
+        const char *cause = way_back_save(p, installed, pending);
+        if (!cause || !pending_waits(pending) || streq(pending->version, driver_library_version(p->facts)))
+                return;
+
+        pending->no_way_back = cause;
+        if (choice->rollback == ROLLBACK_REQUIRED && !pending->objection)
+                pending->objection =
+                        arena_printf(p->arena, "Rollback=required, and there would be no way back: %s.", cause);
 }
 
 /* Gates the first package manager that has the driver installed, and lifts the gate of every other. Gives that manager
@@ -122,7 +141,12 @@ int gate_survey(Error *error) {
         const PackageManager *manager = NULL;
         Packages installed = {};
         Pending pending = {};
-        int r;
+        Choice choice;
+
+        int r = choice_parse(arena, getenv(CHOICE_VARIABLE), &choice, error);
+        if (r < 0)
+                return r;
+        pending.choice = choice_format(arena, &choice);
 
         /* The file is written before the gate is put up, so that a crash cannot leave a gate that nobody knows of. */
         if (!driver.pending.gated) {
@@ -143,6 +167,7 @@ int gate_survey(Error *error) {
         if (manager) {
                 pending.manager = manager->name;
                 prepare_upgrade(&(Probe){ root, arena, &driver }, manager, installed, &pending);
+                save_way_back(&(Probe){ root, arena, &driver }, &choice, installed, &pending);
         }
 
         pending.surveyed = clock_now(CLOCK_REALTIME);
@@ -270,7 +295,9 @@ Status gate_install(const Pending *pending, Error *error) {
                 return STATUS_REFUSED;
 
         Strings automatic = automatic_among(arena, manager, changes);
+        prepare_before_install(pending);
         InstallResult result = install(arena, manager, pending->requests, error);
+        prepare_after_install(pending);
         if (automatic.n > 0) {
                 assert(manager->mark_automatic);
                 manager->mark_automatic(arena, automatic);

@@ -19,6 +19,10 @@ typedef struct PendingFile {
         const char *objection;
         Strings requests;
         Changes changes;
+        const char *choice;
+        usec_t ripe_at;
+        bool too_young;
+        const char *no_way_back;
 } PendingFile;
 
 #define SELF Change
@@ -28,7 +32,8 @@ static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to
 #define SELF PendingFile
 static const Schema file_schema =
         SCHEMA(NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager), STRING(version), BOOL(needs_reboot),
-               BOOL(brings_kernel), STRING(objection), STRINGS(requests), OBJECTS(changes, change_schema));
+               BOOL(brings_kernel), STRING(objection), STRINGS(requests), OBJECTS(changes, change_schema),
+               STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
 #undef SELF
 
 static const char *pending_path(Arena *arena) {
@@ -105,6 +110,10 @@ void probe_pending(const Probe *p) {
                 .needs_reboot = file.needs_reboot,
                 .brings_kernel = file.brings_kernel,
                 .objection = file.objection,
+                .choice = file.choice,
+                .ripe_at = file.ripe_at,
+                .too_young = file.too_young,
+                .no_way_back = file.no_way_back,
         };
 }
 
@@ -122,6 +131,10 @@ int pending_write(const Pending *pending, uint64_t stamp, Error *error) {
                 .objection = pending->objection,
                 .requests = pending->requests,
                 .changes = pending->changes,
+                .choice = pending->choice,
+                .ripe_at = pending->ripe_at,
+                .too_young = pending->too_young,
+                .no_way_back = pending->no_way_back,
         };
 
         int r = file_replace(path, codec_format(arena, &file_schema, FORMAT, &file), 0644);

@@ -1,0 +1,16 @@
+#pragma once
+
+/* The way back: the installed driver's packages, saved before an upgrade since archives drop old versions. */
+
+#include "core/diagnose/packages.h"
+#include "core/facts/action.h"
+#include "host/probe.h"
+
+/* In each survey: saves what is installed, unless that is saved already. Returns why there would be no way back from
+ * the pending upgrade, as a clause; or NULL. */
+const char *way_back_save(const Probe *p, Packages installed, const Pending *pending);
+/* Fills in the facts' `saved`. It runs no program. */
+void probe_way_back(const Probe *p);
+/* Installs the saved packages of that version, whatever state an install has left. It may be run again after a power
+ * cut. Only STATUS_FAILED means that packages may be half changed. */
+Status way_back_restore(const char *version, Error *error);
