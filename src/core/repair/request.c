@@ -132,7 +132,8 @@ static int apply_reject(Arena *arena, Record *r, const Request *request, Error *
         if (r->rejections.n >= REJECTIONS_MAX)
                 return fail(error, -E2BIG, "%d versions are rejected already. Approve one first.", REJECTIONS_MAX);
 
-        rejection_add(arena, r, (Rejection){ request->version, or_else(request->reason, "no reason given"), true });
+        rejection_add(arena, r,
+                      (Rejection){ request->version, or_else(request->reason, "no reason given"), .by_request = true });
         return 0;
 }
 
