@@ -111,6 +111,7 @@ typedef struct Pending {
         const char *manager; /* "apt" or "dnf" */
         Strings requests;    /* what the package manager is asked to install */
         Changes changes;     /* the whole transaction that these requests lead to */
+        Strings files;       /* the packages that it installs; known only in the survey, after the download */
         const char *version; /* of the driver afterwards */
         bool needs_reboot, brings_kernel;
         const char *objection; /* NULL if it resolves, is safe and has been downloaded */

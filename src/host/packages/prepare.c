@@ -9,3 +9,6 @@ void prepare_before_install(const Pending *pending) {
 
 void prepare_after_install(const Pending *pending) {
 }
+
+void prepare_forget(void) {
+}

@@ -10,3 +10,5 @@ const char *prepare_trial(const Probe *p, Packages installed, const Pending *pen
 /* Just before the install: lets it use the trial's build. And after it, whatever came of it. */
 void prepare_before_install(const Pending *pending);
 void prepare_after_install(const Pending *pending);
+/* Removes all that a trial has left. For when nothing waits any more, and when the gate is lifted. */
+void prepare_forget(void);
