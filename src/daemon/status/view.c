@@ -62,7 +62,8 @@ static void show_record(View *view, const Record *r) {
         view->armed = options_list(view->arena, r->repair.options);
         FOREACH(rejection, r->rejections)
                 APPEND(view->arena, view->rejections,
-                       { copy(view, rejection->version), copy(view, rejection->reason), rejection->by_request });
+                       { copy(view, rejection->version), copy(view, rejection->reason),
+                         .by_request = rejection->by_request });
 
         /* During an attempt, it is no news that something is stopped. */
         if (state_has_steps(r->state))
