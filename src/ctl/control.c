@@ -34,7 +34,7 @@ static const char *method_for(const Request *request, bool has_options) {
         static const char *const methods[] = {
                 [VERB_REPAIR] = "Repair", [VERB_RETRY] = "Retry",     [VERB_CANCEL] = "Cancel",
                 [VERB_PAUSE] = "Pause",   [VERB_RESUME] = "Resume",   [VERB_DISARM] = "Disarm",
-                [VERB_REJECT] = "Reject", [VERB_APPROVE] = "Approve",
+                [VERB_REJECT] = "Reject", [VERB_APPROVE] = "Approve", [VERB_ROLLBACK] = "Rollback",
         };
 
         assert(request->verb < ELEMENTSOF(methods));
@@ -53,7 +53,7 @@ static int send_request(const Invocation *in, sd_bus *bus, const Request *reques
         if (r < 0)
                 return daemon_log_failure(r, &error);
 
-        if (request->verb == VERB_REPAIR || has_options)
+        if (request->verb == VERB_REPAIR || request->verb == VERB_ROLLBACK || has_options)
                 r = append_options(in->arena, call, request->options);
         else if (request->verb == VERB_PAUSE)
                 r = sd_bus_message_append(call, "st", request->reason, in->span);
@@ -88,6 +88,8 @@ static bool is_success(Verb verb, const char *result) {
                 return true;
         if (verb == VERB_CANCEL)
                 return streq(result, "cancelled");
+        if (verb == VERB_ROLLBACK)
+                return streq(result, "rolled-back");
         return matches(result, "repaired not-needed");
 }
 
@@ -99,7 +101,7 @@ static void print_attempt(const AttemptOutput *attempt, bool success) {
 
         print_field("Result", success ? COLOUR_GOOD : COLOUR_BAD, attempt->result);
         print_field(NULL, COLOUR_NONE, attempt->message);
-        if (matches(attempt->result, "backed-out failed"))
+        if (!success && matches(attempt->result, "backed-out failed rolled-back"))
                 print_field(NULL, COLOUR_NONE, "lockstepctl status says what comes next.");
 }
 
@@ -190,6 +192,10 @@ int command_repair(const Invocation *in) {
 
 int command_retry(const Invocation *in) {
         return request_attempt(in, VERB_RETRY);
+}
+
+int command_rollback(const Invocation *in) {
+        return request_attempt(in, VERB_ROLLBACK);
 }
 
 int command_cancel(const Invocation *in) {

@@ -38,6 +38,7 @@ int command_status(const Invocation *in);
 /* These send a request to the daemon. They are in control.c. */
 int command_repair(const Invocation *in);
 int command_retry(const Invocation *in);
+int command_rollback(const Invocation *in);
 int command_cancel(const Invocation *in);
 int command_pause(const Invocation *in);
 int command_resume(const Invocation *in);

@@ -32,6 +32,7 @@ static const Subcommand commands[] = {
         { "history", command_history, "json", 0, 0 },
         { "repair", command_repair, "json wait yes " REPAIR_OPTIONS, 0, 0 },
         { "retry", command_retry, "json wait yes " REPAIR_OPTIONS, 0, 0 },
+        { "rollback", command_rollback, "json wait yes " REPAIR_OPTIONS, 0, 0 },
         { "cancel", command_cancel, "json wait", 0, 0 },
         { "pause", command_pause, "for", 0, SIZE_MAX },
         { "resume", command_resume, "", 0, 0 },
@@ -56,6 +57,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  status                  Show the verdict and the state (the default)\n"
                            "  repair                  Ask for a repair\n"
                            "  retry                   Leave \"failed\" through a new attempt\n"
+                           "  rollback                Go back to the saved driver, and reject this one\n"
                            "  cancel                  Undo the repair's changes, and pause this host\n"
                            "  disarm                  Drop the options that earlier requests armed\n"
                            "  pause [REASON]          Start no repair on this host\n"
@@ -81,7 +83,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  --kubeconfig FILE, --context NAME, --node NAME\n"
                            "                          Use these instead of what would be found\n"
                            "  -h, --help, --version\n\n"
-                           "For one repair, retry or plan:\n"
+                           "For one repair, retry, rollback or plan:\n"
                            "  --now                   Do not wait for the window\n"
                            "  --reboot                Reboot, even if a reload would do\n"
                            "  --stop-users            Stop the units, containers and processes on the driver\n"

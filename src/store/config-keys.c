@@ -1,7 +1,10 @@
 #include "store/config-keys.h"
+#include "core/diagnose/driver.h"
 
 /* Every decision searches the calendar, so it has to stay small. The message in limit_calendar() has this number. */
 #define CALENDAR_ENTRIES_MAX 1000
+/* Each is listed in the rollout's ConfigMap. The message in parse_canaries() has this number. */
+#define CANARIES_MAX 100
 /* A name with a comma, a slash, a quote or anything unprintable in it. */
 #define BAD_NAMES "*[,/\"']* *[![:graph:]]*"
 
@@ -121,6 +124,34 @@ static const char *parse_upgrades(Arena *arena, const char *value, void *target)
         return NULL;
 }
 
+static const char *parse_version(Arena *arena, const char *value, void *target) {
+        const char **version = target;
+
+        if (version_is_valid(value))
+                *version = value;
+        else if (matches(value, "[1-9][0-9][0-9] [1-9][0-9][0-9].[*]"))
+                *version = arena_printf(arena, "%.3s.*", value);
+        else
+                return "a driver's version such as 580.95.05, or a branch such as 580.*";
+        return NULL;
+}
+
+static const char *parse_rollback(Arena *arena, const char *value, void *target) {
+        RollbackMode *mode = target;
+
+        if (parse_boolean(value) == 0) {
+                *mode = ROLLBACK_NO;
+                return NULL;
+        }
+
+        int r = value_of(&rollback_mode_names, text_lower(arena, value));
+        if (r < 0)
+                return "auto, required or no";
+
+        *mode = (RollbackMode) r;
+        return NULL;
+}
+
 static const char *limit_calendar(size_t *n_entries) {
         if (*n_entries <= CALENDAR_ENTRIES_MAX)
                 return NULL;
@@ -188,8 +219,35 @@ static const char *parse_label(Arena *arena, const char *value, void *target) {
         return NULL;
 }
 
+static const char *parse_canaries(Arena *arena, const char *value, void *target) {
+        uint64_t n;
+
+        int r = parse_number(value, &n);
+        if (r < 0 || n > CANARIES_MAX)
+                return "a number from 0 to 100";
+
+        *(uint64_t *) target = n;
+        return NULL;
+}
+
+/* A pool's name is the value of a node label. */
+static const char *parse_pools(Arena *arena, const char *value, void *target) {
+        Strings names = text_split(arena, value, WHITESPACE);
+
+        FOREACH(name, names)
+                if (matches(*name, "*[!A-Za-z0-9._-]* [!A-Za-z0-9]* *[!A-Za-z0-9]"))
+                        return "pools' names, with spaces between them";
+
+        FOREACH(name, names)
+                strings_add(arena, target, *name);
+        return NULL;
+}
+
+#define MEMBER(member) offsetof(Settings, member), sizeof(((Settings *) NULL)->member)
 #define KEY(section, name, fallback, parse, member, scope) \
-        { section, name, fallback, parse, offsetof(Settings, member), sizeof(((Settings *) NULL)->member), scope }
+        { section, name, fallback, parse, MEMBER(member), scope, .is_new = false }
+#define NEW_KEY(section, name, fallback, parse, member, scope) \
+        { section, name, fallback, parse, MEMBER(member), scope, .is_new = true }
 
 static const Key keys[] = {
         KEY("Repair", "Mode", "auto", parse_mode, mode, SCOPE_ANYWHERE),
@@ -202,8 +260,11 @@ static const Key keys[] = {
         KEY("Repair", "StopUnits", NULL, parse_units, stop_units, SCOPE_ANYWHERE),
         KEY("Repair", "StopContainers", NULL, parse_containers, stop_containers, SCOPE_ANYWHERE),
         KEY("Repair", "ValidateTimeout", "10min", parse_span, validate_timeout, SCOPE_ANYWHERE),
-        KEY("Repair", "Verify", "yes", parse_bool, verify, SCOPE_ANYWHERE),
+        NEW_KEY("Repair", "Verify", "yes", parse_bool, verify, SCOPE_ANYWHERE),
         KEY("Packages", "Upgrades", "follow", parse_upgrades, upgrades, SCOPE_ANYWHERE),
+        NEW_KEY("Packages", "Version", "", parse_version, version, SCOPE_ANYWHERE),
+        NEW_KEY("Packages", "MinAge", "0", parse_span, min_age, SCOPE_ANYWHERE),
+        NEW_KEY("Packages", "Rollback", "auto", parse_rollback, rollback, SCOPE_ANYWHERE),
         /* The policy cannot say how it is to be found, and a kubeconfig can name a program to run as root. */
         KEY("Kubernetes", "Enabled", "auto", parse_enabled, kubernetes, SCOPE_HOST),
         KEY("Kubernetes", "Kubeconfig", "", parse_path, kubeconfig, SCOPE_HOST),
@@ -211,13 +272,16 @@ static const Key keys[] = {
         KEY("Kubernetes", "Fence", "no", parse_bool, fence, SCOPE_ANYWHERE),
         KEY("Kubernetes", "WaitForJobs", "infinity", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
         KEY("Kubernetes", "WaitForPods", "", parse_selector, wait_for_pods, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "EvictPods", "", parse_selector, evict_pods, SCOPE_ANYWHERE),
+        NEW_KEY("Kubernetes", "EvictPods", "", parse_selector, evict_pods, SCOPE_ANYWHERE),
         KEY("Kubernetes", "DrainTimeout", "30min", parse_span, drain_timeout, SCOPE_ANYWHERE),
         KEY("Kubernetes", "EvictBarePods", "no", parse_bool, evict_bare_pods, SCOPE_ANYWHERE),
         KEY("Kubernetes", "DeleteEmptyDirData", "no", parse_bool, delete_empty_dir_data, SCOPE_ANYWHERE),
         KEY("Fleet", "MaxUnavailable", "1", parse_limit, max_unavailable, SCOPE_POLICY),
         KEY("Fleet", "PoolLabel", "", parse_label, pool_label, SCOPE_ALL_POOLS),
         KEY("Fleet", "HaltAfterFailures", "1", parse_count, halt_after_failures, SCOPE_POLICY),
+        NEW_KEY("Fleet", "Canaries", "1", parse_canaries, canaries, SCOPE_POLICY),
+        NEW_KEY("Fleet", "Soak", "0", parse_span, soak, SCOPE_POLICY),
+        NEW_KEY("Fleet", "After", NULL, parse_pools, after, SCOPE_POLICY),
         KEY("Metrics", "TextfileDirectory", "", parse_path, textfile_directory, SCOPE_ANYWHERE),
 };
 

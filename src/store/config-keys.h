@@ -19,6 +19,7 @@ typedef struct Key {
         const char *(*parse)(Arena *arena, const char *value, void *target);
         size_t offset, size; /* in Settings */
         Scope scope;
+        bool is_new; /* the first release does not know it, and refuses a policy that has it without a "-" */
 } Key;
 
 typedef struct Keys {

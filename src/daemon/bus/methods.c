@@ -57,7 +57,7 @@ static const char *describe_caller(Arena *arena, sd_bus_message *message) {
 }
 
 static bool replies_with_repair_id(Verb verb) {
-        return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_CANCEL;
+        return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_ROLLBACK || verb == VERB_CANCEL;
 }
 
 static int submit(sd_bus_message *message, Manager *m, const Request *request, sd_bus_error *failure) {
@@ -163,6 +163,10 @@ static int method_retry_with_options(sd_bus_message *message, void *userdata, sd
         return submit_with_options(message, userdata, VERB_RETRY, failure);
 }
 
+static int method_rollback(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
+        return submit_with_options(message, userdata, VERB_ROLLBACK, failure);
+}
+
 static int method_pause(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
         Request request = { .verb = VERB_PAUSE };
         uint64_t span;
@@ -257,6 +261,7 @@ int bus_method(sd_bus_message *call, void *userdata, sd_bus_error *error) {
                 { "Repair", "io.gpu_lockstep.repair", method_repair },
                 { "RetryWithOptions", "io.gpu_lockstep.repair", method_retry_with_options },
                 { "Retry", "io.gpu_lockstep.repair", method_plain },
+                { "Rollback", "io.gpu_lockstep.rollback", method_rollback },
                 { "Cancel", "io.gpu_lockstep.repair", method_plain },
                 { "Disarm", "io.gpu_lockstep.repair", method_plain },
                 { "Pause", "io.gpu_lockstep.pause", method_pause },

@@ -147,6 +147,7 @@ static const sd_bus_vtable vtable[] = {
         METHOD("Repair", "a{sv}", "options\0", "s", "repair_id\0"),
         METHOD("Retry", "", "", "s", "repair_id\0"),
         METHOD("RetryWithOptions", "a{sv}", "options\0", "s", "repair_id\0"),
+        METHOD("Rollback", "a{sv}", "options\0", "s", "repair_id\0"),
         METHOD("Disarm", "", "", "", ""),
         METHOD("Reject", "ss", "version\0reason\0", "", ""),
         METHOD("Approve", "s", "version\0", "", ""),
