@@ -62,8 +62,9 @@ static void show_record(View *view, const Record *r) {
         view->armed = options_list(view->arena, r->repair.options);
         FOREACH(rejection, r->rejections)
                 APPEND(view->arena, view->rejections,
-                       { copy(view, rejection->version), copy(view, rejection->reason),
-                         .by_request = rejection->by_request });
+                       { .version = copy(view, rejection->version),
+                         .reason = copy(view, rejection->reason),
+                         .fleet_id = copy(view, rejection->fleet_id) });
 
         /* During an attempt, it is no news that something is stopped. */
         if (state_has_steps(r->state))
