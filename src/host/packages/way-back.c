@@ -10,3 +10,10 @@ void probe_way_back(const Probe *p) {
 Status way_back_restore(const char *version, Error *error) {
         return fail(error, STATUS_REFUSED, "The packages of driver %s are not saved", version);
 }
+
+Strings way_back_kernels(const Probe *p) {
+        return (Strings){};
+}
+
+void way_back_forget(void) {
+}

@@ -14,3 +14,7 @@ void probe_way_back(const Probe *p);
 /* Installs the saved packages of that version, whatever state an install has left. It may be run again after a power
  * cut. Only STATUS_FAILED means that packages may be half changed. */
 Status way_back_restore(const char *version, Error *error);
+/* The releases of the kernels that must stay installed for a saved set to be of use. It runs no program. */
+Strings way_back_kernels(const Probe *p);
+/* Removes every saved set. */
+void way_back_forget(void);
