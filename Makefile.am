@@ -29,11 +29,13 @@ gpu_lockstepd_LDADD = libdaemon.a $(LDADD)
 lockstepctl_SOURCES =
 include src/ctl/sources.mk
 
-BUILT_SOURCES = manifest.inc kernel.inc
+BUILT_SOURCES = manifest.inc kernel.inc dkms-override.inc
 to_c_string = $(SED) -e 's/["\\]/\\&/g' -e 's/.*/"&\\n"/'
 manifest.inc: src/ctl/manifest.yaml
 	$(AM_V_GEN)$(to_c_string) $< >$@
 kernel.inc: src/host/proof/kernel.ptx
+	$(AM_V_GEN)$(to_c_string) $< >$@
+dkms-override.inc: src/host/driver/dkms-override.bash
 	$(AM_V_GEN)$(to_c_string) $< >$@
 
 gpu-lockstep.service: units/gpu-lockstep.service.in Makefile
@@ -78,6 +80,7 @@ install-data-local:
 
 CLEANFILES = $(BUILT_SOURCES) gpu-lockstep.service
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-lockstep.service.in
+EXTRA_DIST += src/host/driver/dkms-override.bash
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
 check_PROGRAMS += tests/fuzz/replay

@@ -152,6 +152,23 @@ int mkdir_parents(const char *path) {
         return 0;
 }
 
+static int sync_entry(const char *path, const struct stat *st, int type, struct FTW *position) {
+        if (!S_ISREG(st->st_mode) && !S_ISDIR(st->st_mode))
+                return 0;
+
+        _cleanup_(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0 || fsync(fd) < 0)
+                return errno;
+        return 0;
+}
+
+int tree_sync(const char *folder) {
+        int r = nftw(folder, sync_entry, TREE_OPEN_FOLDERS_MAX, FTW_PHYS | FTW_MOUNT);
+        if (r < 0)
+                return negative_errno();
+        return -r;
+}
+
 static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *position) {
         remove(path);
         return 0;

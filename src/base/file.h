@@ -36,5 +36,7 @@ int file_in_memory(const void *data, size_t size);
 const char *fd_path(Arena *arena, int fd);
 
 int mkdir_parents(const char *path);
+/* Waits until all its files and folders are on the disk. */
+int tree_sync(const char *folder);
 /* As much of it as can be removed, without following links or entering mounts. */
 void tree_remove(const char *folder);

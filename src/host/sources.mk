@@ -2,6 +2,9 @@ liblockstep_a_SOURCES += \
 	src/host/driver/boot.c src/host/driver/boot.h \
 	src/host/driver/boot-entry.c src/host/driver/boot-entry.h \
 	src/host/driver/build.c src/host/driver/build.h \
+	src/host/driver/build-inputs.c src/host/driver/build-inputs.h \
+	src/host/driver/build-reuse.c src/host/driver/build-reuse.h \
+	src/host/driver/build-trial.c src/host/driver/build-trial.h \
 	src/host/driver/cdi.c src/host/driver/cdi.h \
 	src/host/driver/cpio.c src/host/driver/cpio.h \
 	src/host/driver/devices.c src/host/driver/devices.h \
@@ -25,6 +28,7 @@ liblockstep_a_SOURCES += \
 	src/host/observe.c src/host/observe.h \
 	src/host/packages/apt.c \
 	src/host/packages/apt-origins.c src/host/packages/apt-origins.h \
+	src/host/packages/contents.c src/host/packages/contents.h \
 	src/host/packages/dnf.c \
 	src/host/packages/dnf-automatic.c src/host/packages/dnf-automatic.h \
 	src/host/packages/gate.c src/host/packages/gate.h \
@@ -33,6 +37,8 @@ liblockstep_a_SOURCES += \
 	src/host/packages/manager.c src/host/packages/manager.h \
 	src/host/packages/pending.c src/host/packages/pending.h \
 	src/host/packages/prepare.c src/host/packages/prepare.h \
+	src/host/packages/room.c src/host/packages/room.h \
+	src/host/packages/support.c src/host/packages/support.h \
 	src/host/packages/transaction.c src/host/packages/transaction.h \
 	src/host/packages/way-back.c src/host/packages/way-back.h \
 	src/host/probe.c src/host/probe.h \

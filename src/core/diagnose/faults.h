@@ -1,12 +1,16 @@
 #pragma once
 
 #include "core/diagnose/diagnosis.h"
+#include "core/diagnose/gpus.h"
 
 /* Adds a finding for each thing that is wrong with an installed driver. The advice follows the diagnosis's remedy, so
  * that and the versions must be set already. */
 void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);
 /* The same for a container, which has only the libraries to answer for. */
 void findings_add_container_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);
+
+/* Why a driver cannot run the GPU, as a clause. */
+const char *unfit_cause(Arena *arena, const Gpu *gpu, Unfit unfit);
 
 /* The parts of the first, in module-faults.c and gpu-faults.c, and what they share. */
 void findings_add_module_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);

@@ -39,6 +39,10 @@ static Explanation explain(Arena *arena, const Gpu *gpu, Unfit unfit) {
         }
 }
 
+const char *unfit_cause(Arena *arena, const Gpu *gpu, Unfit unfit) {
+        return explain(arena, gpu, unfit).cause;
+}
+
 static Finding *add_unsupported(Arena *arena, const Gpu *gpu, const char *version, Unfit unfit, Diagnosis *d) {
         Explanation why = explain(arena, gpu, unfit);
         Finding *finding = finding_add(arena, d, FINDING_GPU_UNSUPPORTED,

@@ -5,7 +5,7 @@
 #include "host/driver/build.h"
 
 #define BUILD_TIMEOUT (2 * USEC_PER_HOUR)
-#define LOG_HEADING "DKMS?make.log?for?*"
+#define LOG_HEADING "DKMS*make.log?for?*"
 
 /* The compiler's own come first: make's only say that it failed. */
 #define COMPILER_ERRORS "*error:* ERROR:*"
@@ -19,17 +19,25 @@ static bool has_dkms(const Probe *p) {
         return root_exists(p->root, "/usr/sbin/dkms") || root_exists(p->root, "/var/lib/dkms");
 }
 
+const char *build_dkms_source(const Root *root, const char *version) {
+        Strings trees = root_glob(root, arena_printf(root->arena, "/usr/src/nvidia*-%s/dkms.conf", version));
+        if (trees.n == 0)
+                return NULL;
+
+        const char *name = startswith(trees.items[0], "/usr/src/");
+        const char *end = strstr(name, arena_printf(root->arena, "-%s/", version));
+
+        return arena_strndup(root->arena, name, (size_t) (end - name));
+}
+
 static void find_source(const Probe *p, const char *version, Build *build) {
-        Strings trees = root_glob(p->root, arena_printf(p->arena, "/usr/src/nvidia*-%s/dkms.conf", version));
+        const char *source = build_dkms_source(p->root, version);
         Strings packages =
                 root_glob(p->root, arena_printf(p->arena, "/usr/src/akmods/nvidia*-kmod-%s-*.src.rpm", version));
 
-        if (trees.n > 0 && has_dkms(p)) {
-                const char *name = startswith(trees.items[0], "/usr/src/");
-                const char *end = strstr(name, arena_printf(p->arena, "-%s/", version));
-
+        if (source && has_dkms(p)) {
                 build->builder = BUILDER_DKMS;
-                build->name = arena_strndup(p->arena, name, (size_t) (end - name));
+                build->name = source;
         } else if (packages.n > 0) {
                 const char *name = path_basename(packages.items[0]);
 
@@ -53,24 +61,26 @@ static const char *headers_package(const Probe *p, const char *release) {
         return arena_printf(p->arena, "linux-headers-%s", release);
 }
 
+const char *build_first_error(Arena *arena, Strings lines) {
+        static const char *const kinds[] = { COMPILER_ERRORS, OTHER_ERRORS };
+
+        FOREACH_ELEMENT(kind, kinds)
+                FOREACH(line, lines)
+                        if (matches(*line, *kind))
+                                return text_excerpt(arena, *line);
+        return NULL;
+}
+
 /* Returns false if it is the log of another kernel's build. */
 static bool read_log(const Probe *p, const char *path, const char *release, Build *build) {
         Strings lines = probe_grep(p, path, LOG_HEADING " " COMPILER_ERRORS " " OTHER_ERRORS, NEED_OPTIONAL);
-        const char *compilers = NULL, *other = NULL;
 
-        FOREACH(line, lines) {
-                if (matches(*line, LOG_HEADING)) {
-                        if (!strings_contain(text_split(p->arena, *line, WHITESPACE), release))
-                                return false;
-                } else if (matches(*line, COMPILER_ERRORS))
-                        compilers = or_else(compilers, *line);
-                else
-                        other = or_else(other, *line);
-        }
+        FOREACH(line, lines)
+                if (matches(*line, LOG_HEADING) && !strings_contain(text_split(p->arena, *line, WHITESPACE), release))
+                        return false;
 
         build->log = path;
-        if (compilers || other)
-                build->error = text_excerpt(p->arena, or_else(compilers, other));
+        build->error = build_first_error(p->arena, lines);
         return true;
 }
 

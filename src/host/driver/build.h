@@ -4,6 +4,11 @@
 
 #include "host/probe.h"
 
+/* The name under which DKMS knows that version's source in /usr/src, or NULL if there is none. */
+const char *build_dkms_source(const Root *root, const char *version);
+/* The line of a build's log that best says why it failed, or NULL. */
+const char *build_first_error(Arena *arena, Strings lines);
+
 Build build_probe(const Probe *p, const char *release, const char *version);
 /* Its log is made before it begins and is never removed, so it is tried once for each kernel and version. */
 int build_run(const Module *module, const char *version, Error *error);

@@ -21,6 +21,10 @@ typedef struct Modinfo {
         const char *signer; /* NULL if libkmod was built without OpenSSL */
 } Modinfo;
 
+static inline bool modinfo_is_open(const Modinfo *info) {
+        return matches(info->license, "*MIT*");
+}
+
 /* A context that logs nothing. It caches the indexes, so it must not outlive an upgrade. */
 struct kmod_ctx *kmod_context(const char *folder, const char *const *configuration);
 

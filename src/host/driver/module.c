@@ -128,7 +128,7 @@ static void probe_module_file(const Probe *p, const char *path, Module *module) 
 
         module->path = path;
         module->version = info.version;
-        module->open = matches(info.license, "*MIT*");
+        module->open = modinfo_is_open(&info);
         module->aliases = info.aliases;
         if (!fits_kernel(p, &info, module->release))
                 module->built_for = text_word(p->arena, info.vermagic, 0);

@@ -7,7 +7,8 @@
 
 /* Ubuntu names the folder after the branch, and several can be there. */
 static bool is_of_another_branch(const char *path, uint64_t branch) {
-        const char *name = startswith(path, "/usr/share/doc/nvidia-driver-");
+        const char *name = or_else(startswith(path, "/usr/share/doc/nvidia-driver-"),
+                                   startswith(path, "/usr/share/doc/nvidia-kernel-common-"));
 
         return matches(name, "[1-9][0-9][0-9]*") && version_branch(name) != branch;
 }
@@ -15,6 +16,7 @@ static bool is_of_another_branch(const char *path, uint64_t branch) {
 static const char *find_list(const Probe *p, uint64_t branch) {
         static const char *const patterns[] = {
                 "/usr/share/doc/nvidia-driver nvidia-driver-[0-9G]* xorg-x11-drv-nvidia*/supported-gpus.json",
+                "/usr/share/doc/nvidia-kernel-common*/supported-gpus.json",
                 "/usr/share/doc/NVIDIA_GLX-1.0 nvidia-driver xorg-x11-drv-nvidia*/supported-gpus/supported-gpus.json",
         };
         const Root unrecorded = root_unrecorded(p->root, p->arena);
@@ -96,8 +98,7 @@ static void read_list(const Probe *p, const char *path, Json *list) {
                 root_keep_text(p->root, path, arena_strdup(p->arena, json_format(kept, false)));
 }
 
-void probe_supported_gpus(const Probe *p) {
-        const char *version = driver_library_version(p->facts);
+void supported_gpus_read(const Probe *p, const char *version) {
         _cleanup_json_ Json *list = NULL;
         Bytes text;
 
@@ -118,4 +119,8 @@ void probe_supported_gpus(const Probe *p) {
         }
 
         read_list(p, path, list);
+}
+
+void probe_supported_gpus(const Probe *p) {
+        supported_gpus_read(p, driver_library_version(p->facts));
 }

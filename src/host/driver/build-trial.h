@@ -1,0 +1,24 @@
+#pragma once
+
+/* A DKMS build of a driver that is not installed yet, which changes nothing on the host. */
+
+#include "base/error.h"
+#include "base/text.h"
+
+typedef struct TrialBuild {
+        const char *folder;         /* has a folder for each kernel's result */
+        const char *sources;        /* stands for /usr/src */
+        const char *name, *version; /* of the source in there */
+        const char *release;
+        uint64_t room; /* that the build takes while it runs */
+} TrialBuild;
+
+/* Builds the module, unless the result with today's headers and toolchain is known. Returns an objection, or NULL. */
+const char *trial_build_run(Arena *arena, const TrialBuild *build);
+/* Whether it has been built with today's headers and toolchain. */
+bool trial_build_is_current(Arena *arena, const TrialBuild *build);
+/* The folder that has its modules, under the names that DKMS installs, neither signed nor compressed. */
+const char *trial_build_modules(Arena *arena, const TrialBuild *build);
+
+/* Takes the signatures off a module's file. */
+int module_unsign(const char *path);
