@@ -21,11 +21,15 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/publish.c src/core/fleet/publish.h \
 	src/core/fleet/queue.c src/core/fleet/queue.h \
 	src/core/fleet/registry.c \
+	src/core/fleet/rejections.c src/core/fleet/rejections.h \
 	src/core/fleet/relief.c src/core/fleet/relief.h \
 	src/core/fleet/reopen.c src/core/fleet/reopen.h \
+	src/core/fleet/rollout.c src/core/fleet/rollout.h \
 	src/core/fleet/slots.c src/core/fleet/slots.h \
+	src/core/fleet/waves.c src/core/fleet/waves.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
 	src/core/plan/budgets.c src/core/plan/budgets.h \
+	src/core/plan/canaries.c src/core/plan/canaries.h \
 	src/core/plan/cluster.c src/core/plan/cluster.h \
 	src/core/plan/host.c src/core/plan/host.h \
 	src/core/plan/operands.c src/core/plan/operands.h \
@@ -55,8 +59,10 @@ liblockstep_a_SOURCES += \
 	src/core/repair/rejection.c src/core/repair/rejection.h \
 	src/core/repair/request.c src/core/repair/request.h \
 	src/core/repair/restore.c src/core/repair/restore.h \
+	src/core/repair/rollback.c src/core/repair/rollback.h \
 	src/core/repair/route.c src/core/repair/route.h \
 	src/core/repair/scheduler.h \
+	src/core/repair/soak.c src/core/repair/soak.h \
 	src/core/repair/states.h \
 	src/core/repair/statistics.c src/core/repair/statistics.h \
 	src/core/repair/steps.c src/core/repair/steps.h \

@@ -6,13 +6,13 @@
 #include "store/reply.h"
 
 DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
-             "start-container", "end-process", "run-hooks", "survey", "prove", "run-operation");
+             "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "run-operation");
 
 #define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
 #define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)
 
 static usec_t timeout_of(const Action *action) {
-        if (action_is_probe(action->type))
+        if (action_is_probe(action->type) || action->type == ACTION_READ_XIDS)
                 return PROBE_TIMEOUT;
 
         /* These have deadlines for each of their parts. */
@@ -24,7 +24,7 @@ static usec_t timeout_of(const Action *action) {
 
         /* An install has none on purpose, and a build has its own. */
         int operation = value_of(&operation_names, action->arguments.items[0]);
-        if (operation == OPERATION_UPGRADE || operation == OPERATION_BUILD)
+        if (operation_installs(operation) || operation == OPERATION_BUILD)
                 return USEC_INFINITY;
         return CHANGE_TIMEOUT;
 }

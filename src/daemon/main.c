@@ -41,7 +41,7 @@ static int serve(void) {
         if (r < 0)
                 return r;
 
-        /* Stopping needs no care: the record is always on disk, and the next start goes on from it. */
+        /* Stopping needs little care: the record is always on disk, and the next start goes on from it. */
         r = sd_event_add_signal(event, NULL, SIGTERM, NULL, NULL);
         if (r >= 0)
                 r = sd_event_add_signal(event, NULL, SIGINT, NULL, NULL);
@@ -53,6 +53,7 @@ static int serve(void) {
                 r = sd_event_loop(event);
 
         sd_notify(false, "STOPPING=1");
+        manager_stop(m);
         if (r != 0)
                 return log_error(-EIO, "The event loop has ended: %s.",
                                  r < 0 ? strerror(-r) : "the system bus is gone");

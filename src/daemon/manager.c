@@ -2,6 +2,7 @@
 #include <systemd/sd-id128.h>
 
 #include "base/log.h"
+#include "core/fleet/rollout.h"
 #include "daemon/bus/object.h"
 #include "daemon/launch.h"
 #include "daemon/manager.h"
@@ -94,6 +95,9 @@ static void effect_gather(Arena *arena, Facts *f, void *userdata) {
 
         configuration_follow(&m->configuration, m->cluster ? &f->cluster : NULL);
         f->settings = m->configuration.settings;
+        if (m->cluster)
+                cluster_set_rolling(m->cluster, rollout_is_needed(&f->settings, &m->storage.record));
+
         if (calendar_is_set(&f->settings.calendar))
                 f->zone = zone_read(arena, f->settings.time_zone, f->now);
 }
@@ -253,7 +257,7 @@ int manager_request(Manager *m, const Request *request, const char *caller, Erro
         const char *inheritance = request_inheritance(arena, request, m->view.armed);
 
         int r = take_request(m, arena, request, error);
-        if (r >= 0 && (request->verb == VERB_REPAIR || request->verb == VERB_RETRY)) {
+        if (r >= 0 && verb_starts_repair(request->verb)) {
                 m->view.outdated = true;
                 manager_read_configuration(m);
                 triggers_arm(m->triggers);
@@ -301,6 +305,11 @@ int manager_new(sd_event *event, Manager **ret) {
         manager_read_configuration(m);
         *ret = TAKE_PTR(m);
         return 0;
+}
+
+void manager_stop(Manager *m) {
+        runner_note_stop(&m->runner);
+        arena_replace(&m->old_record, NULL);
 }
 
 void manager_free(Manager *m) {

@@ -35,6 +35,8 @@ typedef struct Manager {
 } Manager;
 
 int manager_new(sd_event *event, Manager **ret);
+/* When the service ends in good order. */
+void manager_stop(Manager *m);
 void manager_free(Manager *m);
 DEFINE_CLEANUP(Manager *, manager_free)
 

@@ -23,6 +23,7 @@ liblockstep_a_SOURCES += \
 	src/host/driver/smi.c src/host/driver/smi.h \
 	src/host/driver/supported-gpus.c src/host/driver/supported-gpus.h \
 	src/host/driver/systemd-boot.c src/host/driver/systemd-boot.h \
+	src/host/driver/xid.c src/host/driver/xid.h \
 	src/host/hooks.c src/host/hooks.h \
 	src/host/kubelet.c src/host/kubelet.h \
 	src/host/observe.c src/host/observe.h \

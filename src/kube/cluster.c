@@ -5,9 +5,10 @@
 #include "kube/objects.h"
 
 #define POLICY_LIST_PATH "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME
+#define ROLLOUT_LIST_PATH SLOTS_PATH "?fieldSelector=metadata.name%3D" ROLLOUT_NAME
 #define ALL_SLOTS SLOTS_PATH "?labelSelector=" SLOT_LABEL
 
-enum { NODE, POLICY, SLOTS, PODS, BUDGETS, N_CACHES };
+enum { NODE, POLICY, SLOTS, PODS, BUDGETS, ROLLOUT, N_CACHES };
 
 struct Cluster {
         Arena *arena;
@@ -25,6 +26,7 @@ struct Cluster {
         WatchCache caches[N_CACHES];
         Claims *claims;
         bool slots_await_policy; /* SLOTS has one hold until POLICY is read */
+        bool rolling;            /* ROLLOUT has one hold while this is not set */
         bool only_own_slots;
         const char *own_slots_path;
 };
@@ -134,8 +136,10 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
         watch_cache_init(&c->caches[SLOTS], &c->reading, ALL_SLOTS, slot_from_json);
         watch_cache_init(&c->caches[PODS], &c->reading, NULL, pod_from_json);
         watch_cache_init(&c->caches[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
+        watch_cache_init(&c->caches[ROLLOUT], &c->reading, ROLLOUT_LIST_PATH, rollout_from_json);
 
-        /* These two have a second hold, until a repair needs them. */
+        /* These have a second hold, until they are needed. */
+        watch_cache_hold(&c->caches[ROLLOUT]);
         watch_cache_hold(&c->caches[PODS]);
         watch_cache_hold(&c->caches[BUDGETS]);
 
@@ -151,7 +155,7 @@ static bool all_settled(Cluster *c) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         ClusterFacts facts = cluster_facts(c, arena);
 
-        return cluster_is_settled(&facts);
+        return cluster_is_settled(&facts) && source_is_settled(&facts.rollout_source);
 }
 
 Cluster *cluster_read(const ClusterAccess *access) {
@@ -163,6 +167,7 @@ Cluster *cluster_read(const ClusterAccess *access) {
         Cluster *c = cluster_follow(event, access, NULL, NULL);
         c->reading.once = true;
         cluster_set_repairing(c, true);
+        cluster_set_rolling(c, true);
 
         /* Every call has a deadline, so this ends. */
         while (!all_settled(c)) {
@@ -210,6 +215,7 @@ static ClusterFacts facts_without_name(const Cluster *c) {
                 .slot_source = source,
                 .pod_source = source,
                 .budget_source = source,
+                .rollout_source = source,
         };
 }
 
@@ -226,9 +232,14 @@ ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
                 .slot_source = caches[SLOTS].source,
                 .pod_source = caches[PODS].source,
                 .budget_source = caches[BUDGETS].source,
+                .rollout_source = caches[ROLLOUT].source,
                 .node = only_object(&caches[NODE]),
                 .policy = only_object(&caches[POLICY]),
         };
+
+        const Rollout *rollout = only_object(&caches[ROLLOUT]);
+        if (rollout)
+                facts.rollout = *rollout;
 
         for (size_t i = 0; i < n_known(&caches[SLOTS]); i++)
                 APPEND(arena, facts.slots, *(const Slot *) caches[SLOTS].items[i].object);
@@ -248,6 +259,7 @@ Strings cluster_watch_errors(const Cluster *c, Arena *arena) {
                 [SLOTS] = "the slots",
                 [PODS] = "the pods",
                 [BUDGETS] = "the disruption budgets",
+                [ROLLOUT] = "the rollout",
         };
         Strings errors = {};
 
@@ -272,6 +284,7 @@ static void begin_repair(Cluster *c) {
         list_again(&c->caches[NODE]);
         list_again(&c->caches[POLICY]);
         list_again(&c->caches[SLOTS]);
+        list_again(&c->caches[ROLLOUT]);
 
         c->identity_failures = 0;
         if (timer_armed(&c->identity_timer))
@@ -294,6 +307,20 @@ void cluster_set_repairing(Cluster *c, bool repairing) {
                 begin_repair(c);
         else
                 end_repair(c);
+}
+
+void cluster_set_rolling(Cluster *c, bool rolling) {
+        if (rolling == c->rolling)
+                return;
+
+        c->rolling = rolling;
+        if (rolling) {
+                watch_cache_release(&c->caches[ROLLOUT]);
+                return;
+        }
+
+        watch_cache_hold(&c->caches[ROLLOUT]);
+        watch_cache_forget_failures(&c->caches[ROLLOUT]);
 }
 
 const char *slot_node_tag(Arena *arena, const char *node) {
@@ -342,6 +369,9 @@ static void for_written_caches(Cluster *c, ActionType type, bool cordons, void (
                 function(&c->caches[SLOTS]);
         if (type == ACTION_CLAIM_SLOT)
                 function(&c->caches[POLICY]);
+        /* The slot's last holder may have rejected the version just before it freed the slot. */
+        if (type == ACTION_WRITE_ROLLOUT || type == ACTION_CLAIM_SLOT)
+                function(&c->caches[ROLLOUT]);
         /* A pod may have been bound just before the cordon, with its event still on the way. */
         if (cordons)
                 function(&c->caches[PODS]);

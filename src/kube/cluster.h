@@ -33,6 +33,8 @@ ClusterFacts cluster_facts(Cluster *cluster, Arena *arena);
 Strings cluster_watch_errors(const Cluster *cluster, Arena *arena);
 /* Pods and budgets are followed only while a repair needs them. */
 void cluster_set_repairing(Cluster *cluster, bool repairing);
+/* And the rollout only while the node has a part in it. */
+void cluster_set_rolling(Cluster *cluster, bool rolling);
 
 /* An idle node follows only the slots that name it, so that a rollout elsewhere does not wake it. */
 void cluster_set_idle(Cluster *cluster, bool idle);

@@ -113,6 +113,14 @@ void *policy_from_json(Arena *arena, Json *json) {
         return policy;
 }
 
+void *rollout_from_json(Arena *arena, Json *json) {
+        const char *text = label_get(labels_at(arena, json, "data"), ROLLOUT_KEY);
+        Rollout *rollout = NEW(arena, Rollout);
+
+        *rollout = rollout_parse(arena, text, json_strdup(arena, json, "metadata.resourceVersion"));
+        return rollout;
+}
+
 static const char *request_device_class(Json *request) {
         /* It moved into "exactly" in v1beta2. */
         return or_else(json_string(request, "exactly.deviceClassName"), json_string(request, "deviceClassName"));

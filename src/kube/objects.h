@@ -10,6 +10,7 @@ void *pod_from_json(Arena *arena, Json *json);
 void *budget_from_json(Arena *arena, Json *json);
 void *slot_from_json(Arena *arena, Json *json);
 void *policy_from_json(Arena *arena, Json *json);
+void *rollout_from_json(Arena *arena, Json *json);
 
 /* Whether a ResourceClaim has been given, or asks for, a device of NVIDIA's DRA drivers. */
 bool claim_is_for_gpu(Arena *arena, Json *json);

@@ -8,6 +8,8 @@
 /* Rows without their objects are a hundredth of the Nodes' size. */
 #define AS_TABLE "application/json;as=Table;v=v1;g=meta.k8s.io,application/json"
 
+#define AS_METADATA "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io,application/json"
+
 #define COUNT_PAGE_SIZE 500
 
 struct Write {
@@ -120,6 +122,18 @@ static Query delete_slot(const Write *w, const Action *action, Json *body) {
         return (Query){ .method = "DELETE", .path = slot_path(w, &action->slot) };
 }
 
+static Query write_rollout(const Write *w, const Action *action, Json *body) {
+        const RolloutWrite *rollout = &action->rollout;
+
+        json_set_string(json_make(body, "metadata"), "name", ROLLOUT_NAME);
+        json_set_string(json_make(body, "data"), ROLLOUT_KEY, rollout->text);
+        if (!rollout->if_revision)
+                return (Query){ .method = "POST", .path = SLOTS_PATH };
+
+        json_set_string(json_make(body, "metadata"), "resourceVersion", rollout->if_revision);
+        return (Query){ .method = "PATCH", .path = SLOTS_PATH "/" ROLLOUT_NAME, .content_type = PATCH_MERGE };
+}
+
 static void count_page(Write *w, const char *token);
 
 static void on_page(const Response *response, void *userdata) {
@@ -187,18 +201,31 @@ static void on_eviction(const Response *response, void *userdata) {
 static void on_response(const Response *response, void *userdata) {
         Write *w = userdata;
         const char *uid = json_string(response->json, "metadata.uid");
-        bool already_gone = w->type == ACTION_DELETE_SLOT && response->status == HTTP_NOT_FOUND;
+        bool may_be_gone = w->type == ACTION_DELETE_SLOT || w->type == ACTION_FIND_NODE;
+        bool already_gone = may_be_gone && response->status == HTTP_NOT_FOUND;
+        bool needs_uid = w->type == ACTION_CLAIM_SLOT || w->type == ACTION_FIND_NODE;
 
         if (response->error && !already_gone) {
                 w->done(STATUS_FAILED, response->error, response->retry_after, w->userdata);
                 return;
         }
-        if (w->type == ACTION_CLAIM_SLOT && !uid) {
+        if (needs_uid && !already_gone && !uid) {
                 w->done(STATUS_FAILED, "The API server's reply has no UID", 0, w->userdata);
                 return;
         }
 
         w->done(STATUS_DONE, uid, 0, w->userdata);
+}
+
+static void find_node(Write *w, const char *name) {
+        Query query = {
+                .path = arena_printf(w->arena, "/api/v1/nodes/%s", url_escape(w->arena, name)),
+                .accept = AS_METADATA,
+                .on_response = on_response,
+                .userdata = w,
+        };
+
+        w->call = client_call(cluster_client(w->cluster), &query);
 }
 
 Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void *userdata) {
@@ -210,6 +237,7 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
                 [ACTION_CLAIM_SLOT] = claim_slot,
                 [ACTION_UPDATE_SLOT] = update_slot,
                 [ACTION_DELETE_SLOT] = delete_slot,
+                [ACTION_WRITE_ROLLOUT] = write_rollout,
         };
         _cleanup_json_ Json *body = must(json_object_new_object());
         Arena *arena = arena_new();
@@ -230,6 +258,11 @@ Write *write_start(Cluster *cluster, const Action *action, WriteDone done, void 
         if (action->type == ACTION_COUNT_NODES) {
                 w->selector = arena_strdup(arena, action->target);
                 count_page(w, "");
+                return w;
+        }
+
+        if (action->type == ACTION_FIND_NODE) {
+                find_node(w, action->node_name);
                 return w;
         }
 

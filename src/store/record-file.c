@@ -32,6 +32,14 @@ static const Schema returning_schema = SCHEMA(STRINGS(pods), STRINGS(controllers
 static const Schema baseline_schema = SCHEMA(STRINGS(passed), STRINGS(failed));
 #undef SELF
 
+#define SELF Install
+static const Schema install_schema = SCHEMA(STRING(from), STRING(to), STRING(no_way_back));
+#undef SELF
+
+#define SELF WaveState
+static const Schema wave_schema = SCHEMA(STRING(version), BOOL(canary), NUMBER(width));
+#undef SELF
+
 #define SELF Attempt
 static const Schema attempt_schema =
         SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names),
@@ -43,7 +51,8 @@ static const Schema attempt_schema =
                BOOL_AS("recreation_planned", node.recreation_planned),
                OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
-               STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid));
+               STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid), OBJECT(install, install_schema),
+               OBJECT(wave, wave_schema));
 #undef SELF
 
 #define SELF Repair
@@ -71,7 +80,18 @@ static const Schema result_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(resu
 #undef SELF
 
 #define SELF Rejection
-static const Schema rejection_schema = SCHEMA(STRING(version), STRING(reason), BOOL(by_request));
+static const Schema rejection_schema =
+        SCHEMA(STRING(version), STRING(reason), BOOL(by_request), BOOL(for_fleet), STRING(fleet_id));
+#undef SELF
+
+#define SELF Rollback
+static const Schema rollback_schema = SCHEMA(STRING(from), STRING(to), STRING(cause), BOOL(installed));
+#undef SELF
+
+#define SELF Trial
+static const Schema trial_schema =
+        SCHEMA(STRING(version), STRING(previous), BOOL(validated), NUMBER(width), STRING(boot_id), NUMBER(began),
+               NUMBER(began_on), BOOL(service_stopped), BOOL(passed));
 #undef SELF
 
 #define SELF Record
@@ -82,7 +102,8 @@ static const Schema record_schema =
                NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
                OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
                BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
-               OBJECTS(rejections, rejection_schema), STRING(installed),
+               OBJECTS(rejections, rejection_schema), STRING(installed), STRINGS(approved), STRING(way_back),
+               OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema),
                NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
                NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
                NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
@@ -100,10 +121,12 @@ static const Schema flags_schema =
 typedef struct Envelope {
         uint64_t revision; /* missing in the first */
         AttemptFlags attempt;
+        /* The last result is stored as "failed" then. Older daemons take a name that they do not know for damage. */
+        bool rolled_back;
 } Envelope;
 
 #define SELF Envelope
-static const Schema envelope_schema = SCHEMA(NUMBER(revision), OBJECT(attempt, flags_schema));
+static const Schema envelope_schema = SCHEMA(NUMBER(revision), OBJECT(attempt, flags_schema), BOOL(rolled_back));
 #undef SELF
 
 const char *record_path(Arena *arena) {
@@ -115,6 +138,11 @@ const char *record_format(Arena *arena, const Record *record) {
         AttemptFlags flags = record_to_revision_1(record);
 
         codec_encode_into(json_member(json, "attempt"), &flags_schema, &flags);
+        if (record->last.result == RESULT_ROLLED_BACK) {
+                json_set_string(json_member(json, "last"), "result", name_of(&result_names, RESULT_FAILED));
+                json_set_bool(json, "rolled_back", true);
+        }
+
         json_set_number(json, "revision", REVISION);
         json_set_number(json, "format", FORMAT);
         return arena_printf(arena, "%s\n", json_format(json, true));
@@ -138,6 +166,10 @@ static bool is_coherent(const Record *r) {
         const Attempt *attempt = &r->attempt;
 
         if (!lists_are_whole(r))
+                return false;
+        if (r->rollback.to && (!r->rollback.from || !r->rollback.cause))
+                return false;
+        if (attempt->install.to && !attempt->install.from)
                 return false;
         if (r->state != STATE_IDLE && !r->repair.id)
                 return false;
@@ -170,6 +202,8 @@ int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
         if (r < 0)
                 return r;
 
+        if (envelope.rolled_back)
+                record.last.result = RESULT_ROLLED_BACK;
         if (envelope.revision < REVISION)
                 record_from_revision_1(arena, &record, envelope.attempt);
         if (!is_coherent(&record))

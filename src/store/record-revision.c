@@ -7,7 +7,7 @@ AttemptFlags record_to_revision_1(const Record *record) {
         bool has_steps = state_has_steps(record->state);
 
         return (AttemptFlags){
-                .upgrade = attempt_will_install(attempt),
+                .upgrade = attempt_will_upgrade(attempt),
                 .drained = has_steps && !step_is_ahead(attempt, STEP_DRAIN),
                 .lingering = has_steps && record->deadlines[DEADLINE_JOBS] > 0,
                 .counted = attempt->counted_for,

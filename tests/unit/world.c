@@ -34,6 +34,7 @@ static const char *next_id(World *w) {
 
 static const DriverFacts *driver_facts(const World *w) {
         DriverFacts *driver = NEW(scratch, DriverFacts);
+        bool is_bad = w->bad_driver || (w->bad_version && streq(w->loaded, w->bad_version));
 
         driver->loaded = w->loaded;
         driver->disk = (Module){
@@ -49,12 +50,17 @@ static const DriverFacts *driver_facts(const World *w) {
         if (w->only_next_kernel)
                 driver->disk = (Module){ .release = "6.0" };
         driver->pending = w->pending;
+        if (w->saved)
+                APPEND(scratch, driver->saved, { w->saved, .objection = w->saved_objection });
+        if (w->unfinished) {
+                APPEND(scratch, driver->unfinished_packages, "nvidia-dkms");
+                driver->unfinished_fix = "dpkg --configure -a";
+        }
         driver->initramfs = "/boot/initrd";
         driver->initramfs_version = w->initramfs;
         driver->reboot_required = answer(w->reboot_required);
         driver->transaction.sign = w->transaction ? "apt holds its lock" : NULL;
-        driver->smi =
-                (Smi){ .path = "nvidia-smi", .failure = w->bad_driver ? "exited 255" : NULL, .gpus = !w->bad_driver };
+        driver->smi = (Smi){ .path = "nvidia-smi", .failure = is_bad ? "exited 255" : NULL, .gpus = !is_bad };
         APPEND(scratch, driver->libraries, { "/libnvidia-ml.so", .version = w->installed });
         APPEND(scratch, driver->gpus, { "0000:01:00.0", .driver = w->loaded ? "nvidia" : NULL });
         for (unsigned i = 0; i < w->silent_gpus + w->excluded_gpus; i++)
@@ -84,7 +90,7 @@ static const Usage *usage_facts(const World *w) {
 
 static ClusterFacts cluster_facts_of(const World *w) {
         Source source = { .known = !w->api_down, .error = w->api_down ? "No answer" : NULL };
-        ClusterFacts c = { "node", source, source, source, source, source, .node = NULL };
+        ClusterFacts c = { "node", source, source, source, source, source, .rollout_source = source };
 
         if (w->api_down)
                 return c;
@@ -104,6 +110,8 @@ static ClusterFacts cluster_facts_of(const World *w) {
                 c.node_source = (Source){};
         }
 
+        if (w->rollout)
+                c.rollout = rollout_parse(scratch, w->rollout, w->rollout_revision);
         if (w->has_slot)
                 APPEND(scratch, c.slots, w->slot);
         if (w->has_pod)
@@ -133,6 +141,9 @@ Facts world_facts(World *w) {
                 .in_cluster = answer(w->in_cluster),
                 .cluster = w->in_cluster ? cluster_facts_of(w) : (ClusterFacts){},
         };
+
+        if (w->has_validate_hook)
+                APPEND(scratch, f.hooks.phases, "validate");
 
         *diagnosis = diagnose(scratch, f.driver);
         return f;
@@ -170,6 +181,31 @@ static Status patch_node(World *w, const NodePatch *patch) {
         return STATUS_DONE;
 }
 
+static Status roll_back(World *w) {
+        ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->has_pod),
+                      "a rollback on a node that is not drained");
+        ck_assert_msg(streq(w->on_disk.rollback.to, w->saved), "a rollback to a version that is not saved");
+
+        w->rollbacks++;
+        if (w->rollback_fails)
+                return STATUS_FAILED;
+
+        if (w->pending.changes.n == 0)
+                APPEND(scratch, w->pending.changes, { "libnvidia-compute", w->saved, w->pending.version });
+        w->installed = w->saved;
+        w->unfinished = false;
+        return STATUS_DONE;
+}
+
+static Status write_rollout(World *w, const RolloutWrite *write) {
+        if (!streq(write->if_revision, w->rollout_revision))
+                return STATUS_FAILED;
+
+        w->rollout = write->text;
+        w->rollout_revision = next_id(w);
+        return STATUS_DONE;
+}
+
 /* With no guard, so that the steps alone have to keep the promises. */
 static Status run_operation(World *w, const char *id) {
         ck_assert_msg(streq(w->on_disk.attempt.operation.id, id), "an operation that is not on disk");
@@ -180,8 +216,11 @@ static Status run_operation(World *w, const char *id) {
                 w->installed = w->pending.version;
                 w->only_next_kernel = w->pending.needs_reboot;
                 w->pending.changes.n = 0;
-                return STATUS_DONE;
+                w->unfinished = w->install_fails;
+                return w->install_fails ? STATUS_FAILED : STATUS_DONE;
         }
+        if (type == OPERATION_ROLLBACK)
+                return roll_back(w);
         if (type == OPERATION_BUILD) {
                 ck_assert_msg(w->evictions == 0 && !w->has_slot && w->persistenced, "a build that stops somebody");
                 if (!w->lacks_module)
@@ -260,7 +299,15 @@ static Status perform(World *w, const Action *a) {
         case ACTION_SURVEY:
                 w->pending.current = w->pending.gated = streq(a->target, "gate");
                 w->pending.surveyed = w->uptime + w->clock_offset;
+                w->pending.choice = or_else(startswith(a->arguments.items[0], CHOICE_VARIABLE "="), NULL);
+                w->surveys++;
                 return STATUS_DONE;
+        case ACTION_READ_XIDS:
+                return w->xid ? STATUS_REFUSED : STATUS_DONE;
+        case ACTION_RUN_HOOKS:
+                return w->hook_fails ? STATUS_FAILED : STATUS_DONE;
+        case ACTION_WRITE_ROLLOUT:
+                return write_rollout(w, &a->rollout);
         case ACTION_PROVE:
                 return run_proof(w);
         case ACTION_RUN_OPERATION:
@@ -331,9 +378,17 @@ static int effect_save(const Record *record, void *userdata) {
 static void effect_start(Job *job, const Action *action, const Facts *f, void *userdata) {
         World *w = userdata;
         Status status = perform(w, action);
-        bool claimed = action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE;
+        const char *detail = "it said no";
 
-        job_finish(job, status, claimed ? w->slot.uid : "it said no", 0);
+        if (action->type == ACTION_CLAIM_SLOT && status == STATUS_DONE)
+                detail = w->slot.uid;
+        /* Only a canary whose name says so is deleted. */
+        if (action->type == ACTION_FIND_NODE && !streq(action->node_name, "deleted"))
+                detail = action->target;
+        if (action->type == ACTION_READ_XIDS)
+                detail = w->xid;
+
+        job_finish(job, status, detail, 0);
 }
 
 /* Each job has ended by the time that its start returns. */
@@ -392,7 +447,7 @@ void world_run_until(World *w, State state) {
 }
 
 void world_run_to_result(World *w) {
-        for (int i = 0; w->record.last.result != RESULT_REPAIRED && w->record.state != STATE_FAILED; i++) {
+        for (int i = 0; !result_is_validated(w->record.last.result) && w->record.state != STATE_FAILED; i++) {
                 ck_assert_msg(i < 1000, "no result: %s", w->reason);
                 world_step(w);
         }

@@ -28,6 +28,11 @@ typedef struct World {
         bool only_next_kernel, reboot_required, inhibited, going_down;
         usec_t clock_offset;
         Pending pending;
+        const char *saved, *saved_objection; /* the version whose packages are saved */
+        const char *bad_version;             /* on which nvidia-smi fails */
+        const char *xid;                     /* in the kernel's log */
+        bool install_fails, rollback_fails, unfinished;
+        bool has_validate_hook, hook_fails;
         bool pod_is_job;
         bool smi_times_out;                                         /* until it has been run again */
         unsigned silent_gpus, excluded_gpus;                        /* bound, and not listed by nvidia-smi */
@@ -41,12 +46,13 @@ typedef struct World {
         Node node;
         bool has_slot, has_pod;
         Slot slot;
+        const char *rollout, *rollout_revision; /* NULL if there is none */
 
         Record record, on_disk;
         bool daemon_runs;
         usec_t timer;
         Proof proof;
-        unsigned evictions, reloads, reboots, proofs, builds;
+        unsigned evictions, reloads, reboots, proofs, builds, rollbacks, surveys;
         const char *reason;
         const char *said; /* the first blocker of the last decision that had one */
 } World;
@@ -61,7 +67,7 @@ Facts world_facts(World *w);
 void world_step(World *w);
 void world_run(World *w, usec_t span);
 void world_run_until(World *w, State state);
-/* Until it is repaired or has failed. */
+/* Until it is repaired, rolled back or has failed. */
 void world_run_to_result(World *w);
 void world_restart_daemon(World *w);
 /* The module comes from the initramfs, if that has one. */

@@ -210,6 +210,9 @@ const char *driver_incoming_version(const DriverFacts *driver);
 /* The first word of the text that is a valid version, or NULL. */
 const char *version_find(Arena *arena, const char *text);
 
+/* NULL if the packages of that version are not saved. */
+const Saved *driver_find_saved(const DriverFacts *driver, const char *version);
+
 static inline bool pending_waits(const Pending *pending) {
         return pending->changes.n > 0 || pending->objection;
 }

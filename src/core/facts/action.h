@@ -15,6 +15,7 @@ typedef enum ActionType {
         ACTION_RUN_HOOKS, /* the target is the phase */
         ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
         ACTION_PROVE,
+        ACTION_READ_XIDS, /* the target is an uptime; STATUS_REFUSED quotes one since then that blames the driver */
         ACTION_RUN_OPERATION,
 
         ACTION_PATCH_NODE,
@@ -25,6 +26,8 @@ typedef enum ActionType {
         ACTION_UPDATE_SLOT,
         ACTION_DELETE_SLOT,
         ACTION_COUNT_NODES, /* the target is a label selector */
+        ACTION_FIND_NODE,   /* the target is the UID that it had; the detail is the one that it has, if it is there */
+        ACTION_WRITE_ROLLOUT,
         _ACTION_TYPE_MAX,
 } ActionType;
 
@@ -43,6 +46,11 @@ typedef struct NodePatch {
         Labels labels, annotations;
 } NodePatch;
 
+/* One write, made only if the rollout is still at that revision; with none, only if there is no rollout. */
+typedef struct RolloutWrite {
+        const char *text, *if_revision;
+} RolloutWrite;
+
 /* Arguments of a start. */
 #define START_IF_FAILED "if-failed" /* what runs, or what a person has stopped, stays as it is */
 #define START_AND_WATCH "watch"     /* it is a failure if it ends a moment later */
@@ -52,7 +60,7 @@ typedef struct Action {
         const char *target; /* with the type, what makes two actions the same: a unit, an operation, or a UID */
         bool needs_record;  /* it changes something that only the saved record could put back */
 
-        Strings arguments; /* the variables for hooks, an operation's type, or how to start */
+        Strings arguments; /* the variables for hooks or a survey, an operation's type, or how to start */
         NodePatch patch;
         Condition condition;
         bool condition_flips;
@@ -61,6 +69,8 @@ typedef struct Action {
         const char *why; /* of an eviction outside an attempt, for the journal and the pod's Event */
         Slot slot;
         const char *repair_id;
+        const char *node_name;
+        RolloutWrite rollout;
 } Action;
 
 typedef enum Status {

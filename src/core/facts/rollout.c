@@ -6,7 +6,7 @@
 #define FORMAT 1
 /* These keep it far below the mebibyte that a ConfigMap holds. */
 #define REJECTIONS_MAX 500
-#define WAVES_PER_POOL 4
+#define WAVES_PER_POOL 8
 
 #define SELF FleetRejection
 static const Schema rejection_schema =

@@ -88,7 +88,7 @@ static Progress pause_agents(Decision *d) {
 static bool is_in_the_way(const PodPlan *entry, OperationType operation) {
         if (entry->action == POD_KEEP || entry->turn == TURN_STUCK)
                 return false;
-        return entry->turn != TURN_AGENT || operation != OPERATION_UPGRADE;
+        return entry->turn != TURN_AGENT || !operation_installs(operation);
 }
 
 static const char *pod_objection(Arena *arena, const Facts *f, const Record *r) {

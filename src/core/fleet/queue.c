@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "core/fleet/queue.h"
+#include "core/fleet/waves.h"
 
 /* A node that has had to wait claims after a random delay, which twice as many nodes draw for each step that it is
  * longer. So only a few are ever within a round trip of the first, whether two nodes wait or five thousand. */
@@ -119,6 +120,13 @@ static Progress await_room(Decision *d, const Slot *claim) {
         FOREACH(slot, d->f->cluster.slots)
                 if (slot != claim && streq(slot->pool, d->f->settings.pool))
                         APPEND(d->arena, holders, slot->node);
+
+        if (holders.n >= wave_limit(d) && (limit.percent || wave_limit(d) < limit.number)) {
+                join_queue(d);
+                return wait_because(
+                        d, "Waiting for a slot: the rollout of driver %s widens in rounds, and this one is full.",
+                        d->goal.target);
+        }
 
         if (limit.percent && holders.n > 0 && await_pool_size(d, claim, &size) != PROGRESS_DONE)
                 return PROGRESS_WAITING;

@@ -1,5 +1,6 @@
 #include "core/fleet/drain-hooks.h"
 #include "core/fleet/kubernetes.h"
+#include "core/fleet/rollout.h"
 #include "core/fleet/slots.h"
 
 /* The hooks' jobs end before a pod is evicted, and the restore hooks run before the node is uncordoned. */
@@ -8,7 +9,9 @@ static const Scheduler *const all_schedulers[] = {
         &kubernetes_scheduler,
 };
 
+/* A canary has its seat before it takes a slot, and a rejection is written before the slot is freed. */
 static const Coordinator *const all_coordinators[] = {
+        &rollout_coordinator,
         &slots_coordinator,
 };
 

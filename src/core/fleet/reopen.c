@@ -105,7 +105,7 @@ Progress node_reopen(Decision *d) {
         if (!attempt_node(d->f, &d->next.attempt))
                 return PROGRESS_DONE;
 
-        if (d->next.attempt.result == RESULT_REPAIRED)
+        if (result_is_validated(d->next.attempt.result))
                 return RUN_IN_ORDER(d, after_repair);
         return RUN_IN_ORDER(d, as_it_is);
 }

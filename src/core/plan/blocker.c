@@ -40,6 +40,11 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .ends_with_event = true,
                 .advice = "It is checked again when the packages or their lists change.",
         },
+        [BLOCKER_ROLLBACK_NOT_READY] = {
+                .code = "rollback-not-ready",
+                .duration = LASTS_LONG,
+                .advice = "Install a driver that works by hand, or give up the rollback: lockstepctl cancel",
+        },
         [BLOCKER_REBOOT_NEEDED] = {
                 .code = "reboot-needed",
                 .duration = LASTS_LONG,
@@ -115,6 +120,22 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .forbids_relief = true,
                 .only_before_attempt = true,
                 .advice = "To go on: lockstepctl fleet resume",
+        },
+        [BLOCKER_ROLLOUT_DAMAGED] = {
+                .code = "rollout-damaged",
+                .ends_with_event = true,
+        },
+        [BLOCKER_POOL_ORDER] = {
+                .code = "pool-order",
+                .only_before_attempt = true,
+                .ends_with_event = true,
+                .advice = "To see how far they are: lockstepctl fleet",
+        },
+        [BLOCKER_CANARIES] = {
+                .code = "canaries",
+                .only_before_attempt = true,
+                .ends_with_event = true,
+                .advice = "To see how far they are: lockstepctl fleet",
         },
         [BLOCKER_HOLD] = {
                 .code = "hold",

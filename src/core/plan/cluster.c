@@ -1,4 +1,5 @@
 #include "core/plan/cluster.h"
+#include "core/plan/canaries.h"
 #include "core/plan/pods.h"
 
 #define LABEL_OPERATOR_SKIP "nvidia.com/gpu-driver-upgrade.skip"
@@ -64,6 +65,17 @@ static void plan_policy(const Planner *p) {
                            "Repairs are paused in the whole cluster: %s.", or_else(paused, "no reason given"));
 }
 
+static void plan_rollout(const Planner *p) {
+        const ClusterFacts *c = &p->f->cluster;
+
+        if (!options_take_pending(p->options) || !upgrade_is_rolled_out(p->f) || !is_enrolled(c))
+                return;
+
+        plan_source(p, &c->rollout_source);
+        if (c->rollout_source.known)
+                plan_canaries(p);
+}
+
 void plan_cluster(const Planner *p) {
         const ClusterFacts *c = &p->f->cluster;
 
@@ -73,6 +85,7 @@ void plan_cluster(const Planner *p) {
 
         plan_node(p);
         plan_policy(p);
+        plan_rollout(p);
 
         if (remedy_disturbs(p->plan->remedy)) {
                 plan_source(p, &c->pod_source);

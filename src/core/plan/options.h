@@ -18,11 +18,16 @@ typedef struct Options {
         Strings users;
 
         /* No options, and not stored: what a plan has to know of the repair so far. */
-        bool upgrade;
-        bool budgets_spent; /* by our own evictions */
+        bool upgrade;            /* packages are installed first: those behind the gate, */
+        const char *rollback_to; /* or the saved ones of this version */
+        bool budgets_spent;      /* by our own evictions */
         bool reboot_spent;
         Returning returning;
 } Options;
+
+static inline bool options_take_pending(Options options) {
+        return options.upgrade && !options.rollback_to;
+}
 
 /* "disable-eviction" and so on: the same on the command line, on the bus and in the annotation. */
 extern const Names option_names;

@@ -59,6 +59,10 @@ static void plan_reboot(const Planner *p) {
         else if (p->options.reboot_spent)
                 plan_block(p, BLOCKER_REBOOT_SPENT, "host", "The host has been rebooted for this once already.");
 
+        /* What is on disk now is about to be replaced. */
+        if (p->plan->rollback)
+                return;
+
         /* The survey has judged a kernel that is not there yet. */
         if (p->plan->upgrade && f->driver->pending.brings_kernel)
                 return;
@@ -95,15 +99,29 @@ static void plan_configuration(const Planner *p) {
                 plan_block(p, BLOCKER_HOOK_REFUSED, *hook, "A hook is refused: %s.", *hook);
 }
 
+static void plan_rollback(const Planner *p) {
+        const char *version = p->options.rollback_to;
+        const Saved *saved = driver_find_saved(p->f->driver, version);
+
+        if (!saved)
+                plan_block(p, BLOCKER_ROLLBACK_NOT_READY, "packages", "The packages of driver %s are no longer saved.",
+                           version);
+        else if (saved->objection)
+                plan_block(p, BLOCKER_ROLLBACK_NOT_READY, "packages", "The saved driver %s would not work: %s.",
+                           version, saved->objection);
+}
+
 static void plan_driver(const Planner *p) {
         const DriverFacts *driver = p->f->driver;
 
-        if (p->plan->upgrade && driver->pending.objection)
+        if (p->plan->rollback)
+                plan_rollback(p);
+        else if (p->plan->upgrade && driver->pending.objection)
                 plan_block(p, BLOCKER_UPGRADE_NOT_READY, "packages", "%s", driver->pending.objection);
 
         if (p->plan->remedy == REMEDY_REBOOT)
                 plan_reboot(p);
-        else
+        else if (!p->plan->rollback)
                 plan_load(p);
 
         FOREACH(spec, driver->cdi_specs)
@@ -145,7 +163,7 @@ static void plan_window(const Planner *p) {
 }
 
 Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
-        Plan plan = { .remedy = remedy, .upgrade = options.upgrade };
+        Plan plan = { .remedy = remedy, .upgrade = options.upgrade, .rollback = options.rollback_to };
         const Planner *p = &(Planner){ arena, f, options, &plan };
 
         assert(f->diagnosis);

@@ -39,7 +39,8 @@ typedef LIST(Stop) Stops;
 
 typedef struct Plan {
         Remedy remedy;
-        bool upgrade; /* the gated packages are installed first */
+        bool upgrade;  /* the gated packages are installed first */
+        bool rollback; /* with `upgrade`: the saved packages instead */
         bool blocked;
         bool rolls;     /* a budget lets its pods go only as their replacements become Ready */
         bool uncertain; /* something could not be read, so there may be more blockers */

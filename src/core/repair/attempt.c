@@ -1,7 +1,6 @@
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
 #include "core/repair/outside.h"
-#include "core/repair/rejection.h"
 #include "core/repair/route.h"
 #include "core/repair/steps.h"
 
@@ -25,10 +24,13 @@ Progress attempt_begin_steps(Decision *d, bool installs) {
         Route route = {
                 .remedy = d->next.attempt.remedy,
                 .installs = installs,
+                .rolls_back = d->next.rollback.to,
                 .drains = true,
                 .evacuates = ASK_ALL(schedulers, has_work, d),
         };
 
+        if (route.rolls_back)
+                d->next.attempt.from = d->next.rollback.from;
         return steps_begin(d, steps_for_route(d->arena, route));
 }
 
@@ -65,14 +67,6 @@ void attempt_commit(Decision *d) {
                 d->next.attempt.stage = STAGE_COMMITTED;
 }
 
-void attempt_reject_target(Decision *d, const char *reason) {
-        const char *target = d->next.attempt.target;
-
-        /* That of a lost record is no version. */
-        if (version_is_valid(target))
-                rejection_add(d->arena, &d->next, (Rejection){ target, .reason = reason });
-}
-
 Progress attempt_defer(Decision *d) {
         deadline_stop(d, DEADLINE_DRAIN);
         deadline_start(d, DEADLINE_JOBS);
@@ -98,6 +92,10 @@ Progress attempt_restore(Decision *d, Result result) {
 
 static Progress fail_because(Decision *d, const char *cause) {
         Record *r = &d->next;
+
+        if (r->rollback.to)
+                cause = arena_printf(d->arena, "%s The rollback to driver %s has failed. %s", r->rollback.cause,
+                                     r->rollback.to, cause);
 
         r->attempt.operation.id = NULL;
         r->attempt.stage = STAGE_COMMITTED;

@@ -19,7 +19,6 @@ void attempt_count(Decision *d);
 void attempt_retarget(Decision *d, const char *target);
 /* The old driver is gone. A load or a refresh has given nothing up, so it stays free to back out. */
 void attempt_commit(Decision *d);
-void attempt_reject_target(Decision *d, const char *reason);
 
 /* A wait for jobs or a window, which may take days: WaitForJobs= applies, and DrainTimeout= does not. */
 Progress attempt_defer(Decision *d);

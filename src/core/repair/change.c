@@ -5,6 +5,7 @@
 #include "core/repair/clear.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"
+#include "core/repair/rollback.h"
 #include "core/repair/steps.h"
 
 #define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
@@ -28,9 +29,28 @@ static Progress await_no_user(Decision *d, OperationType operation) {
 }
 
 Progress step_install(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+        const char *installed = d->f->diagnosis->versions.libraries;
+
         if (await_no_user(d, OPERATION_UPGRADE) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
+
+        if (!streq(installed, attempt->target))
+                attempt->install = (Install){
+                        .from = installed,
+                        .to = attempt->target,
+                        .no_way_back = rollback_obstacle(d->arena, d->f),
+                };
         return operation_start(d, OPERATION_UPGRADE);
+}
+
+Progress step_roll_back(Decision *d) {
+        if (await_no_user(d, OPERATION_ROLLBACK) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        /* Beforehand: after a power cut, nothing would show how far it had got. */
+        attempt_commit(d);
+        return operation_start(d, OPERATION_ROLLBACK);
 }
 
 /* It is reached only once the steps before it have passed again, on the driver that is now installed. Until then, the
@@ -109,8 +129,17 @@ static Progress on_installed(Decision *d, const Outcome *outcome) {
         if (outcome->status == STATUS_DONE)
                 return p;
 
-        attempt_reject_target(d, "its install failed");
-        return attempt_fail(d, "%s. %s", outcome->detail, diagnosis_explain_errors(d->arena, d->f->diagnosis));
+        const char *errors = diagnosis_explain_errors(d->arena, d->f->diagnosis);
+        return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, errors);
+}
+
+static Progress on_rolled_back(Decision *d, const Outcome *outcome) {
+        if (outcome->status != STATUS_DONE)
+                return attempt_fail(d, "%s.", outcome->detail);
+
+        d->next.rollback.installed = true;
+        deadline_restart(d, DEADLINE_DRAIN);
+        return steps_advance(d);
 }
 
 /* After a reload, a load or a refresh. */
@@ -120,10 +149,8 @@ static Progress on_loaded(Decision *d, const Outcome *outcome) {
         if (outcome->status == STATUS_DONE)
                 return steps_advance(d);
 
-        if (outcome->status == STATUS_FAILED) {
-                attempt_reject_target(d, "the reload failed");
-                return attempt_fail(d, "%s.", outcome->detail);
-        }
+        if (outcome->status == STATUS_FAILED)
+                return attempt_blame_driver(d, "the reload failed", "%s.", outcome->detail);
 
         /* It was refused, so the host is as it was. */
         r->repair.pinned = r->attempt.operation.type == OPERATION_RELOAD;
@@ -178,12 +205,19 @@ Progress change_await_operation(Decision *d) {
                 return PROGRESS_WAITING;
 
         operation_forget(d);
+
+        bool is_untouched = outcome->status == STATUS_DEFERRED || outcome->status == STATUS_REFUSED;
+        if (type == OPERATION_UPGRADE && is_untouched)
+                d->next.attempt.install = (Install){};
+
         if (outcome->status == STATUS_DEFERRED)
                 return on_deferred(d, outcome);
 
         switch (type) {
         case OPERATION_UPGRADE:
                 return on_installed(d, outcome);
+        case OPERATION_ROLLBACK:
+                return on_rolled_back(d, outcome);
         case OPERATION_INITRAMFS:
         case OPERATION_REBOOT:
                 if (outcome->status != STATUS_DONE)

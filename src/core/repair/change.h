@@ -9,6 +9,7 @@ Progress change_await_operation(Decision *d);
 Progress change_await_back_off(Decision *d);
 
 Progress step_install(Decision *d);
+Progress step_roll_back(Decision *d);
 Progress step_confirm_install(Decision *d);
 Progress step_rebuild_initramfs(Decision *d);
 Progress step_reload(Decision *d);

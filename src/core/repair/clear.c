@@ -3,8 +3,10 @@
 #include "core/repair/attempt.h"
 #include "core/repair/change.h"
 #include "core/repair/deadline.h"
+#include "core/repair/gate.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
+#include "core/repair/rollback.h"
 #include "core/repair/route.h"
 #include "core/repair/steps.h"
 #include "core/repair/undo.h"
@@ -27,15 +29,39 @@ static void drop_install(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
         attempt_drop_step(d->arena, attempt, STEP_INSTALL);
+        attempt_drop_step(d->arena, attempt, STEP_ROLL_BACK);
         if (d->next.state != STATE_UPGRADING)
                 attempt_drop_step(d->arena, attempt, STEP_CONFIRM_INSTALL);
         else if (d->f->diagnosis->verdict != VERDICT_OK)
                 attempt_commit(d);
 }
 
+/* As after a power cut in its middle, or a build that made no module and reported success. */
+static bool install_left_no_driver(const Decision *d) {
+        const Diagnosis *diagnosis = d->f->diagnosis;
+        const Install *install = &d->next.attempt.install;
+        const char *libraries = diagnosis->versions.libraries;
+
+        if (!install->to || d->next.rollback.to || d->next.state != STATE_UPGRADING)
+                return false;
+        if (libraries && !streq(libraries, install->from) && !streq(libraries, install->to))
+                return false;
+
+        if (diagnosis->verdict == VERDICT_ABSENT)
+                return true;
+        return diagnosis->remedy == REMEDY_MANUAL || diagnosis->remedy == REMEDY_BUILD;
+}
+
 static Progress follow_goal(Decision *d) {
         const Facts *f = d->f;
         const Attempt *attempt = &d->next.attempt;
+
+        if (install_left_no_driver(d)) {
+                attempt_retarget(d, attempt->install.to);
+                return attempt_blame_driver(d, "its install left no driver that works",
+                                            "The install of driver %s left no driver that works. %s", attempt->target,
+                                            diagnosis_explain_errors(d->arena, f->diagnosis));
+        }
 
         d->goal = goal_for(d->arena, f, &d->next);
         if (attempt_will_install(attempt) && !d->goal.options.upgrade)
@@ -101,6 +127,7 @@ static Progress change_remedy(Decision *d) {
         Route route = {
                 .remedy = d->plan.remedy,
                 .installs = attempt_will_install(attempt),
+                .rolls_back = d->next.rollback.to,
                 .drains = step_is_ahead(attempt, STEP_DRAIN),
                 .evacuates = ASK_ALL(schedulers, has_work, d),
         };
@@ -160,10 +187,29 @@ static void note_partitions(Decision *d) {
                 attempt->partitions = MAX(attempt->partitions, d->f->usage->partitions.n);
 }
 
+/* The wait for jobs may have taken days, and an install that is refused after the evictions has cost them in vain. */
+static Progress await_survey(Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+        const Outcome *outcome = gate_survey_outcome(d->f);
+
+        if (!step_is_current(attempt, STEP_AWAIT_BLOCKERS) || !attempt_will_upgrade(attempt) || gate_is_surveyed(d))
+                return PROGRESS_DONE;
+        if (outcome && outcome->failures > 1)
+                return attempt_back_out(d, "The packages behind the gate cannot be surveyed again: %s.",
+                                        outcome->detail);
+
+        wait_because(d, "Surveying the packages behind the gate again.");
+        return attempt_defer(d);
+}
+
 Progress step_await_blockers(Decision *d) {
         const Blocker *obstacle = planning_obstacle(d);
 
         if (!obstacle) {
+                Progress p = await_survey(d);
+                if (p != PROGRESS_DONE)
+                        return p;
+
                 attempt_end_deferral(d);
                 note_partitions(d);
                 return PROGRESS_DONE;

@@ -14,7 +14,7 @@ typedef struct Coordinator {
 
         /* Done once the facts are there that `loss` and `commit` read. */
         StepFunction await_facts;
-        /* Why the attempt no longer has its slot, or NULL. */
+        /* Why the attempt no longer has its permission, or NULL. */
         const char *(*loss)(const Decision *d);
 
         /* Just before the driver is changed. From here on, a host that goes silent counts as a failure. */
@@ -27,6 +27,8 @@ typedef struct Coordinator {
         const char *(*objection)(Arena *arena, const Facts *f, const Record *record);
         /* Finds the slot of an attempt whose record was lost. */
         StepFunction recover;
+        /* Before each decision: takes what other hosts have found out. */
+        void (*listen)(Decision *d);
         /* After each decision that keeps the state: reports a failure, and gives up slots that are not needed. */
         void (*tend)(Decision *d);
 } Coordinator;

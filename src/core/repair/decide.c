@@ -6,6 +6,8 @@
 #include "core/repair/outside.h"
 #include "core/repair/rejection.h"
 #include "core/repair/request.h"
+#include "core/repair/rollback.h"
+#include "core/repair/soak.h"
 #include "core/repair/states.h"
 #include "core/repair/statistics.h"
 #include "core/repair/steps.h"
@@ -53,6 +55,7 @@ static void notice_driver(Decision *d) {
                 return;
 
         rejection_note_installed(d->arena, &d->next, f->diagnosis);
+        rollback_notice_driver(d);
         if (f->diagnosis->verdict == VERDICT_OK && f->driver->smi.path && !d->next.attempt.id)
                 d->next.gpus_working = driver_working_gpus(f->driver);
 }
@@ -75,6 +78,7 @@ static Progress cancel(Decision *d, const char *cause) {
 
         record_pause(r, cause, 0);
         r->fence_lifted = true;
+        r->rollback = (Rollback){};
         r->repair.cancel = false;
         r->repair.retry = false;
         r->repair.setback = arena_printf(
@@ -188,7 +192,9 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
 
         notice_boot(&d);
         notice_pause_end(&d);
+        TELL_ALL(coordinators, listen, &d);
         notice_driver(&d);
+        soak_watch(&d);
         TELL_ALL(schedulers, listen, &d);
 
         Progress p = run(&d);
@@ -208,6 +214,7 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
         recheck_driver(&d);
         gate_tend(&d);
         TELL_ALL(coordinators, tend, &d);
+        soak_explain(&d);
         TELL_ALL(schedulers, tend, &d);
         return d;
 }

@@ -21,13 +21,15 @@ typedef struct Decision {
         Goal goal;
         Plan plan;
 
+        bool is_ready; /* only the coordinators keep an upgrade waiting */
+
         LIST(Action) actions;
         /* What it waits for, and what would end that. NULL while facts are on their way: the last reason stands. */
         const char *reason;
         const char *brief; /* for the scheduler instead, if the reason changes whenever another host moves */
         Blockers blockers;
         usec_t wake_at;     /* uptime at which to decide again even if no fact changes; 0 for never */
-        const char *notice; /* what became of a request that came through a scheduler */
+        const char *notice; /* what became of a soak, or of a request that came through a scheduler */
 
         NodePatch patch; /* gathered into one write */
         bool patch_needs_record;

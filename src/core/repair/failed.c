@@ -1,6 +1,7 @@
 #include "core/repair/attempt.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
+#include "core/repair/rollback.h"
 #include "core/repair/states.h"
 
 static void leave_failed(Decision *d) {
@@ -32,6 +33,9 @@ static bool retry_disturbs(const Decision *d) {
         if (!remedy_disturbs(d->goal.remedy))
                 return false;
 
+        if (d->goal.options.rollback_to)
+                return true;
+
         /* A driver that works needs only its validation, unless a person asks for a reboot. */
         return d->f->diagnosis->verdict != VERDICT_OK || d->goal.options.reboot;
 }
@@ -50,8 +54,8 @@ static Progress retry(Decision *d) {
                 return PROGRESS_WAITING;
 
         d->goal = goal_for(d->arena, d->f, r);
-        /* A retry installs nothing. */
-        d->goal.options.upgrade = false;
+        /* A retry installs nothing from behind the gate. */
+        d->goal.options.upgrade = rollback_is_due(r);
 
         if (r->paused && retry_changes_host(d))
                 return wait_because(d,
@@ -80,7 +84,7 @@ static Progress retry(Decision *d) {
                 return PROGRESS_WAITING;
 
         leave_failed(d);
-        return attempt_begin_steps(d, /* installs= */ false);
+        return attempt_begin_steps(d, /* installs= */ rollback_is_due(r));
 }
 
 Progress run_failed(Decision *d) {

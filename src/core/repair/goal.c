@@ -1,5 +1,7 @@
 #include "core/repair/goal.h"
+#include "core/plan/canaries.h"
 #include "core/repair/rejection.h"
+#include "core/repair/rollback.h"
 #include "core/repair/steps.h"
 
 static bool system_asks_for_reboot(const Facts *f) {
@@ -15,13 +17,13 @@ static bool upgrade_is_due(const Facts *f, const Record *r) {
 
         if (f->settings.upgrades != UPGRADES_GATE || !needs_nothing(f->diagnosis))
                 return false;
-        if (!pending_waits(pending) || rejection_of_pending(r, f->driver))
+        if (!pending_waits(pending) || pending->too_young || rejection_of_pending(r, f->driver))
                 return false;
         if (r->attempt.remedy != REMEDY_NONE)
-                return attempt_will_install(&r->attempt);
+                return attempt_will_upgrade(&r->attempt);
 
         /* One that cannot be made must not keep a reboot waiting. */
-        if (pending->objection)
+        if (pending->objection || canaries_hold_upgrade(f))
                 return !r->repair.options.reboot && !system_asks_for_reboot(f);
         return true;
 }
@@ -44,6 +46,26 @@ static void aim_at_upgrade(Arena *arena, const Facts *f, Goal *goal) {
                 goal->remedy = REMEDY_RELOAD;
 }
 
+static bool rollback_takes_reboot(const Facts *f, const Record *r) {
+        const Saved *saved = driver_find_saved(f->driver, r->rollback.to);
+
+        /* On a host that is out of service anyway, the packages go back even if the reboot has to wait for a person. */
+        if (r->attempt.stage == STAGE_COMMITTED && !reboot_is_allowed(&f->settings, r->repair.options))
+                return false;
+
+        if (saved && saved->needs_reboot)
+                return true;
+        return f->diagnosis->remedy == REMEDY_REBOOT || !driver_can_reload(f->driver);
+}
+
+static void aim_at_rollback(const Facts *f, const Record *r, Goal *goal) {
+        goal->options.upgrade = true;
+        goal->options.rollback_to = r->rollback.to;
+        goal->target = r->rollback.to;
+        goal->cause = r->rollback.cause;
+        goal->remedy = rollback_takes_reboot(f, r) ? REMEDY_REBOOT : REMEDY_RELOAD;
+}
+
 static bool reboots_instead_of_reloading(const Facts *f, const Record *r) {
         if (f->settings.reboot == REBOOT_ALWAYS)
                 return true;
@@ -64,9 +86,11 @@ Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
 
         goal.options.returning = r->attempt.node.returning;
 
-        if (diagnosis->verdict == VERDICT_ABSENT || !goal.target || f->driver->operator_root)
+        if (rollback_is_due(r))
+                aim_at_rollback(f, r, &goal);
+        else if (diagnosis->verdict == VERDICT_ABSENT || !goal.target || f->driver->operator_root)
                 return goal;
-        if (upgrade_is_due(f, r))
+        else if (upgrade_is_due(f, r))
                 aim_at_upgrade(arena, f, &goal);
 
         bool was_rebooted_for_it = streq(r->reboot_target, goal.target);

@@ -35,7 +35,7 @@ static const char *upgrade_objection(Arena *arena, const Facts *f, const Record 
 
         if (f->diagnosis->verdict != VERDICT_OK)
                 return describe_change(arena, f->diagnosis);
-        if (pending->objection || !streq(pending->version, r->attempt.target))
+        if (pending->objection || pending->too_young || !streq(pending->version, r->attempt.target))
                 return "other packages are pending now";
         if (rejection_of_pending(r, f->driver))
                 return arena_printf(arena, "driver %s has been rejected", pending->version);
@@ -89,6 +89,8 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
                 if (f->diagnosis->remedy != REMEDY_BUILD)
                         return describe_change(arena, f->diagnosis);
                 return NULL;
+        case OPERATION_ROLLBACK:
+                return r->rollback.to ? NULL : "the record has no rollback";
         case OPERATION_INITRAMFS:
                 return NULL;
         default:
@@ -116,7 +118,7 @@ static const char *usage_objection(Arena *arena, const Facts *f, const Record *r
 }
 
 bool guard_needs_users(const Attempt *attempt) {
-        if (attempt->operation.type == OPERATION_UPGRADE)
+        if (operation_installs(attempt->operation.type))
                 return remedy_disturbs(attempt->remedy);
         return attempt->operation.type == OPERATION_RELOAD || attempt->operation.type == OPERATION_REBOOT;
 }

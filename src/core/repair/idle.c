@@ -5,19 +5,32 @@
 #include "core/repair/workloads.h"
 
 static bool needs_person(const Decision *d, Goal goal) {
+        if (goal.options.rollback_to)
+                return false;
         if (goal.remedy == REMEDY_MANUAL)
                 return true;
         return d->f->diagnosis->remedy == REMEDY_REBOOT && !reboot_is_allowed(&d->f->settings, goal.options);
 }
 
+/* Why the version that is on offer stays behind the gate, or "". */
+static const char *explain_pending(const Decision *d) {
+        const Pending *pending = &d->f->driver->pending;
+        const Rejection *rejection = rejection_of_pending(&d->next, d->f->driver);
+
+        if (rejection)
+                return rejection_explain(d->arena, rejection);
+        if (pending_waits(pending) && pending->too_young)
+                return arena_printf(d->arena,
+                                    "Driver %s stays behind the gate until it has been on offer for MinAge=%s.",
+                                    pending->version, timespan_format(d->arena, d->f->settings.min_age));
+        return "";
+}
+
 const char *reason_to_rest(const Decision *d, Goal goal) {
         const Record *r = &d->next;
 
-        if (goal.remedy == REMEDY_NONE) {
-                const Rejection *rejection = rejection_of_pending(r, d->f->driver);
-
-                return rejection ? rejection_explain(d->arena, rejection) : "";
-        }
+        if (goal.remedy == REMEDY_NONE)
+                return explain_pending(d);
 
         if (needs_person(d, goal))
                 return diagnosis_explain(d->arena, d->f->diagnosis);
@@ -67,7 +80,7 @@ static Progress start_repair(Decision *d) {
                 r->attempts = 0;
 
         const char *reason = reason_to_rest(d, goal);
-        if (goal.options.upgrade && !gate_is_surveyed(f))
+        if (options_take_pending(goal.options) && !gate_is_surveyed(d))
                 reason = "";
 
         if (streq(reason, "") && f->settings.error)

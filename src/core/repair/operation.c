@@ -13,6 +13,7 @@ static Progress want_operation(Decision *d, bool is_new) {
                 [OPERATION_INITRAMFS] = "Rebuilding the initramfs with",
                 [OPERATION_UPGRADE] = "Installing the packages of",
                 [OPERATION_BUILD] = "Building the module of",
+                [OPERATION_ROLLBACK] = "Going back to the saved packages of",
         };
         const Operation *operation = &d->next.attempt.operation;
         Action action = { .type = ACTION_RUN_OPERATION, .target = operation->id, .needs_record = is_new };

@@ -1,4 +1,5 @@
 #include "core/repair/planning.h"
+#include "core/plan/canaries.h"
 #include "core/repair/attempt.h"
 #include "core/repair/hooks.h"
 #include "core/repair/outside.h"
@@ -64,10 +65,18 @@ Progress planning_make(Decision *d) {
         return track_pin(d);
 }
 
+static bool awaits_rollout(const Decision *d) {
+        if (!options_take_pending(d->goal.options) || !upgrade_is_rolled_out(d->f))
+                return false;
+        return !source_is_settled(&d->f->cluster.rollout_source);
+}
+
 static Progress await_plan_facts(Decision *d) {
         if (settings_are_being_read(d->f))
                 return PROGRESS_WAITING;
         if (remedy_disturbs(d->goal.remedy) && cluster_is_being_read(d->f))
+                return PROGRESS_WAITING;
+        if (awaits_rollout(d))
                 return PROGRESS_WAITING;
         return await_usage(d);
 }

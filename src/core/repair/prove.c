@@ -1,5 +1,6 @@
 #include "core/repair/prove.h"
 #include "core/repair/attempt.h"
+#include "core/repair/rollback.h"
 #include "core/repair/steps.h"
 
 #define TRIES 2
@@ -28,7 +29,7 @@ Progress step_take_baseline(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
         /* On a driver that is broken already, a failure would excuse the new one. */
-        if (!should_prove(d->f) || !attempt_will_install(attempt) || d->f->diagnosis->verdict != VERDICT_OK)
+        if (!should_prove(d->f) || !attempt_will_upgrade(attempt) || d->f->diagnosis->verdict != VERDICT_OK)
                 return PROGRESS_DONE;
 
         if (await_proof(d, "before the install") != PROGRESS_DONE)
@@ -90,7 +91,6 @@ Progress step_prove(Decision *d) {
                 return try_again(d, outcome, join_remarks(d->arena, failures));
 
         /* A right result at the next try would not make up for a wrong one. */
-        attempt_reject_target(d, "it failed validation");
-        return attempt_fail(d, "Driver %s did not pass validation. %s", attempt->target,
-                            join_remarks(d->arena, failures));
+        return attempt_blame_driver(d, "it failed validation", "Driver %s did not pass validation. %s", attempt->target,
+                                    join_remarks(d->arena, failures));
 }

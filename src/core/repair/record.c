@@ -7,7 +7,8 @@ DEFINE_NAMES(result_names, "none", "repaired", "not-needed", "not-possible", "ba
 DEFINE_NAMES(stage_names, "untouched", "disturbed", "committed");
 DEFINE_NAMES(undo_kind_names, "cordon", "annotation", "label", "service", "unit", "daemon-set", "pod", "container",
              "hooks");
-DEFINE_NAMES(operation_names, "none", "refresh", "load", "reload", "reboot", "initramfs", "upgrade", "build");
+DEFINE_NAMES(operation_names, "none", "refresh", "load", "reload", "reboot", "initramfs", "upgrade", "build",
+             "rollback");
 
 /* clang-format off */
 DEFINE_NAMES(step_names,
@@ -25,6 +26,7 @@ DEFINE_NAMES(step_names,
         [STEP_STOP_UNITS] = "stop-units",
         [STEP_PIN_SLOT] = "pin-slot",
         [STEP_INSTALL] = "install",
+        [STEP_ROLL_BACK] = "roll-back",
         [STEP_CONFIRM_INSTALL] = "confirm-install",
         [STEP_REBUILD_INITRAMFS] = "rebuild-initramfs",
         [STEP_EVICT_AGENTS] = "evict-agents",

@@ -54,6 +54,7 @@ typedef enum Step {
         STEP_STOP_UNITS,
         STEP_PIN_SLOT,
         STEP_INSTALL,
+        STEP_ROLL_BACK,
         STEP_CONFIRM_INSTALL,
         STEP_REBUILD_INITRAMFS,
         STEP_EVICT_AGENTS,
@@ -117,6 +118,7 @@ typedef enum OperationType {
         OPERATION_INITRAMFS,
         OPERATION_UPGRADE,
         OPERATION_BUILD,
+        OPERATION_ROLLBACK,
 } OperationType;
 
 extern const Names state_names, result_names, stage_names, step_names, undo_kind_names, operation_names;
@@ -158,6 +160,19 @@ typedef struct SlotState {
         const char *uid; /* NULL if the attempt needs none */
 } SlotState;
 
+/* Another version of the driver, whose install through the gate has begun. */
+typedef struct Install {
+        const char *from, *to;   /* NULL if there is none */
+        const char *no_way_back; /* why it cannot be rolled back, as a clause; NULL if it can */
+} Install;
+
+/* The fleet's permission to install a version. */
+typedef struct WaveState {
+        const char *version; /* NULL if the attempt needs none */
+        bool canary;
+        uint64_t width; /* of the wave when the attempt began */
+} WaveState;
+
 /* From leaving `waiting` until all is put back. */
 typedef struct Attempt {
         const char *id;
@@ -180,8 +195,10 @@ typedef struct Attempt {
         bool reboot_asked;
         bool lost; /* its record was: what it changed has to be read from the schedulers */
 
+        Install install;
         NodeState node;
         SlotState slot;
+        WaveState wave;
 } Attempt;
 
 /* The wish to fix the driver, which may take several attempts. */
@@ -243,13 +260,15 @@ typedef struct Rollback {
 /* A version that this host runs, and may have to vouch for to its fleet. */
 typedef struct Trial {
         const char *version;  /* NULL if there is none */
-        const char *previous; /* that the gate replaced with it, if it did */
+        const char *previous; /* to go back to if it fails its soak; NULL if there is no way back */
+        bool validated;       /* by the repair that installed it, just before its soak */
         uint64_t width;       /* of the pool's wave when the upgrade began */
 
         /* Only a canary soaks. */
-        const char *boot_id; /* in which its soak began; NULL if it does not soak now */
-        usec_t began;        /* uptime */
-        usec_t began_on;     /* wall clock, for people */
+        const char *boot_id;  /* in which its soak began; NULL if it does not soak now */
+        usec_t began;         /* uptime */
+        usec_t began_on;      /* wall clock, for people */
+        bool service_stopped; /* in good order, as at a shutdown; it is not set after a crash */
         bool passed;
 } Trial;
 
@@ -324,6 +343,15 @@ typedef struct Record {
 
 /* In place of a record that cannot be read. */
 Record record_after_loss(const char *id, const char *cause, usec_t now);
+
+static inline bool operation_installs(OperationType type) {
+        return type == OPERATION_UPGRADE || type == OPERATION_ROLLBACK;
+}
+
+/* Whether the attempt has come through validation. */
+static inline bool result_is_validated(Result result) {
+        return result == RESULT_REPAIRED || result == RESULT_ROLLED_BACK;
+}
 
 /* Whether a list of steps is being run. */
 static inline bool state_has_steps(State state) {

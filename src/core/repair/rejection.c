@@ -17,6 +17,13 @@ const Rejection *rejection_of_pending(const Record *record, const DriverFacts *d
 }
 
 const char *rejection_explain(Arena *arena, const Rejection *rejection) {
+        if (rejection->fleet_id)
+                return arena_printf(arena,
+                                    "Driver %s stays behind the gate, because it is rejected in the fleet (%s). To "
+                                    "install it on this host alone: lockstepctl approve %s; or on all: lockstepctl "
+                                    "fleet approve %s",
+                                    rejection->version, rejection->reason, rejection->version, rejection->version);
+
         return arena_printf(arena,
                             "Driver %s stays behind the gate, because it is rejected on this host (%s). To install it: "
                             "lockstepctl approve %s",
@@ -24,9 +31,21 @@ const char *rejection_explain(Arena *arena, const Rejection *rejection) {
 }
 
 void rejection_add(Arena *arena, Record *record, Rejection rejection) {
-        if (rejection_find(record, rejection.version) && !rejection.by_request)
-                return;
+        const Rejection *earlier = rejection_find(record, rejection.version);
 
+        if (earlier && !rejection.by_request) {
+                bool for_fleet = earlier->for_fleet || rejection.for_fleet;
+
+                rejection = *earlier;
+                rejection.for_fleet = for_fleet;
+        } else if (earlier && earlier->for_fleet && !earlier->fleet_id)
+                /* The fleet still has to hear of the earlier one. */
+                rejection.for_fleet = true;
+
+        rejection_replace(arena, record, rejection);
+}
+
+void rejection_replace(Arena *arena, Record *record, Rejection rejection) {
         rejection_drop(arena, record, rejection.version);
         APPEND(arena, record->rejections, rejection);
 }
@@ -44,7 +63,8 @@ void rejection_drop(Arena *arena, Record *record, const char *version) {
 void rejection_note_validated(Arena *arena, Record *record, const char *version) {
         const Rejection *rejection = rejection_find(record, version);
 
-        if (rejection && !rejection->by_request)
+        /* The fleet's ends only with an approval. */
+        if (rejection && !rejection->by_request && !rejection->fleet_id)
                 rejection_drop(arena, record, version);
 }
 
@@ -54,7 +74,10 @@ void rejection_note_installed(Arena *arena, Record *record, const Diagnosis *dia
         if (diagnosis->verdict == VERDICT_UNKNOWN || !now || streq(now, before))
                 return;
 
-        if (before && strverscmp(now, before) < 0)
+        /* What Version= asks for says nothing against the version that it leaves. */
+        bool is_own_install = streq(now, record->attempt.install.to);
+
+        if (before && strverscmp(now, before) < 0 && !is_own_install)
                 rejection_add(arena, record,
                               (Rejection){ before, .reason = arena_printf(arena, "somebody went back to %s", now) });
         record->installed = now;

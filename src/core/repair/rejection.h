@@ -11,6 +11,7 @@ const char *rejection_explain(Arena *arena, const Rejection *rejection);
 
 /* An earlier reason stands, unless this one is a person's. */
 void rejection_add(Arena *arena, Record *record, Rejection rejection);
+void rejection_replace(Arena *arena, Record *record, Rejection rejection);
 void rejection_drop(Arena *arena, Record *record, const char *version);
 
 void rejection_note_validated(Arena *arena, Record *record, const char *version);

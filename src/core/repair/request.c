@@ -1,13 +1,14 @@
 #include "core/repair/request.h"
 #include "core/repair/attempt.h"
 #include "core/repair/rejection.h"
+#include "core/repair/rollback.h"
 
 #define REJECTIONS_MAX 1000
 
 DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve", "rollback");
 
-static bool takes_options(Verb verb) {
-        return verb == VERB_REPAIR || verb == VERB_RETRY;
+bool verb_starts_repair(Verb verb) {
+        return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_ROLLBACK;
 }
 
 int request_parse(const char *text, Request *ret, Error *error) {
@@ -15,8 +16,8 @@ int request_parse(const char *text, Request *ret, Error *error) {
         Strings words = text_split(arena, text_lower(arena, text), WHITESPACE ",");
         Request request = { .verb = VERB_REPAIR };
 
-        if (words.n == 0 || !matches(words.items[0], "repair reboot retry cancel disarm"))
-                return fail(error, -EINVAL, "It has to be repair, reboot, retry, cancel or disarm.");
+        if (words.n == 0 || !matches(words.items[0], "repair reboot retry rollback cancel disarm resume"))
+                return fail(error, -EINVAL, "It has to be repair, reboot, retry, rollback, cancel, disarm or resume.");
 
         if (streq(words.items[0], "reboot"))
                 request.options.reboot = true;
@@ -26,7 +27,7 @@ int request_parse(const char *text, Request *ret, Error *error) {
         for (size_t i = 1; i < words.n; i++) {
                 bool *option = option_by_name(&request.options, words.items[i] + strspn(words.items[i], "-"));
 
-                if (!option || !takes_options(request.verb))
+                if (!option || !verb_starts_repair(request.verb))
                         return fail(error, -EINVAL, "%s has no option %s.", words.items[0], words.items[i]);
                 *option = true;
         }
@@ -58,7 +59,7 @@ const char *request_inheritance(Arena *arena, const Request *request, Strings ar
 
         FOREACH(name, own)
                 armed = strings_without(arena, armed, *name);
-        if (!takes_options(request->verb) || armed.n == 0)
+        if (!verb_starts_repair(request->verb) || armed.n == 0)
                 return NULL;
 
         return arena_printf(arena,
@@ -116,6 +117,28 @@ static int apply_retry(Record *r, Options options, Error *error) {
         return 0;
 }
 
+static int apply_rollback(Arena *arena, Record *r, Options options, const char *fresh_id, Error *error) {
+        if (check_not_cancelled(r, error) < 0)
+                return -EBUSY;
+        if (state_has_steps(r->state) || r->attempt.operation.id)
+                return fail(error, -EBUSY, "A repair is under way, in the state %s. Wait for its end: lockstepctl wait",
+                            name_of(&state_names, r->state));
+        if (r->paused)
+                return fail(error, -EBUSY, "Repairs are paused on this host (%s). Run lockstepctl resume first.",
+                            r->pause_reason);
+
+        int result = rollback_request(arena, r, error);
+        if (result < 0)
+                return result;
+
+        /* What was tried for another version does not count against this one. */
+        if (r->state != STATE_IDLE)
+                result = apply_retry(r, options, error);
+        if (result < 0 || r->state == STATE_FAILED)
+                return result;
+        return apply_repair(arena, r, options, fresh_id, error);
+}
+
 static int apply_cancel(Record *r, const char *fresh_id, Error *error) {
         if (!r->repair.id && !r->fenced)
                 return fail(error, -EINVAL,
@@ -138,9 +161,16 @@ static int apply_reject(Arena *arena, Record *r, const Request *request, Error *
 }
 
 static int apply_approve(Arena *arena, Record *r, const char *version, Error *error) {
-        if (!rejection_find(r, version))
+        const Rejection *rejection = rejection_find(r, version);
+
+        if (!rejection)
                 return fail(error, -ENOENT, "Driver %s is not rejected here. lockstepctl status lists those that are.",
                             version);
+
+        if (rejection->fleet_id) {
+                r->approved = strings_without(arena, r->approved, rejection->fleet_id);
+                APPEND(arena, r->approved, rejection->fleet_id);
+        }
 
         rejection_drop(arena, r, version);
         return 0;
@@ -172,7 +202,7 @@ int request_apply(Arena *arena, Record *r, const Request *request, const char *f
                 return apply_approve(arena, r, request->version, error);
 
         case VERB_ROLLBACK:
-                return fail(error, -ENOENT, "No other version's packages are saved here.");
+                return apply_rollback(arena, r, request->options, fresh_id, error);
 
         case VERB_DISARM:
                 r->repair.options = (Options){};

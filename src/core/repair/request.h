@@ -21,6 +21,9 @@ typedef enum Verb {
 
 extern const Names verb_names;
 
+/* These take options. */
+bool verb_starts_repair(Verb verb);
+
 typedef struct Request {
         Verb verb;
         Options options;
@@ -29,7 +32,7 @@ typedef struct Request {
         usec_t until;
 } Request;
 
-/* "repair --evict-jobs", "reboot", "retry", "cancel" or "disarm". */
+/* "repair --evict-jobs", "reboot", "retry", "rollback", "cancel", "disarm" or "resume". */
 int request_parse(const char *text, Request *ret, Error *error);
 /* As one would type it after lockstepctl. */
 const char *request_format(Arena *arena, const Request *request);

@@ -1,6 +1,7 @@
 #include "core/repair/restore.h"
 #include "core/repair/attempt.h"
 #include "core/repair/outside.h"
+#include "core/repair/soak.h"
 #include "core/repair/undo.h"
 #include "core/repair/workloads.h"
 
@@ -23,17 +24,25 @@ Progress step_lift_fence(Decision *d) {
         return PROGRESS_DONE;
 }
 
+static const char *describe_success(const Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+        const Rollback *rollback = &d->next.rollback;
+
+        if (attempt->result == RESULT_ROLLED_BACK)
+                return arena_printf(d->arena, "Driver %s is back, and works; %s is rejected. %s", attempt->target,
+                                    rollback->from, rollback->cause);
+        if (attempt->from && !streq(attempt->from, attempt->target))
+                return arena_printf(d->arena, "Driver %s has replaced %s, and works.", attempt->target, attempt->from);
+        return arena_printf(d->arena, "Driver %s works.", attempt->target);
+}
+
 static const char *result_message(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
-        if (attempt->result != RESULT_REPAIRED)
+        if (!result_is_validated(attempt->result))
                 return d->next.repair.setback;
 
-        const char *message = arena_printf(d->arena, "Driver %s works.", attempt->target);
-        if (attempt->from && !streq(attempt->from, attempt->target))
-                message =
-                        arena_printf(d->arena, "Driver %s has replaced %s, and works.", attempt->target, attempt->from);
-
+        const char *message = describe_success(d);
         if (attempt->doubts)
                 return arena_printf(d->arena, "%s Warning: %s", message, attempt->doubts);
         return message;
@@ -47,6 +56,22 @@ static bool outlasts_attempt(const Decision *d, UndoKind kind) {
         return undo_is_workload(kind) && !workloads_have_driver(d);
 }
 
+static void begin_trial(Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+
+        if (attempt->result != RESULT_REPAIRED || !streq(attempt->target, attempt->wave.version))
+                return;
+
+        d->next.trial = (Trial){
+                .version = attempt->target,
+                .previous = attempt->install.no_way_back ? NULL : attempt->install.from,
+                .validated = true,
+                .width = attempt->wave.width,
+        };
+        if (attempt->wave.canary)
+                soak_begin(d);
+}
+
 Progress step_finish(Decision *d) {
         Record *r = &d->next;
         Result result = r->attempt.result;
@@ -56,8 +81,11 @@ Progress step_finish(Decision *d) {
                 if (!outlasts_attempt(d, kind))
                         undo_drop(d->arena, r, kind, NULL);
 
-        if (result == RESULT_REPAIRED)
+        begin_trial(d);
+        if (result_is_validated(result)) {
                 r->attempts = 0;
+                r->rollback = (Rollback){};
+        }
         if (result != RESULT_BACKED_OUT)
                 return repair_finish(d, result, message);
 

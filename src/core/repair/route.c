@@ -27,7 +27,7 @@ static void add_disruptive(Arena *arena, Route route, Steps *steps) {
         /* The slot comes before the agents: once they are evicted, we race their replacements. */
         APPEND(arena, *steps, STEP_PIN_SLOT);
         if (route.installs) {
-                APPEND(arena, *steps, STEP_INSTALL);
+                APPEND(arena, *steps, route.rolls_back ? STEP_ROLL_BACK : STEP_INSTALL);
                 APPEND(arena, *steps, STEP_CONFIRM_INSTALL);
         }
 

@@ -6,9 +6,10 @@
 
 typedef struct Route {
         Remedy remedy;
-        bool installs;  /* the packages behind the gate */
-        bool drains;    /* false if the schedulers' jobs have ended already */
-        bool evacuates; /* false if no scheduler has work on the host */
+        bool installs;   /* the packages behind the gate */
+        bool rolls_back; /* with `installs`: the saved packages instead */
+        bool drains;     /* false if the schedulers' jobs have ended already */
+        bool evacuates;  /* false if no scheduler has work on the host */
 } Route;
 
 /* From the beginning of an attempt to its end. */

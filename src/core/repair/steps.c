@@ -51,6 +51,7 @@ static const StepType step_types[_STEP_MAX] = {
         [STEP_STOP_UNITS]        = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_stop_units },
         [STEP_PIN_SLOT]          = { &disruptive,  STATE_OF_NEXT,    DEADLINE_DRAIN,    REPEATED, step_pin_slot },
         [STEP_INSTALL]           = { &disruptive,  STATE_UPGRADING,  DEADLINE_DRAIN,    ONCE,     step_install },
+        [STEP_ROLL_BACK]         = { &disruptive,  STATE_UPGRADING,  DEADLINE_DRAIN,    ONCE,     step_roll_back },
         [STEP_CONFIRM_INSTALL]   = { &disruptive,  STATE_UPGRADING,  DEADLINE_DRAIN,    ONCE,     step_confirm_install },
         [STEP_REBUILD_INITRAMFS] = { &disruptive,  STATE_REBOOTING,  DEADLINE_DRAIN,    REPEATED, step_rebuild_initramfs },
         [STEP_EVICT_AGENTS]      = { &disruptive,  STATE_OF_NEXT,    DEADLINE_DRAIN,    REPEATED, step_evict_agents },

@@ -21,6 +21,11 @@ bool step_is_ahead(const Attempt *attempt, Step step);
 bool step_is_current(const Attempt *attempt, Step step);
 
 /* Whether the packages behind the gate are still to be installed. */
-static inline bool attempt_will_install(const Attempt *attempt) {
+static inline bool attempt_will_upgrade(const Attempt *attempt) {
         return step_is_ahead(attempt, STEP_INSTALL) || step_is_ahead(attempt, STEP_INSTALL_LIVE);
+}
+
+/* Whether those or the saved ones are. */
+static inline bool attempt_will_install(const Attempt *attempt) {
+        return attempt_will_upgrade(attempt) || step_is_ahead(attempt, STEP_ROLL_BACK);
 }

@@ -6,6 +6,7 @@
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/rejection.h"
+#include "core/repair/rollback.h"
 #include "core/repair/validate.h"
 #include "core/repair/workloads.h"
 
@@ -75,9 +76,9 @@ Progress validate_time_out(Decision *d) {
         if (!d->reason || awaits_first_answer(d))
                 return PROGRESS_WAITING;
 
-        attempt_reject_target(d, "it failed validation");
-        return attempt_fail(d, "Driver %s did not pass validation within ValidateTimeout=%s. %s",
-                            d->next.attempt.target, deadline_format(d, DEADLINE_VALIDATE), d->reason);
+        return attempt_blame_driver(d, "it failed validation",
+                                    "Driver %s did not pass validation within ValidateTimeout=%s. %s",
+                                    d->next.attempt.target, deadline_format(d, DEADLINE_VALIDATE), d->reason);
 }
 
 /* What keeps the driver from counting as whole, or NULL. */
@@ -176,14 +177,14 @@ Progress step_validate_hooks(Decision *d) {
         return hooks_await(d, HOOK_VALIDATE);
 }
 
-/* The only way to the result "repaired". */
+/* The only way to the results "repaired" and "rolled-back". */
 Progress step_accept_driver(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
         assert(d->f->diagnosis->verdict == VERDICT_OK);
 
-        attempt->result = RESULT_REPAIRED;
         attempt->target = d->f->driver->loaded;
+        attempt->result = streq(attempt->target, d->next.rollback.to) ? RESULT_ROLLED_BACK : RESULT_REPAIRED;
         rejection_note_validated(d->arena, &d->next, attempt->target);
         return PROGRESS_DONE;
 }

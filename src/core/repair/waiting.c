@@ -8,6 +8,7 @@
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
+#include "core/repair/rollback.h"
 #include "core/repair/states.h"
 #include "core/repair/undo.h"
 #include "core/repair/workloads.h"
@@ -68,9 +69,13 @@ static Progress start_leftovers(Decision *d) {
 static Progress await_survey(Decision *d) {
         const Facts *f = d->f;
 
+        /* A rollback needs none, but one that runs may be changing what is saved. */
+        if (rollback_is_due(&d->next))
+                return survey_is_running(f) ? PROGRESS_WAITING : PROGRESS_DONE;
+
         if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->remedy != REMEDY_NONE)
                 return PROGRESS_DONE;
-        if (!gate_is_surveyed(f))
+        if (!gate_is_surveyed(d))
                 return wait_because(d, "Surveying the packages behind the gate.");
         return PROGRESS_DONE;
 }

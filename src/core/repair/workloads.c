@@ -7,7 +7,7 @@ bool workloads_have_driver(const Decision *d) {
         /* In other states, nothing is started before the driver is up. */
         if (d->next.state != STATE_RESTORING)
                 return true;
-        return result == RESULT_REPAIRED || result == RESULT_NOT_NEEDED;
+        return result_is_validated(result) || result == RESULT_NOT_NEEDED;
 }
 
 static Action start_action(const Decision *d, const Undo *undo) {

@@ -1,5 +1,6 @@
 #include "core/runner/runner.h"
 #include "core/repair/decide.h"
+#include "core/repair/soak.h"
 
 /* Each decision reads every pod. Made again for each pod that goes, a drain would cost the square of its size. */
 #define PAUSE_PER_POD (USEC_PER_MSEC / 2)
@@ -119,6 +120,16 @@ void runner_run(Runner *runner, Arena *arena) {
         runner->effects->set_timer(runner->next_round, runner->userdata);
 }
 
+void runner_note_stop(Runner *runner) {
+        Record next = *runner->record;
+
+        if (!trial_soaks(&next.trial))
+                return;
+
+        next.trial.service_stopped = true;
+        save(runner, &next);
+}
+
 void runner_invalidate_driver(Runner *runner) {
         runner->driver = NULL;
         arena_replace(&runner->driver_probe.arena, NULL);
@@ -220,7 +231,7 @@ int runner_request(Runner *runner, Arena *arena, const Request *request, const c
                 save(runner, &before);
 
         /* Whoever asks has often just fixed something that sends no event. */
-        if (r >= 0 && (request->verb == VERB_REPAIR || request->verb == VERB_RETRY))
+        if (r >= 0 && verb_starts_repair(request->verb))
                 runner_renew_driver(runner);
 
         runner_schedule(runner);

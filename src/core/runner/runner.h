@@ -68,6 +68,9 @@ void runner_run(Runner *runner, Arena *arena);
 void runner_schedule(Runner *runner);
 void runner_schedule_at(Runner *runner, usec_t uptime);
 
+/* Last, when the service is told to stop: a soak takes a boot that follows for a planned one. */
+void runner_note_stop(Runner *runner);
+
 /* Ends a job on the host, and takes over the arena that the reply is in. */
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena);
 

@@ -16,6 +16,7 @@
 #include "host/observe.h"
 #include "host/packages/gate.h"
 #include "host/packages/transaction.h"
+#include "host/packages/way-back.h"
 #include "kube/cluster.h"
 #include "store/config.h"
 #include "store/record-file.h"
@@ -143,6 +144,13 @@ static Reply upgrade(Arena *arena, const DriverFacts *driver) {
         return reply_of(arena, gate_install(&driver->pending, &error), &error);
 }
 
+static Reply roll_back(Arena *arena, const char *version) {
+        Error error = {};
+
+        log_info("Installing the saved packages of driver %s.", version);
+        return reply_of(arena, way_back_restore(version, &error), &error);
+}
+
 static Reply reboot(Arena *arena, const char *id, const DriverFacts *driver) {
         Error error;
 
@@ -167,7 +175,7 @@ static Reply carry_out(Arena *arena, const char *id) {
 
         /* An install takes the lock itself, and so does akmods. */
         OperationType type = record.attempt.operation.type;
-        if (type != OPERATION_UPGRADE && type != OPERATION_BUILD && transaction_lock(&error) < 0)
+        if (!operation_installs(type) && type != OPERATION_BUILD && transaction_lock(&error) < 0)
                 return reply_of(arena, STATUS_DEFERRED, &error);
 
         if (!streq(record.attempt.operation.id, id))
@@ -194,6 +202,8 @@ static Reply carry_out(Arena *arena, const char *id) {
                 return build(arena, &driver);
         case OPERATION_UPGRADE:
                 return upgrade(arena, &driver);
+        case OPERATION_ROLLBACK:
+                return roll_back(arena, record.rollback.to);
         case OPERATION_REBOOT:
                 return reboot(arena, id, &driver);
         default:

@@ -1,6 +1,7 @@
 #include "daemon/worker/worker.h"
 #include "core/repair/record.h"
 #include "daemon/worker/transient.h"
+#include "host/driver/xid.h"
 #include "host/processes.h"
 #include "host/users/containers.h"
 
@@ -48,6 +49,9 @@ static Reply run_operation(Arena *arena, const char *id, Strings arguments) {
         if (strings_contain(arguments, name_of(&operation_names, OPERATION_UPGRADE))) {
                 transient.unit = "gpu-lockstep-upgrade.service";
                 transient.description = "Upgrade of the NVIDIA driver by gpu-lockstep";
+        } else if (strings_contain(arguments, name_of(&operation_names, OPERATION_ROLLBACK))) {
+                transient.unit = "gpu-lockstep-rollback.service";
+                transient.description = "Rollback of the NVIDIA driver by gpu-lockstep";
         } else if (strings_contain(arguments, name_of(&operation_names, OPERATION_BUILD))) {
                 transient.unit = "gpu-lockstep-build.service";
                 transient.description = "Build of the NVIDIA driver's module by gpu-lockstep";
@@ -70,12 +74,13 @@ static Reply run_hooks(Arena *arena, const char *phase, Strings variables) {
                              STATUS_FAILED);
 }
 
-static Reply survey(Arena *arena, const char *upgrades) {
+static Reply survey(Arena *arena, const char *upgrades, Strings variables) {
         const Transient transient = {
                 .unit = "gpu-lockstep-survey.service",
                 .description = "Survey of the NVIDIA driver's packages by gpu-lockstep",
                 .option = "--survey",
                 .argument = upgrades,
+                .environment = variables,
         };
 
         return transient_run(arena, "survey", &transient, /* once= */ false, STATUS_FAILED);
@@ -94,6 +99,21 @@ static Reply run_proof(Arena *arena) {
         return transient_run(arena, "proof", &transient, /* once= */ false, STATUS_FAILED);
 }
 
+static Reply read_xids(Arena *arena, const char *uptime) {
+        const char *line;
+        Error error;
+        usec_t since;
+
+        int r = parse_number(uptime, &since);
+        if (r < 0)
+                return (Reply){ .status = STATUS_FAILED, .detail = "the worker was given no uptime" };
+
+        r = xid_find(arena, since, &line, &error);
+        if (r < 0)
+                return (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) };
+        return (Reply){ .status = line ? STATUS_REFUSED : STATUS_DONE, .detail = line };
+}
+
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
         Error error;
         int r;
@@ -107,7 +127,9 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         case ACTION_RUN_HOOKS:
                 return run_hooks(arena, target, arguments);
         case ACTION_SURVEY:
-                return survey(arena, target);
+                return survey(arena, target, arguments);
+        case ACTION_READ_XIDS:
+                return read_xids(arena, target);
         case ACTION_PROVE:
                 return run_proof(arena);
         case ACTION_STOP_CONTAINER:

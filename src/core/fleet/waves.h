@@ -1,0 +1,13 @@
+#pragma once
+
+/* This node's part in its pool's waves: being a canary, replacing one that is gone, and widening. */
+
+#include "core/repair/decision.h"
+
+/* Makes the edits to the rollout that this node owes now. */
+void waves_edit(Decision *d, Rollout *rollout);
+
+/* Whether this node is a canary of that version that has yet to pass. */
+bool node_is_canary(const Facts *f, const char *version);
+/* How many nodes of the pool may be out at once for the sake of d->goal; UINT64_MAX if the wave sets no limit. */
+uint64_t wave_limit(const Decision *d);

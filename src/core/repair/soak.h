@@ -1,0 +1,16 @@
+#pragma once
+
+/* A canary is back in service, and is watched for Soak= before it vouches for its version. */
+
+#include "core/repair/decision.h"
+
+void soak_begin(Decision *d);
+void soak_abandon(Record *record);
+/* Before each decision, so that no repair can hide a fault from it. */
+void soak_watch(Decision *d);
+/* After it: says what an idle host waits for. */
+void soak_explain(Decision *d);
+
+static inline bool trial_soaks(const Trial *trial) {
+        return trial->boot_id;
+}
