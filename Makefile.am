@@ -95,6 +95,7 @@ tests_simulation_simulate_SOURCES = \
 	tests/simulation/main.c \
 	tests/simulation/pods.c \
 	tests/simulation/promises.c \
+	tests/simulation/rollout.c \
 	tests/simulation/watches.c
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c
 tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)

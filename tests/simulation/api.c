@@ -173,6 +173,13 @@ static const char *count_pool(const Machine *m) {
         return arena_printf(m->fleet->arena, "%" PRIu64, n);
 }
 
+static const char *uid_of_node(const Fleet *f, const char *name) {
+        FOREACH(m, f->machines)
+                if (m->node && streq(m->name, name))
+                        return m->node->uid;
+        return NULL;
+}
+
 Status api_perform(Machine *m, const Action *action, const char **ret_detail) {
         switch (action->type) {
         case ACTION_PATCH_NODE:
@@ -192,6 +199,11 @@ Status api_perform(Machine *m, const Action *action, const char **ret_detail) {
         case ACTION_DELETE_SLOT:
                 promises_on_slot_freed(m, &action->slot);
                 api_drop_slot(m->fleet, &action->slot);
+                return STATUS_DONE;
+        case ACTION_WRITE_ROLLOUT:
+                return rollout_write(m, &action->rollout);
+        case ACTION_FIND_NODE:
+                *ret_detail = uid_of_node(m->fleet, action->node_name);
                 return STATUS_DONE;
         default:
                 *ret_detail = count_pool(m);

@@ -76,11 +76,20 @@ static Status perform_on_host(Machine *m, const Action *action) {
                 return m->service ? STATUS_DONE : STATUS_FAILED;
         case ACTION_RUN_HOOKS:
                 return hooks_run(m, action->target);
+        case ACTION_READ_XIDS:
+                return m->xid_at > strtoull(action->target, NULL, 10) ? STATUS_REFUSED : STATUS_DONE;
         case ACTION_RUN_OPERATION:
                 return m->operation_status;
         default:
                 return STATUS_DONE;
         }
+}
+
+static void finish_survey(Machine *m, const Action *action) {
+        m->surveyed = m->fleet->now;
+        m->choice = or_else(startswith(action->arguments.items[0], CHOICE_VARIABLE "="), NULL);
+        if (m->published && host_is_healthy(m) && !m->daemon.record.rollback.to)
+                m->saved = m->installed;
 }
 
 static void on_worker(Machine *m, void *argument) {
@@ -108,7 +117,7 @@ static void on_worker(Machine *m, void *argument) {
 
         *reply = (Reply){ .status = status, .detail = "it said no", .hooks = hooks_found(m) };
         if (type == ACTION_SURVEY)
-                m->surveyed = m->fleet->now;
+                finish_survey(m, &call->action);
         if (type == ACTION_PROBE_USAGE)
                 reply->usage = *host_usage(arena, m);
         if (type == ACTION_PROBE_DRIVER) {
@@ -218,6 +227,7 @@ static int effect_save(const Record *record, void *userdata) {
         memcpy(&next, record, sizeof next);
         next.statistics.cause = lasting_copy(m, next.statistics.cause, d->record.statistics.cause);
         next.last.statistics.cause = lasting_copy(m, next.last.statistics.cause, d->record.last.statistics.cause);
+        next.rollback.cause = lasting_copy(m, next.rollback.cause, d->record.rollback.cause);
 
         d->keeps_round |= !is_same_record(&d->record, &next);
         if (!survives(m))
@@ -229,6 +239,7 @@ static int effect_save(const Record *record, void *userdata) {
         }
 
         promises_on_save(m, &d->record, &next, !m->disk_full);
+        rollout_promises_on_save(m, &d->record, &next, !m->disk_full);
         d->record = next;
         if (m->disk_full)
                 return is_same_record(&m->on_disk, &next) ? 0 : -ENOSPC;
@@ -293,13 +304,18 @@ void daemon_request(Machine *m, Request request) {
                 return;
 
         trace(m, "is asked for verb %d", request.verb);
-        m->may_leave_failed |= request.verb == VERB_RETRY || request.verb == VERB_CANCEL;
+        bool starts_again = request.verb == VERB_RETRY || request.verb == VERB_ROLLBACK;
+
+        m->may_leave_failed |= starts_again || request.verb == VERB_CANCEL;
         m->reboot_requested |= request.options.reboot;
-        if (request.verb == VERB_RETRY || request.options.reboot)
+        if (starts_again || request.options.reboot)
                 m->rebooted_for = NULL;
-        if (request.verb == VERB_APPROVE)
+        if (request.verb == VERB_APPROVE) {
                 m->rejected = NULL;
-        if (request.verb == VERB_RETRY)
+                m->failed_here = strings_without(m->fleet->arena, m->failed_here, request.version);
+                strings_add(m->fleet->arena, &m->approved_here, request.version);
+        }
+        if (starts_again)
                 m->evicting_attempts = 0;
 }
 

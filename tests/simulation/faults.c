@@ -7,6 +7,7 @@ static void end_transaction(Machine *m, void *unused) {
         m->previous = m->installed;
         m->installed = arena_printf(f->arena, "535.%s", new_id(f));
         m->published = NULL;
+        m->half_installed = false;
         m->surveyed = 0;
         m->needs_new_kernel |= f->machines.n < 10 && chance(f, 8);
         trace(m, "has driver %s installed", m->installed);
@@ -15,8 +16,9 @@ static void end_transaction(Machine *m, void *unused) {
 
 static void upgrade_by_hand(Machine *m) {
         /* An operation holds the package lock. */
-        if (m->transaction_since > 0 || !m->up ||
-            (m->operation && m->operation_status == STATUS_RUNNING && !m->loaded)) {
+        bool is_locked = m->operation && m->operation_status == STATUS_RUNNING && (!m->loaded || m->half_installed);
+
+        if (m->transaction_since > 0 || !m->up || is_locked) {
                 after(m, SECONDS(5), SECONDS(5), fault_upgrade, NULL);
                 return;
         }
@@ -32,9 +34,10 @@ void fault_upgrade(Machine *m, void *unused) {
                 return;
         }
 
-        m->published = arena_printf(m->fleet->arena, "535.%s", new_id(m->fleet));
-        m->surveyed = 0;
-        daemon_invalidate_driver(m);
+        if (m->fleet->release)
+                rollout_publish_release(m);
+        else
+                rollout_offer(m, arena_printf(m->fleet->arena, "535.%s", new_id(m->fleet)));
 }
 
 static void clear_time(Machine *m, void *since) {
@@ -196,6 +199,18 @@ static void ask(Machine *m) {
         daemon_request(m, request);
 }
 
+static void ask_for_rollback(Machine *m) {
+        daemon_request(m, (Request){ .verb = VERB_ROLLBACK });
+}
+
+static void log_xid(Machine *m) {
+        if (!m->up)
+                return;
+
+        m->xid_at = m->fleet->now - m->booted;
+        m->well_since = m->fleet->now;
+}
+
 #define FAULT(function) \
         { #function, function }
 
@@ -204,12 +219,33 @@ void fault_any(Machine *m, void *unused) {
                 const char *name;
                 void (*strike)(Machine *m);
         } faults[] = {
-                FAULT(daemon_crash),     FAULT(fill_disk),   FAULT(take_api_server_away), FAULT(use_up_budget),
-                FAULT(open_the_gpu),     FAULT(hide_proc),   FAULT(unsign_module),        FAULT(spoil_driver),
-                FAULT(pin_module),       FAULT(cut_power),   FAULT(toggle_cordon),        FAULT(hold_node),
-                FAULT(turn_operand_off), FAULT(delete_node), FAULT(change_limit),         FAULT(pause_fleet),
-                FAULT(release_slot),     FAULT(ask),         FAULT(upgrade_by_hand),      FAULT(go_back),
+                FAULT(daemon_crash),
+                FAULT(fill_disk),
+                FAULT(take_api_server_away),
+                FAULT(use_up_budget),
+                FAULT(open_the_gpu),
+                FAULT(hide_proc),
+                FAULT(unsign_module),
+                FAULT(spoil_driver),
+                FAULT(pin_module),
+                FAULT(cut_power),
+                FAULT(toggle_cordon),
+                FAULT(hold_node),
+                FAULT(turn_operand_off),
+                FAULT(delete_node),
+                FAULT(change_limit),
+                FAULT(pause_fleet),
+                FAULT(release_slot),
+                FAULT(ask),
+                FAULT(upgrade_by_hand),
+                FAULT(go_back),
                 FAULT(fail_watches),
+                FAULT(ask_for_rollback),
+                FAULT(log_xid),
+                FAULT(rollout_publish_release),
+                FAULT(rollout_reject_by_hand),
+                FAULT(rollout_damage),
+                FAULT(rollout_delete),
         };
         size_t i = roll(m->fleet, ELEMENTSOF(faults));
 
@@ -223,13 +259,50 @@ static void set_evict_pods(Fleet *f) {
         api_set_rules(f, f->rules->limit, NULL);
 }
 
-/* Mends the hardware, and then does only what the node's reason says. */
+static void mend_packages(Machine *m) {
+        Fleet *f = m->fleet;
+
+        if (TAKE(m->half_installed, false))
+                daemon_invalidate_driver(m);
+        if (f->bad_versions.n == 0)
+                return;
+
+        f->bad_versions.n = 0;
+        FOREACH(each, f->machines)
+                daemon_invalidate_driver(each);
+}
+
+static void approve(Machine *m, const char *reason) {
+        if (strstr(reason, "lockstepctl fleet approve") && chance(m->fleet, 70))
+                rollout_approve_by_hand(m, m->published);
+        else
+                daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
+}
+
+/* The pool that it waits for has gone on to other versions, so lockstepctl fleet shows no canary there. */
+static void drop_pool_order(Machine *m) {
+        const Wave *wave = rollout_find_wave(m->fleet->rollout, DEFAULT_POOL, m->published);
+
+        FOREACH(other, m->fleet->machines) {
+                bool has_it = streq(other->installed, m->published) || streq(other->published, m->published);
+
+                if (has_it && streq(other->pool, DEFAULT_POOL))
+                        return;
+        }
+
+        promise(m, wave, 7, "it waits for a pool that it has not told");
+        m->fleet->settings.after.n = 0;
+        api_set_rules(m->fleet, m->fleet->rules->limit, NULL);
+}
+
+/* Mends the hardware and the drivers, and then does only what the node's reason says. */
 void administrator_mends(Machine *m) {
         const char *reason = m->daemon.reason;
 
         if (m->pinned)
                 daemon_invalidate_driver(m);
         m->bad_driver = m->pinned = false;
+        mend_packages(m);
 
         if (strstr(reason, "disruption budget"))
                 pods_add_spare_node(m->fleet);
@@ -240,7 +313,13 @@ void administrator_mends(Machine *m) {
         else if (strstr(reason, "EvictPods="))
                 set_evict_pods(m->fleet);
         else if (strstr(reason, "lockstepctl approve"))
-                daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
+                approve(m, reason);
+        else if (strstr(reason, "delete configmap"))
+                rollout_delete(m);
+        else if (strstr(reason, "After="))
+                drop_pool_order(m);
+        else if (strstr(reason, "give up the rollback") && m->daemon.record.state != STATE_FAILED)
+                daemon_request(m, (Request){ .verb = VERB_CANCEL });
         else if (strstr(reason, "lockstepctl retry --reboot"))
                 daemon_request(m, (Request){ .verb = VERB_RETRY, .options.reboot = true });
         else if (strstr(reason, "lockstepctl retry") && !strstr(reason, "halted"))

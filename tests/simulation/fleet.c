@@ -89,8 +89,13 @@ static void choose_settings(Fleet *f, bool large) {
         s->drain_timeout = SECONDS(150);
         s->reboot = large ? REBOOT_WHEN_NEEDED : roll(f, 3);
         s->fence = !large && chance(f, 20);
-        s->upgrades = !large && chance(f, 25) ? UPGRADES_GATE : UPGRADES_FOLLOW;
+        s->upgrades = !large && chance(f, 45) ? UPGRADES_GATE : UPGRADES_FOLLOW;
         s->pool_label = chance(f, 30) ? POOL_LABEL : NULL;
+        s->rollback = chance(f, 80) ? ROLLBACK_AUTO : ROLLBACK_NO;
+        s->canaries = chance(f, 70) ? 1 : roll(f, 3);
+        s->soak = SECONDS(30 * roll(f, 3));
+        if (s->pool_label && s->canaries < 2 && chance(f, 50))
+                APPEND(f->arena, s->after, DEFAULT_POOL);
         f->has_hooks = !large && chance(f, 30);
         f->has_daemon_set = chance(f, 40);
         f->has_operator = chance(f, 30);
@@ -112,7 +117,17 @@ static void add_machine(Fleet *f, size_t index) {
         };
         api_register(m, NULL);
         host_boot(m, NULL);
-        after(m, SECONDS(5), SECONDS(chance(f, 70) ? 6 : 120), fault_upgrade, NULL);
+}
+
+/* Behind the gate, most fleets get one version on all nodes. In the others, each node gets its own. */
+static void begin_upgrades(Fleet *f) {
+        if (f->settings.upgrades == UPGRADES_GATE && (f->settings.after.n > 0 || chance(f, 75))) {
+                rollout_publish_release(f->machines.items);
+                return;
+        }
+
+        FOREACH(m, f->machines)
+                after(m, SECONDS(5), SECONDS(chance(f, 70) ? 6 : 120), fault_upgrade, NULL);
 }
 
 static bool is_whole(const Fleet *f) {
@@ -133,6 +148,7 @@ void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
                              .budget = 1 };
         bool large = n_nodes > 0;
 
+        f->rollout = NEW(f->arena, Rollout);
         choose_settings(f, large);
         api_set_rules(f,
                       large         ? (Limit){ 2, true } :
@@ -144,6 +160,7 @@ void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
         f->machines.items = arena_alloc(f->arena, n_nodes * sizeof(Machine));
         while (f->machines.n < n_nodes)
                 add_machine(f, f->machines.n++);
+        begin_upgrades(f);
 
         f->trouble = large ? 1 : (unsigned) roll(f, 10);
         for (uint64_t n = large ? n_nodes / 50 : roll(f, 6 * n_nodes); n > 0; n--)

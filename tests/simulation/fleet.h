@@ -9,6 +9,7 @@
  * hooks.c   a batch scheduler behind hooks
  * daemon.c  the runner's effects
  * watches.c what a daemon knows of the cluster
+ * rollout.c the rollout in the API server, the versions on offer, and promises 8 and 9
  * faults.c  all that goes wrong, and the administrator who fixes it afterwards
  * promises.c */
 
@@ -36,7 +37,7 @@ typedef struct Rules {
         Limit limit;
 } Rules;
 
-enum { WATCH_NODE, WATCH_POLICY, WATCH_SLOTS, WATCH_PODS, N_WATCHES };
+enum { WATCH_NODE, WATCH_POLICY, WATCH_SLOTS, WATCH_PODS, WATCH_ROLLOUT, N_WATCHES };
 
 typedef struct Watch {
         bool known, failed, update_due;
@@ -51,6 +52,7 @@ typedef struct Watches {
         Slots slots;
         Pods pods;
         int64_t budget;
+        const Rollout *rollout;
 } Watches;
 
 typedef struct Daemon {
@@ -76,6 +78,9 @@ struct Machine {
         usec_t transaction_since, stranger_since, unloadable_since, blind_since;
         bool service, service_stopped_by_hand, service_never_started, pinned, bad_driver, needs_new_kernel, disk_full;
         bool batch_closed, batch_job, watches_fail;
+        const char *saved, *choice; /* the version whose packages are saved; what the last survey was for */
+        bool half_installed;
+        usec_t xid_at; /* uptime of the last Xid in this boot, or 0 */
         Record on_disk;
         const char *operation; /* the last that was started, and its result */
         Status operation_status;
@@ -90,6 +95,11 @@ struct Machine {
         bool operator_is_replacement; /* of a pod that ended in this repair, whichever repair had evicted it */
         const char *evicting_attempt, *counted_target, *rebooted_for;
         const char *rejected;  /* the version that a person last went back from, until it is approved */
+        Strings failed_here;   /* the versions that it has rolled back from or failed the soak of, until approved */
+        Strings approved_here; /* those that a person has let it have, whatever the fleet says */
+        Strings seated_for;    /* those of which the rollout has listed it as a canary */
+        Strings vouched_for;   /* those that it has soaked */
+        usec_t well_since;     /* it has run its version since then with no Xid and no power cut */
         bool restored_unsaved; /* the restore hooks ran while the record could not say so */
         unsigned evicting_attempts;
         uint64_t slot_number, slot_allowed; /* of its latest slot: its place among all, and the highest limit since */
@@ -109,6 +119,7 @@ typedef struct Event {
 typedef struct Totals {
         uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
         uint64_t drains, agent_evictions, reliefs, returns, endless_pods;
+        uint64_t rollbacks, promotions, followers, fleet_rejections;
 } Totals;
 
 struct Fleet {
@@ -124,6 +135,10 @@ struct Fleet {
         LIST(Machine) machines;
         const Rules *rules;
         Slots slots;
+        const Rollout *rollout;
+        const char *release;  /* the version that the repository offers to all; NULL if each node has its own */
+        Strings bad_versions; /* that work on no node */
+        Strings kept_out;     /* the versions that the rollout has rejected, until they are approved */
         int64_t budget;
         bool api_down, has_hooks, has_daemon_set;
         bool has_spare_node; /* one that is not simulated, and takes every replacement */
@@ -185,6 +200,17 @@ ClusterFacts watches_read(Arena *arena, const Machine *machine);
 Hooks hooks_found(const Machine *machine);
 Status hooks_run(Machine *machine, const char *phase);
 void hooks_start_batch_job(Machine *machine);
+
+/* rollout.c */
+Status rollout_write(Machine *machine, const RolloutWrite *write);
+void rollout_offer(Machine *machine, const char *version);
+void rollout_publish_release(Machine *machine);
+void rollout_reject_by_hand(Machine *machine);
+void rollout_approve_by_hand(Machine *machine, const char *version);
+void rollout_damage(Machine *machine);
+void rollout_delete(Machine *machine);
+void rollout_promises_on_save(Machine *machine, const Record *before, const Record *after, bool on_disk);
+void rollout_promises_on_install(Machine *machine);
 
 /* faults.c */
 void fault_upgrade(Machine *machine, void *unused);

@@ -2,7 +2,9 @@
 #include "fleet.h"
 
 bool host_is_healthy(const Machine *m) {
-        return m->up && streq(m->loaded, m->installed) && !m->bad_driver;
+        if (!m->up || m->bad_driver || m->half_installed)
+                return false;
+        return streq(m->loaded, m->installed) && !strings_contain(m->fleet->bad_versions, m->loaded);
 }
 
 const DriverFacts *host_driver(Arena *arena, const Machine *m) {
@@ -23,6 +25,13 @@ const DriverFacts *host_driver(Arena *arena, const Machine *m) {
         driver->pending = (Pending){
                 .gated = m->surveyed > 0, .current = m->surveyed > 0, .surveyed = m->surveyed, .version = m->published
         };
+        driver->pending.choice = m->choice;
+        if (m->saved)
+                APPEND(arena, driver->saved, { .version = m->saved });
+        if (m->half_installed) {
+                APPEND(arena, driver->unfinished_packages, "libnvidia-compute");
+                driver->unfinished_fix = "dpkg --configure -a";
+        }
         if (m->published && m->surveyed > 0)
                 APPEND(arena, driver->pending.changes, { "libnvidia-compute", m->installed, m->published });
         return driver;
@@ -72,6 +81,8 @@ void host_boot(Machine *m, void *unused) {
         m->going_down = m->pinned = m->needs_new_kernel = false;
         m->stranger_since = 0;
         m->operation = NULL;
+        m->xid_at = 0;
+        m->well_since = m->fleet->now;
 
         after(m, 0, SECONDS(2), daemon_start, NULL);
         after(m, 0, SECONDS(3), report_ready, NULL);
@@ -102,9 +113,10 @@ static const char *run_guard(const Machine *m) {
         Diagnosis diagnosis = diagnose(f->arena, facts.driver);
         facts.diagnosis = &diagnosis;
         facts.usage = host_usage(f->arena, m);
-        facts.cluster = (ClusterFacts){ m->name, source, source, source, source, source, .node = NULL };
+        facts.cluster = (ClusterFacts){ m->name, source, source, source, source, source, .rollout_source = source };
         if (!f->api_down) {
                 facts.cluster.node = m->node;
+                facts.cluster.rollout = *f->rollout;
                 facts.cluster.policy = &f->rules->policy;
                 memcpy(&facts.cluster.slots, &f->slots, sizeof f->slots);
                 memcpy(&facts.cluster.pods, &m->pods, sizeof m->pods);
@@ -117,7 +129,25 @@ static void finish_load(Machine *m, void *operation) {
                 return;
 
         m->loaded = m->unloadable_since > 0 ? NULL : m->installed;
+        m->well_since = m->fleet->now;
         m->operation_status = m->loaded ? STATUS_DONE : STATUS_FAILED;
+}
+
+/* A power cut before this leaves the packages half installed. */
+static void finish_install(Machine *m, void *operation) {
+        if (!m->up || !streq(m->operation, operation))
+                return;
+
+        m->half_installed = m->disk_full || chance(m->fleet, m->fleet->trouble);
+        m->operation_status = m->half_installed ? STATUS_FAILED : STATUS_DONE;
+}
+
+static void begin_install(Machine *m, const char *version, void *operation) {
+        m->installed = version;
+        m->surveyed = 0;
+        m->half_installed = true;
+        m->operation_status = STATUS_RUNNING;
+        after(m, SECONDS(1), SECONDS(5), finish_install, operation);
 }
 
 static void begin_operation(Machine *m, void *operation) {
@@ -130,6 +160,12 @@ static void begin_operation(Machine *m, void *operation) {
         if (!streq(m->on_disk.attempt.operation.id, operation) || m->going_down || run_guard(m))
                 return;
 
+        /* The package manager's own simulation would no longer give what was surveyed. */
+        if (type == OPERATION_UPGRADE && m->surveyed == 0) {
+                m->operation_status = STATUS_REFUSED;
+                return;
+        }
+
         trace(m, "carries out %s", name_of(&operation_names, type));
         promises_on_change(m, type);
         m->operation_status = type == OPERATION_RELOAD && m->pinned ? STATUS_REFUSED : STATUS_DONE;
@@ -140,9 +176,16 @@ static void begin_operation(Machine *m, void *operation) {
                 after(m, 0, SECONDS(10), host_power_off, (void *) m->boot_id);
         } else if (type == OPERATION_UPGRADE) {
                 m->previous = m->installed;
-                m->installed = or_else(TAKE_PTR(m->published), m->installed);
-                m->surveyed = 0;
+                begin_install(m, or_else(TAKE_PTR(m->published), m->installed), operation);
                 m->fleet->totals->installs++;
+        } else if (type == OPERATION_ROLLBACK) {
+                /* The repository has the version that it leaves, and not the one that it goes back to. */
+                m->published = or_else(m->published, m->on_disk.rollback.from);
+                m->previous = NULL;
+                m->rebooted_for = NULL;
+                m->evicting_attempts = 0;
+                begin_install(m, m->on_disk.rollback.to, operation);
+                m->fleet->totals->rollbacks++;
         } else if (m->operation_status == STATUS_DONE) {
                 m->probed_healthy = false;
                 m->loaded = NULL;

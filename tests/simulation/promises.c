@@ -99,7 +99,7 @@ void promises_on_action(Machine *m, const Action *action) {
 }
 
 void promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
-        bool passes = after->state == STATE_RESTORING && after->attempt.result == RESULT_REPAIRED &&
+        bool passes = after->state == STATE_RESTORING && result_is_validated(after->attempt.result) &&
                       before->state != STATE_RESTORING;
 
         if (passes)
@@ -162,6 +162,8 @@ void promises_on_change(Machine *m, OperationType type) {
         promise(m, m->transaction_since == 0, 3, "it changes the driver in the middle of a package run");
         if (type == OPERATION_UPGRADE && m->rejected)
                 promise(m, !streq(m->published, m->rejected), 8, "it installs driver %s again", m->rejected);
+        if (type == OPERATION_UPGRADE)
+                rollout_promises_on_install(m);
         if (type == OPERATION_LOAD || type == OPERATION_REFRESH)
                 return;
 
@@ -172,7 +174,7 @@ void promises_on_change(Machine *m, OperationType type) {
         promise(m, host_usage(m->fleet->arena, m)->users.n == agents, 1, "it changes the driver under a user");
         promise(m, !m->fleet->has_hooks || m->batch_closed || m->restored_unsaved, 1,
                 "it changes the driver while the batch scheduler may start jobs");
-        promise(m, m->unloadable_since == 0 || type == OPERATION_UPGRADE, 2,
+        promise(m, m->unloadable_since == 0 || operation_installs(type), 2,
                 "it gives up the old module for one that will not load");
         if (type != OPERATION_REBOOT)
                 return;

@@ -1,5 +1,6 @@
 /* What a daemon knows of the cluster. It follows the rules of kube/cluster.c. */
 
+#include "core/fleet/rollout.h"
 #include "fleet.h"
 
 /* A list that no watch keeps current is made again after a back-off. */
@@ -14,6 +15,8 @@ static void copy_watched(Machine *m, size_t which) {
                 w->rules = m->fleet->rules;
         else if (which == WATCH_SLOTS)
                 w->slots = m->fleet->slots;
+        else if (which == WATCH_ROLLOUT)
+                w->rollout = m->fleet->rollout;
         else {
                 w->pods = m->pods;
                 w->budget = m->fleet->budget;
@@ -102,6 +105,8 @@ static void for_written(Machine *m, const Action *action, void (*function)(Machi
                 function(m, WATCH_SLOTS);
         if (action->type == ACTION_CLAIM_SLOT)
                 function(m, WATCH_POLICY);
+        if (action->type == ACTION_WRITE_ROLLOUT || action->type == ACTION_CLAIM_SLOT)
+                function(m, WATCH_ROLLOUT);
         if (action->patch.unschedulable == ANSWER_YES)
                 function(m, WATCH_PODS);
 }
@@ -135,6 +140,10 @@ ClusterFacts watches_read(Arena *arena, const Machine *m) {
                 .budget_source = source_of(w->each + WATCH_PODS),
         };
 
+        if (rollout_is_needed(&m->fleet->settings, &m->daemon.record))
+                c.rollout_source = source_of(w->each + WATCH_ROLLOUT);
+        if (c.rollout_source.known)
+                c.rollout = *w->rollout;
         if (c.node_source.known)
                 c.node = w->node;
         if (c.policy_source.known)

@@ -1,0 +1,211 @@
+/* The rollout in the API server and the versions on offer. Promises 8 and 9 are checked here. */
+
+#include "fleet.h"
+
+static void store(Fleet *f, Rollout rollout) {
+        Rollout *stored = NEW(f->arena, Rollout);
+
+        *stored = rollout;
+        f->rollout = stored;
+        FOREACH(m, f->machines)
+                watches_notify(m, WATCH_ROLLOUT);
+}
+
+static void store_text(Fleet *f, const char *text) {
+        store(f, rollout_parse(f->arena, text, new_id(f)));
+
+        FOREACH(rejection, f->rollout->rejections)
+                if (!rejection->approved && !strings_contain(f->kept_out, rejection->version)) {
+                        APPEND(f->arena, f->kept_out, rejection->version);
+                        f->totals->fleet_rejections++;
+                }
+}
+
+static void check_rejections_stay(const Machine *m, const Rollout *before, const Rollout *after) {
+        FOREACH(old, before->rejections) {
+                const FleetRejection *new = rollout_find_rejection(after, old->version);
+
+                promise(m, old->approved || (new && !new->approved), 8, "it lifts the rejection of %s", old->version);
+        }
+}
+
+static void check_only_own_word(Machine *m, const Rollout *before, const Wave *wave) {
+        const Wave *old = rollout_find_wave(before, wave->pool, wave->version);
+
+        FOREACH(canary, wave->canaries) {
+                const Canary *earlier = old ? wave_find_canary(old, canary->node) : NULL;
+
+                if (!earlier) {
+                        promise(m, streq(canary->node, m->name), 9, "it makes %s a canary", canary->node);
+                        strings_add(m->fleet->arena, &m->seated_for, wave->version);
+                }
+                if (!canary->passed || (earlier && earlier->passed))
+                        continue;
+
+                promise(m, streq(canary->node, m->name), 9, "it says that %s has passed", canary->node);
+                promise(m, strings_contain(m->vouched_for, wave->version), 9, "it has not soaked %s", wave->version);
+        }
+
+        promise(m, wave->canaries.n <= MAX(m->fleet->settings.canaries, 1), 9, "a pool has too many canaries");
+        if (wave_has_passed(wave) && !wave_has_passed(old))
+                m->fleet->totals->promotions++;
+}
+
+/* A canary's seat may go only by its own write, or with its Node. */
+static void check_silent_canaries_stay(const Machine *m, const Wave *old, const Rollout *after) {
+        const Wave *wave = rollout_find_wave(after, old->pool, old->version);
+
+        if (!wave)
+                return;
+
+        FOREACH(other, m->fleet->machines) {
+                const Canary *canary = wave_find_canary(old, other->name);
+
+                if (other == m || !canary || wave_find_canary(wave, other->name))
+                        continue;
+                promise(m, !other->node || !streq(other->node->uid, canary->uid), 9, "it replaces the canary %s",
+                        other->name);
+        }
+}
+
+Status rollout_write(Machine *m, const RolloutWrite *write) {
+        Fleet *f = m->fleet;
+        const Rollout *before = f->rollout;
+
+        if (!streq(write->if_revision, before->revision))
+                return STATUS_FAILED;
+
+        promise(m, !before->damage, 8, "it overwrites a rollout that it cannot read");
+        store_text(f, write->text);
+        promise(m, !f->rollout->damage, 8, "it damages the rollout: %s", f->rollout->damage);
+
+        check_rejections_stay(m, before, f->rollout);
+        FOREACH(wave, f->rollout->waves)
+                check_only_own_word(m, before, wave);
+        FOREACH(wave, before->waves)
+                check_silent_canaries_stay(m, wave, f->rollout);
+        return STATUS_DONE;
+}
+
+void rollout_offer(Machine *m, const char *version) {
+        m->published = streq(version, m->installed) ? NULL : version;
+        m->surveyed = 0;
+        daemon_invalidate_driver(m);
+}
+
+static void fetch_lists(Machine *m, void *unused) {
+        rollout_offer(m, m->fleet->release);
+}
+
+static const char *new_release(Fleet *f) {
+        const char *version = arena_printf(f->arena, "535.%s", new_id(f));
+
+        if (chance(f, 35))
+                APPEND(f->arena, f->bad_versions, version);
+        return version;
+}
+
+void rollout_publish_release(Machine *m) {
+        Fleet *f = m->fleet;
+
+        if (f->settings.upgrades != UPGRADES_GATE)
+                return;
+
+        f->release = new_release(f);
+        trace(m, "the repository has driver %s", f->release);
+        FOREACH(each, f->machines)
+                after(each, SECONDS(5), SECONDS(chance(f, 70) ? 6 : 120), fetch_lists, NULL);
+}
+
+void rollout_reject_by_hand(Machine *m) {
+        Fleet *f = m->fleet;
+        Rollout next = *f->rollout;
+
+        if (!m->published || next.damage || strings_contain(f->kept_out, m->published))
+                return;
+
+        rollout_reject(f->arena, &next, (FleetRejection){ new_id(f), m->published, .reason = "a rumour" }, &(Error){});
+        store_text(f, rollout_format(f->arena, &next));
+}
+
+void rollout_approve_by_hand(Machine *m, const char *version) {
+        Fleet *f = m->fleet;
+        Rollout next = *f->rollout;
+
+        if (next.damage || rollout_approve(f->arena, &next, version, &(Error){}) < 0)
+                return;
+
+        trace(m, "has %s approved for the fleet", version);
+        f->kept_out = strings_without(f->arena, f->kept_out, version);
+        FOREACH(each, f->machines) {
+                each->failed_here = strings_without(f->arena, each->failed_here, version);
+                if (streq(each->rejected, version))
+                        each->rejected = NULL;
+        }
+        store_text(f, rollout_format(f->arena, &next));
+}
+
+void rollout_damage(Machine *m) {
+        if (m->fleet->settings.upgrades == UPGRADES_GATE)
+                store_text(m->fleet, "{\"format\": 1, \"rejections\": [");
+}
+
+/* What no node has copied is lost by that. What a node has found out itself is not. */
+void rollout_delete(Machine *m) {
+        m->fleet->kept_out = (Strings){};
+        store(m->fleet, (Rollout){});
+}
+
+static void check_soak(Machine *m, const char *version) {
+        Fleet *f = m->fleet;
+
+        promise(m, !strings_contain(f->bad_versions, version), 9, "the bad driver %s passes its soak", version);
+        promise(m, f->settings.soak == 0 || f->now + SECONDS(1) >= m->well_since + f->settings.soak, 9,
+                "driver %s passes before it has been well for all of its soak", version);
+        strings_add(f->arena, &m->vouched_for, version);
+}
+
+void rollout_promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
+        Arena *arena = m->fleet->arena;
+
+        if (after->trial.passed && !before->trial.passed)
+                check_soak(m, after->trial.version);
+        if (on_disk && after->rollback.to && !m->on_disk.rollback.to)
+                strings_add(arena, &m->failed_here, after->rollback.from);
+}
+
+static size_t count_vouching(const Machine *m, const char *pool, const char *version) {
+        size_t n = 0;
+
+        FOREACH(other, m->fleet->machines)
+                if (streq(other->pool, pool) && strings_contain(other->vouched_for, version))
+                        n++;
+        return n;
+}
+
+void rollout_promises_on_install(Machine *m) {
+        const Settings *settings = &m->fleet->settings;
+        const char *version = m->published;
+
+        if (!version)
+                return;
+
+        promise(m, !strings_contain(m->failed_here, version), 8, "it installs %s, which it went back from", version);
+        promise(m, !strings_contain(m->fleet->kept_out, version) || strings_contain(m->approved_here, version), 8,
+                "it installs %s, which the fleet has rejected", version);
+
+        if (m->on_disk.attempt.wave.canary)
+                promise(m, strings_contain(m->seated_for, version), 9, "it takes itself for a canary of %s", version);
+        else if (settings->canaries > 0) {
+                promise(m, count_vouching(m, m->pool, version) >= settings->canaries, 9,
+                        "it installs %s, for which too few canaries have vouched", version);
+                m->fleet->totals->followers++;
+        }
+
+        FOREACH(pool, settings->after) {
+                bool has_passed_here = count_vouching(m, m->pool, version) > 0;
+
+                promise(m, streq(*pool, m->pool) || has_passed_here || count_vouching(m, *pool, version) > 0, 9,
+                        "it installs %s before the pool %s", version, *pool);
+        }
+}
