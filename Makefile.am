@@ -1,5 +1,5 @@
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -I$(top_builddir) $(DEPS_CFLAGS) \
-	-DDAEMON_PATH='"$(sbindir)/gpu-lockstepd"'
+	-DDAEMON_PATH='"$(sbindir)/gpu-lockstepd"' -DPKGDATADIR='"$(pkgdatadir)"'
 # Callbacks have their signatures given to them, so unused parameters are the rule.
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wstrict-prototypes \
 	-Wmissing-prototypes
@@ -45,6 +45,7 @@ buspolicydir = $(datadir)/dbus-1/system.d
 catalogdir = $(prefix)/lib/systemd/catalog
 completiondir = $(datadir)/bash-completion/completions
 exampledir = $(docdir)/examples
+helperdir = $(pkgdatadir)/helpers
 polkitdir = $(datadir)/polkit-1/actions
 pkgsysconfdir = $(sysconfdir)/gpu-lockstep
 
@@ -52,6 +53,15 @@ systemdsystemunit_DATA = gpu-lockstep.service
 dist_buspolicy_DATA = units/io.gpu_lockstep.Manager1.conf
 dist_catalog_DATA = units/gpu-lockstep.catalog
 dist_completion_DATA = conf/completion/lockstepctl
+dist_helper_DATA = \
+	src/host/packages/helpers/apt_archive.py \
+	src/host/packages/helpers/apt_plan.py \
+	src/host/packages/helpers/apt_verbs.py \
+	src/host/packages/helpers/dnf_plan.py \
+	src/host/packages/helpers/dnf_ties.py \
+	src/host/packages/helpers/dnf_verbs.py \
+	src/host/packages/helpers/main.py \
+	src/host/packages/helpers/protocol.py
 dist_polkit_DATA = units/io.gpu_lockstep.policy
 dist_pkgsysconf_DATA = conf/gpu-lockstep.conf
 dist_pkgdata_DATA = conf/apt.conf

@@ -2,9 +2,8 @@
 #include "base/paths.h"
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
-#include "host/packages/apt-origins.h"
 #include "host/packages/dnf-automatic.h"
-#include "host/packages/manager.h"
+#include "host/packages/helper.h"
 #include "host/packages/pending.h"
 
 #define START_SERVICE "Run: systemctl enable --now gpu-lockstep"
@@ -91,12 +90,16 @@ static Strings query_lines(const Doctor *d, const char *const *argv) {
         return lines;
 }
 
+static Strings apt_values(const Doctor *d, const char *key) {
+        return query_lines(d, ARGV("apt-config", "dump", "--no-empty", "--format=%v%n", key));
+}
+
 static bool mentions_our_hook(Arena *arena, Strings lines) {
         return strstr(strings_join(arena, lines, " "), PACKAGE_HOOK_FILE) != NULL;
 }
 
-static void examine_package_hook(Doctor *d, Strings apt_settings) {
-        Strings apt_hooks = apt_config_values(d->arena, apt_settings, "DPkg::Post-Invoke");
+static void examine_package_hook(Doctor *d) {
+        Strings apt_hooks = apt_values(d, "DPkg::Post-Invoke");
         if (mentions_our_hook(d->arena, apt_hooks)) {
                 doctor_note(d, "package-hook", HEALTH_OK, NULL, "apt wakes the service.");
                 return;
@@ -113,8 +116,8 @@ static void examine_package_hook(Doctor *d, Strings apt_settings) {
                     "changes.");
 }
 
-static void examine_unattended_upgrades(Doctor *d, Strings apt_settings) {
-        Strings values = apt_config_values(d->arena, apt_settings, "Unattended-Upgrade::Automatic-Reboot");
+static void examine_unattended_upgrades(Doctor *d) {
+        Strings values = apt_values(d, "Unattended-Upgrade::Automatic-Reboot");
         bool reboots = values.n > 0 && matches(text_lower(d->arena, values.items[0]), "1 true yes on with enable");
 
         if (reboots)
@@ -122,7 +125,7 @@ static void examine_unattended_upgrades(Doctor *d, Strings apt_settings) {
                         d, "unattended-upgrades", HEALTH_WARNING,
                         "In /etc/apt/apt.conf.d, set Unattended-Upgrade::Automatic-Reboot \"false\", " FOLLOW_INSTEAD,
                         "It reboots by itself, whatever runs on the GPUs.");
-        else if (apt_settings.n > 0)
+        else if (program_find(d->arena, "apt-config"))
                 doctor_note(d, "unattended-upgrades", HEALTH_OK, NULL, "It does not reboot.");
 }
 
@@ -144,6 +147,27 @@ static bool state_directory_is_denied(void) {
         return errno == EACCES;
 }
 
+/* With best=True, one package that cannot be upgraded beside the deferred ones fails the whole run. */
+static void examine_other_upgrades(Doctor *d) {
+        HelperRequest request = { .deferred = dnf_automatic_deferred(d->arena, dnf_automatic_read(d->root)) };
+
+        if (geteuid() != 0) {
+                doctor_note(d, "other-upgrades", HEALTH_UNKNOWN, "Run it as root.", "Cannot use dnf's package lists.");
+                return;
+        }
+
+        HelperReply reply = helper_ask(d->arena, &dnf_manager, "rehearse", request, PACKAGE_QUERY_TIMEOUT);
+        if (reply.outcome == HELPER_DONE)
+                doctor_note(d, "other-upgrades", HEALTH_OK, NULL, "They resolve without the deferred packages.");
+        else if (reply.outcome == HELPER_REFUSED)
+                doctor_note(d, "other-upgrades", HEALTH_ERROR,
+                            "Add the package that it names to excludepkgs under [base] in " DNF_AUTOMATIC_FILE ".",
+                            "dnf-automatic would fail, and install no security update: %s.", reply.error);
+        else
+                doctor_note(d, "other-upgrades", HEALTH_UNKNOWN, "See: journalctl -u gpu-lockstep-survey",
+                            "Cannot tell whether they resolve: %s.", reply.error);
+}
+
 static void examine_gate(Doctor *d) {
         DriverFacts driver = {};
 
@@ -163,6 +187,9 @@ static void examine_gate(Doctor *d) {
         else
                 doctor_note(d, "gate", HEALTH_OK, NULL, "%s's automatic runs leave the driver to us.",
                             driver.pending.manager);
+
+        if (root_is_live(d->root) && streq(driver.pending.manager, dnf_manager.name))
+                examine_other_upgrades(d);
 }
 
 static void print_checks(Arena *arena, const DoctorOutput *output) {
@@ -195,14 +222,13 @@ static int exit_status_of(const DoctorOutput *output) {
 int command_doctor(const Invocation *in) {
         _cleanup_(site_done) Site site = site_read(in);
         Doctor d = { .arena = in->arena, .root = &in->root, .site = &site };
-        Strings apt_settings = query_lines(&d, ARGV("apt-config", "dump"));
 
         examine_service(&d);
         examine_settings(&d);
         examine_hooks(&d);
-        examine_package_hook(&d, apt_settings);
+        examine_package_hook(&d);
         examine_gate(&d);
-        examine_unattended_upgrades(&d, apt_settings);
+        examine_unattended_upgrades(&d);
         examine_dnf_automatic(&d);
         doctor_examine_cluster(&d);
 

@@ -28,11 +28,13 @@ liblockstep_a_SOURCES += \
 	src/host/kubelet.c src/host/kubelet.h \
 	src/host/observe.c src/host/observe.h \
 	src/host/packages/apt.c \
-	src/host/packages/apt-origins.c src/host/packages/apt-origins.h \
 	src/host/packages/contents.c src/host/packages/contents.h \
 	src/host/packages/dnf.c \
 	src/host/packages/dnf-automatic.c src/host/packages/dnf-automatic.h \
 	src/host/packages/gate.c src/host/packages/gate.h \
+	src/host/packages/gate-memory.c src/host/packages/gate-memory.h \
+	src/host/packages/gate-resolve.c src/host/packages/gate-resolve.h \
+	src/host/packages/helper.c src/host/packages/helper.h \
 	src/host/packages/installed.c src/host/packages/installed.h \
 	src/host/packages/log.c src/host/packages/log.h \
 	src/host/packages/manager.c src/host/packages/manager.h \

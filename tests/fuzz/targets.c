@@ -6,9 +6,8 @@
 #include "core/repair/undo.h"
 #include "host/driver/libraries.h"
 #include "host/observe.h"
-#include "host/packages/apt-origins.h"
 #include "host/packages/dnf-automatic.h"
-#include "host/packages/manager.h"
+#include "host/packages/helper.h"
 #include "host/packages/transaction.h"
 #include "kube/kubeconfig.h"
 #include "kube/objects.h"
@@ -121,14 +120,20 @@ static void fuzz_watch(const Root *root, Bytes input) {
 }
 
 static void fuzz_packages(const Root *root, Bytes input) {
-        Strings lines = text_split(root->arena, input.data, "\n");
+        Arena *arena = root->arena;
         Installation host = { .version = "535.1", .running.release = "6.1" };
-        AptRules rules = apt_rules_parse(root->arena, lines, lines, "Debian", "bookworm");
+        HelperReply reply = {};
 
-        apt_best_version(root->arena, &rules, lines, "libx", NULL);
-        upgrade_judge(root->arena, &host, &(Pending){ .changes = apt_simulation_parse(root->arena, lines) });
-        upgrade_judge(root->arena, &host, &(Pending){ .changes = dnf_table_parse(root->arena, host.packages, lines) });
-        dnf_automatic_with_gate(root->arena, input.data, (Strings){});
+        dnf_automatic_with_gate(arena, input.data, dnf_automatic_deferred(arena, input.data));
+        if (helper_reply_parse(arena, input, &reply, &(Error){}) < 0)
+                return;
+
+        Market market = { .installed = host.version, .offers = reply.offers, .tied = reply.tied };
+        APPEND(arena, market.gated, { .name = "libnvidia-compute-535", .version = "535.1-1" });
+
+        Selection selection = market_select(arena, &market, &(Choice){ .version = "5[4-9]*" }, &(Ages){});
+        market_order(arena, &market, or_else(selection.take, host.version));
+        upgrade_judge(arena, &host, &(Pending){ .changes = reply.changes });
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,7 +1,6 @@
 #include <regex.h>
 
 #include "base/json.h"
-#include "host/packages/apt-origins.h"
 #include "host/packages/dnf-automatic.h"
 #include "host/packages/manager.h"
 #include "host/packages/pending.h"
@@ -52,6 +51,7 @@ static const struct {
         { DKMS " libcuda1:i386=1", "libnvidia-ml1 nvidia-kernel-dkms nvidia-persistenced libcuda1:i386" },
         { "nvidia-driver=1 kmod-nvidia-latest=1 kernel-core=1 kernel-core=2 kernel-tools=1",
           "nvidia-driver kmod-nvidia-latest kernel-core" },
+        { "nvidia-headless-no-dkms-550=1 linux-image-generic=1", "nvidia-headless-no-dkms-550 linux-image-generic" },
         { "akmod-nvidia=1 kernel=1", "akmod-nvidia" },
         { "kmod-nvidia-latest=1 nvidia-fs-dkms=2.22.3 kernel-64k-core=1", "kmod-nvidia-latest kernel-64k-core" },
         { "linux-image-generic=1 nvidia-cuda-toolkit=1", "" },
@@ -139,6 +139,7 @@ static const struct {
         { "something else is removed", UBUNTU,
           LIBRARIES "linux-modules-nvidia-550-" K9 "=6.8.0-9+1 nvidia-container-toolkit=",
           "would remove nvidia-container-toolkit", false, K9 },
+        { "the libraries are removed", UBUNTU, "libnvidia-compute-550=", "bring nothing in its place", false, K9 },
         { "DKMS", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.127.05-1 nvidia-persistenced=535.183.01-1",
           "reload 550.127.05", false, K9 },
         { "DKMS without headers", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.127.05-1",
@@ -171,84 +172,6 @@ START_TEST(a_transaction_is_judged) {
                 or_else(pending.objection,
                         arena_printf(scratch, "%s %s", pending.needs_reboot ? "reboot" : "reload", pending.version)),
                 transactions[_i].want);
-}
-END_TEST
-
-static const char apt_files[] =
-        "Package files:\n 100 /var/lib/dpkg/status\n     release a=now\n"
-        " 500 http://mirror.test noble-updates/main amd64 Packages\n     release "
-        "v=24.04,o=Ubuntu,a=noble-updates,n=noble,l=Ubuntu,c=main,b=amd64\n     origin mirror.test\n"
-        " 500 http://mirror.test noble-security/main amd64 Packages\n     release "
-        "v=24.04,o=Ubuntu,a=noble-security,n=noble,l=Ubuntu,c=main,b=amd64\n     origin mirror.test\n"
-        " 600 http://vendor.test  Packages\n     release o=Vendor, Inc.,l=CUDA,c=\n     origin vendor.test\nPinned "
-        "packages:\n";
-static const char apt_versions[] =
-        "libx:\n  Installed: 1\n  Candidate: 4\n  Version table:\n"
-        "     5 500 (phased 10%)\n        500 http://mirror.test noble-security/main amd64 Packages\n"
-        "     4 500\n        500 http://mirror.test noble-updates/main amd64 Packages\n"
-        "     3 600\n        600 http://vendor.test  Packages\n"
-        "     2 500\n        500 http://mirror.test noble-security/main amd64 Packages\n"
-        " *** 1 100\n        100 /var/lib/dpkg/status\n"
-        "     0 500\n        500 http://mirror.test noble-security/main amd64 Packages\n"
-        "pinned:\n  Version table:\n     2 500\n        500 http://mirror.test noble-security/main amd64 Packages\n "
-        "*** 1 1001\n        100 /var/lib/dpkg/status\n";
-
-static const struct {
-        const char *setting, *want;
-} origins[] = {
-        { "Allowed-Origins:: \"${distro_id}:${distro_codename}-security\"", "2" },
-        { "Allowed-Origins:: \"Ubuntu noble-updates\"", "4" },
-        { "Origins-Pattern:: \"origin=Ubuntu, codename=${distro_codename}\"", "4" },
-        { "Origins-Pattern:: \"o=Vendor\\, Inc.\"", "3" },
-        { "Origins-Pattern:: \"site=*.test\"", "3" },
-        { "Origins-Pattern:: \"o=Ubuntu,c=restricted\"", NULL },
-        { "Origins-Pattern \"\"", NULL },
-};
-
-START_TEST(apt_takes_what_unattended_upgrades_would) {
-        AptRules rules = apt_rules_parse(
-                scratch, lines_of(arena_printf(scratch, "Unattended-Upgrade::%s;", origins[_i].setting)),
-                lines_of(apt_files), "Ubuntu", "noble");
-
-        ASSERT_TEXT(origins[_i].setting, apt_best_version(scratch, &rules, lines_of(apt_versions), "libx", NULL),
-                    origins[_i].want);
-        ASSERT_TEXT("a pin", apt_best_version(scratch, &rules, lines_of(apt_versions), "pinned", NULL), NULL);
-}
-END_TEST
-
-START_TEST(the_administrators_blacklist_holds_and_ours_does_not) {
-        AptRules rules = apt_rules_parse(
-                scratch,
-                lines_of(
-                        "Unattended-Upgrade::Package-Blacklist:: "
-                        "\"nvidia-driver-\\d+$\";\nUnattended-Upgrade::Package-Blacklist::gpu-lockstep-0 \"libcuda\";"),
-                (Strings){}, "", "");
-
-        ck_assert(!apt_rules_allow_name(&rules, "nvidia-driver-550") && apt_rules_allow_name(&rules, "libcuda1"));
-}
-END_TEST
-
-START_TEST(simulations_are_read) {
-        ASSERT_TEXT("apt",
-                    changes_text(apt_simulation_parse(
-                            scratch, lines_of("Installing x\nRemv a [1]\nInst b:i386 [1:2] (1:3 Lab [i386]) []\nInst c "
-                                              "(4 Lab:stable [all])\nConf c (4 Lab [all])"))),
-                    "a 1>, b:i386 1:2>1:3, c >4");
-
-        const char *table =
-                "Dependencies resolved.\n====\n Package Arch Version Repository Size\n====\nInstalling:\n kernel-core "
-                "x86_64 5.14.0-2.el9 baseos 20 M\n"
-                " nvidia-kmod-common\n                noarch 3:550.120-1.el9 cuda 1 k\n     replacing  "
-                "nvidia-old.noarch 3:550.90.07-1.el9\nUpgrading:\n nvidia-driver x86_64 3:550.120-1.el9 cuda 9 M\n"
-                "   replacing nvidia-driver x86_64 3:550.90.07-1.el9 cuda 9 MiB\nRemoving dependent packages:\n mine "
-                "x86_64 0:1-1 @local 0 B\n"
-                "Skipping packages with broken dependencies:\n other x86_64 2-1 cuda 1 k\nTransaction Summary\n";
-        ASSERT_TEXT("dnf",
-                    changes_text(dnf_table_parse(
-                            scratch, packages_of("nvidia-driver=3:550.90.07-1.el9 kernel-core=5.14.0-1.el9"),
-                            lines_of(table))),
-                    "kernel-core >5.14.0-2.el9, nvidia-kmod-common >3:550.120-1.el9, nvidia-old 3:550.90.07-1.el9>, "
-                    "nvidia-driver 3:550.90.07-1.el9>3:550.120-1.el9, mine 1-1>");
 }
 END_TEST
 
@@ -326,7 +249,12 @@ START_TEST(format_1_of_the_survey_is_read_and_written) {
         ASSERT_TEXT("changes", changes_text(pending.changes), "a 1>2, new >3, gone 4>");
 
         ck_assert_int_eq(r, 0);
-        ck_assert_msg(json_object_equal(written, released), "it wrote %s", json_format(written, false));
+
+        /* Members may be added, since the first release skips those that it does not know. */
+        Strings keys = json_keys(scratch, released);
+        FOREACH(key, keys)
+                ck_assert_msg(json_object_equal(json_member(written, *key), json_member(released, *key)), "it wrote %s",
+                              json_format(written, false));
 }
 END_TEST
 
@@ -357,9 +285,6 @@ void suite_packages(TCase *tc) {
         ADD_TABLE(tc, what_waits_behind_the_gate, gates);
         ADD_TABLE(tc, a_pattern_follows_jumps_and_renames, names);
         ADD_TABLE(tc, a_transaction_is_judged, transactions);
-        ADD_TABLE(tc, apt_takes_what_unattended_upgrades_would, origins);
-        tcase_add_test(tc, the_administrators_blacklist_holds_and_ours_does_not);
-        tcase_add_test(tc, simulations_are_read);
         ADD_TABLE(tc, the_block_for_dnf_automatic_leaves_no_trace, automatic_files);
         tcase_add_test(tc, format_1_of_the_survey_is_read_and_written);
         ADD_TABLE(tc, a_stale_or_damaged_survey_is_gated_and_not_current, pending_faults);

@@ -21,15 +21,32 @@ static void add_unreadable(Arena *arena, const Unreadable *file, Diagnosis *d) {
 
 static const char *pending_describe(Arena *arena, const Pending *pending, const char *libraries) {
         const char *since = timestamp_format(arena, pending->since);
+        bool keeps_version = streq(pending->version, libraries);
 
-        if (pending->changes.n == 0)
+        if (pending->changes.n == 0 && (!pending->version || keeps_version))
                 return arena_printf(arena, "Since %s, it cannot be told whether an upgrade of the driver waits.",
                                     since);
-        if (streq(pending->version, libraries))
+        if (keeps_version)
                 return arena_printf(arena, "Packages that move with driver %s have waited since %s: %s and %zu more.",
                                     pending->version, since, pending->changes.items[0].name, pending->changes.n - 1);
-        return arena_printf(arena, "The upgrade of the driver from %s to %s has waited since %s.",
-                            or_else(libraries, "none"), or_else(pending->version, "another version"), since);
+
+        bool is_downgrade = libraries && pending->version && strverscmp(pending->version, libraries) < 0;
+        return arena_printf(arena, "The %s of the driver from %s to %s has waited since %s.",
+                            is_downgrade ? "downgrade" : "upgrade", or_else(libraries, "none"),
+                            or_else(pending->version, "another version"), since);
+}
+
+static const char *pending_advise(Arena *arena, const Pending *pending) {
+        if (pending->objection)
+                return pending->objection;
+        if (pending->too_young)
+                return arena_printf(arena, "MinAge= holds it back until %s.",
+                                    timestamp_format(arena, pending->ripe_at));
+        if (pending->no_way_back)
+                return arena_printf(arena,
+                                    "It could not be rolled back: %s. lockstepctl status says what it waits for.",
+                                    pending->no_way_back);
+        return "lockstepctl status says what it waits for.";
 }
 
 static void add_pending(Arena *arena, const Pending *pending, Diagnosis *d) {
@@ -38,7 +55,7 @@ static void add_pending(Arena *arena, const Pending *pending, Diagnosis *d) {
 
         const char *message = pending_describe(arena, pending, d->versions.libraries);
         Finding *finding = finding_add(arena, d, FINDING_UPGRADE_PENDING, "%s", message);
-        finding->advice = or_else(pending->objection, "lockstepctl status says what it waits for.");
+        finding->advice = pending_advise(arena, pending);
 }
 
 static void add_passed_through(Arena *arena, const Gpu *gpu, Diagnosis *d) {

@@ -1,7 +1,8 @@
+#include <inttypes.h>
+
 #include "core/diagnose/packages.h"
 
-#define DRIVER_NAMES "*nvidia* libcuda1* libcudadebugger1 libnvcuvid1 libnvoptix1 cuda-drivers*"
-/* These can match DRIVER_NAMES, but are released apart from the driver. */
+/* These can match PACKAGE_DRIVER_NAMES, but are released apart from the driver. */
 #define LOOKALIKES                                                                                          \
         "*nvidia-container* nvidia-docker* nvidia-cuda-* firmware-nvidia-graphics cuda-compat-* "           \
         "linux-image-* linux-headers-* linux-tools-* linux-nvidia* linux-modules-[0-9]* "                   \
@@ -47,10 +48,13 @@ static const Syntax glob_syntax = {
 bool package_moves_with_driver(const char *name) {
         if (matches(name, LOOKALIKES))
                 return false;
-        return matches(name, DRIVER_NAMES);
+        return matches(name, PACKAGE_DRIVER_NAMES);
 }
 
 static bool package_builds_module(const char *name) {
+        /* Ubuntu's metapackage for precompiled modules is nvidia-headless-no-dkms-550. */
+        if (strstr(name, "-no-dkms"))
+                return false;
         return package_moves_with_driver(name) && matches(name, BUILDS_MODULE);
 }
 
@@ -70,8 +74,48 @@ uint64_t package_branch(Arena *arena, const char *name) {
         return 0;
 }
 
+const char *package_rename(Arena *arena, const char *name, uint64_t branch) {
+        uint64_t old = package_branch(arena, name);
+
+        if (old == 0)
+                return name;
+
+        const char *old_word = arena_printf(arena, "-%" PRIu64, old);
+        const char *found = strstr(name, old_word);
+        if (!found)
+                return name;
+
+        const char *new_word = branch > 0 ? arena_printf(arena, "-%" PRIu64, branch) : "";
+        return arena_printf(arena, "%.*s%s%s", (int) (found - name), name, new_word, found + strlen(old_word));
+}
+
 bool package_is_rpm_kernel(const char *name) {
         return matches(name, RPM_KERNELS);
+}
+
+bool package_is_per_kernel(const char *name) {
+        return matches(name, PER_KERNEL);
+}
+
+const char *release_stem(Arena *arena, const char *release) {
+        static const char *const tags[] = { ".el", ".fc", ".amzn" };
+
+        assert(release);
+
+        FOREACH_ELEMENT(tag, tags) {
+                const char *found = strstr(release, *tag);
+                if (found)
+                        return arena_strndup(arena, release, (size_t) (found - release));
+        }
+        return release;
+}
+
+bool package_belongs_to_kernel(Arena *arena, const Package *package, const char *release) {
+        const char *stem = release_stem(arena, release);
+
+        if (package_is_rpm_kernel(package->name))
+                return streq(release_stem(arena, package->version), stem);
+        return endswith(package->name, arena_printf(arena, "-%s", stem));
 }
 
 /* Whether an upgrade of this package can install a new kernel. With dpkg, only a metapackage's can. */
@@ -143,4 +187,12 @@ const char *package_pattern(Arena *arena, const char *name, bool regex) {
 
         APPEND(arena, parts, syntax->end);
         return strings_join(arena, parts, "");
+}
+
+const char *package_exact_pattern(Arena *arena, const char *name) {
+        const char *pattern = arena_strndup(arena, name, strcspn(name, ":"));
+
+        pattern = text_replace(arena, pattern, ".", "[.]");
+        pattern = text_replace(arena, pattern, "+", "[+]");
+        return arena_printf(arena, "%s%s", pattern, regex_syntax.end);
 }

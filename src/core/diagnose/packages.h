@@ -4,6 +4,9 @@
 
 #include "core/diagnose/driver.h"
 
+/* Every package of the driver matches one of these, and so do some that are no part of it. */
+#define PACKAGE_DRIVER_NAMES "*nvidia* libcuda1* libcudadebugger1 libnvcuvid1 libnvoptix1 cuda-drivers*"
+
 typedef struct Package {
         const char *name; /* with ":ARCH" for one of another architecture */
         const char *version;
@@ -33,7 +36,16 @@ bool package_moves_with_driver(const char *name);
 bool package_is_essential(const char *name);
 /* 550 for "libnvidia-compute-550", or 0 if its name has no branch. */
 uint64_t package_branch(Arena *arena, const char *name);
+/* The package's name in another branch, or without one for 0. A name that has no branch stays as it is. */
+const char *package_rename(Arena *arena, const char *name, uint64_t branch);
+
 bool package_is_rpm_kernel(const char *name);
+/* Whether its name has a kernel's release in it, such as linux-modules-nvidia-550-6.8.0-9-generic. */
+bool package_is_per_kernel(const char *name);
+/* Whether it is that kernel, or its modules or headers. */
+bool package_belongs_to_kernel(Arena *arena, const Package *package, const char *release);
+/* What names a kernel in the name of a module package: "5.14.0-427.22.1" of "5.14.0-427.22.1.el9_4.x86_64". */
+const char *release_stem(Arena *arena, const char *release);
 
 const Package *package_find(Packages packages, const char *name);
 /* Whether DKMS or akmods builds the module, as opposed to a package that has it precompiled. */
@@ -45,6 +57,8 @@ Packages packages_gated(Arena *arena, Packages installed);
 /* A pattern that matches the name with any numbers in it. It still matches after a jump to another branch, and after a
  * rename that drops the branch. It is a regular expression for unattended-upgrades, or else a glob for dnf. */
 const char *package_pattern(Arena *arena, const char *name, bool regex);
+/* A regular expression for this name alone. */
+const char *package_exact_pattern(Arena *arena, const char *name);
 
 /* Judges the pending changes: fills in the version that they bring, whether they need a reboot, and any objection. */
 void upgrade_judge(Arena *arena, const Installation *host, Pending *pending);

@@ -117,20 +117,6 @@ static const char *judge_left_behind(const Judge *j) {
         return NULL;
 }
 
-/* What names a kernel in the name of a module package: "5.14.0-427.22.1" of "5.14.0-427.22.1.el9_4.x86_64". */
-static const char *release_stem(Arena *arena, const char *release) {
-        static const char *const tags[] = { ".el", ".fc", ".amzn" };
-
-        assert(release);
-
-        FOREACH_ELEMENT(tag, tags) {
-                const char *found = strstr(release, *tag);
-                if (found)
-                        return arena_strndup(arena, release, (size_t) (found - release));
-        }
-        return release;
-}
-
 /* dnf removes the oldest kernel when it installs a new one. */
 static bool is_unused_rpm_kernel(const Judge *j, const Change *change) {
         const char *running = release_stem(j->arena, j->host->running.release);
@@ -140,10 +126,20 @@ static bool is_unused_rpm_kernel(const Judge *j, const Change *change) {
         return !streq(release_stem(j->arena, or_else(change->from, "")), running);
 }
 
+static bool brings_essential(const Judge *j) {
+        FOREACH(change, j->pending->changes)
+                if (change->to && package_is_essential(change->name))
+                        return true;
+        return false;
+}
+
 static const char *judge_removals(const Judge *j) {
         FOREACH(change, j->pending->changes) {
                 if (change->to)
                         continue;
+                if (package_is_essential(change->name) && !brings_essential(j))
+                        return arena_printf(j->arena, "The upgrade would remove %s, and bring nothing in its place.",
+                                            change->name);
                 if (is_unused_rpm_kernel(j, change) || package_moves_with_driver(change->name))
                         continue;
 

@@ -2,6 +2,7 @@
 
 #define BEGIN \
         "\n# Begin of gpu-lockstep's block for Upgrades=gate, which is removed with it. Make your changes above.\n"
+#define EXCLUDE "[base]\nexcludepkgs = "
 #define END "# End of gpu-lockstep's block.\n"
 
 const char *dnf_automatic_without_gate(Arena *arena, const char *text) {
@@ -77,8 +78,17 @@ const char *dnf_automatic_with_gate(Arena *arena, const char *text, Strings glob
                         all = text_split(arena, key->value, WHITESPACE ",");
         strings_extend(arena, &all, globs);
 
-        return arena_printf(arena, "%s" BEGIN "[base]\nexcludepkgs = %s\n" END, dnf_automatic_without_gate(arena, text),
+        return arena_printf(arena, "%s" BEGIN EXCLUDE "%s\n" END, dnf_automatic_without_gate(arena, text),
                             strings_join(arena, all, " "));
+}
+
+Strings dnf_automatic_deferred(Arena *arena, const char *text) {
+        const char *block = strstr(text, BEGIN EXCLUDE);
+        if (!block)
+                return (Strings){};
+
+        const char *globs = block + strlen(BEGIN EXCLUDE);
+        return text_split(arena, arena_strndup(arena, globs, strcspn(globs, "\n")), " ");
 }
 
 const char *dnf_automatic_read(const Root *root) {

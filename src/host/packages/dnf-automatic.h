@@ -10,6 +10,8 @@
 /* The text exactly as it was before the block was added. */
 const char *dnf_automatic_without_gate(Arena *arena, const char *text);
 const char *dnf_automatic_with_gate(Arena *arena, const char *text, Strings globs);
+/* The globs in the block. */
+Strings dnf_automatic_deferred(Arena *arena, const char *text);
 /* The administrator's keys in that section. */
 Labels dnf_automatic_section(Arena *arena, const char *text, const char *section);
 /* "" if there is none. */

@@ -1,11 +1,13 @@
 #include <fcntl.h>
 
+#include "base/log.h"
 #include "base/paths.h"
-#include "core/diagnose/choice.h"
+#include "host/driver/kernel.h"
 #include "host/observe.h"
+#include "host/packages/gate-memory.h"
+#include "host/packages/gate-resolve.h"
 #include "host/packages/gate.h"
-#include "host/packages/installed.h"
-#include "host/packages/manager.h"
+#include "host/packages/helper.h"
 #include "host/packages/pending.h"
 #include "host/packages/prepare.h"
 #include "host/packages/way-back.h"
@@ -15,76 +17,96 @@
 
 static const PackageManager *const managers[] = { &apt_manager, &dnf_manager };
 
-static Kernel kernel_of(const Probe *p, const Module *module) {
-        Kernel kernel = { .release = module->release };
+/* The packages of the kernels that have to stay. */
+static Packages kept_packages(const Probe *p, Packages installed) {
+        Strings releases = way_back_kernels(p);
+        Packages kept = {};
 
-        if (module->path) {
-                kernel.has_module = true;
-                kernel.module_package = package_of_file(p, module->path);
-        }
+        if (p->facts->disk.release)
+                strings_add(p->arena, &releases, p->facts->disk.release);
+        if (p->facts->next.release)
+                strings_add(p->arena, &releases, p->facts->next.release);
 
-        if (module->release) {
-                const char *makefile = arena_printf(p->arena, "/lib/modules/%s/build/Makefile", module->release);
-
-                kernel.has_headers = root_exists(p->root, makefile);
-        }
-        return kernel;
+        FOREACH(release, releases)
+                FOREACH(package, installed)
+                        if (package_belongs_to_kernel(p->arena, package, *release))
+                                APPEND(p->arena, kept, *package);
+        return kept;
 }
 
-/* Fills in the requests and the changes. */
-static int resolve(Arena *arena, const PackageManager *manager, Packages installed, Pending *pending, Error *error) {
-        int r = manager->choose(arena, packages_gated(arena, installed), &pending->requests, error);
+/* Gates the first package manager that has the driver installed, and lifts the gate of every other. The survey gets
+ * that manager and its packages, or none if none has the driver. */
+static int update_gates(Survey *survey, Strings tied, Error *error) {
+        Arena *arena = survey->probe->arena;
+
+        FOREACH_ELEMENT(item, managers) {
+                const PackageManager *manager = *item;
+                Deferral deferral = { .tied = tied };
+                Packages packages = {};
+
+                int r = manager->list(arena, &packages, error);
+                if (r < 0)
+                        return r;
+
+                if (!survey->manager) {
+                        deferral.gated = packages_gated(arena, packages);
+                        deferral.kept = kept_packages(survey->probe, packages);
+                }
+
+                r = manager->gate(arena, &deferral, error);
+                if (r < 0)
+                        return r;
+
+                if (deferral.gated.n > 0) {
+                        survey->manager = manager;
+                        survey->installed = packages;
+                        survey->deferral = deferral;
+                }
+        }
+        return 0;
+}
+
+static HelperReply ask_for_offers(const Survey *survey) {
+        Arena *arena = survey->probe->arena;
+        HelperRequest request = {
+                .names = text_split(arena, PACKAGE_DRIVER_NAMES, " "),
+                .deferred = dnf_deferred(arena, &(Deferral){ .gated = survey->deferral.gated }),
+        };
+
+        return helper_ask(arena, survey->manager, "offers", request, PACKAGE_QUERY_TIMEOUT);
+}
+
+/* Notes when each version was first seen, and defers what is tied to the gated packages. */
+static int take_offers(Survey *survey, const HelperReply *reply, Error *error) {
+        const Probe *p = survey->probe;
+        Moment now = { clock_now(CLOCK_REALTIME), clock_now(CLOCK_BOOTTIME), kernel_boot_id(p->root) };
+
+        survey->offers = reply->offers;
+        survey->deferral.tied = reply->tied;
+
+        Market market = survey_market(survey);
+        ages_advance(p->arena, &survey->ages, now, market_versions(p->arena, &market));
+
+        int r = gate_memory_write(p->arena, &(GateMemory){ survey->ages, reply->tied }, error);
         if (r < 0)
                 return r;
-        if (pending->requests.n == 0)
-                return 0;
 
-        return manager->simulate(arena, installed, pending->requests, &pending->changes, error);
+        return survey->manager->gate(p->arena, &survey->deferral, error);
 }
 
-static int download(Arena *arena, const PackageManager *manager, Strings requests, Error *error) {
-        Strings words = manager->command(arena, RUN_DOWNLOAD, requests);
+/* Downloads the upgrade and tries it. Returns an objection, or NULL. */
+static const char *prepare(const Survey *survey, Pending *pending) {
+        Arena *arena = survey->probe->arena;
+        HelperRequest request = helper_request_for(arena, pending);
 
-        return package_query(arena, words, DOWNLOAD_TIMEOUT, &(Strings){}, error);
-}
+        HelperReply reply = helper_ask(arena, survey->manager, "download", request, DOWNLOAD_TIMEOUT);
+        if (reply.outcome != HELPER_DONE)
+                return arena_printf(arena,
+                                    "The upgrade cannot be downloaded, so the repository may be half published: %s.",
+                                    reply.error);
 
-/* Resolves, judges and downloads the upgrade. Whatever goes wrong becomes its objection. */
-static void prepare_upgrade(const Probe *p, const PackageManager *manager, Packages installed, Pending *pending) {
-        Installation host = { .packages = installed, .version = driver_library_version(p->facts) };
-        Error error;
-
-        host.running = kernel_of(p, &p->facts->disk);
-        host.next = kernel_of(p, &p->facts->next);
-
-        int r = resolve(p->arena, manager, installed, pending, &error);
-        if (r < 0) {
-                pending->objection = arena_printf(p->arena, "The upgrade does not resolve: %s.", error.message);
-                return;
-        }
-
-        /* Nothing waits, so earlier downloads are of no more use. */
-        if (pending->changes.n == 0) {
-                tree_remove(CACHE_DIRECTORY "/apt");
-                return;
-        }
-
-        /* An upgrade cannot be judged without these. */
-        if (!host.version || !host.running.release) {
-                pending->changes.n = 0;
-                return;
-        }
-
-        upgrade_judge(p->arena, &host, pending);
-        if (pending->objection)
-                return;
-
-        r = download(p->arena, manager, pending->requests, &error);
-        if (r < 0)
-                pending->objection = arena_printf(
-                        p->arena, "The upgrade cannot be downloaded, so the repository may be half published: %s.",
-                        error.message);
-        else
-                pending->objection = prepare_trial(p, installed, pending);
+        pending->files = reply.files;
+        return prepare_trial(survey->probe, survey->installed, pending);
 }
 
 static void save_way_back(const Probe *p, const Choice *choice, Packages installed, Pending *pending) {
@@ -101,36 +123,33 @@ static void save_way_back(const Probe *p, const Choice *choice, Packages install
                         arena_printf(p->arena, "Rollback=required, and there would be no way back: %s.", cause);
 }
 
-/* Gates the first package manager that has the driver installed, and lifts the gate of every other. Gives that manager
- * and its packages, or NULL if none has the driver. */
-static int update_gates(Arena *arena, const PackageManager **ret_manager, Packages *ret_installed, Error *error) {
-        const PackageManager *owner = NULL;
-        Packages installed = {};
+static void forget_downloads(const Survey *survey) {
+        Strings folders = root_glob(survey->probe->root, survey->manager->downloads);
 
-        FOREACH_ELEMENT(item, managers) {
-                const PackageManager *manager = *item;
-                Packages packages = {};
-                Packages gated = {};
+        FOREACH(folder, folders)
+                tree_remove(*folder);
+        prepare_forget();
+}
 
-                int r = manager->list(arena, &packages, error);
+static int survey_packages(Survey *survey, Pending *pending, Error *error) {
+        const Probe *p = survey->probe;
+
+        HelperReply reply = ask_for_offers(survey);
+        if (reply.outcome == HELPER_DONE) {
+                int r = take_offers(survey, &reply, error);
                 if (r < 0)
                         return r;
 
-                if (!owner)
-                        gated = packages_gated(arena, packages);
+                if (survey_resolve(survey, pending))
+                        pending->objection = prepare(survey, pending);
+        } else
+                pending->objection =
+                        arena_printf(p->arena, "Cannot ask %s for upgrades: %s.", survey->manager->name, reply.error);
 
-                r = manager->gate(arena, gated, error);
-                if (r < 0)
-                        return r;
-
-                if (gated.n > 0) {
-                        owner = manager;
-                        installed = packages;
-                }
-        }
-
-        *ret_manager = owner;
-        *ret_installed = installed;
+        /* The last upgrade's downloads can be part of the way back, so they go only after it is saved. */
+        save_way_back(p, survey->choice, survey->installed, pending);
+        if (!pending_waits(pending))
+                forget_downloads(survey);
         return 0;
 }
 
@@ -138,10 +157,10 @@ int gate_survey(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Root *root = &(Root){ .arena = arena };
         DriverFacts driver = observe_driver_files(root);
-        const PackageManager *manager = NULL;
-        Packages installed = {};
+        GateMemory memory = gate_memory_read(arena);
         Pending pending = {};
         Choice choice;
+        Survey survey = { .probe = &(Probe){ root, arena, &driver }, .choice = &choice, .ages = memory.ages };
 
         int r = choice_parse(arena, getenv(CHOICE_VARIABLE), &choice, error);
         if (r < 0)
@@ -155,19 +174,22 @@ int gate_survey(Error *error) {
                         return r;
         }
 
-        r = update_gates(arena, &manager, &installed, error);
+        r = update_gates(&survey, memory.tied, error);
         if (r < 0)
                 return r;
 
-        /* The stamp is taken after our own writes, and before the reads that it vouches for. */
+        /* The stamp is taken before the reads that it vouches for. If new ties change the gate after this, the survey
+         * is not current and is repeated. */
         uint64_t stamp = PENDING_STAMP_NONE;
         if (!driver.transaction.sign)
                 stamp = pending_stamp(root);
 
-        if (manager) {
-                pending.manager = manager->name;
-                prepare_upgrade(&(Probe){ root, arena, &driver }, manager, installed, &pending);
-                save_way_back(&(Probe){ root, arena, &driver }, &choice, installed, &pending);
+        if (survey.manager) {
+                pending.manager = survey.manager->name;
+
+                r = survey_packages(&survey, &pending, error);
+                if (r < 0)
+                        return r;
         }
 
         pending.surveyed = clock_now(CLOCK_REALTIME);
@@ -180,99 +202,46 @@ int gate_lift(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
         FOREACH_ELEMENT(manager, managers) {
-                int r = (*manager)->gate(arena, (Packages){}, error);
+                int r = (*manager)->gate(arena, &(Deferral){}, error);
                 if (r < 0)
                         return r;
         }
 
+        prepare_forget();
+        way_back_forget();
         tree_remove(CACHE_DIRECTORY);
         return pending_remove(error);
 }
 
-static bool changes_contain(Changes changes, const Change *change) {
-        FOREACH(other, changes)
-                if (streq(change->name, other->name) && streq(change->to, other->to))
-                        return true;
-        return false;
-}
-
-static int check_same_changes(Changes changes, Changes surveyed, Error *error) {
-        FOREACH(change, changes)
-                if (!changes_contain(surveyed, change))
-                        return fail(error, -ESTALE,
-                                    "The upgrade is no longer the one that was simulated: it now changes %s",
-                                    change->name);
-
-        if (changes.n != surveyed.n)
-                return fail(error, -ESTALE, "The upgrade is no longer the one that was simulated");
+static int truncate_log(const char *path) {
+        _cleanup_(closep) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        if (fd < 0)
+                return negative_errno();
         return 0;
 }
 
-static int simulate_again(Arena *arena, const PackageManager *manager, Strings requests, Changes *ret, Error *error) {
-        Packages installed;
-
-        int r = manager->list(arena, &installed, error);
-        if (r < 0)
-                return r;
-
-        return manager->simulate(arena, installed, requests, ret, error);
-}
-
-/* The packages that are marked as automatically installed, and that the changes upgrade. */
-static Strings automatic_among(Arena *arena, const PackageManager *manager, Changes changes) {
-        Strings names = {};
-
-        if (!manager->automatic)
-                return names;
-
-        Strings automatic = manager->automatic(arena);
-        FOREACH(change, changes)
-                if (change->to && strings_contain(automatic, change->name))
-                        APPEND(arena, names, change->name);
-        return names;
-}
-
-typedef enum InstallResult {
-        INSTALL_DONE,
-        INSTALL_LOCKED_OUT, /* the package manager failed, and complained of a lock */
-        INSTALL_FAILED,
-} InstallResult;
-
-static InstallResult install(Arena *arena, const PackageManager *manager, Strings requests, Error *error) {
-        /* needrestart would restart services under the pods that stay. */
-        const char *const *environment = ARGV(("PATH=" SYSTEM_PATH), "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive",
-                                              "APT_LISTCHANGES_FRONTEND=none", "NEEDRESTART_MODE=l");
-        const char *path = arena_printf(arena, "%s/install.log", state_directory());
+/* The package manager only says that it failed. The cause is in what the packages' scripts printed. */
+static const char *explain_failure(Arena *arena, const HelperReply *reply, const char *log) {
         Bytes output = { "", 0 };
-        Exit exit = {};
 
-        _cleanup_(closep) int log = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-        if (log < 0)
-                return fail(error, INSTALL_FAILED, "cannot write %s: %m", path);
+        file_read(arena, log, INSTALL_LOG_MAX, &output);
+        if (output.size == 0)
+                return reply->error;
 
-        /* It writes to a file and has no deadline: nothing that happens to us may end it halfway. */
-        Command command = {
-                .argv = strings_argv(arena, manager->command(arena, RUN_INSTALL, requests)),
-                .environment = environment,
-                .timeout = USEC_INFINITY,
-                .output = log,
-        };
+        return arena_printf(arena, "%s, after \"%s\"; all of the output is in %s", reply->error,
+                            package_complaint(arena, output.data), log);
+}
 
-        int r = program_ask(arena, command, &exit, error);
-        if (r >= 0)
-                return INSTALL_DONE;
-        if (r != -EPROTO)
-                return INSTALL_FAILED;
+/* rpm does not sync what it installs, and dpkg can be set not to. A sync of all could hang on a network mount. */
+static void sync_installed_files(void) {
+        static const char *const folders[] = { "/usr", "/etc", "/var/lib", "/boot" };
 
-        file_read(arena, path, INSTALL_LOG_MAX, &output);
-        const char *complaint = package_complaint(arena, output.data);
-        error_format(error, "%s exited %d and says \"%s\"; all of its output is in %s", manager->name, exit.status,
-                     complaint, path);
+        FOREACH_ELEMENT(folder, folders) {
+                _cleanup_(closep) int fd = open(*folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-        /* Only the tool's own words tell a held lock from other failures. */
-        if (strstr(complaint, " lock"))
-                return INSTALL_LOCKED_OUT;
-        return INSTALL_FAILED;
+                if (fd >= 0 && syncfs(fd) < 0)
+                        log_warning("Cannot sync %s: %m.", *folder);
+        }
 }
 
 Status gate_install(const Pending *pending, Error *error) {
@@ -280,34 +249,29 @@ Status gate_install(const Pending *pending, Error *error) {
         const PackageManager *manager = streq(pending->manager, apt_manager.name) ? &apt_manager : &dnf_manager;
         const Root *root = &(Root){ .arena = arena };
         uint64_t stamp_before = package_database_stamp(root);
-        Changes changes = {};
+        HelperRequest request = helper_request_for(arena, pending);
 
-        int r = simulate_again(arena, manager, pending->requests, &changes, error);
+        request.log = arena_printf(arena, "%s/install.log", state_directory());
+        int r = truncate_log(request.log);
         if (r < 0)
-                return fail(error, STATUS_REFUSED, "The upgrade no longer resolves: %s", error->message);
+                return fail(error, STATUS_REFUSED, "The install did not begin: cannot write %s: %s", request.log,
+                            describe_errno(r));
 
-        /* It is installed already: the power went before the result of the last install was read. */
-        if (changes.n == 0)
-                return STATUS_DONE;
-
-        r = check_same_changes(changes, pending->changes, error);
-        if (r < 0)
-                return STATUS_REFUSED;
-
-        Strings automatic = automatic_among(arena, manager, changes);
+        /* The helper resolves the requests again, and installs them only if the changes are the same. */
         prepare_before_install(pending);
-        InstallResult result = install(arena, manager, pending->requests, error);
+        HelperReply reply = helper_ask(arena, manager, "install", request, USEC_INFINITY);
         prepare_after_install(pending);
-        if (automatic.n > 0) {
-                assert(manager->mark_automatic);
-                manager->mark_automatic(arena, automatic);
-        }
+        sync_installed_files();
 
-        if (result == INSTALL_DONE)
+        if (reply.outcome == HELPER_DONE)
                 return STATUS_DONE;
-        if (package_database_stamp(root) != stamp_before)
-                return fail(error, STATUS_FAILED, "The install failed: %s", error->message);
-        if (result == INSTALL_LOCKED_OUT)
-                return STATUS_DEFERRED;
-        return fail(error, STATUS_REFUSED, "The install did not begin: %s", error->message);
+        if (reply.outcome == HELPER_LOCKED)
+                return fail(error, STATUS_DEFERRED, "The install did not begin: %s", reply.error);
+        if (reply.outcome == HELPER_REFUSED)
+                return fail(error, STATUS_REFUSED, "The install did not begin: %s", reply.error);
+
+        const char *cause = explain_failure(arena, &reply, request.log);
+        if (package_database_stamp(root) == stamp_before)
+                return fail(error, STATUS_REFUSED, "The install did not begin: %s", cause);
+        return fail(error, STATUS_FAILED, "The install failed: %s", cause);
 }

@@ -23,10 +23,6 @@ static void log_output(Arena *arena, const char *output) {
         if (!getenv("JOURNAL_STREAM"))
                 return;
 
-        /* That is no real failure: dnf ends every simulation this way. */
-        if (strstr(output, "Operation aborted"))
-                return;
-
         fputs(text_valid(arena, output), stderr);
 }
 

@@ -3,24 +3,27 @@
 /* apt and dnf, as the gate needs them. Nothing here takes a package lock but the install itself. */
 
 #include "base/process.h"
-#include "core/diagnose/packages.h"
+#include "core/diagnose/offers.h"
 
-typedef enum Run { RUN_SIMULATE, RUN_DOWNLOAD, RUN_INSTALL } Run;
+/* What the automatic tool has to leave alone. */
+typedef struct Deferral {
+        Packages gated;
+        Strings tied;  /* other packages that cannot move without those */
+        Packages kept; /* all packages of the running kernel, the next boot's and those that the way back needs */
+} Deferral;
+
+struct HelperRequest;
 
 typedef struct PackageManager {
         const char *name;
         /* The installed packages. Empty if this host does not have this package manager. */
         int (*list)(Arena *arena, Packages *ret, Error *error);
-        /* Keeps its automatic tool off these packages. With none, it puts that tool's settings back as they were. */
-        int (*gate)(Arena *arena, Packages gated, Error *error);
-        /* What to ask for, so as to get what the automatic tool would have installed of these. */
-        int (*choose)(Arena *arena, Packages gated, Strings *ret_requests, Error *error);
-        int (*simulate)(Arena *arena, Packages installed, Strings requests, Changes *ret, Error *error);
-        /* The command line for a download or the install. */
-        Strings (*command)(Arena *arena, Run run, Strings requests);
-        /* Both may be NULL. They list the automatically installed packages, and restore that mark after the install. */
-        Strings (*automatic)(Arena *arena);
-        void (*mark_automatic)(Arena *arena, Strings names);
+        /* With no gated packages, it puts the automatic tool's settings back as they were. */
+        int (*gate)(Arena *arena, const Deferral *deferral, Error *error);
+        /* Adds what the helper has to know of the automatic tool. */
+        int (*configure)(Arena *arena, struct HelperRequest *request, Error *error);
+        /* A pattern for the folders that hold nothing but downloaded packages. */
+        const char *downloads;
 } PackageManager;
 
 extern const PackageManager apt_manager, dnf_manager;
@@ -33,6 +36,5 @@ const char *package_complaint(Arena *arena, const char *output);
  * gives the lines, and puts the program's complaint into the error. */
 int package_query(Arena *arena, Strings words, usec_t timeout, Strings *ret_lines, Error *error);
 
-/* Parsers for the tools' output, exported for the tests. */
-Changes apt_simulation_parse(Arena *arena, Strings lines);
-Changes dnf_table_parse(Arena *arena, Packages installed, Strings lines);
+/* Globs for the packages that are deferred on dnf. */
+Strings dnf_deferred(Arena *arena, const Deferral *deferral);

@@ -26,13 +26,13 @@ typedef struct PendingFile {
 } PendingFile;
 
 #define SELF Change
-static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to));
+const Schema pending_change_schema = SCHEMA(STRING(name), STRING(from), STRING(to));
 #undef SELF
 
 #define SELF PendingFile
 static const Schema file_schema =
         SCHEMA(NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager), STRING(version), BOOL(needs_reboot),
-               BOOL(brings_kernel), STRING(objection), STRINGS(requests), OBJECTS(changes, change_schema),
+               BOOL(brings_kernel), STRING(objection), STRINGS(requests), OBJECTS(changes, pending_change_schema),
                STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
 #undef SELF
 
