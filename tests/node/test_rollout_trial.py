@@ -1,0 +1,92 @@
+"""What the gate tries before it disturbs anybody, with the real DKMS. The tests share one boot, in order."""
+import pytest
+
+from lab import driver
+from lab.driver import APT, loaded, NEW, OLD
+from lab.guest import Guest
+from lab.image import Image
+from lab.trial import dkms_repositories, publish
+
+pytestmark = pytest.mark.slow
+
+GATE = "[Packages]\nUpgrades=gate\nRollback=no"
+TRIAL = "/var/cache/gpu-lockstep/trial"
+BUILDING = f"Building driver {NEW} for kernel"
+DKMS_FILES = "find /var/lib/dkms /etc/dkms /usr/src /lib/modules/*/ -maxdepth 2 -printf '%p %C@\\n' | sort"
+
+
+@pytest.fixture(scope="module")
+def booted():
+    image = Image()
+    with Guest(image, {**driver.payload(image), "dkms": dkms_repositories()}) as guest:
+        driver.set_up_deb_host(guest)
+        guest.hook("witness", "drain", "touch /run/drained")
+        guest.as_found = guest.out(DKMS_FILES), guest.main_pid("nvidia-persistenced")
+        publish(guest, "unsupported")
+        guest.configure(GATE)
+        yield guest
+
+
+def assert_undisturbed(guest):
+    assert (guest.out(DKMS_FILES), guest.main_pid("nvidia-persistenced")) == guest.as_found
+    assert not guest.succeeds("test -e /run/drained")
+    assert f"on driver {OLD}" in guest.out("nvidia-smi")
+
+
+def survey_again(guest):
+    """Sooner than in half an hour."""
+    surveyed = "grep -o '\"surveyed\": *[0-9]*' /var/lib/gpu-lockstep/pending.json"
+    guest.run(f'before=$({surveyed}); touch /etc/apt/apt.conf.d/60lab; {APT} update;'
+              f'while [ "$({surveyed})" = "$before" ]; do sleep 1; done', timeout=600)
+
+
+def test_a_driver_that_does_not_support_the_gpu_waits(guest):
+    guest.await_state("waiting", "(device 0005): branch 470 is the last that supports it")
+    assert BUILDING not in guest.log()
+    assert_undisturbed(guest)
+
+
+def test_an_upgrade_waits_for_room_in_boot(guest):
+    guest.run("mkdir /run/boot; cp -a /boot/. /run/boot;"
+              "mount -t tmpfs -o size=$(($(du -sm /boot | cut -f1) + 3))M boot /boot; mv /run/boot/* /boot")
+    publish(guest, "unbuildable")
+    guest.await_state("waiting", "too little room for the upgrade: /boot has ")
+    assert BUILDING not in guest.log()
+    assert_undisturbed(guest)
+
+
+def test_a_trial_build_fails_with_nobody_disturbed(guest):
+    guest.run("umount /boot")
+    survey_again(guest)
+    reason = guest.await_state("waiting", f"Driver {NEW} does not build")["reason"]
+    log = f"{TRIAL}/builds/{guest.image.release}/make.log"
+    assert "error: #error this kernel is not supported" in reason and log in reason
+    assert "this kernel is not supported" in guest.out(f"cat {log}")
+
+    survey_again(guest)
+    assert guest.log().count(BUILDING) == 1
+
+    guest.run(f"rm {log}")
+    survey_again(guest)
+    assert guest.log().count(BUILDING) == 2
+    guest.await_state("waiting", f"Driver {NEW} does not build")
+    assert_undisturbed(guest)
+
+
+def test_the_drained_host_does_not_compile(guest):
+    built = f"/var/lib/dkms/nvidia/{NEW}/{guest.image.release}/x86_64"
+    publish(guest, "good")
+    guest.await_status("the drain", lambda _: guest.succeeds("test -e /run/drained"), timeout=900)
+    guest.await_driver(NEW)
+    assert loaded(guest) == NEW and guest.log().count(BUILDING) == 1
+
+    log = guest.out(f"cat {built}/log/make.log")
+    assert "Reused the trial build" in log and "CC [M]" not in log
+    assert guest.out("modinfo -F signer nvidia") == "DKMS module signing key"
+    guest.run(f"while [ -e {TRIAL} ]; do sleep 1; done")
+    assert guest.out("find /etc/dkms -type l") == ""
+
+    # A person's build compiles, and gives the same bytes.
+    guest.run(f"cp -r {built}/module /run/reused; rm -r {built}; dkms build nvidia/{NEW}", timeout=900)
+    assert "CC [M]" in guest.out(f"cat {built}/log/make.log")
+    guest.run(f"diff -r /run/reused {built}/module")
