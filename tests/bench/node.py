@@ -10,6 +10,9 @@ from lab.node import container, GPU, GPU_JOB, IDLE, NAME, Node, pod_spec, runnin
 from .figures import Figure, Figures, in_turns
 
 PODS = "/api/v1/namespaces/default/pods"
+RELOAD = ("systemctl stop nvidia-persistenced; until rmmod nvidia_uvm nvidia || ! lsmod | grep -q nvidia;"
+          "do sleep 1; done; modprobe nvidia-uvm; rm /dev/nvidia-uvm;"
+          "systemd-tmpfiles --boot --create nvidia.conf; systemctl start nvidia-persistenced; nvidia-smi")
 
 
 def await_all_ready(node: Node) -> None:
@@ -59,9 +62,7 @@ def repair(rounds: int) -> Figures:
 
         def by_reload(target: str) -> None:
             plane.kubectl("drain", NAME, timeout=900)
-            guest.run("systemctl stop nvidia-persistenced; until rmmod nvidia_uvm nvidia || ! lsmod | grep -q nvidia;"
-                      "do sleep 1; done; modprobe nvidia-uvm; rm /dev/nvidia-uvm;"
-                      "systemd-tmpfiles --boot --create nvidia.conf; systemctl start nvidia-persistenced; nvidia-smi")
+            guest.run(RELOAD)
             plane.kubectl("uncordon", NAME)
 
         # A round takes minutes.

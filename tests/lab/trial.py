@@ -10,6 +10,7 @@ from .guest import Guest
 MODULES = ["nvidia", "nvidia-uvm"]
 # Of QEMU's test device, which stands in for the GPU.
 DEVICE = "0x0005"
+SIGNER = "Lab module signing key"
 # One upgrade after another, for the benchmark.
 SERIES = [f"535.300.{number:02}" for number in range(1, 8)]
 
@@ -63,8 +64,11 @@ def dkms_repositories() -> Path:
         for version in SERIES:
             make_repository(folder / version, version, {})
 
-    recipe = [Path(__file__), Path(__file__).with_name("driver.py"), *sorted(STANDIN.iterdir())]
-    return cached("dkms", [*recipe], build)
+        # DKMS would make one itself, if the guest had openssl.
+        run("openssl", "req", "-new", "-x509", "-nodes", "-days", "36500", "-subj", f"/CN={SIGNER}", "-newkey",
+            "rsa:2048", "-keyout", folder / "mok.key", "-outform", "DER", "-out", folder / "mok.pub")
+
+    return cached("dkms", [Path(__file__), Path(__file__).with_name("driver.py"), *sorted(STANDIN.iterdir())], build)
 
 
 def publish(guest: Guest, name: str) -> None:

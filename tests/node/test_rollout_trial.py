@@ -5,7 +5,7 @@ from lab import driver
 from lab.driver import APT, loaded, NEW, OLD
 from lab.guest import Guest
 from lab.image import Image
-from lab.trial import dkms_repositories, publish
+from lab.trial import dkms_repositories, publish, SIGNER
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +20,7 @@ def booted():
     image = Image()
     with Guest(image, {**driver.payload(image), "dkms": dkms_repositories()}) as guest:
         driver.set_up_deb_host(guest)
+        guest.run("cp /lab/dkms/mok.* /var/lib/dkms")
         guest.hook("witness", "drain", "touch /run/drained")
         guest.as_found = guest.out(DKMS_FILES), guest.main_pid("nvidia-persistenced")
         publish(guest, "unsupported")
@@ -82,7 +83,7 @@ def test_the_drained_host_does_not_compile(guest):
 
     log = guest.out(f"cat {built}/log/make.log")
     assert "Reused the trial build" in log and "CC [M]" not in log
-    assert guest.out("modinfo -F signer nvidia") == "DKMS module signing key"
+    assert guest.out("modinfo -F signer nvidia") == SIGNER
     guest.run(f"while [ -e {TRIAL} ]; do sleep 1; done")
     assert guest.out("find /etc/dkms -type l") == ""
 

@@ -214,6 +214,15 @@ static const char *log_text(Arena *arena, const TrialBuild *build, const Exit *e
         return arena_printf(arena, "%s\n%s", make.data, exit->output);
 }
 
+/* In quotes, and without the build's folder, which the host does not have. */
+static const char *first_error(Arena *arena, const TrialBuild *build, const char *log, const Exit *exit) {
+        const char *folder = arena_printf(arena, DKMS_TREE "/%s/%s/build/", build->name, build->version);
+        Strings lines = text_split(arena, text_replace(arena, log, folder, ""), "\n");
+        const char *line = build_first_error(arena, lines);
+
+        return arena_printf(arena, "\"%s\"", or_else(line, text_excerpt(arena, exit->output)));
+}
+
 /* Gives DKMS's verdict. An error means that there is none, and -EOPNOTSUPP that DKMS could not even be started. */
 static int compile(Arena *arena, const TrialBuild *build, const char **ret_failure, Error *error) {
         const char *dkms = program_find(arena, "dkms");
@@ -242,9 +251,7 @@ static int compile(Arena *arena, const TrialBuild *build, const char **ret_failu
 
         /* DKMS 3.2 only warns of a kernel that the source excludes. */
         if (strstr(exit.output, "Error!") || strstr(exit.output, "BUILD_EXCLUSIVE")) {
-                const char *first = build_first_error(arena, text_split(arena, log, "\n"));
-
-                *ret_failure = arena_printf(arena, "\"%s\"", or_else(first, text_excerpt(arena, exit.output)));
+                *ret_failure = first_error(arena, build, log, &exit);
                 return 0;
         }
 

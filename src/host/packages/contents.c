@@ -201,7 +201,10 @@ int contents_read(Arena *arena, Strings packages, const char *folder, Demands *r
                 return 0;
         }
 
+        /* What was made of other packages must never pass for theirs. */
         contents_forget(folder);
+        if (access(folder, F_OK) >= 0)
+                return fail(error, -EIO, "cannot remove %s", folder);
 
         int r = index_make(arena, packages, contents_tree(arena, folder), &index, error);
         if (r < 0) {
