@@ -75,6 +75,7 @@ dist_doc_DATA = README.md \
 	docs/kubernetes.md \
 	docs/operating.md \
 	docs/performance.md \
+	docs/preparation.md \
 	docs/proof.md \
 	docs/testing.md
 dist_example_DATA = docs/examples/alerts.yml
@@ -137,6 +138,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-requests.c \
 	tests/unit/test-slots.c \
 	tests/unit/test-text.c \
+	tests/unit/test-trial.c \
 	tests/unit/world.c tests/unit/world.h
 else
 check-local:

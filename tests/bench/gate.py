@@ -18,6 +18,7 @@ def cordoned(rounds: int) -> Figures:
         guest, plane = node.guest, node.plane
         versions = iter(SERIES)
         node.enrol()
+        plane.run_workload("deployment", "default", "web", pod_spec(container("main", IDLE)), replicas=10)
 
         # Each upgrade that is measured has a DKMS module to remove.
         guest.configure("Mode=report")
@@ -26,7 +27,6 @@ def cordoned(rounds: int) -> Figures:
 
         plane.run_workload("deployment", "default", "train", pod_spec(container("main", GPU_JOB, resources=GPU)),
                            replicas=2)
-        plane.run_workload("deployment", "default", "web", pod_spec(container("main", IDLE)), replicas=10)
 
         def while_cordoned(upgrade: Callable[[str], None]) -> float:
             version = next(versions)

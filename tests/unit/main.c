@@ -19,7 +19,7 @@ int main(void) {
                 { "record", suite_record },     { "guard", suite_guard },   { "machine", suite_machine },
                 { "calendar", suite_calendar }, { "reboot", suite_reboot }, { "slots", suite_slots },
                 { "packages", suite_packages }, { "gate", suite_gate },     { "requests", suite_requests },
-                { "proof", suite_proof },       { "build", suite_build },
+                { "proof", suite_proof },       { "build", suite_build },   { "trial", suite_trial },
         };
         SRunner *runner = srunner_create(NULL);
 

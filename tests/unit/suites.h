@@ -37,3 +37,4 @@ void suite_requests(TCase *tc);
 void suite_gate(TCase *tc);
 void suite_proof(TCase *tc);
 void suite_build(TCase *tc);
+void suite_trial(TCase *tc);

@@ -154,7 +154,8 @@ START_TEST(an_upgrade_may_bring_its_own_toolchain) {
 }
 END_TEST
 
-#define BYTES(text) { text, sizeof(text) - 1 }
+#define BYTES(text) \
+        { text, sizeof(text) - 1 }
 #define MODULE "A module is longer than the trailer of a signature."
 #define TRAILER(length) "\0\0\2\0\0\0\0\0\0\0\0" length "~Module signature appended~\n"
 

@@ -310,8 +310,7 @@ const char *trial_build_run(Arena *arena, const TrialBuild *build) {
         if (!result.failure)
                 return NULL;
         return arena_printf(arena,
-                            "Driver %s does not build for kernel %s: %s. It is built again when the packages, the "
-                            "kernel's headers or the compiler change, or within half an hour after you remove its "
-                            "log, %s.",
+                            "Driver %s does not build for kernel %s: %s. The log is %s; if you remove it, the build is "
+                            "repeated within half an hour.",
                             build->version, build->release, result.failure, log_path(arena, build));
 }
