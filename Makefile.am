@@ -57,11 +57,17 @@ dist_helper_DATA = \
 	src/host/packages/helpers/apt_archive.py \
 	src/host/packages/helpers/apt_plan.py \
 	src/host/packages/helpers/apt_verbs.py \
+	src/host/packages/helpers/back_dpkg.py \
+	src/host/packages/helpers/back_restore.py \
+	src/host/packages/helpers/back_rpm.py \
+	src/host/packages/helpers/back_save.py \
+	src/host/packages/helpers/back_system.py \
 	src/host/packages/helpers/dnf_plan.py \
 	src/host/packages/helpers/dnf_ties.py \
 	src/host/packages/helpers/dnf_verbs.py \
 	src/host/packages/helpers/main.py \
-	src/host/packages/helpers/protocol.py
+	src/host/packages/helpers/protocol.py \
+	src/host/packages/helpers/way_back.py
 dist_polkit_DATA = units/io.gpu_lockstep.policy
 dist_pkgsysconf_DATA = conf/gpu-lockstep.conf
 dist_pkgdata_DATA = conf/apt.conf
@@ -72,6 +78,7 @@ dist_doc_DATA = README.md \
 	docs/findings.md \
 	docs/formats.md \
 	docs/gating.md \
+	docs/going-back.md \
 	docs/kubernetes.md \
 	docs/operating.md \
 	docs/performance.md \
@@ -94,7 +101,7 @@ EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-l
 EXTRA_DIST += src/host/driver/dkms-override.bash
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
-check_PROGRAMS += tests/fuzz/replay
+check_PROGRAMS += tests/fuzz/replay tests/host/way-back
 tests_fuzz_replay_SOURCES = tests/fuzz/replay.c tests/fuzz/targets.c tests/fuzz/targets.h
 tests_simulation_simulate_SOURCES = \
 	tests/simulation/api.c \

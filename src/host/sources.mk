@@ -44,6 +44,10 @@ liblockstep_a_SOURCES += \
 	src/host/packages/support.c src/host/packages/support.h \
 	src/host/packages/transaction.c src/host/packages/transaction.h \
 	src/host/packages/way-back.c src/host/packages/way-back.h \
+	src/host/packages/way-back-helper.c src/host/packages/way-back-helper.h \
+	src/host/packages/way-back-plan.c src/host/packages/way-back-plan.h \
+	src/host/packages/way-back-save.c \
+	src/host/packages/way-back-set.c src/host/packages/way-back-set.h \
 	src/host/probe.c src/host/probe.h \
 	src/host/processes.c src/host/processes.h \
 	src/host/proof/cuda.c src/host/proof/cuda.h \

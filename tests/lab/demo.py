@@ -4,8 +4,9 @@ import signal
 import sys
 import textwrap
 import time
+from typing import Any
 
-from . import driver, programs
+from . import driver, programs, rollout
 from .common import LabError
 from .guest import BUS_OBJECT
 from .node import container, GPU, GPU_JOB, IDLE, Node, pod_spec, running_node, same_containers
@@ -40,7 +41,8 @@ def follow_journal(node: Node) -> None:
         time.sleep(2)
 
 
-def play(node: Node) -> list[str]:
+def introduce(node: Node) -> tuple[Any, Any]:
+    """Returns the pod on the GPU and the one beside it."""
     tell("One manifest enrols the cluster.")
     show("admin$", "lockstepctl manifest | kubectl apply -f -",
          node.plane.kubectl("apply", "-f", "-", input=node.guest.out("lockstepctl manifest")))
@@ -52,6 +54,20 @@ def play(node: Node) -> list[str]:
     kubectl(node, "get pods")
     on_node(node, "lockstepctl status")
     on_node(node, "lockstepctl users")
+    return train, web
+
+
+def pod_flaws(node: Node, version: str, replacement: Any, web: Any) -> list[str]:
+    flaws = []
+    if node.driver_seen_by(replacement) != version:
+        flaws.append(f"the GPU pod's replacement runs on driver {version}")
+    if not same_containers(web, node.ready_pod("web")):
+        flaws.append("the CPU pod was never restarted")
+    return flaws
+
+
+def play_repair(node: Node) -> list[str]:
+    train, web = introduce(node)
 
     tell(f"unattended-upgrades installs driver {driver.NEW}. From here on, nobody touches the node.")
     node.guest.run("journalctl -n1 -t gpu-lockstep --cursor-file=/run/demo-cursor")
@@ -67,20 +83,45 @@ def play(node: Node) -> list[str]:
     on_node(node, "systemctl status gpu-lockstep | grep -E 'Active:|Status:'")
     kubectl(node, "get nodes -L gpu-lockstep.io/state")
     kubectl(node, "get pods")
+    return node.flaws(driver.NEW) + pod_flaws(node, driver.NEW, replacement, web)
 
-    flaws = node.flaws(driver.NEW)
-    if node.driver_seen_by(replacement) != driver.NEW:
-        flaws.append("the GPU pod's replacement runs on the new driver")
-    if not same_containers(web, node.ready_pod("web")):
-        flaws.append("the CPU pod was never restarted")
+
+def play_rollback(node: Node) -> list[str]:
+    rollout.publish(node.guest)
+    train, web = introduce(node)
+
+    tell("With Upgrades=gate, the service installs the driver itself. First it saves the one that works.")
+    rollout.gate(node.guest)
+    node.guest.run("lockstepctl repair --wait", timeout=600)
+    on_node(node, f"ls {rollout.SAVED}/*")
+
+    tell(f"The repository gets driver {driver.NEW}, which loads but computes wrong results. It has no other version. "
+         "From here on, nobody touches the node.")
+    rollout.spoil(node.guest)
+    node.guest.run("journalctl -n1 -t gpu-lockstep --cursor-file=/run/demo-cursor")
+    rollout.publish(node.guest, driver.NEW)
+    on_node(node, "apt-cache madison libnvidia-compute")
+    follow_journal(node)
+    node.guest.await_driver(driver.OLD)
+
+    tell(f"The node is back on {driver.OLD}, and {driver.NEW} is rejected.")
+    replacement = node.ready_pod("train", other_than=train)
+    status = node.guest.await_state("idle", f"approve {driver.NEW}")
+    on_node(node, "lockstepctl status")
+    on_node(node, "lockstepctl history")
+    kubectl(node, "get pods")
+
+    flaws = node.flaws(driver.OLD) + pod_flaws(node, driver.OLD, replacement, web)
+    if status["last_repair"]["result"] != "rolled-back":
+        flaws.append("the result is rolled-back")
     return flaws
 
 
-def keep(node: Node) -> None:
+def keep(node: Node, version: str) -> None:
     tell("The node stays up until you press Ctrl-C here. From another terminal:")
     print(f"    {shlex.join(node.guest.ssh)}\n"
           f"    {programs.kubernetes('kubectl')} --kubeconfig {node.plane.admin_kubeconfig} get pods\n"
-          f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.OLD}/*.deb", flush=True)
+          f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.other(version)}/*.deb", flush=True)
     try:
         signal.pause()
     except KeyboardInterrupt:
@@ -91,6 +132,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
 
+    play, version = (play_rollback, driver.OLD) if "--bad-driver" in sys.argv else (play_repair, driver.NEW)
+
     with running_node() as node:
         try:
             flaws = [f"it is not true that {flaw}" for flaw in play(node)]
@@ -98,9 +141,9 @@ def main() -> int:
             flaws = [str(error)]
 
         tell(f"The node is NOT whole: {'; '.join(flaws)}" if flaws else
-             f"The node is whole: the GPU pod's replacement runs on {driver.NEW}, and the CPU pod was never restarted.")
+             f"The node is whole: the GPU pod's replacement runs on {version}, and the CPU pod was never restarted.")
         if "--keep" in sys.argv:
-            keep(node)
+            keep(node, version)
     return 1 if flaws else 0
 
 

@@ -1,0 +1,166 @@
+#include "base/paths.h"
+#include "host/packages/pending.h"
+#include "host/packages/way-back-set.h"
+
+#define FORMAT 1
+#define MANIFEST "set.json"
+#define MANIFEST_MAX (4 * MEBIBYTE)
+
+extern const Names module_source_names;
+DEFINE_NAMES(module_source_names, "precompiled", "built", "universal");
+
+#define SELF SavedPackage
+const Schema saved_package_schema = SCHEMA(STRING(name), STRING(version), STRING(file), STRING(sha256), NUMBER(size),
+                                           BOOL(automatic), BOOL(spare), STRING(kernel));
+#undef SELF
+
+#define SELF SavedSet
+static const Schema set_schema =
+        SCHEMA(STRING(version), STRING(manager), NUMBER(time), NUMBER(stamp), OBJECTS(packages, saved_package_schema),
+               ENUM(modules, module_source_names), STRINGS(kernels), STRING(bare_kernel), STRING(upgrade_version),
+               OBJECTS(upgrade, pending_change_schema), STRING(obstacle), NUMBER(checked));
+#undef SELF
+
+static const char *sets_folder(Arena *arena) {
+        return arena_printf(arena, "%s/saved", state_directory());
+}
+
+const char *saved_set_folder(Arena *arena, const char *version) {
+        return arena_printf(arena, "%s/%s", sets_folder(arena), version);
+}
+
+static const char *path_in_set(Arena *arena, const char *version, const char *file) {
+        return arena_printf(arena, "%s/%s", saved_set_folder(arena, version), file);
+}
+
+const SavedPackage *saved_set_find(const SavedSet *set, const char *name) {
+        FOREACH(package, set->packages)
+                if (streq(package->name, name))
+                        return package;
+        return NULL;
+}
+
+/* The codec leaves a missing member NULL. */
+static bool is_well_formed(const SavedSet *set, const char *version) {
+        if (!streq(set->version, version) || !matches(set->manager, "apt dnf") || set->packages.n == 0)
+                return false;
+
+        FOREACH(package, set->packages) {
+                if (!package->name || !package->version || !package->sha256)
+                        return false;
+                if (isempty(package->file) || strchr(package->file, '/'))
+                        return false;
+        }
+
+        FOREACH(change, set->upgrade)
+                if (!change->name)
+                        return false;
+        return true;
+}
+
+int saved_set_read(const Root *root, const char *version, SavedSet *ret, Error *error) {
+        SavedSet set = {};
+        Error cause;
+        Bytes text;
+
+        if (!version_is_valid(version))
+                return fail(error, -EINVAL, "%s is no version of the driver", version);
+
+        const char *path = path_in_set(root->arena, version, MANIFEST);
+        int r = root_read(root, path, MANIFEST_MAX, &text);
+        if (r < 0)
+                return fail(error, r, "cannot read %s: %s", path, describe_errno(r));
+
+        r = codec_parse(root->arena, &set_schema, FORMAT, text, &set, &cause);
+        if (r < 0)
+                return fail(error, r, "cannot read %s: %s", path, cause.message);
+        if (!is_well_formed(&set, version))
+                return fail(error, -EBADMSG, "%s is damaged", path);
+
+        *ret = set;
+        return 0;
+}
+
+bool saved_set_is_complete(const Root *root, const SavedSet *set) {
+        FOREACH(package, set->packages) {
+                struct stat st;
+
+                int r = root_stat(root, path_in_set(root->arena, set->version, package->file), &st);
+                if (r < 0 || (uint64_t) st.st_size != package->size)
+                        return false;
+        }
+        return true;
+}
+
+static Strings names_in(const Root *root, const char *folder) {
+        Strings names = {};
+
+        root_list(root, folder, "*", &names);
+        return names;
+}
+
+SavedSets saved_sets(const Root *root) {
+        const Root quiet = root_unrecorded(root, root->arena);
+        Strings versions = names_in(&quiet, sets_folder(root->arena));
+        SavedSets sets = {};
+
+        FOREACH(version, versions) {
+                SavedSet set;
+
+                int r = saved_set_read(&quiet, *version, &set, &(Error){});
+                if (r >= 0 && saved_set_is_complete(&quiet, &set))
+                        APPEND(root->arena, sets, set);
+        }
+        return sets;
+}
+
+int saved_set_write(Arena *arena, const SavedSet *set, Error *error) {
+        const char *path = path_in_set(arena, set->version, MANIFEST);
+
+        /* The files have to outlast a power cut before the list of them does. */
+        int r = tree_sync(sets_folder(arena));
+        if (r < 0)
+                return fail(error, r, "cannot sync %s: %s", sets_folder(arena), describe_errno(r));
+
+        r = file_replace(path, codec_format(arena, &set_schema, FORMAT, set), 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", path, describe_errno(r));
+        return 0;
+}
+
+static void remove_set(Arena *arena, const char *version) {
+        unlink(path_in_set(arena, version, MANIFEST));
+        tree_remove(saved_set_folder(arena, version));
+}
+
+void saved_set_tidy(Arena *arena, const char *version) {
+        const Root *root = &(Root){ .arena = arena };
+        Strings files = names_in(root, saved_set_folder(arena, version));
+        Strings listed = {};
+        SavedSet set;
+
+        int r = saved_set_read(root, version, &set, &(Error){});
+        if (r == -ENOENT)
+                remove_set(arena, version);
+        if (r < 0)
+                return;
+
+        APPEND(arena, listed, MANIFEST);
+        FOREACH(package, set.packages)
+                APPEND(arena, listed, package->file);
+
+        FOREACH(file, files)
+                if (!strings_contain(listed, *file))
+                        unlink(path_in_set(arena, version, *file));
+}
+
+void saved_sets_retain(Arena *arena, Strings versions) {
+        Strings found = names_in(&(Root){ .arena = arena }, sets_folder(arena));
+
+        FOREACH(version, found)
+                if (!strings_contain(versions, *version))
+                        remove_set(arena, *version);
+
+        if (versions.n == 0)
+                rmdir(sets_folder(arena));
+}

@@ -1,0 +1,310 @@
+"""Saving the driver's packages and going back to them, with the real dpkg, apt, rpm and dnf."""
+import pytest
+
+from lab.host import MULTIARCH
+from lab.scratch_host import deb, KERNEL, library, module, rpm, ScratchHost
+
+OLD, NEW, NEXT = "570.124.06", "570.133.20", "580.65.06"
+NEW_KERNEL = "99.0.0-1-generic"
+SETS = "/var/lib/gpu-lockstep/saved"
+CONFFILE = "/etc/modprobe.d/nvidia.conf"
+MODULES = f"linux-modules-nvidia-570-{KERNEL}".lower().replace("_", "-")
+
+OLD_DEBS = {"libnvidia-compute-570": OLD, MODULES: OLD, "nvidia-utils-570": OLD, "nvidia-settings": OLD,
+            "libother": "1", "linux-image-generic": "1"}
+OLD_RPMS = {"nvidia-driver-libs": f"{OLD}-1", "nvidia-kmod": f"{OLD}-1", "nvidia-settings": f"{OLD}-1",
+            "libother": "1-1"}
+
+
+def driver_debs(folder, version, **libraries):
+    """The newer ones have moved a file from the utilities to the libraries."""
+    moved = {"usr/share/nvidia/moved": version.encode()}
+    tie = f"Depends: libnvidia-compute-570 (= {version})"
+    deb(folder, "libnvidia-compute-570", version, {**library(version), **(moved if version != OLD else {})},
+        f"Replaces: nvidia-utils-570 (<< {NEW})" if version != OLD else "", **libraries)
+    deb(folder, "nvidia-utils-570", version, {CONFFILE[1:]: version.encode(), **(moved if version == OLD else {})}, tie)
+    deb(folder, MODULES, version, module(version), tie)
+    deb(folder, "nvidia-settings", version, fields=tie)
+    deb(folder, "libother", "1" if version == OLD else "2")
+
+
+def driver_rpms(folder, version, kmod="nvidia-kmod", fields=""):
+    tie = f"Requires: nvidia-driver-libs = {version}"
+    rpm(folder, "nvidia-driver-libs", version, library(version))
+    rpm(folder, kmod, version, module(version), f"{tie}\n{fields}")
+    rpm(folder, "nvidia-settings", version, fields=tie)
+    rpm(folder, "libother", "1" if version == OLD else "2")
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    lab = tmp_path_factory.mktemp("lab")
+    driver_debs(lab / "old", OLD)
+    deb(lab / "old", "linux-image-generic", "1")
+    driver_debs(lab / "new", NEW)
+    driver_debs(lab / "next", NEXT)
+    driver_debs(lab / "failing", NEW, postinst="ldconfig; exit 1")
+    deb(lab / "user", "trainer", "1", fields=f"Depends: libnvidia-compute-570 (>= {NEW})")
+    deb(lab / "dkms", "nvidia-dkms-570", OLD)
+    deb(lab / "exporter", "nvidia-exporter", "1.2")
+
+    # Ubuntu's way: the old names become empty, and depend on the new.
+    deb(lab / "jump", "libnvidia-compute-580", NEXT, library(NEXT), f"Breaks: libnvidia-compute-570 (<< {OLD}.1)")
+    deb(lab / "jump", "linux-modules-nvidia-580", "6.8.0", module(NEXT), f"Conflicts: {MODULES}")
+    deb(lab / "jump", "libnvidia-compute-570", f"{OLD}.1", fields="Depends: libnvidia-compute-580")
+
+    deb(lab / "kernel", f"linux-image-{NEW_KERNEL}", "2", {f"boot/vmlinuz-{NEW_KERNEL}": b""})
+    deb(lab / "kernel", f"linux-modules-nvidia-570-{NEW_KERNEL}", "2", module(NEW, NEW_KERNEL))
+    deb(lab / "kernel", "linux-image-generic", "2", fields=f"Depends: linux-image-{NEW_KERNEL}")
+
+    driver_rpms(lab / "old-rpm", OLD)
+    driver_rpms(lab / "new-rpm", NEW)
+    driver_rpms(lab / "renamed-rpm", NEXT, "nvidia-open-kmod", "Obsoletes: nvidia-kmod")
+    rpm(lab / "old-kernel-rpm", "kernel-core", "1.0.0")
+    rpm(lab / "new-kernel-rpm", "kernel-core", "99.0.0", {"boot/vmlinuz-99.0.0-1.el9.x86_64": b""})
+    return lab
+
+
+@pytest.fixture
+def scratch(tmp_path, lab):
+    host = ScratchHost(tmp_path, lab)
+    yield host
+    print(host.run("cat /var/lib/gpu-lockstep/rollback.log", check=False))
+    host.close()
+
+
+@pytest.fixture
+def apt(scratch):
+    scratch.run("dpkg -i /lab/old/*.deb; apt-mark auto libnvidia-compute-570")
+    return scratch
+
+
+@pytest.fixture
+def dnf(scratch):
+    scratch.run("rpm -i /lab/old-rpm/*/*.rpm")
+    scratch.run("printf '[lab]\\nname=lab\\nbaseurl=file:///lab/old-rpm\\n' >/etc/yum.repos.d/lab.repo")
+    return scratch
+
+
+def debs(host):
+    lines = host.run("dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\\n'").splitlines()
+    return {name: version if state == "installed" else state
+            for state, name, version in map(str.split, lines) if state != "config-files"}
+
+
+def rpms(host):
+    lines = host.run("rpm -qa --qf '%{NAME} %{EVR}\\n'").splitlines()
+    assert len(lines) == len(packages := dict(map(str.split, lines)))
+    return packages
+
+
+def save(host, manager="apt", *more, to=NEW):
+    """With an upgrade pending that changes all but the kernel."""
+    old, suffix = (OLD_DEBS, "") if manager == "apt" else (OLD_RPMS, "-1")
+    changes = [f"{name},{version},{to if version.startswith(OLD) else 2}{suffix}"
+               for name, version in old.items() if name != "linux-image-generic"]
+    return host.run(f"way-back save {manager} {to} {' '.join([*more, *changes])}")
+
+
+def restore(host):
+    return host.run(f"way-back restore {OLD}")
+
+
+def test_the_repositorys_own_files_are_saved_once(apt):
+    apt.run(f"echo 'deb [trusted=yes] {apt.serve_lab()}/old ./' >/etc/apt/sources.list; apt-get update")
+    assert save(apt) == "saved"
+    apt.run(f"cd {SETS}/{OLD}; for file in *.deb; do cmp $file /lab/old/$file; test ! -L $file; done")
+
+    written = apt.run(f"stat -c '%i %y' {SETS}/{OLD}/*")
+    assert save(apt) == "saved" and apt.run(f"stat -c '%i %y' {SETS}/{OLD}/*") == written
+    assert (apt.run("way-back list"), apt.run("way-back kernels")) == (f"{OLD} ok", KERNEL)
+
+
+UPGRADES = {
+    "whole": "dpkg -i /lab/new/*.deb; apt-mark manual libnvidia-compute-570; apt-mark auto nvidia-utils-570",
+    "a failing postinst": "! dpkg -i /lab/failing/*.deb",
+    "only unpacked": "dpkg --unpack /lab/new/*.deb",
+    "only the module": "dpkg -i --force-depends /lab/new/linux-modules*.deb /lab/new/libother*.deb",
+    "half installed": "dpkg --unpack /lab/new/*.deb; sed -i 's/ ok unpacked/ reinstreq half-installed/' "
+                      "/var/lib/dpkg/status",
+    "a library that no package lists": "dpkg -i /lab/new/libother*.deb; dpkg -x /lab/new/libnvidia*.deb /; ldconfig",
+}
+
+
+@pytest.mark.parametrize("upgrade", UPGRADES)
+def test_repacked_packages_come_back_after(apt, upgrade):
+    assert save(apt) == "saved"
+    apt.run(UPGRADES[upgrade])
+    # A survey can come between the two.
+    apt.run("way-back save apt")
+
+    assert restore(apt) == "done"
+    restored = debs(apt)
+    assert restored == {**OLD_DEBS, "libother": restored["libother"]} and restored["libother"] in ("1", "2")
+    assert apt.run("apt-mark showauto") == "libnvidia-compute-570"
+    assert apt.run(f"cat /usr/share/nvidia/moved {CONFFILE}") == OLD + OLD
+    assert apt.run(f"readlink /{MULTIARCH}/libnvidia-ml.so.1") == f"libnvidia-ml.so.{OLD}"
+    assert apt.run("dpkg --audit >/dev/null; apt-get check >/dev/null; way-back list") == f"{OLD} ok"
+
+
+def test_what_the_driver_does_not_need_stays_upgraded_and_going_back_twice_does_no_harm(apt):
+    save(apt)
+    apt.run("dpkg -i /lab/new/*.deb /lab/exporter/*.deb")
+    for _ in range(2):
+        assert restore(apt) == "done"
+        assert debs(apt) == {**OLD_DEBS, "libother": "2", "nvidia-exporter": "1.2"}
+
+
+def test_a_branch_jump_by_hand_is_undone(apt):
+    assert apt.run("way-back save apt") == "saved"
+    apt.run(f"dpkg -r {MODULES} nvidia-utils-570 nvidia-settings; dpkg -i -B /lab/jump/*.deb")
+
+    assert restore(apt) == "done"
+    assert debs(apt) == {name: version for name, version in OLD_DEBS.items() if name != "nvidia-settings"}
+
+
+def test_an_edited_conffile_stays_an_edit(apt):
+    apt.run(f"echo mine >{CONFFILE}")
+    save(apt)
+    apt.run("dpkg -i --force-confold /lab/new/*.deb")
+    assert restore(apt) == "done"
+
+    apt.run("dpkg -i --force-confold /lab/next/*.deb")
+    assert apt.run(f"cat {CONFFILE}") == "mine"
+
+
+KERNEL_CHANGES = ["linux-image-generic,1,2", f"linux-image-{NEW_KERNEL},-,2",
+                  f"linux-modules-nvidia-570-{NEW_KERNEL},-,2"]
+
+
+def test_a_kernel_that_came_with_the_upgrade_goes_with_it(apt):
+    assert save(apt, "apt", *KERNEL_CHANGES) == "saved"
+    apt.run("dpkg -i /lab/new/*.deb /lab/kernel/*.deb")
+    assert (apt.run("way-back list"), restore(apt)) == (f"{OLD} ok", "done")
+    assert debs(apt) == {**OLD_DEBS, "libother": "2"}
+
+
+def test_a_reboot_into_a_new_kernel_is_known_to_have_no_way_back(apt):
+    assert "reboots into a new kernel" in save(apt, "apt", "reboot", *KERNEL_CHANGES)
+    apt.run(f"dpkg -i /lab/new/*.deb /lab/kernel/*.deb; echo {NEW_KERNEL} >/run/release")
+    apt.run("mount --bind /run/release /proc/sys/kernel/osrelease")
+
+    assert f"kernel {NEW_KERNEL}, which the next boot starts, would have no module" in apt.run("way-back list")
+    assert restore(apt).startswith("refused") and debs(apt)[f"linux-image-{NEW_KERNEL}"] == "2"
+
+
+def test_with_dkms_a_kernel_needs_only_its_headers(apt):
+    headers = "mkdir -p /lib/modules/{0}/build; touch /lib/modules/{0}/build/Makefile"
+    apt.run(f"dpkg -i /lab/dkms/*.deb; {headers.format(KERNEL)}")
+    assert save(apt) == "saved" and apt.run("way-back kernels") == ""
+
+    apt.run("dpkg -i /lab/kernel/linux-image-9*.deb")
+    assert apt.run("way-back list").endswith("its headers are not installed")
+    apt.run(headers.format(NEW_KERNEL))
+    assert apt.run("way-back list") == f"{OLD} ok"
+
+
+OBSTACLES = {
+    "a hold": ("apt-mark hold nvidia-utils-570", f"nvidia-utils-570 is held at {NEW}"),
+    "another package": ("dpkg -i /lab/user/*.deb", f"trainer 1 needs libnvidia-compute-570 (>= {NEW})"),
+    "a later kernel": ("dpkg -i /lab/kernel/linux-image-9*.deb", f"kernel {NEW_KERNEL}, which the next boot starts"),
+    "a damaged file": (f"printf x | dd conv=notrunc seek=200 bs=1 of=$(ls {SETS}/{OLD}/nvidia-utils*)", "damaged"),
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_an_obstacle_is_known_beforehand_and_changes_nothing(apt, obstacle):
+    script, words = OBSTACLES[obstacle]
+    save(apt)
+    apt.run(f"dpkg -i /lab/new/*.deb; {script}; way-back save apt")
+    before = debs(apt)
+
+    assert words in apt.run("way-back list").splitlines()[0]
+    assert (answer := restore(apt)).startswith("refused") and words in answer and debs(apt) == before
+
+
+def test_a_held_lock_defers_it(apt):
+    save(apt)
+    apt.run("dpkg -i /lab/new/*.deb")
+    hold = ("import fcntl, os; fcntl.lockf(lock := open('/var/lib/dpkg/lock-frontend', 'w'), fcntl.LOCK_EX);"
+            f"os.system('way-back restore {OLD}')")
+    assert apt.run(f'python3 -c "{hold}"').startswith("deferred python3")
+
+
+def test_a_full_disk_is_not_filled_further(apt):
+    apt.leave_free(500)
+    assert "MiB free, and 1025 MiB are needed" in save(apt) and apt.run(f"ls {SETS}") == ""
+
+    apt.leave_free(2000)
+    assert save(apt) == "saved"
+    apt.run("dpkg -i /lab/new/*.deb")
+    apt.leave_free(10)
+    assert restore(apt).startswith(f"refused Cannot go back to driver {OLD}: /usr has")
+    assert debs(apt)["libnvidia-compute-570"] == NEW
+
+
+@pytest.mark.parametrize("script, words", [
+    ("rm /usr/share/nvidia/moved", "its file /usr/share/nvidia/moved is missing"),
+    ("rm /usr/bin/dpkg-repack", "cannot be downloaded, and dpkg-repack is not installed"),
+    ("dpkg --unpack /lab/old/nvidia-utils*.deb", "nvidia-utils-570 (unpacked) is not fully installed"),
+])
+def test_what_cannot_be_saved_is_no_set(apt, script, words):
+    apt.run(script)
+    assert words in save(apt) and apt.run("way-back list") == ""
+
+
+def test_two_sets_are_kept_and_only_whole_ones_count(apt):
+    apt.run("way-back save apt; dpkg -i /lab/new/*.deb; way-back save apt; dpkg -i /lab/next/*.deb; way-back save apt")
+    assert apt.run(f"ls {SETS}").split() == [NEW, NEXT]
+
+    apt.run(f"truncate -s 100 {SETS}/{NEW}/nvidia-utils*; echo '{{\"format\": 1, \"version\"' >{SETS}/{NEXT}/set.json")
+    assert apt.run("way-back list") == ""
+    assert apt.run("way-back save apt; way-back list").split() == ["saved", NEXT, "ok"]
+    assert apt.run("way-back forget; ls /var/lib/gpu-lockstep") == ""
+
+
+RPM_UPGRADES = {
+    "whole": "rpm -U /lab/new-rpm/*/*.rpm",
+    "renamed": "rpm -U /lab/renamed-rpm/*/*.rpm",
+    "cut off with both versions": "rpm -i --replacefiles /lab/new-rpm/*/nvidia*.rpm; rpm -U /lab/new-rpm/*/lib*.rpm",
+    "cut off before the database": "rpm -U /lab/new-rpm/*/lib*.rpm; cd /; for file in /lab/new-rpm/*/nvidia*.rpm; do "
+                                   "rpm2cpio $file | cpio -iud; done; ldconfig",
+}
+
+
+@pytest.mark.parametrize("upgrade", RPM_UPGRADES)
+def test_rpms_come_back_after(dnf, upgrade):
+    assert save(dnf, "dnf") == "saved"
+    dnf.run(f"rm /etc/yum.repos.d/*; {RPM_UPGRADES[upgrade]}; way-back save dnf")
+
+    assert restore(dnf) == "done"
+    assert rpms(dnf) == {**OLD_RPMS, "libother": "2-1"} and dnf.run("rpm -Va --nomtime") == ""
+
+
+def test_an_rpm_kernel_that_came_with_the_upgrade_goes_and_the_older_one_stays(dnf):
+    dnf.run(f"sed -i s,file:///lab,{dnf.serve_lab()}, /etc/yum.repos.d/lab.repo; rpm -i /lab/old-kernel-rpm/*/*.rpm")
+    assert save(dnf, "dnf", "kernel-core,-,99.0.0-1") == "saved"
+    dnf.run("rpm -U /lab/new-rpm/*/*.rpm; rpm -i /lab/new-kernel-rpm/*/*.rpm")
+
+    assert restore(dnf) == "done"
+    assert rpms(dnf) == {**OLD_RPMS, "libother": "2-1", "kernel-core": "1.0.0-1"}
+
+
+def test_an_rpm_that_is_gone_cannot_be_saved_unless_it_was_downloaded(dnf):
+    dnf.run("sed -i s/old-rpm/new-rpm/ /etc/yum.repos.d/lab.repo")
+    assert "cannot be downloaded, and rpm cannot rebuild" in save(dnf, "dnf") and dnf.run("way-back list") == ""
+
+    dnf.run("cp -r /lab/old-rpm/x86_64 /var/cache/gpu-lockstep/dnf")
+    assert save(dnf, "dnf") == "saved"
+
+
+@pytest.mark.parametrize("line, status", [
+    (f"nvidia-kmod-0:{NEW}-1.*", "refused"),
+    (f"!nvidia-kmod-0:{OLD}-1.*", "refused"),
+    ("nvidia-kmod-0:570.*", "done"),
+    (f"nvidia-kmod-common-0:{NEW}-1.*", "done"),
+])
+def test_versionlock_is_respected(dnf, line, status):
+    save(dnf, "dnf")
+    dnf.run(f"rpm -U /lab/new-rpm/*/*.rpm; echo '{line}' >/etc/dnf/plugins/versionlock.list")
+    assert restore(dnf).split()[0] == status

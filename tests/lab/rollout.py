@@ -1,0 +1,69 @@
+"""What the tests of rollouts share: a gated host, a bad driver, and mishaps in the middle of an install."""
+from typing import Any
+
+from .driver import APT, loaded, NEW, OLD
+from .guest import Guest
+
+SAVED = "/var/lib/gpu-lockstep/saved"
+TRAITS = "/etc/lab-gpus"
+# The module's package runs depmod last, so this finds the packages unpacked and not yet configured.
+DEPMOD = "/usr/local/sbin/depmod"
+
+
+def gate(guest: Guest, settings: str = "") -> None:
+    guest.configure(f"ValidateTimeout=90s\n[Packages]\nUpgrades=gate\n{settings}")
+
+
+def publish(guest: Guest, *versions: str) -> None:
+    """Like Ubuntu's, the repository then has no other version."""
+    guest.write("/etc/apt/sources.list", "".join(
+        f"deb [trusted=yes] file:/lab/standin/deb/{version} ./\n" for version in versions))
+    guest.run(f"{APT} update")
+
+
+def spoil(guest: Guest) -> None:
+    """The new driver loads and nvidia-smi likes it, but it computes wrong results."""
+    guest.write(TRAITS, f"{NEW} GPU-0 wrong\n")
+
+
+def during(guest: Guest, unit: str, script: str) -> None:
+    """Runs the script once, in the middle of that unit's package transaction."""
+    guest.write(DEPMOD, f"#!/bin/sh\nif grep -q gpu-lockstep-{unit} /proc/self/cgroup; then\n"
+                f'rm {DEPMOD}\n{script}\nfi\nexec /sbin/depmod "$@"\n')
+    guest.run(f"chmod 755 {DEPMOD}")
+
+
+def stall(guest: Guest, unit: str) -> None:
+    during(guest, unit, "sync; touch /run/stalled; sleep 999")
+
+
+def cut_power_when_stalled(guest: Guest) -> None:
+    guest.run("until [ -e /run/stalled ]; do sleep 0.5; done", timeout=900)
+    guest.power_off()
+    guest.boot()
+
+
+def last_id(guest: Guest) -> str | None:
+    return (guest.ctl("status")["last_repair"] or {}).get("id")
+
+
+def await_end(guest: Guest, after: str | None) -> Any:
+    """The status once another repair than that one has ended, well or badly."""
+    def has_ended(status: Any) -> bool:
+        is_new = (status["last_repair"] or {}).get("id") != after
+        return is_new and status["state"] in ("idle", "failed")
+
+    return guest.await_status("a repair to end", has_ended, timeout=900)
+
+
+def installed(guest: Guest) -> set[str]:
+    """The states and versions of the driver's packages."""
+    return set(guest.out("dpkg-query -Wf '${db:Status-Status} ${Version}\\n' libnvidia-compute linux-modules-nvidia")
+               .splitlines())
+
+
+def assert_rolled_back(guest: Guest, status: Any) -> None:
+    print(guest.on_terminal("NO_COLOR=1 lockstepctl status; NO_COLOR=1 lockstepctl history").stdout)
+    assert (status["state"], status["last_repair"]["result"]) == ("idle", "rolled-back"), status["reason"]
+    assert loaded(guest) == OLD and guest.succeeds("nvidia-smi; systemctl is-active nvidia-persistenced")
+    guest.await_state("idle", f"approve {NEW}")

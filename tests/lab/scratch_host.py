@@ -1,0 +1,118 @@
+"""A throw-away overlay of this machine with no packages, network or processes, in which dpkg and rpm run for real."""
+import platform
+import subprocess
+from pathlib import Path
+
+from .common import LabError, run, SOURCE, SUDO, write
+from .driver import index_debs, RPM_SPEC
+from .host import BUILD, compile_c, module_file, MULTIARCH
+
+KERNEL = platform.release()
+
+# The overlay's changes go to a tmpfs that only this mount namespace has.
+SET_UP = f"""
+read -r pid _ </proc/self/stat
+mount -t tmpfs -o size=2g scratch "$1" && cd "$1"
+mkdir upper work root
+mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work scratch root
+cd root
+for folder in run boot sys var/lib var/cache etc/apt etc/dnf etc/yum.repos.d etc/rpm usr/lib/modules; do
+    mkdir -p $folder ../$folder && mount --bind ../$folder $folder
+done
+mkdir -p lab usr/local/share/gpu-lockstep/helpers
+mount -t proc proc proc
+mount --rbind /dev dev
+mount --bind -o ro "$2" lab
+mount --bind -o ro "$3" usr/local/share/gpu-lockstep/helpers
+cp "$4" usr/local/bin
+rm -f .dockerenv etc/dpkg/dpkg.cfg.d/*
+mkdir -p var/lib/dpkg/info var/lib/dpkg/updates var/lib/apt/lists/partial var/cache/apt/archives/partial \\
+    etc/apt/apt.conf.d etc/apt/preferences.d etc/dnf/plugins etc/dnf/vars usr/lib/modules/{KERNEL}
+touch var/lib/dpkg/status boot/vmlinuz-{KERNEL} usr/lib/modules/{KERNEL}/modules.order
+echo '%_dbpath /var/lib/rpm' >etc/rpm/macros
+echo 9 >etc/dnf/vars/releasever
+printf '[main]\\nenabled=0\\n' >etc/dnf/plugins/local.conf
+printf '[main]\\nlocklist=/etc/dnf/plugins/versionlock.list\\n' >etc/dnf/plugins/versionlock.conf
+touch etc/dnf/plugins/versionlock.list
+echo "$pid"
+exec cat
+"""
+
+Files = dict[str, bytes]
+
+
+def library(version: str) -> Files:
+    return {f"{MULTIARCH}/libnvidia-ml.so.{version}":
+            compile_c("int nvml;", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1")}
+
+
+def module(version: str, release: str = KERNEL) -> Files:
+    return {f"usr/lib/modules/{release}/kernel/nvidia.ko": module_file(version)}
+
+
+# What the packages' scripts would do.
+INDEX = "ldconfig; for release in $(ls /lib/modules); do depmod $release 2>/dev/null; done"
+
+
+def lay_out(tree: Path, files: Files) -> None:
+    tree.mkdir(parents=True)
+    for name, content in files.items():
+        (path := tree / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def deb(repository: Path, name: str, version: str, files: Files = {}, fields: str = "", postinst: str = INDEX) -> None:
+    lay_out(tree := repository.with_suffix(".work") / name, files)
+    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nInstalled-Size: 20\n"
+          f"Maintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n{fields}\n")
+    write(tree / "DEBIAN/conffiles", "".join(f"/{name}\n" for name in files if name.startswith("etc/")))
+    write(tree / "DEBIAN/postinst", f"#!/bin/sh\n{postinst}\n", 0o755)
+    repository.mkdir(exist_ok=True)
+    run("dpkg-deb", "--root-owner-group", "--build", tree, repository)
+    index_debs(repository)
+
+
+def rpm(repository: Path, name: str, version: str, files: Files = {}, fields: str = "") -> None:
+    work = repository.with_suffix(".work")
+    lay_out(work / name, files)
+    spec = write(work / f"{name}.spec", RPM_SPEC.format(
+        name=name, version=version, header=f"Provides: /bin/sh\n{fields}", scripts=f"%posttrans\n{INDEX}",
+        files="\n".join(f"/{name}" for name in files), install=f"cp -a {work / name}/. %{{buildroot}}"))
+    run("rpmbuild", "-bb", *(f"--define={macro}" for macro in (
+        f"_topdir {work}/rpm", f"_dbpath {work}/rpm/db", f"_rpmdir {repository}", "__os_install_post %{nil}",
+        "_build_id_links none")), spec)
+    run("createrepo_c", repository)
+
+
+class ScratchHost:
+    def __init__(self, folder: Path, lab: Path) -> None:
+        """The lab folder appears as /lab."""
+        self.folder = folder
+        self.holder = subprocess.Popen(
+            [*SUDO, "unshare", "--mount", "--pid", "--net", "--fork", "sh", "-ec", SET_UP, "-", folder, lab,
+             SOURCE / "src/host/packages/helpers", BUILD / "tests/host/way-back"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.pid = self.holder.stdout.readline().strip()
+        if not self.pid:
+            raise LabError("an overlay of this machine cannot be mounted")
+
+    def close(self) -> None:
+        self.holder.communicate(timeout=60)
+
+    def outside(self, *argv: object, check: bool = True) -> str:
+        return run(*SUDO, "nsenter", "--target", self.pid, "--mount", "--pid", "--net", *argv,
+                   check=check).stdout.strip()
+
+    def run(self, script: str, check: bool = True) -> str:
+        return self.outside("chroot", self.folder / "root", "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+                            "sh", "-ec", script, check=check)
+
+    def serve_lab(self) -> str:
+        """Returns its URL, on the host's own loopback."""
+        self.run("ip link set lo up; cd /lab; python3 -m http.server --bind 127.0.0.1 80 >/dev/null 2>&1 &"
+                 "until grep -q ' 0100007F:0050 ' /proc/net/tcp; do sleep 0.05; done")
+        return "http://127.0.0.1"
+
+    def leave_free(self, mebibytes: int) -> None:
+        used = int(self.outside("df", "--output=used", "-BM", self.folder).split()[-1].rstrip("M"))
+        self.outside("mount", "-o", f"remount,size={used + mebibytes}m", self.folder)

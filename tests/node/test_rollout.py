@@ -1,0 +1,125 @@
+"""A chosen version and the way back, with the real apt and dpkg, on a host with no cluster.
+
+Each test starts on the old driver, behind the gate, with nothing on offer."""
+import pytest
+
+from lab.driver import APT, loaded, NEW, OLD
+from lab.rollout import (assert_rolled_back, await_end, cut_power_when_stalled, during, gate, installed, last_id,
+                         publish, SAVED, spoil, stall, TRAITS)
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def gated(guest):
+    publish(guest)
+    gate(guest)
+    guest.run(f"rm -f {TRAITS}; lockstepctl approve {NEW} || true")
+    assert guest.ctl("repair --wait")["result"] == "not-needed"
+    assert installed(guest) == {f"installed {OLD}-1"} and guest.succeeds(f"test -e {SAVED}/{OLD}/set.json")
+
+
+def offer(guest, *versions):
+    """Returns the status after the repair that this sets off."""
+    before = last_id(guest)
+    publish(guest, *versions)
+    return await_end(guest, before)
+
+
+def test_a_driver_that_fails_validation_is_rolled_back_although_the_old_one_is_gone(guest):
+    guest.run("apt-mark auto libnvidia-compute")
+    spoil(guest)
+    assert_rolled_back(guest, offer(guest, NEW))
+
+    assert installed(guest) == {f"installed {OLD}-1"} and OLD not in guest.out("apt-cache madison libnvidia-compute")
+    assert guest.out("apt-mark showauto libnvidia-compute linux-modules-nvidia") == "libnvidia-compute"
+    assert guest.log().count("Installing with apt") == 1
+
+
+def test_a_rollback_by_hand(guest):
+    refusal = guest.run("lockstepctl rollback --wait", check=False)
+    assert refusal.returncode != 0 and "no way back" in refusal.stderr
+
+    assert offer(guest, NEW)["last_repair"]["result"] == "repaired" and loaded(guest) == NEW
+    print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
+    done = guest.run("lockstepctl rollback --wait", timeout=900, check=False)
+    print(done.stdout, done.stderr)
+
+    assert done.returncode == 0
+    assert_rolled_back(guest, guest.ctl("status"))
+    assert installed(guest) == {f"installed {OLD}-1"}
+
+
+def test_a_pinned_version_is_all_that_is_installed_even_if_it_is_older(guest):
+    gate(guest, f"Version={OLD}")
+    publish(guest, OLD, NEW)
+    assert guest.ctl("repair --wait")["result"] == "not-needed" and loaded(guest) == OLD
+
+    for setting, version in ((NEW.split(".")[0] + ".*", NEW), (OLD, OLD)):
+        before = last_id(guest)
+        gate(guest, f"Version={setting}")
+        assert await_end(guest, before)["last_repair"]["result"] == "repaired"
+        assert loaded(guest) == version and installed(guest) == {f"installed {version}-1"}
+
+
+def test_a_version_that_is_too_young_waits(guest):
+    gate(guest, "MinAge=7d")
+    publish(guest, NEW)
+    status = guest.await_status("the reason", lambda s: "MinAge=" in (s["reason"] or ""))
+    print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
+    assert NEW in status["reason"] and loaded(guest) == OLD and "Installing" not in guest.log()
+
+    # It has been on offer for that long by now. The bad driver brings the host back for the next test.
+    spoil(guest)
+    before = last_id(guest)
+    gate(guest, "MinAge=5s")
+    assert await_end(guest, before)["last_repair"]["result"] == "rolled-back"
+
+
+def test_the_power_is_cut_during_a_rollback(guest):
+    spoil(guest)
+    stall(guest, "rollback")
+    before = last_id(guest)
+    publish(guest, NEW)
+    cut_power_when_stalled(guest)
+
+    assert_rolled_back(guest, await_end(guest, before))
+    assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
+
+
+def test_the_power_is_cut_during_an_install(guest):
+    stall(guest, "upgrade")
+    before = last_id(guest)
+    publish(guest, NEW)
+    cut_power_when_stalled(guest)
+
+    assert_rolled_back(guest, await_end(guest, before))
+    assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
+
+
+def test_the_disk_fills_up_during_an_install(guest):
+    # fallocate takes what it can, and dd the blocks that are kept for root.
+    during(guest, "upgrade", "fallocate -l 99G /filler; dd if=/dev/zero of=/filler2 bs=64k; touch /run/filled")
+    before = last_id(guest)
+    publish(guest, NEW)
+    guest.run("until [ -e /run/filled ]; do sleep 0.5; done", timeout=900)
+
+    status = guest.await_status("the cause", lambda s: "No space left on device" in (s["reason"] or ""))
+    print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
+    assert status["state"] != "idle" and loaded(guest) == OLD
+
+    guest.run("rm /filler /filler2")
+    status = await_end(guest, before)
+    if status["state"] == "failed":
+        guest.run("lockstepctl retry --wait", timeout=900, check=False)
+    assert_rolled_back(guest, guest.ctl("status"))
+    assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
+
+
+def test_the_saved_packages_go_with_the_gate_and_with_our_package(guest):
+    guest.configure("")
+    guest.run(f"while [ -e {SAVED} ]; do sleep 1; done")
+
+    gate(guest)
+    guest.run(f"until [ -e {SAVED}/{OLD}/set.json ]; do sleep 1; done; {APT} remove gpu-lockstep", timeout=600)
+    assert not guest.succeeds(f"test -e {SAVED}")
