@@ -5,7 +5,7 @@ from lab.host import MULTIARCH
 from lab.scratch_host import deb, KERNEL, library, module, rpm, ScratchHost
 
 OLD, NEW, NEXT = "570.124.06", "570.133.20", "580.65.06"
-NEW_KERNEL = "99.0.0-1-generic"
+OLD_KERNEL, NEW_KERNEL = "1.0.0-1-generic", "99.0.0-1-generic"
 SETS = "/var/lib/gpu-lockstep/saved"
 CONFFILE = "/etc/modprobe.d/nvidia.conf"
 MODULES = f"linux-modules-nvidia-570-{KERNEL}".lower().replace("_", "-")
@@ -53,6 +53,9 @@ def lab(tmp_path_factory):
     deb(lab / "jump", "linux-modules-nvidia-580", "6.8.0", module(NEXT), f"Conflicts: {MODULES}")
     deb(lab / "jump", "libnvidia-compute-570", f"{OLD}.1", fields="Depends: libnvidia-compute-580")
 
+    deb(lab / "old-kernel", f"linux-image-{OLD_KERNEL}", "1", {f"boot/vmlinuz-{OLD_KERNEL}": b""})
+    deb(lab / "old-kernel", f"linux-modules-nvidia-570-{OLD_KERNEL}", "1", module(OLD, OLD_KERNEL),
+        f"Depends: linux-image-{OLD_KERNEL}")
     deb(lab / "kernel", f"linux-image-{NEW_KERNEL}", "2", {f"boot/vmlinuz-{NEW_KERNEL}": b""})
     deb(lab / "kernel", f"linux-modules-nvidia-570-{NEW_KERNEL}", "2", module(NEW, NEW_KERNEL))
     deb(lab / "kernel", "linux-image-generic", "2", fields=f"Depends: linux-image-{NEW_KERNEL}")
@@ -191,6 +194,17 @@ def test_a_reboot_into_a_new_kernel_is_known_to_have_no_way_back(apt):
 
     assert f"kernel {NEW_KERNEL}, which the next boot starts, would have no module" in apt.run("way-back list")
     assert restore(apt).startswith("refused") and debs(apt)[f"linux-image-{NEW_KERNEL}"] == "2"
+
+
+def test_a_kernel_that_is_removed_meanwhile_leaves_the_set_and_does_not_come_back(apt):
+    modules = f"linux-modules-nvidia-570-{OLD_KERNEL}"
+    apt.run("dpkg -i /lab/old-kernel/*.deb")
+    assert save(apt, "apt", f"{modules},1,-") == "saved"
+    apt.run(f"dpkg -r {modules} linux-image-{OLD_KERNEL}; cp -a {SETS} /run/sets")
+    assert save(apt) == "saved" and modules not in apt.run(f"ls {SETS}/{OLD}")
+
+    apt.run(f"cp -a /run/sets/. {SETS}; dpkg -i /lab/new/*.deb")
+    assert restore(apt) == "done" and modules not in debs(apt)
 
 
 def test_with_dkms_a_kernel_needs_only_its_headers(apt):

@@ -33,7 +33,11 @@ static bool change_is_made(const Change *change, Packages installed) {
         FOREACH(package, installed)
                 if (streq(package->name, change->name) && streq(package->version, change->to))
                         return true;
-        return !change->to && !package_find(installed, change->name);
+
+        /* An old kernel's modules also go with that kernel. */
+        if (change->to || package_is_per_kernel(change->name))
+                return false;
+        return !package_find(installed, change->name);
 }
 
 /* The libraries can still be the saved ones while an upgrade has replaced other parts of the driver. Saving that
