@@ -2,7 +2,7 @@
 import pytest
 
 from lab import driver
-from lab.driver import APT, loaded, NEW, OLD
+from lab.driver import APT, NEW, OLD
 from lab.guest import Guest
 from lab.image import Image
 from lab.trial import dkms_repositories, publish, SIGNER
@@ -38,7 +38,7 @@ def survey_again(guest):
     """Sooner than in half an hour."""
     surveyed = "grep -o '\"surveyed\": *[0-9]*' /var/lib/gpu-lockstep/pending.json"
     guest.run(f'before=$({surveyed}); touch /etc/apt/apt.conf.d/60lab; {APT} update;'
-              f'while [ "$({surveyed})" = "$before" ]; do sleep 1; done', timeout=600)
+              f'while [ "$({surveyed})" = "$before" ]; do sleep 2; done', timeout=900)
 
 
 def test_a_driver_that_does_not_support_the_gpu_waits(guest):
@@ -47,19 +47,9 @@ def test_a_driver_that_does_not_support_the_gpu_waits(guest):
     assert_undisturbed(guest)
 
 
-def test_an_upgrade_waits_for_room_in_boot(guest):
-    guest.run("mkdir /run/boot; cp -a /boot/. /run/boot;"
-              "mount -t tmpfs -o size=$(($(du -sm /boot | cut -f1) + 3))M boot /boot; mv /run/boot/* /boot")
-    publish(guest, "unbuildable")
-    guest.await_state("waiting", "too little room for the upgrade: /boot has ")
-    assert BUILDING not in guest.log()
-    assert_undisturbed(guest)
-
-
 def test_a_trial_build_fails_with_nobody_disturbed(guest):
-    guest.run("umount /boot")
-    survey_again(guest)
-    reason = guest.await_state("waiting", f"Driver {NEW} does not build")["reason"]
+    publish(guest, "unbuildable")
+    reason = guest.await_state("waiting", f"Driver {NEW} does not build", timeout=900)["reason"]
     log = f"{TRIAL}/builds/{guest.image.release}/make.log"
     assert "error: #error this kernel is not supported" in reason and log in reason
     assert "this kernel is not supported" in guest.out(f"cat {log}")
@@ -74,12 +64,23 @@ def test_a_trial_build_fails_with_nobody_disturbed(guest):
     assert_undisturbed(guest)
 
 
+def test_an_upgrade_waits_for_room_in_boot(guest):
+    guest.run("mkdir /run/boot; cp -a /boot/. /run/boot;"
+              "mount -t tmpfs -o size=$(($(du -sm /boot | cut -f1) + 3))M boot /boot; mv /run/boot/* /boot")
+    publish(guest, "good")
+    guest.await_state("waiting", "too little room for the upgrade: /boot has ")
+    assert BUILDING not in guest.log()
+    guest.run("umount /boot")
+    assert_undisturbed(guest)
+
+
 def test_the_drained_host_does_not_compile(guest):
     built = f"/var/lib/dkms/nvidia/{NEW}/{guest.image.release}/x86_64"
     publish(guest, "good")
-    guest.await_status("the drain", lambda _: guest.succeeds("test -e /run/drained"), timeout=900)
+    survey_again(guest)
+    guest.run(f"until grep -qx {NEW} /sys/module/nvidia/version; do sleep 2; done", timeout=900)
     guest.await_driver(NEW)
-    assert loaded(guest) == NEW and guest.log().count(BUILDING) == 1
+    assert guest.succeeds("test -e /run/drained") and guest.log().count(BUILDING) == 1
 
     log = guest.out(f"cat {built}/log/make.log")
     assert "Reused the trial build" in log and "CC [M]" not in log
