@@ -27,6 +27,7 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/rollout.c src/core/fleet/rollout.h \
 	src/core/fleet/slots.c src/core/fleet/slots.h \
 	src/core/fleet/waves.c src/core/fleet/waves.h \
+	src/core/fleet/versions.c src/core/fleet/versions.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
 	src/core/plan/budgets.c src/core/plan/budgets.h \
 	src/core/plan/canaries.c src/core/plan/canaries.h \
@@ -52,6 +53,7 @@ liblockstep_a_SOURCES += \
 	src/core/repair/idle.c \
 	src/core/repair/notice.c src/core/repair/notice.h \
 	src/core/repair/operation.c src/core/repair/operation.h \
+	src/core/repair/outlook.c src/core/repair/outlook.h \
 	src/core/repair/outside.h \
 	src/core/repair/planning.c src/core/repair/planning.h \
 	src/core/repair/prove.c src/core/repair/prove.h \

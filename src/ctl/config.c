@@ -1,7 +1,10 @@
+#include <stdio.h>
+
 #include "base/log.h"
 #include "ctl/output.h"
 #include "ctl/schemas.h"
 #include "ctl/site.h"
+#include "store/pool-order.h"
 
 /* Only a list adds to what came before, and an empty value resets a list. */
 static bool replaces(const Assignment *assignment, Assignments earlier) {
@@ -51,8 +54,8 @@ static void print_config(Arena *arena, const ConfigOutput *output) {
         print_table(&table);
 }
 
-static void show(const Invocation *in, Assignments all) {
-        ConfigOutput output = {};
+static void show(const Invocation *in, Assignments all, Strings warnings) {
+        ConfigOutput output = { .warnings = warnings };
 
         FOREACH(key, config_keys) {
                 Assignments kept = in_force(in->arena, all, key);
@@ -65,28 +68,102 @@ static void show(const Invocation *in, Assignments all) {
                 print_encoded(&config_output_schema, &output);
         else
                 print_config(in->arena, &output);
+
+        /* After the table, where they are seen. */
+        fflush(stdout);
+        FOREACH(warning, warnings)
+                log_warning("%s", *warning);
 }
 
-static int check_file(const Invocation *in, const char *path) {
-        /* A path that the user names lies outside --root. */
-        Layer layer = { .origin = path, .kind = in->policy ? LAYER_POLICY : LAYER_HOST };
-        Assignments assignments = {};
+/* A path that the user names lies outside --root. */
+static Layer read_file(const Invocation *in, const char *path, LayerKind kind) {
+        Layer layer = { .origin = path, .kind = kind };
 
         int r = file_read(in->arena, path, CONFIG_FILE_MAX, &layer.text);
         if (r < 0)
                 layer.error = describe_errno(r);
+        return layer;
+}
 
-        Settings settings = config_trace(in->arena, (Labels){}, (Labels){}, (Layers){ &layer, 1 }, &assignments);
+/* Logs the first mistake. */
+static int check_layer(Arena *arena, Layer *layer, Assignments *assignments) {
+        Settings settings = config_trace(arena, (Labels){}, (Labels){}, (Layers){ layer, 1 }, assignments);
+
         if (settings.error)
-                return log_error(EXIT_USAGE, "%s.", settings.error);
+                return log_error(-EINVAL, "%s.", settings.error);
+        return 0;
+}
 
-        show(in, assignments);
+static int check_host_file(const Invocation *in) {
+        Assignments assignments = {};
+
+        if (in->arguments.n > 1)
+                return log_error(EXIT_USAGE, "config takes several files only with --policy. See lockstepctl --help.");
+
+        Layer layer = read_file(in, in->arguments.items[0], LAYER_HOST);
+        int r = check_layer(in->arena, &layer, &assignments);
+        if (r < 0)
+                return EXIT_USAGE;
+
+        show(in, assignments, (Strings){});
+        return EXIT_SUCCESS;
+}
+
+static Strings policy_warnings(Arena *arena, Labels policy, Assignments assignments) {
+        Strings warnings = {};
+
+        FOREACH(line, assignments)
+                if (line->key->is_new && !line->optional)
+                        APPEND(arena, warnings,
+                               arena_printf(arena,
+                                            "%s:%zu: older daemons do not know %s=, and start no repair while it is "
+                                            "in the policy. If any node runs one, write -%s= instead.",
+                                            line->origin, line->line, line->key->name, line->key->name));
+
+        const char *cycle = policy_find_cycle(arena, policy);
+        if (cycle)
+                APPEND(arena, warnings, cycle);
+
+        bool has_pools = config_trace(arena, policy, (Labels){}, (Layers){}, NULL).pool_label;
+        if (policy.n > 1 && !has_pools)
+                APPEND(arena, warnings, "PoolLabel= is not set, so every node is in the pool " DEFAULT_POOL ".");
+        return warnings;
+}
+
+/* The first file is the one for all nodes. Each further one is a pool's, and has its name. */
+static int check_policy_files(const Invocation *in) {
+        Assignments all = {};
+        size_t n_common = 0;
+        Labels policy = {};
+
+        FOREACH(path, in->arguments) {
+                bool is_first = policy.n == 0;
+                const char *key = is_first ? POLICY_NAME ".conf" : path_basename(*path);
+                Layer layer = read_file(in, *path, is_first ? LAYER_POLICY : LAYER_POOL);
+
+                if (!endswith(key, ".conf") || label_get(policy, key))
+                        return log_error(EXIT_USAGE,
+                                         "%s: give the file for all nodes first, and then one POOL.conf for each pool.",
+                                         *path);
+
+                int r = check_layer(in->arena, &layer, &all);
+                if (r < 0)
+                        return EXIT_USAGE;
+
+                if (is_first)
+                        n_common = all.n;
+                APPEND(in->arena, policy, { .key = key, .value = layer.text.data });
+        }
+
+        show(in, (Assignments){ all.items, n_common }, policy_warnings(in->arena, policy, all));
         return EXIT_SUCCESS;
 }
 
 int command_config(const Invocation *in) {
+        if (in->arguments.n > 0 && in->policy)
+                return check_policy_files(in);
         if (in->arguments.n > 0)
-                return check_file(in, in->arguments.items[0]);
+                return check_host_file(in);
         if (in->policy)
                 return log_error(EXIT_USAGE, "--policy needs a FILE. See lockstepctl --help.");
 
@@ -105,7 +182,7 @@ int command_config(const Invocation *in) {
         if (settings.error)
                 return log_error(EXIT_USAGE, "%s.", settings.error);
 
-        show(in, assignments);
+        show(in, assignments, (Strings){});
 
         bool policy_answered = c->policy_source.known || c->policy_source.forbidden;
         if (site.cluster && !policy_answered)

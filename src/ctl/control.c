@@ -1,6 +1,6 @@
-#include <stdio.h>
-
 #include "base/log.h"
+#include "ctl/arguments.h"
+#include "ctl/attempt.h"
 #include "ctl/consent.h"
 #include "ctl/ctl.h"
 #include "ctl/daemon-state.h"
@@ -82,34 +82,15 @@ static Strings armed_after(Arena *arena, const Request *request, Strings armed_b
         return armed;
 }
 
-static bool is_success(Verb verb, const char *result) {
-        /* Without --wait, it is enough that the request was taken. */
-        if (!result)
-                return true;
-        if (verb == VERB_CANCEL)
-                return streq(result, "cancelled");
-        if (verb == VERB_ROLLBACK)
-                return streq(result, "rolled-back");
-        return matches(result, "repaired not-needed");
-}
-
-static void print_attempt(const AttemptOutput *attempt, bool success) {
-        if (!attempt->result) {
-                puts("Requested. Follow it with: lockstepctl status");
-                return;
-        }
-
-        print_field("Result", success ? COLOUR_GOOD : COLOUR_BAD, attempt->result);
-        print_field(NULL, COLOUR_NONE, attempt->message);
-        if (!success && matches(attempt->result, "backed-out failed rolled-back"))
-                print_field(NULL, COLOUR_NONE, "lockstepctl status says what comes next.");
-}
-
 /* For a verb that leads to a result. */
 static int request_attempt(const Invocation *in, Verb verb) {
         _cleanup_bus_ sd_bus *bus = NULL;
         _cleanup_message_ sd_bus_message *reply = NULL;
-        Follower follower = { .in = in, .requested = clock_now(CLOCK_REALTIME) };
+        _cleanup_(follower_done) Follower follower = {
+                .in = in,
+                .is_over = follower_attempt_has_ended,
+                .requested = clock_now(CLOCK_REALTIME),
+        };
         Request request = { .verb = verb, .options = in->options };
         DaemonState before;
 
@@ -141,6 +122,8 @@ static int request_attempt(const Invocation *in, Verb verb) {
 
         if (in->wait) {
                 r = follower_wait(&follower, bus);
+                if (r == -ETIME)
+                        return EXIT_UNKNOWN;
                 if (r < 0)
                         return EXIT_FAILURE;
         }
@@ -151,13 +134,7 @@ static int request_attempt(const Invocation *in, Verb verb) {
                 .message = follower.message,
                 .armed = armed_after(in->arena, &request, before.armed),
         };
-        bool success = is_success(verb, output.result);
-
-        if (in->json)
-                print_encoded(&attempt_output_schema, &output);
-        else
-                print_attempt(&output, success);
-        return success ? EXIT_SUCCESS : EXIT_FAILURE;
+        return attempt_report(in, verb, &output);
 }
 
 /* For a verb that starts nothing. The confirmation, if there is one, is printed once the request has been taken. */
@@ -177,15 +154,6 @@ static int request_plainly(const Invocation *in, const Request *request, const c
         return EXIT_SUCCESS;
 }
 
-/* The arguments from that index on, as one text. */
-static const char *reason_from(const Invocation *in, size_t first) {
-        assert(first <= in->arguments.n);
-
-        Strings words = { in->arguments.items + first, in->arguments.n - first };
-
-        return text_printable(in->arena, strings_join(in->arena, words, " "));
-}
-
 int command_repair(const Invocation *in) {
         return request_attempt(in, VERB_REPAIR);
 }
@@ -203,7 +171,8 @@ int command_cancel(const Invocation *in) {
 }
 
 int command_pause(const Invocation *in) {
-        return request_plainly(in, &(Request){ .verb = VERB_PAUSE, .reason = reason_from(in, 0) }, NULL);
+        return request_plainly(
+                in, &(Request){ .verb = VERB_PAUSE, .reason = arguments_reason(in->arena, in->arguments, 0) }, NULL);
 }
 
 int command_resume(const Invocation *in) {
@@ -234,22 +203,15 @@ int command_disarm(const Invocation *in) {
         return EXIT_SUCCESS;
 }
 
-/* A package's version, such as 580.95.05-0ubuntu1, is accepted too. Logs the mistake and returns NULL if it is none. */
-static const char *version_argument(const Invocation *in) {
-        const char *version = version_find(in->arena, in->arguments.items[0]);
-
-        if (!version)
-                log_at(LOG_ERR, "\"%s\" is not a driver's version, such as 580.95.05.", in->arguments.items[0]);
-        return version;
-}
-
 int command_reject(const Invocation *in) {
-        const char *version = version_argument(in);
+        const char *version = argument_version(in->arena, in->arguments.items[0]);
 
         if (!version)
                 return EXIT_USAGE;
 
-        Request request = { .verb = VERB_REJECT, .version = version, .reason = reason_from(in, 1) };
+        Request request = { .verb = VERB_REJECT,
+                            .version = version,
+                            .reason = arguments_reason(in->arena, in->arguments, 1) };
         const char *confirmation = arena_printf(
                 in->arena, "The gate will not install driver %s. Without Upgrades=gate, automatic upgrades still can.",
                 version);
@@ -258,7 +220,7 @@ int command_reject(const Invocation *in) {
 }
 
 int command_approve(const Invocation *in) {
-        const char *version = version_argument(in);
+        const char *version = argument_version(in->arena, in->arguments.items[0]);
 
         if (!version)
                 return EXIT_USAGE;

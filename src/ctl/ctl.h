@@ -10,11 +10,12 @@ typedef struct Invocation {
         Arena *arena;
         Strings arguments; /* after the command */
         Root root;
-        bool json, wait, yes, policy, busy;
+        bool json, wait, watch, yes, policy, busy;
         const char *kubeconfig, *context, *node;
         Remedy remedy; /* none: the one that the diagnosis gives */
         Options options;
-        usec_t span; /* of --for */
+        usec_t span;     /* of --for */
+        usec_t deadline; /* of --timeout, on the monotonic clock; USEC_INFINITY if there is none */
 } Invocation;
 
 /* Each command returns an exit status. */
@@ -34,6 +35,7 @@ int command_verify(const Invocation *in);
 /* These read from the daemon. Each is in the file of its name. */
 int command_history(const Invocation *in);
 int command_status(const Invocation *in);
+int command_wait(const Invocation *in);
 
 /* These send a request to the daemon. They are in control.c. */
 int command_repair(const Invocation *in);

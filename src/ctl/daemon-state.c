@@ -171,6 +171,12 @@ static int read_text(Arena *arena, sd_bus_message *message, const char *name, Da
                 { "LoadedVersion", &s->diagnosis.versions.loaded },
                 { "DiskVersion", &s->diagnosis.versions.on_disk },
                 { "LibraryVersion", &s->diagnosis.versions.libraries },
+                { "NoWayBackReason", &s->pending.no_way_back },
+                { "WayBackVersion", &s->way_back },
+                { "RollbackFromVersion", &s->rollback.from },
+                { "RollbackToVersion", &s->rollback.to },
+                { "RollbackCause", &s->rollback.cause },
+                { "SoakVersion", &s->soak.version },
         };
         const char *text;
 
@@ -186,12 +192,32 @@ static int read_text(Arena *arena, sd_bus_message *message, const char *name, Da
                 s->diagnosis.verdict = enum_value(&verdict_names, text);
         else if (streq(name, "Remedy"))
                 s->diagnosis.remedy = enum_value(&remedy_names, text);
+        else if (streq(name, "Outlook"))
+                s->outlook = enum_value(&outlook_names, text);
         return 0;
+}
+
+static int read_time(sd_bus_message *message, const char *name, DaemonState *s) {
+        const struct {
+                const char *name;
+                usec_t *target;
+        } fields[] = {
+                { "StateChangeTimestamp", &s->since },     { "NextWindowTimestamp", &s->window_opens },
+                { "PendingTimestamp", &s->pending.since }, { "TooYoungUntilTimestamp", &s->pending.too_young_until },
+                { "SoakStartTimestamp", &s->soak.since },  { "SoakEndTimestamp", &s->soak.until },
+        };
+
+        FOREACH_ELEMENT(field, fields)
+                if (streq(name, field->name))
+                        return sd_bus_message_read(message, "t", field->target);
+        return sd_bus_message_skip(message, "t");
 }
 
 static int read_value(Arena *arena, sd_bus_message *message, const char *name, const char *signature, DaemonState *s) {
         if (streq(signature, "s"))
                 return read_text(arena, message, name, s);
+        if (streq(signature, "t"))
+                return read_time(message, name, s);
         if (streq(name, "Findings"))
                 return read_array(arena, message, "(ssss)", read_finding, s);
         if (streq(name, "Blockers"))
@@ -204,12 +230,8 @@ static int read_value(Arena *arena, sd_bus_message *message, const char *name, c
                 return read_strings(arena, message, &s->armed);
         if (streq(name, "ToStart"))
                 return read_strings(arena, message, &s->to_start);
-        if (streq(name, "StateChangeTimestamp"))
-                return sd_bus_message_read(message, "t", &s->since);
-        if (streq(name, "NextWindowTimestamp"))
-                return sd_bus_message_read(message, "t", &s->window_opens);
-        if (streq(name, "PendingTimestamp"))
-                return sd_bus_message_read(message, "t", &s->pending.since);
+        if (streq(name, "FleetRejectedVersions"))
+                return read_strings(arena, message, &s->fleet_rejections);
         if (streq(name, "LastRepair"))
                 return read_last_repair(arena, message, &s->last);
         return sd_bus_message_skip(message, signature);
@@ -262,6 +284,9 @@ int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error 
         r = read_array(arena, reply, "{sv}", read_property, &state);
         if (r < 0)
                 return r;
+
+        FOREACH(rejection, state.rejections)
+                rejection->fleet = strings_contain(state.fleet_rejections, rejection->version);
 
         *ret = state;
         return 0;

@@ -16,9 +16,14 @@ typedef struct DaemonState {
         PendingOutput pending;
         Blockers blockers;
         Strings armed, to_start;
-        Rejections rejections;
+        RejectedOutputs rejections;
+        Strings fleet_rejections;
         Warnings warnings;
         LastRepair last;
+        Outlook outlook;
+        const char *way_back;
+        RollbackOutput rollback;
+        SoakOutput soak;
 } DaemonState;
 
 /* These log their errors. */

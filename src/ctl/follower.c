@@ -9,6 +9,10 @@
 #define RESTART_TIMEOUT USEC_PER_MINUTE
 #define POLL_INTERVAL (5 * USEC_PER_SEC)
 
+void follower_done(Follower *f) {
+        arena_replace(&f->state_arena, NULL);
+}
+
 static void set_result(Follower *f, const char *result, const char *message) {
         f->result = arena_strdup(f->in->arena, result);
         f->message = arena_strdup(f->in->arena, message);
@@ -18,7 +22,7 @@ static int on_finished(sd_bus_message *message, void *userdata, sd_bus_error *er
         Follower *f = userdata;
         const char *id, *result, *text;
 
-        if (f->result)
+        if (!f->id || f->result)
                 return 0;
 
         int r = sd_bus_message_read(message, "sss", &id, &result, &text);
@@ -70,7 +74,7 @@ static void show_blockers(Follower *f, Blockers blockers) {
                 f->shown_state = NULL;
         }
 
-        if (first_time && isatty(STDOUT_FILENO))
+        if (first_time && f->id && isatty(STDOUT_FILENO))
                 print_field(NULL, COLOUR_NONE, "(Ctrl-C stops watching. The request stands.)");
 }
 
@@ -89,61 +93,71 @@ static void show_progress(Follower *f, const DaemonState *s) {
         fflush(stdout);
 }
 
-static int poll_state(Follower *f, sd_bus *bus, sd_bus_error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        DaemonState s;
+bool follower_attempt_has_ended(Follower *f, const DaemonState *s) {
+        assert(f->id);
 
-        int r = daemon_state_read(arena, bus, &s, error);
+        /* The RepairFinished signal may have been missed. */
+        if (!f->result && streq(s->last.id, f->id) && s->last.time >= f->requested)
+                set_result(f, s->last.result, s->last.message);
+        return f->result;
+}
+
+static int read_state(Follower *f, sd_bus *bus, sd_bus_error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        int r = daemon_state_read(arena, bus, &f->state, error);
         if (r < 0)
                 return r;
 
-        /* The RepairFinished signal may have been missed. */
-        bool finished = streq(s.last.id, f->id) && s.last.time >= f->requested;
-        if (finished)
-                set_result(f, s.last.result, s.last.message);
-        else
-                show_progress(f, &s);
+        arena_replace(&f->state_arena, TAKE_PTR(arena));
         return 0;
 }
 
-/* Waits for a signal, for the poll interval at most, and then dispatches all that are queued. */
-static int await_signals(Follower *f, sd_bus *bus) {
+/* Waits for a signal, for so long at most, and then dispatches all that are queued. */
+static int await_signals(sd_bus *bus, usec_t longest) {
         int r = sd_bus_process(bus, NULL);
         if (r < 0)
                 return r;
 
         if (r == 0) {
-                r = sd_bus_wait(bus, POLL_INTERVAL);
+                r = sd_bus_wait(bus, longest);
                 if (r < 0)
                         return r;
         }
 
-        while (!f->result) {
+        do
                 r = sd_bus_process(bus, NULL);
-                if (r <= 0)
-                        return r;
-        }
-        return 0;
+        while (r > 0);
+        return r;
+}
+
+static int log_timeout(const Follower *f) {
+        return log_error(-ETIME,
+                         "--timeout has passed, and the state is %s. The service goes on. See: lockstepctl status",
+                         or_else(f->state.state, "unknown"));
 }
 
 int follower_wait(Follower *f, sd_bus *bus) {
         usec_t last_answer = clock_now(CLOCK_MONOTONIC);
 
-        assert(f->id);
-
         while (!f->result) {
                 _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
 
-                int r = poll_state(f, bus, &error);
-                if (r >= 0)
-                        last_answer = clock_now(CLOCK_MONOTONIC);
-                else if (clock_now(CLOCK_MONOTONIC) > last_answer + RESTART_TIMEOUT)
+                int r = read_state(f, bus, &error);
+                usec_t now = clock_now(CLOCK_MONOTONIC);
+
+                if (r >= 0) {
+                        if (f->is_over(f, &f->state))
+                                return 0;
+                        show_progress(f, &f->state);
+                        last_answer = now;
+                } else if (now > last_answer + RESTART_TIMEOUT)
                         return daemon_log_failure(r, &error);
 
-                if (f->result)
-                        break;
+                if (now >= f->in->deadline)
+                        return log_timeout(f);
 
-                r = await_signals(f, bus);
+                r = await_signals(bus, MIN(POLL_INTERVAL, f->in->deadline - now));
                 if (r < 0)
                         return log_error(r, "Lost the system bus: %s. The repair goes on.", strerror(-r));
         }

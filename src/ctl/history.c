@@ -113,6 +113,8 @@ static Colour colour_of(const char *result) {
                 return COLOUR_GOOD;
         if (streq(result, "failed"))
                 return COLOUR_BAD;
+        if (streq(result, "rolled-back"))
+                return COLOUR_WARNING;
         return COLOUR_NONE;
 }
 

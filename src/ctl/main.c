@@ -25,15 +25,16 @@ static const Subcommand commands[] = {
         { "plan", command_plan, "json root remedy kubeconfig context node " REPAIR_OPTIONS, 0, 0 },
         { "report", command_report, "json root", 1, 1 },
         { "manifest", command_manifest, "json", 0, 0 },
-        { "config", command_config, "json root policy", 0, 1 },
+        { "config", command_config, "json root policy", 0, SIZE_MAX },
         { "doctor", command_doctor, "json kubeconfig context node", 0, 0 },
         { "notice", command_notice, "root", 0, 0 },
-        { "fleet", command_fleet, "json kubeconfig context node " REPAIR_OPTIONS, 0, SIZE_MAX },
+        { "fleet", command_fleet, "json kubeconfig context node wait watch timeout " REPAIR_OPTIONS, 0, SIZE_MAX },
         { "history", command_history, "json", 0, 0 },
-        { "repair", command_repair, "json wait yes " REPAIR_OPTIONS, 0, 0 },
-        { "retry", command_retry, "json wait yes " REPAIR_OPTIONS, 0, 0 },
-        { "rollback", command_rollback, "json wait yes " REPAIR_OPTIONS, 0, 0 },
-        { "cancel", command_cancel, "json wait", 0, 0 },
+        { "wait", command_wait, "json timeout", 0, 0 },
+        { "repair", command_repair, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
+        { "retry", command_retry, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
+        { "rollback", command_rollback, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
+        { "cancel", command_cancel, "json wait timeout", 0, 0 },
         { "pause", command_pause, "for", 0, SIZE_MAX },
         { "resume", command_resume, "", 0, 0 },
         { "disarm", command_disarm, "json", 0, 0 },
@@ -64,22 +65,27 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  resume                  End a pause\n"
                            "  reject VERSION [REASON] Keep the gate from installing that driver\n"
                            "  approve VERSION         Lift a rejection\n"
+                           "  wait                    Wait until the host is healthy, or needs a person\n"
                            "  history                 Show past repairs\n\n"
                            "With an administrator's kubeconfig:\n"
-                           "  fleet                   Show each node's verdict, state and blocker\n"
+                           "  fleet                   Show each pool's progress, and each node's state\n"
+                           "  fleet wait              Wait until the rollout ends, or needs a person\n"
+                           "  fleet reject VERSION    Likewise approve: as above, for every node\n"
                            "  fleet pause REASON      Start no repair in the cluster\n"
                            "  fleet resume            End that pause\n"
-                           "  fleet repair NODE       Likewise retry, cancel and disarm: as on that node\n"
-                           "  fleet release NODE      Delete the slot of a node that will not come back\n\n"
+                           "  fleet repair NODE       Likewise retry, rollback, cancel, disarm and resume\n"
+                           "  fleet release NODE      Go on without a node that will not come back\n\n"
                            "Options:\n"
                            "  --json                  Print JSON\n"
                            "  --root DIR              Read the host's files, /proc and /sys from DIR\n"
                            "  --wait                  Show progress until the attempt has ended\n"
+                           "  --watch                 Follow the fleet, with a progress bar for each pool\n"
+                           "  --timeout TIME          Stop waiting after so long, and exit with 4\n"
                            "  --yes                   Do not ask before --stop-users\n"
                            "  --for TIME              End the pause after so long\n"
                            "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
                            "  --busy                  Verify the GPUs that are in use too\n"
-                           "  --policy                Check FILE as a cluster's policy\n"
+                           "  --policy                Check FILE [POOL.conf...] as a cluster's policy\n"
                            "  --kubeconfig FILE, --context NAME, --node NAME\n"
                            "                          Use these instead of what would be found\n"
                            "  -h, --help, --version\n\n"
@@ -99,6 +105,8 @@ static const struct option long_options[] = {
         { "version", no_argument, NULL, 'V' },
         { "json", no_argument, NULL, 0 },
         { "wait", no_argument, NULL, 0 },
+        { "watch", no_argument, NULL, 0 },
+        { "timeout", required_argument, NULL, 0 },
         { "root", required_argument, NULL, 0 },
         { "remedy", required_argument, NULL, 0 },
         { "kubeconfig", required_argument, NULL, 0 },
@@ -140,6 +148,17 @@ static int set_span(Invocation *in, const char *value) {
         return 0;
 }
 
+static int set_timeout(Invocation *in, const char *value) {
+        usec_t span;
+
+        int r = timespan_parse(value, &span);
+        if (r < 0)
+                return log_error(-EINVAL, "--timeout has to be a time span such as 30min, not \"%s\".", value);
+
+        in->deadline = MIN(clock_now(CLOCK_MONOTONIC) + span, USEC_INFINITY);
+        return 0;
+}
+
 static int set_remedy(Invocation *in, const char *value) {
         if (!matches(value, "reload reboot"))
                 return log_error(-EINVAL, "--remedy has to be reload or reboot, not \"%s\".", value);
@@ -157,6 +176,8 @@ static int set_option(Invocation *in, const char *name, const char *value) {
                 in->json = true;
         else if (streq(name, "wait"))
                 in->wait = true;
+        else if (streq(name, "watch"))
+                in->watch = true;
         else if (streq(name, "yes"))
                 in->yes = true;
         else if (streq(name, "policy"))
@@ -173,6 +194,8 @@ static int set_option(Invocation *in, const char *name, const char *value) {
                 return set_root(in, value);
         else if (streq(name, "for"))
                 return set_span(in, value);
+        else if (streq(name, "timeout"))
+                return set_timeout(in, value);
         else {
                 assert(streq(name, "remedy"));
                 return set_remedy(in, value);
@@ -203,9 +226,13 @@ static int log_unknown_command(Arena *arena, const char *name) {
 static const char *describe_arguments(const Subcommand *command) {
         if (command->min_arguments > 0)
                 return "one argument";
-        if (command->max_arguments > 0)
-                return "one argument at most";
         return "no arguments";
+}
+
+static bool waits(const Invocation *in, const char *command) {
+        if (in->wait || in->watch || streq(command, "wait"))
+                return true;
+        return streq(command, "fleet") && in->arguments.n > 0 && streq(in->arguments.items[0], "wait");
 }
 
 static int run_command(const Invocation *in, const char *name, Strings given_options) {
@@ -217,6 +244,9 @@ static int run_command(const Invocation *in, const char *name, Strings given_opt
         FOREACH(option, given_options)
                 if (!matches(*option, command->options))
                         return log_error(EXIT_USAGE, "%s does not take --%s. See lockstepctl --help.", name, *option);
+
+        if (strings_contain(given_options, "timeout") && !waits(in, name))
+                return log_error(EXIT_USAGE, "--timeout needs --wait. See lockstepctl --help.");
 
         if (in->arguments.n < command->min_arguments || in->arguments.n > command->max_arguments)
                 return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name, describe_arguments(command));
@@ -283,7 +313,7 @@ int main(int argc, char **argv) {
                 prove_as_child(argv[2]);
 
         zone_prepare();
-        int status = run(&(Invocation){ .arena = arena, .root.arena = arena }, argc, argv);
+        int status = run(&(Invocation){ .arena = arena, .root.arena = arena, .deadline = USEC_INFINITY }, argc, argv);
 
         int r = flush_output();
         if (r < 0)

@@ -4,6 +4,8 @@
 DEFINE_NAMES(health_names, "ok", "warning", "error", "unknown");
 DEFINE_NAMES(verify_result_names, "passed", "failed", "unknown");
 DEFINE_NAMES(fleet_state_names, "idle", "waiting", "running", "paused", "halted", "misconfigured", "not-enrolled");
+DEFINE_NAMES(canary_state_names, "upgrading", "soaking", "passed", "failed", "silent", "gone");
+DEFINE_NAMES(pool_phase_names, "done", "no-upgrade", "after", "canaries", "upgrading", "rejected", "held");
 
 #define SELF Versions
 static const Schema versions_schema = SCHEMA(STRING(loaded), STRING(on_disk), STRING(libraries));
@@ -32,8 +34,8 @@ static const Schema blocker_schema = SCHEMA(STRING(code), STRING(object), STRING
 static const Schema warning_schema = SCHEMA(STRING(code), STRING(message));
 #undef SELF
 
-#define SELF Rejection
-static const Schema rejected_schema = SCHEMA(STRING(version), STRING(reason));
+#define SELF RejectedOutput
+static const Schema rejected_schema = SCHEMA(STRING(version), STRING(reason), BOOL(fleet));
 #undef SELF
 
 #define SELF PodPlan
@@ -65,7 +67,16 @@ const Schema user_list_schema =
 #undef SELF
 
 #define SELF PendingOutput
-static const Schema pending_output_schema = SCHEMA(STRING(version), NUMBER(since));
+static const Schema pending_output_schema =
+        SCHEMA(STRING(version), NUMBER(since), NUMBER(too_young_until), STRING(no_way_back));
+#undef SELF
+
+#define SELF RollbackOutput
+static const Schema rollback_output_schema = SCHEMA(STRING(from), STRING(to), STRING(cause));
+#undef SELF
+
+#define SELF SoakOutput
+static const Schema soak_output_schema = SCHEMA(STRING(version), NUMBER(since), NUMBER(until));
 #undef SELF
 
 #define SELF LastRepair
@@ -73,12 +84,13 @@ static const Schema last_repair_schema = SCHEMA(STRING(id), STRING(result), STRI
 #undef SELF
 
 #define SELF StatusOutput
-static const Schema status_output_schema =
-        SCHEMA(ENUM(verdict, verdict_names), ENUM(remedy, remedy_names), OBJECT(versions, versions_schema),
-               OBJECTS(findings, finding_schema), STRING(state), NUMBER(since), STRING(reason), STRING(repair),
-               BOOL(paused), STRING(pause_reason), NUMBER(next_window), OBJECT(pending, pending_output_schema),
-               OBJECT(last_repair, last_repair_schema), OBJECTS(blockers, blocker_schema), STRINGS(armed),
-               STRINGS(to_start), OBJECTS(rejected, rejected_schema), OBJECTS(warnings, warning_schema));
+static const Schema status_output_schema = SCHEMA(
+        ENUM(verdict, verdict_names), ENUM(remedy, remedy_names), OBJECT(versions, versions_schema),
+        OBJECTS(findings, finding_schema), STRING(state), NUMBER(since), STRING(reason), STRING(repair), BOOL(paused),
+        STRING(pause_reason), NUMBER(next_window), OBJECT(pending, pending_output_schema),
+        OBJECT(last_repair, last_repair_schema), OBJECTS(blockers, blocker_schema), STRINGS(armed), STRINGS(to_start),
+        OBJECTS(rejected, rejected_schema), OBJECTS(warnings, warning_schema), ENUM(outlook, outlook_names),
+        STRING(way_back), OBJECT(rollback, rollback_output_schema), OBJECT(soak, soak_output_schema));
 #undef SELF
 
 #define SELF PastRepair
@@ -96,7 +108,7 @@ static const Schema config_row_schema = SCHEMA(STRING(section), STRING(key), STR
 #undef SELF
 
 #define SELF ConfigOutput
-const Schema config_output_schema = SCHEMA(OBJECTS(settings, config_row_schema));
+const Schema config_output_schema = SCHEMA(OBJECTS(settings, config_row_schema), STRINGS(warnings));
 #undef SELF
 
 #define SELF DoctorCheck
@@ -108,14 +120,40 @@ static const Schema doctor_check_schema =
 const Schema doctor_output_schema = SCHEMA(OBJECTS(checks, doctor_check_schema));
 #undef SELF
 
+#define SELF NodeVersions
+static const Schema node_versions_schema = SCHEMA(STRING(loaded), STRING(installed), STRING(pending));
+#undef SELF
+
+#define SELF FleetCanary
+static const Schema fleet_canary_schema = SCHEMA(STRING(node), ENUM(state, canary_state_names));
+#undef SELF
+
+#define SELF FleetPool
+static const Schema fleet_pool_schema =
+        SCHEMA(STRING(name), STRING(version), ENUM(phase, pool_phase_names), NUMBER(nodes), NUMBER(upgraded),
+               NUMBER(out), OBJECTS(canaries, fleet_canary_schema), NUMBER(canaries_wanted), NUMBER(soak_seconds),
+               NUMBER(width), NUMBER(max_unavailable), STRINGS(waits_for));
+#undef SELF
+
+#define SELF FleetRejection
+static const Schema fleet_rejection_schema = SCHEMA(STRING(version), STRING(reason), STRING(node));
+#undef SELF
+
+#define SELF FleetWarning
+static const Schema fleet_warning_schema = SCHEMA(STRING(code), STRING(message), BOOL(holds_rollout));
+#undef SELF
+
 #define SELF FleetNode
-static const Schema fleet_node_schema = SCHEMA(STRING(name), STRING(pool), STRING(verdict), STRING(state), STRING(slot),
-                                               BOOL(cordoned), BOOL(ready), STRING(reason));
+static const Schema fleet_node_schema = SCHEMA(
+        STRING(name), STRING(pool), STRING(verdict), STRING(state), STRING(slot), BOOL(cordoned), BOOL(ready),
+        STRING(reason), OBJECT(versions, node_versions_schema), ENUM(outlook, outlook_names), BOOL(older_daemon));
 #undef SELF
 
 #define SELF FleetOutput
 const Schema fleet_output_schema =
-        SCHEMA(ENUM(rollout, fleet_state_names), STRING(reason), OBJECTS(nodes, fleet_node_schema));
+        SCHEMA(ENUM(rollout, fleet_state_names), STRING(reason), OBJECTS(nodes, fleet_node_schema),
+               OBJECTS(pools, fleet_pool_schema), OBJECTS(rejected, fleet_rejection_schema), STRING(damage),
+               OBJECTS(warnings, fleet_warning_schema));
 #undef SELF
 
 #define SELF AttemptOutput
@@ -139,10 +177,18 @@ Json *status_output_encode(const StatusOutput *status) {
         json_set_time(json, "since", status->since);
         json_set_time(json, "next_window", status->next_window);
 
-        if (status->pending.since > 0)
-                json_set_time(json_member(json, "pending"), "since", status->pending.since);
-        else
+        json_set_time(json_member(json, "pending"), "since", status->pending.since);
+        json_set_time(json_member(json, "pending"), "too_young_until", status->pending.too_young_until);
+        if (status->pending.since == 0)
                 json_set(json, "pending", NULL);
+
+        json_set_time(json_member(json, "soak"), "since", status->soak.since);
+        json_set_time(json_member(json, "soak"), "until", status->soak.until);
+        if (!status->soak.version)
+                json_set(json, "soak", NULL);
+
+        if (!status->rollback.to)
+                json_set(json, "rollback", NULL);
 
         if (status->last_repair.id)
                 json_set_time(json_member(json, "last_repair"), "time", status->last_repair.time);

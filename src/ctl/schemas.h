@@ -4,8 +4,10 @@
 
 #include "base/codec.h"
 #include "core/diagnose/proof.h"
+#include "core/fleet/versions.h"
 #include "core/plan/plan.h"
 #include "core/repair/notice.h"
+#include "core/repair/outlook.h"
 
 /* check */
 extern const Schema diagnosis_schema;
@@ -52,7 +54,26 @@ extern const Schema plan_output_schema;
 typedef struct PendingOutput {
         const char *version;
         usec_t since; /* 0 if no upgrade is pending */
+        usec_t too_young_until;
+        const char *no_way_back;
 } PendingOutput;
+
+typedef struct RollbackOutput {
+        const char *from, *to; /* `to` is NULL if none is due */
+        const char *cause;
+} RollbackOutput;
+
+typedef struct SoakOutput {
+        const char *version; /* NULL unless this host soaks */
+        usec_t since, until;
+} SoakOutput;
+
+typedef struct RejectedOutput {
+        const char *version, *reason;
+        bool fleet;
+} RejectedOutput;
+
+typedef LIST(RejectedOutput) RejectedOutputs;
 
 typedef struct LastRepair {
         const char *id; /* NULL if there has been no repair */
@@ -75,8 +96,12 @@ typedef struct StatusOutput {
         LastRepair last_repair;
         Blockers blockers;
         Strings armed, to_start;
-        Rejections rejected;
+        RejectedOutputs rejected;
         Warnings warnings;
+        Outlook outlook;
+        const char *way_back;
+        RollbackOutput rollback;
+        SoakOutput soak;
 } StatusOutput;
 
 Json *status_output_encode(const StatusOutput *status);
@@ -109,6 +134,7 @@ typedef struct ConfigRow {
 
 typedef struct ConfigOutput {
         LIST(ConfigRow) settings;
+        Strings warnings;
 } ConfigOutput;
 
 extern const Schema config_output_schema;
@@ -147,17 +173,71 @@ typedef struct FleetNode {
         const char *name, *pool, *verdict, *state, *slot;
         bool cordoned, ready;
         const char *reason;
+        NodeVersions versions;
+        Outlook outlook;
+        bool older_daemon;
 } FleetNode;
+
+typedef LIST(FleetNode) FleetNodes;
+
+typedef enum CanaryState {
+        CANARY_UPGRADING,
+        CANARY_SOAKING,
+        CANARY_PASSED,
+        CANARY_FAILED,
+        CANARY_SILENT, /* its Node is not Ready */
+        CANARY_GONE,
+} CanaryState;
+
+typedef enum PoolPhase {
+        POOL_DONE,
+        POOL_NO_UPGRADE, /* its nodes differ, but nothing waits behind a gate */
+        POOL_AFTER,
+        POOL_CANARIES,
+        POOL_UPGRADING,
+        POOL_REJECTED,
+        POOL_HELD, /* by a damaged rollout */
+} PoolPhase;
+
+extern const Names canary_state_names, pool_phase_names;
+
+typedef struct FleetCanary {
+        const char *node;
+        CanaryState state;
+} FleetCanary;
+
+typedef struct FleetPool {
+        const char *name;
+        const char *version; /* that it is going to; NULL if no node has told of any */
+        PoolPhase phase;
+        uint64_t nodes, upgraded, out;
+        LIST(FleetCanary) canaries;
+        uint64_t canaries_wanted, soak_seconds;
+        uint64_t width; /* 0 until the canaries have passed */
+        uint64_t max_unavailable;
+        Strings waits_for;
+} FleetPool;
+
+typedef LIST(FleetPool) FleetPools;
+
+typedef struct FleetWarning {
+        const char *code, *message;
+        bool holds_rollout; /* until a person acts */
+} FleetWarning;
 
 typedef struct FleetOutput {
         FleetState rollout;
         const char *reason;
-        LIST(FleetNode) nodes;
+        FleetNodes nodes;
+        FleetPools pools;
+        LIST(FleetRejection) rejected;
+        const char *damage;
+        LIST(FleetWarning) warnings;
 } FleetOutput;
 
 extern const Schema fleet_output_schema;
 
-/* repair, retry and cancel */
+/* repair, retry, rollback and cancel */
 typedef struct AttemptOutput {
         const char *repair;           /* its ID */
         const char *result, *message; /* NULL unless it was seen to end */

@@ -1,4 +1,6 @@
 lockstepctl_SOURCES += \
+	src/ctl/arguments.c src/ctl/arguments.h \
+	src/ctl/attempt.c src/ctl/attempt.h \
 	src/ctl/check.c \
 	src/ctl/config.c \
 	src/ctl/consent.c src/ctl/consent.h \
@@ -7,8 +9,16 @@ lockstepctl_SOURCES += \
 	src/ctl/daemon-state.c src/ctl/daemon-state.h \
 	src/ctl/doctor.c src/ctl/doctor.h \
 	src/ctl/doctor-cluster.c \
-	src/ctl/fleet.c src/ctl/fleet.h \
-	src/ctl/fleet-table.c \
+	src/ctl/fleet/command.c \
+	src/ctl/fleet/fleet.h \
+	src/ctl/fleet/follow.c \
+	src/ctl/fleet/poller.c src/ctl/fleet/poller.h \
+	src/ctl/fleet/pools.c \
+	src/ctl/fleet/print.c \
+	src/ctl/fleet/read.c \
+	src/ctl/fleet/request.c \
+	src/ctl/fleet/rollout.c \
+	src/ctl/fleet/summary.c \
 	src/ctl/follower.c src/ctl/follower.h \
 	src/ctl/history.c \
 	src/ctl/main.c \
@@ -19,6 +29,7 @@ lockstepctl_SOURCES += \
 	src/ctl/report.c \
 	src/ctl/schemas.c src/ctl/schemas.h \
 	src/ctl/site.c src/ctl/site.h \
-	src/ctl/status.c \
+	src/ctl/status.c src/ctl/status.h \
 	src/ctl/users.c \
-	src/ctl/verify.c
+	src/ctl/verify.c \
+	src/ctl/wait.c

@@ -1,5 +1,4 @@
-#include "ctl/ctl.h"
-#include "ctl/daemon-state.h"
+#include "ctl/status.h"
 #include "ctl/output.h"
 #include "ctl/schemas.h"
 
@@ -23,6 +22,10 @@ static void print_status_json(const DaemonState *s) {
                 .to_start = s->to_start,
                 .rejected = s->rejections,
                 .warnings = s->warnings,
+                .outlook = s->outlook,
+                .way_back = s->way_back,
+                .rollback = s->rollback,
+                .soak = s->soak,
         };
 
         print_json(status_output_encode(&output));
@@ -62,6 +65,54 @@ static void print_state(Arena *arena, const DaemonState *s) {
         print_field("Next", COLOUR_NONE, what_comes_next(s->state));
 }
 
+static void print_pending(Arena *arena, const PendingOutput *pending) {
+        if (pending->since == 0)
+                return;
+
+        print_field("Pending", COLOUR_NONE,
+                    arena_printf(arena, "%s, since %s", or_else(pending->version, "unknown"),
+                                 with_age(arena, pending->since)));
+        if (pending->too_young_until > 0)
+                print_field(NULL, COLOUR_NONE,
+                            arena_printf(arena, "It is too young for MinAge= until %s.",
+                                         timestamp_format(arena, pending->too_young_until)));
+        if (pending->no_way_back)
+                print_field(NULL, COLOUR_WARNING,
+                            arena_printf(arena, "It could not be rolled back: %s", pending->no_way_back));
+}
+
+static void print_soak(Arena *arena, const SoakOutput *soak) {
+        if (!soak->version)
+                return;
+
+        print_field("Soak", COLOUR_NONE,
+                    arena_printf(arena, "%s, since %s", soak->version, with_age(arena, soak->since)));
+        if (soak->until > 0)
+                print_field(NULL, COLOUR_NONE,
+                            arena_printf(arena, "This node is a canary. If it stays well, it passes on %s.",
+                                         timestamp_format(arena, soak->until)));
+}
+
+static void print_way_back(Arena *arena, const DaemonState *s) {
+        const RollbackOutput *rollback = &s->rollback;
+
+        if (!rollback->to) {
+                print_field("Way back", COLOUR_NONE, s->way_back);
+                return;
+        }
+
+        print_field("Rollback", COLOUR_WARNING,
+                    arena_printf(arena, "from %s to %s", or_else(rollback->from, "unknown"), rollback->to));
+        print_field(NULL, COLOUR_NONE, rollback->cause);
+}
+
+static void print_rejections(Arena *arena, RejectedOutputs rejections) {
+        FOREACH(rejection, rejections)
+                print_field("Rejected", COLOUR_NONE,
+                            arena_printf(arena, "%s%s (%s)", rejection->version,
+                                         rejection->fleet ? " in the fleet" : "", rejection->reason));
+}
+
 static void print_status(Arena *arena, const DaemonState *s) {
         Diagnosis shown = s->diagnosis;
 
@@ -73,14 +124,11 @@ static void print_status(Arena *arena, const DaemonState *s) {
         print_armed(arena, s->armed);
         print_field("Paused", COLOUR_WARNING, s->pause_reason);
         print_field("Window", COLOUR_NONE, s->window);
-        if (s->pending.since > 0)
-                print_field("Pending", COLOUR_NONE,
-                            arena_printf(arena, "%s, since %s", or_else(s->pending.version, "unknown"),
-                                         with_age(arena, s->pending.since)));
+        print_pending(arena, &s->pending);
+        print_soak(arena, &s->soak);
+        print_way_back(arena, s);
+        print_rejections(arena, s->rejections);
 
-        FOREACH(rejection, s->rejections)
-                print_field("Rejected", COLOUR_NONE,
-                            arena_printf(arena, "%s (%s)", rejection->version, rejection->reason));
         if (s->to_start.n > 0) {
                 print_field("To start", COLOUR_WARNING, strings_join(arena, s->to_start, ", "));
                 print_field(NULL, COLOUR_NONE,
@@ -99,6 +147,13 @@ static void print_status(Arena *arena, const DaemonState *s) {
         print_findings(&s->diagnosis);
 }
 
+void status_print(const Invocation *in, const DaemonState *state) {
+        if (in->json)
+                print_status_json(state);
+        else
+                print_status(in->arena, state);
+}
+
 int command_status(const Invocation *in) {
         _cleanup_bus_ sd_bus *bus = NULL;
         DaemonState state;
@@ -107,9 +162,6 @@ int command_status(const Invocation *in) {
         if (r < 0)
                 return EXIT_FAILURE;
 
-        if (in->json)
-                print_status_json(&state);
-        else
-                print_status(in->arena, &state);
+        status_print(in, &state);
         return EXIT_SUCCESS;
 }

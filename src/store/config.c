@@ -67,7 +67,7 @@ static int check_scope(Parser *p, const Key *key) {
         return 0;
 }
 
-static int assign(Parser *p, const Key *key, const char *value) {
+static int assign(Parser *p, const Key *key, const char *value, bool optional) {
         assert(key->offset + key->size <= sizeof(Settings));
 
         int r = check_scope(p, key);
@@ -91,7 +91,11 @@ static int assign(Parser *p, const Key *key, const char *value) {
 
         if (p->assignments)
                 APPEND(p->arena, *p->assignments,
-                       { .key = key, .value = value, .origin = p->layer->origin, .line = p->line });
+                       { .key = key,
+                         .value = value,
+                         .origin = p->layer->origin,
+                         .line = p->line,
+                         .optional = optional });
         return 0;
 }
 
@@ -116,7 +120,7 @@ static int parse_statement(Parser *p, const char *line) {
 
         const Key *key = key_find(p->section, name);
         if (key)
-                return assign(p, key, text_trim(p->arena, equals + 1));
+                return assign(p, key, text_trim(p->arena, equals + 1), optional);
         if (optional)
                 return 0;
         if (!section_exists(p->section))

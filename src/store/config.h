@@ -24,6 +24,7 @@ typedef struct Assignment {
         const char *value;
         const char *origin;
         size_t line;
+        bool optional; /* written -Key= */
 } Assignment;
 
 typedef LIST(Assignment) Assignments;

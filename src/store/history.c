@@ -12,7 +12,7 @@
 static const Schema entry_schema =
         SCHEMA(NUMBER(serial), STRING(id), NUMBER(time), ENUM(result, result_names), STRING(message), STRING(cause),
                ENUM(remedy, remedy_names), STRING(from), STRING(to), NUMBER(pods_moved), STRINGS(pods),
-               OBJECTS(stays, state_time_schema));
+               OBJECTS(stays, state_time_schema), BOOL(rolled_back));
 #undef SELF
 
 #define SELF Total
@@ -20,15 +20,35 @@ static const Schema total_schema = SCHEMA(ENUM(result, result_names), NUMBER(cou
 #undef SELF
 
 #define SELF History
-static const Schema history_schema = SCHEMA(OBJECTS(entries, entry_schema), OBJECTS(totals, total_schema));
+static const Schema history_schema =
+        SCHEMA(OBJECTS(entries, entry_schema), OBJECTS(totals, total_schema), OBJECTS(rollback_totals, total_schema));
 #undef SELF
 
 const char *history_path(Arena *arena) {
         return arena_printf(arena, "%s/history.json", state_directory());
 }
 
+/* Older versions refuse a file with the result rolled-back in it, but they skip a member that they do not know. So
+ * such an entry is stored as failed with a flag, and its total in a list of its own. */
 const char *history_format(Arena *arena, const History *history) {
-        return codec_format(arena, &history_schema, FORMAT, history);
+        History stored = {};
+
+        FOREACH(entry, history->entries) {
+                HistoryEntry copy = *entry;
+
+                copy.rolled_back = entry->result == RESULT_ROLLED_BACK;
+                if (copy.rolled_back)
+                        copy.result = RESULT_FAILED;
+                APPEND(arena, stored.entries, copy);
+        }
+
+        FOREACH(total, history->totals)
+                if (total->result == RESULT_ROLLED_BACK)
+                        APPEND(arena, stored.rollback_totals, *total);
+                else
+                        APPEND(arena, stored.totals, *total);
+
+        return codec_format(arena, &history_schema, FORMAT, &stored);
 }
 
 int history_parse(Arena *arena, Bytes text, History *ret, Error *error) {
@@ -38,7 +58,13 @@ int history_parse(Arena *arena, Bytes text, History *ret, Error *error) {
         if (r < 0)
                 return r;
 
-        *ret = history;
+        FOREACH(entry, history.entries)
+                if (entry->rolled_back)
+                        entry->result = RESULT_ROLLED_BACK;
+        FOREACH(total, history.rollback_totals)
+                APPEND(arena, history.totals, *total);
+
+        *ret = (History){ .entries = history.entries, .totals = history.totals };
         return 0;
 }
 

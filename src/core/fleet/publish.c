@@ -2,6 +2,8 @@
 
 #include "core/fleet/node.h"
 #include "core/fleet/publish.h"
+#include "core/fleet/versions.h"
+#include "core/repair/outlook.h"
 
 const char *camel_case(Arena *arena, const char *code) {
         Strings words = text_split(arena, code, "-");
@@ -41,6 +43,39 @@ static void publish_condition(Decision *d, const Node *node) {
                 want(d, (Action){ .type = ACTION_SET_CONDITION, .condition = now, .condition_flips = flips });
 }
 
+static void publish_versions(Decision *d, const Node *node) {
+        const Facts *f = d->f;
+        NodeVersions versions = {};
+
+        /* What was last said stands through a package run. The annotation has to be there from the start, though:
+         * without it, this would pass for an older daemon. */
+        bool is_known = f->diagnosis && f->diagnosis->verdict != VERDICT_UNKNOWN;
+        if (!is_known && label_get(node->annotations, ANNOTATION_VERSIONS))
+                return;
+
+        if (f->diagnosis) {
+                versions.loaded = f->diagnosis->versions.loaded;
+                versions.installed = f->diagnosis->versions.libraries;
+                if (pending_waits(&f->driver->pending))
+                        versions.pending = f->driver->pending.version;
+        }
+
+        /* The packages that have just been installed are pending until the next survey. */
+        if (streq(versions.pending, versions.installed))
+                versions.pending = NULL;
+
+        edit_annotation(d, ANNOTATION_VERSIONS, node_versions_format(d->arena, &versions));
+}
+
+static void publish_outlook(Decision *d) {
+        Outlook outlook = outlook_of(d);
+
+        if (outlook == OUTLOOK_SETTLED)
+                edit_annotation(d, ANNOTATION_OUTLOOK, NULL);
+        else if (outlook != OUTLOOK_UNKNOWN)
+                edit_annotation(d, ANNOTATION_OUTLOOK, name_of(&outlook_names, outlook));
+}
+
 static bool patch_is_empty(const NodePatch *patch) {
         return patch->unschedulable == ANSWER_UNKNOWN && patch->labels.n == 0 && patch->annotations.n == 0;
 }
@@ -56,6 +91,8 @@ void publish(Decision *d) {
                 edit_annotation(d, ANNOTATION_REASON, NULL);
         else if (d->reason)
                 edit_annotation(d, ANNOTATION_REASON, text_printable(d->arena, or_else(d->brief, d->reason)));
+        publish_versions(d, node);
+        publish_outlook(d);
 
         /* The condition would change the version under a patch, so it waits its turn. */
         if (patch_is_empty(&d->patch)) {

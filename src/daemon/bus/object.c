@@ -24,6 +24,13 @@ static TextProperties text_properties(Arena *arena, const View *v) {
                 { "PauseReason", v->pause_reason },
                 { "Window", v->window },
                 { "PendingVersion", v->pending_version },
+                { "NoWayBackReason", v->no_way_back },
+                { "WayBackVersion", v->way_back },
+                { "RollbackFromVersion", v->rollback.from },
+                { "RollbackToVersion", v->rollback.to },
+                { "RollbackCause", v->rollback.cause },
+                { "SoakVersion", v->soak_version },
+                { "Outlook", name_of(&outlook_names, v->outlook) },
         };
         TextProperties list = {};
 
@@ -72,6 +79,18 @@ GETTER(get_pending_since) {
         return sd_bus_message_append(reply, "t", view_of(userdata)->pending_since);
 }
 
+GETTER(get_pending_ripe_at) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->pending_ripe_at);
+}
+
+GETTER(get_soak_since) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->soak_since);
+}
+
+GETTER(get_soak_until) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->soak_until);
+}
+
 GETTER(get_last_repair) {
         const RepairResult *last = &view_of(userdata)->last;
 
@@ -97,6 +116,12 @@ GETTER(get_to_start) {
 
 GETTER(get_rejections) {
         return append_rejections(reply, view_of(userdata)->rejections);
+}
+
+GETTER(get_fleet_rejections) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        return bus_append_strings(reply, view_fleet_rejections(arena, view_of(userdata)));
 }
 
 GETTER(get_warnings) {
@@ -140,6 +165,17 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("ToStart", "as", get_to_start),
         PROPERTY("RejectedVersions", "a(ss)", get_rejections),
         PROPERTY("Warnings", "a(ss)", get_warnings),
+        PROPERTY("Outlook", "s", get_text),
+        PROPERTY("TooYoungUntilTimestamp", "t", get_pending_ripe_at),
+        PROPERTY("NoWayBackReason", "s", get_text),
+        PROPERTY("WayBackVersion", "s", get_text),
+        PROPERTY("RollbackFromVersion", "s", get_text),
+        PROPERTY("RollbackToVersion", "s", get_text),
+        PROPERTY("RollbackCause", "s", get_text),
+        PROPERTY("SoakVersion", "s", get_text),
+        PROPERTY("SoakStartTimestamp", "t", get_soak_since),
+        PROPERTY("SoakEndTimestamp", "t", get_soak_until),
+        PROPERTY("FleetRejectedVersions", "as", get_fleet_rejections),
 
         METHOD("Check", "", "", "ss" BUS_ENTRIES, "verdict\0remedy\0findings\0"),
         METHOD("ListUsers", "", "", BUS_USERS "b", "users\0complete\0"),
@@ -205,6 +241,10 @@ static bool same_warnings(const View *a, const View *b) {
         return a->warnings.n == b->warnings.n;
 }
 
+static bool same_fleet_rejections(Arena *arena, const View *a, const View *b) {
+        return strings_equal(view_fleet_rejections(arena, a), view_fleet_rejections(arena, b));
+}
+
 static bool is_paused(const View *v) {
         return v->pause_reason != NULL;
 }
@@ -232,6 +272,10 @@ static Strings changed_properties(Arena *arena, const View *old, const View *now
                 { "ToStart", !strings_equal(old->to_start, now->to_start) },
                 { "RejectedVersions", !view_same_rejections(old, now) },
                 { "Warnings", !same_warnings(old, now) },
+                { "TooYoungUntilTimestamp", old->pending_ripe_at != now->pending_ripe_at },
+                { "SoakStartTimestamp", old->soak_since != now->soak_since },
+                { "SoakEndTimestamp", old->soak_until != now->soak_until },
+                { "FleetRejectedVersions", !same_fleet_rejections(arena, old, now) },
         };
 
         assert(old_texts.n == new_texts.n);

@@ -17,6 +17,8 @@
 #define MESSAGE_WARNING "b41f7c08e2d94a56a3c9150d7e68f2bd"
 #define MESSAGE_REJECTED "0e95d6a3c1784f2b86d4b7f52ac30e19"
 #define MESSAGE_CONFIGURATION "7a3e41c8f0b5496d8c27d6e9135fa0b2"
+#define MESSAGE_ROLLBACK "5c2e8f71a9d6403bb7e4106c3fa95d82"
+#define MESSAGE_SOAK "d8046b3e92f14c7a85a1ce59b0273f6e"
 
 typedef struct Announcer {
         Arena *arena;
@@ -113,11 +115,33 @@ static bool had_rejection(const View *view, const Rejection *rejection) {
 }
 
 static void announce_rejections(const Announcer *a) {
-        FOREACH(rejection, a->now->rejections)
-                if (!had_rejection(a->old, rejection))
-                        say(a, LOG_NOTICE, MESSAGE_REJECTED, "rejected",
-                            arena_printf(a->arena, "Driver %s is rejected on this host (%s).", rejection->version,
-                                         rejection->reason));
+        FOREACH(rejection, a->now->rejections) {
+                if (had_rejection(a->old, rejection))
+                        continue;
+
+                const char *where = rejection->fleet_id ? "in the fleet" : "on this host";
+                say(a, LOG_NOTICE, MESSAGE_REJECTED, "rejected",
+                    arena_printf(a->arena, "Driver %s is rejected %s (%s).", rejection->version, where,
+                                 rejection->reason));
+        }
+}
+
+static void announce_rollback(const Announcer *a) {
+        const Rollback *rollback = &a->now->rollback;
+
+        if (rollback->to && !streq(rollback->to, a->old->rollback.to))
+                say(a, LOG_WARNING, MESSAGE_ROLLBACK, "rollback",
+                    arena_printf(a->arena, "Going back from driver %s to %s. %s", or_else(rollback->from, "unknown"),
+                                 rollback->to, or_else(rollback->cause, "")));
+}
+
+static void announce_soak(const Announcer *a) {
+        const View *now = a->now;
+
+        if (now->soak_version && now->soak_since != a->old->soak_since)
+                say(a, LOG_INFO, MESSAGE_SOAK, "soak",
+                    arena_printf(a->arena, "This node is a canary for driver %s, and its soak has begun.",
+                                 now->soak_version));
 }
 
 static int result_priority(Result result) {
@@ -125,6 +149,7 @@ static int result_priority(Result result) {
         case RESULT_FAILED:
                 return LOG_ERR;
         case RESULT_BACKED_OUT:
+        case RESULT_ROLLED_BACK:
                 return LOG_WARNING;
         default:
                 return LOG_NOTICE;
@@ -167,7 +192,9 @@ void announce(const View *old, const View *now, Strings requests, Cluster *clust
                     arena_printf(arena, "%s. No repair starts until that is fixed.", now->configuration_error));
         announce_diagnosis(a);
         announce_rejections(a);
+        announce_rollback(a);
         announce_result(a);
+        announce_soak(a);
         if (now->state != old->state)
                 say(a, LOG_INFO, MESSAGE_STATE, now->state == STATE_FAILED ? NULL : state,
                     arena_printf(arena, "The state is %s.", state));

@@ -75,6 +75,38 @@ static void add_driver(Page *p, const View *view) {
                        view->pending_since / USEC_PER_SEC);
 }
 
+static void add_rollout(Page *p, const View *view) {
+        Strings fleet_rejections = view_fleet_rejections(p->arena, view);
+
+        declare(p, "upgrade_too_young_until_timestamp_seconds", "gauge",
+                "When MinAge= lets the pending upgrade through; absent if it holds none back.");
+        if (view->pending_ripe_at > 0)
+                sample(p, label(p, "to", view->pending_version), view->pending_ripe_at / USEC_PER_SEC);
+
+        gauge(p, "upgrade_has_no_way_back", "1 if the installed packages could not be saved for the pending upgrade.",
+              view->no_way_back != NULL);
+
+        declare(p, "way_back", "gauge", "1 for the saved version to which a rollback would lead.");
+        if (view->way_back)
+                sample(p, label(p, "version", view->way_back), 1);
+
+        declare(p, "rollback_due", "gauge", "1 while a rollback waits or runs.");
+        if (view->rollback.to)
+                sample(p,
+                       arena_printf(p->arena, "%s,%s", label(p, "from", view->rollback.from),
+                                    label(p, "to", view->rollback.to)),
+                       1);
+
+        declare(p, "soak_since_timestamp_seconds", "gauge",
+                "Since when this host has soaked as a canary; absent if it does not.");
+        if (view->soak_version)
+                sample(p, label(p, "version", view->soak_version), view->soak_since / USEC_PER_SEC);
+
+        declare(p, "fleet_rejected_version", "gauge", "1 for each rejected version that the whole fleet rejects.");
+        FOREACH(version, fleet_rejections)
+                sample(p, label(p, "version", *version), 1);
+}
+
 static void add_state(Page *p, const View *view) {
         Strings codes = {};
 
@@ -142,6 +174,7 @@ const char *metrics_format(Arena *arena, const View *view, const History *histor
         Page page = { .arena = arena };
 
         add_driver(&page, view);
+        add_rollout(&page, view);
         add_state(&page, view);
         add_record(&page, view);
         add_history(&page, history);

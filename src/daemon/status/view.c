@@ -34,17 +34,44 @@ static void show_window(View *view, const Facts *f) {
 
 static void show_pending(View *view, const View *old, const DriverFacts *driver) {
         /* Between a change of packages and the survey that follows it, what waited still does. */
-        usec_t since = old->pending_since;
-        const char *version = old->pending_version;
+        Pending pending = {
+                .since = old->pending_since,
+                .version = old->pending_version,
+                .too_young = old->pending_ripe_at > 0,
+                .ripe_at = old->pending_ripe_at,
+                .no_way_back = old->no_way_back,
+        };
 
-        if (driver) {
-                since = driver->pending.since;
-                version = driver->pending.version;
-        }
+        if (driver)
+                pending = driver->pending;
+        if (pending.since == 0)
+                return;
 
-        view->pending_since = since;
-        if (since > 0)
-                view->pending_version = copy(view, version);
+        view->pending_since = pending.since;
+        view->pending_version = copy(view, pending.version);
+        view->no_way_back = copy(view, pending.no_way_back);
+        if (pending.too_young)
+                view->pending_ripe_at = pending.ripe_at;
+}
+
+static void show_rollback(View *view, const Record *r) {
+        view->way_back = copy(view, r->way_back);
+        if (!r->rollback.to)
+                return;
+
+        view->rollback.from = copy(view, r->rollback.from);
+        view->rollback.to = copy(view, r->rollback.to);
+        view->rollback.cause = copy(view, r->rollback.cause);
+}
+
+static void show_soak(View *view, const Trial *trial, const Settings *settings) {
+        if (!trial->boot_id || trial->passed)
+                return;
+
+        view->soak_version = copy(view, trial->version);
+        view->soak_since = trial->began_on;
+        if (settings->soak < USEC_INFINITY)
+                view->soak_until = trial->began_on + settings->soak;
 }
 
 static void show_record(View *view, const Record *r) {
@@ -122,12 +149,14 @@ static void show_wait(View *view, const View *old, const Decision *d) {
 }
 
 View view_next(const View *old, const Decision *d, Warnings warnings) {
-        View view = { .arena = arena_new() };
+        View view = { .arena = arena_new(), .outlook = outlook_of(d) };
 
         show_record(&view, &d->next);
         show_diagnosis(&view, old, d->f->diagnosis);
         show_window(&view, d->f);
         show_pending(&view, old, d->f->driver);
+        show_rollback(&view, &d->next);
+        show_soak(&view, &d->next.trial, &d->f->settings);
         show_wait(&view, old, d);
 
         view.configuration_error = copy(&view, d->f->settings.error);
@@ -165,6 +194,15 @@ bool view_same_rejections(const View *a, const View *b) {
                         return false;
         }
         return true;
+}
+
+Strings view_fleet_rejections(Arena *arena, const View *view) {
+        Strings versions = {};
+
+        FOREACH(rejection, view->rejections)
+                if (rejection->fleet_id)
+                        APPEND(arena, versions, rejection->version);
+        return versions;
 }
 
 bool view_has_warning(const View *view, const Warning *warning) {

@@ -4,6 +4,7 @@
 
 #include "core/repair/decision.h"
 #include "core/repair/notice.h"
+#include "core/repair/outlook.h"
 
 typedef struct View {
         Arena *arena;
@@ -28,12 +29,23 @@ typedef struct View {
         const char *window;  /* "open" or "shut until ..."; NULL if there is none */
         usec_t window_opens; /* 0 unless it is shut */
         const char *pending_version;
-        usec_t pending_since; /* 0 unless an upgrade waits behind the gate */
+        usec_t pending_since;   /* 0 unless an upgrade waits behind the gate */
+        usec_t pending_ripe_at; /* 0 unless MinAge= holds it back */
+        const char *no_way_back;
+
+        const char *way_back;
+        Rollback rollback;
+        const char *soak_version;      /* NULL unless this host soaks as a canary */
+        usec_t soak_since, soak_until; /* the second is 0 for a soak with no end */
+        Outlook outlook;
 } View;
 
 /* Every text in it is printable and its own. */
 View view_next(const View *old, const Decision *decision, Warnings warnings);
 void view_done(View *view);
+
+/* The rejected versions that are rejected in the whole fleet. */
+Strings view_fleet_rejections(Arena *arena, const View *view);
 
 bool view_same_findings(const View *a, const View *b);
 bool view_same_rejections(const View *a, const View *b);

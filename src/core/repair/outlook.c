@@ -1,0 +1,87 @@
+#include "core/repair/outlook.h"
+#include "core/repair/attempt.h"
+#include "core/repair/gate.h"
+
+DEFINE_NAMES(outlook_names, "unknown", "settled", "busy", "needs-person");
+
+static bool blocker_needs_person(const Blocker *blocker) {
+        switch (blocker->type) {
+        case BLOCKER_CONFIGURATION:
+        case BLOCKER_HOOK_REFUSED:
+        case BLOCKER_DRIVER_NOT_LOADABLE:
+        case BLOCKER_REBOOT_NEEDED:
+        case BLOCKER_REBOOT_SPENT:
+        case BLOCKER_CDI_GENERATOR_MISSING:
+        case BLOCKER_DEPENDENT_UNIT:
+        case BLOCKER_SLURM:
+        case BLOCKER_GPU_PARTITIONED:
+        case BLOCKER_MODULE_NOT_RELOADABLE:
+        case BLOCKER_NOT_ENROLLED:
+        case BLOCKER_FLEET_PAUSED:
+        case BLOCKER_HOLD:
+        case BLOCKER_OPERATOR_SKIP:
+        case BLOCKER_ENDLESS_POD:
+        case BLOCKER_STATIC_POD:
+        case BLOCKER_BARE_POD:
+        case BLOCKER_EMPTYDIR_DATA:
+                return true;
+        default:
+                return false;
+        }
+}
+
+static bool is_paused_for_good(const Record *r) {
+        return r->paused && r->paused_until == 0;
+}
+
+/* For a repair that is wanted, and has not begun. */
+static Outlook outlook_of_wait(const Decision *d) {
+        const Record *r = &d->next;
+
+        if (!d->reason)
+                return OUTLOOK_UNKNOWN;
+        if (is_paused_for_good(r))
+                return OUTLOOK_NEEDS_PERSON;
+        if (r->attempts >= ATTEMPTS_MAX && streq(r->attempts_target, d->goal.target))
+                return OUTLOOK_NEEDS_PERSON;
+
+        FOREACH(blocker, d->blockers)
+                if (blocker_needs_person(blocker))
+                        return OUTLOOK_NEEDS_PERSON;
+        return OUTLOOK_BUSY;
+}
+
+static Outlook outlook_of_idle(const Decision *d) {
+        const Facts *f = d->f;
+        const Record *r = &d->next;
+
+        if (!d->reason || !f->diagnosis || f->diagnosis->verdict == VERDICT_UNKNOWN)
+                return OUTLOOK_UNKNOWN;
+        if (f->diagnosis->verdict == VERDICT_ABSENT)
+                return OUTLOOK_SETTLED;
+
+        bool is_failing = verdict_is_failing(f->diagnosis->verdict);
+        bool awaits_survey = f->settings.upgrades == UPGRADES_GATE && !gate_is_surveyed(f);
+        if (awaits_survey && !is_failing)
+                return OUTLOOK_UNKNOWN;
+
+        /* An idle host that has something to do is paused, only reports, or has a fault that no repair fixes. */
+        Goal goal = goal_for(d->arena, f, r);
+        if (!is_failing && !goal.options.upgrade)
+                return OUTLOOK_SETTLED;
+        if (r->paused && r->paused_until > 0)
+                return OUTLOOK_BUSY;
+        return OUTLOOK_NEEDS_PERSON;
+}
+
+Outlook outlook_of(const Decision *d) {
+        const Record *r = &d->next;
+
+        if (state_has_steps(r->state) || r->repair.cancel)
+                return OUTLOOK_BUSY;
+        if (r->state == STATE_IDLE)
+                return outlook_of_idle(d);
+        if (r->state == STATE_FAILED && !r->repair.retry)
+                return OUTLOOK_NEEDS_PERSON;
+        return outlook_of_wait(d);
+}

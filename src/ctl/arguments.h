@@ -1,0 +1,8 @@
+#pragma once
+
+#include "base/text.h"
+
+/* A package's version, such as 580.95.05-0ubuntu1, is accepted too. Logs the mistake and returns NULL if it is none. */
+const char *argument_version(Arena *arena, const char *argument);
+/* The arguments from that index on, as one printable text. */
+const char *arguments_reason(Arena *arena, Strings arguments, size_t first);

@@ -1,0 +1,312 @@
+#include "base/log.h"
+#include "ctl/arguments.h"
+#include "ctl/fleet/fleet.h"
+#include "ctl/output.h"
+#include "kube/cluster.h"
+
+/* What follows a verb. */
+typedef enum Operand {
+        TAKES_NOTHING,
+        TAKES_NODE,
+        TAKES_NODE_OR_NOTHING,
+        TAKES_REASON,
+        TAKES_VERSION,
+        TAKES_VERSION_AND_REASON
+} Operand;
+
+typedef struct FleetCommand {
+        const Invocation *in;
+        BlockingClient *api;
+        const char *verb;
+        const char *node, *version, *reason;
+} FleetCommand;
+
+typedef struct FleetVerb {
+        const char *name;
+        int (*run)(const FleetCommand *command); /* returns an exit status */
+        Operand operand;
+        bool takes_options; /* those of a repair */
+} FleetVerb;
+
+/* As kubectl finds it, but with no merging: of several files, the first that is there. */
+static const char *find_kubeconfig(const Invocation *in) {
+        Strings paths = text_split(in->arena, or_else(getenv("KUBECONFIG"), ""), ":");
+
+        if (in->kubeconfig)
+                return in->kubeconfig;
+        FOREACH(path, paths)
+                if (access(*path, F_OK) == 0)
+                        return *path;
+
+        if (paths.n > 0)
+                return paths.items[0];
+        return arena_printf(in->arena, "%s/.kube/config", or_else(getenv("HOME"), ""));
+}
+
+static int log_failure(const Error *error) {
+        /* A message may end with a command, which a full stop would spoil. */
+        bool is_whole = matches(error->message, "*. *kubectl*");
+
+        return log_error(EXIT_FAILURE, "%s%s", error->message, is_whole ? "" : ".");
+}
+
+/* Ends a verb that has changed something for the whole fleet. */
+static int confirm(const FleetCommand *c, const char *message) {
+        if (!c->in->wait || !c->in->json)
+                print_message(c->in->json, message);
+
+        if (c->in->wait)
+                return fleet_wait(c->in, c->api);
+        return EXIT_SUCCESS;
+}
+
+/* A NULL reason ends the pause. */
+static int set_paused(const FleetCommand *c, const char *reason, const char *confirmation) {
+        _cleanup_json_ Json *body = must(json_object_new_object());
+        Query query = { .method = "PATCH", .path = POLICY_PATH, .content_type = PATCH_MERGE, .body = body };
+        Error error;
+
+        json_set_string(json_make(body, "data"), "paused", reason);
+
+        int r = blocking_client_call(c->api, query, NULL, &error);
+        if (r == -ENOENT)
+                return log_error(EXIT_FAILURE, NOT_ENROLLED);
+        if (r < 0)
+                return log_failure(&error);
+        return confirm(c, confirmation);
+}
+
+static int verb_pause(const FleetCommand *c) {
+        return set_paused(c, c->reason, "No repair starts until lockstepctl fleet resume. Those under way finish.");
+}
+
+static int verb_request(const FleetCommand *c) {
+        return fleet_request(c->in, c->api, (Verb) value_of(&verb_names, c->verb), c->node);
+}
+
+static int verb_resume(const FleetCommand *c) {
+        if (c->node)
+                return verb_request(c);
+        return set_paused(c, NULL, "Repairs may start again.");
+}
+
+static int delete_slot(Arena *arena, BlockingClient *api, const Slot *slot, Error *error) {
+        _cleanup_json_ Json *body = must(json_object_new_object());
+        const char *path = arena_printf(arena, SLOTS_PATH "/%s", url_escape(arena, slot->name));
+
+        /* By UID, since another node may have a slot of this name by now. */
+        json_set_string(json_make(body, "preconditions"), "uid", slot->uid);
+
+        int r = blocking_client_call(api, (Query){ .method = "DELETE", .path = path, .body = body }, NULL, error);
+        if (r == -ENOENT)
+                return 0;
+        return r;
+}
+
+/* Gives 1 if the node held one, and 0 if not. */
+static int free_slots(Arena *arena, BlockingClient *api, const char *node, Error *error) {
+        bool found = false;
+        Objects slots;
+
+        int r = fleet_read_slots(arena, api, &slots, error);
+        if (r < 0)
+                return r;
+
+        FOREACH(object, slots) {
+                const Slot *slot = *object;
+
+                if (!streq(slot->node, node))
+                        continue;
+
+                r = delete_slot(arena, api, slot, error);
+                if (r < 0)
+                        return r;
+                found = true;
+        }
+        return found;
+}
+
+static int verb_release(const FleetCommand *c) {
+        Arena *arena = c->in->arena;
+        Strings done = {};
+        Error error;
+
+        int r = free_slots(arena, c->api, c->node, &error);
+        if (r < 0)
+                return log_failure(&error);
+        if (r > 0)
+                APPEND(arena, done, "The slot is free.");
+
+        r = fleet_dismiss_canary(arena, c->api, c->node, &error);
+        if (r < 0 && done.n == 0)
+                return log_failure(&error);
+        if (r < 0)
+                log_warning("If %s is a canary, it stays one. %s", c->node, error.message);
+        if (r > 0)
+                APPEND(arena, done, "The node is no longer a canary, so another can take its place.");
+
+        if (done.n == 0)
+                return log_error(EXIT_FAILURE, "%s holds no slot, and no pool waits for it as a canary.", c->node);
+
+        APPEND(arena, done, "The node's cordon and state are as they were.");
+        return confirm(c, strings_join(arena, done, " "));
+}
+
+static int verb_reject(const FleetCommand *c) {
+        Error error;
+
+        if (strlen(c->reason) > REASON_MAX)
+                return log_error(EXIT_USAGE, "The reason is longer than %d bytes.", REASON_MAX);
+
+        int r = fleet_reject(c->in->arena, c->api, c->version, c->reason, &error);
+        if (r < 0)
+                return log_failure(&error);
+
+        return confirm(c, arena_printf(c->in->arena,
+                                       "No node's gate will install driver %s. A node that runs it keeps it, until: "
+                                       "lockstepctl fleet rollback NODE",
+                                       c->version));
+}
+
+static int verb_approve(const FleetCommand *c) {
+        Error error;
+
+        int r = fleet_approve(c->in->arena, c->api, c->version, &error);
+        if (r < 0)
+                return log_failure(&error);
+
+        return confirm(c, arena_printf(c->in->arena, "Driver %s may be installed again, beginning with canaries.",
+                                       c->version));
+}
+
+static int verb_wait(const FleetCommand *c) {
+        return fleet_wait(c->in, c->api);
+}
+
+static int show(const FleetCommand *c) {
+        Error error;
+        Fleet fleet;
+
+        if (c->in->wait)
+                return fleet_wait(c->in, c->api);
+        if (c->in->watch)
+                return fleet_watch(c->in, c->api);
+
+        int r = fleet_read(c->in->arena, c->api, &fleet, &error);
+        if (r < 0)
+                return log_failure(&error);
+
+        FleetOutput output = fleet_summarize(&fleet, c->in->node);
+        fleet_print(c->in, &output);
+        return EXIT_SUCCESS;
+}
+
+static const FleetVerb verbs[] = {
+        { .name = NULL, .run = show, .operand = TAKES_NODE_OR_NOTHING },
+        { .name = "wait", .run = verb_wait, .operand = TAKES_NOTHING },
+        { .name = "pause", .run = verb_pause, .operand = TAKES_REASON },
+        { .name = "resume", .run = verb_resume, .operand = TAKES_NODE_OR_NOTHING },
+        { .name = "reject", .run = verb_reject, .operand = TAKES_VERSION_AND_REASON },
+        { .name = "approve", .run = verb_approve, .operand = TAKES_VERSION },
+        { .name = "repair", .run = verb_request, .operand = TAKES_NODE, .takes_options = true },
+        { .name = "retry", .run = verb_request, .operand = TAKES_NODE, .takes_options = true },
+        { .name = "rollback", .run = verb_request, .operand = TAKES_NODE, .takes_options = true },
+        { .name = "cancel", .run = verb_request, .operand = TAKES_NODE },
+        { .name = "disarm", .run = verb_request, .operand = TAKES_NODE },
+        { .name = "release", .run = verb_release, .operand = TAKES_NODE },
+};
+
+static const FleetVerb *find_verb(const char *name) {
+        FOREACH_ELEMENT(verb, verbs)
+                if (streq(verb->name, name))
+                        return verb;
+        return NULL;
+}
+
+/* The functions below log what is wrong with the command line. */
+
+static int log_usage(const char *verb, const char *takes) {
+        return log_error(-EINVAL, "fleet %s takes %s. See lockstepctl --help.", verb, takes);
+}
+
+static int read_node_operand(FleetCommand *c, Strings rest, bool optional) {
+        size_t n_nodes = rest.n;
+
+        if (c->in->node)
+                n_nodes++;
+        if (n_nodes > 1 && optional)
+                return log_usage(c->verb, "one NODE at most");
+        if (n_nodes != 1 && !optional)
+                return log_usage(c->verb, "one NODE");
+
+        c->node = rest.n > 0 ? rest.items[0] : c->in->node;
+        return 0;
+}
+
+static int read_version_operand(FleetCommand *c, Strings rest, bool with_reason) {
+        if (rest.n == 0 || (rest.n > 1 && !with_reason))
+                return log_usage(c->verb, "one VERSION");
+
+        c->version = argument_version(c->in->arena, rest.items[0]);
+        if (!c->version)
+                return -EINVAL;
+
+        c->reason = arguments_reason(c->in->arena, rest, 1);
+        return 0;
+}
+
+static int read_operands(FleetCommand *c, Operand operand, Strings rest) {
+        if (operand == TAKES_NODE || operand == TAKES_NODE_OR_NOTHING)
+                return read_node_operand(c, rest, operand == TAKES_NODE_OR_NOTHING);
+        if (c->in->node)
+                return log_usage(c->verb, "no --node: it holds for all nodes");
+
+        switch (operand) {
+        case TAKES_REASON:
+                c->reason = strings_join(c->in->arena, rest, " ");
+                return rest.n > 0 ? 0 : log_usage(c->verb, "a REASON");
+        case TAKES_NOTHING:
+                return rest.n == 0 ? 0 : log_usage(c->verb, "no arguments");
+        default:
+                return read_version_operand(c, rest, operand == TAKES_VERSION_AND_REASON);
+        }
+}
+
+static int check_options(const Invocation *in, const FleetVerb *verb) {
+        Strings options = options_list(in->arena, in->options);
+
+        if (options.n > 0 && !verb->takes_options)
+                return log_error(-EINVAL, "Only fleet repair, retry and rollback take --%s. See lockstepctl --help.",
+                                 options.items[0]);
+        if (in->watch && (verb->name || in->wait))
+                return log_error(-EINVAL, "--watch goes with no verb, and not with --wait. See lockstepctl --help.");
+        return 0;
+}
+
+int command_fleet(const Invocation *in) {
+        FleetCommand command = { .in = in };
+        Strings rest = {};
+
+        if (in->arguments.n > 0) {
+                command.verb = in->arguments.items[0];
+                rest = (Strings){ in->arguments.items + 1, in->arguments.n - 1 };
+        }
+
+        const FleetVerb *verb = find_verb(command.verb);
+        if (!verb)
+                return log_error(EXIT_USAGE, "fleet has no verb \"%s\". See lockstepctl --help.", command.verb);
+
+        int r = check_options(in, verb);
+        if (r < 0)
+                return EXIT_USAGE;
+
+        r = read_operands(&command, verb->operand, rest);
+        if (r < 0)
+                return EXIT_USAGE;
+
+        KubeSource source = { .path = find_kubeconfig(in), .context = in->context };
+        _cleanup_(blocking_client_close) BlockingClient api = blocking_client_open(&source);
+
+        command.api = &api;
+        return verb->run(&command);
+}

@@ -1,0 +1,154 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "ctl/fleet/fleet.h"
+#include "ctl/output.h"
+
+#define BAR_WIDTH 30
+/* So that the progress fits on a screen. */
+#define PROGRESS_NODES_MAX 8
+
+static Colour colour_of(FleetState rollout) {
+        if (rollout == FLEET_IDLE || rollout == FLEET_RUNNING)
+                return COLOUR_GOOD;
+        if (rollout == FLEET_HALTED)
+                return COLOUR_BAD;
+        return COLOUR_WARNING;
+}
+
+static const char *format_bar(Arena *arena, const FleetPool *pool) {
+        char bar[BAR_WIDTH + 1] = "";
+
+        assert(pool->nodes > 0);
+
+        memset(bar, '-', BAR_WIDTH);
+        memset(bar, '#', pool->upgraded * BAR_WIDTH / pool->nodes);
+        return arena_printf(arena, "[%s] %" PRIu64 "/%" PRIu64 " on %s", bar, pool->upgraded, pool->nodes,
+                            pool->version);
+}
+
+static const char *describe_canaries(Arena *arena, const FleetPool *pool) {
+        Strings open = {};
+        size_t n_passed = 0;
+
+        FOREACH(canary, pool->canaries)
+                if (canary->state == CANARY_PASSED)
+                        n_passed++;
+                else
+                        APPEND(arena, open,
+                               arena_printf(arena, "%s (%s)", canary->node,
+                                            name_of(&canary_state_names, canary->state)));
+
+        const char *text =
+                arena_printf(arena, "Canaries: %zu of %" PRIu64 " have passed", n_passed, pool->canaries_wanted);
+        if (pool->soak_seconds >= USEC_INFINITY / USEC_PER_SEC)
+                text = arena_printf(arena, "%s, and the soak has no end", text);
+        else if (pool->soak_seconds > 0)
+                text = arena_printf(arena, "%s a soak of %s", text,
+                                    timespan_format(arena, pool->soak_seconds * USEC_PER_SEC));
+
+        if (open.n == 0)
+                return arena_printf(arena, "%s.", text);
+        return arena_printf(arena, "%s. Waiting for %s.", text, strings_join(arena, open, ", "));
+}
+
+static const char *describe_phase(Arena *arena, const FleetPool *pool) {
+        switch (pool->phase) {
+        case POOL_REJECTED:
+                return "That version is rejected.";
+        case POOL_HELD:
+                return "No upgrade starts while the rollout cannot be read.";
+        case POOL_AFTER:
+                return arena_printf(arena, "Waiting for the canaries of %s.",
+                                    strings_join(arena, pool->waits_for, ", "));
+        case POOL_CANARIES:
+                return describe_canaries(arena, pool);
+        case POOL_UPGRADING:
+                return arena_printf(arena,
+                                    "Out of service: %" PRIu64 ". Allowed now: %" PRIu64 ", of at most %" PRIu64 ".",
+                                    pool->out, pool->width, pool->max_unavailable);
+        default:
+                return NULL;
+        }
+}
+
+static void print_summary(Arena *arena, const FleetOutput *output) {
+        print_field("Rollout", colour_of(output->rollout), name_of(&fleet_state_names, output->rollout));
+        print_field(NULL, COLOUR_NONE, output->reason);
+
+        FOREACH(pool, output->pools) {
+                if (!pool->version)
+                        continue;
+
+                print_field("Pool", COLOUR_NONE, pool->name);
+                print_field(NULL, COLOUR_NONE, format_bar(arena, pool));
+                print_field(NULL, COLOUR_NONE, describe_phase(arena, pool));
+        }
+
+        FOREACH(rejection, output->rejected) {
+                const char *by = or_else(rejection->node, "an administrator");
+
+                print_field("Rejected", COLOUR_NONE,
+                            arena_printf(arena, "%s, by %s (%s)", rejection->version, by, rejection->reason));
+        }
+
+        FOREACH(warning, output->warnings)
+                print_field("Warning", COLOUR_WARNING, warning->message);
+}
+
+/* The loaded version, and where it is going. */
+static const char *format_versions(Arena *arena, const NodeVersions *v) {
+        Strings parts = {};
+
+        if (!v->loaded && !v->installed)
+                return NULL;
+
+        APPEND(arena, parts, or_else(v->loaded, "none"));
+        if (v->installed)
+                strings_add(arena, &parts, v->installed);
+        if (v->pending)
+                strings_add(arena, &parts, v->pending);
+        return strings_join(arena, parts, "->");
+}
+
+static void print_nodes(Arena *arena, FleetNodes nodes) {
+        Table table = { .arena = arena };
+
+        ADD_ROW(&table, "NODE", "POOL", "VERDICT", "STATE", "SLOT", "DRIVER", "REASON");
+        FOREACH(node, nodes)
+                ADD_ROW(&table, node->name, node->pool, node->verdict, node->state, node->slot,
+                        format_versions(arena, &node->versions), node->reason);
+
+        putchar('\n');
+        print_table(&table);
+}
+
+void fleet_print(const Invocation *in, const FleetOutput *output) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        if (in->json) {
+                print_encoded(&fleet_output_schema, output);
+                return;
+        }
+
+        print_summary(arena, output);
+        print_nodes(arena, output->nodes);
+}
+
+void fleet_print_progress(Arena *arena, const FleetOutput *output) {
+        FleetNodes shown = {};
+
+        print_summary(arena, output);
+
+        FOREACH(node, output->nodes)
+                if (node->slot || node->outlook == OUTLOOK_NEEDS_PERSON)
+                        APPEND(arena, shown, *node);
+
+        size_t n_more = shown.n - MIN(shown.n, PROGRESS_NODES_MAX);
+        shown.n -= n_more;
+
+        if (shown.n > 0)
+                print_nodes(arena, shown);
+        if (n_more > 0)
+                printf("... and %zu more.\n", n_more);
+}

@@ -1,0 +1,194 @@
+#include "ctl/fleet/fleet.h"
+#include "kube/cluster.h"
+#include "kube/objects.h"
+#include "store/config.h"
+
+/* The order of the table: the members that hold the rollout up come first. */
+typedef enum Rank { RANK_FAILED, RANK_HAS_SLOT, RANK_NOT_IDLE, RANK_HAS_REASON, RANK_FINE } Rank;
+
+static const char *verdict_of(const Condition *condition) {
+        if (streq(condition->status, "False"))
+                return streq(condition->reason, "LibraryModuleMismatch") ? "mismatch" : "broken";
+        if (streq(condition->status, "True"))
+                return "ok";
+        if (streq(condition->reason, "DriverAbsent"))
+                return "absent";
+        return "unknown";
+}
+
+static const char *reason_of(const Fleet *fleet, const Node *node, const Member *member) {
+        const char *reason = label_get(node->annotations, ANNOTATION_REASON);
+        const char *request = label_get(node->annotations, ANNOTATION_REQUEST);
+
+        if (!reason && !matches(member->verdict, "ok absent"))
+                reason = node->condition.message;
+
+        /* Each of these goes in front of what is there. */
+        if (request)
+                reason = arena_printf(fleet->arena, "The request \"%s\" has not been taken yet. %s", request,
+                                      or_else(reason, ""));
+        if (member->counts_as_failed && !member->slot->failure)
+                reason = arena_printf(fleet->arena, "Its slot's deadline passed on %s. %s",
+                                      timestamp_format(fleet->arena, member->slot->deadline), or_else(reason, ""));
+        if (!node->ready)
+                reason = arena_printf(fleet->arena, "The node is not Ready, so this may be out of date. %s",
+                                      or_else(reason, ""));
+
+        if (!reason)
+                return NULL;
+        return text_trim(fleet->arena, reason);
+}
+
+static Outlook outlook_of_node(const Node *node, const char *state) {
+        int published = value_of(&outlook_names, label_get(node->annotations, ANNOTATION_OUTLOOK));
+
+        if (published >= 0)
+                return (Outlook) published;
+        if (streq(state, "idle"))
+                return OUTLOOK_SETTLED;
+        return streq(state, "failed") ? OUTLOOK_NEEDS_PERSON : OUTLOOK_BUSY;
+}
+
+static void add_node(Fleet *fleet, const Node *node, usec_t now) {
+        Settings settings =
+                config_merge(fleet->arena, &(ClusterFacts){ .node = node, .policy = fleet->policy }, (Layers){});
+        Member member = {
+                .name = node->name,
+                .pool = settings.pool,
+                .verdict = verdict_of(&node->condition),
+                .state = label_get(node->labels, LABEL_STATE),
+                .cordoned = node->unschedulable,
+                .ready = node->ready,
+                .has_request = label_get(node->annotations, ANNOTATION_REQUEST),
+        };
+
+        const char *versions = label_get(node->annotations, ANNOTATION_VERSIONS);
+        if (versions)
+                member.versions = node_versions_parse(fleet->arena, versions);
+        member.is_older = !versions;
+        member.outlook = outlook_of_node(node, member.state);
+
+        FOREACH(object, fleet->slots) {
+                const Slot *slot = *object;
+
+                if (streq(slot->node, node->name))
+                        member.slot = slot;
+        }
+        member.counts_as_failed = member.slot && slot_has_failed(member.slot, now);
+        member.reason = reason_of(fleet, node, &member);
+
+        fleet->mistake = or_else(fleet->mistake, settings.error);
+        fleet->halt_after = MIN(fleet->halt_after, settings.halt_after_failures);
+        APPEND(fleet->arena, fleet->members, member);
+}
+
+static bool has_member(const Fleet *fleet, const Slot *slot) {
+        FOREACH(member, fleet->members)
+                if (member->slot == slot)
+                        return true;
+        return false;
+}
+
+static void add_orphaned_slot(Fleet *fleet, const Slot *slot, usec_t now) {
+        Member member = {
+                .name = slot->node,
+                .pool = slot->pool,
+                .verdict = "unknown",
+                .state = "gone",
+                .gone = true,
+                .outlook = OUTLOOK_NEEDS_PERSON,
+                .slot = slot,
+                .counts_as_failed = slot_has_failed(slot, now),
+        };
+
+        member.reason = arena_printf(
+                fleet->arena, "Its Node is gone. If it will not come back: lockstepctl fleet release %s", slot->node);
+        APPEND(fleet->arena, fleet->members, member);
+}
+
+static Rank rank_of(const Member *member) {
+        if (member->counts_as_failed || streq(member->state, "failed"))
+                return RANK_FAILED;
+        if (member->slot)
+                return RANK_HAS_SLOT;
+        if (!streq(member->state, "idle"))
+                return RANK_NOT_IDLE;
+        if (member->reason)
+                return RANK_HAS_REASON;
+        return RANK_FINE;
+}
+
+static int compare_members(const void *left, const void *right) {
+        const Member *a = left;
+        const Member *b = right;
+
+        if (rank_of(a) != rank_of(b))
+                return (int) rank_of(a) - (int) rank_of(b);
+        return strverscmp(a->name, b->name);
+}
+
+/* A cluster that is not enrolled has no policy, which is not an error. */
+static int read_policy(Fleet *fleet, BlockingClient *api, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        int r = blocking_client_call(api, (Query){ .path = POLICY_PATH }, &json, error);
+        if (r == -ENOENT)
+                return 0;
+        if (r < 0)
+                return r;
+
+        fleet->policy = policy_from_json(fleet->arena, json);
+        return 0;
+}
+
+const Member *fleet_find_member(const Fleet *fleet, const char *name) {
+        FOREACH(member, fleet->members)
+                if (streq(member->name, name))
+                        return member;
+        return NULL;
+}
+
+int fleet_read_slots(Arena *arena, BlockingClient *api, Objects *ret, Error *error) {
+        return blocking_client_list(api, arena, SLOTS_PATH "?labelSelector=" SLOT_LABEL, slot_from_json, ret, error);
+}
+
+int fleet_read(Arena *arena, BlockingClient *api, Fleet *ret, Error *error) {
+        Fleet fleet = { .arena = arena, .halt_after = UINT64_MAX };
+        usec_t now = clock_now(CLOCK_REALTIME);
+        Objects nodes;
+
+        int r = read_policy(&fleet, api, error);
+        if (r < 0)
+                return r;
+
+        r = fleet_read_slots(arena, api, &fleet.slots, error);
+        if (r < 0)
+                return r;
+
+        r = fleet_read_rollout(arena, api, &fleet.rollout, error);
+        if (r < 0)
+                return r;
+
+        r = blocking_client_list(api, arena, "/api/v1/nodes?labelSelector=" LABEL_STATE, node_from_json, &nodes, error);
+        if (r < 0)
+                return r;
+
+        FOREACH(node, nodes)
+                add_node(&fleet, *node, now);
+        FOREACH(slot, fleet.slots)
+                if (!has_member(&fleet, *slot))
+                        add_orphaned_slot(&fleet, *slot, now);
+
+        /* With no node there is no pool, so the limit comes from the policy alone. */
+        if (nodes.n == 0) {
+                Settings settings = config_merge(arena, &(ClusterFacts){ .policy = fleet.policy }, (Layers){});
+
+                fleet.halt_after = settings.halt_after_failures;
+        }
+
+        if (fleet.members.n > 1)
+                qsort(fleet.members.items, fleet.members.n, sizeof(Member), compare_members);
+
+        *ret = fleet;
+        return 0;
+}

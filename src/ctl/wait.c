@@ -1,0 +1,40 @@
+#include "core/repair/outlook.h"
+#include "ctl/ctl.h"
+#include "ctl/daemon-state.h"
+#include "ctl/follower.h"
+#include "ctl/status.h"
+
+static bool is_idle_and_healthy(const DaemonState *s) {
+        return streq(s->state, "idle") && !verdict_is_failing(s->diagnosis.verdict);
+}
+
+static bool has_come_to_rest(Follower *f, const DaemonState *s) {
+        return s->outlook == OUTLOOK_SETTLED || s->outlook == OUTLOOK_NEEDS_PERSON;
+}
+
+int command_wait(const Invocation *in) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_(follower_done) Follower follower = { .in = in, .is_over = has_come_to_rest };
+        DaemonState before;
+
+        int r = daemon_connect_and_read(in->arena, &bus, &before);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        r = follower_subscribe(&follower, bus);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        r = follower_wait(&follower, bus);
+        if (r == -ETIME)
+                return EXIT_UNKNOWN;
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        status_print(in, &follower.state);
+
+        /* An upgrade that waits for a person's request does not make the host unwell. */
+        if (is_idle_and_healthy(&follower.state))
+                return EXIT_SUCCESS;
+        return EXIT_PROBLEM;
+}
