@@ -115,7 +115,8 @@ tests_simulation_simulate_SOURCES = \
 	tests/simulation/promises.c \
 	tests/simulation/rollout.c \
 	tests/simulation/watches.c
-tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c
+tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c tests/cluster/standin-gate.c \
+	tests/cluster/standin-gate.h
 tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)
 
 # For tools/test, which runs them itself.

@@ -23,6 +23,29 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "Driver {{ $labels.to }} has waited behind the gate on {{ $labels.instance }} for two weeks."
+  - alert: GPUDriverRolledBack
+    expr: increase(gpu_lockstep_repairs_total{result="rolled-back"}[1d]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} went back to its previous driver. Run lockstepctl history there."
+  - alert: GPUDriverRollbackOverdue
+    expr: gpu_lockstep_rollback_due == 1
+    for: 2h
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.instance }} has not gone back from driver {{ $labels.from }} yet. Run lockstepctl status there."
+  - alert: GPUDriverNoWayBack
+    expr: gpu_lockstep_upgrade_has_no_way_back == 1
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: "The pending upgrade on {{ $labels.instance }} could not be rolled back. Run lockstepctl status there."
+  - alert: GPUDriverRolloutDamaged
+    expr: gpu_lockstep_blocker{code="rollout-damaged"} == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} cannot read the fleet's rollout, and starts no upgrade. Run lockstepctl fleet."
   - alert: GPULockstepMisconfigured
     expr: gpu_lockstep_configuration_valid == 0
     for: 15m

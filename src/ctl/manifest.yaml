@@ -14,6 +14,9 @@ items:
       #MaxUnavailable=1
       #PoolLabel=
       #HaltAfterFailures=1
+      #-Canaries=1
+      #-Soak=0
+      #-After=
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: Role
   metadata: {name: gpu-lockstep, namespace: kube-system}
@@ -25,7 +28,8 @@ items:
   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-lockstep}
   subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
-# The slots: one ConfigMap for each node that is out of service. Keep nothing else in this namespace.
+# The slots: one ConfigMap for each node that is out of service, and the ConfigMap "rollout". Keep nothing
+# else in this namespace.
 - apiVersion: v1
   kind: Namespace
   metadata: {name: gpu-lockstep}

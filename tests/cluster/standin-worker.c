@@ -3,20 +3,43 @@
 
 #include "base/paths.h"
 #include "base/process.h"
+#include "core/diagnose/choice.h"
 #include "daemon/worker/worker.h"
 #include "host/hooks.h"
+#include "standin-gate.h"
+
+static Reply survey(const Root *root, const char *gate, const char *upgrades, Strings arguments) {
+        const char *choice = NULL;
+
+        FOREACH(argument, arguments)
+                choice = or_else(startswith(*argument, CHOICE_VARIABLE "="), choice);
+
+        if (streq(upgrades, "gate"))
+                standin_gate_survey(root, gate, choice);
+        else
+                standin_gate_lift(root->arena, gate);
+        return (Reply){ .status = STATUS_DONE };
+}
 
 Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
         const Root *root = &(Root){ .arena = arena, .folder = getenv("STANDIN_ROOT") };
         const char *program = getenv("STANDIN_PROGRAM");
+        const char *gate = getenv("STANDIN_GATE");
         Error error = {};
         Reply reply;
         Exit exit;
 
         if (!root->folder || !program)
                 abort();
-        if (type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE)
-                return work_probe(root, type, target, arguments);
+        if (type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE) {
+                reply = work_probe(root, type, target, arguments);
+                if (gate && type == ACTION_PROBE_DRIVER)
+                        standin_gate_probe(arena, gate, &reply.driver);
+                return reply;
+        }
+
+        if (gate && type == ACTION_SURVEY)
+                return survey(root, gate, target, arguments);
 
         if (type == ACTION_RUN_HOOKS) {
                 Status status = hooks_run(configuration_directory(), target, arguments, &error);

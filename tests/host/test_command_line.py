@@ -15,7 +15,11 @@ from lab.host import Host, lockstepctl, NEW, OLD
     ("plan --remedy load", "reload or reboot"), ("pause --for soon", "time span"),
     ("chek", "nearest is check"), ("fleet frob", "no verb"), ("fleet pause", "REASON"), ("fleet retry", "one NODE"),
     ("fleet cancel a --now", "Only fleet repair"), ("config --policy", "needs a FILE"),
-    ("config /nowhere", "/nowhere:"),
+    ("config /nowhere", "/nowhere:"), ("config a b", "only with --policy"), ("wait --timeout soon", "time span"),
+    ("repair --timeout 1h", "needs --wait"), ("fleet --timeout 1h", "needs --wait"), ("rollback 580.95.05", "no arg"),
+    ("fleet reject", "one VERSION"), ("fleet reject latest", "not a driver's version"), ("fleet rollback", "one NODE"),
+    ("fleet approve 580.95.05 why", "one VERSION"), ("fleet reject 580.95.05 --node a", "holds for all nodes"),
+    ("fleet resume a b", "one NODE at most"), ("fleet wait a", "no arguments"), ("fleet pause x --watch", "no verb"),
 ])
 def test_wrong_usage(arguments, says):
     done = lockstepctl(*arguments.split())
@@ -63,7 +67,7 @@ def test_help_completion_and_the_man_page_agree():
     assert complete("") == commands and len(commands) > 10
     assert set().union(*(complete(command, "--") for command in commands)) == options
     assert options | commands <= set(re.findall(r"[a-z-]+", man_page("lockstepctl.1")))
-    assert complete("--context", "c", "fleet", "re") == {"resume", "repair", "retry", "release"}
+    assert complete("--context", "c", "fleet", "re") == {"resume", "repair", "retry", "release", "reject"}
     assert complete("plan", "--remedy", "reb") == {"reboot"}
 
 
@@ -103,6 +107,42 @@ def test_config_gives_the_source_of_each_value(tmp_path):
 def test_config_checks_a_file(tmp_path, text, options, says):
     done = lockstepctl("config", *options, path := write(tmp_path / "a.conf", text))
     assert (done.returncode, done.stdout) == (2, "") and f"{path}{says}" in done.stderr
+
+
+def check_policy(folder, **files):
+    paths = [write(folder / f"{name}.conf", text) for name, text in files.items()]
+    done = lockstepctl("config", "--policy", "--json", *paths)
+    assert done.returncode == 0, done.stderr
+    warnings = json.loads(done.stdout)["warnings"]
+    assert done.stderr.splitlines() == warnings
+    return warnings
+
+
+def test_config_warns_of_each_key_that_the_first_release_refuses(tmp_path):
+    known = """Mode Reboot FollowRebootRequired Window Blackout TimeZone RepairWhenIdle StopUnits StopContainers
+        ValidateTimeout Upgrades Fence WaitForJobs WaitForPods DrainTimeout EvictBarePods DeleteEmptyDirData
+        MaxUnavailable PoolLabel HaltAfterFailures TextfileDirectory""".split()
+    settings = [s for s in Host(tmp_path).ask("config")[1]["settings"]
+                if s["key"] not in ("Enabled", "Kubeconfig", "NodeName")]
+    new = [s["key"] for s in settings if s["key"] not in known]
+    assert {"Version", "Canaries"} < set(new)
+
+    warnings = check_policy(tmp_path, all="".join(f"[{s['section']}]\n{s['key']}=\n" for s in settings))
+    assert [re.search(r"all.conf:\d+: .* write -(\w+)=", warning)[1] for warning in warnings] == new
+    assert check_policy(tmp_path, all="".join(f"[{s['section']}]\n-{s['key']}=\n" for s in settings)) == []
+
+
+@pytest.mark.parametrize("after, says", [
+    ({"all": "a", "b": "c"}, None),
+    ({"all": "a b"}, "a after b after a"),
+    ({"all": "", "a": "b", "b": "c", "c": "d b"}, ": b after c after b"),
+    ({"all": "a", "a": "b"}, "a after b after a"),
+    ({"all": "", "a": "a default", "default": "c"}, None),
+])
+def test_config_warns_of_a_cycle_of_pools(tmp_path, after, says):
+    files = {name: f"[Fleet]\n-After={pools}\n" for name, pools in after.items()}
+    files["all"] += "PoolLabel=pool\n"
+    assert [says in warning for warning in check_policy(tmp_path, **files)] == ([True] if says else [])
 
 
 def test_the_notice_is_two_lines_or_none(tmp_path):

@@ -13,7 +13,7 @@ from typing import Any, Iterator
 
 from .common import LabError, stop, wait_for, without_inotify, write
 from .control_plane import ControlPlane
-from .host import BUILD, Host, NEW, OLD, script
+from .host import BUILD, Host, lockstepctl, NEW, OLD, script
 
 SLOTS = "/api/v1/namespaces/gpu-lockstep/configmaps"
 
@@ -56,33 +56,54 @@ def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
 
 class Crowd:
     def __init__(self, plane: ControlPlane, size: int, reload_time: float = 0) -> None:
-        self.plane, self.reload = plane, RELOAD.replace("TIME", str(reload_time))
+        self.plane, self.program, self.first_host = plane, RELOAD.replace("TIME", str(reload_time)), "old"
         self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-crowd."))
         self.names = [f"crowd-{i}" for i in range(size)]
         self.processes: list[subprocess.Popen[bytes]] = []
+        self.daemons: dict[str, subprocess.Popen[bytes]] = {}
+        self.make_hosts()
+
+    def make_hosts(self) -> None:
         Host(self.folder / "old").install(NEW).load(OLD)
         Host(self.folder / "new").install(NEW).load(NEW)
 
+    def labels(self, name: str) -> dict[str, str]:
+        return {}
+
+    def environment(self, name: str) -> dict[str, str]:
+        folder = self.folder / name
+        return {"PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
+                **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
+                "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": f"{folder}/program"}
+
     def add(self, name: str) -> None:
         folder = self.folder / name
-        self.plane.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": {
+        self.plane.api("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": self.labels(name)}, "status": {
             "conditions": [{"type": "Ready", "status": "True"}],
             "nodeInfo": {"bootID": Path("/proc/sys/kernel/random/boot_id").read_text().strip()}}})
         kubeconfig = write(folder / "kubeconfig", self.plane.kubeconfig(self.plane.node_certificate(name)))
         write(folder / "gpu-lockstep.conf",
               f"[Kubernetes]\nKubeconfig={kubeconfig}\n[Metrics]\nTextfileDirectory={folder}")
-        (folder / "host").symlink_to("../old")
+        (folder / "host").symlink_to(f"../{self.first_host}")
 
         # Each bus would take an inotify instance that a daemon needs.
         self.processes.append(subprocess.Popen(
             [*(without_inotify() if len(self.names) > 50 else []), "dbus-daemon", "--session", "--nofork",
              f"--address=unix:path={folder}/bus"], stderr=subprocess.DEVNULL))
         wait_for("the bus", (folder / "bus").exists, interval=0.01)
-        with open(folder / "log", "wb") as log:
-            self.processes.append(subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], stderr=log, env={
-                "PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
-                **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
-                "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": str(script(folder / "reload", self.reload))}))
+        script(folder / "program", self.program)
+        self.spawn(name)
+
+    def spawn(self, name: str) -> None:
+        with open(self.folder / name / "log", "ab") as log:
+            self.daemons[name] = subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], stderr=log,
+                                                  env=self.environment(name))
+        self.processes.append(self.daemons[name])
+
+    def restart(self, name: str) -> None:
+        stop(self.daemons[name])
+        self.spawn(name)
+        wait_for("the daemon", lambda: lockstepctl("status", env=self.environment(name)).returncode == 0)
 
     def nodes(self, state: str) -> list[Any]:
         nodes = self.plane.items(f"/api/v1/nodes?labelSelector=gpu-lockstep.io/state={state}")

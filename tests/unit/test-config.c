@@ -48,10 +48,44 @@ static const struct {
         { "[Repair]\nTimeZone=../../etc/localtime", "FILE:2: TimeZone= has to be one of the zones" },
         { "[Repair]\nReboot=yes", "never, when-needed or always" },
         { "[Fleet]\nMaxUnavailable=5", "belongs in the cluster's policy" },
+        { "[Fleet]\nSoak=1h", "belongs in the cluster's policy" },
+        { "[Packages]\nVersion=latest", "FILE:2: Version= has to be a driver's version such as 580.95.05" },
+        { "[Packages]\nVersion=580.95.05-0ubuntu1", "Version= has to be" },
+        { "[Packages]\nVersion=58*", "Version= has to be" },
+        { "[Packages]\nVersion=580 570", "Version= has to be" },
+        { "[Packages]\nRollback=yes", "auto, required or no" },
 };
 
 START_TEST(a_mistake_is_named_with_its_line) {
         ASSERT_SAYS(mistakes[_i].text, merge("", mistakes[_i].text).error, mistakes[_i].want);
+}
+END_TEST
+
+static const struct {
+        const char *value, *want;
+} versions[] = {
+        { "580.95.05", "580.95.05" }, { "550.120", "550.120" }, { "580.*", "580.*" }, { "580", "580.*" }, { "", NULL },
+};
+
+START_TEST(a_version_is_exact_or_a_branch) {
+        Settings s =
+                merge("[Packages]\nVersion=535", arena_printf(scratch, "[Packages]\nVersion=%s", versions[_i].value));
+
+        ASSERT_TEXT(versions[_i].value, s.error, NULL);
+        ASSERT_TEXT(versions[_i].value, s.version, versions[_i].want);
+}
+END_TEST
+
+START_TEST(a_rollout_is_set_in_the_policy) {
+        Settings s = merge(
+                "[Packages]\nMinAge=1w\nRollback=Required\n[Fleet]\nCanaries=0\nSoak=2h\nAfter=a B_1\nAfter=a", "");
+
+        ASSERT_TEXT("error", s.error, NULL);
+        ck_assert_uint_eq(s.min_age, 7 * USEC_PER_DAY);
+        ck_assert_int_eq(s.rollback, ROLLBACK_REQUIRED);
+        ck_assert_uint_eq(s.canaries, 0);
+        ck_assert_uint_eq(s.soak, 2 * USEC_PER_HOUR);
+        ASSERT_TEXT("After", strings_join(scratch, s.after, ","), "a,B_1");
 }
 END_TEST
 
@@ -74,6 +108,9 @@ static const struct {
         { "b", "[Fleet]\nMaxUnavailable=101%", "b.conf:2: MaxUnavailable=", 2 },
         { "b", "[Fleet]\nMaxUnavailable=99999999999999999999", "b.conf:2: MaxUnavailable=", 2 },
         { "b", "[Fleet]\nPoolLabel=x", "not in one pool's", 2 },
+        { "b", "[Fleet]\nCanaries=101", "b.conf:2: Canaries= has to be a number from 0 to 100", 2 },
+        { "b", "[Fleet]\nCanaries=10%", "b.conf:2: Canaries= has to be", 2 },
+        { "b", "[Fleet]\nAfter=a,c", "with spaces between them", 2 },
         { "c", "nonsense", NULL, 2 },
 };
 
@@ -108,5 +145,7 @@ void suite_config(TCase *tc) {
         tcase_add_test(tc, the_defaults_that_are_shown_are_the_defaults);
         ADD_TABLE(tc, every_spelling_reads_the_same, spellings);
         ADD_TABLE(tc, a_mistake_is_named_with_its_line, mistakes);
+        ADD_TABLE(tc, a_version_is_exact_or_a_branch, versions);
+        tcase_add_test(tc, a_rollout_is_set_in_the_policy);
         tcase_add_test(tc, the_host_wins_over_the_policy);
 }
