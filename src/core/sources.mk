@@ -26,8 +26,8 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/reopen.c src/core/fleet/reopen.h \
 	src/core/fleet/rollout.c src/core/fleet/rollout.h \
 	src/core/fleet/slots.c src/core/fleet/slots.h \
-	src/core/fleet/waves.c src/core/fleet/waves.h \
 	src/core/fleet/versions.c src/core/fleet/versions.h \
+	src/core/fleet/waves.c src/core/fleet/waves.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
 	src/core/plan/budgets.c src/core/plan/budgets.h \
 	src/core/plan/canaries.c src/core/plan/canaries.h \

@@ -24,7 +24,7 @@ static void print_pods(Arena *arena, const Plan *plan) {
         print_table(&table);
 }
 
-static void print_plan(Arena *arena, const Plan *plan, Strings armed, const Rejection *rejection) {
+static void print_plan(Arena *arena, const Plan *plan, const char *target, Strings armed, const Rejection *rejection) {
         print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
         if (plan->blocked)
                 print_field("Blocked", COLOUR_BAD, "yes");
@@ -34,7 +34,10 @@ static void print_plan(Arena *arena, const Plan *plan, Strings armed, const Reje
 
         if (rejection)
                 print_field("Rejected", COLOUR_NONE, rejection_explain(arena, rejection));
-        if (plan->upgrade)
+        if (plan->rollback)
+                print_field("Installs", COLOUR_WARNING,
+                            arena_printf(arena, "the saved packages of %s: this is a rollback", target));
+        else if (plan->upgrade)
                 print_field("Installs", COLOUR_NONE, "the packages behind the gate");
 
         FOREACH(container, plan->containers)
@@ -60,6 +63,7 @@ static void print_plan_json(const Plan *plan, Strings armed) {
                 .modules = plan->modules,
                 .blockers = plan->blockers,
                 .upgrade = plan->upgrade,
+                .rollback = plan->rollback,
                 .containers = plan->containers,
                 .processes = plan->processes,
                 .armed = armed,
@@ -68,7 +72,7 @@ static void print_plan_json(const Plan *plan, Strings armed) {
         print_encoded(&plan_output_schema, &output);
 }
 
-/* The service's record says what is armed and what is rejected. */
+/* The service's record says what is armed, what is rejected, and whether a rollback is due. */
 static Record read_record(const Invocation *in) {
         Record record = {};
         Error error;
@@ -123,7 +127,8 @@ int command_plan(const Invocation *in) {
         Record stored = read_record(in);
         Record record = { .repair = { .options = stored.repair.options, .pinned = usage_unexplained_module(&usage) },
                           .attempt.node.returning = stored.attempt.node.returning,
-                          .rejections = stored.rejections };
+                          .rejections = stored.rejections,
+                          .rollback = stored.rollback };
         Strings armed = options_list(in->arena, stored.repair.options);
         options_arm(&record.repair.options, in->options);
 
@@ -142,7 +147,7 @@ int command_plan(const Invocation *in) {
         if (in->json)
                 print_plan_json(&plan, armed);
         else
-                print_plan(in->arena, &plan, armed, rejection_of_pending(&record, &driver));
+                print_plan(in->arena, &plan, goal.target, armed, rejection_of_pending(&record, &driver));
 
         if (plan.uncertain)
                 return EXIT_UNKNOWN;

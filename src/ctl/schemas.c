@@ -50,8 +50,8 @@ static const Schema stop_schema = SCHEMA(STRING(id), STRING(name));
 #define SELF PlanOutput
 const Schema plan_output_schema =
         SCHEMA(ENUM(remedy, remedy_names), BOOL(blocked), OBJECTS(pods, pod_plan_schema), STRINGS(units),
-               STRINGS(modules), OBJECTS(blockers, blocker_schema), BOOL(upgrade), OBJECTS(containers, stop_schema),
-               OBJECTS(processes, stop_schema), STRINGS(armed));
+               STRINGS(modules), OBJECTS(blockers, blocker_schema), BOOL(upgrade), BOOL(rollback),
+               OBJECTS(containers, stop_schema), OBJECTS(processes, stop_schema), STRINGS(armed));
 #undef SELF
 
 #define SELF User

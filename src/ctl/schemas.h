@@ -43,7 +43,7 @@ typedef struct PlanOutput {
         LIST(PodPlan) pods;
         Strings units, modules;
         Blockers blockers;
-        bool upgrade;
+        bool upgrade, rollback;
         Stops containers, processes;
         Strings armed;
 } PlanOutput;

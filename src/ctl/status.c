@@ -78,7 +78,7 @@ static void print_pending(Arena *arena, const PendingOutput *pending) {
                                          timestamp_format(arena, pending->too_young_until)));
         if (pending->no_way_back)
                 print_field(NULL, COLOUR_WARNING,
-                            arena_printf(arena, "It could not be rolled back: %s", pending->no_way_back));
+                            arena_printf(arena, "A rollback from it would not be possible: %s.", pending->no_way_back));
 }
 
 static void print_soak(Arena *arena, const SoakOutput *soak) {

@@ -5,7 +5,9 @@
 #include "ctl/status.h"
 
 static bool is_idle_and_healthy(const DaemonState *s) {
-        return streq(s->state, "idle") && !verdict_is_failing(s->diagnosis.verdict);
+        if (!streq(s->state, "idle") || s->rollback.to)
+                return false;
+        return !verdict_is_failing(s->diagnosis.verdict);
 }
 
 static bool has_come_to_rest(Follower *f, const DaemonState *s) {

@@ -86,7 +86,7 @@ def test_reject_and_approve(rig):
     rig.start()
     assert rig.ctl("reject", f"{NEW}-0ubuntu1", "Xid", "79").returncode == 0
     rig.restart()
-    assert rig.status()["rejected"] == [{"version": NEW, "reason": "Xid 79"}]
+    assert rig.status()["rejected"] == [{"version": NEW, "reason": "Xid 79", "fleet": False}]
     assert f"Rejected: {NEW} (Xid 79)" in rig.ctl("status").stdout
 
     assert (rig.ctl("reject", "newest").returncode, rig.ctl("approve", "550.1").returncode) == (2, 1)

@@ -139,8 +139,9 @@ def test_a_pool_comes_after_anothers_canaries(plane, make_crowd):
     assert list(crowd.installs()) == ["crowd-0"] and crowd.blockers("crowd-1") == ["pool-order"]
     assert (pool(plane, "b")["phase"], pool(plane, "b")["waits_for"]) == ("after", ["a"])
 
-    plane.set_policy(conf=POLICY + "After=a nowhere")
-    assert "comes after nowhere, which has no node" in await_end(plane, status=3)
+    plane.set_policy(conf=POLICY + "After=a nowhere\nCanaries=2")
+    shown = await_end(plane, status=3)
+    assert "after nowhere, which has no node" in shown and "after a, which has fewer nodes than canaries" in shown
     plane.set_policy(conf=POLICY + "After=a")
     await_end(plane)
     assert len(crowd.running(NEW)) == 3 and {pool["phase"] for pool in table(plane)["pools"]} == {"done"}

@@ -9,6 +9,7 @@ static bool blocker_needs_person(const Blocker *blocker) {
         case BLOCKER_CONFIGURATION:
         case BLOCKER_HOOK_REFUSED:
         case BLOCKER_DRIVER_NOT_LOADABLE:
+        case BLOCKER_ROLLBACK_NOT_READY:
         case BLOCKER_REBOOT_NEEDED:
         case BLOCKER_REBOOT_SPENT:
         case BLOCKER_CDI_GENERATOR_MISSING:
@@ -18,6 +19,7 @@ static bool blocker_needs_person(const Blocker *blocker) {
         case BLOCKER_MODULE_NOT_RELOADABLE:
         case BLOCKER_NOT_ENROLLED:
         case BLOCKER_FLEET_PAUSED:
+        case BLOCKER_ROLLOUT_DAMAGED:
         case BLOCKER_HOLD:
         case BLOCKER_OPERATOR_SKIP:
         case BLOCKER_ENDLESS_POD:
@@ -51,19 +53,30 @@ static Outlook outlook_of_wait(const Decision *d) {
         return OUTLOOK_BUSY;
 }
 
+/* A survey that only repeats the last is no news, so that it costs no write to the Node. */
+static Outlook outlook_of_survey(const Decision *d) {
+        const Pending *pending = &d->f->driver->pending;
+
+        if (pending->gated && streq(pending->choice, gate_choice(d)))
+                return OUTLOOK_UNKNOWN;
+        return OUTLOOK_BUSY;
+}
+
 static Outlook outlook_of_idle(const Decision *d) {
         const Facts *f = d->f;
         const Record *r = &d->next;
 
         if (!d->reason || !f->diagnosis || f->diagnosis->verdict == VERDICT_UNKNOWN)
                 return OUTLOOK_UNKNOWN;
+        if (settings_are_being_read(f))
+                return OUTLOOK_UNKNOWN;
         if (f->diagnosis->verdict == VERDICT_ABSENT)
                 return OUTLOOK_SETTLED;
 
         bool is_failing = verdict_is_failing(f->diagnosis->verdict);
-        bool awaits_survey = f->settings.upgrades == UPGRADES_GATE && !gate_is_surveyed(f);
+        bool awaits_survey = f->settings.upgrades == UPGRADES_GATE && !gate_is_surveyed(d);
         if (awaits_survey && !is_failing)
-                return OUTLOOK_UNKNOWN;
+                return outlook_of_survey(d);
 
         /* An idle host that has something to do is paused, only reports, or has a fault that no repair fixes. */
         Goal goal = goal_for(d->arena, f, r);

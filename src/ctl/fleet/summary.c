@@ -125,19 +125,31 @@ static void warn_of_rejections(const Fleet *fleet, FleetOutput *output) {
         }
 }
 
-static bool has_pool(FleetPools pools, const char *name) {
+static const FleetPool *find_pool(FleetPools pools, const char *name) {
         FOREACH(pool, pools)
                 if (streq(pool->name, name))
-                        return true;
-        return false;
+                        return pool;
+        return NULL;
+}
+
+static void warn_of_order(Arena *arena, FleetOutput *output, const FleetPool *pool, const char *name) {
+        const FleetPool *earlier = find_pool(output->pools, name);
+
+        if (!earlier)
+                warn(arena, output, "empty-pool", true,
+                     arena_printf(arena, "The pool %s comes after %s, which has no node. Correct After=.", pool->name,
+                                  name));
+        else if (earlier->nodes < earlier->canaries_wanted)
+                warn(arena, output, "small-pool", true,
+                     arena_printf(arena,
+                                  "The pool %s comes after %s, which has fewer nodes than canaries. Lower Canaries= in "
+                                  "%s.conf.",
+                                  pool->name, name, name));
 }
 
 static void warn_of_pool(Arena *arena, FleetOutput *output, const FleetPool *pool) {
         FOREACH(earlier, pool->waits_for)
-                if (!has_pool(output->pools, *earlier))
-                        warn(arena, output, "empty-pool", true,
-                             arena_printf(arena, "The pool %s comes after %s, which has no node. Correct After=.",
-                                          pool->name, *earlier));
+                warn_of_order(arena, output, pool, *earlier);
 
         FOREACH(canary, pool->canaries)
                 if (pool->phase == POOL_CANARIES && canary->state == CANARY_SILENT)

@@ -57,7 +57,7 @@ static const char *describe_caller(Arena *arena, sd_bus_message *message) {
 }
 
 static bool replies_with_repair_id(Verb verb) {
-        return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_ROLLBACK || verb == VERB_CANCEL;
+        return verb_starts_repair(verb) || verb == VERB_CANCEL;
 }
 
 static int submit(sd_bus_message *message, Manager *m, const Request *request, sd_bus_error *failure) {

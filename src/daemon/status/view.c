@@ -65,7 +65,7 @@ static void show_rollback(View *view, const Record *r) {
 }
 
 static void show_soak(View *view, const Trial *trial, const Settings *settings) {
-        if (!trial->boot_id || trial->passed)
+        if (!trial->boot_id || trial->began_on == 0)
                 return;
 
         view->soak_version = copy(view, trial->version);
