@@ -134,6 +134,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/suites.h \
 	tests/unit/test-build.c \
 	tests/unit/test-calendar.c \
+	tests/unit/test-canaries.c \
 	tests/unit/test-config.c \
 	tests/unit/test-gate.c \
 	tests/unit/test-guard.c \
@@ -144,6 +145,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-reboot.c \
 	tests/unit/test-record.c \
 	tests/unit/test-requests.c \
+	tests/unit/test-rollback.c \
 	tests/unit/test-slots.c \
 	tests/unit/test-text.c \
 	tests/unit/test-trial.c \

@@ -1,3 +1,4 @@
+#include "core/repair/rejection.h"
 #include "fleet.h"
 
 static void end_transaction(Machine *m, void *unused) {
@@ -279,14 +280,16 @@ static void approve(Machine *m, const char *reason) {
                 daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
 }
 
-/* The pool that it waits for has gone on to other versions, so lockstepctl fleet shows no canary there. */
+/* The pool that it waits for has no node that could vouch for that version, and lockstepctl fleet shows no canary
+ * there. */
 static void drop_pool_order(Machine *m) {
         const Wave *wave = rollout_find_wave(m->fleet->rollout, DEFAULT_POOL, m->published);
 
         FOREACH(other, m->fleet->machines) {
                 bool has_it = streq(other->installed, m->published) || streq(other->published, m->published);
+                bool may_vouch = !other->on_disk.paused && !rejection_find(&other->on_disk, m->published);
 
-                if (has_it && streq(other->pool, DEFAULT_POOL))
+                if (has_it && may_vouch && streq(other->pool, DEFAULT_POOL))
                         return;
         }
 

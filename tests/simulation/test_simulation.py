@@ -17,6 +17,12 @@ MUTATIONS = {
                               "return false; {}"),
     "protecting the pod that is replaced": ("plan/pods.c", "if (!pod->tolerates_cordon || strings_contain(",
                                             "if (pod->tolerates_cordon) return true; {}"),
+    "the order of pools": ("plan/canaries.c", "FOREACH(pool, f->settings.after) {", "return NULL; {}"),
+    "the fleet's rejection": ("fleet/rejections.c", "if (!own->for_fleet || (known && !known->approved))",
+                              "if (own) continue; {}"),
+    "the soak's length": ("repair/soak.c", "return d->next.trial.began + MIN(", "return d->next.trial.began; {}"),
+    "waiting for a silent canary": ("fleet/waves.c", "usec_t last = outcome ? outcome->time : d->next.entered;",
+                                    "if (outcome) return true; {}"),
     "the count after a claim": ("fleet/queue.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
 }
 

@@ -15,11 +15,12 @@ int main(void) {
                 const char *name;
                 void (*add)(TCase *tc);
         } suites[] = {
-                { "text", suite_text },         { "config", suite_config }, { "host", suite_host },
-                { "record", suite_record },     { "guard", suite_guard },   { "machine", suite_machine },
-                { "calendar", suite_calendar }, { "reboot", suite_reboot }, { "slots", suite_slots },
-                { "packages", suite_packages }, { "gate", suite_gate },     { "requests", suite_requests },
-                { "proof", suite_proof },       { "build", suite_build },   { "trial", suite_trial },
+                { "text", suite_text },         { "config", suite_config },     { "host", suite_host },
+                { "record", suite_record },     { "guard", suite_guard },       { "machine", suite_machine },
+                { "calendar", suite_calendar }, { "reboot", suite_reboot },     { "slots", suite_slots },
+                { "packages", suite_packages }, { "gate", suite_gate },         { "requests", suite_requests },
+                { "rollback", suite_rollback }, { "canaries", suite_canaries }, { "proof", suite_proof },
+                { "build", suite_build },       { "trial", suite_trial },
         };
         SRunner *runner = srunner_create(NULL);
 

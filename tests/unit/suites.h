@@ -35,6 +35,8 @@ void suite_slots(TCase *tc);
 void suite_packages(TCase *tc);
 void suite_requests(TCase *tc);
 void suite_gate(TCase *tc);
+void suite_rollback(TCase *tc);
+void suite_canaries(TCase *tc);
 void suite_proof(TCase *tc);
 void suite_build(TCase *tc);
 void suite_trial(TCase *tc);

@@ -211,7 +211,8 @@ static Status run_operation(World *w, const char *id) {
         ck_assert_msg(streq(w->on_disk.attempt.operation.id, id), "an operation that is not on disk");
         OperationType type = w->on_disk.attempt.operation.type;
         if (type == OPERATION_UPGRADE) {
-                ck_assert_msg(streq(w->pending.version, w->loaded) || (w->node.unschedulable && !w->has_pod),
+                ck_assert_msg(streq(w->pending.version, w->loaded) || !w->in_cluster ||
+                                      (w->node.unschedulable && !w->has_pod),
                               "an install on a node that is not drained");
                 w->installed = w->pending.version;
                 w->only_next_kernel = w->pending.needs_reboot;
@@ -300,6 +301,7 @@ static Status perform(World *w, const Action *a) {
                 w->pending.current = w->pending.gated = streq(a->target, "gate");
                 w->pending.surveyed = w->uptime + w->clock_offset;
                 w->pending.choice = or_else(startswith(a->arguments.items[0], CHOICE_VARIABLE "="), NULL);
+                w->pending.version = or_else(w->next_release, w->pending.version);
                 w->surveys++;
                 return STATUS_DONE;
         case ACTION_READ_XIDS:

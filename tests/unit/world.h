@@ -30,6 +30,7 @@ typedef struct World {
         Pending pending;
         const char *saved, *saved_objection; /* the version whose packages are saved */
         const char *bad_version;             /* on which nvidia-smi fails */
+        const char *next_release;            /* that the next survey finds */
         const char *xid;                     /* in the kernel's log */
         bool install_fails, rollback_fails, unfinished;
         bool has_validate_hook, hook_fails;

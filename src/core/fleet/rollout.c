@@ -119,6 +119,11 @@ static void tend(Decision *d) {
         rejections_tell_fleet(d, &next);
         waves_edit(d, &next);
 
+        /* Each edit makes a new list. */
+        if (next.rejections.items == current->rejections.items && next.waves.items == current->waves.items)
+                return;
+
+        /* And one may undo another. */
         const char *text = rollout_format(d->arena, &next);
         if (!streq(text, rollout_format(d->arena, current)))
                 want(d, (Action){ .type = ACTION_WRITE_ROLLOUT, .rollout = { text, current->revision } });

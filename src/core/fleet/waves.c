@@ -49,6 +49,9 @@ static void put_canary(Decision *d, Rollout *rollout, const char *version, bool 
         const Canary *old = wave_find_canary(&before, c->node_name);
         Wave wave = before;
 
+        if (old && old->passed == passed && streq(old->uid, self.uid))
+                return;
+
         wave.canaries = (Canaries){};
         FOREACH(canary, before.canaries)
                 APPEND(d->arena, wave.canaries, canary == old ? self : *canary);

@@ -94,7 +94,7 @@ static Progress fail_because(Decision *d, const char *cause) {
         Record *r = &d->next;
 
         if (r->rollback.to)
-                cause = arena_printf(d->arena, "%s The rollback to driver %s has failed. %s", r->rollback.cause,
+                cause = arena_printf(d->arena, "The rollback from driver %s to %s has failed. %s", r->rollback.from,
                                      r->rollback.to, cause);
 
         r->attempt.operation.id = NULL;

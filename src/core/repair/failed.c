@@ -94,7 +94,12 @@ Progress run_failed(Decision *d) {
 
         /* Nothing that the driver does ends this state. */
         want_driver(d);
-        return wait_because(
-                d, "%s Fix that and run lockstepctl retry, or give the host back as it is with lockstepctl cancel.",
-                advice_in_failed(d->arena, or_else(d->next.repair.setback, "")));
+        wait_because(d,
+                     "%s Fix that and run lockstepctl retry, or give the host back as it is with lockstepctl cancel.",
+                     advice_in_failed(d->arena, or_else(d->next.repair.setback, "")));
+
+        const char *way_back = rollback_on_offer(&d->next).to;
+        if (way_back && !d->next.rollback.to && !d->next.paused)
+                wait_because(d, "%s To go back to driver %s: lockstepctl rollback", d->reason, way_back);
+        return PROGRESS_WAITING;
 }

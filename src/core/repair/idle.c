@@ -26,11 +26,26 @@ static const char *explain_pending(const Decision *d) {
         return "";
 }
 
+/* As after a soak that failed with no way back, or a failure on another node. */
+static const char *explain_installed(const Decision *d) {
+        const Record *r = &d->next;
+        const Rejection *rejection = rejection_find(r, d->f->diagnosis->versions.loaded);
+
+        if (!rejection || !rejection->for_fleet)
+                return "";
+
+        const char *reason = arena_printf(d->arena, "This host runs driver %s, which is rejected (%s).",
+                                          rejection->version, rejection->reason);
+        if (!r->way_back || r->paused)
+                return reason;
+        return arena_printf(d->arena, "%s To go back to %s: lockstepctl rollback", reason, r->way_back);
+}
+
 const char *reason_to_rest(const Decision *d, Goal goal) {
         const Record *r = &d->next;
 
         if (goal.remedy == REMEDY_NONE)
-                return explain_pending(d);
+                return or_else(explain_pending(d), explain_installed(d));
 
         if (needs_person(d, goal))
                 return diagnosis_explain(d->arena, d->f->diagnosis);

@@ -41,25 +41,31 @@ void rollback_notice_driver(Decision *d) {
                 r->rollback = (Rollback){};
 }
 
-int rollback_request(Arena *arena, Record *r, Error *error) {
+Rollback rollback_on_offer(const Record *r) {
         const Install *install = &r->attempt.install;
         Rollback rollback = { .from = r->installed, .to = r->way_back, .cause = "A rollback was requested." };
-
-        if (r->rollback.to) {
-                r->rollback.installed = false;
-                return 0;
-        }
 
         /* An install that failed may have left the libraries as they were. */
         if (install->to && !install->no_way_back) {
                 rollback.from = install->to;
                 rollback.to = install->from;
         }
+        return rollback;
+}
+
+int rollback_request(Arena *arena, Record *r, Error *error) {
+        Rollback rollback = rollback_on_offer(r);
+
+        if (r->rollback.to) {
+                r->rollback.installed = false;
+                return 0;
+        }
 
         if (!rollback.to || !rollback.from)
                 return fail(error, -ENOENT,
-                            "There is no way back: no other version is saved here, but for any that is rejected. The "
-                            "packages are saved before an upgrade, with Upgrades=gate.");
+                            "There is no way back: this host has no saved packages of another version that is not "
+                            "rejected. "
+                            "They are saved before an upgrade, with Upgrades=gate.");
 
         Rejection rejection = {
                 .version = rollback.from,
@@ -91,6 +97,8 @@ static Progress turn_back(Decision *d, const char *cause) {
         Attempt *attempt = &r->attempt;
 
         r->rollback = (Rollback){ .from = attempt->install.to, .to = attempt->install.from, .cause = cause };
+        d->notice = arena_printf(d->arena, "Going back to driver %s. %s", r->rollback.to, cause);
+        r->statistics.cause = cause;
         r->repair.setback = NULL;
         r->repair.not_before = 0;
 

@@ -11,6 +11,8 @@ static inline bool rollback_is_due(const Record *record) {
 
 /* On each verdict: notes the way back, and drops a rollback that has lost its reason. */
 void rollback_notice_driver(Decision *d);
+/* What a request would lead to now. Its `to` is NULL if there is no way back. */
+Rollback rollback_on_offer(const Record *record);
 /* For a person's request: rejects the version that it leaves. Fails if there is no way back. */
 int rollback_request(Arena *arena, Record *record, Error *error);
 

@@ -70,8 +70,11 @@ static Progress await_survey(Decision *d) {
         const Facts *f = d->f;
 
         /* A rollback needs none, but one that runs may be changing what is saved. */
-        if (rollback_is_due(&d->next))
-                return survey_is_running(f) ? PROGRESS_WAITING : PROGRESS_DONE;
+        if (rollback_is_due(&d->next)) {
+                if (survey_is_running(f))
+                        return wait_because(d, "The rollback waits for the survey of the packages to end.");
+                return PROGRESS_DONE;
+        }
 
         if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->remedy != REMEDY_NONE)
                 return PROGRESS_DONE;

@@ -1,0 +1,248 @@
+#include "core/repair/rejection.h"
+#include "host/driver/xid.h"
+#include "suites.h"
+#include "world.h"
+
+#define ROLLOUT(rejections, waves) "{\"format\": 1, \"rejections\": [" rejections "], \"waves\": [" waves "]}"
+#define WAVE(pool, canary, width) \
+        "{\"pool\": \"" pool "\", \"version\": \"" NEW_DRIVER "\", \"canaries\": [" canary "], \"width\": " #width "}"
+#define CANARY(node, passed) "{\"node\": \"" node "\", \"uid\": \"its-uid\", \"passed\": " #passed "}"
+#define REJECTION(approved)                          \
+        "{\"id\": \"r\", \"version\": \"" NEW_DRIVER \
+        "\", \"reason\": \"Xid\", \"node\": \"a\", \"approved\": " #approved "}"
+
+static void set_rollout(World *w, const char *text) {
+        w->rollout = text;
+        w->rollout_revision = text;
+}
+
+static Wave wave_of(const World *w, const char *pool) {
+        Rollout rollout = rollout_parse(scratch, w->rollout, "1");
+        const Wave *wave = rollout_find_wave(&rollout, pool, NEW_DRIVER);
+
+        ck_assert_msg(wave, "no wave in %s", w->rollout);
+        return *wave;
+}
+
+static const struct {
+        const char *name, *rollout;
+        const char *says; /* if it is not installed */
+        const char *after;
+        bool no_canaries;
+} fleets[] = {
+        { "the first node", .rollout = NULL },
+        { "a silent canary", ROLLOUT("", WAVE("default", CANARY("other", false), 0)),
+          .says = "has yet to pass the canaries" },
+        { "Canaries=0", ROLLOUT("", WAVE("default", CANARY("other", false), 0)), .no_canaries = true },
+        { "a deleted canary", .rollout = ROLLOUT("", WAVE("default", CANARY("deleted", false), 0)) },
+        { "a canary that has passed", .rollout = ROLLOUT("", WAVE("default", CANARY("other", true), 2)) },
+        { "another pool's canary", .rollout = ROLLOUT("", WAVE("test", CANARY("other", false), 0)) },
+        { "After=, not begun", NULL, "pool test, which After= names", .after = "test" },
+        { "After=, passed", ROLLOUT("", WAVE("test", CANARY("other", true), 2)), .after = "test" },
+        { "After= with its own pool", .after = "default" },
+        { "rejected", ROLLOUT(REJECTION(false), ""), .says = "rejected in the fleet (on a, Xid)" },
+        { "approved", .rollout = ROLLOUT(REJECTION(true), "") },
+        { "cut off", "{\"format\": 1, \"rej", .says = "gpu-lockstep/rollout cannot be read" },
+        { "some other JSON", "{}", .says = "no format number" },
+        { "from a later release", "{\"format\": 2}", .says = "Upgrade gpu-lockstep here" },
+        { "widened on nobody's word", ROLLOUT("", WAVE("default", "", 2)), .says = "no canary has passed" },
+};
+
+START_TEST(the_rollout_says_whether_a_node_upgrades) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        set_rollout(&w, fleets[_i].rollout);
+        w.settings.canaries = fleets[_i].no_canaries ? 0 : 1;
+        if (fleets[_i].after)
+                APPEND(scratch, w.settings.after, fleets[_i].after);
+        world_run_with_reboots(&w);
+
+        ASSERT_TEXT(fleets[_i].name, w.installed, fleets[_i].says ? OLD_DRIVER : NEW_DRIVER);
+        ASSERT_SAYS(fleets[_i].name, w.reason, fleets[_i].says);
+        ck_assert(world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(a_broken_node_waits_for_no_canary) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        set_rollout(&w, ROLLOUT("", WAVE("default", CANARY("other", false), 0)));
+        w.loaded = "535.0";
+        world_run_with_reboots(&w);
+        ck_assert(streq(w.loaded, OLD_DRIVER) && w.reloads == 1);
+}
+END_TEST
+
+static World world_in_soak(void) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.saved = OLD_DRIVER;
+        w.has_validate_hook = true;
+        w.settings.soak = 10 * USEC_PER_MINUTE;
+        w.settings.validate_timeout = USEC_PER_MINUTE;
+        world_run_to_result(&w);
+        world_run(&w, 5 * USEC_PER_MINUTE);
+
+        ASSERT_SAYS("reason", w.reason, "is watched for Soak=10min");
+        ck_assert(world_is_as_found(&w) && wave_of(&w, "default").width == 0);
+        return w;
+}
+
+START_TEST(a_canary_passes_at_the_end_of_its_soak) {
+        World w = world_in_soak();
+
+        world_restart_daemon(&w);
+        world_run(&w, 6 * USEC_PER_MINUTE);
+        ck_assert_uint_eq(wave_of(&w, "default").width, 2);
+        ASSERT_SAYS("reason", w.reason, "");
+}
+END_TEST
+
+static const struct {
+        const char *says, *xid, *bad_version;
+        bool crashes, hook_fails;
+} soak_faults[] = {
+        { "The kernel logged \"Xid 79\"", .xid = "Xid 79" },
+        { "exited 255", .bad_version = NEW_DRIVER },
+        { "went down without a shutdown", .crashes = true },
+        { "The validate hooks did not pass", .hook_fails = true },
+};
+
+START_TEST(a_canary_that_fails_its_soak_goes_back_and_tells_the_fleet) {
+        World w = world_in_soak();
+
+        w.xid = soak_faults[_i].xid;
+        w.bad_version = soak_faults[_i].bad_version;
+        w.hook_fails = soak_faults[_i].hook_fails;
+        if (soak_faults[_i].crashes)
+                world_boot(&w);
+
+        world_run_until(&w, STATE_WAITING);
+        w.hook_fails = false;
+        world_run_with_reboots(&w);
+
+        ck_assert(w.record.last.result == RESULT_ROLLED_BACK && streq(w.loaded, OLD_DRIVER));
+        ASSERT_SAYS("result", w.record.last.message, soak_faults[_i].says);
+        ASSERT_SAYS("rollout", w.rollout, "it failed its soak");
+        ck_assert(wave_of(&w, "default").width == 0 && wave_of(&w, "default").canaries.n == 0);
+}
+END_TEST
+
+START_TEST(a_shutdown_in_good_order_begins_the_soak_again) {
+        World w = world_in_soak();
+
+        w.on_disk.trial.service_stopped = true;
+        world_boot(&w);
+        world_run(&w, 8 * USEC_PER_MINUTE);
+        ck_assert(wave_of(&w, "default").width == 0 && w.record.rejections.n == 0);
+
+        world_run(&w, 3 * USEC_PER_MINUTE);
+        ck_assert_uint_eq(wave_of(&w, "default").width, 2);
+}
+END_TEST
+
+START_TEST(a_node_that_has_the_version_vouches_for_its_pool) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.installed = w.loaded = NEW_DRIVER;
+        w.pending.changes.n = 0;
+        set_rollout(&w, ROLLOUT("", WAVE("default", "", 0)));
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert(wave_of(&w, "default").width == 2 && w.evictions == 0);
+}
+END_TEST
+
+static const struct {
+        const char *rollout;
+        uint64_t limit, width, finished;
+} rounds[] = {
+        { ROLLOUT("", WAVE("default", CANARY("other", true), 2)), 10, 2, 1 },
+        { ROLLOUT("", WAVE("default", CANARY("other", true), 2)), 2, 2, 0 },
+        { ROLLOUT("", "{\"finished\": [\"a\"], \"pool\": \"default\", \"version\": \"" NEW_DRIVER "\", \"width\": 2, "
+                      "\"canaries\": [" CANARY("other", true) "]}"),
+          10, 4, 0 },
+};
+
+START_TEST(a_full_round_doubles_the_width) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        set_rollout(&w, rounds[_i].rollout);
+        w.settings.max_unavailable.number = rounds[_i].limit;
+        world_run_with_reboots(&w);
+
+        ck_assert_uint_eq(wave_of(&w, "default").width, rounds[_i].width);
+        ck_assert_uint_eq(wave_of(&w, "default").finished.n, rounds[_i].finished);
+}
+END_TEST
+
+START_TEST(a_rejection_outlasts_the_rollout_and_ends_with_an_approval) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        set_rollout(&w, ROLLOUT(REJECTION(false), ""));
+        world_run(&w, USEC_PER_MINUTE);
+        set_rollout(&w, NULL);
+        world_run_with_reboots(&w);
+        ASSERT_SAYS("rollout", w.rollout, "Xid");
+        ASSERT_TEXT("installed", w.installed, OLD_DRIVER);
+
+        if (_i == 0)
+                set_rollout(&w, ROLLOUT(REJECTION(true), ""));
+        else
+                world_ask(&w, (Request){ .verb = VERB_APPROVE, .version = NEW_DRIVER });
+        world_run_with_reboots(&w);
+
+        Rollout rollout = rollout_parse(scratch, w.rollout, "1");
+        ASSERT_TEXT("installed", w.installed, NEW_DRIVER);
+        ck_assert(rollout_find_rejection(&rollout, NEW_DRIVER)->approved == (_i == 0));
+}
+END_TEST
+
+START_TEST(the_slot_is_kept_until_the_fleet_knows_of_the_rejection) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.saved = OLD_DRIVER;
+        w.bad_version = NEW_DRIVER;
+        w.settings.validate_timeout = 10 * USEC_PER_SEC;
+        world_run_until(&w, STATE_VALIDATING);
+        set_rollout(&w, "damaged");
+        world_run_with_reboots(&w);
+
+        ASSERT_SAYS("reason", w.reason, "Rejecting driver " NEW_DRIVER " for the fleet is not possible");
+        ck_assert(streq(w.loaded, OLD_DRIVER) && !w.node.unschedulable && w.has_slot);
+
+        set_rollout(&w, NULL);
+        world_run_until(&w, STATE_IDLE);
+        ASSERT_SAYS("rollout", w.rollout, "it failed validation");
+}
+END_TEST
+
+static const struct {
+        const char *line;
+        bool blames;
+} log_lines[] = {
+        { "NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.", true },
+        { "NVRM: Xid (0000:01:00): 119, Timeout after 6s of waiting for RPC response from GPU0 GSP!", true },
+        { "NVRM: Xid (PCI:0000:3b:00): 131, pid=13", true },
+        { "NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception: ESR 0x404600=0x80000002", false },
+        { "NVRM: Xid (PCI:0000:3b:00): 31, pid=7, name=Xid (a): 79, MMU Fault", false },
+        { "NVRM: Xid (PCI:0000:3b:00", false },
+        { "r8169 0000:02:00.0 eth0: RTL8168h/8111h, XID 541, IRQ 127", false },
+};
+
+START_TEST(an_applications_xid_is_not_the_drivers) {
+        ck_assert_msg(xid_line_blames_driver(log_lines[_i].line) == log_lines[_i].blames, "%s", log_lines[_i].line);
+}
+END_TEST
+
+void suite_canaries(TCase *tc) {
+        ADD_TABLE(tc, the_rollout_says_whether_a_node_upgrades, fleets);
+        tcase_add_test(tc, a_broken_node_waits_for_no_canary);
+        tcase_add_test(tc, a_canary_passes_at_the_end_of_its_soak);
+        ADD_TABLE(tc, a_canary_that_fails_its_soak_goes_back_and_tells_the_fleet, soak_faults);
+        tcase_add_test(tc, a_shutdown_in_good_order_begins_the_soak_again);
+        tcase_add_test(tc, a_node_that_has_the_version_vouches_for_its_pool);
+        ADD_TABLE(tc, a_full_round_doubles_the_width, rounds);
+        tcase_add_loop_test(tc, a_rejection_outlasts_the_rollout_and_ends_with_an_approval, 0, 2);
+        tcase_add_test(tc, the_slot_is_kept_until_the_fleet_knows_of_the_rejection);
+        ADD_TABLE(tc, an_applications_xid_is_not_the_drivers, log_lines);
+}

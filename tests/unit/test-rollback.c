@@ -1,0 +1,220 @@
+#include "core/repair/rejection.h"
+#include "suites.h"
+#include "world.h"
+
+static World world_with_way_back(bool in_cluster) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.in_cluster = in_cluster;
+        w.has_pod = in_cluster;
+        w.saved = OLD_DRIVER;
+        w.settings.validate_timeout = 10 * USEC_PER_SEC;
+        return w;
+}
+
+static void assert_is_back(const World *w) {
+        ASSERT_TEXT(w->reason, name_of(&result_names, w->record.last.result), "rolled-back");
+        ck_assert(streq(w->loaded, OLD_DRIVER) && streq(w->installed, OLD_DRIVER));
+        ck_assert(w->record.state == STATE_IDLE && world_is_as_found(w));
+        ck_assert(rejection_find(&w->record, NEW_DRIVER) && !rejection_find(&w->record, OLD_DRIVER));
+}
+
+static const struct {
+        const char *says;
+        bool fails_validation, fails_install, computes_wrongly, alone, reboots;
+} faults[] = {
+        { "did not pass validation within", .fails_validation = true },
+        { "did not pass validation within", .fails_validation = true, .alone = true },
+        { "did not pass validation within", .fails_validation = true, .reboots = true },
+        { "left unfinished", .fails_install = true },
+        { "GPU-1", .computes_wrongly = true },
+};
+
+START_TEST(a_driver_that_fails_is_rolled_back) {
+        World w = world_with_way_back(!faults[_i].alone);
+
+        w.bad_version = faults[_i].fails_validation ? NEW_DRIVER : NULL;
+        w.install_fails = faults[_i].fails_install;
+        w.settings.reboot = faults[_i].reboots ? REBOOT_ALWAYS : REBOOT_NEVER;
+        for (size_t gpu = 0; gpu < 2; gpu++)
+                w.cuda[0][gpu] = w.cuda[1][gpu] = PROOF_PASSED;
+        if (faults[_i].computes_wrongly)
+                w.cuda[1][1] = PROOF_WRONG;
+        world_run_with_reboots(&w);
+
+        assert_is_back(&w);
+        ASSERT_SAYS("result", w.record.last.message, faults[_i].says);
+        ASSERT_SAYS("reason", w.reason, "stays behind the gate");
+        ck_assert_uint_eq(w.reboots, faults[_i].reboots ? 2 : 0);
+        ck_assert_uint_eq(w.rollbacks, 1);
+}
+END_TEST
+
+static const struct {
+        const char *says;
+        RollbackMode mode;
+        const char *saved, *objection, *no_way_back;
+        bool rollback_fails, old_is_bad;
+} dead_ends[] = {
+        { "not rolled back: Rollback=no", ROLLBACK_NO, .saved = OLD_DRIVER },
+        { "not rolled back: the packages of " OLD_DRIVER " are not saved", .saved = NULL },
+        { "not rolled back: the disk is full", .saved = OLD_DRIVER, .no_way_back = "the disk is full" },
+        { "would not work: its kernel is gone", .saved = OLD_DRIVER, .objection = "its kernel is gone" },
+        { "to " OLD_DRIVER " has failed. it said no", .saved = OLD_DRIVER, .rollback_fails = true },
+        { "has failed. Driver " OLD_DRIVER " did not pass", .saved = OLD_DRIVER, .old_is_bad = true },
+};
+
+START_TEST(with_no_way_back_it_fails_and_says_why) {
+        World w = world_with_way_back(true);
+
+        w.settings.rollback = dead_ends[_i].mode;
+        w.saved = dead_ends[_i].saved;
+        w.saved_objection = dead_ends[_i].objection;
+        w.pending.no_way_back = dead_ends[_i].no_way_back;
+        w.rollback_fails = dead_ends[_i].rollback_fails;
+        w.bad_version = NEW_DRIVER;
+        world_run_until(&w, STATE_VALIDATING);
+        w.bad_driver = dead_ends[_i].old_is_bad;
+        world_run_until(&w, STATE_FAILED);
+        world_run(&w, USEC_PER_MINUTE);
+
+        ASSERT_SAYS("reason", w.reason, dead_ends[_i].says);
+        ck_assert(w.record.state == STATE_FAILED && w.node.unschedulable && w.slot.failure);
+        ck_assert(!rejection_find(&w.record, OLD_DRIVER));
+        ASSERT_SAYS("rollout", w.rollout, "it failed validation");
+}
+END_TEST
+
+START_TEST(a_power_cut_after_any_step_ends_on_the_old_driver) {
+        World w = world_with_way_back(true);
+
+        w.bad_version = NEW_DRIVER;
+        for (int i = 0; i < _i; i++)
+                world_step(&w);
+        world_boot(&w);
+        world_run_with_reboots(&w);
+        assert_is_back(&w);
+}
+END_TEST
+
+START_TEST(an_install_that_a_power_cut_left_half_done_is_rolled_back) {
+        World w = world_with_way_back(true);
+
+        while (!streq(w.installed, NEW_DRIVER))
+                world_step(&w);
+        w.unfinished = true;
+        w.installed = _i == 0 ? OLD_DRIVER : NEW_DRIVER;
+        world_boot(&w);
+        world_run_with_reboots(&w);
+
+        assert_is_back(&w);
+        ck_assert(!w.unfinished);
+}
+END_TEST
+
+START_TEST(a_person_goes_back_from_idle_or_from_failed) {
+        World w = world_with_way_back(true);
+        bool fails = _i == 1;
+
+        w.settings.rollback = ROLLBACK_NO;
+        w.bad_version = fails ? NEW_DRIVER : NULL;
+        world_run_with_reboots(&w);
+        ck_assert(w.record.state == (fails ? STATE_FAILED : STATE_IDLE));
+        if (fails)
+                ASSERT_SAYS("advice", w.reason, "lockstepctl rollback");
+
+        w.has_pod = !fails;
+        world_ask(&w, (Request){ .verb = VERB_ROLLBACK });
+        world_run_with_reboots(&w);
+
+        assert_is_back(&w);
+        ASSERT_SAYS("rollout", w.rollout, fails ? "it failed validation" : "somebody went back to " OLD_DRIVER);
+        ck_assert_ptr_null(w.record.way_back);
+}
+END_TEST
+
+START_TEST(a_rollback_with_nothing_saved_is_refused) {
+        World w = world_with_way_back(true);
+        Error error;
+
+        w.settings.mode = MODE_REPORT;
+        world_run(&w, USEC_PER_MINUTE);
+
+        ck_assert(request_apply(scratch, &w.record, &(Request){ .verb = VERB_ROLLBACK }, "id", &error) < 0);
+        ASSERT_SAYS("error", error.message, "There is no way back");
+        ck_assert_uint_eq(w.record.rejections.n, 0);
+}
+END_TEST
+
+START_TEST(a_cancel_after_any_step_ends_the_rollback) {
+        World w = world_with_way_back(true);
+
+        world_run_with_reboots(&w);
+        world_ask(&w, (Request){ .verb = VERB_ROLLBACK });
+        for (int i = 0; i < _i; i++)
+                world_step(&w);
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        world_run_with_reboots(&w);
+
+        ck_assert(w.record.last.result == RESULT_CANCELLED && !w.record.rollback.to && !w.node.unschedulable);
+}
+END_TEST
+
+START_TEST(a_downgrade_by_version_rejects_nothing) {
+        World w = world_behind_gate("535.0");
+
+        w.settings.version = "535.0";
+        world_run_with_reboots(&w);
+
+        ASSERT_TEXT("loaded", w.loaded, "535.0");
+        ASSERT_SAYS("choice", w.pending.choice, "535.0");
+        ck_assert(w.record.rejections.n == 0 && w.evictions == 1);
+}
+END_TEST
+
+START_TEST(a_version_that_is_too_young_is_surveyed_again_when_it_is_ripe) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.settings.min_age = USEC_PER_HOUR;
+        w.pending.too_young = true;
+        w.pending.ripe_at = w.uptime + USEC_PER_HOUR;
+        while (w.surveys < 2)
+                world_step(&w);
+
+        ASSERT_SAYS("reason", w.reason, "MinAge=1h");
+        ck_assert(w.record.state == STATE_IDLE && w.pending.surveyed == w.pending.ripe_at);
+}
+END_TEST
+
+START_TEST(a_release_during_the_wait_for_a_job_is_noticed_before_any_eviction) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.pod_is_job = true;
+        world_run_until(&w, STATE_DRAINING);
+        for (int i = 0; i < 10; i++)
+                world_step(&w);
+
+        w.pending.current = false;
+        w.next_release = "535.3";
+        w.pod_is_job = false;
+        world_run_until(&w, STATE_WAITING);
+        ASSERT_SAYS("result", w.record.last.message, "Driver 535.3 is on offer now");
+        ck_assert_uint_eq(w.evictions, 0);
+
+        world_run_with_reboots(&w);
+        ASSERT_TEXT("loaded", w.loaded, "535.3");
+}
+END_TEST
+
+void suite_rollback(TCase *tc) {
+        ADD_TABLE(tc, a_driver_that_fails_is_rolled_back, faults);
+        ADD_TABLE(tc, with_no_way_back_it_fails_and_says_why, dead_ends);
+        tcase_add_loop_test(tc, a_power_cut_after_any_step_ends_on_the_old_driver, 0, 50);
+        tcase_add_loop_test(tc, an_install_that_a_power_cut_left_half_done_is_rolled_back, 0, 2);
+        tcase_add_loop_test(tc, a_person_goes_back_from_idle_or_from_failed, 0, 2);
+        tcase_add_test(tc, a_rollback_with_nothing_saved_is_refused);
+        tcase_add_loop_test(tc, a_cancel_after_any_step_ends_the_rollback, 0, 15);
+        tcase_add_test(tc, a_downgrade_by_version_rejects_nothing);
+        tcase_add_test(tc, a_version_that_is_too_young_is_surveyed_again_when_it_is_ripe);
+        tcase_add_test(tc, a_release_during_the_wait_for_a_job_is_noticed_before_any_eviction);
+}
