@@ -107,17 +107,30 @@ int timespan_parse(const char *text, usec_t *ret) {
 }
 
 const char *timespan_format(Arena *arena, usec_t span) {
-        uint64_t hours = span / USEC_PER_HOUR;
-        uint64_t minutes = span % USEC_PER_HOUR / USEC_PER_MINUTE;
-        uint64_t seconds = span % USEC_PER_MINUTE / USEC_PER_SEC;
+        static const struct {
+                const char *name;
+                usec_t length;
+        } parts[] = {
+                { "d", 24 * USEC_PER_HOUR },
+                { "h", USEC_PER_HOUR },
+                { "min", USEC_PER_MINUTE },
+                { "s", USEC_PER_SEC },
+        };
+        size_t i = 0;
 
-        if (hours > 0)
-                return arena_printf(arena, "%" PRIu64 "h %" PRIu64 "min", hours, minutes);
-        if (minutes == 0)
-                return arena_printf(arena, "%" PRIu64 "s", seconds);
-        if (seconds == 0)
-                return arena_printf(arena, "%" PRIu64 "min", minutes);
-        return arena_printf(arena, "%" PRIu64 "min %" PRIu64 "s", minutes, seconds);
+        if (span == USEC_INFINITY)
+                return "infinity";
+        if (span < USEC_PER_MINUTE)
+                return arena_printf(arena, "%" PRIu64 "s", span / USEC_PER_SEC);
+
+        while (span < parts[i].length)
+                i++;
+
+        const char *text = arena_printf(arena, "%" PRIu64 "%s", span / parts[i].length, parts[i].name);
+        uint64_t rest = span % parts[i].length / parts[i + 1].length;
+        if (rest == 0)
+                return text;
+        return arena_printf(arena, "%s %" PRIu64 "%s", text, rest, parts[i + 1].name);
 }
 
 /* `rest` is what follows the seconds and their fraction. */

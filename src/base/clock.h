@@ -22,6 +22,7 @@ usec_t back_off(uint64_t failures, usec_t first, usec_t most);
 
 /* systemd's syntax: "90", "1h 30min", "infinity". */
 int timespan_parse(const char *text, usec_t *ret);
+/* Its two largest units. */
 const char *timespan_format(Arena *arena, usec_t span);
 /* The ISO 8601 time at the start of the text, or 0. One without an offset is local. */
 usec_t timestamp_parse(const char *text);

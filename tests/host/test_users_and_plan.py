@@ -111,7 +111,7 @@ def test_plan_stops_services_and_unloads_dependants_first(host):
     host.write("etc/gpu-lockstep/gpu-lockstep.conf.d/own.conf", "[Repair]\nStopUnits=oll*\n")
     assert host.ask("plan") == (0, {
         "remedy": "reload", "blocked": False, "pods": [], "blockers": [], "modules": ["nvidia_uvm", "nvidia"],
-        "upgrade": False, "containers": [], "processes": [], "armed": [],
+        "upgrade": False, "rollback": False, "containers": [], "processes": [], "armed": [],
         "units": ["ollama.service", "nvidia-fabricmanager.service", "nvidia-persistenced.service"]})
 
 

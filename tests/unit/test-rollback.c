@@ -52,11 +52,11 @@ END_TEST
 
 static const struct {
         const char *says;
-        RollbackMode mode;
         const char *saved, *objection, *no_way_back;
+        RollbackMode mode;
         bool rollback_fails, old_is_bad;
 } dead_ends[] = {
-        { "not rolled back: Rollback=no", ROLLBACK_NO, .saved = OLD_DRIVER },
+        { "not rolled back: Rollback=no", .mode = ROLLBACK_NO, .saved = OLD_DRIVER },
         { "not rolled back: the packages of " OLD_DRIVER " are not saved", .saved = NULL },
         { "not rolled back: the disk is full", .saved = OLD_DRIVER, .no_way_back = "the disk is full" },
         { "would not work: its kernel is gone", .saved = OLD_DRIVER, .objection = "its kernel is gone" },

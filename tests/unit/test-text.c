@@ -48,6 +48,18 @@ START_TEST(time_spans_are_systemds) {
 }
 END_TEST
 
+static const char *const printed_spans[] = {
+        "0s", "59s", "1min", "1min 30s", "1h", "1h 5min", "7d", "1d 2h", "infinity"
+};
+
+START_TEST(a_time_span_is_printed_as_it_would_be_typed) {
+        usec_t span = 0;
+
+        ck_assert_int_eq(timespan_parse(printed_spans[_i], &span), 0);
+        ASSERT_TEXT("span", timespan_format(scratch, span), printed_spans[_i]);
+}
+END_TEST
+
 static const struct {
         const char *file, *want;
 } library_names[] = {
@@ -144,6 +156,7 @@ void suite_text(TCase *tc) {
         ADD_TABLE(tc, a_timestamp_is_read, timestamps);
         ADD_TABLE(tc, others_text_is_made_printable, printables);
         ADD_TABLE(tc, time_spans_are_systemds, spans);
+        ADD_TABLE(tc, a_time_span_is_printed_as_it_would_be_typed, printed_spans);
         ADD_TABLE(tc, a_library_is_known_by_its_name, library_names);
         ADD_TABLE(tc, selectors_are_kubectls, selectors);
         ADD_TABLE(tc, yaml_becomes_json_or_an_error_with_its_line, documents);

@@ -29,8 +29,7 @@ static const char *describe_success(const Decision *d) {
         const Rollback *rollback = &d->next.rollback;
 
         if (attempt->result == RESULT_ROLLED_BACK)
-                return arena_printf(d->arena, "Driver %s is back, and works; %s is rejected. %s", attempt->target,
-                                    rollback->from, rollback->cause);
+                return arena_printf(d->arena, "Driver %s is back, and works. %s", attempt->target, rollback->cause);
         if (attempt->from && !streq(attempt->from, attempt->target))
                 return arena_printf(d->arena, "Driver %s has replaced %s, and works.", attempt->target, attempt->from);
         return arena_printf(d->arena, "Driver %s works.", attempt->target);

@@ -64,8 +64,7 @@ int rollback_request(Arena *arena, Record *r, Error *error) {
         if (!rollback.to || !rollback.from)
                 return fail(error, -ENOENT,
                             "There is no way back: this host has no saved packages of another version that is not "
-                            "rejected. "
-                            "They are saved before an upgrade, with Upgrades=gate.");
+                            "rejected. They are saved before an upgrade, with Upgrades=gate.");
 
         Rejection rejection = {
                 .version = rollback.from,

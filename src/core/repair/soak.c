@@ -224,6 +224,9 @@ void soak_explain(Decision *d) {
         else if (settings_are_whole(d->f))
                 wait_because(d, "%s, and is watched for Soak=%s.", soak,
                              timespan_format(d->arena, d->f->settings.soak));
+        else if (settings_are_being_read(d->f))
+                /* As after each of our own writes to the Node. The last reason stands meanwhile. */
+                d->reason = NULL;
         else
                 wait_because(d, "%s, and cannot pass until its settings can be read.", soak);
 }

@@ -86,7 +86,10 @@ static void announce_diagnosis(const Announcer *a) {
                 if (had_finding(a->old, f))
                         continue;
 
-                const char *message = text_trim(a->arena, arena_printf(a->arena, "%s %s", f->message, f->advice));
+                /* In the middle of a repair, nobody has to do anything. */
+                const char *advice = state_has_steps(a->now->state) ? "" : f->advice;
+                const char *message = text_trim(a->arena, arena_printf(a->arena, "%s %s", f->message, advice));
+
                 say(a, finding_priority(f, d->verdict), MESSAGE_FINDING, NULL, message);
         }
 }

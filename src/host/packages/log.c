@@ -139,6 +139,7 @@ void probe_upgrade(const Probe *p) {
                 return;
         }
 
-        upgrade->summary = arena_printf(p->arena, "They came with the upgrade of %s on %s (%s).", search.package,
+        const char *change = strverscmp(search.incoming, search.loaded) < 0 ? "downgrade" : "upgrade";
+        upgrade->summary = arena_printf(p->arena, "They came with the %s of %s on %s (%s).", change, search.package,
                                         timestamp_format(p->arena, upgrade->began), search.source);
 }

@@ -1,6 +1,6 @@
+#include "host/packages/way-back-set.h"
 #include "base/paths.h"
 #include "host/packages/pending.h"
-#include "host/packages/way-back-set.h"
 
 #define FORMAT 1
 #define MANIFEST "set.json"
