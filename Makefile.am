@@ -84,6 +84,7 @@ dist_doc_DATA = README.md \
 	docs/performance.md \
 	docs/preparation.md \
 	docs/proof.md \
+	docs/rollouts.md \
 	docs/testing.md
 dist_example_DATA = docs/examples/alerts.yml
 dist_example_SCRIPTS = docs/examples/slurm-hook
@@ -101,7 +102,7 @@ EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-l
 EXTRA_DIST += src/host/driver/dkms-override.bash
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
-check_PROGRAMS += tests/fuzz/replay tests/host/way-back
+check_PROGRAMS += tests/fuzz/replay tests/host/gate tests/host/way-back
 tests_fuzz_replay_SOURCES = tests/fuzz/replay.c tests/fuzz/targets.c tests/fuzz/targets.h
 tests_simulation_simulate_SOURCES = \
 	tests/simulation/api.c \

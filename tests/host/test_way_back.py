@@ -89,12 +89,6 @@ def dnf(scratch):
     return scratch
 
 
-def debs(host):
-    lines = host.run("dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\\n'").splitlines()
-    return {name: version if state == "installed" else state
-            for state, name, version in map(str.split, lines) if state != "config-files"}
-
-
 def rpms(host):
     lines = host.run("rpm -qa --qf '%{NAME} %{EVR}\\n'").splitlines()
     assert len(lines) == len(packages := dict(map(str.split, lines)))
@@ -142,7 +136,7 @@ def test_repacked_packages_come_back_after(apt, upgrade):
     apt.run("way-back save apt")
 
     assert restore(apt) == "done"
-    restored = debs(apt)
+    restored = apt.debs()
     assert restored == {**OLD_DEBS, "libother": restored["libother"]} and restored["libother"] in ("1", "2")
     assert apt.run("apt-mark showauto") == "libnvidia-compute-570"
     assert apt.run(f"cat /usr/share/nvidia/moved {CONFFILE}") == OLD + OLD
@@ -155,7 +149,7 @@ def test_what_the_driver_does_not_need_stays_upgraded_and_going_back_twice_does_
     apt.run("dpkg -i /lab/new/*.deb /lab/exporter/*.deb")
     for _ in range(2):
         assert restore(apt) == "done"
-        assert debs(apt) == {**OLD_DEBS, "libother": "2", "nvidia-exporter": "1.2"}
+        assert apt.debs() == {**OLD_DEBS, "libother": "2", "nvidia-exporter": "1.2"}
 
 
 def test_a_branch_jump_by_hand_is_undone(apt):
@@ -163,7 +157,7 @@ def test_a_branch_jump_by_hand_is_undone(apt):
     apt.run(f"dpkg -r {MODULES} nvidia-utils-570 nvidia-settings; dpkg -i -B /lab/jump/*.deb")
 
     assert restore(apt) == "done"
-    assert debs(apt) == {name: version for name, version in OLD_DEBS.items() if name != "nvidia-settings"}
+    assert apt.debs() == {name: version for name, version in OLD_DEBS.items() if name != "nvidia-settings"}
 
 
 def test_an_edited_conffile_stays_an_edit(apt):
@@ -184,16 +178,16 @@ def test_a_kernel_that_came_with_the_upgrade_goes_with_it(apt):
     assert save(apt, "apt", *KERNEL_CHANGES) == "saved"
     apt.run("dpkg -i /lab/new/*.deb /lab/kernel/*.deb")
     assert (apt.run("way-back list"), restore(apt)) == (f"{OLD} ok", "done")
-    assert debs(apt) == {**OLD_DEBS, "libother": "2"}
+    assert apt.debs() == {**OLD_DEBS, "libother": "2"}
 
 
 def test_a_reboot_into_a_new_kernel_is_known_to_have_no_way_back(apt):
     assert "reboots into a new kernel" in save(apt, "apt", "reboot", *KERNEL_CHANGES)
-    apt.run(f"dpkg -i /lab/new/*.deb /lab/kernel/*.deb; echo {NEW_KERNEL} >/run/release")
-    apt.run("mount --bind /run/release /proc/sys/kernel/osrelease")
+    apt.run("dpkg -i /lab/new/*.deb /lab/kernel/*.deb")
+    apt.boot(NEW_KERNEL)
 
     assert f"kernel {NEW_KERNEL}, which the next boot starts, would have no module" in apt.run("way-back list")
-    assert restore(apt).startswith("refused") and debs(apt)[f"linux-image-{NEW_KERNEL}"] == "2"
+    assert restore(apt).startswith("refused") and apt.debs()[f"linux-image-{NEW_KERNEL}"] == "2"
 
 
 def test_a_kernel_that_is_removed_meanwhile_leaves_the_set_and_does_not_come_back(apt):
@@ -204,7 +198,7 @@ def test_a_kernel_that_is_removed_meanwhile_leaves_the_set_and_does_not_come_bac
     assert save(apt) == "saved" and modules not in apt.run(f"ls {SETS}/{OLD}")
 
     apt.run(f"cp -a /run/sets/. {SETS}; dpkg -i /lab/new/*.deb")
-    assert restore(apt) == "done" and modules not in debs(apt)
+    assert restore(apt) == "done" and modules not in apt.debs()
 
 
 def test_with_dkms_a_kernel_needs_only_its_headers(apt):
@@ -231,10 +225,10 @@ def test_an_obstacle_is_known_beforehand_and_changes_nothing(apt, obstacle):
     script, words = OBSTACLES[obstacle]
     save(apt)
     apt.run(f"dpkg -i /lab/new/*.deb; {script}; way-back save apt")
-    before = debs(apt)
+    before = apt.debs()
 
     assert words in apt.run("way-back list").splitlines()[0]
-    assert (answer := restore(apt)).startswith("refused") and words in answer and debs(apt) == before
+    assert (answer := restore(apt)).startswith("refused") and words in answer and apt.debs() == before
 
 
 def test_a_held_lock_defers_it(apt):
@@ -254,7 +248,7 @@ def test_a_full_disk_is_not_filled_further(apt):
     apt.run("dpkg -i /lab/new/*.deb")
     apt.leave_free(10)
     assert restore(apt).startswith(f"refused Cannot go back to driver {OLD}: /usr has")
-    assert debs(apt)["libnvidia-compute-570"] == NEW
+    assert apt.debs()["libnvidia-compute-570"] == NEW
 
 
 @pytest.mark.parametrize("script, words", [

@@ -168,6 +168,11 @@ def set_up_deb_host(guest: Guest) -> None:
     """A healthy host on the old driver, with our package, and the new driver waiting for unattended-upgrades."""
     plug_in_gpu(guest)
     install(guest, OLD)
+    finish_deb_host(guest)
+
+
+def finish_deb_host(guest: Guest) -> None:
+    """All that follows the install of the old driver."""
     bring_up(guest)
     guest.write("/etc/apt/sources.list", f"deb [trusted=yes] file:/lab/standin/deb/{NEW} ./\n")
     guest.write("/etc/apt/apt.conf.d/60lab", 'Unattended-Upgrade::Origins-Pattern { "origin=Lab"; };\n'

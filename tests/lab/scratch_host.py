@@ -3,7 +3,7 @@ import platform
 import subprocess
 from pathlib import Path
 
-from .common import LabError, run, SOURCE, SUDO, write
+from .common import cached, LabError, run, SOURCE, SUDO, write
 from .driver import index_debs, RPM_SPEC
 from .host import BUILD, compile_c, module_file, MULTIARCH
 
@@ -24,7 +24,7 @@ mount -t proc proc proc
 mount --rbind /dev dev
 mount --bind -o ro "$2" lab
 mount --bind -o ro "$3" usr/local/share/gpu-lockstep/helpers
-cp "$4" usr/local/bin
+cp "$4"/tests/host/gate "$4"/tests/host/way-back "$4"/lockstepctl usr/local/bin
 rm -f .dockerenv etc/dpkg/dpkg.cfg.d/*
 mkdir -p var/lib/dpkg/info var/lib/dpkg/updates var/lib/apt/lists/partial var/cache/apt/archives/partial \\
     etc/apt/apt.conf.d etc/apt/preferences.d etc/dnf/plugins etc/dnf/vars usr/lib/modules/{KERNEL}
@@ -62,7 +62,7 @@ def lay_out(tree: Path, files: Files) -> None:
 
 
 def deb(repository: Path, name: str, version: str, files: Files = {}, fields: str = "", postinst: str = INDEX) -> None:
-    lay_out(tree := repository.with_suffix(".work") / name, files)
+    lay_out(tree := Path(f"{repository}.work") / name, files)
     write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nInstalled-Size: 20\n"
           f"Maintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n{fields}\n")
     write(tree / "DEBIAN/conffiles", "".join(f"/{name}\n" for name in files if name.startswith("etc/")))
@@ -73,7 +73,7 @@ def deb(repository: Path, name: str, version: str, files: Files = {}, fields: st
 
 
 def rpm(repository: Path, name: str, version: str, files: Files = {}, fields: str = "") -> None:
-    work = repository.with_suffix(".work")
+    work = Path(f"{repository}.work")
     lay_out(work / name, files)
     spec = write(work / f"{name}.spec", RPM_SPEC.format(
         name=name, version=version, header=f"Provides: /bin/sh\n{fields}", scripts=f"%posttrans\n{INDEX}",
@@ -84,13 +84,22 @@ def rpm(repository: Path, name: str, version: str, files: Files = {}, fields: st
     run("createrepo_c", repository)
 
 
+def unattended_upgrades() -> Path:
+    """Its files. The package is not installed on this machine, which it would then upgrade."""
+    def build(folder: Path) -> None:
+        run("apt-get", "download", "unattended-upgrades", cwd=folder)
+        run("dpkg-deb", "--extract", *folder.glob("*.deb"), folder / "files")
+
+    return cached("unattended-upgrades", [], build) / "files"
+
+
 class ScratchHost:
     def __init__(self, folder: Path, lab: Path) -> None:
         """The lab folder appears as /lab."""
         self.folder = folder
         self.holder = subprocess.Popen(
             [*SUDO, "unshare", "--mount", "--pid", "--net", "--fork", "sh", "-ec", SET_UP, "-", folder, lab,
-             SOURCE / "src/host/packages/helpers", BUILD / "tests/host/way-back"],
+             SOURCE / "src/host/packages/helpers", BUILD],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.pid = self.holder.stdout.readline().strip()
         if not self.pid:
@@ -106,6 +115,17 @@ class ScratchHost:
     def run(self, script: str, check: bool = True) -> str:
         return self.outside("chroot", self.folder / "root", "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
                             "sh", "-ec", script, check=check)
+
+    def boot(self, release: str) -> None:
+        """Only the release changes."""
+        self.run(f"echo {release} >/run/release; mountpoint -q /proc/sys/kernel/osrelease ||"
+                 "mount --bind /run/release /proc/sys/kernel/osrelease")
+
+    def debs(self) -> dict[str, str]:
+        """The version of each package, or its state if it is not fully installed."""
+        lines = self.run("dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\\n'").splitlines()
+        return {name: version if state == "installed" else state
+                for state, name, version in map(str.split, lines) if state != "config-files"}
 
     def serve_lab(self) -> str:
         """Returns its URL, on the host's own loopback."""

@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+from . import ubuntu
 from .common import cached, run, write
 from .driver import APT, index_debs, lay_out_libraries, NEW, OLD, STANDIN, UVM_MAJORS
 from .guest import Guest
@@ -11,6 +12,7 @@ MODULES = ["nvidia", "nvidia-uvm"]
 # Of QEMU's test device, which stands in for the GPU.
 DEVICE = "0x0005"
 SIGNER = "Lab module signing key"
+NEXT_BRANCH = "580.142"
 # One upgrade after another, for the benchmark.
 SERIES = [f"535.300.{number:02}" for number in range(1, 8)]
 
@@ -18,9 +20,9 @@ POSTINST = '[ "$1" != configure ] || /usr/lib/dkms/common.postinst nvidia {versi
 PRERM = '[ -z "$(dkms status -m nvidia -v {version})" ] || dkms remove -m nvidia -v {version} --all'
 
 
-def pack(tree: Path, out: Path, name: str, version: str, fields: str, **scripts: str) -> None:
-    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}-1\nArchitecture: amd64\n{fields}\n"
-          "Maintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n")
+def pack(tree: Path, out: Path, name: str, version: str, fields: str, revision: str = "1", **scripts: str) -> None:
+    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}-{revision}\nArchitecture: amd64\n"
+          f"{fields}\nMaintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n")
     for script, text in scripts.items():
         write(tree / "DEBIAN" / script, f"#!/bin/sh\nset -e\n{text.format(version=version)}\n", 0o755)
     run("dpkg-deb", "--root-owner-group", "--build", tree, out / f"{name}.deb")
@@ -52,6 +54,26 @@ def make_repository(out: Path, version: str, files: dict[str, str]) -> None:
     index_debs(out)
 
 
+def add_ubuntu_driver(out: Path, version: str) -> None:
+    tree = out / "tree"
+    for name, fields in ubuntu.driver(version).items():
+        scripts = {}
+        if name.startswith("libnvidia-compute"):
+            lay_out_libraries(tree, version)
+            scripts = {"postinst": "ldconfig"}
+        elif name.startswith("nvidia-dkms"):
+            lay_out_source(tree, version)
+            scripts = {"postinst": POSTINST, "prerm": PRERM}
+        pack(tree, out, name, version, fields, ubuntu.REVISION, **scripts)
+    index_debs(out)
+
+
+def make_branch_jump(out: Path) -> None:
+    for name, fields in ubuntu.transitional(OLD, NEXT_BRANCH).items():
+        pack(out / "tree", out, name, OLD, fields, ubuntu.TRANSITIONAL_REVISION)
+    add_ubuntu_driver(out, NEXT_BRANCH)
+
+
 def dkms_repositories() -> Path:
     def build(folder: Path) -> None:
         legacy = {"chips": [{"devid": DEVICE, "name": "Stand-in", "legacybranch": "470.xx"}]}
@@ -61,6 +83,8 @@ def dkms_repositories() -> Path:
                         {f"usr/src/nvidia-{NEW}/nvidia.c": "#error this kernel is not supported\n"})
         make_repository(folder / "unsupported", NEW,
                         {"usr/share/doc/nvidia-driver/supported-gpus.json": json.dumps(legacy)})
+        add_ubuntu_driver(folder / "ubuntu", OLD)
+        make_branch_jump(folder / "jump")
         for version in SERIES:
             make_repository(folder / version, version, {})
 
@@ -68,7 +92,8 @@ def dkms_repositories() -> Path:
         run("openssl", "req", "-new", "-x509", "-nodes", "-days", "36500", "-subj", f"/CN={SIGNER}", "-newkey",
             "rsa:2048", "-keyout", folder / "mok.key", "-outform", "DER", "-out", folder / "mok.pub")
 
-    return cached("dkms", [Path(__file__), Path(__file__).with_name("driver.py"), *sorted(STANDIN.iterdir())], build)
+    recipe = [Path(__file__).with_name(name) for name in ("trial.py", "driver.py", "ubuntu.py")]
+    return cached("dkms", [*recipe, *sorted(STANDIN.iterdir())], build)
 
 
 def publish(guest: Guest, name: str) -> None:

@@ -138,7 +138,8 @@ def test_the_install_outlives_the_daemon(node, guest):
     go_back(node)
 
 
-def test_a_driver_that_does_not_load_fails_and_stays_out(node, guest):
+def test_with_no_way_back_a_driver_that_does_not_load_fails_and_stays_out(node, guest):
+    guest.configure(f"{GATE}\nRollback=no")
     guest.write("/etc/modprobe.d/lab.conf", "options nvidia refuse=1\n")
     publish(guest, DRIVER)
     guest.await_state("failed", f"Cannot load driver {NEW}", timeout=600)
@@ -157,18 +158,14 @@ def test_a_driver_that_does_not_load_fails_and_stays_out(node, guest):
     go_back(node)
 
 
-def test_a_driver_that_does_not_build_fails_with_the_old_module_loaded(node, guest):
+def test_a_driver_that_does_not_build_costs_no_cordon(node, guest):
     publish(guest, "more/unbuildable")
-    guest.await_state("failed", f"/var/lib/dkms/nvidia/{NEW}/build/make.log", timeout=900)
-    wait_for("the slot to show it", lambda: "failure" in node.plane.slots()[0]["data"])
-    assert node.is_cordoned() and loaded(guest) == OLD and "Unloading" not in guest.log()
+    guest.await_state("waiting", f"Driver {NEW} does not build", timeout=900)
+    assert not node.is_cordoned() and not node.plane.slots() and "draining" not in guest.log()
+    assert loaded(guest) == OLD and version_of(guest, "libnvidia-compute") == OLD
 
     publish(guest)
-    guest.run("dpkg --purge --force-depends nvidia-dkms", timeout=600)
-    install(guest, OLD)
-    assert guest.ctl("retry --wait")["result"] == "repaired"
-    node.await_whole(OLD)
-    guest.run(f"lockstepctl approve {NEW}")
+    guest.await_state("idle")
 
 
 def test_follow_and_removal_lift_the_gate(node, guest):

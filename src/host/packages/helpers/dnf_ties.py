@@ -14,17 +14,26 @@ def names(query: dnf.query.Query) -> Set[str]:
     return {package.name for package in query}
 
 
-def exact_ties(base: dnf.Base) -> Iterator[Tie]:
+def follows(requirement: str, providers: dnf.query.Query) -> bool:
+    """Whether it asks for at least the version that is installed, so that the next release will ask for the next."""
+    bound = requirement.partition(" >= ")[2]
+    version = bound.rpartition(":")[2].partition("-")[0]
+    return any(provider.version == version for provider in providers)
+
+
+def installed_ties(base: dnf.Base) -> Iterator[Tie]:
     installed = base.sack.query().installed().apply()
     newest = base.sack.query().upgrades().latest().apply()
     replaced = names(newest) - names(installed.filter(provides=base.conf.installonlypkgs))
 
     for package in installed:
         for requirement in package.requires:
+            # These show a tie before the release that would fail the run.
+            if " >= " in str(requirement) and follows(str(requirement), installed.filter(provides=requirement)):
+                yield Tie(package.name, names(installed.filter(provides=requirement)))
             if " = " not in str(requirement):
                 continue
 
-            # This shows the tie before the release that would fail the run.
             providers = names(installed.filter(provides=requirement))
             yield Tie(package.name, providers)
 
@@ -48,7 +57,7 @@ def coming_ties(base: dnf.Base) -> Iterator[Tie]:
 
 
 def find_ties(base: dnf.Base, globs: List[str]) -> List[str]:
-    ties = [tie for tie in (*exact_ties(base), *coming_ties(base)) if tie.others]
+    ties = [tie for tie in (*installed_ties(base), *coming_ties(base)) if tie.others]
     gated = names(base.sack.query().filter(name__glob=globs))
     deferred = set(gated)
 

@@ -1,0 +1,153 @@
+"""What the gate takes and leaves, with the real dnf and dnf-automatic on packages shaped like NVIDIA's and RHEL's."""
+import json
+
+import pytest
+
+from lab.scratch_host import library, module, rpm, ScratchHost
+from lab.survey import survey, upgrade
+
+OLD, NEW, NEWEST = "570.124.06", "570.133.20", "570.211.01"
+KERNELS = ["5.14.0", "5.14.1", "5.14.2"]
+FILE = "/etc/dnf/automatic.conf"
+SETTINGS = "[commands]\\napply_updates = yes\\nnetwork_online_timeout = 0\\n[emitters]\\nemit_via = stdio\\n"
+# Debian ships dnf-automatic's code without its script.
+AUTOMATIC = "python3 -c 'import sys, dnf.automatic.main as automatic; sys.exit(automatic.main([]))'"
+
+
+def release(kernel):
+    return f"{kernel}-1.el9.x86_64"
+
+
+def add_driver(folder, version):
+    tie = f"Requires: nvidia-driver = {version}"
+    rpm(folder, "nvidia-driver-cuda-libs", version, library(version))
+    rpm(folder, "nvidia-driver", version,
+        fields=f"Requires: nvidia-driver-cuda-libs = {version}, nvidia-kmod = {version}")
+    rpm(folder, "nvidia-settings", version, fields=tie)
+    add_module(folder, version, KERNELS[0])
+
+
+def add_module(folder, version, kernel):
+    rpm(folder, f"kmod-nvidia-{version}-{kernel}-1", version, module(version, release(kernel)),
+        f"Provides: nvidia-kmod = {version}\nRequires: nvidia-driver = {version}\n"
+        f"Supplements: (nvidia-driver = {version} and kernel-uname-r = {release(kernel)})")
+
+
+def add_kernel(folder, kernel, name="kernel-core"):
+    rpm(folder, name, kernel, {f"boot/vmlinuz-{release(kernel)}": b""},
+        f"Provides: installonlypkg(kernel), kernel-uname-r = {release(kernel)}")
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    lab = tmp_path_factory.mktemp("lab")
+    for version in (OLD, NEW, NEWEST):
+        add_driver(lab / version, version)
+    for number, kernel in enumerate(KERNELS):
+        add_kernel(lab / kernel, kernel)
+        rpm(lab / kernel, "kmod-kvdo", f"8.{number}", fields=f"Requires: kernel-core >= {kernel}")
+        rpm(lab / kernel, "vdo", f"8.{number}", fields=f"Requires: kmod-kvdo >= 8.{number}")
+        if number > 0:
+            add_module(lab / kernel, OLD, kernel)
+    for kernel in KERNELS[:2]:
+        add_kernel(lab / f"{kernel}-64k", kernel, "kernel-64k-core")
+    for version in ("1", "2"):
+        rpm(lab / f"openssl-{version}", "openssl", version, fields="Requires: kernel-uname-r >= 3.10")
+    return lab
+
+
+def publish(host, *folders):
+    text = "".join(f"[lab{i}]\\nname=lab\\ngpgcheck=0\\nmetadata_expire=0\\nbaseurl=file:///lab/{folder}\\n"
+                   for i, folder in enumerate(folders))
+    host.run(f"printf '{text}' >/etc/yum.repos.d/lab.repo")
+
+
+@pytest.fixture
+def host(tmp_path, lab):
+    host = ScratchHost(tmp_path, lab)
+    host.run(f"rm -r /boot/* /lib/modules/*; printf '{SETTINGS}' >{FILE};"
+             "printf '[main]\\nbest=True\\ninstallonly_limit=2\\n' >/etc/dnf/dnf.conf")
+    host.boot(release(KERNELS[0]))
+    host.run(f"rpm -i /lab/{OLD}/*/*.rpm /lab/{KERNELS[0]}/*/*.rpm /lab/openssl-1/*/*.rpm")
+    yield host
+    host.close()
+
+
+def versions(host, *names):
+    return host.run(f"rpm -q --qf '%{{VERSION}} ' {' '.join(names)}").split()
+
+
+def other_upgrades(host):
+    checks = json.loads(host.run("lockstepctl doctor --json", check=False))["checks"]
+    return next(check for check in checks if check["name"] == "other-upgrades")
+
+
+def test_a_driver_release_does_not_fail_the_other_upgrades(host):
+    publish(host, OLD)
+    survey(host)
+
+    # No survey comes between the release and the run.
+    publish(host, NEW, "openssl-2")
+    host.run(AUTOMATIC)
+    assert versions(host, "openssl", "nvidia-driver", "nvidia-settings") == ["2", OLD, OLD]
+
+    assert upgrade(host) == NEW
+    assert versions(host, "nvidia-driver", "nvidia-settings") == [NEW, NEW]
+    assert host.run("rpm -qa --qf '%{VERSION}\\n' 'kmod-nvidia*'") == NEW
+
+
+def test_a_deferred_kernel_does_not_fail_the_other_upgrades(host):
+    publish(host, OLD)
+    survey(host)
+
+    publish(host, OLD, KERNELS[1], "openssl-2")
+    host.run(AUTOMATIC)
+    assert versions(host, "openssl", "kernel-core", "kmod-kvdo", "vdo") == ["2", KERNELS[0], "8.0", "8.0"]
+
+    assert upgrade(host) == OLD
+    assert versions(host, "kernel-core", "kmod-kvdo", "vdo") == [*KERNELS[:2], "8.1", "8.1"]
+
+
+def test_doctor_says_whether_the_rest_resolves(host):
+    host.run("mkdir -p /etc/gpu-lockstep; printf '[Packages]\\nUpgrades=gate' >/etc/gpu-lockstep/gpu-lockstep.conf")
+    publish(host, NEW, "openssl-2")
+    survey(host)
+    assert other_upgrades(host)["status"] == "ok"
+
+    host.run(f"sed -i 's/ nvidia-settings//' {FILE}")
+    check = other_upgrades(host)
+    assert check["status"] == "error" and "nvidia-settings" in check["message"]
+
+
+def test_the_kernel_with_64k_pages_waits_like_any_other(host):
+    host.run(f"rpm -i --replacefiles /lab/{KERNELS[0]}-64k/*/*.rpm; rpm -e vdo kmod-kvdo kernel-core")
+    publish(host, f"{KERNELS[1]}-64k")
+
+    assert f"kernel {KERNELS[1]}-1, which the next boot starts, would have no module" in survey(host)["objection"]
+    host.run(AUTOMATIC)
+    assert versions(host, "kernel-64k-core") == KERNELS[:1]
+
+
+@pytest.mark.parametrize("running, left", [(KERNELS[0], KERNELS), (KERNELS[1], KERNELS[1:])])
+def test_old_kernels_go_but_not_the_running_one_or_the_next(host, running, left):
+    publish(host, OLD, KERNELS[1])
+    assert upgrade(host) == OLD
+
+    host.boot(release(running))
+    publish(host, OLD, KERNELS[2])
+    assert upgrade(host) == OLD and sorted(versions(host, "kernel-core")) == left
+
+
+def test_a_chosen_version_is_installed_up_and_down(host):
+    publish(host, OLD, NEW, NEWEST)
+    assert survey(host)["version"] == NEWEST and survey(host, rejected=[NEWEST])["version"] == NEW
+
+    for version in (NEW, OLD):
+        assert upgrade(host, version=version) == version
+        assert versions(host, "nvidia-driver", "nvidia-settings") == [version, version]
+
+
+def test_only_security_updates_are_taken_if_that_is_the_setting(host):
+    host.run(f"sed -i '1a upgrade_type = security' {FILE}")
+    publish(host, NEW)
+    assert not survey(host)["changes"]
