@@ -62,6 +62,7 @@ dist_helper_DATA = \
 	src/host/packages/helpers/back_rpm.py \
 	src/host/packages/helpers/back_save.py \
 	src/host/packages/helpers/back_system.py \
+	src/host/packages/helpers/dnf5_locks.py \
 	src/host/packages/helpers/dnf_plan.py \
 	src/host/packages/helpers/dnf_ties.py \
 	src/host/packages/helpers/dnf_verbs.py \

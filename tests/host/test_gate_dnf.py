@@ -151,3 +151,9 @@ def test_only_security_updates_are_taken_if_that_is_the_setting(host):
     host.run(f"sed -i '1a upgrade_type = security' {FILE}")
     publish(host, NEW)
     assert not survey(host)["changes"]
+
+
+def test_a_versionlock_of_dnf_5_is_respected(host):
+    host.run("""printf 'version = "1.0"\\n[[packages]]\\nname = "nvidia-driver*"\\n' >/etc/dnf/versionlock.toml""")
+    publish(host, NEW)
+    assert not survey(host)["changes"]

@@ -8,11 +8,11 @@ from typing import Any, Dict, FrozenSet, List, Optional
 import rpm
 
 from back_system import ask, attempt, change, Package, Plan, Problem, System
-from protocol import Failure
+from dnf5_locks import locked_names
+from protocol import Failure, has_name
 
 DNF_CACHE = "/var/cache/gpu-lockstep/dnf"
 DNF4_LOCK_SETTINGS = "/etc/dnf/plugins/versionlock.conf"
-DNF5_LOCKS = Path("/etc/dnf/versionlock.toml")
 
 
 def transaction() -> Any:
@@ -53,12 +53,6 @@ def is_locked_by_dnf4(name: str, version: Optional[str]) -> bool:
             (bans if match.group(1) else locks).append(fits)
 
     return any(bans) or (bool(locks) and not any(locks))
-
-
-def is_locked_by_dnf5(name: str) -> bool:
-    """Its conditions are not weighed: any entry for the name counts as a hold."""
-    matches = (re.fullmatch(r'name\s*=\s*"(.+)"', line.strip()) for line in lines_of(DNF5_LOCKS))
-    return any(match and fnmatch.fnmatchcase(name, match.group(1)) for match in matches)
 
 
 class Rpm(System):
@@ -111,7 +105,7 @@ class Rpm(System):
     def is_held(self, package: Package, version: Optional[str]) -> bool:
         if version == package.version:
             return False
-        return is_locked_by_dnf4(package.name, version) or is_locked_by_dnf5(package.name)
+        return is_locked_by_dnf4(package.name, version) or has_name(package.name, locked_names())
 
     def problems(self, plan: Plan) -> List[Problem]:
         """rpm reports only what the transaction itself would break."""

@@ -7,6 +7,7 @@ from typing import Iterator
 import dnf
 import dnf.callback
 
+from dnf5_locks import locked_names
 from dnf_plan import Plan, upgrades
 from dnf_ties import find_ties
 from protocol import check_same, DRIVER_VERSION, encode_plan, Failure, InstallFailure, Message, Verbs
@@ -58,6 +59,7 @@ def open_base(request: Message, refresh: bool = False) -> Iterator[dnf.Base]:
             repository._set_key_import(AcceptKeys())
 
         base.fill_sack()
+        base.sack.add_excludes(base.sack.query().available().filter(name__glob=locked_names()))
         yield base
 
 
