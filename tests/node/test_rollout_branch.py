@@ -1,4 +1,4 @@
-"""The end of a branch on Ubuntu, with the real apt, unattended-upgrades and DKMS. The tests share one boot, in order."""
+"""The end of a branch on Ubuntu, with the real apt, unattended-upgrades and DKMS. The tests share one boot."""
 import pytest
 
 from lab import driver, ubuntu
