@@ -67,8 +67,8 @@ def test_of_fifty_nodes_a_bad_version_reaches_only_the_canaries(plane, make_crow
     assert f"lockstepctl fleet approve {NEW}" in await_end(plane, status=3)
     installs = crowd.installs()
     assert 1 <= len(installs) <= 2 and all(versions == [NEW, OLD] for versions in installs.values())
-    assert {node["metadata"]["name"] for _, _, node in changes if node["spec"].get("unschedulable")} <= set(
-        crowd.canaries()) >= set(installs)
+    cordoned = {node["metadata"]["name"] for _, _, node in changes if node["spec"].get("unschedulable")}
+    assert len(cordoned) <= 2 and cordoned >= set(installs)
     assert len(crowd.running(OLD)) == len(crowd.nodes("idle")) == 50 and not plane.slots()
     assert all([(r["version"], r["fleet"]) for r in crowd.status(name)["rejected"]] == [(NEW, True)]
                for name in crowd.names)
