@@ -8,6 +8,7 @@ SAVED = "/var/lib/gpu-lockstep/saved"
 TRAITS = "/etc/lab-gpus"
 # The module's package runs depmod last, so this finds the packages unpacked and not yet configured.
 DEPMOD = "/usr/local/sbin/depmod"
+SCRIPT_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
 
 
 def gate(guest: Guest, settings: str = "") -> None:
@@ -28,6 +29,8 @@ def spoil(guest: Guest) -> None:
 
 def during(guest: Guest, unit: str, script: str) -> None:
     """Runs the script once, in the middle of that unit's package transaction."""
+    guest.write("/etc/apt/apt.conf.d/61lab-path", f'DPkg::Path "{SCRIPT_PATH}";\n')
+    guest.write("/etc/rpm/macros.lab", f"%_install_script_path {SCRIPT_PATH}\n")
     guest.write(DEPMOD, f"#!/bin/sh\nif grep -q gpu-lockstep-{unit} /proc/self/cgroup; then\n"
                 f'rm {DEPMOD}\n{script}\nfi\nexec /sbin/depmod "$@"\n')
     guest.run(f"chmod 755 {DEPMOD}")
@@ -38,7 +41,7 @@ def stall(guest: Guest, unit: str) -> None:
 
 
 def cut_power_when_stalled(guest: Guest) -> None:
-    guest.run("until [ -e /run/stalled ]; do sleep 0.5; done", timeout=900)
+    guest.run("until [ -e /run/stalled ]; do sleep 0.5; done", timeout=400)
     guest.power_off()
     guest.boot()
 

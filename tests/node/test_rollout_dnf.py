@@ -40,8 +40,6 @@ def test_a_rollback_on_dnf_although_the_old_driver_is_gone(guest):
 
 
 def test_the_power_is_cut_during_a_rollback_on_dnf(guest):
-    # rpm's scripts do not have /usr/local/sbin in their PATH.
-    guest.write("/etc/rpm/macros.lab", "%_install_script_path /usr/local/sbin:/usr/sbin:/usr/bin\n")
     stall(guest, "rollback")
     before = last_id(guest)
     guest.run(f"lockstepctl approve {NEW}")
