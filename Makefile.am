@@ -38,8 +38,11 @@ kernel.inc: src/host/proof/kernel.ptx
 dkms-override.inc: src/host/driver/dkms-override.bash
 	$(AM_V_GEN)$(to_c_string) $< >$@
 
+fill_in = $(SED) 's|@sbindir[@]|$(sbindir)|'
 gpu-lockstep.service: units/gpu-lockstep.service.in Makefile
-	$(AM_V_GEN)$(SED) 's|@sbindir[@]|$(sbindir)|' $< >$@
+	$(AM_V_GEN)$(fill_in) $< >$@
+gpu-lockstep-unbridge.service: units/gpu-lockstep-unbridge.service.in Makefile
+	$(AM_V_GEN)$(fill_in) $< >$@
 
 buspolicydir = $(datadir)/dbus-1/system.d
 catalogdir = $(prefix)/lib/systemd/catalog
@@ -48,8 +51,11 @@ exampledir = $(docdir)/examples
 helperdir = $(pkgdatadir)/helpers
 polkitdir = $(datadir)/polkit-1/actions
 pkgsysconfdir = $(sysconfdir)/gpu-lockstep
+udevrulesdir = $(systemdsystemunitdir)/../../udev/rules.d
+wantsdir = $(systemdsystemunitdir)/multi-user.target.wants
 
-systemdsystemunit_DATA = gpu-lockstep.service
+systemdsystemunit_DATA = gpu-lockstep.service gpu-lockstep-unbridge.service
+dist_udevrules_DATA = units/90-gpu-lockstep.rules
 dist_buspolicy_DATA = units/io.gpu_lockstep.Manager1.conf
 dist_catalog_DATA = units/gpu-lockstep.catalog
 dist_completion_DATA = conf/completion/lockstepctl
@@ -76,6 +82,7 @@ dist_pkgdata_SCRIPTS = conf/before-removal
 dist_doc_DATA = README.md \
 	docs/architecture.md \
 	docs/blockers.md \
+	docs/bridge.md \
 	docs/findings.md \
 	docs/formats.md \
 	docs/gating.md \
@@ -97,10 +104,15 @@ dist_man_MANS = \
 
 install-data-local:
 	$(MKDIR_P) $(DESTDIR)$(pkgsysconfdir)/hooks.d
+	$(MKDIR_P) $(DESTDIR)$(wantsdir)
+	ln -sf ../gpu-lockstep-unbridge.service $(DESTDIR)$(wantsdir)
 
-CLEANFILES = $(BUILT_SOURCES) gpu-lockstep.service
+uninstall-local:
+	rm -f $(DESTDIR)$(wantsdir)/gpu-lockstep-unbridge.service
+
+CLEANFILES = $(BUILT_SOURCES) $(systemdsystemunit_DATA)
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-lockstep.service.in
-EXTRA_DIST += src/host/driver/dkms-override.bash
+EXTRA_DIST += src/host/driver/dkms-override.bash units/gpu-lockstep-unbridge.service.in
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
 check_PROGRAMS += tests/fuzz/replay tests/host/gate tests/host/way-back
@@ -124,7 +136,7 @@ tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)
 # For tools/test, which runs them itself.
 .PHONY: test-programs
 test-programs: $(BUILT_SOURCES)
-	$(MAKE) $(AM_MAKEFLAGS) $(bin_PROGRAMS) $(check_PROGRAMS)
+	$(MAKE) $(AM_MAKEFLAGS) $(bin_PROGRAMS) $(sbin_PROGRAMS) $(check_PROGRAMS)
 
 if HAVE_CHECK
 TESTS = tests/unit/unit-tests

@@ -85,6 +85,9 @@ fi
 %{_bindir}/lockstepctl
 %{_sbindir}/gpu-lockstepd
 %{_unitdir}/%{name}.service
+%{_unitdir}/%{name}-unbridge.service
+%{_unitdir}/multi-user.target.wants/%{name}-unbridge.service
+%{_prefix}/lib/udev/rules.d/90-%{name}.rules
 %{_journalcatalogdir}/%{name}.catalog
 %{_datadir}/%{name}
 %{_datadir}/dbus-1/system.d/io.gpu_lockstep.Manager1.conf

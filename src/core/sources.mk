@@ -39,6 +39,7 @@ liblockstep_a_SOURCES += \
 	src/core/plan/pods.c src/core/plan/pods.h \
 	src/core/plan/protections.c src/core/plan/protections.h \
 	src/core/repair/attempt.c src/core/repair/attempt.h \
+	src/core/repair/bridge.c src/core/repair/bridge.h \
 	src/core/repair/change.c src/core/repair/change.h \
 	src/core/repair/clear.c src/core/repair/clear.h \
 	src/core/repair/coordinator.h \
@@ -48,6 +49,7 @@ liblockstep_a_SOURCES += \
 	src/core/repair/failed.c \
 	src/core/repair/gate.c src/core/repair/gate.h \
 	src/core/repair/goal.c src/core/repair/goal.h \
+	src/core/repair/gpu-setup.c src/core/repair/gpu-setup.h \
 	src/core/repair/guard.c src/core/repair/guard.h \
 	src/core/repair/hooks.c src/core/repair/hooks.h \
 	src/core/repair/idle.c \

@@ -41,6 +41,7 @@ int command_wait(const Invocation *in);
 int command_repair(const Invocation *in);
 int command_retry(const Invocation *in);
 int command_rollback(const Invocation *in);
+int command_bridge(const Invocation *in);
 int command_cancel(const Invocation *in);
 int command_pause(const Invocation *in);
 int command_resume(const Invocation *in);

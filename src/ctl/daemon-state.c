@@ -1,5 +1,6 @@
 #include "ctl/daemon-state.h"
 #include "base/log.h"
+#include "core/diagnose/bridge.h"
 
 #define WITHOUT_DAEMON "lockstepctl check works without it."
 
@@ -177,6 +178,7 @@ static int read_text(Arena *arena, sd_bus_message *message, const char *name, Da
                 { "RollbackToVersion", &s->rollback.to },
                 { "RollbackCause", &s->rollback.cause },
                 { "SoakVersion", &s->soak.version },
+                { "BridgeFailure", &s->bridge.failure },
         };
         const char *text;
 
@@ -194,6 +196,8 @@ static int read_text(Arena *arena, sd_bus_message *message, const char *name, Da
                 s->diagnosis.remedy = enum_value(&remedy_names, text);
         else if (streq(name, "Outlook"))
                 s->outlook = enum_value(&outlook_names, text);
+        else if (streq(name, "Bridge"))
+                s->bridge.status = enum_value(&bridge_status_names, text);
         return 0;
 }
 
@@ -205,6 +209,7 @@ static int read_time(sd_bus_message *message, const char *name, DaemonState *s) 
                 { "StateChangeTimestamp", &s->since },     { "NextWindowTimestamp", &s->window_opens },
                 { "PendingTimestamp", &s->pending.since }, { "TooYoungUntilTimestamp", &s->pending.too_young_until },
                 { "SoakStartTimestamp", &s->soak.since },  { "SoakEndTimestamp", &s->soak.until },
+                { "BridgedTimestamp", &s->bridge.since },
         };
 
         FOREACH_ELEMENT(field, fields)
@@ -287,6 +292,9 @@ int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error 
 
         FOREACH(rejection, state.rejections)
                 rejection->fleet = strings_contain(state.fleet_rejections, rejection->version);
+
+        if (state.bridge.status == BRIDGE_UP)
+                state.bridge.nvidia_smi = BRIDGE_SMI;
 
         *ret = state;
         return 0;

@@ -24,6 +24,7 @@ typedef struct DaemonState {
         const char *way_back;
         RollbackOutput rollback;
         SoakOutput soak;
+        BridgeOutput bridge;
 } DaemonState;
 
 /* These log their errors. */

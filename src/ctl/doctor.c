@@ -1,7 +1,9 @@
 #include "ctl/doctor.h"
 #include "base/paths.h"
+#include "core/diagnose/bridge.h"
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
+#include "host/observe.h"
 #include "host/packages/dnf-automatic.h"
 #include "host/packages/helper.h"
 #include "host/packages/pending.h"
@@ -192,6 +194,34 @@ static void examine_gate(Doctor *d) {
                 examine_other_upgrades(d);
 }
 
+static void examine_bridge(Doctor *d, const DriverFacts *driver) {
+        Diagnosis diagnosis = diagnose(d->arena, driver);
+
+        if (diagnosis.bridged)
+                doctor_note(d, "bridge", HEALTH_WARNING, "To see what the reload waits for: lockstepctl status",
+                            "New jobs run on module %s, and %s has waited since %s.", driver->loaded,
+                            or_else(diagnosis.versions.libraries, "another"), with_age(d->arena, driver->bridge.since));
+        else if (driver->bridge.version)
+                doctor_note(d, "bridge", HEALTH_OK, NULL, "It is up.");
+        else if (driver->bridge.failure)
+                doctor_note(d, "bridge", HEALTH_ERROR, "Fix the cause, then run: lockstepctl bridge",
+                            "It cannot go up: %s.", driver->bridge.failure);
+}
+
+static void examine_kept_driver(Doctor *d) {
+        DriverFacts driver = observe_driver_files(d->root);
+
+        if (driver_is_kept(&driver))
+                doctor_note(d, "kept-driver", HEALTH_OK, NULL, "The files of driver %s will outlive an upgrade.",
+                            driver.loaded);
+        else if (driver.kept.absence)
+                doctor_note(d, "kept-driver", HEALTH_WARNING,
+                            "The service keeps them while the loaded driver is the installed one, if there is room.",
+                            "There can be no bridge, and a reload loses the GPUs' settings: %s.", driver.kept.absence);
+
+        examine_bridge(d, &driver);
+}
+
 static void print_checks(Arena *arena, const DoctorOutput *output) {
         static const Colour colours[] = {
                 [HEALTH_OK] = COLOUR_NONE,
@@ -228,6 +258,7 @@ int command_doctor(const Invocation *in) {
         examine_hooks(&d);
         examine_package_hook(&d);
         examine_gate(&d);
+        examine_kept_driver(&d);
         examine_unattended_upgrades(&d);
         examine_dnf_automatic(&d);
         doctor_examine_cluster(&d);

@@ -79,7 +79,7 @@ static void show_blockers(Follower *f, Blockers blockers) {
 }
 
 static void show_progress(Follower *f, const DaemonState *s) {
-        if (f->in->json)
+        if (f->in->json || f->is_quiet)
                 return;
         if (isempty(s->reason) || streq(s->state, "idle"))
                 return;

@@ -11,6 +11,7 @@ typedef struct Follower Follower;
 struct Follower {
         const Invocation *in;
         bool (*is_over)(Follower *follower, const DaemonState *state);
+        bool is_quiet; /* the repair's progress is not what is waited for */
 
         /* Only for follower_attempt_has_ended(). */
         const char *id;               /* of the repair */

@@ -34,6 +34,7 @@ static const Subcommand commands[] = {
         { "repair", command_repair, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
         { "retry", command_retry, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
         { "rollback", command_rollback, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
+        { "bridge", command_bridge, "json timeout", 0, 1 },
         { "cancel", command_cancel, "json wait timeout", 0, 0 },
         { "pause", command_pause, "for", 0, SIZE_MAX },
         { "resume", command_resume, "", 0, 0 },
@@ -59,6 +60,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  repair                  Ask for a repair\n"
                            "  retry                   Leave \"failed\" through a new attempt\n"
                            "  rollback                Go back to the saved driver, and reject this one\n"
+                           "  bridge [off]            Let new jobs start on the loaded driver until the reload\n"
                            "  cancel                  Undo the repair's changes, and pause this host\n"
                            "  disarm                  Drop the options that earlier requests armed\n"
                            "  pause [REASON]          Start no repair on this host\n"

@@ -24,7 +24,8 @@ static void print_pods(Arena *arena, const Plan *plan) {
         print_table(&table);
 }
 
-static void print_plan(Arena *arena, const Plan *plan, const char *target, Strings armed, const Rejection *rejection) {
+static void print_plan(Arena *arena, const Facts *f, const Plan *plan, const char *target, Strings armed,
+                       const Rejection *rejection) {
         print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
         if (plan->blocked)
                 print_field("Blocked", COLOUR_BAD, "yes");
@@ -32,6 +33,10 @@ static void print_plan(Arena *arena, const Plan *plan, const char *target, Strin
                 print_field("Blocked", COLOUR_GOOD, "no");
         print_armed(arena, armed);
 
+        if (plan->bridged)
+                print_field("Bridge", COLOUR_WARNING,
+                            arena_printf(arena, "in use; the reload is due since %s",
+                                         with_age(arena, f->driver->bridge.since)));
         if (rejection)
                 print_field("Rejected", COLOUR_NONE, rejection_explain(arena, rejection));
         if (plan->rollback)
@@ -147,7 +152,7 @@ int command_plan(const Invocation *in) {
         if (in->json)
                 print_plan_json(&plan, armed);
         else
-                print_plan(in->arena, &plan, goal.target, armed, rejection_of_pending(&record, &driver));
+                print_plan(in->arena, f, &plan, goal.target, armed, rejection_of_pending(&record, &driver));
 
         if (plan.uncertain)
                 return EXIT_UNKNOWN;

@@ -79,18 +79,24 @@ static const Schema rollback_output_schema = SCHEMA(STRING(from), STRING(to), ST
 static const Schema soak_output_schema = SCHEMA(STRING(version), NUMBER(since), NUMBER(until));
 #undef SELF
 
+#define SELF BridgeOutput
+static const Schema bridge_output_schema =
+        SCHEMA(ENUM(status, bridge_status_names), STRING(failure), NUMBER(since), STRING(nvidia_smi));
+#undef SELF
+
 #define SELF LastRepair
 static const Schema last_repair_schema = SCHEMA(STRING(id), STRING(result), STRING(message), NUMBER(time));
 #undef SELF
 
 #define SELF StatusOutput
-static const Schema status_output_schema = SCHEMA(
-        ENUM(verdict, verdict_names), ENUM(remedy, remedy_names), OBJECT(versions, versions_schema),
-        OBJECTS(findings, finding_schema), STRING(state), NUMBER(since), STRING(reason), STRING(repair), BOOL(paused),
-        STRING(pause_reason), NUMBER(next_window), OBJECT(pending, pending_output_schema),
-        OBJECT(last_repair, last_repair_schema), OBJECTS(blockers, blocker_schema), STRINGS(armed), STRINGS(to_start),
-        OBJECTS(rejected, rejected_schema), OBJECTS(warnings, warning_schema), ENUM(outlook, outlook_names),
-        STRING(way_back), OBJECT(rollback, rollback_output_schema), OBJECT(soak, soak_output_schema));
+static const Schema status_output_schema =
+        SCHEMA(ENUM(verdict, verdict_names), ENUM(remedy, remedy_names), OBJECT(versions, versions_schema),
+               OBJECTS(findings, finding_schema), STRING(state), NUMBER(since), STRING(reason), STRING(repair),
+               BOOL(paused), STRING(pause_reason), NUMBER(next_window), OBJECT(pending, pending_output_schema),
+               OBJECT(last_repair, last_repair_schema), OBJECTS(blockers, blocker_schema), STRINGS(armed),
+               STRINGS(to_start), OBJECTS(rejected, rejected_schema), OBJECTS(warnings, warning_schema),
+               ENUM(outlook, outlook_names), STRING(way_back), OBJECT(rollback, rollback_output_schema),
+               OBJECT(soak, soak_output_schema), OBJECT(bridge, bridge_output_schema));
 #undef SELF
 
 #define SELF PastRepair
@@ -186,6 +192,8 @@ Json *status_output_encode(const StatusOutput *status) {
         json_set_time(json_member(json, "soak"), "until", status->soak.until);
         if (!status->soak.version)
                 json_set(json, "soak", NULL);
+
+        json_set_time(json_member(json, "bridge"), "since", status->bridge.since);
 
         if (!status->rollback.to)
                 json_set(json, "rollback", NULL);

@@ -6,6 +6,7 @@
 #include "core/diagnose/proof.h"
 #include "core/fleet/versions.h"
 #include "core/plan/plan.h"
+#include "core/repair/bridge.h"
 #include "core/repair/notice.h"
 #include "core/repair/outlook.h"
 
@@ -68,6 +69,13 @@ typedef struct SoakOutput {
         usec_t since, until;
 } SoakOutput;
 
+typedef struct BridgeOutput {
+        BridgeStatus status;
+        const char *failure;
+        usec_t since; /* 0 unless jobs start only because of it */
+        const char *nvidia_smi;
+} BridgeOutput;
+
 typedef struct RejectedOutput {
         const char *version, *reason;
         bool fleet;
@@ -102,6 +110,7 @@ typedef struct StatusOutput {
         const char *way_back;
         RollbackOutput rollback;
         SoakOutput soak;
+        BridgeOutput bridge;
 } StatusOutput;
 
 Json *status_output_encode(const StatusOutput *status);

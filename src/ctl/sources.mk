@@ -1,14 +1,15 @@
 lockstepctl_SOURCES += \
 	src/ctl/arguments.c src/ctl/arguments.h \
 	src/ctl/attempt.c src/ctl/attempt.h \
+	src/ctl/bridge.c \
 	src/ctl/check.c \
 	src/ctl/config.c \
 	src/ctl/consent.c src/ctl/consent.h \
 	src/ctl/control.c \
 	src/ctl/ctl.h \
 	src/ctl/daemon-state.c src/ctl/daemon-state.h \
-	src/ctl/doctor.c src/ctl/doctor.h \
 	src/ctl/doctor-cluster.c \
+	src/ctl/doctor.c src/ctl/doctor.h \
 	src/ctl/fleet/command.c \
 	src/ctl/fleet/fleet.h \
 	src/ctl/fleet/follow.c \

@@ -26,6 +26,7 @@ static void print_status_json(const DaemonState *s) {
                 .way_back = s->way_back,
                 .rollback = s->rollback,
                 .soak = s->soak,
+                .bridge = s->bridge,
         };
 
         print_json(status_output_encode(&output));
@@ -93,6 +94,16 @@ static void print_soak(Arena *arena, const SoakOutput *soak) {
                                          timestamp_format(arena, soak->until)));
 }
 
+static void print_bridge(Arena *arena, const BridgeOutput *bridge) {
+        if (bridge->status == BRIDGE_FAILED)
+                print_field("Bridge", COLOUR_BAD, arena_printf(arena, "failed: %s", bridge->failure));
+        else if (bridge->since > 0)
+                print_field("Bridge", COLOUR_WARNING,
+                            arena_printf(arena, "in use; the reload is due since %s", with_age(arena, bridge->since)));
+        else if (bridge->status != BRIDGE_DOWN)
+                print_field("Bridge", COLOUR_NONE, name_of(&bridge_status_names, bridge->status));
+}
+
 static void print_way_back(Arena *arena, const DaemonState *s) {
         const RollbackOutput *rollback = &s->rollback;
 
@@ -124,6 +135,7 @@ static void print_status(Arena *arena, const DaemonState *s) {
         print_armed(arena, s->armed);
         print_field("Paused", COLOUR_WARNING, s->pause_reason);
         print_field("Window", COLOUR_NONE, s->window);
+        print_bridge(arena, &s->bridge);
         print_pending(arena, &s->pending);
         print_soak(arena, &s->soak);
         print_way_back(arena, s);

@@ -6,7 +6,8 @@
 #include "store/reply.h"
 
 DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
-             "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "run-operation");
+             "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "tend-bridge",
+             "carry-settings", "run-operation");
 
 #define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
 #define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)

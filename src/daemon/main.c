@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/zone.h"
+#include "core/repair/gpu-setup.h"
 #include "daemon/manager.h"
 #include "daemon/worker/operation.h"
 #include "daemon/worker/transient.h"
@@ -77,9 +78,10 @@ static int exit_status(int r) {
 }
 
 static void print_usage(FILE *stream) {
-        fputs("Usage: gpu-lockstepd [--help | --version]\n\n"
+        fputs("Usage: gpu-lockstepd [--help | --version | --bridge down]\n\n"
               "Keeps the NVIDIA kernel module and its libraries on one version.\n"
-              "systemd runs it as gpu-lockstep.service; use lockstepctl to talk to it.\n",
+              "systemd runs it as gpu-lockstep.service; use lockstepctl to talk to it.\n"
+              "--bridge down ends the bridge while the service does not run.\n",
               stream);
 }
 
@@ -107,6 +109,11 @@ static int run_in_transient_unit(const char *option, const char *argument) {
                 return exit_status(transient_run_survey(argument));
         if (streq(option, "--prove") && streq(argument, PROOF_OF_ALL))
                 return exit_status(transient_run_proof());
+        if (streq(option, "--bridge") && matches(argument, "up-* down mend remove"))
+                return exit_status(transient_run_bridge(argument));
+        if (streq(option, "--settings") &&
+            matches(argument, SETTINGS_READ " " SETTINGS_READ_WITH_MIG " " SETTINGS_RESTORE))
+                return exit_status(transient_run_settings(argument));
         if (streq(option, PROOF_CHILD_OPTION))
                 prove_as_child(argument);
         return refuse_arguments();

@@ -35,6 +35,7 @@ typedef struct Place {
 /* A probe opens a lock for reading, so IN_CLOSE_WRITE is never our own doing. */
 static const Place places[] = {
         { NULL, "packages-changed", IN_CLOSE_WRITE, false },
+        { NULL, "bridge", IN_DELETE, false },
         { "/var/lib/dpkg", "lock-frontend lock", IN_CLOSE_WRITE, true },
         { "/var/lib/rpm", ".rpm.lock", IN_CLOSE_WRITE, true },
         { "/usr/lib/sysimage/rpm", ".rpm.lock", IN_CLOSE_WRITE, true },

@@ -1,5 +1,6 @@
 #include "host/observe.h"
 #include "base/process.h"
+#include "host/bridge/state.h"
 #include "host/driver/boot.h"
 #include "host/driver/cdi.h"
 #include "host/driver/devices.h"
@@ -49,6 +50,7 @@ static void probe_host_driver(const Probe *p) {
         probe_upgrade(p);
         probe_initramfs(p, next.initrd);
         probe_device_nodes(p);
+        probe_bridge_link(p);
         probe_cdi(p);
 }
 
@@ -70,6 +72,7 @@ DriverFacts observe_driver_files(const Root *root) {
                 probe_operator(p);
                 probe_pci(p);
                 probe_host_driver(p);
+                probe_bridge(p);
         }
 
         probe_pending(p);
@@ -137,12 +140,23 @@ Answer observe_reboot_request(const Root *root) {
         return answer(strstr(exit.output, "Reboot is required"));
 }
 
-Versions observe_versions(const Root *root) {
+DriverFacts observe_gpus(const Root *root) {
         DriverFacts facts = {};
         const Probe *p = &(Probe){ root, root->arena, &facts };
 
         probe_loaded(p);
-        if (facts.loaded)
+        probe_pci(p);
+        return facts;
+}
+
+DriverFacts observe_versions(const Root *root) {
+        DriverFacts facts = {};
+        const Probe *p = &(Probe){ root, root->arena, &facts };
+
+        probe_loaded(p);
+        if (facts.loaded) {
                 probe_libraries(p);
-        return (Versions){ .loaded = facts.loaded, .libraries = driver_library_version(&facts) };
+                probe_bridge_link(p);
+        }
+        return facts;
 }

@@ -14,4 +14,6 @@ Usage observe_usage(const Root *root, Strings stop_units);
 /* Whether the system asks for a reboot. That can take dnf seconds, so observe_driver() leaves it out. */
 Answer observe_reboot_request(const Root *root);
 /* The versions of the loaded module and of the libraries. It takes a millisecond or two. */
-Versions observe_versions(const Root *root);
+DriverFacts observe_versions(const Root *root);
+/* Only the loaded module and the GPUs. */
+DriverFacts observe_gpus(const Root *root);

@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include "host/probe.h"
 
 static void note_unreadable(const Probe *p, Unreadable file) {
@@ -68,4 +70,31 @@ Strings probe_list(const Probe *p, const char *path, const char *globs, Need nee
         int r = root_list(p->root, path, globs, &names);
         probe_check(p, r, path, need);
         return names;
+}
+
+uint64_t files_stamp(const Root *root, const char *const *patterns) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root quiet = root_unrecorded(root, arena);
+        const char *release = "";
+        Strings parts = {};
+
+        root_read_line(&quiet, "/proc/sys/kernel/osrelease", &release);
+        APPEND(arena, parts, release);
+
+        for (; *patterns; patterns++) {
+                Strings paths = root_glob(&quiet, *patterns);
+
+                FOREACH(path, paths) {
+                        struct stat st;
+
+                        int r = root_stat(&quiet, *path, &st);
+                        if (r < 0)
+                                continue;
+
+                        APPEND(arena, parts, arena_printf(arena, "%s %" PRIu64, *path, usec_from_timespec(st.st_mtim)));
+                }
+        }
+
+        /* A stored number has to fit a signed integer. */
+        return text_hash(strings_join(arena, parts, "\n")) & INT64_MAX;
 }

@@ -29,3 +29,6 @@ void probe_denied(const Probe *p, const char *path, bool essential);
 const char *probe_line(const Probe *p, const char *path, Need need);
 Strings probe_grep(const Probe *p, const char *path, const char *globs, Need need);
 Strings probe_list(const Probe *p, const char *path, const char *globs, Need need);
+
+/* A hash of the running kernel's release, and of the paths and modification times of these files. */
+uint64_t files_stamp(const Root *root, const char *const *patterns);

@@ -261,6 +261,8 @@ static const Key keys[] = {
         KEY("Repair", "StopContainers", NULL, parse_containers, stop_containers, SCOPE_ANYWHERE),
         KEY("Repair", "ValidateTimeout", "10min", parse_span, validate_timeout, SCOPE_ANYWHERE),
         NEW_KEY("Repair", "Verify", "yes", parse_bool, verify, SCOPE_ANYWHERE),
+        NEW_KEY("Repair", "RestoreSettings", "yes", parse_bool, restore_settings, SCOPE_ANYWHERE),
+        NEW_KEY("Repair", "Bridge", "no", parse_bool, bridge, SCOPE_ANYWHERE),
         KEY("Packages", "Upgrades", "follow", parse_upgrades, upgrades, SCOPE_ANYWHERE),
         NEW_KEY("Packages", "Version", "", parse_version, version, SCOPE_ANYWHERE),
         NEW_KEY("Packages", "MinAge", "0", parse_span, min_age, SCOPE_ANYWHERE),

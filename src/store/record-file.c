@@ -52,13 +52,13 @@ static const Schema attempt_schema =
                OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
                STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid), OBJECT(install, install_schema),
-               OBJECT(wave, wave_schema));
+               OBJECT(wave, wave_schema), OBJECT(setup, gpu_setup_schema), BOOL(setup_is_read), STRING(unset));
 #undef SELF
 
 #define SELF Repair
 static const Schema repair_schema =
         SCHEMA(STRING(id), BOOL(requested), BOOL(cancel), BOOL(retry), OBJECT(options, options_schema), STRING(setback),
-               NUMBER(setbacks), NUMBER(not_before), BOOL(pinned));
+               NUMBER(setbacks), NUMBER(not_before), BOOL(pinned), STRINGS(first_jobs), BOOL(first_jobs_listed));
 #undef SELF
 
 #define SELF StateTime
@@ -94,6 +94,10 @@ static const Schema trial_schema =
                NUMBER(began_on), BOOL(service_stopped), BOOL(passed));
 #undef SELF
 
+#define SELF BridgeRequest
+static const Schema bridge_schema = SCHEMA(ENUM(wanted, answer_names), STRING(version), NUMBER(requests));
+#undef SELF
+
 #define SELF Record
 static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
@@ -103,7 +107,7 @@ static const Schema record_schema =
                OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
                BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
                OBJECTS(rejections, rejection_schema), STRING(installed), STRINGS(approved), STRING(way_back),
-               OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema),
+               OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema), OBJECT(bridge, bridge_schema),
                NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
                NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
                NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),

@@ -39,10 +39,11 @@ static bool finds_upgrade(Arena *arena, const Survey *survey) {
 }
 
 void standin_gate_survey(const Root *root, const char *folder, const char *choice) {
+        DriverFacts driver = observe_versions(root);
         Arena *arena = root->arena;
         Survey survey = {
                 .time = clock_now(CLOCK_REALTIME),
-                .installed = observe_versions(root).libraries,
+                .installed = driver_library_version(&driver),
                 .offer = read_file(arena, folder, "offer"),
                 .choice = or_else(choice, NULL),
         };

@@ -76,7 +76,7 @@ static void fuzz_proc(const Root *root, Bytes input) {
 }
 
 static void fuzz_linker_cache(const Root *root, Bytes input) {
-        linker_cache_lookup(root->arena, input, "libnvidia-ml.so.1", &(Strings){});
+        linker_cache_parse(root->arena, input, &(LinkerEntries){});
 }
 
 static void fuzz_record(const Root *root, Bytes input) {

@@ -6,8 +6,8 @@ from .common import cached, run, SOURCE, write
 from .guest import Guest
 from .image import Image
 
-OLD, NEW = "535.216.03", "535.261.03"
-UVM_MAJORS = {OLD: 230, NEW: 231}
+OLD, NEW, NEWEST = "535.216.03", "535.261.03", "535.274.02"
+UVM_MAJORS = {OLD: 230, NEW: 231, NEWEST: 232}
 STANDIN = Path(__file__).with_name("standin")
 LIBRARY_FOLDER = "usr/lib/x86_64-linux-gnu"
 APT = "DEBIAN_FRONTEND=noninteractive apt-get -qy -o Dpkg::Use-Pty=0"
@@ -85,14 +85,14 @@ def build_libraries(folder: Path, version: str, *flags: str) -> None:
         (folder / f"{name}.so.1").symlink_to(f"{name}.so.{version}")
 
 
-def lay_out_libraries(tree: Path, version: str) -> None:
+def lay_out_libraries(tree: Path, version: str, *flags: str) -> None:
     libraries = tree / LIBRARY_FOLDER
-    build_libraries(libraries, version)
+    build_libraries(libraries, version, *flags)
 
     write(tree / "usr/bin/nvidia-ctk", (STANDIN / "nvidia-ctk").read_text(), 0o755)
     write(tree / "usr/lib/systemd/system/nvidia-persistenced.service",
           (STANDIN / "nvidia-persistenced.service").read_text())
-    run("gcc", "-o", tree / "usr/bin/nvidia-smi", STANDIN / "client.c", libraries / "libnvidia-ml.so.1")
+    run("gcc", *flags, "-o", tree / "usr/bin/nvidia-smi", STANDIN / "client.c", libraries / "libnvidia-ml.so.1")
     shutil.copy(tree / "usr/bin/nvidia-smi", tree / "usr/bin/gpu-job")
 
 

@@ -14,7 +14,7 @@ SET_UP = f"""
 read -r pid _ </proc/self/stat
 mount -t tmpfs -o size=2g scratch "$1" && cd "$1"
 mkdir upper work root
-mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work scratch root
+mount -t overlay -o xino=on,lowerdir=/,upperdir=upper,workdir=work scratch root
 cd root
 for folder in run boot sys var/lib var/cache etc/apt etc/dnf etc/yum.repos.d etc/rpm usr/lib/modules; do
     mkdir -p $folder ../$folder && mount --bind ../$folder $folder
@@ -24,7 +24,7 @@ mount -t proc proc proc
 mount --rbind /dev dev
 mount --bind -o ro "$2" lab
 mount --bind -o ro "$3" usr/local/share/gpu-lockstep/helpers
-cp "$4"/tests/host/gate "$4"/tests/host/way-back "$4"/lockstepctl usr/local/bin
+cp "$4"/tests/host/gate "$4"/tests/host/way-back "$4"/lockstepctl "$4"/gpu-lockstepd usr/local/bin
 rm -f .dockerenv etc/dpkg/dpkg.cfg.d/*
 mkdir -p var/lib/dpkg/info var/lib/dpkg/updates var/lib/apt/lists/partial var/cache/apt/archives/partial \\
     etc/apt/apt.conf.d etc/apt/preferences.d etc/dnf/plugins etc/dnf/vars usr/lib/modules/{KERNEL}
@@ -59,6 +59,7 @@ def lay_out(tree: Path, files: Files) -> None:
     for name, content in files.items():
         (path := tree / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
+        path.chmod(0o755 if "bin/" in name else 0o644)
 
 
 def deb(repository: Path, name: str, version: str, files: Files = {}, fields: str = "", postinst: str = INDEX) -> None:

@@ -1,4 +1,5 @@
 #include "core/diagnose/diagnosis.h"
+#include "core/diagnose/bridge.h"
 #include "core/diagnose/circumstances.h"
 #include "core/diagnose/faults.h"
 #include "core/diagnose/fitness.h"
@@ -150,11 +151,19 @@ static void diagnose_driver(Arena *arena, const DriverFacts *driver, Diagnosis *
                         d->remedy = REMEDY_NONE;
         } else {
                 d->remedy = remedy_for(driver);
+                d->bridged = bridge_carries_jobs(arena, driver);
                 findings_add_faults(arena, driver, d);
         }
+
+        /* Whatever else is wrong is so with the driver that is still to come. */
+        FOREACH(finding, d->findings)
+                if (d->bridged && finding->severity == SEVERITY_ERROR)
+                        finding->severity = SEVERITY_WARNING;
         sort_findings(arena, d);
 
-        if (driver->loaded && driver_incoming_version(driver))
+        if (d->bridged)
+                d->verdict = VERDICT_OK;
+        else if (driver->loaded && driver_incoming_version(driver))
                 d->verdict = VERDICT_MISMATCH;
         else if (diagnosis_starts_with_error(d))
                 d->verdict = VERDICT_BROKEN;
@@ -198,8 +207,11 @@ const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis) {
 const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
         Strings parts = {};
 
+        /* On the bridge, what would be an error is a warning. */
+        Severity mildest = diagnosis->bridged ? SEVERITY_WARNING : SEVERITY_ERROR;
+
         FOREACH(finding, diagnosis->findings)
-                if (finding->severity == SEVERITY_ERROR)
+                if (finding->severity <= mildest)
                         APPEND(arena, parts, finding_explain(arena, finding));
 
         if (parts.n == 0)
@@ -233,6 +245,9 @@ const char *diagnosis_headline(Arena *arena, const Diagnosis *diagnosis) {
 
         if (diagnosis->verdict == VERDICT_UNKNOWN || diagnosis->verdict == VERDICT_ABSENT)
                 return verdict;
+        if (diagnosis->bridged)
+                return arena_printf(arena, "%s: driver %s, on the bridge until %s is loaded", verdict, v->loaded,
+                                    or_else(v->libraries, "another"));
         if (diagnosis->verdict == VERDICT_OK)
                 return arena_printf(arena, "%s: driver %s", verdict, v->loaded);
         return arena_printf(arena, "%s: module %s, libraries %s", verdict, or_else(v->loaded, "not loaded"),

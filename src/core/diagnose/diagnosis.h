@@ -31,6 +31,7 @@ typedef struct Diagnosis {
         Verdict verdict;
         Remedy remedy;
         Versions versions;
+        bool bridged;           /* the verdict is ok only because of the bridge, and the remedy is still due */
         LIST(Finding) findings; /* the gravest first */
 } Diagnosis;
 
@@ -48,6 +49,11 @@ const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const D
 
 static inline bool verdict_is_failing(Verdict verdict) {
         return verdict == VERDICT_MISMATCH || verdict == VERDICT_BROKEN;
+}
+
+/* Whether the installed driver is the one that runs, and works. */
+static inline bool diagnosis_is_whole(const Diagnosis *diagnosis) {
+        return diagnosis->verdict == VERDICT_OK && !diagnosis->bridged;
 }
 
 static inline bool diagnosis_starts_with_error(const Diagnosis *diagnosis) {

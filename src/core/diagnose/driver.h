@@ -73,6 +73,7 @@ typedef struct Stale {
         const char *path;
         const char *detail;
         bool foreign; /* another program wrote it, so we do not regenerate it */
+        bool bridged; /* containers get the kept files in its place, until the reload */
 } Stale;
 
 typedef LIST(Stale) Stales;
@@ -130,6 +131,25 @@ typedef struct Saved {
         const char *objection; /* why they would not give a working driver today, or NULL */
 } Saved;
 
+/* The files of the loaded driver, kept so that they outlive an upgrade. */
+typedef struct Kept {
+        const char *version; /* NULL unless all of them are there */
+        const char *absence; /* why they are not, as a clause; NULL on a host where none are expected */
+        bool has_mig_parted;
+} Kept;
+
+typedef struct Bridge {
+        const char *version;       /* whose kept libraries new processes get; NULL if it is down */
+        usec_t since;              /* wall clock at which the installed ones first differed from the module */
+        bool lacks_fabric_manager; /* the one that fits the loaded module no longer runs */
+
+        /* Of the last tending, which also keeps the files. */
+        bool outdated;       /* something that it depends on has changed since */
+        const char *order;   /* NULL if there has been none for this module */
+        usec_t tended;       /* wall clock */
+        const char *failure; /* why the bridge did not go up, as a clause */
+} Bridge;
+
 typedef struct Smi {
         const char *path; /* NULL if it is not installed, or was not run */
         const char *failure;
@@ -165,7 +185,7 @@ typedef struct DriverFacts {
 
         bool lacks_libcuda;
         Library shadow;          /* a stub or a compat library that the linker picks first; a stub has no version */
-        LIST(Library) libraries; /* NVML first */
+        LIST(Library) libraries; /* the installed ones, whatever the bridge does; NVML first */
 
         LIST(Gpu) gpus;
         const char *fabric_manager;
@@ -192,6 +212,9 @@ typedef struct DriverFacts {
 
         Pending pending;
         LIST(Saved) saved; /* only sets that are complete on disk */
+
+        Kept kept;
+        Bridge bridge;
 
         Smi smi;
         LIST(Unreadable) unreadable;

@@ -1,4 +1,5 @@
 #include "core/diagnose/faults.h"
+#include "core/diagnose/bridge.h"
 #include "core/diagnose/findings.h"
 #include "core/diagnose/fitness.h"
 #include "core/diagnose/gpus.h"
@@ -56,6 +57,9 @@ static void add_mismatch(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
         finding->advice = remedy_advice(arena, driver, d->remedy);
         if (d->remedy == REMEDY_NONE)
                 finding->severity = SEVERITY_INFO;
+        else if (!driver->bridge.version && !bridge_objection(arena, driver) && !driver->bridge.failure)
+                finding->message = arena_printf(
+                        arena, "%s The command lockstepctl bridge lets new ones start meanwhile.", finding->message);
 
         if (libraries_are_stray(driver))
                 finding->advice = arena_printf(arena,
@@ -207,6 +211,9 @@ static void add_stale_files(Arena *arena, const DriverFacts *driver, Diagnosis *
                 finding_add(arena, d, FINDING_DEVICE_NODES_STALE, "%s %s.", node->path, node->detail);
 
         FOREACH(spec, driver->cdi_specs) {
+                if (spec->bridged)
+                        continue;
+
                 Finding *finding = finding_add(arena, d, FINDING_CDI_STALE,
                                                "The CDI spec %s %s, so containers that use it cannot start.",
                                                spec->path, spec->detail);
@@ -241,6 +248,8 @@ void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
 
         if (!driver->loaded)
                 add_not_loaded(arena, driver, d);
+        else if (d->bridged)
+                findings_add_bridged(arena, driver, d);
         else if (driver_incoming_version(driver))
                 add_mismatch(arena, driver, d);
 
@@ -248,6 +257,7 @@ void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
         if (d->remedy == REMEDY_NONE && !driver_is_in_step(driver))
                 return;
 
+        findings_add_bridge_faults(arena, driver, d);
         add_unfinished_packages(arena, driver, d);
         add_taken_gpus(arena, driver, d);
         add_libraries(arena, driver, d);

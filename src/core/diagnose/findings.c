@@ -45,6 +45,8 @@ static const FindingInfo finding_types[] = {
         [FINDING_UPGRADE_PENDING] = { .code = "upgrade-pending", .severity = SEVERITY_INFO },
         [FINDING_OPERATOR_DRIVER] = { .code = "operator-driver", .severity = SEVERITY_INFO },
         [FINDING_VGPU_HOST] = { .code = "vgpu-host", .severity = SEVERITY_INFO },
+        [FINDING_BRIDGED] = { .code = "bridged", .severity = SEVERITY_WARNING },
+        [FINDING_BRIDGE_BROKEN] = { .code = "bridge-broken", .severity = SEVERITY_ERROR },
 };
 
 static_assert(ELEMENTSOF(finding_types) == _FINDING_TYPE_MAX, "every type of finding needs a row");

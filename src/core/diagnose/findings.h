@@ -38,6 +38,8 @@ typedef enum FindingType {
         FINDING_UPGRADE_PENDING,
         FINDING_OPERATOR_DRIVER,
         FINDING_VGPU_HOST,
+        FINDING_BRIDGED,
+        FINDING_BRIDGE_BROKEN,
         _FINDING_TYPE_MAX,
 } FindingType;
 

@@ -15,7 +15,9 @@ typedef enum ActionType {
         ACTION_RUN_HOOKS, /* the target is the phase */
         ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
         ACTION_PROVE,
-        ACTION_READ_XIDS, /* the target is an uptime; STATUS_REFUSED quotes one since then that blames the driver */
+        ACTION_READ_XIDS,   /* the target is an uptime; STATUS_REFUSED quotes one since then that blames the driver */
+        ACTION_TEND_BRIDGE, /* and the kept files; the target is "down", or begins with "up" */
+        ACTION_CARRY_SETTINGS, /* the detail is what was read, or with STATUS_REFUSED what could not be restored */
         ACTION_RUN_OPERATION,
 
         ACTION_PATCH_NODE,

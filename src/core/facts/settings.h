@@ -28,6 +28,8 @@ typedef struct Settings {
         Strings stop_units, stop_containers;
         usec_t validate_timeout;
         bool verify;
+        bool restore_settings;
+        bool bridge;
 
         Upgrades upgrades;
         bool upgrades_set_by_host; /* so no policy can say otherwise */
@@ -56,6 +58,7 @@ typedef struct Settings {
 #define SETTINGS_DEFAULT                                  \
         ((Settings){                                      \
                 .validate_timeout = 10 * USEC_PER_MINUTE, \
+                .restore_settings = true,                 \
                 .verify = true,                           \
                 .wait_for_jobs = USEC_INFINITY,           \
                 .drain_timeout = 30 * USEC_PER_MINUTE,    \

@@ -97,7 +97,7 @@ static const char *version_in_service(const Decision *d) {
 
         if (r->attempt.id || r->rollback.to || r->paused)
                 return NULL;
-        if (!diagnosis || diagnosis->verdict != VERDICT_OK || rejection_find(r, diagnosis->versions.loaded))
+        if (!diagnosis || !diagnosis_is_whole(diagnosis) || rejection_find(r, diagnosis->versions.loaded))
                 return NULL;
         return diagnosis->versions.loaded;
 }

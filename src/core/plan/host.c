@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "core/diagnose/bridge.h"
 #include "core/plan/host.h"
 #include "core/plan/pods.h"
 
@@ -146,14 +147,26 @@ static bool may_stop_container(const Planner *p, const User *user, const char *h
         return is_given_up(p, handle) || any_matches(p->f->settings.stop_containers, user->container_name);
 }
 
+/* It is the drain hook's to wait for: while the node takes new jobs, they would never all end. Only a bridged host
+ * puts the drain off for some of them. */
+static void plan_slurm_job(const Planner *p, const User *user) {
+        if (!p->plan->bridged || !p->options.before_drain || p->options.evict_jobs)
+                return;
+
+        plan_block_advising(p, BLOCKER_RUNNING_JOB, arena_printf(p->arena, "PID %" PRIu64, user->pid),
+                            "The node takes new jobs until it has ended.", "%s, in a job of Slurm.",
+                            user_describe(p->arena, user));
+}
+
 static void plan_user(const Planner *p, const User *user) {
         const char *handle = user_handle(p->arena, user);
 
         if (ends_with_its_unit(p, user))
                 return;
-        /* Slurm's jobs are the drain hook's to wait for: while the node takes new ones, they would never all end. */
-        if (user->slurm && hooks_have(&p->f->hooks, HOOK_DRAIN))
+        if (user->slurm && hooks_have(&p->f->hooks, HOOK_DRAIN)) {
+                plan_slurm_job(p, user);
                 return;
+        }
 
         if (may_stop_container(p, user, handle))
                 add_stop(p->arena, &p->plan->containers, (Stop){ handle, user->container_name });
@@ -171,12 +184,20 @@ bool mig_is_managed(const Facts *f) {
                matches(label_get(node->labels, "nvidia.com/gpu.deploy.mig-manager"), "true paused-for-driver-upgrade");
 }
 
+bool mig_parted_restores(const Facts *f) {
+        if (mig_is_managed(f) || hooks_have(&f->hooks, HOOK_LOADED))
+                return false;
+        return f->settings.restore_settings && driver_is_kept(f->driver) && f->driver->kept.has_mig_parted;
+}
+
 static void plan_partitions(const Planner *p) {
         if (p->options.reboot || hooks_have(&p->f->hooks, HOOK_LOADED))
                 return;
 
+        bool mig_comes_back = mig_is_managed(p->f) || mig_parted_restores(p->f);
+
         FOREACH(partition, p->f->usage->partitions)
-                if (partition->kind != PARTITION_MIG || !mig_is_managed(p->f))
+                if (partition->kind != PARTITION_MIG || !mig_comes_back)
                         plan_block(p, BLOCKER_GPU_PARTITIONED, partition->name, "A %s would lose %s.",
                                    name_of(&remedy_names, p->plan->remedy), partition->name);
 }

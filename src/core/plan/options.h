@@ -22,6 +22,7 @@ typedef struct Options {
         const char *rollback_to; /* or the saved ones of this version */
         bool budgets_spent;      /* by our own evictions */
         bool reboot_spent;
+        bool before_drain; /* the drain hooks have not run */
         Returning returning;
 } Options;
 

@@ -168,6 +168,8 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
 
         assert(f->diagnosis);
 
+        plan.bridged = f->diagnosis->bridged;
+
         if (f->diagnosis->verdict == VERDICT_UNKNOWN) {
                 plan.uncertain = true;
                 plan_block(p, BLOCKER_DRIVER_UNKNOWN, "driver", "%s", diagnosis_explain(arena, f->diagnosis));

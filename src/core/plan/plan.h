@@ -41,6 +41,7 @@ typedef struct Plan {
         Remedy remedy;
         bool upgrade;  /* the gated packages are installed first */
         bool rollback; /* with `upgrade`: the saved packages instead */
+        bool bridged;  /* new jobs start meanwhile */
         bool blocked;
         bool rolls;     /* a budget lets its pods go only as their replacements become Ready */
         bool uncertain; /* something could not be read, so there may be more blockers */

@@ -85,7 +85,7 @@ Progress step_reboot(Decision *d) {
         r->attempt.reboot_asked = true;
         r->reboot_boot_id = d->f->boot_id;
         r->reboot_was_required = d->f->driver->reboot_required == ANSWER_YES;
-        if (verdict_is_failing(d->f->diagnosis->verdict))
+        if (verdict_is_failing(d->f->diagnosis->verdict) || d->f->diagnosis->bridged)
                 r->reboot_target = r->attempt.target;
 
         return operation_start(d, OPERATION_REBOOT);

@@ -32,7 +32,7 @@ static void drop_install(Decision *d) {
         attempt_drop_step(d->arena, attempt, STEP_ROLL_BACK);
         if (d->next.state != STATE_UPGRADING)
                 attempt_drop_step(d->arena, attempt, STEP_CONFIRM_INSTALL);
-        else if (d->f->diagnosis->verdict != VERDICT_OK)
+        else if (!diagnosis_is_whole(d->f->diagnosis))
                 attempt_commit(d);
 }
 
@@ -156,7 +156,7 @@ Progress step_check_plan(Decision *d) {
         if (await_usage(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
-        if (d->goal.options.upgrade && deadline_has_passed(d, DEADLINE_JOBS)) {
+        if (goal_waits_for_jobs_closed(d->f, &d->goal) && deadline_has_passed(d, DEADLINE_JOBS)) {
                 d->goal.options.evict_jobs = true;
                 r->repair.options.evict_jobs = true;
         }
@@ -183,7 +183,7 @@ Progress step_drain(Decision *d) {
 static void note_partitions(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
-        if (hooks_have(&d->f->hooks, HOOK_LOADED) || mig_is_managed(d->f))
+        if (hooks_have(&d->f->hooks, HOOK_LOADED) || mig_is_managed(d->f) || mig_parted_restores(d->f))
                 attempt->partitions = MAX(attempt->partitions, d->f->usage->partitions.n);
 }
 

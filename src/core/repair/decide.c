@@ -1,5 +1,6 @@
 #include "core/repair/decide.h"
 #include "core/repair/attempt.h"
+#include "core/repair/bridge.h"
 #include "core/repair/deadline.h"
 #include "core/repair/gate.h"
 #include "core/repair/operation.h"
@@ -56,6 +57,7 @@ static void notice_driver(Decision *d) {
 
         rejection_note_installed(d->arena, &d->next, f->diagnosis);
         rollback_notice_driver(d);
+        bridge_notice_driver(d);
         if (f->diagnosis->verdict == VERDICT_OK && f->driver->smi.path && !d->next.attempt.id)
                 d->next.gpus_working = driver_working_gpus(f->driver);
 }
@@ -212,6 +214,7 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
                 wake_on(&d, calendar_next_edge(&f->settings.calendar, f->zone, f->now));
 
         recheck_driver(&d);
+        bridge_keep_up(&d);
         gate_tend(&d);
         TELL_ALL(coordinators, tend, &d);
         soak_explain(&d);

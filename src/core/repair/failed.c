@@ -37,7 +37,7 @@ static bool retry_disturbs(const Decision *d) {
                 return true;
 
         /* A driver that works needs only its validation, unless a person asks for a reboot. */
-        return d->f->diagnosis->verdict != VERDICT_OK || d->goal.options.reboot;
+        return !diagnosis_is_whole(d->f->diagnosis) || d->goal.options.reboot;
 }
 
 static bool retry_changes_host(const Decision *d) {

@@ -33,7 +33,7 @@ static const char *load_objection(Arena *arena, const Facts *f, const Record *r,
 static const char *upgrade_objection(Arena *arena, const Facts *f, const Record *r) {
         const Pending *pending = &f->driver->pending;
 
-        if (f->diagnosis->verdict != VERDICT_OK)
+        if (!diagnosis_is_whole(f->diagnosis))
                 return describe_change(arena, f->diagnosis);
         if (pending->objection || pending->too_young || !streq(pending->version, r->attempt.target))
                 return "other packages are pending now";

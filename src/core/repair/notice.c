@@ -1,6 +1,8 @@
 #include "core/repair/notice.h"
 
-const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, State state) {
+const char *notice_for(Arena *arena, const Diagnosis *diagnosis, State state) {
+        const Versions *versions = &diagnosis->versions;
+        Verdict verdict = diagnosis->verdict;
         const char *what = "the NVIDIA driver is broken, so new GPU jobs fail";
         const char *next = "To see why, and what fixes it: lockstepctl status";
 
@@ -11,6 +13,11 @@ const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, 
                                     text_printable(arena, versions->loaded),
                                     text_printable(arena, versions->libraries));
                 next = "To repair it, or see what is in the way: sudo lockstepctl repair --wait";
+        } else if (diagnosis->bridged) {
+                what = arena_printf(arena, "new GPU jobs use the bridge (module %s, installed %s)",
+                                    text_printable(arena, versions->loaded),
+                                    text_printable(arena, or_else(versions->libraries, "none")));
+                next = "To see what the reload waits for, and since when: lockstepctl status";
         } else if (verdict != VERDICT_BROKEN)
                 return NULL;
 

@@ -12,4 +12,4 @@ typedef struct Warning {
 typedef LIST(Warning) Warnings;
 
 /* NULL if nothing is wrong. */
-const char *notice_for(Arena *arena, Verdict verdict, const Versions *versions, State state);
+const char *notice_for(Arena *arena, const Diagnosis *diagnosis, State state);

@@ -80,7 +80,7 @@ static Outlook outlook_of_idle(const Decision *d) {
 
         /* An idle host that has something to do is paused, only reports, or has a fault that no repair fixes. */
         Goal goal = goal_for(d->arena, f, r);
-        if (!is_failing && !goal.options.upgrade)
+        if (!is_failing && !goal.options.upgrade && !f->diagnosis->bridged)
                 return OUTLOOK_SETTLED;
         if (r->paused && r->paused_until > 0)
                 return OUTLOOK_BUSY;

@@ -1,6 +1,7 @@
 #include "core/repair/planning.h"
 #include "core/plan/canaries.h"
 #include "core/repair/attempt.h"
+#include "core/repair/bridge.h"
 #include "core/repair/hooks.h"
 #include "core/repair/outside.h"
 #include "core/repair/steps.h"
@@ -81,14 +82,21 @@ static Progress await_plan_facts(Decision *d) {
         return await_usage(d);
 }
 
+static bool is_left_for_later(const Decision *d, const Blocker *blocker) {
+        if (!blocker_traits(blocker)->is_job || !goal_waits_for_jobs_closed(d->f, &d->goal))
+                return false;
+        return !bridge_waits_for_job(d, blocker);
+}
+
 static Progress await_no_blocker(Decision *d) {
         bool polls = d->f->settings.repair_when_idle;
+
+        bridge_note_jobs(d);
 
         FOREACH(blocker, d->plan.blockers) {
                 const BlockerTraits *traits = blocker_traits(blocker);
 
-                /* A healthy host would get new jobs for ever, so it waits for them closed. */
-                if (d->plan.upgrade && traits->is_job)
+                if (is_left_for_later(d, blocker))
                         continue;
 
                 APPEND(d->arena, d->blockers, *blocker);
@@ -157,7 +165,7 @@ bool blocker_binds(const Decision *d, const Blocker *blocker) {
 static int rank_of(const Decision *d, const Blocker *blocker) {
         if (blocker->type == BLOCKER_HOLD)
                 return 0;
-        if (d->plan.upgrade && blocker_traits(blocker)->is_job)
+        if (goal_waits_for_jobs_closed(d->f, &d->goal) && blocker_traits(blocker)->is_job)
                 return 1;
         return 2;
 }
@@ -174,6 +182,10 @@ const Blocker *planning_obstacle(const Decision *d) {
         return obstacle;
 }
 
+static bool attempt_waits_for_jobs(const Decision *d) {
+        return attempt_will_install(&d->next.attempt) || d->plan.bridged;
+}
+
 /* Backing out now would throw away a wait of days, or cannot be done any more. */
 static bool is_worth_any_wait(const Decision *d, const Blocker *blocker) {
         const Attempt *attempt = &d->next.attempt;
@@ -182,14 +194,14 @@ static bool is_worth_any_wait(const Decision *d, const Blocker *blocker) {
                 return attempt_is_deferred(d) || attempt->stage == STAGE_COMMITTED;
         if (!blocker_traits(blocker)->is_job)
                 return false;
-        return attempt_will_install(attempt) && d->next.state == STATE_DRAINING;
+        return attempt_waits_for_jobs(d) && d->next.state == STATE_DRAINING;
 }
 
 static bool is_about_to_end(const Decision *d, const Blocker *blocker) {
         switch (blocker->type) {
         case BLOCKER_DISRUPTION_BUDGET:
                 /* The jobs that a gated attempt has waited for may have used it up. */
-                return attempt_will_install(&d->next.attempt);
+                return attempt_waits_for_jobs(d);
         case BLOCKER_PROCESS:
                 /* So late, it is mostly a monitoring agent that has opened the device for a moment. */
                 return d->next.state > STATE_QUIESCING;

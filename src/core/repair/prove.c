@@ -29,7 +29,7 @@ Progress step_take_baseline(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
         /* On a driver that is broken already, a failure would excuse the new one. */
-        if (!should_prove(d->f) || !attempt_will_upgrade(attempt) || d->f->diagnosis->verdict != VERDICT_OK)
+        if (!should_prove(d->f) || !attempt_will_upgrade(attempt) || !diagnosis_is_whole(d->f->diagnosis))
                 return PROGRESS_DONE;
 
         if (await_proof(d, "before the install") != PROGRESS_DONE)

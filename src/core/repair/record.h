@@ -3,6 +3,7 @@
 /* All that the service remembers. It is on disk before anything that it describes is done. */
 
 #include "core/diagnose/diagnosis.h"
+#include "core/diagnose/gpu-settings.h"
 #include "core/diagnose/proof.h"
 #include "core/plan/options.h"
 
@@ -51,6 +52,7 @@ typedef enum Step {
         STEP_END_PROCESSES,
         STEP_STOP_WORKLOADS,
         STEP_TAKE_BASELINE,
+        STEP_READ_SETTINGS,
         STEP_STOP_UNITS,
         STEP_PIN_SLOT,
         STEP_INSTALL,
@@ -67,6 +69,7 @@ typedef enum Step {
 
         STEP_AWAIT_MODULE,
         STEP_START_SERVICES,
+        STEP_RESTORE_SETTINGS,
         STEP_LOADED_HOOKS,
         STEP_CHECK_DRIVER,
         STEP_CHECK_PARTITIONS,
@@ -191,6 +194,10 @@ typedef struct Attempt {
         Baseline baseline;
         const char *doubts; /* what the proof left open, for the result */
 
+        GpuSetup setup; /* as it was before the change of the driver */
+        bool setup_is_read;
+        const char *unset; /* what could not be set again, for the result */
+
         const char *counted_for; /* the version against whose limit of attempts it has been counted */
         bool reboot_asked;
         bool lost; /* its record was: what it changed has to be read from the schedulers */
@@ -211,6 +218,9 @@ typedef struct Repair {
         const char *setback; /* why the last step or attempt did not succeed */
         uint64_t setbacks;
         usec_t not_before; /* uptime at which the back-off after a setback ends */
+
+        Strings first_jobs; /* the blockers' objects for the jobs that ran when a bridged host began to wait */
+        bool first_jobs_listed;
 } Repair;
 
 typedef struct StateTime {
@@ -271,6 +281,13 @@ typedef struct Trial {
         bool service_stopped; /* in good order, as at a shutdown; it is not set after a crash */
         bool passed;
 } Trial;
+
+/* What a person has said about the bridge. It outweighs Bridge= until another version is loaded. */
+typedef struct BridgeRequest {
+        Answer wanted;
+        const char *version; /* of the module that was loaded then; NULL until that has been probed */
+        uint64_t requests;   /* how many there have been */
+} BridgeRequest;
 
 /* A host's place in the queue for a slot. */
 typedef enum Queue {
@@ -337,6 +354,7 @@ typedef struct Record {
         const char *way_back; /* the saved version to which a request for a rollback would lead, or NULL */
         Rollback rollback;
         Trial trial;
+        BridgeRequest bridge;
 
         Cache cache;
 } Record;

@@ -5,7 +5,8 @@
 
 #define REJECTIONS_MAX 1000
 
-DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve", "rollback");
+DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve", "rollback",
+             "bridge", "bridge off");
 
 bool verb_starts_repair(Verb verb) {
         return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_ROLLBACK;
@@ -203,6 +204,14 @@ int request_apply(Arena *arena, Record *r, const Request *request, const char *f
 
         case VERB_ROLLBACK:
                 return apply_rollback(arena, r, request->options, fresh_id, error);
+
+        case VERB_BRIDGE:
+        case VERB_BRIDGE_OFF:
+                r->bridge = (BridgeRequest){
+                        .wanted = answer(request->verb == VERB_BRIDGE),
+                        .requests = r->bridge.requests + 1,
+                };
+                return 0;
 
         case VERB_DISARM:
                 r->repair.options = (Options){};

@@ -17,6 +17,8 @@ typedef enum Verb {
         VERB_REJECT,
         VERB_APPROVE,
         VERB_ROLLBACK,
+        VERB_BRIDGE,
+        VERB_BRIDGE_OFF,
 } Verb;
 
 extern const Names verb_names;

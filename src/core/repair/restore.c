@@ -43,7 +43,9 @@ static const char *result_message(const Decision *d) {
 
         const char *message = describe_success(d);
         if (attempt->doubts)
-                return arena_printf(d->arena, "%s Warning: %s", message, attempt->doubts);
+                message = arena_printf(d->arena, "%s Warning: %s", message, attempt->doubts);
+        if (attempt->unset)
+                message = arena_printf(d->arena, "%s Warning: %s", message, attempt->unset);
         return message;
 }
 

@@ -22,6 +22,9 @@ static void add_disruptive(Arena *arena, Route route, Steps *steps) {
                 APPEND(arena, *steps, STEP_STOP_WORKLOADS);
                 APPEND(arena, *steps, STEP_TAKE_BASELINE);
         }
+
+        /* The driver forgets them when nvidia-persistenced lets go of it. */
+        APPEND(arena, *steps, STEP_READ_SETTINGS);
         APPEND(arena, *steps, STEP_STOP_UNITS);
 
         /* The slot comes before the agents: once they are evicted, we race their replacements. */
@@ -54,6 +57,7 @@ static void add_validation(Arena *arena, Steps *steps) {
         APPEND(arena, *steps, STEP_AWAIT_MODULE);
         /* Services and hooks come before the check, which regenerates CDI specs: these list sockets and partitions. */
         APPEND(arena, *steps, STEP_START_SERVICES);
+        APPEND(arena, *steps, STEP_RESTORE_SETTINGS);
         APPEND(arena, *steps, STEP_LOADED_HOOKS);
         APPEND(arena, *steps, STEP_CHECK_DRIVER);
         APPEND(arena, *steps, STEP_CHECK_PARTITIONS);

@@ -2,6 +2,7 @@
 #include "core/repair/change.h"
 #include "core/repair/clear.h"
 #include "core/repair/deadline.h"
+#include "core/repair/gpu-setup.h"
 #include "core/repair/operation.h"
 #include "core/repair/prove.h"
 #include "core/repair/restore.h"
@@ -48,6 +49,7 @@ static const StepType step_types[_STEP_MAX] = {
         [STEP_END_PROCESSES]     = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_end_processes },
         [STEP_STOP_WORKLOADS]    = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_stop_workloads },
         [STEP_TAKE_BASELINE]     = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    ONCE,     step_take_baseline },
+        [STEP_READ_SETTINGS]     = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    ONCE,     step_read_settings },
         [STEP_STOP_UNITS]        = { &disruptive,  STATE_QUIESCING,  DEADLINE_DRAIN,    REPEATED, step_stop_units },
         [STEP_PIN_SLOT]          = { &disruptive,  STATE_OF_NEXT,    DEADLINE_DRAIN,    REPEATED, step_pin_slot },
         [STEP_INSTALL]           = { &disruptive,  STATE_UPGRADING,  DEADLINE_DRAIN,    ONCE,     step_install },
@@ -64,6 +66,7 @@ static const StepType step_types[_STEP_MAX] = {
 
         [STEP_AWAIT_MODULE]      = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_await_module },
         [STEP_START_SERVICES]    = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_start_services },
+        [STEP_RESTORE_SETTINGS]  = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, ONCE,     step_restore_settings },
         [STEP_LOADED_HOOKS]      = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_loaded_hooks },
         [STEP_CHECK_DRIVER]      = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_check_driver },
         [STEP_CHECK_PARTITIONS]  = { &validation,  STATE_VALIDATING, DEADLINE_VALIDATE, REPEATED, step_check_partitions },

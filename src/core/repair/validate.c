@@ -88,7 +88,7 @@ static const char *find_flaw(const Decision *d) {
         uint64_t gpus = driver_working_gpus(d->f->driver);
         bool is_still_stale = attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE;
 
-        if (diagnosis->verdict != VERDICT_OK || is_still_stale)
+        if (!diagnosis_is_whole(diagnosis) || is_still_stale)
                 return diagnosis_explain_errors(d->arena, diagnosis);
         if (driver_awaits_persistenced(d->f->driver))
                 return "nvidia-persistenced does not run, and has to be the first to open a confidential GPU.";
@@ -157,10 +157,13 @@ Progress await_partitions(Decision *d) {
         size_t found = d->f->usage->partitions.n;
         if (found < attempt->partitions) {
                 poll_usage(d, RECHECK);
-                return wait_because(d,
-                                    "Of %" PRIu64
-                                    " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
-                                    attempt->partitions, found);
+                wait_because(d,
+                             "Of %" PRIu64
+                             " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
+                             attempt->partitions, found);
+                if (attempt->unset)
+                        wait_because(d, "%s %s", d->reason, attempt->unset);
+                return PROGRESS_WAITING;
         }
 
         attempt->partitions = 0;
@@ -181,7 +184,7 @@ Progress step_validate_hooks(Decision *d) {
 Progress step_accept_driver(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
-        assert(d->f->diagnosis->verdict == VERDICT_OK);
+        assert(diagnosis_is_whole(d->f->diagnosis));
 
         attempt->target = d->f->driver->loaded;
         attempt->result = streq(attempt->target, d->next.rollback.to) ? RESULT_ROLLED_BACK : RESULT_REPAIRED;

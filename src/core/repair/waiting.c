@@ -2,6 +2,7 @@
 
 #include "core/diagnose/findings.h"
 #include "core/repair/attempt.h"
+#include "core/repair/bridge.h"
 #include "core/repair/change.h"
 #include "core/repair/deadline.h"
 #include "core/repair/gate.h"
@@ -109,8 +110,8 @@ static Progress choose_goal(Decision *d) {
         d->next.statistics.cause = d->goal.cause;
         d->next.statistics.remedy = d->goal.remedy;
 
-        /* An upgrade waits for its jobs later, with the host closed. */
-        if (!d->goal.options.upgrade && deadline_has_passed(d, DEADLINE_JOBS))
+        d->goal.options.before_drain = true;
+        if (!goal_waits_for_jobs_closed(d->f, &d->goal) && deadline_has_passed(d, DEADLINE_JOBS))
                 d->goal.options.evict_jobs = true;
         return PROGRESS_DONE;
 }
@@ -253,9 +254,10 @@ static Progress begin_attempt(Decision *d) {
 /* These have no cursor. All of them have to pass in one decision, since any may have ceased to hold meanwhile. */
 Progress run_waiting(Decision *d) {
         static const StepFunction sequence[] = {
-                await_operation, await_verdict,     await_reboot_request, start_leftovers,    await_survey,
-                choose_goal,     await_another_try, await_load_grace,     await_turn,         planning_await_start,
-                build_module,    rebuild_initramfs, acquire_slot,         await_recent_probe, begin_attempt,
+                await_operation,   await_verdict, bridge_await,         await_reboot_request,
+                start_leftovers,   await_survey,  choose_goal,          await_another_try,
+                await_load_grace,  await_turn,    planning_await_start, build_module,
+                rebuild_initramfs, acquire_slot,  await_recent_probe,   begin_attempt,
         };
 
         return RUN_IN_ORDER(d, sequence);

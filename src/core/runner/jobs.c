@@ -47,7 +47,7 @@ static usec_t pause_after(const Job *job) {
 
         if (action_is_probe(job->type))
                 return 0;
-        if (job->type == ACTION_SURVEY)
+        if (job->type == ACTION_SURVEY || job->type == ACTION_TEND_BRIDGE)
                 return USEC_PER_SEC;
 
         /* A server that alters what we write, or a unit that something starts again, must not make us spin. Short at

@@ -177,9 +177,18 @@ static void note_probe(Probed *probed, const Job *job, Arena *arena) {
 }
 
 static bool may_change_driver(const Runner *runner, ActionType type) {
-        if (type == ACTION_RUN_HOOKS)
+        switch (type) {
+        case ACTION_RUN_HOOKS:
+        case ACTION_CARRY_SETTINGS:
                 return runner->record->state == STATE_VALIDATING;
-        return type == ACTION_START_UNIT || type == ACTION_RUN_OPERATION || type == ACTION_SURVEY;
+        case ACTION_START_UNIT:
+        case ACTION_RUN_OPERATION:
+        case ACTION_SURVEY:
+        case ACTION_TEND_BRIDGE:
+                return true;
+        default:
+                return false;
+        }
 }
 
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {

@@ -208,6 +208,15 @@ static int method_approve(sd_bus_message *message, void *userdata, sd_bus_error 
         return submit(message, userdata, &request, failure);
 }
 
+static int method_set_bridge(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
+        int up;
+
+        int r = sd_bus_message_read(message, "b", &up);
+        if (r < 0)
+                return r;
+        return submit(message, userdata, &(Request){ .verb = up ? VERB_BRIDGE : VERB_BRIDGE_OFF }, failure);
+}
+
 static int method_packages_changed(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
         manager_renew_driver(userdata);
         return sd_bus_reply_method_return(message, NULL);
@@ -268,6 +277,7 @@ int bus_method(sd_bus_message *call, void *userdata, sd_bus_error *error) {
                 { "Resume", "io.gpu_lockstep.pause", method_plain },
                 { "Reject", "io.gpu_lockstep.approve", method_reject },
                 { "Approve", "io.gpu_lockstep.approve", method_approve },
+                { "SetBridge", "io.gpu_lockstep.bridge", method_set_bridge },
         };
 
         FOREACH_ELEMENT(method, methods)

@@ -31,6 +31,8 @@ static TextProperties text_properties(Arena *arena, const View *v) {
                 { "RollbackCause", v->rollback.cause },
                 { "SoakVersion", v->soak_version },
                 { "Outlook", name_of(&outlook_names, v->outlook) },
+                { "Bridge", name_of(&bridge_status_names, v->bridge) },
+                { "BridgeFailure", v->bridge_failure },
         };
         TextProperties list = {};
 
@@ -89,6 +91,10 @@ GETTER(get_soak_since) {
 
 GETTER(get_soak_until) {
         return sd_bus_message_append(reply, "t", view_of(userdata)->soak_until);
+}
+
+GETTER(get_bridged_since) {
+        return sd_bus_message_append(reply, "t", view_of(userdata)->bridged_since);
 }
 
 GETTER(get_last_repair) {
@@ -176,6 +182,9 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("SoakStartTimestamp", "t", get_soak_since),
         PROPERTY("SoakEndTimestamp", "t", get_soak_until),
         PROPERTY("FleetRejectedVersions", "as", get_fleet_rejections),
+        PROPERTY("Bridge", "s", get_text),
+        PROPERTY("BridgeFailure", "s", get_text),
+        PROPERTY("BridgedTimestamp", "t", get_bridged_since),
 
         METHOD("Check", "", "", "ss" BUS_ENTRIES, "verdict\0remedy\0findings\0"),
         METHOD("ListUsers", "", "", BUS_USERS "b", "users\0complete\0"),
@@ -187,6 +196,7 @@ static const sd_bus_vtable vtable[] = {
         METHOD("Disarm", "", "", "", ""),
         METHOD("Reject", "ss", "version\0reason\0", "", ""),
         METHOD("Approve", "s", "version\0", "", ""),
+        METHOD("SetBridge", "b", "up\0", "", ""),
         METHOD("Cancel", "", "", "s", "repair_id\0"),
         METHOD("Pause", "st", "reason\0usec\0", "", ""),
         METHOD("Resume", "", "", "", ""),
@@ -276,6 +286,7 @@ static Strings changed_properties(Arena *arena, const View *old, const View *now
                 { "SoakStartTimestamp", old->soak_since != now->soak_since },
                 { "SoakEndTimestamp", old->soak_until != now->soak_until },
                 { "FleetRejectedVersions", !same_fleet_rejections(arena, old, now) },
+                { "BridgedTimestamp", old->bridged_since != now->bridged_since },
         };
 
         assert(old_texts.n == new_texts.n);

@@ -18,6 +18,7 @@
 #define MESSAGE_REJECTED "0e95d6a3c1784f2b86d4b7f52ac30e19"
 #define MESSAGE_CONFIGURATION "7a3e41c8f0b5496d8c27d6e9135fa0b2"
 #define MESSAGE_ROLLBACK "5c2e8f71a9d6403bb7e4106c3fa95d82"
+#define MESSAGE_BRIDGE "a61d3c08f7b2459e9c40e5d71b83f26a"
 #define MESSAGE_SOAK "d8046b3e92f14c7a85a1ce59b0273f6e"
 
 typedef struct Announcer {
@@ -147,6 +148,20 @@ static void announce_soak(const Announcer *a) {
                                  now->soak_version));
 }
 
+static void announce_bridge(const Announcer *a) {
+        const View *old = a->old, *now = a->now;
+
+        if (now->bridge == old->bridge && streq(now->bridge_failure, old->bridge_failure))
+                return;
+
+        if (now->bridge == BRIDGE_FAILED)
+                say(a, LOG_WARNING, MESSAGE_BRIDGE, "bridge-failed",
+                    arena_printf(a->arena, "The bridge has failed: %s.", now->bridge_failure));
+        else if (now->bridge != BRIDGE_CHANGING)
+                say(a, LOG_NOTICE, MESSAGE_BRIDGE, NULL,
+                    arena_printf(a->arena, "The bridge is %s.", name_of(&bridge_status_names, now->bridge)));
+}
+
 static int result_priority(Result result) {
         switch (result) {
         case RESULT_FAILED:
@@ -193,6 +208,7 @@ void announce(const View *old, const View *now, Strings requests, Cluster *clust
         if (now->configuration_error && !streq(now->configuration_error, old->configuration_error))
                 say(a, LOG_ERR, MESSAGE_CONFIGURATION, "configuration-error",
                     arena_printf(arena, "%s. No repair starts until that is fixed.", now->configuration_error));
+        announce_bridge(a);
         announce_diagnosis(a);
         announce_rejections(a);
         announce_rollback(a);

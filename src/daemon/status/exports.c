@@ -56,7 +56,7 @@ void exports_update(Exports *e, const View *view, const History *history, const 
         /* Through a package run, what was wrong before it stands. */
         if (view->diagnosis.verdict != VERDICT_UNKNOWN || view->state == STATE_FAILED)
                 keep(&e->notice, arena_printf(arena, "%s/notice", runtime_directory()),
-                     or_else(notice_for(arena, view->diagnosis.verdict, &view->diagnosis.versions, view->state), ""));
+                     or_else(notice_for(arena, &view->diagnosis, view->state), ""));
 }
 
 void exports_done(Exports *e) {

@@ -107,6 +107,18 @@ static void add_rollout(Page *p, const View *view) {
                 sample(p, label(p, "version", *version), 1);
 }
 
+static void add_bridge(Page *p, const View *view) {
+        const Versions *v = &view->diagnosis.versions;
+
+        one_of(p, "bridge", "1 for the state of the bridge.", &bridge_status_names, view->bridge);
+
+        declare(p, "bridged_since_timestamp_seconds", "gauge",
+                "Since when the installed driver has waited for a reload on the bridge; absent if none does.");
+        if (view->bridged_since > 0)
+                sample(p, arena_printf(p->arena, "%s,%s", label(p, "from", v->loaded), label(p, "to", v->libraries)),
+                       view->bridged_since / USEC_PER_SEC);
+}
+
 static void add_state(Page *p, const View *view) {
         Strings codes = {};
 
@@ -175,6 +187,7 @@ const char *metrics_format(Arena *arena, const View *view, const History *histor
 
         add_driver(&page, view);
         add_rollout(&page, view);
+        add_bridge(&page, view);
         add_state(&page, view);
         add_record(&page, view);
         add_history(&page, history);

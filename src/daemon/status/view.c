@@ -12,6 +12,7 @@ static void copy_diagnosis(View *view, const Diagnosis *from) {
         view->diagnosis =
                 (Diagnosis){ .verdict = from->verdict,
                              .remedy = from->remedy,
+                             .bridged = from->bridged,
                              .versions = { copy(view, v->loaded), copy(view, v->on_disk), copy(view, v->libraries) } };
         FOREACH(f, from->findings)
                 APPEND(view->arena, view->diagnosis.findings,
@@ -72,6 +73,24 @@ static void show_soak(View *view, const Trial *trial, const Settings *settings) 
         view->soak_since = trial->began_on;
         if (settings->soak < USEC_INFINITY)
                 view->soak_until = trial->began_on + settings->soak;
+}
+
+static void show_bridge(View *view, const View *old, const Decision *d) {
+        const char *failure = old->bridge_failure;
+
+        view->bridge = old->bridge;
+        view->bridged_since = old->bridged_since;
+        view->bridge_requests = d->next.bridge.requests;
+
+        if (d->f->driver) {
+                view->bridge = bridge_status(d, &failure);
+                if (d->f->diagnosis->verdict != VERDICT_UNKNOWN)
+                        view->bridged_since = d->f->diagnosis->bridged ? d->f->driver->bridge.since : 0;
+        } else if (view->bridge_requests != old->bridge_requests && old->diagnosed)
+                view->bridge = BRIDGE_CHANGING;
+
+        if (view->bridge == BRIDGE_FAILED)
+                view->bridge_failure = copy(view, failure);
 }
 
 static void show_record(View *view, const Record *r) {
@@ -157,6 +176,7 @@ View view_next(const View *old, const Decision *d, Warnings warnings) {
         show_pending(&view, old, d->f->driver);
         show_rollback(&view, &d->next);
         show_soak(&view, &d->next.trial, &d->f->settings);
+        show_bridge(&view, old, d);
         show_wait(&view, old, d);
 
         view.configuration_error = copy(&view, d->f->settings.error);

@@ -2,6 +2,7 @@
 
 /* What the daemon shows to the outside. It keeps the last verdict and reason while new facts are on their way. */
 
+#include "core/repair/bridge.h"
 #include "core/repair/decision.h"
 #include "core/repair/notice.h"
 #include "core/repair/outlook.h"
@@ -38,6 +39,11 @@ typedef struct View {
         const char *soak_version;      /* NULL unless this host soaks as a canary */
         usec_t soak_since, soak_until; /* the second is 0 for a soak with no end */
         Outlook outlook;
+
+        BridgeStatus bridge;
+        const char *bridge_failure;
+        uint64_t bridge_requests; /* that the status takes into account */
+        usec_t bridged_since;     /* 0 unless jobs start only because of the bridge */
 } View;
 
 /* Every text in it is printable and its own. */

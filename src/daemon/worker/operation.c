@@ -6,6 +6,7 @@
 #include "core/repair/guard.h"
 #include "daemon/worker/logind.h"
 #include "daemon/worker/transient.h"
+#include "host/bridge/tend.h"
 #include "host/driver/build.h"
 #include "host/driver/cdi.h"
 #include "host/driver/devices.h"
@@ -99,7 +100,7 @@ static Reply load(Arena *arena, const Record *record, const DriverFacts *driver)
         if (record->attempt.operation.type == OPERATION_RELOAD) {
                 log_info("Unloading driver %s.", driver->loaded);
 
-                int r = modules_unload(arena, &modules, &error);
+                int r = bridge_unload_modules(arena, &modules, &error);
                 if (r < 0) {
                         error_format(&error, "Cannot unload driver %s: %s", driver->loaded, error.message);
                         return reply_of(arena, r == -EBUSY ? STATUS_REFUSED : STATUS_FAILED, &error);
@@ -192,6 +193,10 @@ static Reply carry_out(Arena *arena, const char *id) {
         const char *objection = run_guard(arena, &record, &driver);
         if (objection)
                 return (Reply){ .status = STATUS_DEFERRED, .detail = objection };
+
+        /* The host is drained, and what is installed next has to be judged as it is. */
+        if (operation_installs(type) && remedy_disturbs(record.attempt.remedy) && bridge_end(&error) < 0)
+                log_warning("Not all of the bridge could be removed: %s.", error.message);
 
         switch (type) {
         case OPERATION_REFRESH:

@@ -1,10 +1,14 @@
 #include "daemon/worker/transient.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "core/repair/gpu-setup.h"
+#include "host/bridge/setup.h"
+#include "host/bridge/tend.h"
 #include "host/hooks.h"
 #include "host/observe.h"
 #include "host/packages/gate.h"
 #include "host/proof/prove.h"
+#include "store/record-file.h"
 
 static const char *result_path(Arena *arena, const char *name) {
         return arena_printf(arena, "%s/%s-result", runtime_directory(), name);
@@ -98,4 +102,65 @@ int transient_run_proof(void) {
                         log_warning("%s", proof_describe(arena, gpu));
 
         return write_result("proof", PROOF_OF_ALL, &reply);
+}
+
+int transient_run_bridge(const char *order) {
+        Error error = {};
+        int r;
+
+        if (streq(order, "mend"))
+                r = bridge_mend(&error);
+        else if (streq(order, "remove"))
+                r = bridge_remove(&error);
+        else
+                r = bridge_tend(order, &error);
+
+        if (r < 0)
+                log_warning("Cannot bring the bridge and the kept files up to date: %s.", error.message);
+
+        /* Nobody reads a result of these two. */
+        if (!matches(order, "mend remove"))
+                transient_finish("bridge", order, r < 0 ? STATUS_FAILED : STATUS_DONE, error.message);
+        return r;
+}
+
+static Reply restore_settings(const Root *root, const DriverFacts *driver) {
+        Record record;
+        Error error;
+
+        int r = record_load(root, &record, &error);
+        if (r < 0)
+                return (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(root->arena, error.message) };
+
+        const char *unset = gpu_setup_restore(root->arena, driver, &record.attempt.setup);
+        return (Reply){ .status = unset ? STATUS_REFUSED : STATUS_DONE, .detail = unset };
+}
+
+static Reply read_settings(Arena *arena, const DriverFacts *driver, bool with_mig) {
+        GpuSetup setup;
+        Error error;
+
+        if (!driver->loaded)
+                return (Reply){ .status = STATUS_FAILED, .detail = "the nvidia module is not loaded" };
+
+        int r = gpu_setup_read(arena, driver, with_mig, &setup, &error);
+        if (r < 0)
+                return (Reply){ .status = STATUS_FAILED, .detail = arena_strdup(arena, error.message) };
+
+        FOREACH(setting, setup.settings)
+                log_info("Noted %s.", gpu_setting_describe(arena, setting));
+        return (Reply){ .status = STATUS_DONE, .detail = gpu_setup_format(arena, &setup) };
+}
+
+int transient_run_settings(const char *what) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+        DriverFacts driver = observe_gpus(root);
+        Reply reply;
+
+        if (streq(what, SETTINGS_RESTORE))
+                reply = restore_settings(root, &driver);
+        else
+                reply = read_settings(arena, &driver, streq(what, SETTINGS_READ_WITH_MIG));
+        return write_result("settings", what, &reply);
 }

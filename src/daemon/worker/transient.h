@@ -15,3 +15,5 @@ int transient_finish(const char *name, const char *argument, Status status, cons
 int transient_run_hooks(const char *phase);
 int transient_run_survey(const char *upgrades);
 int transient_run_proof(void);
+int transient_run_bridge(const char *order);
+int transient_run_settings(const char *what);

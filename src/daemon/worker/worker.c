@@ -99,6 +99,29 @@ static Reply run_proof(Arena *arena) {
         return transient_run(arena, "proof", &transient, /* once= */ false, STATUS_FAILED);
 }
 
+static Reply tend_bridge(Arena *arena, const char *order) {
+        const Transient transient = {
+                .unit = "gpu-lockstep-bridge.service",
+                .description = "Upkeep of the kept NVIDIA driver and its bridge by gpu-lockstep",
+                .option = "--bridge",
+                .argument = order,
+        };
+
+        return transient_run(arena, "bridge", &transient, /* once= */ false, STATUS_FAILED);
+}
+
+static Reply carry_settings(Arena *arena, const char *what) {
+        const Transient transient = {
+                .unit = "gpu-lockstep-settings.service",
+                .description = "Transfer of the GPUs' settings by gpu-lockstep",
+                .option = "--settings",
+                .argument = what,
+                .spares_children = true,
+        };
+
+        return transient_run(arena, "settings", &transient, /* once= */ false, STATUS_FAILED);
+}
+
 static Reply read_xids(Arena *arena, const char *uptime) {
         const char *line;
         Error error;
@@ -130,6 +153,10 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
                 return survey(arena, target, arguments);
         case ACTION_READ_XIDS:
                 return read_xids(arena, target);
+        case ACTION_TEND_BRIDGE:
+                return tend_bridge(arena, target);
+        case ACTION_CARRY_SETTINGS:
+                return carry_settings(arena, target);
         case ACTION_PROVE:
                 return run_proof(arena);
         case ACTION_STOP_CONTAINER:

@@ -2,11 +2,10 @@
 
 #include "base/process.h"
 #include "base/yaml.h"
+#include "core/diagnose/bridge.h"
 #include "host/driver/cdi.h"
 #include "host/driver/devices.h"
 
-#define SPEC_MAX (8 * MEBIBYTE)
-#define RUNTIME_SPECS "/var/run/cdi"
 #define GENERATE_TIMEOUT (3 * USEC_PER_MINUTE)
 /* What nvidia-ctk writes. Other kinds are a device plugin's or the GPU Operator's. */
 #define OUR_KIND "nvidia.com/gpu"
@@ -37,14 +36,14 @@ static const char *check_mount(const Probe *p, Json *mount) {
                 return NULL;
 
         /* Sockets come and go with their services. A spec regenerated while one is missing would lack it for good. */
-        if (matches(path, "/run/* /var/run/* /tmp/*"))
+        if (matches(path, "/run/* /var/run/* /tmp/*") && !startswith(path, BRIDGE_PATH "/"))
                 return NULL;
 
         int r = root_stat(p->root, path, &st);
         if (errno_is_absent(r))
                 return arena_printf(p->arena, "names %s, which is gone", path);
 
-        const char *version = driver_library_version(p->facts);
+        const char *version = bridge_is_in_use(p->facts) ? p->facts->loaded : driver_library_version(p->facts);
         if (version && is_library_of_other_driver(path, version))
                 return arena_printf(p->arena, "names %s, which is not of driver %s", path, version);
         return NULL;
@@ -116,7 +115,7 @@ static const char *check_spec(const Probe *p, Json *spec, Json *kept) {
 
 /* False unless the file's name or text mentions NVIDIA. Another vendor's spec is ignored, however broken it is. */
 static bool read_nvidia_spec(const Probe *p, const char *path, Bytes *ret) {
-        int r = root_read(p->root, path, SPEC_MAX, ret);
+        int r = root_read(p->root, path, CDI_SPEC_MAX, ret);
 
         if (strstr(path_basename(path), "nvidia"))
                 return probe_check_linked(p, r, path, NEED_IF_PERMITTED);
@@ -124,6 +123,64 @@ static bool read_nvidia_spec(const Probe *p, const char *path, Bytes *ret) {
         if (!probe_check(p, r, path, NEED_IF_PERMITTED))
                 return false;
         return strstr(ret->data, "nvidia.com/");
+}
+
+/* NULL unless it can be read, and is one of NVIDIA's. */
+static Json *load_spec(const Root *root, const char *path) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root quiet = root_unrecorded(root, arena);
+        _cleanup_json_ Json *spec = NULL;
+        Bytes text;
+
+        if (root_read(&quiet, path, CDI_SPEC_MAX, &text) < 0 || !strstr(text.data, "nvidia.com/"))
+                return NULL;
+        if (yaml_parse(text, &spec, &(Error){}) < 0 || !matches(json_string(spec, "kind"), "*nvidia.com/*"))
+                return NULL;
+        return TAKE_PTR(spec);
+}
+
+const char *cdi_kind(const Root *root, const char *path) {
+        _cleanup_json_ Json *spec = load_spec(root, path);
+
+        return arena_strdup(root->arena, json_string(spec, "kind"));
+}
+
+Strings cdi_find_specs(const Root *root, const char *folder) {
+        Strings paths = root_glob(root, arena_printf(root->arena, "%s/" CDI_SPEC_NAMES, folder));
+        Strings specs = {};
+
+        FOREACH(path, paths)
+                if (cdi_kind(root, *path))
+                        APPEND(root->arena, specs, *path);
+        return specs;
+}
+
+Strings cdi_mounted_paths(const Root *root, const char *path) {
+        _cleanup_json_ Json *spec = load_spec(root, path);
+        JsonList holders = json_items(root->arena, spec, "devices");
+        Strings paths = {};
+
+        APPEND(root->arena, holders, spec);
+        FOREACH(holder, holders) {
+                JsonList mounts = json_items(root->arena, json_at(*holder, "containerEdits"), "mounts");
+
+                FOREACH(mount, mounts)
+                        if (json_string(*mount, "hostPath"))
+                                APPEND(root->arena, paths, arena_strdup(root->arena, json_string(*mount, "hostPath")));
+        }
+        return paths;
+}
+
+/* Whether containers get another spec in its place, for as long as the bridge is in use. */
+static bool is_overridden(const Probe *p, const char *path, const char *kind) {
+        if (!bridge_is_in_use(p->facts) || !startswith(path, CDI_STATIC_SPECS "/"))
+                return false;
+
+        Strings others = cdi_find_specs(p->root, CDI_RUNTIME_SPECS);
+        FOREACH(other, others)
+                if (streq(cdi_kind(p->root, *other), kind))
+                        return true;
+        return false;
 }
 
 static void probe_spec(const Probe *p, const char *path) {
@@ -146,20 +203,25 @@ static void probe_spec(const Probe *p, const char *path) {
         if (!matches(kind, "*nvidia.com/*"))
                 return;
 
-        const char *fault = check_spec(p, spec, kept);
-        if (fault)
-                APPEND(p->arena, p->facts->cdi_specs,
-                       { .path = path, .detail = fault, .foreign = !streq(kind, OUR_KIND) });
+        Stale stale = { .path = path, .detail = check_spec(p, spec, kept), .foreign = !streq(kind, OUR_KIND) };
+
+        /* One that works now still has to be regenerated after the reload. */
+        if (bridge_is_in_use(p->facts) && (!stale.detail || is_overridden(p, path, kind))) {
+                stale.bridged = true;
+                stale.detail = "is for the loaded module";
+        }
+        if (stale.detail)
+                APPEND(p->arena, p->facts->cdi_specs, stale);
 
         json_set_string(kept, "kind", kind);
         root_keep_text(p->root, path, arena_strdup(p->arena, json_format(kept, true)));
 }
 
 void probe_cdi(const Probe *p) {
-        static const char *const folders[] = { "/etc/cdi", RUNTIME_SPECS };
+        static const char *const folders[] = { CDI_STATIC_SPECS, CDI_RUNTIME_SPECS };
 
         FOREACH_ELEMENT(folder, folders) {
-                Strings names = probe_list(p, *folder, "*.yaml *.json", NEED_IF_PERMITTED);
+                Strings names = probe_list(p, *folder, CDI_SPEC_NAMES, NEED_IF_PERMITTED);
 
                 FOREACH(name, names)
                         probe_spec(p, arena_printf(p->arena, "%s/%s", *folder, *name));
@@ -173,14 +235,14 @@ void probe_cdi(const Probe *p) {
 static bool file_has_text(Arena *arena, const char *path, const char *text) {
         Bytes content;
 
-        if (file_read(arena, path, SPEC_MAX, &content) < 0)
+        if (file_read(arena, path, CDI_SPEC_MAX, &content) < 0)
                 return false;
         return streq(content.data, text);
 }
 
 int cdi_back_up(const char *path, const char *text, const char *backup_folder, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *subfolder = startswith(path, RUNTIME_SPECS "/") ? "/run" : "";
+        const char *subfolder = startswith(path, CDI_RUNTIME_SPECS "/") ? "/run" : "";
         const char *first = arena_printf(arena, "%s%s/%s", backup_folder, subfolder, path_basename(path));
         const char *backup = first;
 
@@ -206,14 +268,14 @@ int cdi_back_up(const char *path, const char *text, const char *backup_folder, E
 static bool refresh_by_unit(Arena *arena, const char *path, const char *old_text, Error *error) {
         Bytes now;
 
-        if (!streq(path, RUNTIME_SPECS "/nvidia.yaml"))
+        if (!streq(path, CDI_RUNTIME_SPECS "/nvidia.yaml"))
                 return false;
 
         int r = program_run(ARGV("systemctl", "restart", "nvidia-cdi-refresh.service"), GENERATE_TIMEOUT, error);
         if (r < 0)
                 return false;
 
-        r = file_read(arena, path, SPEC_MAX, &now);
+        r = file_read(arena, path, CDI_SPEC_MAX, &now);
         if (r < 0)
                 return false;
 
@@ -224,7 +286,7 @@ int cdi_regenerate(const char *path, const char *backup_folder, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Bytes old;
 
-        int r = file_read(arena, path, SPEC_MAX, &old);
+        int r = file_read(arena, path, CDI_SPEC_MAX, &old);
         if (r < 0)
                 return fail(error, r, "cannot read %s: %s", path, describe_errno(r));
 

@@ -1,8 +1,8 @@
 #include <elf.h>
 
+#include "core/diagnose/bridge.h"
 #include "host/driver/libraries.h"
 
-#define CACHE_PATH "/etc/ld.so.cache"
 #define CACHE_MAX (64 * MEBIBYTE)
 #define OLD_MAGIC "ld.so-1.7.0"
 #define NEW_MAGIC "glibc-ld.so.cache1.1"
@@ -54,8 +54,8 @@ static size_t old_table_size(Bytes cache) {
         return (size + CACHE_ALIGNMENT - 1) / CACHE_ALIGNMENT * CACHE_ALIGNMENT;
 }
 
-int linker_cache_lookup(Arena *arena, Bytes cache, const char *soname, Strings *ret_paths) {
-        Strings paths = {};
+int linker_cache_parse(Arena *arena, Bytes cache, LinkerEntries *ret) {
+        LinkerEntries entries = {};
         CacheHeader header;
 
         size_t skip = old_table_size(cache);
@@ -77,12 +77,56 @@ int linker_cache_lookup(Arena *arena, Bytes cache, const char *soname, Strings *
                 memcpy(&entry, cache.data + sizeof header + i * sizeof entry, sizeof entry);
                 if (entry.name >= cache.size || entry.path >= cache.size)
                         return -EBADMSG;
-                if (entry.flags == CACHE_FLAGS && streq(cache.data + entry.name, soname))
-                        APPEND(arena, paths, cache.data + entry.path);
+                if (entry.flags == CACHE_FLAGS)
+                        APPEND(arena, entries, { cache.data + entry.name, cache.data + entry.path });
         }
 
-        *ret_paths = paths;
+        *ret = entries;
         return 0;
+}
+
+/* Empty if it cannot be read, which probe_libraries() reports. */
+static LinkerEntries linker_cache_read(const Root *root) {
+        LinkerEntries entries = {};
+        Bytes cache;
+
+        if (root_read(root, LINKER_CACHE, CACHE_MAX, &cache) >= 0) {
+                root_keep(root, LINKER_CACHE, cache);
+                linker_cache_parse(root->arena, cache, &entries);
+        }
+        return entries;
+}
+
+static bool is_on_bridge(const LinkerEntry *entry) {
+        return startswith(entry->path, BRIDGE_PATH "/");
+}
+
+const char *linker_first_choice(const Root *root, const char *soname) {
+        LinkerEntries entries = linker_cache_read(root);
+
+        FOREACH(entry, entries)
+                if (streq(entry->name, soname))
+                        return entry->path;
+        return NULL;
+}
+
+LinkerEntries linker_installed_libraries(const Root *root) {
+        LinkerEntries entries = linker_cache_read(root);
+        LinkerEntries installed = {};
+
+        FOREACH(entry, entries)
+                if (!is_on_bridge(entry) && !matches(entry->path, IGNORED_LIBRARIES))
+                        APPEND(root->arena, installed, *entry);
+        return installed;
+}
+
+bool linker_lists_bridge(const Root *root) {
+        LinkerEntries entries = linker_cache_read(root);
+
+        FOREACH(entry, entries)
+                if (is_on_bridge(entry))
+                        return true;
+        return false;
 }
 
 /* 1 for a 64-bit library, and 0 for a 32-bit one, which the linker skips. */
@@ -222,19 +266,22 @@ static void probe_soname(const Probe *p, const char *soname, Strings cached) {
 
 void probe_libraries(const Probe *p) {
         static const char *const sonames[] = { "libnvidia-ml.so.1", "libcuda.so.1" };
-        Bytes cache = {};
+        LinkerEntries entries = {};
+        Bytes cache;
 
-        int r = root_read(p->root, CACHE_PATH, CACHE_MAX, &cache);
-        if (probe_check_linked(p, r, CACHE_PATH, NEED_ESSENTIAL))
-                root_keep(p->root, CACHE_PATH, cache);
+        int r = root_read(p->root, LINKER_CACHE, CACHE_MAX, &cache);
+        if (probe_check_linked(p, r, LINKER_CACHE, NEED_ESSENTIAL)) {
+                root_keep(p->root, LINKER_CACHE, cache);
+                r = linker_cache_parse(p->arena, cache, &entries);
+                probe_check(p, r, LINKER_CACHE, NEED_ESSENTIAL);
+        }
 
         FOREACH_ELEMENT(soname, sonames) {
                 Strings cached = {};
 
-                if (cache.data) {
-                        r = linker_cache_lookup(p->arena, cache, *soname, &cached);
-                        probe_check(p, r, CACHE_PATH, NEED_ESSENTIAL);
-                }
+                FOREACH(entry, entries)
+                        if (streq(entry->name, *soname) && !is_on_bridge(entry))
+                                APPEND(p->arena, cached, entry->path);
                 probe_soname(p, *soname, cached);
         }
 }

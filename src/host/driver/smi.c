@@ -1,5 +1,6 @@
 #include "host/driver/smi.h"
 #include "base/process.h"
+#include "core/diagnose/bridge.h"
 
 /* Without nvidia-persistenced, each GPU takes seconds to wake. */
 #define TIMEOUT_BASE (12 * USEC_PER_SEC)
@@ -66,7 +67,7 @@ static bool should_run(const Probe *p) {
 static bool deserves_second_try(const Probe *p, const Exit *exit) {
         if (exit->status == 0 || exit->timed_out)
                 return false;
-        return !driver_incoming_version(p->facts);
+        return !driver_incoming_version(p->facts) || bridge_is_in_use(p->facts);
 }
 
 static bool failed_for_lack_of_root(const Probe *p, const Exit *exit) {
@@ -80,7 +81,7 @@ static bool failed_for_lack_of_root(const Probe *p, const Exit *exit) {
         return nodes.n == 0;
 }
 
-static int list_gpus(const Probe *p, const char *path, Exit *ret) {
+int smi_list_gpus(const Probe *p, const char *path, Exit *ret) {
         int r = run(p, path, "-L", ret);
         if (r < 0)
                 return r;
@@ -114,6 +115,22 @@ static bool fabric_should_be_up(const DriverFacts *facts) {
         return facts->fabric.multi_node || (facts->has_switch && facts->fabric_manager);
 }
 
+/* The installed one may need a newer NVML than the bridge gives it. */
+static const char *find_smi(const Probe *p) {
+        if (bridge_is_in_use(p->facts) && root_exists(p->root, BRIDGE_SMI))
+                return BRIDGE_SMI;
+        return program_find(p->arena, "nvidia-smi");
+}
+
+uint64_t smi_status(const Probe *p) {
+        const char *path = find_smi(p);
+        Exit exit = {};
+
+        if (path && should_run(p))
+                smi_list_gpus(p, path, &exit);
+        return exit.timed_out ? 0 : (uint64_t) exit.status;
+}
+
 void probe_smi(const Probe *p) {
         DriverFacts *facts = p->facts;
         Exit exit;
@@ -121,11 +138,11 @@ void probe_smi(const Probe *p) {
         if (!should_run(p))
                 return;
 
-        const char *path = program_find(p->arena, "nvidia-smi");
+        const char *path = find_smi(p);
         if (!path)
                 return;
 
-        int r = list_gpus(p, path, &exit);
+        int r = smi_list_gpus(p, path, &exit);
         if (!probe_check(p, r, path, NEED_IF_PERMITTED))
                 return;
 

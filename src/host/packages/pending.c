@@ -1,9 +1,7 @@
-#include <inttypes.h>
-
+#include "host/packages/pending.h"
 #include "base/codec.h"
 #include "base/paths.h"
 #include "base/process.h"
-#include "host/packages/pending.h"
 
 #define FORMAT 1
 #define FILE_MAX (4 * MEBIBYTE)
@@ -40,42 +38,15 @@ static const char *pending_path(Arena *arena) {
         return arena_printf(arena, "%s/pending.json", state_directory());
 }
 
-/* A hash of the running kernel's release, and of the paths and modification times of these files. */
-static uint64_t stamp_of(const Root *root, const char *const *patterns) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root quiet = root_unrecorded(root, arena);
-        const char *release = "";
-        Strings parts = {};
-
-        root_read_line(&quiet, "/proc/sys/kernel/osrelease", &release);
-        APPEND(arena, parts, release);
-
-        for (; *patterns; patterns++) {
-                Strings paths = root_glob(&quiet, *patterns);
-
-                FOREACH(path, paths) {
-                        struct stat st;
-
-                        int r = root_stat(&quiet, *path, &st);
-                        if (r < 0)
-                                continue;
-
-                        APPEND(arena, parts, arena_printf(arena, "%s %" PRIu64, *path, usec_from_timespec(st.st_mtim)));
-                }
-        }
-
-        /* A stored number has to fit a signed integer. */
-        return text_hash(strings_join(arena, parts, "\n")) & INT64_MAX;
-}
-
 uint64_t package_database_stamp(const Root *root) {
-        return stamp_of(root, ARGV(DATABASES));
+        return files_stamp(root, ARGV(DATABASES));
 }
 
 uint64_t pending_stamp(const Root *root) {
-        return stamp_of(root, ARGV(DATABASES, "/var/lib/apt/lists", "/etc/apt/preferences",
-                                   "/etc/apt/apt.conf.d preferences.d/*", "/etc/dnf/*.conf *.toml",
-                                   "/etc/dnf/plugins/versionlock.list", "/etc/yum.repos.d/*", "/var/cache/dnf/*.solv"));
+        return files_stamp(root,
+                           ARGV(DATABASES, "/var/lib/apt/lists", "/etc/apt/preferences",
+                                "/etc/apt/apt.conf.d preferences.d/*", "/etc/dnf/*.conf *.toml",
+                                "/etc/dnf/plugins/versionlock.list", "/etc/yum.repos.d/*", "/var/cache/dnf/*.solv"));
 }
 
 void probe_pending(const Probe *p) {

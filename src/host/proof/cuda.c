@@ -119,14 +119,30 @@ static int try_device(Run *run, int ordinal) {
         return compare(run, seed, results);
 }
 
-GpuProof cuda_run_kernel(Arena *arena) {
+static int load(Run *run, ProofResult on_failure) {
         static const Symbol symbols[] = { CUDA_CALLS(SYMBOL) };
-        Run run = { .arena = arena };
         Error error;
+
+        int r = library_load("libcuda.so.1", symbols, ELEMENTSOF(symbols), &error);
+        if (r < 0)
+                run->proof = (GpuProof){ .result = on_failure, .detail = arena_strdup(run->arena, error.message) };
+        return r;
+}
+
+GpuProof cuda_start(Arena *arena) {
+        Run run = { .arena = arena };
+
+        if (load(&run, PROOF_NOT_READY) >= 0)
+                CHECKED(&run, cuInit, 0);
+        return run.proof;
+}
+
+GpuProof cuda_run_kernel(Arena *arena) {
+        Run run = { .arena = arena };
         int count;
 
-        if (library_load("libcuda.so.1", symbols, ELEMENTSOF(symbols), &error) < 0)
-                return (GpuProof){ .result = PROOF_ERROR, .detail = arena_strdup(arena, error.message) };
+        if (load(&run, PROOF_ERROR) < 0)
+                return run.proof;
 
         if (CHECKED(&run, cuInit, 0) < 0)
                 return run.proof;

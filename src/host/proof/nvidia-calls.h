@@ -43,4 +43,19 @@
           (nvmlDevice_t, unsigned *, unsigned *, unsigned *, unsigned *))                               \
         X(nvmlReturn_t, nvmlSystemGetConfComputeState, (nvmlConfComputeSystemState_t *))                \
         X(nvmlReturn_t, nvmlSystemGetConfComputeGpusReadyState, (unsigned *))
+
+/* For RestoreSettings=. These are optional too. */
+#define NVML_SETTING_CALLS(X)                                                                           \
+        X(nvmlReturn_t, nvmlDeviceGetHandleByUUID, (const char *, nvmlDevice_t *))                      \
+        X(nvmlReturn_t, nvmlDeviceGetPersistenceMode, (nvmlDevice_t, nvmlEnableState_t *))              \
+        X(nvmlReturn_t, nvmlDeviceSetPersistenceMode, (nvmlDevice_t, nvmlEnableState_t))                \
+        X(nvmlReturn_t, nvmlDeviceGetComputeMode, (nvmlDevice_t, nvmlComputeMode_t *))                  \
+        X(nvmlReturn_t, nvmlDeviceSetComputeMode, (nvmlDevice_t, nvmlComputeMode_t))                    \
+        X(nvmlReturn_t, nvmlDeviceGetPowerManagementLimit, (nvmlDevice_t, unsigned *))                  \
+        X(nvmlReturn_t, nvmlDeviceGetPowerManagementDefaultLimit, (nvmlDevice_t, unsigned *))           \
+        X(nvmlReturn_t, nvmlDeviceSetPowerManagementLimit, (nvmlDevice_t, unsigned))                    \
+        X(nvmlReturn_t, nvmlDeviceGetApplicationsClock, (nvmlDevice_t, nvmlClockType_t, unsigned *))    \
+        X(nvmlReturn_t, nvmlDeviceGetDefaultApplicationsClock,                                          \
+          (nvmlDevice_t, nvmlClockType_t, unsigned *))                                                  \
+        X(nvmlReturn_t, nvmlDeviceSetApplicationsClocks, (nvmlDevice_t, unsigned, unsigned))
 /* clang-format on */

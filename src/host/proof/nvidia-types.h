@@ -18,8 +18,14 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 
-typedef enum nvmlReturn_t { NVML_SUCCESS = 0, NVML_ERROR_INSUFFICIENT_SIZE = 7 } nvmlReturn_t;
-typedef enum nvmlComputeMode_t { NVML_COMPUTEMODE_PROHIBITED = 2 } nvmlComputeMode_t;
+typedef enum nvmlReturn_t {
+        NVML_SUCCESS = 0,
+        NVML_ERROR_INSUFFICIENT_SIZE = 7,
+        NVML_ERROR_FUNCTION_NOT_FOUND = 13,
+} nvmlReturn_t;
+typedef enum nvmlComputeMode_t { NVML_COMPUTEMODE_DEFAULT = 0, NVML_COMPUTEMODE_PROHIBITED = 2 } nvmlComputeMode_t;
+typedef enum nvmlEnableState_t { NVML_FEATURE_ENABLED = 1 } nvmlEnableState_t;
+typedef enum nvmlClockType_t { NVML_CLOCK_GRAPHICS = 0, NVML_CLOCK_MEM = 2 } nvmlClockType_t;
 typedef enum nvmlGpuVirtualizationMode_t { NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU = 3 } nvmlGpuVirtualizationMode_t;
 
 typedef struct nvmlDevice_st *nvmlDevice_t;

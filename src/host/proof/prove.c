@@ -1,16 +1,13 @@
-#include <stdio.h>
 #include <sys/prctl.h>
 
-#include "base/process.h"
 #include "base/root.h"
 #include "core/diagnose/proof-schema.h"
 #include "host/proof/cuda.h"
 #include "host/proof/nvml.h"
 #include "host/proof/prove.h"
+#include "host/proof/settings.h"
 
-/* Without nvidia-persistenced, each child wakes every GPU, which takes seconds. */
-#define TIMEOUT_BASE (30 * USEC_PER_SEC)
-#define TIMEOUT_PER_GPU (5 * USEC_PER_SEC)
+#define SETTINGS_VARIABLE "LOCKSTEP_GPU_SETTINGS"
 
 #define SELF GpuHealth
 static const Schema health_schema = SCHEMA(STRING(uuid), STRING(failure), ENUM(busy, answer_names), BOOL(prohibited),
@@ -22,9 +19,18 @@ static const Schema health_schema = SCHEMA(STRING(uuid), STRING(failure), ENUM(b
 static const Schema inventory_schema = SCHEMA(STRING(failure), OBJECTS(gpus, health_schema), BOOL(awaits_attestation));
 #undef SELF
 
+static GpuSetup write_settings(Arena *arena) {
+        GpuSetup setup;
+        Error error;
+
+        int r = gpu_setup_parse(arena, or_else(getenv(SETTINGS_VARIABLE), ""), &setup, &error);
+        if (r < 0)
+                return (GpuSetup){ .failure = arena_strdup(arena, error.message) };
+        return nvml_write_settings(arena, &setup);
+}
+
 void prove_as_child(const char *task) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        _cleanup_json_ Json *json = NULL;
 
         /* Started as /proc/self/exe, it would be called "exe" among the GPU's users. */
         prctl(PR_SET_NAME, "lockstep-proof");
@@ -32,77 +38,20 @@ void prove_as_child(const char *task) {
         if (streq(task, "inventory")) {
                 Inventory inventory = nvml_take_inventory(arena);
 
-                json = codec_encode(&inventory_schema, &inventory);
-        } else if (streq(task, "kernel")) {
-                GpuProof proof = cuda_run_kernel(arena);
+                child_answer(&inventory_schema, &inventory);
+        }
 
-                json = codec_encode(&gpu_proof_schema, &proof);
-        } else
-                return;
+        if (matches(task, "kernel start")) {
+                GpuProof proof = streq(task, "kernel") ? cuda_run_kernel(arena) : cuda_start(arena);
 
-        printf("\n%s\n", json_format(json, false));
-        fflush(stdout);
+                child_answer(&gpu_proof_schema, &proof);
+        }
 
-        /* Without the libraries' exit handlers, which could still crash. */
-        _exit(EXIT_SUCCESS);
-}
+        if (matches(task, "read-settings write-settings")) {
+                GpuSetup setup = streq(task, "read-settings") ? nvml_read_settings(arena) : write_settings(arena);
 
-static const char *const *child_environment(Arena *arena, const char *uuid) {
-        Strings variables = {};
-
-        for (char **variable = environ; *variable; variable++)
-                if (!matches(*variable, "CUDA_VISIBLE_DEVICES=* CUDA_CACHE_DISABLE=* CUDA_MPS_PIPE_DIRECTORY=*"))
-                        APPEND(arena, variables, *variable);
-
-        /* A kernel from the cache would leave the driver's compiler untried. */
-        APPEND(arena, variables, "CUDA_CACHE_DISABLE=1");
-        /* Through MPS we would start a server, which stays on the GPU. */
-        APPEND(arena, variables, "CUDA_MPS_PIPE_DIRECTORY=/nonexistent");
-
-        /* One process sees only one MIG instance, and one bad GPU can fail cuInit for all that are visible. */
-        if (!streq(uuid, PROOF_OF_ALL))
-                APPEND(arena, variables, arena_printf(arena, "CUDA_VISIBLE_DEVICES=%s", uuid));
-        return strings_argv(arena, variables);
-}
-
-static int decode(Arena *arena, const char *line, const Schema *schema, void *ret, Error *error) {
-        _cleanup_json_ Json *json = NULL;
-
-        int r = json_parse((Bytes){ line, strlen(line) }, &json, error);
-        if (r < 0)
-                return r;
-        return codec_decode(arena, schema, json, ret, error);
-}
-
-/* -ETIME if it hung. */
-static int ask_child(Arena *arena, const DriverFacts *driver, const char *task, const char *uuid, const Schema *schema,
-                     void *ret, Error *error) {
-        const Command command = {
-                .argv = ARGV("/proc/self/exe", PROOF_CHILD_OPTION, task),
-                .environment = child_environment(arena, uuid),
-                .timeout = TIMEOUT_BASE + driver->gpus.n * TIMEOUT_PER_GPU,
-                .errors = ERRORS_DISCARD,
-                /* As any job does, it may load nvidia-uvm, but only the one that goes with the loaded module. */
-                .no_modules = !driver->loaded || !streq(driver->loaded, driver->disk.version),
-        };
-        Exit exit;
-
-        int r = process_run(arena, &command, &exit);
-        if (r < 0)
-                return fail(error, r, "cannot start a process: %s", strerror(-r));
-
-        /* The last line is the answer, or else the call that it never came back from. */
-        Strings lines = text_split(arena, exit.output, "\n");
-        const char *last = lines.n > 0 ? lines.items[lines.n - 1] : "the proof's process";
-
-        if (startswith(last, "{"))
-                return decode(arena, last, schema, ret, error);
-        if (exit.timed_out)
-                return fail(error, -ETIME, "%s did not return within %s", last,
-                            timespan_format(arena, command.timeout));
-        if (exit.status > EXIT_SIGNAL_BASE)
-                return fail(error, -EPROTO, "%s crashed (%s)", last, strsignal(exit.status - EXIT_SIGNAL_BASE));
-        return fail(error, -EPROTO, "%s exited %d", last, exit.status);
+                child_answer(&gpu_setup_schema, &setup);
+        }
 }
 
 static GpuProof proof_without_answer(Arena *arena, int r, const Error *error) {
@@ -111,10 +60,15 @@ static GpuProof proof_without_answer(Arena *arena, int r, const Error *error) {
 }
 
 static void run_kernel(Arena *arena, const DriverFacts *driver, GpuProof *gpu) {
+        ChildTask task = { .name = "kernel", .schema = &gpu_proof_schema };
         GpuProof answer = {};
         Error error;
 
-        int r = ask_child(arena, driver, "kernel", gpu->uuid, &gpu_proof_schema, &answer, &error);
+        /* One process sees only one MIG instance, and one bad GPU can fail cuInit for all that are visible. */
+        if (!streq(gpu->uuid, PROOF_OF_ALL))
+                APPEND(arena, task.variables, arena_printf(arena, "CUDA_VISIBLE_DEVICES=%s", gpu->uuid));
+
+        int r = child_ask(arena, driver, &task, &answer, &error);
         if (r < 0)
                 answer = proof_without_answer(arena, r, &error);
 
@@ -135,7 +89,8 @@ Proof prove(Arena *arena, const DriverFacts *driver, bool beside_jobs) {
         Proof proof = {};
         Error error;
 
-        int r = ask_child(arena, driver, "inventory", PROOF_OF_ALL, &inventory_schema, &inventory, &error);
+        int r = child_ask(arena, driver, &(ChildTask){ .name = "inventory", .schema = &inventory_schema }, &inventory,
+                          &error);
         if (r == -ETIME) {
                 GpuProof all = proof_without_answer(arena, r, &error);
 
@@ -157,4 +112,40 @@ Proof prove(Arena *arena, const DriverFacts *driver, bool beside_jobs) {
                 if (proof.items[i].result == PROOF_PASSED)
                         run_kernel(arena, driver, proof.items + i);
         return proof;
+}
+
+int prove_cuda_starts(Arena *arena, const DriverFacts *driver, Error *error) {
+        GpuProof answer = {};
+
+        int r = child_ask(arena, driver, &(ChildTask){ .name = "start", .schema = &gpu_proof_schema }, &answer, error);
+        if (r < 0)
+                return r;
+
+        /* Good hosts give other errors too, such as one whose GPUs have no MIG instance. */
+        if (answer.result == PROOF_NOT_READY)
+                return fail(error, -EIO, "%s", answer.detail);
+        return 0;
+}
+
+static GpuSetup ask_about_settings(Arena *arena, const DriverFacts *driver, const char *name, const char *variable) {
+        ChildTask task = { .name = name, .schema = &gpu_setup_schema };
+        GpuSetup answer = {};
+        Error error;
+
+        APPEND(arena, task.variables, variable);
+
+        int r = child_ask(arena, driver, &task, &answer, &error);
+        if (r < 0)
+                return (GpuSetup){ .failure = arena_strdup(arena, error.message) };
+        return answer;
+}
+
+GpuSetup child_read_settings(Arena *arena, const DriverFacts *driver, const char *library_path) {
+        return ask_about_settings(arena, driver, "read-settings", library_path);
+}
+
+GpuSetup child_write_settings(Arena *arena, const DriverFacts *driver, const GpuSetup *setup) {
+        const char *variable = arena_printf(arena, SETTINGS_VARIABLE "=%s", gpu_setup_format(arena, setup));
+
+        return ask_about_settings(arena, driver, "write-settings", variable);
 }

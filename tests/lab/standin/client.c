@@ -6,12 +6,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-const char *library_version(void);
+#include "library.h"
 
 int main(int argc, char **argv) {
         char loaded[32] = "";
 
-        int fd = open("/dev/nvidiactl", O_RDWR);
+        int fd = open(LAB_DEVICE, O_RDWR);
         if (fd < 0 || read(fd, loaded, sizeof loaded - 1) <= 0) {
                 puts("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.");
                 return 9;

@@ -24,6 +24,14 @@ static bool refuse, hang;
 module_param(refuse, bool, 0444);
 module_param(hang, bool, 0644);
 
+/* The GPU's settings, which go with the module. NVML's stand-in reads and writes them. */
+static uint persistence, compute_mode, power_limit = 400000, graphics_clock = 1400, memory_clock = 1200;
+module_param(persistence, uint, 0644);
+module_param(compute_mode, uint, 0644);
+module_param(power_limit, uint, 0644);
+module_param(graphics_clock, uint, 0644);
+module_param(memory_clock, uint, 0644);
+
 static ssize_t version_read(struct file *file, char __user *buffer, size_t size, loff_t *offset) {
         return simple_read_from_buffer(buffer, size, offset, DRIVER_VERSION, strlen(DRIVER_VERSION));
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Stands in for NVML. GPU-0 is always there, and busy while a gpu-job runs. The traits: present, lost, busy,
- * prohibited, vgpu, mig, no-fabric, reset, remap and unattested. A GPU's instance is present as MIG-0-1, say. */
+ * prohibited, vgpu, mig, no-fabric, reset, remap, unattested and fixed-power. A GPU's instance is present as MIG-0-1,
+ * say. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -12,9 +13,13 @@
 #define DECLARE(result, name, parameters) result name parameters;
 NVML_CALLS(DECLARE)
 NVML_OPTIONAL_CALLS(DECLARE)
+NVML_SETTING_CALLS(DECLARE)
 
 #define GPUS_MAX 8
 #define INSTANCES_MAX 7
+#define INVALID_ARGUMENT 2
+#define NOT_SUPPORTED 3
+#define NOT_FOUND 6
 
 struct nvmlDevice_st {
         char uuid[32];
@@ -35,6 +40,9 @@ nvmlReturn_t nvmlInit_v2(void) {
 
 const char *nvmlErrorString(nvmlReturn_t code) {
         static const char *const texts[] = {
+                [INVALID_ARGUMENT] = "Invalid Argument",
+                [NOT_SUPPORTED] = "Not Supported",
+                [NOT_FOUND] = "Not Found",
                 [9] = "Driver Not Loaded",
                 [15] = "GPU is lost",
                 [18] = "Driver/library version mismatch",
@@ -60,9 +68,84 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
         return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+        *device = gpus;
+        return strcmp(uuid, gpus->uuid) == 0 ? NVML_SUCCESS : NOT_FOUND;
+}
+
+/* Only GPU-0 has settings. They are parameters of the module. */
+static FILE *open_setting(nvmlDevice_t device, const char *name, const char *mode) {
+        char path[128];
+
+        snprintf(path, sizeof path, "/sys/module/nvidia/parameters/%s", name);
+        return device == gpus ? fopen(path, mode) : NULL;
+}
+
+static nvmlReturn_t get(nvmlDevice_t device, const char *name, unsigned *value) {
+        FILE *file = open_setting(device, name, "re");
+        if (!file)
+                return NOT_SUPPORTED;
+
+        int n = fscanf(file, "%u", value);
+        fclose(file);
+        return n == 1 ? NVML_SUCCESS : NOT_SUPPORTED;
+}
+
+static nvmlReturn_t set(nvmlDevice_t device, const char *name, unsigned value) {
+        FILE *file = open_setting(device, name, "we");
+        if (!file)
+                return NOT_SUPPORTED;
+
+        fprintf(file, "%u\n", value);
+        return fclose(file) == 0 ? NVML_SUCCESS : NOT_SUPPORTED;
+}
+
 nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
-        *mode = lab_says(device->uuid, "prohibited") ? 2 : 0;
+        if (get(device, "compute_mode", mode) != NVML_SUCCESS)
+                *mode = 0;
+        if (lab_says(device->uuid, "prohibited"))
+                *mode = 2;
         return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, nvmlComputeMode_t mode) {
+        return set(device, "compute_mode", mode);
+}
+
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
+        return get(device, "persistence", mode);
+}
+
+nvmlReturn_t nvmlDeviceSetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t mode) {
+        return set(device, "persistence", mode);
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t device, unsigned *limit) {
+        return get(device, "power_limit", limit);
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned *limit) {
+        *limit = 400000;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceSetPowerManagementLimit(nvmlDevice_t device, unsigned limit) {
+        return lab_says(device->uuid, "fixed-power") ? INVALID_ARGUMENT : set(device, "power_limit", limit);
+}
+
+nvmlReturn_t nvmlDeviceGetApplicationsClock(nvmlDevice_t device, nvmlClockType_t type, unsigned *clock) {
+        return get(device, type == NVML_CLOCK_MEM ? "memory_clock" : "graphics_clock", clock);
+}
+
+nvmlReturn_t nvmlDeviceGetDefaultApplicationsClock(nvmlDevice_t device, nvmlClockType_t type, unsigned *clock) {
+        *clock = type == NVML_CLOCK_MEM ? 1200 : 1400;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceSetApplicationsClocks(nvmlDevice_t device, unsigned memory, unsigned graphics) {
+        nvmlReturn_t code = set(device, "memory_clock", memory);
+
+        return code == NVML_SUCCESS ? set(device, "graphics_clock", graphics) : code;
 }
 
 nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device, nvmlGpuVirtualizationMode_t *mode) {

@@ -1,0 +1,38 @@
+#pragma once
+
+/* The kept files of one version of the driver: a folder with lib, bin, firmware, modules and other, and kept.json.
+ * That file is written last, and a file that it does not list is not kept. */
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/root.h"
+
+/* Beside the driver's own files, so that hard links to them can be made. */
+#define KEPT_PARENT "/usr/lib/gpu-lockstep"
+#define KEPT_DIRECTORY KEPT_PARENT "/kept"
+
+typedef struct KeptFile {
+        const char *name; /* such as "lib/libcuda.so.580.95.05" */
+        uint64_t size;
+        usec_t modified;
+} KeptFile;
+
+/* kept.json. The names of these members are its keys. */
+typedef struct KeptSet {
+        const char *version;
+        LIST(KeptFile) files;
+        uint64_t smi_status; /* how nvidia-smi -L exited while this version was installed */
+} KeptSet;
+
+const char *kept_folder(Arena *arena, const char *version);
+/* The first file whose name matches the globs, or NULL. */
+const KeptFile *kept_find(const KeptSet *set, const char *globs);
+
+/* A file that anybody but root could change, or that would run with its owner's rights, must not be kept. */
+bool kept_mode_is_safe(const struct stat *st);
+
+/* Fails unless every file is as it was kept. -ENOENT if nothing of that version is. */
+int kept_read(const Root *root, const char *version, KeptSet *ret, Error *error);
+int kept_write(Arena *arena, const KeptSet *set, Error *error);
+/* Removes the files of every other version; with NULL, all. */
+void kept_retain(const char *version);

@@ -1,0 +1,13 @@
+#pragma once
+
+/* CDI specs name the driver's files one by one. On the bridge, they have to name the kept ones.
+ *
+ * Only specs in /run are written, so a boot undoes it all. One in /etc gets a copy there, which takes precedence. */
+
+#include "host/bridge/kept.h"
+
+int specs_redirect(Arena *arena, const KeptSet *set, Error *error);
+int specs_put_back(Arena *arena, Error *error);
+
+/* The text with every hostPath of a kept file leading over the bridge. Exported for the tests. */
+const char *spec_redirected(Arena *arena, const char *text, const KeptSet *set);

@@ -1,0 +1,137 @@
+#include "host/bridge/state.h"
+#include "base/codec.h"
+#include "base/process.h"
+#include "core/diagnose/bridge.h"
+#include "host/bridge/kept.h"
+#include "host/driver/cdi.h"
+#include "host/driver/libraries.h"
+#include "host/processes.h"
+
+#define FORMAT 1
+#define STATE_FILE BRIDGE_PATH ".json"
+
+#define SELF BridgeState
+static const Schema state_schema = SCHEMA(NUMBER(stamp), STRING(order), NUMBER(tended), STRING(loaded), BOOL(tested),
+                                          STRING(failure), STRING(keep_failure), NUMBER(since));
+#undef SELF
+
+BridgeState bridge_state_read(const Probe *p) {
+        BridgeState state = {};
+        Bytes text;
+
+        if (root_read(p->root, STATE_FILE, MEBIBYTE, &text) < 0)
+                return (BridgeState){};
+        root_keep(p->root, STATE_FILE, text);
+
+        int r = codec_parse(p->arena, &state_schema, FORMAT, text, &state, &(Error){});
+        if (r < 0 || !streq(state.loaded, p->facts->loaded))
+                return (BridgeState){};
+        return state;
+}
+
+int bridge_state_write(Arena *arena, const BridgeState *state, Error *error) {
+        int r = file_replace(STATE_FILE, codec_format(arena, &state_schema, FORMAT, state), 0644);
+        if (r < 0)
+                return fail(error, r, STATE_FILE " cannot be written: %s", describe_errno(r));
+        return 0;
+}
+
+uint64_t bridge_stamp(const Probe *p) {
+        return files_stamp(p->root, ARGV(LINKER_CACHE, BRIDGE_LINKER_FILE, (BRIDGE_PATH "/kept.json"),
+                                         (KEPT_DIRECTORY "/*/kept.json"), (CDI_STATIC_SPECS "/" CDI_SPEC_NAMES),
+                                         (CDI_RUNTIME_SPECS "/" CDI_SPEC_NAMES)));
+}
+
+const char *bridge_link_version(const Root *root) {
+        const char *target;
+
+        if (root_readlink(root, BRIDGE_PATH, &target) < 0)
+                return NULL;
+        return path_basename(target);
+}
+
+bool bridge_comes_first(const Root *root, Error *error) {
+        static const char *const sonames[] = { "libnvidia-ml.so.1", "libcuda.so.1" };
+
+        FOREACH_ELEMENT(soname, sonames) {
+                const char *wanted = arena_printf(root->arena, BRIDGE_PATH "/lib/%s", *soname);
+                const char *picked = linker_first_choice(root, *soname);
+
+                if (root_exists(root, wanted) && !streq(picked, wanted)) {
+                        error_format(error, "the linker takes %s from %s, and not from the bridge; see /etc/ld.so.conf",
+                                     *soname, or_else(picked, "its default folders"));
+                        return false;
+                }
+        }
+        return true;
+}
+
+void probe_bridge_link(const Probe *p) {
+        const char *version = bridge_link_version(p->root);
+
+        if (!version || !root_exists(p->root, BRIDGE_PATH "/lib") || !bridge_comes_first(p->root, &(Error){}))
+                return;
+
+        /* One that is still being tested is not up yet. */
+        if (bridge_state_read(p).tested || !streq(version, p->facts->loaded))
+                p->facts->bridge.version = version;
+}
+
+/* Returns whether some files are kept, but are no longer as they were. */
+static bool probe_kept(const Probe *p, const BridgeState *state) {
+        Kept *kept = &p->facts->kept;
+        KeptSet set;
+        Error error;
+
+        int r = kept_read(p->root, p->facts->loaded, &set, &error);
+        if (r >= 0) {
+                kept->version = set.version;
+                kept->has_mig_parted = root_is_live(p->root) && program_find(p->arena, "nvidia-mig-parted");
+                return false;
+        }
+
+        /* Nothing is ever kept in a folder that only stands for a host. */
+        if (!root_is_live(p->root))
+                return false;
+
+        kept->absence = arena_strdup(p->arena, error.message);
+        if (r == -ENOENT && state->keep_failure)
+                kept->absence = arena_printf(p->arena, "%s, since %s", kept->absence, state->keep_failure);
+        return r != -ENOENT;
+}
+
+/* The one that ran before the upgrade goes on working. The new one ends at once on the old module. */
+static bool lacks_fabric_manager(const Probe *p) {
+        const DriverFacts *facts = p->facts;
+
+        if (!facts->has_switch || !facts->fabric_manager || streq(facts->fabric_manager, facts->loaded))
+                return false;
+        return !daemon_is_running(p->root, "nv-fabricmanage");
+}
+
+void probe_bridge(const Probe *p) {
+        DriverFacts *facts = p->facts;
+        Bridge *bridge = &facts->bridge;
+        BridgeState state = bridge_state_read(p);
+
+        probe_bridge_link(p);
+        bridge->order = state.order;
+        bridge->tended = state.tended;
+        bridge->failure = state.failure;
+
+        if (!facts->loaded || facts->operator_root) {
+                bool has_leftovers = root_exists(p->root, KEPT_DIRECTORY) || root_exists(p->root, BRIDGE_LINKER_FILE);
+
+                bridge->outdated = root_is_live(p->root) && has_leftovers && state.stamp != bridge_stamp(p);
+                return;
+        }
+
+        bool is_damaged = probe_kept(p, &state);
+        if (!driver_is_in_step(facts)) {
+                bridge->since = state.since > 0 ? state.since : facts->upgrade.began;
+                bridge->lacks_fabric_manager = driver_is_kept(facts) && lacks_fabric_manager(p);
+        }
+
+        if (root_is_live(p->root))
+                bridge->outdated = is_damaged || state.stamp != bridge_stamp(p);
+}
