@@ -146,6 +146,7 @@ tests_unit_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS)
 tests_unit_unit_tests_SOURCES = \
 	tests/unit/main.c \
 	tests/unit/suites.h \
+	tests/unit/test-bridge.c \
 	tests/unit/test-build.c \
 	tests/unit/test-calendar.c \
 	tests/unit/test-canaries.c \

@@ -76,6 +76,9 @@ static Status perform_on_host(Machine *m, const Action *action) {
                 return m->service ? STATUS_DONE : STATUS_FAILED;
         case ACTION_RUN_HOOKS:
                 return hooks_run(m, action->target);
+        case ACTION_TEND_BRIDGE:
+                host_tend_bridge(m, action->target);
+                return STATUS_DONE;
         case ACTION_READ_XIDS:
                 return m->xid_at > strtoull(action->target, NULL, 10) ? STATUS_REFUSED : STATUS_DONE;
         case ACTION_RUN_OPERATION:

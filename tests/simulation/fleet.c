@@ -85,6 +85,8 @@ static void choose_settings(Fleet *f, bool large) {
         Settings *s = &f->settings;
 
         *s = SETTINGS_DEFAULT;
+        /* Not by the dice, so that the seeds that are tests of their own stay what they are. */
+        s->bridge = f->seed % 4 == 1;
         s->validate_timeout = SECONDS(40);
         s->drain_timeout = SECONDS(150);
         s->reboot = large ? REBOOT_WHEN_NEEDED : roll(f, 3);

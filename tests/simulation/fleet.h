@@ -79,6 +79,7 @@ struct Machine {
         bool service, service_stopped_by_hand, service_never_started, pinned, bad_driver, needs_new_kernel, disk_full;
         bool batch_closed, batch_job, watches_fail;
         const char *saved, *choice; /* the version whose packages are saved; what the last survey was for */
+        const char *kept, *bridge, *bridge_order;
         bool half_installed;
         usec_t xid_at; /* uptime of the last Xid in this boot, or 0 */
         Record on_disk;
@@ -119,7 +120,7 @@ typedef struct Event {
 typedef struct Totals {
         uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
         uint64_t drains, agent_evictions, reliefs, returns, endless_pods;
-        uint64_t rollbacks, promotions, followers, fleet_rejections;
+        uint64_t rollbacks, promotions, followers, fleet_rejections, bridged_reloads;
 } Totals;
 
 struct Fleet {
@@ -177,6 +178,7 @@ void pods_add_spare_node(Fleet *fleet);
 bool host_is_healthy(const Machine *machine);
 const DriverFacts *host_driver(Arena *arena, const Machine *machine);
 const Usage *host_usage(Arena *arena, const Machine *machine);
+void host_tend_bridge(Machine *machine, const char *order);
 void host_power_off(Machine *machine, void *unused);
 void host_boot(Machine *machine, void *unused);
 void host_start_operation(Machine *machine, const char *operation);

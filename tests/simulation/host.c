@@ -7,6 +7,32 @@ bool host_is_healthy(const Machine *m) {
         return streq(m->loaded, m->installed) && !strings_contain(m->fleet->bad_versions, m->loaded);
 }
 
+static bool is_bridged(const Machine *m) {
+        return m->loaded && streq(m->bridge, m->loaded) && !streq(m->loaded, m->installed);
+}
+
+static bool smi_works(const Machine *m) {
+        if (is_bridged(m))
+                return !m->bad_driver && !strings_contain(m->fleet->bad_versions, m->loaded);
+        return host_is_healthy(m);
+}
+
+static bool is_due_to_be_kept(const Machine *m) {
+        return m->fleet->settings.bridge && streq(m->loaded, m->installed) && !streq(m->kept, m->loaded);
+}
+
+void host_tend_bridge(Machine *m, const char *order) {
+        if (is_due_to_be_kept(m))
+                m->kept = m->loaded;
+
+        m->bridge = startswith(order, "up") && streq(m->kept, m->loaded) ? m->loaded : NULL;
+        m->bridge_order = arena_strdup(m->fleet->arena, order);
+}
+
+static void end_bridge(Machine *m) {
+        m->bridge = m->bridge_order = NULL;
+}
+
 const DriverFacts *host_driver(Arena *arena, const Machine *m) {
         DriverFacts *driver = NEW(arena, DriverFacts);
         Module module = { "6.1", "/nvidia.ko", m->installed, .signature_passes = answer(m->unloadable_since == 0),
@@ -17,8 +43,13 @@ const DriverFacts *host_driver(Arena *arena, const Machine *m) {
         driver->next = module;
         driver->transaction.sign = m->transaction_since > 0 ? "apt holds its lock" : NULL;
         if (m->loaded)
-                driver->smi =
-                        (Smi){ "nvidia-smi", host_is_healthy(m) ? NULL : "exited 255", host_is_healthy(m), false };
+                driver->smi = (Smi){ "nvidia-smi", smi_works(m) ? NULL : "exited 255", smi_works(m), false };
+        driver->kept.version = m->kept;
+        driver->bridge = (Bridge){
+                .version = m->bridge,
+                .outdated = is_due_to_be_kept(m) || (m->bridge && !streq(m->bridge, m->loaded)),
+                .order = m->bridge_order,
+        };
         APPEND(arena, driver->libraries, { "/libnvidia-ml.so", .version = m->installed });
         APPEND(arena, driver->gpus, { "0000:01:00.0", .driver = m->loaded ? "nvidia" : NULL });
 
@@ -73,6 +104,7 @@ static void report_ready(Machine *m, void *unused) {
 void host_boot(Machine *m, void *unused) {
         trace(m, "boots");
         m->up = true;
+        end_bridge(m);
         m->boot_id = new_id(m->fleet);
         m->booted = m->fleet->now - USEC_PER_SEC;
         m->loaded = m->unloadable_since > 0 ? NULL : m->installed;
@@ -143,6 +175,9 @@ static void finish_install(Machine *m, void *operation) {
 }
 
 static void begin_install(Machine *m, const char *version, void *operation) {
+        if (remedy_disturbs(m->on_disk.attempt.remedy))
+                end_bridge(m);
+
         m->installed = version;
         m->surveyed = 0;
         m->half_installed = true;
@@ -187,6 +222,8 @@ static void begin_operation(Machine *m, void *operation) {
                 begin_install(m, m->on_disk.rollback.to, operation);
                 m->fleet->totals->rollbacks++;
         } else if (m->operation_status == STATUS_DONE) {
+                m->fleet->totals->bridged_reloads += is_bridged(m);
+                end_bridge(m);
                 m->probed_healthy = false;
                 m->loaded = NULL;
                 m->operation_status = STATUS_RUNNING;

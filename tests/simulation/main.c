@@ -22,9 +22,9 @@ int main(int argc, char **argv) {
                " reboots=%" PRIu64 " installs=%" PRIu64 " evictions=%" PRIu64 " failures=%" PRIu64 " claims=%" PRIu64
                " lost_claims=%" PRIu64 " drains=%" PRIu64 " agent_evictions=%" PRIu64 " reliefs=%" PRIu64
                " returns=%" PRIu64 " endless_pods=%" PRIu64 " rollbacks=%" PRIu64 " promotions=%" PRIu64
-               " followers=%" PRIu64 " fleet_rejections=%" PRIu64 "\n",
+               " followers=%" PRIu64 " fleet_rejections=%" PRIu64 " bridged_reloads=%" PRIu64 "\n",
                count, t.steps, t.faults, t.crashes, t.reloads, t.reboots, t.installs, t.evictions, t.failures, t.claims,
                t.lost_claims, t.drains, t.agent_evictions, t.reliefs, t.returns, t.endless_pods, t.rollbacks,
-               t.promotions, t.followers, t.fleet_rejections);
+               t.promotions, t.followers, t.fleet_rejections, t.bridged_reloads);
         return EXIT_SUCCESS;
 }

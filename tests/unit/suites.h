@@ -40,3 +40,4 @@ void suite_canaries(TCase *tc);
 void suite_proof(TCase *tc);
 void suite_build(TCase *tc);
 void suite_trial(TCase *tc);
+void suite_bridge(TCase *tc);

@@ -1,4 +1,5 @@
 #include "world.h"
+#include "core/repair/gpu-setup.h"
 #include "store/record-file.h"
 #include "suites.h"
 
@@ -30,6 +31,23 @@ World world_behind_gate(const char *version) {
 
 static const char *next_id(World *w) {
         return arena_printf(scratch, "%u", ++w->ids);
+}
+
+static void add_bridge_facts(const World *w, DriverFacts *driver) {
+        driver->kept = (Kept){ w->kept, w->kept ? NULL : "nothing was kept", w->has_mig_parted };
+        driver->bridge = (Bridge){
+                .version = w->bridge,
+                .outdated = streq(w->loaded, w->installed) && !w->kept,
+                .order = w->bridge_order,
+                .tended = w->tended,
+                .failure = startswith(w->bridge_order, "up") ? w->bridge_failure : NULL,
+        };
+}
+
+static void lose_module(World *w) {
+        w->kept = w->bridge = w->bridge_order = NULL;
+        w->power_limit = 0;
+        w->has_mig = false;
 }
 
 static const DriverFacts *driver_facts(const World *w) {
@@ -67,6 +85,8 @@ static const DriverFacts *driver_facts(const World *w) {
                 APPEND(scratch, driver->gpus, { "0000:02:00.0", "nvidia", .excluded = i < w->excluded_gpus });
         if (w->smi_times_out)
                 driver->smi.failure = "did not end in time";
+        if (w->keeps)
+                add_bridge_facts(w, driver);
         return driver;
 }
 
@@ -83,6 +103,8 @@ static const Usage *usage_facts(const World *w) {
         if (w->has_pod)
                 APPEND(scratch, usage->users,
                        { .pid = 2, .comm = "train", .path = "/dev/nvidia0", .pod_uid = POD_UID });
+        if (w->has_mig)
+                APPEND(scratch, usage->partitions, { PARTITION_MIG, "a MIG instance" });
         if (w->stranger)
                 APPEND(scratch, usage->users, { .pid = 3, .comm = "bash", .path = "/dev/nvidia0" });
         return usage;
@@ -116,7 +138,7 @@ static ClusterFacts cluster_facts_of(const World *w) {
                 APPEND(scratch, c.slots, w->slot);
         if (w->has_pod)
                 APPEND(scratch, c.pods,
-                       { "ml", "train", POD_UID, POD_UID, .kind = POD_CONTROLLED, .ready = true,
+                       { "ml", or_else(w->pod_name, "train"), POD_UID, POD_UID, .kind = POD_CONTROLLED, .ready = true,
                          .runs_to_completion = w->pod_is_job });
         return c;
 }
@@ -167,7 +189,7 @@ static Status patch_node(World *w, const NodePatch *patch) {
         if (!streq(patch->if_version, w->node.version))
                 return STATUS_FAILED;
 
-        if (patch->unschedulable == ANSWER_YES)
+        if (patch->unschedulable == ANSWER_YES && !w->on_disk.fenced)
                 ck_assert_msg(w->has_slot && undo_last(&w->on_disk, UNDO_CORDON),
                               "a cordon with no slot, or not on disk");
         if (patch->unschedulable == ANSWER_NO)
@@ -215,6 +237,7 @@ static Status run_operation(World *w, const char *id) {
                                       (w->node.unschedulable && !w->has_pod),
                               "an install on a node that is not drained");
                 w->installed = w->pending.version;
+                w->bridge = w->bridge_order = NULL;
                 w->only_next_kernel = w->pending.needs_reboot;
                 w->pending.changes.n = 0;
                 w->unfinished = w->install_fails;
@@ -251,6 +274,7 @@ static Status run_operation(World *w, const char *id) {
         if (w->unload_refused)
                 return STATUS_REFUSED;
 
+        lose_module(w);
         w->loaded = w->installed;
         w->reloads++;
         return STATUS_DONE;
@@ -273,6 +297,39 @@ static Status run_proof(World *w) {
         APPEND(scratch, w->proof, { "GPU-0", results[0], .detail = "it said no" });
         APPEND(scratch, w->proof, { "GPU-1", results[1], .detail = "it said no" });
         return w->proof_dies ? STATUS_FAILED : STATUS_DONE;
+}
+
+static Status tend_bridge(World *w, const char *order) {
+        if (streq(w->loaded, w->installed))
+                w->kept = w->loaded;
+
+        w->bridge = startswith(order, "up") && !w->bridge_failure ? w->kept : NULL;
+        w->bridge_order = order;
+        w->tended = w->uptime + w->clock_offset;
+        w->tendings++;
+        return STATUS_DONE;
+}
+
+static Status carry_settings(World *w, const char *what) {
+        const GpuSetup *setup = &w->on_disk.attempt.setup;
+
+        if (!streq(what, SETTINGS_RESTORE))
+                return w->checkpoint_fails ? STATUS_FAILED : STATUS_DONE;
+        if (w->restore_dies || streq(w->loaded, w->bad_version))
+                return STATUS_FAILED;
+
+        FOREACH(setting, setup->settings)
+                w->power_limit = setting->value;
+        w->has_mig = setup->has_mig_layout;
+        return STATUS_DONE;
+}
+
+static const char *read_settings(const World *w, const char *what) {
+        GpuSetup setup = { .has_mig_layout = streq(what, SETTINGS_READ_WITH_MIG) };
+
+        if (w->power_limit > 0)
+                APPEND(scratch, setup.settings, { "GPU-0", GPU_POWER_LIMIT, .value = w->power_limit });
+        return gpu_setup_format(scratch, &setup);
 }
 
 static Status perform(World *w, const Action *a) {
@@ -304,6 +361,10 @@ static Status perform(World *w, const Action *a) {
                 w->pending.version = or_else(w->next_release, w->pending.version);
                 w->surveys++;
                 return STATUS_DONE;
+        case ACTION_TEND_BRIDGE:
+                return tend_bridge(w, a->target);
+        case ACTION_CARRY_SETTINGS:
+                return carry_settings(w, a->target);
         case ACTION_READ_XIDS:
                 return w->xid ? STATUS_REFUSED : STATUS_DONE;
         case ACTION_RUN_HOOKS:
@@ -337,7 +398,8 @@ static Status perform(World *w, const Action *a) {
                 w->slot.failure = a->slot.failure;
                 return STATUS_DONE;
         case ACTION_DELETE_SLOT:
-                ck_assert_msg(!label_get(w->node.annotations, ANNOTATION_CORDON) || node_is_held(&w->node),
+                ck_assert_msg(!label_get(w->node.annotations, ANNOTATION_CORDON) || node_is_held(&w->node) ||
+                                      w->on_disk.fenced,
                               "a slot freed under our cordon");
                 w->has_slot = false;
                 return STATUS_DONE;
@@ -389,6 +451,8 @@ static void effect_start(Job *job, const Action *action, const Facts *f, void *u
                 detail = action->target;
         if (action->type == ACTION_READ_XIDS)
                 detail = w->xid;
+        if (action->type == ACTION_CARRY_SETTINGS && status == STATUS_DONE)
+                detail = read_settings(w, action->target);
 
         job_finish(job, status, detail, 0);
 }
@@ -470,6 +534,7 @@ void world_run_with_reboots(World *w) {
 }
 
 void world_boot(World *w) {
+        lose_module(w);
         w->reboots++;
         w->boot_id = next_id(w);
         w->clock_offset += w->uptime;

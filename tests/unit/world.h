@@ -43,6 +43,13 @@ typedef struct World {
         bool proof_dies;                /* and leaves no result */
         bool lacks_module, build_fails; /* DKMS has its source */
 
+        bool keeps; /* the driver's files, as a live host does */
+        const char *kept, *bridge, *bridge_order, *bridge_failure;
+        usec_t tended;
+        uint64_t power_limit; /* 0 for the default */
+        bool has_mig, has_mig_parted, checkpoint_fails, restore_dies;
+        const char *pod_name; /* NULL for "train" */
+
         bool in_cluster, api_down, policy_forbidden, node_unread;
         Node node;
         bool has_slot, has_pod;
@@ -53,7 +60,7 @@ typedef struct World {
         bool daemon_runs;
         usec_t timer;
         Proof proof;
-        unsigned evictions, reloads, reboots, proofs, builds, rollbacks, surveys;
+        unsigned evictions, reloads, reboots, proofs, builds, rollbacks, surveys, tendings;
         const char *reason;
         const char *said; /* the first blocker of the last decision that had one */
 } World;
