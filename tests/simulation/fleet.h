@@ -176,6 +176,8 @@ void pods_add_spare_node(Fleet *fleet);
 
 /* host.c */
 bool host_is_healthy(const Machine *machine);
+/* A bridged host does too. */
+bool host_runs_jobs(const Machine *machine);
 const DriverFacts *host_driver(Arena *arena, const Machine *machine);
 const Usage *host_usage(Arena *arena, const Machine *machine);
 void host_tend_bridge(Machine *machine, const char *order);

@@ -16,7 +16,7 @@ static void end_batch_job(Machine *m, void *boot_id) {
 }
 
 void hooks_start_batch_job(Machine *m) {
-        if (!m->fleet->has_hooks || m->batch_closed || m->batch_job || !host_is_healthy(m))
+        if (!m->fleet->has_hooks || m->batch_closed || m->batch_job || !host_runs_jobs(m))
                 return;
 
         m->batch_job = true;

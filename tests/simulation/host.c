@@ -11,9 +11,9 @@ static bool is_bridged(const Machine *m) {
         return m->loaded && streq(m->bridge, m->loaded) && !streq(m->loaded, m->installed);
 }
 
-static bool smi_works(const Machine *m) {
+bool host_runs_jobs(const Machine *m) {
         if (is_bridged(m))
-                return !m->bad_driver && !strings_contain(m->fleet->bad_versions, m->loaded);
+                return m->up && !m->bad_driver && !strings_contain(m->fleet->bad_versions, m->loaded);
         return host_is_healthy(m);
 }
 
@@ -43,7 +43,7 @@ const DriverFacts *host_driver(Arena *arena, const Machine *m) {
         driver->next = module;
         driver->transaction.sign = m->transaction_since > 0 ? "apt holds its lock" : NULL;
         if (m->loaded)
-                driver->smi = (Smi){ "nvidia-smi", smi_works(m) ? NULL : "exited 255", smi_works(m), false };
+                driver->smi = (Smi){ "nvidia-smi", host_runs_jobs(m) ? NULL : "exited 255", host_runs_jobs(m), false };
         driver->kept.version = m->kept;
         driver->bridge = (Bridge){
                 .version = m->bridge,

@@ -38,7 +38,7 @@ static void run_exporter(Machine *m, void *unused) {
         const char *uid = old ? old->uid : new_id(m->fleet);
         Pod pod = { "ops", "3-exporter", uid, uid, .controller_uid = "exporter", .kind = POD_DAEMON_SET };
 
-        pod.ready = host_is_healthy(m);
+        pod.ready = host_runs_jobs(m);
         pod.failing = !pod.ready;
         m->on_driver[EXPORTER] = pod.ready;
         if (!old || old->ready != pod.ready)
@@ -70,7 +70,7 @@ static void restart_replacement(Machine *m, void *uid) {
         if (!pod || pod->terminating || !streq(pod->uid, uid))
                 return;
 
-        if (!host_is_healthy(m)) {
+        if (!host_runs_jobs(m)) {
                 after(m, SECONDS(10), SECONDS(300), restart_replacement, uid);
                 return;
         }
@@ -107,7 +107,7 @@ static void place_replacement(Machine *from, void *unused) {
 
 void pods_add_spare_node(Fleet *f) {
         FOREACH(m, f->machines)
-                if (takes_pods(m) && host_is_healthy(m))
+                if (takes_pods(m) && host_runs_jobs(m))
                         return;
         f->has_spare_node = true;
 }
@@ -145,7 +145,7 @@ void pods_schedule(Machine *m, void *unused) {
                         continue;
 
                 pod.labels = (Labels){ &budgeted, place == BUDGETED };
-                pod.failing = pod.gpu_request && !host_is_healthy(m);
+                pod.failing = pod.gpu_request && !host_runs_jobs(m);
                 pod.ready = !pod.failing;
                 pod.runs_to_completion = place == TRAINER && chance(f, 25);
                 if (place == TRAINER && !pod.runs_to_completion && f->machines.n < 10 && chance(f, 10)) {

@@ -68,7 +68,7 @@ END_TEST
 START_TEST(wait_for_jobs_ends_the_open_wait_without_evicting_at_once) {
         World w = world_before_upgrade(true);
 
-        w.settings.wait_for_jobs = USEC_PER_DAY;
+        w.settings.wait_for_jobs = USEC_PER_HOUR;
         w.installed = NEW_DRIVER;
         world_run_until(&w, STATE_DRAINING);
         ck_assert(!w.record.repair.options.evict_jobs);
