@@ -23,6 +23,17 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "Driver {{ $labels.to }} has waited behind the gate on {{ $labels.instance }} for two weeks."
+  - alert: GPUDriverReloadOverdue
+    expr: time() - gpu_lockstep_bridged_since_timestamp_seconds > 14 * 24 * 3600
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} has run driver {{ $labels.from }} on the bridge for two weeks."
+  - alert: GPUDriverBridgeFailed
+    expr: gpu_lockstep_bridge{bridge="failed"} == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The bridge does not go up on {{ $labels.instance }}. Run lockstepctl status there."
   - alert: GPUDriverRolledBack
     expr: increase(gpu_lockstep_repairs_total{result="rolled-back"}[1d]) > 0
     labels: {severity: warning}

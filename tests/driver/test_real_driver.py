@@ -1,11 +1,17 @@
 """NVIDIA's real module, NVML, libcuda and nvidia-smi, in Debian's real layout. Only the GPU is missing."""
 from lab import driver
+from lab.bridge import KEPT
 from lab.common import wait_for
 from lab.guest import Guest
 from lab.image import Image
 from lab.real_driver import real_packages
 
 NVSWITCH_CLASS = "0x068000"
+# Prints which NVML a new process gets, and what nvmlInit says.
+NVML_VERSION = r"""python3 -c '
+import ctypes, re
+code = ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()
+print(re.search(r"libnvidia-ml\S+", open("/proc/self/maps").read())[0], code)'"""
 
 
 def show(guest, command):
@@ -32,6 +38,8 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         guest.write("/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf", "[Repair]\nValidateTimeout=30s\n")
         guest.run(f"{driver.APT} install /lab/gpu-lockstep.deb", timeout=600)
         assert guest.ctl("check")["versions"] == {"loaded": old, "on_disk": old, "libraries": old}
+        guest.run(f"until [ -e {KEPT}/{old}/kept.json ]; do sleep 1; done")
+        before = show(guest, "nvidia-smi -L")
 
         guest.run(f"{driver.APT} --no-install-recommends install /lab/new/*.deb", timeout=1800)
         smi = show(guest, "nvidia-smi")
@@ -42,6 +50,13 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         assert (diagnosis["verdict"], diagnosis["remedy"]) == ("mismatch", "reload")
         assert diagnosis["versions"] == {"loaded": old, "on_disk": new, "libraries": new}
 
+        # With no GPU, it fails as it did before the upgrade, and no longer for the mismatch.
+        assert "The bridge is up" in show(guest, "lockstepctl bridge").stdout
+        bridged = show(guest, f"{guest.ctl('status')['bridge']['nvidia_smi']} -L")
+        assert (bridged.returncode, bridged.stdout) == (before.returncode, before.stdout) and before.returncode != 18
+        assert show(guest, NVML_VERSION).stdout.split() == [f"libnvidia-ml.so.{old}", "999"]
+        show(guest, f"nvidia-smi -L; find {KEPT} -type f")
+
         assert "/dev/nvidiactl, in holder.service" in show(guest, "lockstepctl users").stdout
         guest.await_status("the holder to block", lambda s: "holder.service" in [b["object"] for b in s["blockers"]])
         guest.run("systemctl stop holder")
@@ -49,6 +64,7 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         wait_for("the reload", lambda: "The state is validating" in guest.journal(), timeout=600, interval=2)
         status = guest.await_status("validation to fail", lambda s: s["state"] == "failed")
         assert show(guest, "cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version").stdout.split() == [new, new]
+        assert show(guest, NVML_VERSION).stdout.split() == [f"libnvidia-ml.so.{new}", "999"]
         smi = show(guest, "nvidia-smi -L")
         show(guest, "lockstepctl status")
         assert smi.returncode not in (0, 18)
