@@ -99,7 +99,8 @@ static void print_bridge(Arena *arena, const BridgeOutput *bridge) {
                 print_field("Bridge", COLOUR_BAD, arena_printf(arena, "failed: %s", bridge->failure));
         else if (bridge->since > 0)
                 print_field("Bridge", COLOUR_WARNING,
-                            arena_printf(arena, "in use; the reload is due since %s", with_age(arena, bridge->since)));
+                            arena_printf(arena, "in use; the reload has been due since %s",
+                                         with_age(arena, bridge->since)));
         else if (bridge->status != BRIDGE_DOWN)
                 print_field("Bridge", COLOUR_NONE, name_of(&bridge_status_names, bridge->status));
 }
