@@ -116,6 +116,7 @@ def test_a_branch_jump_through_transitional_packages_waits_and_is_then_installed
     assert not survey(host)["changes"]
 
 
+@pytest.mark.slow
 def test_a_jump_whose_next_branch_is_not_published_yet_is_not_begun(scratch):
     host = use_dkms(scratch, NEWEST)
     publish(host, "transitional")
@@ -128,6 +129,7 @@ def test_a_pinned_branch_does_not_jump(dkms):
     assert not survey(dkms, version="570.*")["changes"] and "nvidia-driver-580" not in dkms.debs()
 
 
+@pytest.mark.slow
 def test_a_pinned_version_is_reached_in_another_branch_and_back(dkms):
     publish(dkms, OLD, NEXT)
     assert not survey(dkms)["changes"]
@@ -165,6 +167,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_it_takes_what_unattended_upgrades_would(dkms, rule):
     folder, setting, script, version = RULES[rule]
@@ -176,11 +179,13 @@ def test_it_takes_what_unattended_upgrades_would(dkms, rule):
     assert (pending["version"], pending["objection"]) == (version, None)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_apts_settings_is_named(dkms):
     configure(dkms, 'Unattended-Upgrade::Origins-Pattern:: "orign=Lab";')
     assert '"orign=Lab" is not understood' in survey(dkms)["objection"]
 
 
+@pytest.mark.slow
 def test_a_release_after_the_survey_changes_nothing_that_is_installed(dkms):
     publish(dkms, NEW)
     survey(dkms)
@@ -209,6 +214,7 @@ def test_old_kernels_go_but_not_the_running_one(precompiled):
     assert f"linux-modules-nvidia-570-{KERNELS[1]}" not in precompiled.debs()
 
 
+@pytest.mark.slow
 def test_lifting_the_gate_leaves_no_trace(precompiled):
     before = precompiled.run("apt-config dump")
     survey(precompiled)

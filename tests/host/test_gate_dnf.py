@@ -108,6 +108,7 @@ def test_a_deferred_kernel_does_not_fail_the_other_upgrades(host):
     assert versions(host, "kernel-core", "kmod-kvdo", "vdo") == [*KERNELS[:2], "8.1", "8.1"]
 
 
+@pytest.mark.slow
 def test_doctor_says_whether_the_rest_resolves(host):
     host.run("mkdir -p /etc/gpu-lockstep; printf '[Packages]\\nUpgrades=gate' >/etc/gpu-lockstep/gpu-lockstep.conf")
     publish(host, NEW, "openssl-2")
@@ -119,6 +120,7 @@ def test_doctor_says_whether_the_rest_resolves(host):
     assert check["status"] == "error" and "nvidia-settings" in check["message"]
 
 
+@pytest.mark.slow
 def test_the_kernel_with_64k_pages_waits_like_any_other(host):
     host.run(f"rpm -i --replacefiles /lab/{KERNELS[0]}-64k/*/*.rpm; rpm -e vdo kmod-kvdo kernel-core")
     publish(host, f"{KERNELS[1]}-64k")
@@ -128,6 +130,7 @@ def test_the_kernel_with_64k_pages_waits_like_any_other(host):
     assert versions(host, "kernel-64k-core") == KERNELS[:1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("running, left", [(KERNELS[0], KERNELS), (KERNELS[1], KERNELS[1:])])
 def test_old_kernels_go_but_not_the_running_one_or_the_next(host, running, left):
     publish(host, OLD, KERNELS[1])
@@ -138,6 +141,7 @@ def test_old_kernels_go_but_not_the_running_one_or_the_next(host, running, left)
     assert upgrade(host) == OLD and sorted(versions(host, "kernel-core")) == left
 
 
+@pytest.mark.slow
 def test_a_chosen_version_is_installed_up_and_down(host):
     publish(host, OLD, NEW, NEWEST)
     assert survey(host)["version"] == NEWEST and survey(host, rejected=[NEWEST])["version"] == NEW
@@ -147,12 +151,14 @@ def test_a_chosen_version_is_installed_up_and_down(host):
         assert versions(host, "nvidia-driver", "nvidia-settings") == [version, version]
 
 
+@pytest.mark.slow
 def test_only_security_updates_are_taken_if_that_is_the_setting(host):
     host.run(f"sed -i '1a upgrade_type = security' {FILE}")
     publish(host, NEW)
     assert not survey(host)["changes"]
 
 
+@pytest.mark.slow
 def test_a_versionlock_of_dnf_5_is_respected(host):
     host.run("""printf 'version = "1.0"\\n[[packages]]\\nname = "nvidia-driver*"\\n' >/etc/dnf/versionlock.toml""")
     publish(host, NEW)

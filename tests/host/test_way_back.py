@@ -190,6 +190,7 @@ def test_a_reboot_into_a_new_kernel_is_known_to_have_no_way_back(apt):
     assert restore(apt).startswith("refused") and apt.debs()[f"linux-image-{NEW_KERNEL}"] == "2"
 
 
+@pytest.mark.slow
 def test_a_kernel_that_is_removed_meanwhile_leaves_the_set_and_does_not_come_back(apt):
     modules = f"linux-modules-nvidia-570-{OLD_KERNEL}"
     apt.run("dpkg -i /lab/old-kernel/*.deb")
@@ -220,6 +221,7 @@ OBSTACLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obstacle", OBSTACLES)
 def test_an_obstacle_is_known_beforehand_and_changes_nothing(apt, obstacle):
     script, words = OBSTACLES[obstacle]
@@ -251,6 +253,7 @@ def test_a_full_disk_is_not_filled_further(apt):
     assert apt.debs()["libnvidia-compute-570"] == NEW
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script, words", [
     ("rm /usr/share/nvidia/moved", "its file /usr/share/nvidia/moved is missing"),
     ("rm /usr/bin/dpkg-repack", "cannot be downloaded, and dpkg-repack is not installed"),
@@ -261,6 +264,7 @@ def test_what_cannot_be_saved_is_no_set(apt, script, words):
     assert words in save(apt) and apt.run("way-back list") == ""
 
 
+@pytest.mark.slow
 def test_two_sets_are_kept_and_only_whole_ones_count(apt):
     apt.run("way-back save apt; dpkg -i /lab/new/*.deb; way-back save apt; dpkg -i /lab/next/*.deb; way-back save apt")
     assert apt.run(f"ls {SETS}").split() == [NEW, NEXT]
@@ -280,6 +284,7 @@ RPM_UPGRADES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("upgrade", RPM_UPGRADES)
 def test_rpms_come_back_after(dnf, upgrade):
     assert save(dnf, "dnf") == "saved"
@@ -298,6 +303,7 @@ def test_an_rpm_kernel_that_came_with_the_upgrade_goes_and_the_older_one_stays(d
     assert rpms(dnf) == {**OLD_RPMS, "libother": "2-1", "kernel-core": "1.0.0-1"}
 
 
+@pytest.mark.slow
 def test_an_rpm_that_is_gone_cannot_be_saved_unless_it_was_downloaded(dnf):
     dnf.run("sed -i s/old-rpm/new-rpm/ /etc/yum.repos.d/lab.repo")
     assert "cannot be downloaded, and rpm cannot rebuild" in save(dnf, "dnf") and dnf.run("way-back list") == ""
@@ -306,6 +312,7 @@ def test_an_rpm_that_is_gone_cannot_be_saved_unless_it_was_downloaded(dnf):
     assert save(dnf, "dnf") == "saved"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line, status", [
     (f"nvidia-kmod-0:{NEW}-1.*", "refused"),
     (f"!nvidia-kmod-0:{OLD}-1.*", "refused"),

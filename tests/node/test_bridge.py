@@ -2,8 +2,8 @@
 import pytest
 
 from lab import driver
-from lab.bridge import (begin_starts, CONTAINER, end_starts, in_container, KEPT, set_up_containers, SETTINGS, start_job,
-                        traces, upgrade_unattended)
+from lab.bridge import (begin_starts, CONTAINER, end_starts, in_container, KEPT, PODMAN, set_up_containers, SETTINGS,
+                        start_job, traces, upgrade_unattended)
 from lab.driver import APT, install, loaded, NEW, NEWEST, OLD
 from lab.guest import Guest
 from lab.image import Image
@@ -82,10 +82,11 @@ def test_new_processes_and_containers_start_on_request_and_the_reload_follows_th
     # It has not opened the GPU, and would break with the reload.
     guest.run(CONTAINER.format(options="--detach --name idle", command="busybox sleep 9999"))
     guest.run("systemctl stop job")
-    guest.await_status("the container to block", lambda s: "container" in str(s["blockers"]) and len(s["blockers"]) == 1)
+    guest.await_status("the container alone to block",
+                       lambda s: [blocker["object"].split()[0] for blocker in s["blockers"]] == ["container"])
     assert loaded(guest) == OLD
 
-    guest.run("podman --runtime runc --events-backend none rm --force --time 0 idle")
+    guest.run(f"{PODMAN} rm --force --time 0 idle")
     guest.await_driver(NEW)
     assert_jobs_start(guest, NEW)
     await_kept(guest, NEW)
