@@ -150,9 +150,10 @@ static const Schema fleet_warning_schema = SCHEMA(STRING(code), STRING(message),
 #undef SELF
 
 #define SELF FleetNode
-static const Schema fleet_node_schema = SCHEMA(
-        STRING(name), STRING(pool), STRING(verdict), STRING(state), STRING(slot), BOOL(cordoned), BOOL(ready),
-        STRING(reason), OBJECT(versions, node_versions_schema), ENUM(outlook, outlook_names), BOOL(older_daemon));
+static const Schema fleet_node_schema =
+        SCHEMA(STRING(name), STRING(pool), STRING(verdict), STRING(state), STRING(slot), BOOL(cordoned), BOOL(ready),
+               STRING(reason), OBJECT(versions, node_versions_schema), ENUM(outlook, outlook_names), BOOL(older_daemon),
+               NUMBER(bridged_since));
 #undef SELF
 
 #define SELF FleetOutput

@@ -183,6 +183,7 @@ typedef struct FleetNode {
         bool cordoned, ready;
         const char *reason;
         NodeVersions versions;
+        uint64_t bridged_since; /* in seconds; 0 if it is not bridged */
         Outlook outlook;
         bool older_daemon;
 } FleetNode;

@@ -60,7 +60,7 @@ static const Place places[] = {
         { "/etc", "ld.so.cache cdi", IN_MOVED_TO | IN_CREATE, false },
         { "/etc/modprobe.d", "*.conf", CHANGES, false },
         { "/etc/cdi", "*.yaml *.json", CHANGES, false },
-        { "/run/cdi", "nvidia*.yaml nvidia*.json", CHANGES, false },
+        { "/run/cdi", "nvidia*.yaml nvidia*.json k8s.device-plugin.nvidia.com*.json", CHANGES, false },
         { "/boot", "vmlinuz-* initrd* initramfs*", IN_CLOSE_WRITE | IN_MOVED_TO | IN_DELETE, false },
         { "/boot/grub grub2", "grubenv grub.cfg", IN_CLOSE_WRITE | IN_MOVED_TO, false },
         /* A host mostly joins its cluster after we have started. */

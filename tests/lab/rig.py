@@ -256,6 +256,8 @@ class Rig:
     def answer(self, verb: str, argument: str) -> dict[str, str]:
         if verb == "prove":
             return self.on_prove()
+        if verb == "tend-bridge":
+            return {"status": "failed", "detail": "a folder of files has no bridge to tend"}
 
         self.calls.append(verb if verb == "run-operation" else f"{verb} {argument}")
         if verb == "stop-unit":

@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <inttypes.h>
 
 #include "core/fleet/node.h"
 #include "core/fleet/publish.h"
@@ -67,6 +68,18 @@ static void publish_versions(Decision *d, const Node *node) {
         edit_annotation(d, ANNOTATION_VERSIONS, node_versions_format(d->arena, &versions));
 }
 
+static void publish_bridge(Decision *d) {
+        const Facts *f = d->f;
+        const char *since = NULL;
+
+        if (!f->diagnosis || f->diagnosis->verdict == VERDICT_UNKNOWN)
+                return;
+
+        if (f->diagnosis->bridged)
+                since = arena_printf(d->arena, "%" PRIu64, f->driver->bridge.since / USEC_PER_SEC);
+        edit_annotation(d, ANNOTATION_BRIDGED_SINCE, since);
+}
+
 static void publish_outlook(Decision *d) {
         Outlook outlook = outlook_of(d);
 
@@ -92,6 +105,7 @@ void publish(Decision *d) {
         else if (d->reason)
                 edit_annotation(d, ANNOTATION_REASON, text_printable(d->arena, or_else(d->brief, d->reason)));
         publish_versions(d, node);
+        publish_bridge(d);
         publish_outlook(d);
 
         /* The condition would change the version under a patch, so it waits its turn. */

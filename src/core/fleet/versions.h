@@ -1,12 +1,14 @@
 #pragma once
 
-/* What a node tells "lockstepctl fleet", besides its state and its reason. Older daemons set neither annotation. */
+/* What a node tells "lockstepctl fleet", besides its state and its reason. Older daemons set none of these. */
 
 #include "base/arena.h"
 
 #define ANNOTATION_VERSIONS "gpu-lockstep.io/versions"
 /* An Outlook's name. It is absent while the node is settled. */
 #define ANNOTATION_OUTLOOK "gpu-lockstep.io/outlook"
+/* In seconds since 1970. It is absent unless the node is bridged. */
+#define ANNOTATION_BRIDGED_SINCE "gpu-lockstep.io/bridged-since"
 
 /* Each is NULL if there is none. */
 typedef struct NodeVersions {

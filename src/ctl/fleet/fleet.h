@@ -18,6 +18,7 @@ typedef struct Member {
         bool has_request; /* that it has not taken yet */
         bool is_older;    /* its daemon publishes no versions */
         NodeVersions versions;
+        uint64_t bridged_since; /* in seconds; 0 if it is not bridged */
         Outlook outlook;
 } Member;
 

@@ -111,12 +111,22 @@ static const char *format_versions(Arena *arena, const NodeVersions *v) {
         return strings_join(arena, parts, "->");
 }
 
+static const char *format_verdict(Arena *arena, const FleetNode *node) {
+        uint64_t now = clock_now(CLOCK_REALTIME) / USEC_PER_SEC;
+
+        if (node->bridged_since == 0)
+                return node->verdict;
+
+        usec_t age = (now - MIN(node->bridged_since, now)) * USEC_PER_SEC;
+        return arena_printf(arena, "%s, bridged for %s", node->verdict, timespan_format(arena, age));
+}
+
 static void print_nodes(Arena *arena, FleetNodes nodes) {
         Table table = { .arena = arena };
 
         ADD_ROW(&table, "NODE", "POOL", "VERDICT", "STATE", "SLOT", "DRIVER", "REASON");
         FOREACH(node, nodes)
-                ADD_ROW(&table, node->name, node->pool, node->verdict, node->state, node->slot,
+                ADD_ROW(&table, node->name, node->pool, format_verdict(arena, node), node->state, node->slot,
                         format_versions(arena, &node->versions), node->reason);
 
         putchar('\n');

@@ -66,6 +66,7 @@ static void add_node(Fleet *fleet, const Node *node, usec_t now) {
         if (versions)
                 member.versions = node_versions_parse(fleet->arena, versions);
         member.is_older = !versions;
+        parse_number(label_get(node->annotations, ANNOTATION_BRIDGED_SINCE), &member.bridged_since);
         member.outlook = outlook_of_node(node, member.state);
 
         FOREACH(object, fleet->slots) {

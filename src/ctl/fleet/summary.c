@@ -188,6 +188,7 @@ static FleetNode node_of(const Member *member) {
                 .ready = member->ready,
                 .reason = member->reason,
                 .versions = member->versions,
+                .bridged_since = member->bridged_since,
                 .outlook = member->outlook,
                 .older_daemon = member->is_older,
         };

@@ -103,6 +103,17 @@ int bridge_link(Arena *arena, const char *version, Error *error) {
         return 0;
 }
 
+/* ldconfig is run no more often than needed, since a package's own run of it could collide with ours. */
+static bool cache_is_current(const Root *root) {
+        struct stat cache, list;
+
+        if (root_stat(root, LINKER_CACHE, &cache) < 0 || root_stat(root, BRIDGE_PATH "/kept.json", &list) < 0)
+                return false;
+        if (usec_from_timespec(cache.st_mtim) <= usec_from_timespec(list.st_mtim))
+                return false;
+        return bridge_comes_first(root, &(Error){});
+}
+
 static int tell_linker(const Probe *p, const KeptSet *set, Error *error) {
         /* This comes first, so that whatever a power cut leaves is mended at the boot. */
         int r = root_exists(p->root, BRIDGE_LINKER_FILE) ? 0 : file_replace(BRIDGE_LINKER_FILE, LINKER_TEXT, 0644);
@@ -112,6 +123,9 @@ static int tell_linker(const Probe *p, const KeptSet *set, Error *error) {
         r = bridge_link(p->arena, set->version, error);
         if (r < 0)
                 return r;
+
+        if (cache_is_current(p->root))
+                return 0;
 
         r = update_linker_cache(error);
         if (r < 0)

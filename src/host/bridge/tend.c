@@ -50,12 +50,15 @@ static void tend_kept(const Probe *p, BridgeState *state) {
                 state->keep_failure = NULL;
                 if (keep_driver(p, &error) < 0)
                         state->keep_failure = arena_strdup(p->arena, error.message);
-        } else if (kept_read(p->root, driver->loaded, &(KeptSet){}, &error) < 0) {
-                /* What is damaged cannot be made again now. */
-                kept_retain(NULL);
-                if (!startswith(error.message, "nothing was kept"))
-                        state->keep_failure = arena_strdup(p->arena, error.message);
+                return;
         }
+
+        /* What is damaged cannot be made again now. */
+        int r = kept_read(p->root, driver->loaded, &(KeptSet){}, &error);
+        if (r < 0)
+                kept_retain(NULL);
+        if (r < 0 && r != -ENOENT)
+                state->keep_failure = arena_strdup(p->arena, error.message);
 }
 
 /* It is tested once: a later failure on a busy GPU must not take it away from jobs that depend on it. */
