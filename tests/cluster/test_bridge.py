@@ -4,6 +4,7 @@ import time
 
 from lab.common import wait_for
 from lab.host import NEW, OLD
+from lab.rig import container, GPU
 
 KEPT = f"usr/lib/gpu-lockstep/kept/{OLD}"
 BRIDGE = "run/gpu-lockstep/bridge"
@@ -31,12 +32,12 @@ def test_it_stays_open_for_the_jobs_of_the_upgrade_and_then_drains(plane, rig):
     wait_for("the fleet to know", lambda: "ok, bridged for" in plane.fleet().stdout)
     assert json.loads(plane.fleet("--json").stdout)["nodes"][0]["bridged_since"] == SINCE
 
-    rig.add_pod("later-holder", owner="Job", restartPolicy="Never")
+    rig.add_pod("later", owner="Job", restartPolicy="Never", containers=[container(**GPU)])
     time.sleep(2)
     assert not rig.is_cordoned() and not plane.slots()
 
     plane.api("DELETE", f"{rig.pods_path}/first-holder")
-    rig.await_state("draining", "later-holder")
+    rig.await_state("draining", "later")
     assert rig.is_cordoned() and len(plane.slots()) == 1 and not rig.evictions()
 
     def reload():
@@ -44,6 +45,6 @@ def test_it_stays_open_for_the_jobs_of_the_upgrade_and_then_drains(plane, rig):
         return rig.reload()
 
     rig.on_order = reload
-    plane.api("DELETE", f"{rig.pods_path}/later-holder")
+    plane.api("DELETE", f"{rig.pods_path}/later")
     assert f"Driver {NEW} has replaced {OLD}" in rig.await_result("repaired")["message"]
     wait_for("the mark to go", lambda: "gpu-lockstep.io/bridged-since" not in rig.node()["metadata"]["annotations"])

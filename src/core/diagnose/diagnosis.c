@@ -161,9 +161,7 @@ static void diagnose_driver(Arena *arena, const DriverFacts *driver, Diagnosis *
                         finding->severity = SEVERITY_WARNING;
         sort_findings(arena, d);
 
-        if (d->bridged)
-                d->verdict = VERDICT_OK;
-        else if (driver->loaded && driver_incoming_version(driver))
+        if (driver->loaded && driver_incoming_version(driver) && !d->bridged)
                 d->verdict = VERDICT_MISMATCH;
         else if (diagnosis_starts_with_error(d))
                 d->verdict = VERDICT_BROKEN;

@@ -1,6 +1,9 @@
 #include "core/diagnose/offers.h"
 
 static bool is_newer(const char *version, const char *than) {
+        assert(version);
+        assert(than);
+
         return strverscmp(version, than) > 0;
 }
 

@@ -53,7 +53,7 @@ static const char *const unit_properties[] = {
         "PrivateDevices=yes",
         "PrivateNetwork=yes",
         /* As in the install. */
-        "Environment=LC_ALL=C PATH=" SYSTEM_PATH,
+        ("Environment=LC_ALL=C PATH=" SYSTEM_PATH),
         /* With no program to sign with, DKMS does not make a key either. */
         "Environment=sign_file=/dev/null",
 };
