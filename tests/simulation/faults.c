@@ -285,6 +285,10 @@ static void approve(Machine *m, const char *reason) {
 static void drop_pool_order(Machine *m) {
         const Wave *wave = rollout_find_wave(m->fleet->rollout, DEFAULT_POOL, m->published);
 
+        /* An approval has just removed the waves, and no node has seen that yet. */
+        if (m->fleet->approved_at == m->fleet->now)
+                return;
+
         FOREACH(other, m->fleet->machines) {
                 bool has_it = streq(other->installed, m->published) || streq(other->published, m->published);
                 bool may_vouch = !other->on_disk.paused && !rejection_find(&other->on_disk, m->published);

@@ -140,6 +140,7 @@ struct Fleet {
         const char *release;  /* the version that the repository offers to all; NULL if each node has its own */
         Strings bad_versions; /* that work on no node */
         Strings kept_out;     /* the versions that the rollout has rejected, until they are approved */
+        usec_t approved_at;
         int64_t budget;
         bool api_down, has_hooks, has_daemon_set;
         bool has_spare_node; /* one that is not simulated, and takes every replacement */

@@ -135,6 +135,7 @@ void rollout_approve_by_hand(Machine *m, const char *version) {
         if (next.damage || rollout_approve(f->arena, &next, version, &(Error){}) < 0)
                 return;
 
+        m->fleet->approved_at = m->fleet->now;
         trace(m, "has %s approved for the fleet", version);
         f->kept_out = strings_without(f->arena, f->kept_out, version);
         FOREACH(each, f->machines) {

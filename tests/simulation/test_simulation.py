@@ -47,6 +47,11 @@ def test_they_hold_when_an_evicted_pod_outlasts_the_attempt_that_evicted_it():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_they_hold_when_an_approval_has_just_removed_the_waves():
+    done = simulate(154147658256814, 1)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_a_seed_gives_the_same_run_again():
     assert len(simulate(7, 1, "--verbose").stdout) > 1000
     assert simulate(7, 1, "--verbose").stdout == simulate(7, 1, "--verbose").stdout
