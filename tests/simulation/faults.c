@@ -112,8 +112,13 @@ static void go_back(Machine *m) {
         if (!m->up || !m->previous || is_changing || !streq(m->on_disk.installed, m->installed))
                 return;
 
-        /* Only the latest version's attempts are counted, so the count of this one starts again. */
+        /* To undo a downgrade is to go forward. */
+        if (strverscmp(m->previous, m->installed) > 0)
+                return;
+
+        /* Only the latest version's attempts and reboots are counted, so the count of this one starts again. */
         m->evicting_attempts = 0;
+        m->rebooted_for = NULL;
         m->rejected = m->installed;
         m->installed = TAKE_PTR(m->previous);
         m->published = m->fleet->settings.upgrades == UPGRADES_GATE ? m->rejected : NULL;

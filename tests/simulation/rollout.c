@@ -195,7 +195,8 @@ void rollout_promises_on_install(Machine *m) {
         promise(m, !strings_contain(m->fleet->kept_out, version) || strings_contain(m->approved_here, version), 8,
                 "it installs %s, which the fleet has rejected", version);
 
-        if (m->on_disk.attempt.wave.canary)
+        /* A canary that has passed, and was taken back by hand, keeps its seat. */
+        if (m->on_disk.attempt.wave.canary || strings_contain(m->vouched_for, version))
                 promise(m, strings_contain(m->seated_for, version), 9, "it takes itself for a canary of %s", version);
         else if (settings->canaries > 0) {
                 promise(m, count_vouching(m, m->pool, version) >= settings->canaries, 9,

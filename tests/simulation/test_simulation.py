@@ -7,6 +7,12 @@ from lab.common import run, SOURCE, write
 from lab.host import BUILD
 
 SEEDS = 400
+RARE_SEEDS = {
+    "an evicted pod outlasts the attempt that evicted it": 152366863648652,
+    "an approval has just removed the waves": 154147658256814,
+    "a canary that has passed installs its version again": 154147658267463,
+    "somebody goes back to the version that a failed attempt installed": 154147658272076,
+}
 MUTATIONS = {
     "the guard": ("repair/guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
     "the save before acting": ("runner/runner.c", "int r = save(runner, &d->next);",
@@ -42,13 +48,9 @@ def test_they_hold_in_a_larger_fleet():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_they_hold_when_an_evicted_pod_outlasts_the_attempt_that_evicted_it():
-    done = simulate(152366863648652, 1)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_they_hold_when_an_approval_has_just_removed_the_waves():
-    done = simulate(154147658256814, 1)
+@pytest.mark.parametrize("case", RARE_SEEDS)
+def test_they_hold_when(case):
+    done = simulate(RARE_SEEDS[case], 1)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -75,7 +75,8 @@ void rejection_note_installed(Arena *arena, Record *record, const Diagnosis *dia
                 return;
 
         /* What Version= asks for says nothing against the version that it leaves. */
-        bool is_own_install = streq(now, record->attempt.install.to);
+        const Install *install = &record->attempt.install;
+        bool is_own_install = streq(before, install->from) && streq(now, install->to);
 
         if (before && strverscmp(now, before) < 0 && !is_own_install)
                 rejection_add(arena, record,
