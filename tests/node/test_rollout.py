@@ -100,18 +100,14 @@ def test_the_power_is_cut_during_an_install(guest):
 def test_the_disk_fills_up_during_an_install(guest):
     # fallocate takes what it can, and dd the blocks that are kept for root.
     during(guest, "upgrade", "fallocate -l 99G /filler; dd if=/dev/zero of=/filler2 bs=64k; touch /run/filled")
-    before = last_id(guest)
     publish(guest, NEW)
     guest.run("until [ -e /run/filled ]; do sleep 0.5; done", timeout=900)
 
-    status = guest.await_status("the cause", lambda s: "No space left on device" in (s["reason"] or ""))
+    guest.await_state("failed", "/usr has 0 MiB free")
     print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
-    assert status["state"] != "idle" and loaded(guest) == OLD
+    assert loaded(guest) == OLD and "No space left on device" in guest.log()
 
-    guest.run("rm /filler /filler2")
-    status = await_end(guest, before)
-    if status["state"] == "failed":
-        guest.run("lockstepctl retry --wait", timeout=900, check=False)
+    guest.run("rm /filler /filler2; lockstepctl retry --wait", timeout=900)
     assert_rolled_back(guest, guest.ctl("status"))
     assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
 

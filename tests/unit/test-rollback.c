@@ -109,6 +109,8 @@ START_TEST(an_install_that_a_power_cut_left_half_done_is_rolled_back) {
 
         assert_is_back(&w);
         ck_assert(!w.unfinished);
+        ASSERT_SAYS("result", w.record.last.message, "A package run was cut off");
+        ck_assert_msg(!strstr(w.record.last.message, "Finish it"), "it gives advice that no longer holds");
 }
 END_TEST
 

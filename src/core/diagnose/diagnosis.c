@@ -217,6 +217,18 @@ const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
         return strings_join(arena, parts, " ");
 }
 
+const char *diagnosis_list_faults(Arena *arena, const Diagnosis *diagnosis) {
+        Strings messages = {};
+
+        FOREACH(finding, diagnosis->findings)
+                if (finding->severity <= SEVERITY_WARNING)
+                        APPEND(arena, messages, finding->message);
+
+        if (messages.n == 0)
+                return diagnosis_explain(arena, diagnosis);
+        return strings_join(arena, messages, " ");
+}
+
 const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis) {
         const Module *next = &driver->next;
 

@@ -41,6 +41,8 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver);
 const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
 /* Every error and its advice: the cause is not always the first finding. */
 const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
+/* Every error and warning, with no advice. */
+const char *diagnosis_list_faults(Arena *arena, const Diagnosis *diagnosis);
 /* The kernel for which the remedy `build` makes a module, or NULL if none can be made. */
 const Module *module_to_build(const DriverFacts *driver);
 

@@ -129,8 +129,7 @@ static Progress on_installed(Decision *d, const Outcome *outcome) {
         if (outcome->status == STATUS_DONE)
                 return p;
 
-        const char *errors = diagnosis_explain_errors(d->arena, d->f->diagnosis);
-        return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, errors);
+        return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, attempt_explain_install(d));
 }
 
 static Progress on_rolled_back(Decision *d, const Outcome *outcome) {

@@ -60,7 +60,7 @@ static Progress follow_goal(Decision *d) {
                 attempt_retarget(d, attempt->install.to);
                 return attempt_blame_driver(d, "its install left no driver that works",
                                             "The install of driver %s left no driver that works. %s", attempt->target,
-                                            diagnosis_explain_errors(d->arena, f->diagnosis));
+                                            attempt_explain_install(d));
         }
 
         d->goal = goal_for(d->arena, f, &d->next);

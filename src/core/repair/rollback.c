@@ -109,6 +109,15 @@ static Progress turn_back(Decision *d, const char *cause) {
         return attempt_begin_steps(d, /* installs= */ true);
 }
 
+const char *attempt_explain_install(const Decision *d) {
+        const Install *install = &d->next.attempt.install;
+
+        /* The cause is shown long after the host has gone back, when the advice would mislead. */
+        if (install->to && !install->no_way_back)
+                return diagnosis_list_faults(d->arena, d->f->diagnosis);
+        return diagnosis_explain_errors(d->arena, d->f->diagnosis);
+}
+
 Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) {
         const Attempt *attempt = &d->next.attempt;
         bool is_from_gate = streq(attempt->install.to, attempt->target);

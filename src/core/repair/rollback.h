@@ -19,6 +19,9 @@ int rollback_request(Arena *arena, Record *record, Error *error);
 /* Why an install that begins now could not be rolled back, as a clause; or NULL. */
 const char *rollback_obstacle(Arena *arena, const Facts *f);
 
+/* What is wrong with the driver that the attempt's install has left. */
+const char *attempt_explain_install(const Decision *d);
+
 /* The attempt's target does not work. This rejects it, for the reason in that clause. If the gate has installed it and
  * there is a way back, the attempt goes back; otherwise it fails. */
 Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) _printf_(3, 4);
