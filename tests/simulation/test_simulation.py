@@ -65,7 +65,7 @@ def test_they_break_without(part, tmp_path):
     text = (SOURCE / "src/core" / name).read_text()
     assert text.count(old) == 1
 
-    libraries = run("pkgconf", "--libs", "json-c").stdout.split()
+    libraries = run("pkgconf", "--cflags", "--libs", "json-c").stdout.split()
     run("gcc", "-fsanitize=address,undefined", "-include", BUILD / "config.h", f"-I{SOURCE}/src",
         write(tmp_path / name, text.replace(old, new.format(old))), *BUILD.glob("tests/simulation/*.o"),
         "-o", tmp_path / "out", BUILD / "liblockstep.a", *libraries)
