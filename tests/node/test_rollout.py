@@ -107,7 +107,8 @@ def test_the_disk_fills_up_during_an_install(guest):
     print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
     assert loaded(guest) == OLD and "No space left on device" in guest.log()
 
-    guest.run("rm /filler /filler2; lockstepctl retry --wait", timeout=900)
+    guest.run("rm /filler /filler2")
+    assert guest.ctl("retry --wait")["result"] == "rolled-back"
     assert_rolled_back(guest, guest.ctl("status"))
     assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
 
