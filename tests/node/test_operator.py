@@ -13,6 +13,8 @@ RUN = "docker run -d --network=none --stop-timeout=1 --security-opt apparmor=unc
 ON_THE_GPU = "--privileged -v /:/host busybox /bin/busybox chroot /host gpu-job"
 IDLE = f"-v {NVML}:/lib/libnvidia-ml.so.1 busybox /bin/busybox sleep 999999"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def docker(booted):
@@ -55,7 +57,6 @@ def test_a_new_user_is_told_and_one_command_repairs(guest, docker):
     guest.run("docker rm -f model notebook")
 
 
-@pytest.mark.slow
 def test_stop_containers_spares_one_that_would_be_deleted(guest, docker):
     target = other(loaded(guest))
     guest.run(f"{RUN} --name llm-a {ON_THE_GPU}; {RUN} --rm --name llm-b {ON_THE_GPU}")
@@ -71,7 +72,6 @@ def test_stop_containers_spares_one_that_would_be_deleted(guest, docker):
     guest.run("docker rm -f llm-a")
 
 
-@pytest.mark.slow
 def test_hooks_run_outside_the_sandbox_and_a_set_clock_opens_the_window(guest):
     target = other(loaded(guest))
     guest.run("systemctl stop docker.socket docker containerd")
@@ -145,7 +145,6 @@ def test_doctor_names_what_would_reboot_the_host(guest):
     assert {c["name"] for c in checks if c["fix"]} == {"package-hook", "unattended-upgrades", "dnf-automatic"}
 
 
-@pytest.mark.slow
 def test_the_watchdog_restarts_a_daemon_that_hangs(guest):
     guest.write("/run/systemd/system/gpu-lockstep.service.d/lab.conf", "[Service]\nWatchdogSec=10\nLimitCORE=0\n")
     guest.run("systemctl daemon-reload; systemctl restart gpu-lockstep")
@@ -157,7 +156,6 @@ def test_the_watchdog_restarts_a_daemon_that_hangs(guest):
     guest.run("rm -r /run/systemd/system/gpu-lockstep.service.d; systemctl daemon-reload")
 
 
-@pytest.mark.slow
 def test_a_pinned_module_is_rebooted_with_its_initramfs_rebuilt_first(guest):
     target, boot = other(loaded(guest)), guest.boot_id()
     guest.write("/etc/initramfs-tools/conf.d/lab", "MODULES=list\nCOMPRESSLEVEL=1\nBUSYBOX=n\nFSTYPE=ext4\n")
@@ -173,7 +171,6 @@ def test_a_pinned_module_is_rebooted_with_its_initramfs_rebuilt_first(guest):
     assert sorted(steps, key=log.index) == steps
 
 
-@pytest.mark.slow
 def test_the_system_asks_for_a_reboot(guest):
     boot = guest.boot_id()
     guest.configure("FollowRebootRequired=yes")

@@ -7,6 +7,8 @@ from lab.rpm_host import DNF, rpm_host
 
 WAKE_FILE = "/run/gpu-lockstep/packages-changed"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def booted(tmp_path_factory):
@@ -25,7 +27,6 @@ def test_dnf_upgrade_is_repaired(guest):
     assert guest.succeeds("nvidia-smi; systemctl is-active nvidia-persistenced")
 
 
-@pytest.mark.slow
 def test_bare_rpm_is_followed_and_a_cut_off_run_is_not(guest):
     before = driver.loaded(guest)
     target = driver.other(before)
