@@ -15,8 +15,10 @@ liblockstep_a_SOURCES =
 include src/base/sources.mk
 include src/core/diagnose/sources.mk
 include src/core/sources.mk
+include src/fleetlock/sources.mk
 include src/host/sources.mk
 include src/kube/sources.mk
+include src/slurm/sources.mk
 include src/store/sources.mk
 
 # All of the daemon but its worker, which the cluster tier replaces.
@@ -84,6 +86,7 @@ dist_doc_DATA = README.md \
 	docs/blockers.md \
 	docs/bridge.md \
 	docs/findings.md \
+	docs/fleetlock.md \
 	docs/formats.md \
 	docs/gating.md \
 	docs/going-back.md \
@@ -93,6 +96,7 @@ dist_doc_DATA = README.md \
 	docs/preparation.md \
 	docs/proof.md \
 	docs/rollouts.md \
+	docs/slurm.md \
 	docs/testing.md
 dist_example_DATA = docs/examples/alerts.yml
 dist_example_SCRIPTS = docs/examples/slurm-hook
@@ -124,10 +128,13 @@ tests_simulation_simulate_SOURCES = \
 	tests/simulation/fleet.c tests/simulation/fleet.h \
 	tests/simulation/hooks.c \
 	tests/simulation/host.c \
+	tests/simulation/lock.c \
 	tests/simulation/main.c \
 	tests/simulation/pods.c \
 	tests/simulation/promises.c \
 	tests/simulation/rollout.c \
+	tests/simulation/slurm.c \
+	tests/simulation/slurm-promises.c \
 	tests/simulation/watches.c
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c tests/cluster/standin-gate.c \
 	tests/cluster/standin-gate.h
@@ -162,6 +169,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-requests.c \
 	tests/unit/test-rollback.c \
 	tests/unit/test-slots.c \
+	tests/unit/test-slurm.c \
 	tests/unit/test-text.c \
 	tests/unit/test-trial.c \
 	tests/unit/world.c tests/unit/world.h

@@ -352,6 +352,8 @@ HttpCall *http_call(Http *http, const HttpPeer *peer, const HttpRequest *request
 
         add_header(call, arena_printf(arena, "Accept: %s", or_else(request->accept, "application/json")));
         add_header(call, "Expect:");
+        if (request->header)
+                add_header(call, request->header);
         if (request->body) {
                 add_header(call, arena_printf(arena, "Content-Type: %s", request->content_type));
                 curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, request->body);

@@ -39,6 +39,7 @@ typedef struct HttpRequest {
         const char *method; /* NULL is GET */
         const char *path;
         const char *accept; /* NULL for plain JSON */
+        const char *header; /* one more, or NULL */
         const char *content_type, *body;
         usec_t timeout;
         /* If set, gets each line of a successful reply as it comes. False ends the call. It must not start or free

@@ -179,6 +179,16 @@ char *strings_join(Arena *arena, Strings list, const char *separator) {
         return result;
 }
 
+const char *strings_abridge(Arena *arena, Strings list) {
+        static const size_t shown = 5;
+
+        if (list.n <= shown)
+                return strings_join(arena, list, ", ");
+
+        const char *first = strings_join(arena, (Strings){ list.items, shown }, ", ");
+        return arena_printf(arena, "%s and %zu more", first, list.n - shown);
+}
+
 static int compare_strings(const void *a, const void *b) {
         return strcmp(*(const char *const *) a, *(const char *const *) b);
 }

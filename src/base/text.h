@@ -64,6 +64,8 @@ Strings strings_of(Arena *arena, const char *const *argv);
 void strings_extend(Arena *arena, Strings *list, Strings more);
 const char *const *strings_argv(Arena *arena, Strings list);
 char *strings_join(Arena *arena, Strings list, const char *separator);
+/* For a message: "a, b, c, d, e and 7 more". */
+const char *strings_abridge(Arena *arena, Strings list);
 /* By bytes, as systemd and kmod order their drop-ins. */
 void strings_sort(Strings list);
 

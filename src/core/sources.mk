@@ -7,6 +7,7 @@ liblockstep_a_SOURCES += \
 	src/core/facts/rollout.c src/core/facts/rollout.h \
 	src/core/facts/selector.c src/core/facts/selector.h \
 	src/core/facts/settings.h \
+	src/core/facts/slurm.c src/core/facts/slurm.h \
 	src/core/facts/usage.c src/core/facts/usage.h \
 	src/core/fleet/annotation.c src/core/fleet/annotation.h \
 	src/core/fleet/cordon.c src/core/fleet/cordon.h \
@@ -16,6 +17,7 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/fence.c src/core/fleet/fence.h \
 	src/core/fleet/gpu-operator.c src/core/fleet/gpu-operator.h \
 	src/core/fleet/kubernetes.c src/core/fleet/kubernetes.h \
+	src/core/fleet/lock.c src/core/fleet/lock.h \
 	src/core/fleet/node.c src/core/fleet/node.h \
 	src/core/fleet/plugins.c src/core/fleet/plugins.h \
 	src/core/fleet/publish.c src/core/fleet/publish.h \
@@ -26,6 +28,12 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/reopen.c src/core/fleet/reopen.h \
 	src/core/fleet/rollout.c src/core/fleet/rollout.h \
 	src/core/fleet/slots.c src/core/fleet/slots.h \
+	src/core/fleet/slurm/access.c src/core/fleet/slurm/access.h \
+	src/core/fleet/slurm/drain.c src/core/fleet/slurm/drain.h \
+	src/core/fleet/slurm/queue.c src/core/fleet/slurm/queue.h \
+	src/core/fleet/slurm/reservations.c src/core/fleet/slurm/reservations.h \
+	src/core/fleet/slurm/scheduler.c src/core/fleet/slurm/scheduler.h \
+	src/core/fleet/slurm/upkeep.c src/core/fleet/slurm/upkeep.h \
 	src/core/fleet/versions.c src/core/fleet/versions.h \
 	src/core/fleet/waves.c src/core/fleet/waves.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
@@ -38,6 +46,7 @@ liblockstep_a_SOURCES += \
 	src/core/plan/plan.c src/core/plan/plan.h \
 	src/core/plan/pods.c src/core/plan/pods.h \
 	src/core/plan/protections.c src/core/plan/protections.h \
+	src/core/plan/slurm.c src/core/plan/slurm.h \
 	src/core/repair/attempt.c src/core/repair/attempt.h \
 	src/core/repair/bridge.c src/core/repair/bridge.h \
 	src/core/repair/change.c src/core/repair/change.h \

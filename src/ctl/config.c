@@ -19,7 +19,8 @@ static Assignments in_force(Arena *arena, Assignments all, const Key *key) {
         Assignments kept = {};
 
         FOREACH(assignment, all) {
-                if (assignment->key != key)
+                /* A key that has moved is the same setting in both sections. */
+                if (assignment->key->offset != key->offset)
                         continue;
                 if (replaces(assignment, kept))
                         kept = (Assignments){};
@@ -31,8 +32,7 @@ static Assignments in_force(Arena *arena, Assignments all, const Key *key) {
         return kept;
 }
 
-static ConfigRow row_of(Arena *arena, const Assignment *assignment) {
-        const Key *key = assignment->key;
+static ConfigRow row_of(Arena *arena, const Key *key, const Assignment *assignment) {
         ConfigRow row = {
                 .section = key->section,
                 .key = key->name,
@@ -58,10 +58,14 @@ static void show(const Invocation *in, Assignments all, Strings warnings) {
         ConfigOutput output = { .warnings = warnings };
 
         FOREACH(key, config_keys) {
+                /* Scripts rely on those rows. */
+                if (key->has_moved && !in->json)
+                        continue;
+
                 Assignments kept = in_force(in->arena, all, key);
 
                 FOREACH(assignment, kept)
-                        APPEND(in->arena, output.settings, row_of(in->arena, assignment));
+                        APPEND(in->arena, output.settings, row_of(in->arena, key, assignment));
         }
 
         if (in->json)
@@ -109,16 +113,28 @@ static int check_host_file(const Invocation *in) {
         return EXIT_SUCCESS;
 }
 
+static const char *warn_of_new_key(Arena *arena, const Assignment *line) {
+        const char *name = line->key->name;
+
+        FOREACH(key, config_keys)
+                if (key->has_moved && streq(key->name, name))
+                        return arena_printf(arena,
+                                            "%s:%zu: older daemons know %s= only in [%s], and start no repair while it "
+                                            "is in [%s]. If any node runs one, move it there.",
+                                            line->origin, line->line, name, key->section, line->key->section);
+
+        return arena_printf(arena,
+                            "%s:%zu: older daemons do not know %s=, and start no repair while it is in the policy. If "
+                            "any node runs one, write -%s= instead.",
+                            line->origin, line->line, name, name);
+}
+
 static Strings policy_warnings(Arena *arena, Labels policy, Assignments assignments) {
         Strings warnings = {};
 
         FOREACH(line, assignments)
                 if (line->key->is_new && !line->optional)
-                        APPEND(arena, warnings,
-                               arena_printf(arena,
-                                            "%s:%zu: older daemons do not know %s=, and start no repair while it is "
-                                            "in the policy. If any node runs one, write -%s= instead.",
-                                            line->origin, line->line, line->key->name, line->key->name));
+                        APPEND(arena, warnings, warn_of_new_key(arena, line));
 
         const char *cycle = policy_find_cycle(arena, policy);
         if (cycle)

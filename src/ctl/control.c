@@ -32,9 +32,10 @@ static int append_options(Arena *arena, sd_bus_message *call, Options options) {
 
 static const char *method_for(const Request *request, bool has_options) {
         static const char *const methods[] = {
-                [VERB_REPAIR] = "Repair", [VERB_RETRY] = "Retry",     [VERB_CANCEL] = "Cancel",
-                [VERB_PAUSE] = "Pause",   [VERB_RESUME] = "Resume",   [VERB_DISARM] = "Disarm",
-                [VERB_REJECT] = "Reject", [VERB_APPROVE] = "Approve", [VERB_ROLLBACK] = "Rollback",
+                [VERB_REPAIR] = "Repair",   [VERB_RETRY] = "Retry",     [VERB_CANCEL] = "Cancel",
+                [VERB_PAUSE] = "Pause",     [VERB_RESUME] = "Resume",   [VERB_DISARM] = "Disarm",
+                [VERB_REJECT] = "Reject",   [VERB_APPROVE] = "Approve", [VERB_ROLLBACK] = "Rollback",
+                [VERB_RELEASE] = "Release",
         };
 
         assert(request->verb < ELEMENTSOF(methods));
@@ -229,4 +230,10 @@ int command_approve(const Invocation *in) {
         const char *confirmation = arena_printf(in->arena, "The gate may install driver %s.", version);
 
         return request_plainly(in, &request, confirmation);
+}
+
+int command_release(const Invocation *in) {
+        return request_plainly(in, &(Request){ .verb = VERB_RELEASE },
+                               "The other hosts may go on. They can install the driver that this one went back from, "
+                               "unless it is rejected there.");
 }

@@ -10,7 +10,7 @@ typedef struct Invocation {
         Arena *arena;
         Strings arguments; /* after the command */
         Root root;
-        bool json, wait, watch, yes, policy, busy;
+        bool json, wait, watch, yes, policy, busy, slurm;
         const char *kubeconfig, *context, *node;
         Remedy remedy; /* none: the one that the diagnosis gives */
         Options options;
@@ -48,3 +48,4 @@ int command_resume(const Invocation *in);
 int command_disarm(const Invocation *in);
 int command_reject(const Invocation *in);
 int command_approve(const Invocation *in);
+int command_release(const Invocation *in);

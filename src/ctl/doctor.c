@@ -52,9 +52,13 @@ static void examine_service(Doctor *d) {
         else
                 doctor_note(d, "service", HEALTH_OK, NULL, "It runs, and is enabled.");
 
-        FOREACH(warning, state.warnings)
-                doctor_note(d, warning->code, HEALTH_WARNING, "Fix the cause. The service goes on trying.", "%s",
-                            warning->message);
+        FOREACH(warning, state.warnings) {
+                const char *fix = "Fix the cause. The service goes on trying.";
+
+                if (streq(warning->code, WARNING_SLOT_HELD))
+                        fix = "Other hosts may be waiting for it.";
+                doctor_note(d, warning->code, HEALTH_WARNING, fix, "%s", warning->message);
+        }
 }
 
 static void examine_settings(Doctor *d) {
@@ -262,6 +266,8 @@ int command_doctor(const Invocation *in) {
         examine_unattended_upgrades(&d);
         examine_dnf_automatic(&d);
         doctor_examine_cluster(&d);
+        doctor_examine_slurm(&d);
+        doctor_examine_lock(&d);
 
         if (in->json)
                 print_encoded(&doctor_output_schema, &d.output);

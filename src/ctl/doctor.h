@@ -1,6 +1,6 @@
 #pragma once
 
-/* lockstepctl doctor: doctor.c checks the host, and doctor-cluster.c the cluster. */
+/* lockstepctl doctor: doctor.c checks the host, doctor-cluster.c Kubernetes, and doctor-fleet.c Slurm and FleetLock. */
 
 #include "ctl/schemas.h"
 #include "ctl/site.h"
@@ -16,3 +16,5 @@ typedef struct Doctor {
 void doctor_note(Doctor *doctor, const char *name, Health health, const char *fix, const char *format, ...)
         _printf_(5, 6);
 void doctor_examine_cluster(Doctor *doctor);
+void doctor_examine_slurm(Doctor *doctor);
+void doctor_examine_lock(Doctor *doctor);

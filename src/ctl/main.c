@@ -28,7 +28,8 @@ static const Subcommand commands[] = {
         { "config", command_config, "json root policy", 0, SIZE_MAX },
         { "doctor", command_doctor, "json kubeconfig context node", 0, 0 },
         { "notice", command_notice, "root", 0, 0 },
-        { "fleet", command_fleet, "json kubeconfig context node wait watch timeout " REPAIR_OPTIONS, 0, SIZE_MAX },
+        { "fleet", command_fleet, "json kubeconfig context node slurm wait watch timeout " REPAIR_OPTIONS, 0,
+          SIZE_MAX },
         { "history", command_history, "json", 0, 0 },
         { "wait", command_wait, "json timeout", 0, 0 },
         { "repair", command_repair, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
@@ -41,6 +42,7 @@ static const Subcommand commands[] = {
         { "disarm", command_disarm, "json", 0, 0 },
         { "reject", command_reject, "json", 1, SIZE_MAX },
         { "approve", command_approve, "json", 1, 1 },
+        { "release", command_release, "json", 0, 0 },
 };
 
 static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
@@ -67,9 +69,10 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  resume                  End a pause\n"
                            "  reject VERSION [REASON] Keep the gate from installing that driver\n"
                            "  approve VERSION         Lift a rejection\n"
+                           "  release                 Free the slot or lock that a rollback has kept\n"
                            "  wait                    Wait until the host is healthy, or needs a person\n"
                            "  history                 Show past repairs\n\n"
-                           "With an administrator's kubeconfig:\n"
+                           "With an administrator's kubeconfig (fleet and fleet release: also in Slurm):\n"
                            "  fleet                   Show each pool's progress, and each node's state\n"
                            "  fleet wait              Wait until the rollout ends, or needs a person\n"
                            "  fleet reject VERSION    Likewise approve: as above, for every node\n"
@@ -88,6 +91,7 @@ static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
                            "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
                            "  --busy                  Verify the GPUs that are in use too\n"
                            "  --policy                Check FILE [POOL.conf...] as a cluster's policy\n"
+                           "  --slurm                 Ask Slurm, even if there is a kubeconfig\n"
                            "  --kubeconfig FILE, --context NAME, --node NAME\n"
                            "                          Use these instead of what would be found\n"
                            "  -h, --help, --version\n\n"
@@ -125,6 +129,7 @@ static const struct option long_options[] = {
         { "yes", no_argument, NULL, 0 },
         { "policy", no_argument, NULL, 0 },
         { "busy", no_argument, NULL, 0 },
+        { "slurm", no_argument, NULL, 0 },
         {},
 };
 
@@ -186,6 +191,8 @@ static int set_option(Invocation *in, const char *name, const char *value) {
                 in->policy = true;
         else if (streq(name, "busy"))
                 in->busy = true;
+        else if (streq(name, "slurm"))
+                in->slurm = true;
         else if (streq(name, "kubeconfig"))
                 in->kubeconfig = value;
         else if (streq(name, "context"))

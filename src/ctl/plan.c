@@ -49,6 +49,8 @@ static void print_plan(Arena *arena, const Facts *f, const Plan *plan, const cha
                 print_field("Stops", COLOUR_NONE, arena_printf(arena, "container %s", container->name));
         FOREACH(process, plan->processes)
                 print_field("Ends", COLOUR_WARNING, process->name);
+        FOREACH(job, plan->jobs)
+                print_field("Ends", COLOUR_WARNING, job->name);
         print_field("Stops", COLOUR_NONE, strings_join(arena, plan->units, " "));
         print_field("Unloads", COLOUR_NONE, strings_join(arena, plan->modules, " "));
         print_blockers(plan->blockers);
@@ -71,6 +73,7 @@ static void print_plan_json(const Plan *plan, Strings armed) {
                 .rollback = plan->rollback,
                 .containers = plan->containers,
                 .processes = plan->processes,
+                .jobs = plan->jobs,
                 .armed = armed,
         };
 
@@ -140,6 +143,9 @@ int command_plan(const Invocation *in) {
         Goal goal = goal_for(in->arena, f, &record);
         if (in->remedy != REMEDY_NONE)
                 goal.remedy = in->remedy;
+
+        if (f->in_slurm && remedy_disturbs(goal.remedy))
+                f->slurm = site_read_slurm(&site, &in->root);
 
         Plan plan = plan_make(in->arena, f, goal.remedy, goal.options);
         if (site.cluster && !goal.options.disable_eviction) {

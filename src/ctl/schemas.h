@@ -45,7 +45,7 @@ typedef struct PlanOutput {
         Strings units, modules;
         Blockers blockers;
         bool upgrade, rollback;
-        Stops containers, processes;
+        Stops containers, processes, jobs;
         Strings armed;
 } PlanOutput;
 

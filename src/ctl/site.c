@@ -2,6 +2,8 @@
 #include "base/paths.h"
 #include "host/hooks.h"
 #include "host/kubelet.h"
+#include "host/slurmd.h"
+#include "slurm/read.h"
 
 /* The command line comes first, then the settings, then what the kubelet uses. */
 static ClusterAccess access_for(const Invocation *in, const Settings *settings, const Kubelet *kubelet) {
@@ -30,6 +32,13 @@ Site site_read(const Invocation *in) {
         else
                 f->in_cluster = cluster_membership(&f->settings, &kubelet);
 
+        f->in_slurm = slurm_membership(&f->settings, slurmd_find(&in->root).runs, &f->hooks);
+
+        if (f->in_cluster == ANSWER_YES) {
+                site.layers = config_on_node(in->arena, site.layers);
+                f->settings = config_merge(in->arena, NULL, site.layers);
+        }
+
         if (f->in_cluster != ANSWER_YES || f->settings.error)
                 return site;
 
@@ -40,6 +49,26 @@ Site site_read(const Invocation *in) {
         /* Again, now with the cluster's policy. */
         f->settings = config_merge(in->arena, &f->cluster, site.layers);
         return site;
+}
+
+SlurmClient site_slurm_client(const Root *root) {
+        Slurmd slurmd = slurmd_find(root);
+
+        return (SlurmClient){ root->arena, slurmd.programs, or_else(getenv("SLURM_CONF"), slurmd.configuration) };
+}
+
+const SlurmFacts *site_read_slurm(const Site *site, const Root *root) {
+        SlurmFacts *slurm = NEW(root->arena, SlurmFacts);
+
+        /* The folder would choose the programs that we run. */
+        if (!root_is_live(root)) {
+                slurm->error = "that is not done with --root";
+                return slurm;
+        }
+
+        SlurmClient client = site_slurm_client(root);
+        *slurm = slurm_read(&client, or_else(site->facts.settings.slurm_node_name, slurmd_find(root).node_name));
+        return slurm;
 }
 
 void site_done(Site *site) {

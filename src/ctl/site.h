@@ -5,6 +5,7 @@
 #include "core/facts/facts.h"
 #include "ctl/ctl.h"
 #include "kube/cluster.h"
+#include "slurm/client.h"
 #include "store/config.h"
 
 typedef struct Site {
@@ -15,4 +16,7 @@ typedef struct Site {
 } Site;
 
 Site site_read(const Invocation *in);
+/* The root has to be this machine's. */
+SlurmClient site_slurm_client(const Root *root);
+const SlurmFacts *site_read_slurm(const Site *site, const Root *root);
 void site_done(Site *site);

@@ -9,6 +9,7 @@ lockstepctl_SOURCES += \
 	src/ctl/ctl.h \
 	src/ctl/daemon-state.c src/ctl/daemon-state.h \
 	src/ctl/doctor-cluster.c \
+	src/ctl/doctor-fleet.c \
 	src/ctl/doctor.c src/ctl/doctor.h \
 	src/ctl/fleet/command.c \
 	src/ctl/fleet/fleet.h \
@@ -19,6 +20,7 @@ lockstepctl_SOURCES += \
 	src/ctl/fleet/read.c \
 	src/ctl/fleet/request.c \
 	src/ctl/fleet/rollout.c \
+	src/ctl/fleet/slurm.c \
 	src/ctl/fleet/summary.c \
 	src/ctl/follower.c src/ctl/follower.h \
 	src/ctl/history.c \

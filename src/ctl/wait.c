@@ -7,6 +7,11 @@
 static bool is_idle_and_healthy(const DaemonState *s) {
         if (!streq(s->state, "idle") || s->rollback.to)
                 return false;
+
+        /* The other hosts wait for it. */
+        FOREACH(warning, s->warnings)
+                if (streq(warning->code, WARNING_SLOT_HELD))
+                        return false;
         return !verdict_is_failing(s->diagnosis.verdict);
 }
 

@@ -3,7 +3,9 @@
 
 static void merge(Configuration *c) {
         arena_replace(&c->settings_arena, arena_new());
-        c->settings = config_trace(c->settings_arena, c->policy, c->node_labels, c->layers, NULL);
+
+        Layers layers = c->is_node ? config_on_node(c->settings_arena, c->layers) : c->layers;
+        c->settings = config_trace(c->settings_arena, c->policy, c->node_labels, layers, NULL);
 }
 
 void configuration_read_files(Configuration *c) {
@@ -27,15 +29,17 @@ static Labels labels_copy(Arena *arena, Labels labels) {
         return copy;
 }
 
-void configuration_follow(Configuration *c, const ClusterFacts *cluster) {
+void configuration_follow(Configuration *c, const ClusterFacts *cluster, bool is_node) {
         Labels policy = cluster ? c->policy : (Labels){}, node_labels = c->node_labels;
 
         if (cluster && cluster->policy_source.known)
                 policy = cluster->policy ? cluster->policy->data : (Labels){};
         if (cluster && cluster->node)
                 node_labels = cluster->node->labels;
-        if (labels_equal(policy, c->policy) && labels_equal(node_labels, c->node_labels))
+        if (labels_equal(policy, c->policy) && labels_equal(node_labels, c->node_labels) && is_node == c->is_node)
                 return;
+
+        c->is_node = is_node;
 
         Arena *arena = arena_new();
         c->policy = labels_copy(arena, policy);

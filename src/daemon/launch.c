@@ -7,13 +7,13 @@
 
 DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
              "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "tend-bridge",
-             "carry-settings", "run-operation");
+             "carry-settings", "run-operation", "observe-slurm", "call-slurm", "call-lock");
 
 #define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
 #define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)
 
 static usec_t timeout_of(const Action *action) {
-        if (action_is_probe(action->type) || action->type == ACTION_READ_XIDS)
+        if (action_is_probe(action->type) || action->type == ACTION_READ_XIDS || !action_is_on_host(action->type))
                 return PROBE_TIMEOUT;
 
         /* These have deadlines for each of their parts. */
@@ -70,18 +70,20 @@ static void on_worker(const Exit *exit, void *userdata) {
 
         if (type == ACTION_PROBE_DRIVER)
                 triggers_follow(m->triggers, &reply->driver.transaction);
-        else if (!m->runner.driver)
+        else if (action_is_on_host(type) && !m->runner.driver)
                 triggers_arm(m->triggers);
 }
 
-static const char *const *worker_argv(Arena *arena, const Action *action, const Settings *settings) {
+static const char *const *worker_argv(Arena *arena, const Action *action, const Facts *f) {
         const char *target = or_else(action->target, "");
         Strings arguments = action->arguments;
 
-        if (action->type == ACTION_PROBE_DRIVER && settings->follow_reboot_required)
+        if (action->type == ACTION_PROBE_DRIVER && f->settings.follow_reboot_required)
                 target = WITH_REBOOT_REQUEST;
+        if (action->type == ACTION_PROBE_SLURM)
+                target = or_else(f->slurm_node, "");
         if (action->type == ACTION_PROBE_USAGE)
-                arguments = settings->stop_units;
+                arguments = f->settings.stop_units;
 
         /* This very program and not the one on disk, which may have been upgraded to another format. */
         Strings words = strings_of(arena, ARGV("/proc/self/exe", "--work", name_of(&work_names, action->type), target));
@@ -89,10 +91,10 @@ static const char *const *worker_argv(Arena *arena, const Action *action, const 
         return strings_argv(arena, words);
 }
 
-static void start_worker(Manager *m, Job *job, const Action *action, const Settings *settings) {
+static void start_worker(Manager *m, Job *job, const Action *action, const Facts *f) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Command command = {
-                .argv = worker_argv(arena, action, settings),
+                .argv = worker_argv(arena, action, f),
                 .environment = (const char *const *) environ,
                 .timeout = timeout_of(action),
                 .errors = ERRORS_INHERIT,
@@ -110,18 +112,18 @@ static void start_worker(Manager *m, Job *job, const Action *action, const Setti
         job->handle = worker;
 }
 
-void launch_start(Manager *m, Job *job, const Action *action, const Settings *settings) {
+void launch_start(Manager *m, Job *job, const Action *action, const Facts *f) {
         if (action->why)
                 log_info("Pod %s/%s: %s", action->pod->namespace, action->pod->name, action->why);
 
-        if (action_is_on_host(action->type))
-                start_worker(m, job, action, settings);
+        if (action_runs_in_worker(action->type))
+                start_worker(m, job, action, f);
         else
                 job->handle = write_start(m->cluster, action, on_write, job);
 }
 
 void launch_stop(Job *job) {
-        if (action_is_on_host(job->type))
+        if (action_runs_in_worker(job->type))
                 child_free(job->handle);
         else
                 write_free(job->handle);

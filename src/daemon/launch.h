@@ -4,5 +4,5 @@
 
 #include "daemon/manager.h"
 
-void launch_start(Manager *m, Job *job, const Action *action, const Settings *settings);
+void launch_start(Manager *m, Job *job, const Action *action, const Facts *f);
 void launch_stop(Job *job);

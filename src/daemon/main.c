@@ -9,6 +9,7 @@
 #include "core/repair/gpu-setup.h"
 #include "daemon/manager.h"
 #include "daemon/worker/operation.h"
+#include "daemon/worker/outside.h"
 #include "daemon/worker/transient.h"
 #include "daemon/worker/worker.h"
 #include "host/proof/prove.h"
@@ -100,6 +101,12 @@ static int run_for_person(const char *option) {
         return EXIT_SUCCESS;
 }
 
+static int leave_fleet(void) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        return outside_leave(&(Root){ .arena = arena });
+}
+
 static int run_in_transient_unit(const char *option, const char *argument) {
         if (streq(option, "--order"))
                 return exit_status(operation_carry_out(argument));
@@ -114,6 +121,8 @@ static int run_in_transient_unit(const char *option, const char *argument) {
         if (streq(option, "--settings") &&
             matches(argument, SETTINGS_READ " " SETTINGS_READ_WITH_MIG " " SETTINGS_RESTORE))
                 return exit_status(transient_run_settings(argument));
+        if (streq(option, "--fleet") && streq(argument, "leave"))
+                return exit_status(leave_fleet());
         if (streq(option, PROOF_CHILD_OPTION))
                 prove_as_child(argument);
         return refuse_arguments();

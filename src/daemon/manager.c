@@ -10,6 +10,7 @@
 #include "daemon/status/notify.h"
 #include "daemon/status/warnings.h"
 #include "host/driver/kernel.h"
+#include "host/identity.h"
 #include "store/record-file.h"
 
 /* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
@@ -86,6 +87,7 @@ static void effect_gather(Arena *arena, Facts *f, void *userdata) {
 
         f->now = clock_now(CLOCK_REALTIME);
         f->boot_id = m->boot_id;
+        f->host_id = m->host_id;
         f->fresh_id = fresh_id(arena);
         f->in_cluster = cluster_membership(&m->configuration.settings, &m->runner.kubelet);
 
@@ -93,7 +95,7 @@ static void effect_gather(Arena *arena, Facts *f, void *userdata) {
         if (m->cluster)
                 f->cluster = read_cluster(m, arena);
 
-        configuration_follow(&m->configuration, m->cluster ? &f->cluster : NULL);
+        configuration_follow(&m->configuration, m->cluster ? &f->cluster : NULL, f->in_cluster == ANSWER_YES);
         f->settings = m->configuration.settings;
         if (m->cluster)
                 cluster_set_rolling(m->cluster, rollout_is_needed(&f->settings, &m->storage.record));
@@ -115,7 +117,7 @@ static int effect_save(const Record *record, void *userdata) {
 }
 
 static void effect_start(Job *job, const Action *action, const Facts *f, void *userdata) {
-        launch_start(userdata, job, action, &f->settings);
+        launch_start(userdata, job, action, f);
 }
 
 static void effect_stop(Job *job, void *userdata) {
@@ -145,7 +147,7 @@ static void update_view(Manager *m, const Decision *d) {
         if (d->notice)
                 APPEND(d->arena, requests, d->notice);
 
-        m->view = view_next(&old, d, warnings_gather(d->arena, &m->storage, &m->exports, m->cluster));
+        m->view = view_next(&old, d, warnings_gather(d, &m->storage, &m->exports, m->cluster));
         announce(&old, &m->view, requests, m->cluster);
         bus_object_emit(m, &old);
         update_exports(m);
@@ -168,6 +170,7 @@ static void notify_ready(Manager *m, usec_t uptime) {
 
 static void answer_queries(Manager *m, const Decision *d) {
         m->queries.driver_began = m->runner.driver_probe.began;
+        m->queries.slurm_began = m->runner.slurm_probe.began;
         m->queries.usage_began = m->runner.usage_probe.began;
 
         int missing = queries_answer(&m->queries, d);
@@ -273,8 +276,9 @@ int manager_request(Manager *m, const Request *request, const char *caller, Erro
 
 void manager_read_configuration(Manager *m) {
         configuration_read_files(&m->configuration);
-        /* The units that were probed depend on StopUnits=. */
+        /* These depend on StopUnits= and NodeName=. */
         runner_invalidate_usage(&m->runner);
+        runner_invalidate_slurm(&m->runner);
 }
 
 int manager_new(sd_event *event, Manager **ret) {
@@ -290,6 +294,7 @@ int manager_new(sd_event *event, Manager **ret) {
         if (!m->boot_id)
                 return log_error(-ENOENT, "Cannot read the boot ID from /proc.");
 
+        m->host_id = host_identify(m->arena);
         m->triggers = triggers_new(event, on_hint, schedule, m);
 
         /* The name first: a second daemon must not get as far as the record. */

@@ -16,7 +16,7 @@ typedef struct Manager {
         sd_event *event;
         sd_bus *bus;
         Arena *arena;
-        const char *boot_id;
+        const char *boot_id, *host_id;
 
         Runner runner;
         Timer round, heartbeat;

@@ -18,6 +18,7 @@ libdaemon_a_SOURCES += \
 	src/daemon/triggers.c src/daemon/triggers.h \
 	src/daemon/worker/logind.c src/daemon/worker/logind.h \
 	src/daemon/worker/operation.c src/daemon/worker/operation.h \
+	src/daemon/worker/outside.c src/daemon/worker/outside.h \
 	src/daemon/worker/probe.c \
 	src/daemon/worker/systemd.c src/daemon/worker/systemd.h \
 	src/daemon/worker/transient.c src/daemon/worker/transient.h \

@@ -33,6 +33,7 @@ liblockstep_a_SOURCES += \
 	src/host/driver/systemd-boot.c src/host/driver/systemd-boot.h \
 	src/host/driver/xid.c src/host/driver/xid.h \
 	src/host/hooks.c src/host/hooks.h \
+	src/host/identity.c src/host/identity.h \
 	src/host/kubelet.c src/host/kubelet.h \
 	src/host/observe.c src/host/observe.h \
 	src/host/packages/apt.c \
@@ -67,6 +68,7 @@ liblockstep_a_SOURCES += \
 	src/host/proof/prove.c src/host/proof/prove.h \
 	src/host/proof/settings.c src/host/proof/settings.h \
 	src/host/report.c src/host/report.h \
+	src/host/slurmd.c src/host/slurmd.h \
 	src/host/users/cgroup.c src/host/users/cgroup.h \
 	src/host/users/containers.c src/host/users/containers.h \
 	src/host/users/device-set.c src/host/users/device-set.h \

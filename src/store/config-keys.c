@@ -5,6 +5,8 @@
 #define CALENDAR_ENTRIES_MAX 1000
 /* Each is listed in the rollout's ConfigMap. The message in parse_canaries() has this number. */
 #define CANARIES_MAX 100
+/* The message in parse_name() has this number. */
+#define NAME_LENGTH_MAX 64
 /* A name with a comma, a slash, a quote or anything unprintable in it. */
 #define BAD_NAMES "*[,/\"']* *[![:graph:]]*"
 
@@ -243,11 +245,43 @@ static const char *parse_pools(Arena *arena, const char *value, void *target) {
         return NULL;
 }
 
+/* It becomes part of a reservation's name, and of a command that a person may paste. */
+static const char *parse_name(Arena *arena, const char *value, void *target) {
+        if (matches(value, "*[!A-Za-z0-9._-]* [!A-Za-z0-9]*") || strlen(value) > NAME_LENGTH_MAX)
+                return "one name of at most 64 letters, digits, dots, dashes and underscores";
+
+        *(const char **) target = value;
+        return NULL;
+}
+
+static const char *parse_url(Arena *arena, const char *value, void *target) {
+        size_t length = strlen(value);
+
+        if (!matches(text_lower(arena, value), "http://[!/]* https://[!/]*"))
+                return "a URL that begins with http:// or https://";
+
+        /* The URL is shown to everybody, so it must not hold a password. */
+        if (matches(value, "*[@?#\"']* *[![:graph:]]*"))
+                return "a URL with no user, query, quote or space in it";
+
+        while (value[length - 1] == '/')
+                length--;
+        value = arena_strndup(arena, value, length);
+
+        if (matches(value, "*/v1 */v1/pre-reboot */v1/steady-state"))
+                return "the server's URL without /v1 and what follows it";
+
+        *(const char **) target = value;
+        return NULL;
+}
+
 #define MEMBER(member) offsetof(Settings, member), sizeof(((Settings *) NULL)->member)
 #define KEY(section, name, fallback, parse, member, scope) \
         { section, name, fallback, parse, MEMBER(member), scope, .is_new = false }
 #define NEW_KEY(section, name, fallback, parse, member, scope) \
         { section, name, fallback, parse, MEMBER(member), scope, .is_new = true }
+#define MOVED_KEY(section, name, fallback, parse, member, scope) \
+        { section, name, fallback, parse, MEMBER(member), scope, .has_moved = true }
 
 static const Key keys[] = {
         KEY("Repair", "Mode", "auto", parse_mode, mode, SCOPE_ANYWHERE),
@@ -263,6 +297,9 @@ static const Key keys[] = {
         NEW_KEY("Repair", "Verify", "yes", parse_bool, verify, SCOPE_ANYWHERE),
         NEW_KEY("Repair", "RestoreSettings", "yes", parse_bool, restore_settings, SCOPE_ANYWHERE),
         NEW_KEY("Repair", "Bridge", "no", parse_bool, bridge, SCOPE_ANYWHERE),
+        NEW_KEY("Repair", "Fence", "no", parse_bool, fence, SCOPE_ANYWHERE),
+        NEW_KEY("Repair", "WaitForJobs", "infinity", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
+        NEW_KEY("Repair", "DrainTimeout", "30min", parse_span, drain_timeout, SCOPE_ANYWHERE),
         KEY("Packages", "Upgrades", "follow", parse_upgrades, upgrades, SCOPE_ANYWHERE),
         NEW_KEY("Packages", "Version", "", parse_version, version, SCOPE_ANYWHERE),
         NEW_KEY("Packages", "MinAge", "0", parse_span, min_age, SCOPE_ANYWHERE),
@@ -271,19 +308,25 @@ static const Key keys[] = {
         KEY("Kubernetes", "Enabled", "auto", parse_enabled, kubernetes, SCOPE_HOST),
         KEY("Kubernetes", "Kubeconfig", "", parse_path, kubeconfig, SCOPE_HOST),
         KEY("Kubernetes", "NodeName", "", parse_node_name, node_name, SCOPE_HOST),
-        KEY("Kubernetes", "Fence", "no", parse_bool, fence, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "WaitForJobs", "infinity", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
+        MOVED_KEY("Kubernetes", "Fence", "no", parse_bool, fence, SCOPE_ANYWHERE),
+        MOVED_KEY("Kubernetes", "WaitForJobs", "infinity", parse_span, wait_for_jobs, SCOPE_ANYWHERE),
         KEY("Kubernetes", "WaitForPods", "", parse_selector, wait_for_pods, SCOPE_ANYWHERE),
         NEW_KEY("Kubernetes", "EvictPods", "", parse_selector, evict_pods, SCOPE_ANYWHERE),
-        KEY("Kubernetes", "DrainTimeout", "30min", parse_span, drain_timeout, SCOPE_ANYWHERE),
+        MOVED_KEY("Kubernetes", "DrainTimeout", "30min", parse_span, drain_timeout, SCOPE_ANYWHERE),
         KEY("Kubernetes", "EvictBarePods", "no", parse_bool, evict_bare_pods, SCOPE_ANYWHERE),
         KEY("Kubernetes", "DeleteEmptyDirData", "no", parse_bool, delete_empty_dir_data, SCOPE_ANYWHERE),
-        KEY("Fleet", "MaxUnavailable", "1", parse_limit, max_unavailable, SCOPE_POLICY),
+        NEW_KEY("Slurm", "Enabled", "auto", parse_enabled, slurm, SCOPE_HOST),
+        NEW_KEY("Slurm", "NodeName", "", parse_name, slurm_node_name, SCOPE_HOST),
+
+        KEY("Fleet", "MaxUnavailable", "1", parse_limit, max_unavailable, SCOPE_FLEET),
         KEY("Fleet", "PoolLabel", "", parse_label, pool_label, SCOPE_ALL_POOLS),
-        KEY("Fleet", "HaltAfterFailures", "1", parse_count, halt_after_failures, SCOPE_POLICY),
+        KEY("Fleet", "HaltAfterFailures", "1", parse_count, halt_after_failures, SCOPE_FLEET),
         NEW_KEY("Fleet", "Canaries", "1", parse_canaries, canaries, SCOPE_POLICY),
         NEW_KEY("Fleet", "Soak", "0", parse_span, soak, SCOPE_POLICY),
         NEW_KEY("Fleet", "After", NULL, parse_pools, after, SCOPE_POLICY),
+        NEW_KEY("Fleet", "Pool", DEFAULT_POOL, parse_name, pool, SCOPE_NO_KUBERNETES),
+        NEW_KEY("Fleet", "LockURL", "", parse_url, lock_url, SCOPE_NO_KUBERNETES),
+        NEW_KEY("Fleet", "LockID", "", parse_name, lock_id, SCOPE_NO_KUBERNETES),
         KEY("Metrics", "TextfileDirectory", "", parse_path, textfile_directory, SCOPE_ANYWHERE),
 };
 

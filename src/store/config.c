@@ -34,7 +34,7 @@ static int unknown_key(Parser *p, const char *name) {
 
         const char *nearest = text_nearest(p->arena, name, names);
         FOREACH(key, config_keys)
-                if (streq(key->name, nearest))
+                if (streq(key->name, nearest) && !key->has_moved && (isempty(hint) || streq(key->section, p->section)))
                         hint = arena_printf(p->arena, "; did you mean %s= in [%s]", key->name, key->section);
         return fail(&p->error, -EINVAL, "unknown key %s= in [%s]%s", name, p->section, hint);
 }
@@ -53,17 +53,25 @@ static const Key *key_find(const char *section, const char *name) {
         return NULL;
 }
 
+static bool is_hosts_own(const Layer *layer) {
+        return layer->kind == LAYER_HOST || layer->kind == LAYER_NODE;
+}
+
 static int check_scope(Parser *p, const Key *key) {
         bool is_policy_key = key->scope == SCOPE_POLICY || key->scope == SCOPE_ALL_POOLS;
         LayerKind kind = p->layer->kind;
 
         if (is_policy_key && kind == LAYER_HOST)
+                return fail(&p->error, -EINVAL, "%s= belongs in the cluster's policy, and needs Kubernetes", key->name);
+        if ((is_policy_key || key->scope == SCOPE_FLEET) && kind == LAYER_NODE)
                 return fail(&p->error, -EINVAL, "%s= belongs in the cluster's policy", key->name);
         if (key->scope == SCOPE_ALL_POOLS && kind == LAYER_POOL)
                 return fail(&p->error, -EINVAL, "%s= belongs in the policy's gpu-lockstep.conf, not in one pool's",
                             key->name);
-        if (key->scope == SCOPE_HOST && kind != LAYER_HOST)
+        if (key->scope == SCOPE_HOST && !is_hosts_own(p->layer))
                 return fail(&p->error, -EINVAL, "%s= belongs in the host's own configuration", key->name);
+        if (key->scope == SCOPE_NO_KUBERNETES && kind != LAYER_HOST)
+                return fail(&p->error, -EINVAL, "%s= is only for hosts that are not nodes of Kubernetes", key->name);
         return 0;
 }
 
@@ -87,7 +95,7 @@ static int assign(Parser *p, const Key *key, const char *value, bool optional) {
         }
 
         if (target == &p->settings->upgrades)
-                p->settings->upgrades_set_by_host = p->layer->kind == LAYER_HOST;
+                p->settings->upgrades_set_by_host = is_hosts_own(p->layer);
 
         if (p->assignments)
                 APPEND(p->arena, *p->assignments,
@@ -237,6 +245,18 @@ Layers config_read(const Root *root, const char *directory) {
         return layers;
 }
 
+Layers config_on_node(Arena *arena, Layers layers) {
+        Layers marked = {};
+
+        FOREACH(layer, layers) {
+                Layer copy = *layer;
+
+                copy.kind = LAYER_NODE;
+                APPEND(arena, marked, copy);
+        }
+        return marked;
+}
+
 static void parse_policy(Arena *arena, Settings *settings, Assignments *assignments, Labels policy, const char *key,
                          LayerKind kind) {
         const char *text = label_get(policy, key);
@@ -276,5 +296,8 @@ Settings config_merge(Arena *arena, const ClusterFacts *cluster, Layers layers) 
                 policy = cluster->policy->data;
         if (cluster && cluster->node)
                 node_labels = cluster->node->labels;
+        if (cluster)
+                layers = config_on_node(arena, layers);
+
         return config_trace(arena, policy, node_labels, layers, NULL);
 }

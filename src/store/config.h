@@ -6,7 +6,12 @@
 
 #define CONFIG_FILE_MAX MEBIBYTE
 
-typedef enum LayerKind { LAYER_HOST, LAYER_POLICY, LAYER_POOL } LayerKind;
+typedef enum LayerKind {
+        LAYER_HOST,
+        LAYER_NODE, /* a host's file on a node of Kubernetes, whose policy has the fleet's settings */
+        LAYER_POLICY,
+        LAYER_POOL,
+} LayerKind;
 
 /* One configuration file, as it was read. */
 typedef struct Layer {
@@ -31,6 +36,8 @@ typedef LIST(Assignment) Assignments;
 
 /* The main file, then its drop-ins. */
 Layers config_read(const Root *root, const char *directory);
+/* The same files, once it is known that the host is a node of Kubernetes. */
+Layers config_on_node(Arena *arena, Layers layers);
 
 /* The defaults, then the policy for all nodes and for this node's pool, then the layers. Every good line is taken, so
  * that reporting goes on; the first bad one is named in the settings' error. The cluster may be NULL. */

@@ -40,6 +40,10 @@ static const Schema install_schema = SCHEMA(STRING(from), STRING(to), STRING(no_
 static const Schema wave_schema = SCHEMA(STRING(version), BOOL(canary), NUMBER(width));
 #undef SELF
 
+#define SELF SlurmAttempt
+static const Schema slurm_attempt_schema = SCHEMA(BOOL(drains), BOOL(restarts_slurmd), STRING(slot), NUMBER(deadline));
+#undef SELF
+
 #define SELF Attempt
 static const Schema attempt_schema =
         SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names),
@@ -52,7 +56,8 @@ static const Schema attempt_schema =
                OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
                STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid), OBJECT(install, install_schema),
-               OBJECT(wave, wave_schema), OBJECT(setup, gpu_setup_schema), BOOL(setup_is_read), STRING(unset));
+               OBJECT(wave, wave_schema), OBJECT(setup, gpu_setup_schema), BOOL(setup_is_read), STRING(unset),
+               OBJECT(slurm, slurm_attempt_schema), BOOL(locked));
 #undef SELF
 
 #define SELF Repair
@@ -98,6 +103,16 @@ static const Schema trial_schema =
 static const Schema bridge_schema = SCHEMA(ENUM(wanted, answer_names), STRING(version), NUMBER(requests));
 #undef SELF
 
+#define SELF SlurmState
+static const Schema slurm_schema =
+        SCHEMA(BOOL(involved), STRING(node), NUMBER(recheck_at), BOOL(drain_seen), BOOL(fenced), STRING(their_reason),
+               BOOL(drain_added), STRING(boot_id), NUMBER(slurmd_started), STRING(slot_kept_for));
+#undef SELF
+
+#define SELF LockState
+static const Schema lock_schema = SCHEMA(STRING(url), STRING(group), STRING(id), STRING(kept_for), NUMBER(recheck_at));
+#undef SELF
+
 #define SELF Record
 static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
@@ -108,6 +123,7 @@ static const Schema record_schema =
                BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
                OBJECTS(rejections, rejection_schema), STRING(installed), STRINGS(approved), STRING(way_back),
                OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema), OBJECT(bridge, bridge_schema),
+               OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
                NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
                NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
                NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
@@ -162,6 +178,12 @@ static bool lists_are_whole(const Record *r) {
         return true;
 }
 
+static bool lock_is_whole(const Record *r) {
+        if (r->lock.url)
+                return r->lock.group && r->lock.id;
+        return !r->attempt.locked && !r->lock.kept_for;
+}
+
 static bool may_have_operation(State state) {
         return state == STATE_WAITING || (state >= STATE_UPGRADING && state <= STATE_VALIDATING);
 }
@@ -174,6 +196,8 @@ static bool is_coherent(const Record *r) {
         if (r->rollback.to && (!r->rollback.from || !r->rollback.cause))
                 return false;
         if (attempt->install.to && !attempt->install.from)
+                return false;
+        if (!lock_is_whole(r))
                 return false;
         if (r->state != STATE_IDLE && !r->repair.id)
                 return false;

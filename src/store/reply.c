@@ -130,10 +130,30 @@ static const Schema driver_facts_schema = SCHEMA(
         OBJECTS(saved, saved_schema), OBJECT(kept, kept_schema), OBJECT(bridge, bridge_schema));
 #undef SELF
 
+#define SELF SlurmNode
+static const Schema slurm_node_schema = SCHEMA(STRING(name), STRING(reason), BOOL(drained), BOOL(down), BOOL(invalid),
+                                               BOOL(gpus_allocated), NUMBER(slurmd_started));
+#undef SELF
+
+#define SELF SlurmJob
+static const Schema slurm_job_schema = SCHEMA(STRING(id), STRING(user), STRING(time_limit), NUMBER(ends),
+                                              BOOL(asked_for_gpu), BOOL(can_requeue), BOOL(completing), STRINGS(pids));
+#undef SELF
+
+#define SELF Reservation
+static const Schema reservation_schema = SCHEMA(STRING(name), STRING(node));
+#undef SELF
+
+#define SELF SlurmFacts
+static const Schema slurm_schema = SCHEMA(STRING(error), OBJECT(node, slurm_node_schema),
+                                          OBJECTS(jobs, slurm_job_schema), OBJECTS(reservations, reservation_schema));
+#undef SELF
+
 #define SELF Reply
-static const Schema reply_schema = SCHEMA(
-        ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema), OBJECT(usage, usage_schema),
-        OBJECTS(proof, gpu_proof_schema), OBJECT(kubelet, kubelet_schema), OBJECT(hooks, hooks_schema));
+static const Schema reply_schema =
+        SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
+               OBJECT(usage, usage_schema), OBJECTS(proof, gpu_proof_schema), OBJECT(kubelet, kubelet_schema),
+               OBJECT(hooks, hooks_schema), BOOL(slurmd_runs), OBJECT(slurm, slurm_schema));
 #undef SELF
 
 const char *reply_format(Arena *arena, const Reply *reply) {

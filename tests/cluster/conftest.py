@@ -1,10 +1,12 @@
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from lab.enrolled import EnrolledPlane
+from lab.lone_host import LoneHost
 from lab.rig import Rig
 
 
@@ -36,3 +38,13 @@ def make_rig(plane):
 @pytest.fixture
 def rig(make_rig):
     return make_rig()
+
+
+@pytest.fixture
+def make_host():
+    with ExitStack() as stack:
+        def make(*arguments):
+            stack.callback((host := LoneHost(*arguments)).close)
+            return host
+
+        yield make

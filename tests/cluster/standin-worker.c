@@ -1,9 +1,11 @@
 /* Takes the place of src/daemon/worker/worker.c, so that the real daemon can repair a host that is only a folder.
- * Probes and hooks go through the real code. Whatever would change the machine is left to the test's program. */
+ * Probes, hooks, Slurm and FleetLock go through the real code. Whatever would change the machine is left to the test's
+ * program. */
 
 #include "base/paths.h"
 #include "base/process.h"
 #include "core/diagnose/choice.h"
+#include "daemon/worker/outside.h"
 #include "daemon/worker/worker.h"
 #include "host/hooks.h"
 #include "standin-gate.h"
@@ -38,6 +40,8 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
                 return reply;
         }
 
+        if (!action_is_on_host(type))
+                return work_outside(root, type, target, arguments);
         if (gate && type == ACTION_SURVEY)
                 return survey(root, gate, target, arguments);
 

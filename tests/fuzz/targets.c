@@ -12,6 +12,7 @@
 #include "kube/kubeconfig.h"
 #include "kube/objects.h"
 #include "kube/watch-cache.h"
+#include "slurm/parse.h"
 #include "store/config.h"
 #include "store/history.h"
 #include "store/record-file.h"
@@ -136,6 +137,18 @@ static void fuzz_packages(const Root *root, Bytes input) {
         upgrade_judge(arena, &host, &(Pending){ .changes = reply.changes });
 }
 
+static void fuzz_slurm(const Root *root, Bytes input) {
+        Arena *arena = root->arena;
+        Strings lines = text_split(arena, input.data, "\n");
+        SlurmFacts facts = {};
+
+        slurm_parse_node(arena, lines, &facts.node, &(Error){});
+        slurm_parse_jobs(arena, lines, &facts, &(Error){});
+        slurm_parse_pids(arena, lines, &facts);
+        slurm_parse_members(arena, lines, &(SlurmMembers){}, &(Error){});
+        reservations_to_slots(arena, slurm_parse_reservations(arena, lines));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         static const struct {
                 const char *name;
@@ -150,6 +163,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 { "record", fuzz_record },
                 { "watch", fuzz_watch },
                 { "packages", fuzz_packages },
+                { "slurm", fuzz_slurm },
         };
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Root root = { .arena = arena, .folder = getenv("FUZZ_FOLDER") };

@@ -88,6 +88,21 @@ def test_every_member_of_the_bus_object_is_in_the_man_page():
         assert name in man_page("io.gpu_lockstep.Manager1.5")
 
 
+MOVED = {"Fence": "yes", "WaitForJobs": "1h", "DrainTimeout": "5min"}
+
+
+@pytest.mark.parametrize("section", ["Repair", "Kubernetes"])
+def test_config_keeps_the_rows_of_the_keys_that_have_moved(tmp_path, section):
+    text = f"[{section}]\n" + "".join(f"{key}={value}\n" for key, value in MOVED.items())
+    Host(tmp_path).write("etc/gpu-lockstep/gpu-lockstep.conf", text)
+    rows = Host(tmp_path).ask("config")[1]["settings"]
+    for shown in "Repair", "Kubernetes":
+        assert {s["key"]: s["value"] for s in rows if s["section"] == shown and s["key"] in MOVED} == MOVED
+
+    warnings = check_policy(tmp_path, all=text)
+    assert ["only in [Kubernetes]" in warning for warning in warnings] == ([True] * 3 if section == "Repair" else [])
+
+
 def test_config_gives_the_source_of_each_value(tmp_path):
     host = Host(tmp_path)
     host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Repair]\nWindow=Mon\nMode=report\nStopUnits=a")
@@ -100,7 +115,8 @@ def test_config_gives_the_source_of_each_value(tmp_path):
 
 @pytest.mark.parametrize("text, options, says", [
     ("[Repair]\r\n\r\nRebot=never", [], ":3: unknown key Rebot= in [Repair]; did you mean Reboot="),
-    ("[Fleet]\nMaxUnavailable=2", [], ":2: MaxUnavailable= belongs in the cluster's policy"),
+    ("[Fleet]\nMaxUnavailable=2\nCanaries=2", [], ":3: Canaries= belongs in the cluster's policy"),
+    ("[Fleet]\nLockURL=http://lock", ["--policy"], ":2: LockURL= is only for hosts that are not nodes"),
     ("[Fleet]\nMaxUnavailable=2\nHaltAfterFailures=4294967296", ["--policy"], ":3: HaltAfterFailures= has to be"),
     pytest.param("#" * (2 << 20), [], ": ", id="too large"),
 ])
@@ -123,7 +139,8 @@ def test_config_warns_of_each_key_that_the_first_release_refuses(tmp_path):
         ValidateTimeout Upgrades Fence WaitForJobs WaitForPods DrainTimeout EvictBarePods DeleteEmptyDirData
         MaxUnavailable PoolLabel HaltAfterFailures TextfileDirectory""".split()
     settings = [s for s in Host(tmp_path).ask("config")[1]["settings"]
-                if s["key"] not in ("Enabled", "Kubeconfig", "NodeName")]
+                if s["key"] not in ("Enabled", "Kubeconfig", "NodeName", "Pool", "LockURL", "LockID")
+                and not (s["key"] in MOVED and s["section"] == "Repair")]
     new = [s["key"] for s in settings if s["key"] not in known]
     assert {"Version", "Canaries"} < set(new)
 

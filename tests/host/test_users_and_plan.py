@@ -111,7 +111,7 @@ def test_plan_stops_services_and_unloads_dependants_first(host):
     host.write("etc/gpu-lockstep/gpu-lockstep.conf.d/own.conf", "[Repair]\nStopUnits=oll*\n")
     assert host.ask("plan") == (0, {
         "remedy": "reload", "blocked": False, "pods": [], "blockers": [], "modules": ["nvidia_uvm", "nvidia"],
-        "upgrade": False, "rollback": False, "containers": [], "processes": [], "armed": [],
+        "upgrade": False, "rollback": False, "containers": [], "processes": [], "jobs": [], "armed": [],
         "units": ["ollama.service", "nvidia-fabricmanager.service", "nvidia-persistenced.service"]})
 
 
@@ -175,14 +175,18 @@ def test_a_virtual_machine_on_a_vgpu_is_named(tmp_path):
         ("process", "virtual machine qemu-7-win"), ("gpu-partitioned", "the mediated device a1b2")]
 
 
-def test_slurm_blocks_until_there_is_a_drain_hook(tmp_path):
+def test_a_drain_hook_or_the_service_has_to_drain_slurm(tmp_path):
     host = Host(tmp_path).install(NEW).load(OLD)
     host.add_process(5, "slurmd", cgroup="/system.slice/slurmd.service", holds="/dev/nvidiactl")
     host.add_process(6, cgroup="/system.slice/slurmstepd.scope/job_1/step_0/user/task_0", holds="/dev/nvidia0")
     hook = host.write("etc/gpu-lockstep/hooks.d/mail", "#!/bin/sh\n# lockstep-phases: notify\n")
     hook.chmod(0o755)
+    assert {b["code"] for b in host.ask("plan", "--stop-users")[1]["blockers"]} == {"slurm-unreadable"}
+
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Slurm]\nEnabled=no")
     assert {b["code"] for b in host.ask("plan", "--stop-users")[1]["blockers"]} == {"slurm", "process"}
 
+    host.remove("etc/gpu-lockstep/gpu-lockstep.conf")
     hook.write_text((SOURCE / "docs/examples/slurm-hook").read_text())
     assert host.ask("plan")[0] == 0
 

@@ -54,6 +54,13 @@ def record(plane: ControlPlane, path: str) -> list[tuple[float, str, Any]]:
     return changes
 
 
+def environment_for(folder: Path) -> dict[str, str]:
+    """Of a daemon that has all its files there."""
+    return {"PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
+            **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
+            "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": f"{folder}/program"}
+
+
 class Crowd:
     def __init__(self, plane: ControlPlane, size: int, reload_time: float = 0) -> None:
         self.plane, self.program, self.first_host = plane, RELOAD.replace("TIME", str(reload_time)), "old"
@@ -71,10 +78,7 @@ class Crowd:
         return {}
 
     def environment(self, name: str) -> dict[str, str]:
-        folder = self.folder / name
-        return {"PATH": os.environ["PATH"], "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={folder}/bus",
-                **{f"{kind}_DIRECTORY": str(folder) for kind in ("STATE", "RUNTIME", "CONFIGURATION")},
-                "STANDIN_ROOT": f"{folder}/host", "STANDIN_PROGRAM": f"{folder}/program"}
+        return environment_for(self.folder / name)
 
     def add(self, name: str) -> None:
         folder = self.folder / name

@@ -2,43 +2,17 @@
 import shlex
 import signal
 import sys
-import textwrap
-import time
 from typing import Any
 
-from . import driver, programs, rollout
+from . import driver, programs, rollout, slurm_demo
 from .common import LabError
 from .guest import BUS_OBJECT
+from .narration import await_interrupt, follow_journal, on_node, show, tell
 from .node import container, GPU, GPU_JOB, IDLE, Node, pod_spec, running_node, same_containers
-
-
-def tell(text: str) -> None:
-    print(f"\n=== {text}", flush=True)
-
-
-def show(prompt: str, command: str, output: str) -> None:
-    print(f"\n{prompt} {command}\n{textwrap.indent(output.rstrip(), '    ')}", flush=True)
-
-
-def on_node(node: Node, command: str, timeout: int = 180) -> None:
-    show("node#", command, node.guest.run(f"{command} 2>&1", timeout, check=False).stdout)
 
 
 def kubectl(node: Node, arguments: str) -> None:
     show("admin$", f"kubectl {arguments}", node.plane.kubectl(*arguments.split()))
-
-
-def follow_journal(node: Node) -> None:
-    """Prints the journal as it grows, until an attempt has ended."""
-    print("\nnode# journalctl -f -t gpu-lockstep", flush=True)
-    deadline, seen = time.monotonic() + 900, ""
-
-    while "Result: " not in seen and time.monotonic() < deadline:
-        new = node.guest.out("journalctl -q -t gpu-lockstep --no-hostname --cursor-file=/run/demo-cursor")
-        if new:
-            print(textwrap.indent(new, "    "), flush=True)
-        seen += new
-        time.sleep(2)
 
 
 def introduce(node: Node) -> tuple[Any, Any]:
@@ -52,8 +26,8 @@ def introduce(node: Node) -> tuple[Any, Any]:
     node.deploy("web", pod_spec(container("web", IDLE)))
     train, web = node.ready_pod("train"), node.ready_pod("web")
     kubectl(node, "get pods")
-    on_node(node, "lockstepctl status")
-    on_node(node, "lockstepctl users")
+    on_node(node.guest, "lockstepctl status")
+    on_node(node.guest, "lockstepctl users")
     return train, web
 
 
@@ -71,16 +45,16 @@ def play_repair(node: Node) -> list[str]:
 
     tell(f"unattended-upgrades installs driver {driver.NEW}. From here on, nobody touches the node.")
     node.guest.run("journalctl -n1 -t gpu-lockstep --cursor-file=/run/demo-cursor")
-    on_node(node, "unattended-upgrade --verbose | grep -E '^(Packages that|Unpacking|All upgrades)'", timeout=900)
-    on_node(node, "nvidia-smi")
-    follow_journal(node)
+    on_node(node.guest, "unattended-upgrade --verbose | grep -E '^(Packages that|Unpacking|All upgrades)'", timeout=900)
+    on_node(node.guest, "nvidia-smi")
+    follow_journal(node.guest)
     node.guest.await_driver(driver.NEW)
 
     tell("The node is back.")
     replacement = node.ready_pod("train", other_than=train)
-    on_node(node, "lockstepctl status")
-    on_node(node, f"busctl get-property {BUS_OBJECT} Verdict State LoadedVersion")
-    on_node(node, "systemctl status gpu-lockstep | grep -E 'Active:|Status:'")
+    on_node(node.guest, "lockstepctl status")
+    on_node(node.guest, f"busctl get-property {BUS_OBJECT} Verdict State LoadedVersion")
+    on_node(node.guest, "systemctl status gpu-lockstep | grep -E 'Active:|Status:'")
     kubectl(node, "get nodes -L gpu-lockstep.io/state")
     kubectl(node, "get pods")
     return node.flaws(driver.NEW) + pod_flaws(node, driver.NEW, replacement, web)
@@ -93,22 +67,22 @@ def play_rollback(node: Node) -> list[str]:
     tell("With Upgrades=gate, the service installs the driver itself. First it saves the one that works.")
     rollout.gate(node.guest)
     node.guest.run("lockstepctl repair --wait", timeout=600)
-    on_node(node, f"ls {rollout.SAVED}/*")
+    on_node(node.guest, f"ls {rollout.SAVED}/*")
 
     tell(f"The repository gets driver {driver.NEW}, which loads but computes wrong results. It has no other version. "
          "From here on, nobody touches the node.")
     rollout.spoil(node.guest)
     node.guest.run("journalctl -n1 -t gpu-lockstep --cursor-file=/run/demo-cursor")
     rollout.publish(node.guest, driver.NEW)
-    on_node(node, "apt-cache madison libnvidia-compute")
-    follow_journal(node)
+    on_node(node.guest, "apt-cache madison libnvidia-compute")
+    follow_journal(node.guest)
     node.guest.await_driver(driver.OLD)
 
     tell(f"The node is back on {driver.OLD}, and {driver.NEW} is rejected.")
     replacement = node.ready_pod("train", other_than=train)
     status = node.guest.await_state("idle", f"approve {driver.NEW}")
-    on_node(node, "lockstepctl status")
-    on_node(node, "lockstepctl history")
+    on_node(node.guest, "lockstepctl status")
+    on_node(node.guest, "lockstepctl history")
     kubectl(node, "get pods")
 
     flaws = node.flaws(driver.OLD) + pod_flaws(node, driver.OLD, replacement, web)
@@ -122,15 +96,15 @@ def keep(node: Node, version: str) -> None:
     print(f"    {shlex.join(node.guest.ssh)}\n"
           f"    {programs.kubernetes('kubectl')} --kubeconfig {node.plane.admin_kubeconfig} get pods\n"
           f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.other(version)}/*.deb", flush=True)
-    try:
-        signal.pause()
-    except KeyboardInterrupt:
-        pass
+    await_interrupt()
 
 
 def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+    if "--slurm" in sys.argv:
+        return slurm_demo.main(keep="--keep" in sys.argv)
 
     play, version = (play_rollback, driver.OLD) if "--bad-driver" in sys.argv else (play_repair, driver.NEW)
 

@@ -12,11 +12,12 @@ from .host import Host, lockstepctl, NEW, OLD
 ROLLOUT = "/api/v1/namespaces/gpu-lockstep/configmaps/rollout"
 
 # The link "host" leads to a folder named INSTALLED+LOADED. "../bad" has a version that computes wrong results. While
-# there is a file "hold" here or above, no install ends.
+# there is a file "hold" here or above, no install ends. With "hold-reload" no reload does, and with "broken" it fails.
 PROGRAM = """
 cd "$(dirname "$0")"
 host=$(basename "$(readlink host)")
 installed=${host%+*} loaded=${host#*+}
+echo "$1 $2" >>calls
 case "$1 $2" in
 prove*)
         result=passed
@@ -31,6 +32,8 @@ prove*)
         installed=$(cat saved)
         echo "$installed" >>installs ;;
 "run-operation reload")
+        while [ -e hold-reload ]; do sleep 0.2; done
+        if [ -e broken ]; then echo '{"status": "failed", "detail": "It does not load"}'; exit; fi
         loaded=$installed ;;
 esac
 ln -sn "../$installed+$loaded" next && mv -T next host

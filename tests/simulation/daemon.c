@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/fleet/lock.h"
 #include "fleet.h"
 #include "store/record-file.h"
 
@@ -16,6 +17,9 @@ typedef struct Call {
         bool answered;
         Status status;
         const char *detail;
+        usec_t sent_at;
+        bool is_stale; /* the worker does not send it */
+        SlurmFacts slurm;
 } Call;
 
 static bool is_awaited(const Machine *m, const Call *call) {
@@ -72,6 +76,10 @@ static Status perform_on_host(Machine *m, const Action *action) {
                 m->service = false;
                 return STATUS_DONE;
         case ACTION_START_UNIT:
+                if (streq(action->target, SLURM_UNIT)) {
+                        slurm_start_slurmd(m, NULL);
+                        return STATUS_DONE;
+                }
                 m->service = m->loaded;
                 return m->service ? STATUS_DONE : STATUS_FAILED;
         case ACTION_RUN_HOOKS:
@@ -119,6 +127,7 @@ static void on_worker(Machine *m, void *argument) {
         Reply *reply = NEW(arena, Reply);
 
         *reply = (Reply){ .status = status, .detail = "it said no", .hooks = hooks_found(m) };
+        reply->slurmd_runs = m->slurm.slurmd_runs;
         if (type == ACTION_SURVEY)
                 finish_survey(m, &call->action);
         if (type == ACTION_PROBE_USAGE)
@@ -130,11 +139,26 @@ static void on_worker(Machine *m, void *argument) {
         runner_take_reply(call->job, reply, arena);
 }
 
+static void take_outside_reply(Machine *m, const Call *call) {
+        Arena *arena = arena_new();
+        Reply reply = { .status = STATUS_FAILED, .detail = "no answer" };
+
+        if (call->answered)
+                reply = (Reply){ .status = call->status, .detail = call->detail, .slurm = call->slurm };
+        reply.slurmd_runs = m->slurm.slurmd_runs;
+        runner_take_reply(call->job, &reply, arena);
+}
+
 static void on_reply(Machine *m, void *argument) {
         const Call *call = argument;
 
         if (!is_awaited(m, call))
                 return;
+
+        if (action_runs_in_worker(call->action.type)) {
+                take_outside_reply(m, call);
+                return;
+        }
 
         watches_end_write(m, &call->action);
         if (call->answered)
@@ -143,10 +167,26 @@ static void on_reply(Machine *m, void *argument) {
                 job_finish(call->job, STATUS_FAILED, "no answer", 0);
 }
 
+static Status serve(Machine *m, Call *call) {
+        switch (call->action.type) {
+        case ACTION_PROBE_SLURM:
+                call->slurm = slurm_facts(m);
+                return STATUS_DONE;
+        case ACTION_CALL_SLURM:
+                if (call->is_stale)
+                        return STATUS_FAILED;
+                return slurm_perform(m, &call->action, call->sent_at, &call->detail);
+        case ACTION_CALL_LOCK:
+                return lock_perform(m, call->action.target);
+        default:
+                return api_perform(m, &call->action, &call->detail);
+        }
+}
+
 static void on_arrival(Machine *m, void *argument) {
         Call *call = argument;
 
-        call->status = m->fleet->api_down ? STATUS_FAILED : api_perform(m, &call->action, &call->detail);
+        call->status = m->fleet->api_down ? STATUS_FAILED : serve(m, call);
         if (call->answered)
                 after(m, 1, LATENCY, on_reply, call);
 }
@@ -189,7 +229,8 @@ static void effect_start(Job *job, const Action *action, const Facts *f, void *u
 
         Call *call = NEW(m->fleet->arena, Call);
 
-        *call = (Call){ job, m->daemon.life, .action = *action };
+        *call = (Call){ job, m->daemon.life, .action = *action, .sent_at = m->fleet->now };
+        call->is_stale = action->type == ACTION_CALL_SLURM && !slurm_premise_holds(m, action);
         job->handle = call;
         m->daemon.keeps_round = true;
 
@@ -255,7 +296,8 @@ void daemon_add_basic_facts(const Machine *m, const Rules *rules, Facts *f) {
         f->now = m->fleet->now;
         f->uptime = m->fleet->now - m->booted;
         f->boot_id = m->boot_id;
-        f->in_cluster = ANSWER_YES;
+        f->host_id = m->name;
+        f->in_cluster = answer(m->fleet->kind == FLEET_KUBERNETES);
 
         f->settings = m->fleet->settings;
         f->settings.pool = m->pool;
@@ -265,17 +307,23 @@ void daemon_add_basic_facts(const Machine *m, const Rules *rules, Facts *f) {
 
 static void effect_gather(Arena *arena, Facts *f, void *userdata) {
         Machine *m = userdata;
+        bool is_node = m->fleet->kind == FLEET_KUBERNETES;
 
-        daemon_add_basic_facts(m, m->daemon.watches.rules, f);
+        daemon_add_basic_facts(m, is_node ? m->daemon.watches.rules : m->fleet->rules, f);
         f->fresh_id = arena_printf(arena, "%012" PRIx64, roll(m->fleet, UINT64_C(1) << 48));
-        f->cluster = watches_read(arena, m);
+        if (is_node)
+                f->cluster = watches_read(arena, m);
 }
 
 static void effect_show(const Decision *decision, void *userdata) {
         Machine *m = userdata;
         Daemon *d = &m->daemon;
 
-        if (!survives(m) || !decision->reason || strncmp(decision->reason, d->reason, sizeof d->reason - 1) == 0)
+        if (!survives(m))
+                return;
+
+        snprintf(d->held, sizeof d->held, "%s", or_else(explain_held_slot(decision), ""));
+        if (!decision->reason || strncmp(decision->reason, d->reason, sizeof d->reason - 1) == 0)
                 return;
 
         snprintf(d->reason, sizeof d->reason, "%s", decision->reason);

@@ -217,47 +217,80 @@ static void log_xid(Machine *m) {
         m->well_since = m->fleet->now;
 }
 
+static void restart_slurmd(Machine *m) {
+        slurm_start_slurmd(m, NULL);
+}
+
+typedef struct Fault {
+        const char *name;
+        void (*strike)(Machine *m);
+} Fault;
+
 #define FAULT(function) \
         { #function, function }
 
-void fault_any(Machine *m, void *unused) {
-        static const struct {
-                const char *name;
-                void (*strike)(Machine *m);
-        } faults[] = {
-                FAULT(daemon_crash),
-                FAULT(fill_disk),
-                FAULT(take_api_server_away),
-                FAULT(use_up_budget),
-                FAULT(open_the_gpu),
-                FAULT(hide_proc),
-                FAULT(unsign_module),
-                FAULT(spoil_driver),
-                FAULT(pin_module),
-                FAULT(cut_power),
-                FAULT(toggle_cordon),
-                FAULT(hold_node),
-                FAULT(turn_operand_off),
-                FAULT(delete_node),
-                FAULT(change_limit),
-                FAULT(pause_fleet),
-                FAULT(release_slot),
-                FAULT(ask),
-                FAULT(upgrade_by_hand),
-                FAULT(go_back),
-                FAULT(fail_watches),
-                FAULT(ask_for_rollback),
-                FAULT(log_xid),
-                FAULT(rollout_publish_release),
-                FAULT(rollout_reject_by_hand),
-                FAULT(rollout_damage),
-                FAULT(rollout_delete),
-        };
-        size_t i = roll(m->fleet, ELEMENTSOF(faults));
+static const Fault in_kubernetes[] = {
+        FAULT(daemon_crash),
+        FAULT(fill_disk),
+        FAULT(take_api_server_away),
+        FAULT(use_up_budget),
+        FAULT(open_the_gpu),
+        FAULT(hide_proc),
+        FAULT(unsign_module),
+        FAULT(spoil_driver),
+        FAULT(pin_module),
+        FAULT(cut_power),
+        FAULT(toggle_cordon),
+        FAULT(hold_node),
+        FAULT(turn_operand_off),
+        FAULT(delete_node),
+        FAULT(change_limit),
+        FAULT(pause_fleet),
+        FAULT(release_slot),
+        FAULT(ask),
+        FAULT(upgrade_by_hand),
+        FAULT(go_back),
+        FAULT(fail_watches),
+        FAULT(ask_for_rollback),
+        FAULT(log_xid),
+        FAULT(rollout_publish_release),
+        FAULT(rollout_reject_by_hand),
+        FAULT(rollout_damage),
+        FAULT(rollout_delete),
+};
 
-        trace(m, "FAULT %s", faults[i].name);
+static const Fault elsewhere[] = {
+        FAULT(daemon_crash),
+        FAULT(fill_disk),
+        FAULT(take_api_server_away),
+        FAULT(open_the_gpu),
+        FAULT(hide_proc),
+        FAULT(unsign_module),
+        FAULT(spoil_driver),
+        FAULT(pin_module),
+        FAULT(cut_power),
+        FAULT(ask),
+        FAULT(upgrade_by_hand),
+        FAULT(go_back),
+        FAULT(ask_for_rollback),
+        FAULT(rollout_publish_release),
+        FAULT(slurm_toggle_drain),
+        FAULT(restart_slurmd),
+        FAULT(slurm_release_by_hand),
+        FAULT(lock_free_by_hand),
+};
+
+void fault_any(Machine *m, void *unused) {
+        const Fault *fault;
+
+        if (m->fleet->kind == FLEET_KUBERNETES)
+                fault = &in_kubernetes[roll(m->fleet, ELEMENTSOF(in_kubernetes))];
+        else
+                fault = &elsewhere[roll(m->fleet, ELEMENTSOF(elsewhere))];
+
+        trace(m, "FAULT %s", fault->name);
         m->fleet->totals->faults++;
-        faults[i].strike(m);
+        fault->strike(m);
 }
 
 static void set_evict_pods(Fleet *f) {
@@ -318,6 +351,11 @@ void administrator_mends(Machine *m) {
 
         if (strstr(reason, "disruption budget"))
                 pods_add_spare_node(m->fleet);
+
+        if (strstr(m->daemon.held, "lockstepctl release")) {
+                m->fleet->totals->kept_slots++;
+                daemon_request(m, (Request){ .verb = VERB_RELEASE });
+        }
 
         /* A request on a paused host is refused with this advice. */
         if (strstr(reason, "lockstepctl resume") || (m->daemon.record.paused && strstr(reason, "--reboot")))

@@ -107,6 +107,21 @@ static void choose_settings(Fleet *f, bool large) {
                 windows_parse(f->arena, "0:00-0:01 0:04-0:05 1:00-24:00", &s->calendar.windows);
 }
 
+static void choose_other_settings(Fleet *f, bool large) {
+        Settings *s = &f->settings;
+
+        s->after.n = 0;
+        f->has_hooks &= f->kind == FLEET_LOCK;
+        f->has_slurm = f->kind == FLEET_SLURM || (!f->has_hooks && chance(f, 50));
+        f->slurm_is_recent = chance(f, 50);
+        f->return_to_service = roll(f, 3);
+
+        if (f->kind == FLEET_LOCK)
+                s->lock_url = "http://lock.test";
+        if (f->has_slurm && !large && chance(f, 25))
+                s->wait_for_jobs = SECONDS(45);
+}
+
 static void add_machine(Fleet *f, size_t index) {
         Machine *m = f->machines.items + index;
 
@@ -117,7 +132,8 @@ static void add_machine(Fleet *f, size_t index) {
                 .installed = "535.1",
                 .service_stopped_by_hand = chance(f, 15),
         };
-        api_register(m, NULL);
+        if (f->kind == FLEET_KUBERNETES)
+                api_register(m, NULL);
         host_boot(m, NULL);
 }
 
@@ -133,15 +149,16 @@ static void begin_upgrades(Fleet *f) {
 }
 
 static bool is_whole(const Fleet *f) {
-        bool whole = f->slots.n == 0;
+        bool whole = f->slots.n == 0 && f->reservations.n == 0;
 
         FOREACH(m, f->machines)
-                whole &= promises_at_rest(m);
+                whole &= promises_at_rest(m) && !m->holds_lock;
         return whole;
 }
 
-void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
+void fleet_run(FleetKind kind, uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
         Fleet *f = &(Fleet){ .arena = arena_new(),
+                             .kind = kind,
                              .seed = seed,
                              .dice = seed,
                              .verbose = verbose,
@@ -152,6 +169,8 @@ void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
 
         f->rollout = NEW(f->arena, Rollout);
         choose_settings(f, large);
+        if (kind != FLEET_KUBERNETES)
+                choose_other_settings(f, large);
         api_set_rules(f,
                       large         ? (Limit){ 2, true } :
                       chance(f, 20) ? (Limit){ 50, true } :
@@ -178,10 +197,12 @@ void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals) {
                         break;
 
                 FOREACH(m, f->machines) {
-                        promise(m, round < ROUNDS_OF_MENDING || (promises_at_rest(m) && !api_slot_of(m)), 7,
+                        promise(m, round < ROUNDS_OF_MENDING || (promises_at_rest(m) && !holds_slot(m)), 7,
                                 "it stays %s: %s", name_of(&state_names, m->daemon.record.state), m->daemon.reason);
                         administrator_mends(m);
                 }
+                promise(f->machines.items, round < ROUNDS_OF_MENDING || f->reservations.n == 0, 4,
+                        "a reservation is left");
         }
 
         FOREACH(m, f->machines)

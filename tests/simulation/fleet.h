@@ -7,11 +7,13 @@
  * pods.c    the pods, their controllers and the kubelets
  * host.c    a machine: its driver, its service and the operation's unit
  * hooks.c   a batch scheduler behind hooks
+ * slurm.c   Slurm's controller, and the nodes' slurmd and jobs
+ * lock.c    a FleetLock server
  * daemon.c  the runner's effects
  * watches.c what a daemon knows of the cluster
  * rollout.c the rollout in the API server, the versions on offer, and promises 8 and 9
  * faults.c  all that goes wrong, and the administrator who fixes it afterwards
- * promises.c */
+ * promises.c, and slurm-promises.c for what they mean in Slurm */
 
 #include "core/repair/steps.h"
 #include "core/repair/undo.h"
@@ -24,6 +26,9 @@
 
 /* The pods of a node, by their place. */
 enum { BUDGETED, TRAINER, WEB, EXPORTER, OPERATOR, REPLACEMENT, N_PODS };
+
+/* What limits the hosts. Behind a lock, they may be Slurm's nodes too. */
+typedef enum FleetKind { FLEET_KUBERNETES, FLEET_SLURM, FLEET_LOCK } FleetKind;
 
 typedef struct Fleet Fleet;
 typedef struct Machine Machine;
@@ -64,7 +69,19 @@ typedef struct Daemon {
         Record record;
         Watches watches;
         char reason[2048];
+        char held[512]; /* its warning about a slot or a lock that it keeps */
 } Daemon;
+
+typedef struct InSlurm {
+        SlurmNode node;
+        LIST(SlurmJob) jobs;
+        bool slurmd_runs;
+        const char *registered_boot;
+
+        /* What only the promises know */
+        usec_t drained_by_hand_at; /* 0 unless that drain stands */
+        bool is_due_to_heal;       /* a repair has passed since it became invalid */
+} InSlurm;
 
 struct Machine {
         Fleet *fleet;
@@ -90,6 +107,9 @@ struct Machine {
         const Node *node;
         Pods pods;
         bool on_driver[N_PODS], exporter_backs_off;
+
+        InSlurm slurm;
+        bool holds_lock;
 
         /* What only the promises know */
         bool administrators_cordon, operand_off, may_leave_failed, probed_healthy, released, reboot_requested;
@@ -121,6 +141,7 @@ typedef struct Totals {
         uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
         uint64_t drains, agent_evictions, reliefs, returns, endless_pods;
         uint64_t rollbacks, promotions, followers, fleet_rejections, bridged_reloads;
+        uint64_t spared_jobs, ended_jobs, heals, kept_slots;
 } Totals;
 
 struct Fleet {
@@ -132,6 +153,7 @@ struct Fleet {
         LIST(Event) events; /* a heap */
         Totals *totals;
 
+        FleetKind kind;
         Settings settings;
         LIST(Machine) machines;
         const Rules *rules;
@@ -142,10 +164,16 @@ struct Fleet {
         Strings kept_out;     /* the versions that the rollout has rejected, until they are approved */
         usec_t approved_at;
         int64_t budget;
-        bool api_down, has_hooks, has_daemon_set;
+        bool api_down; /* or Slurm's controller and the lock's server are */
+        bool has_hooks, has_daemon_set;
         bool has_spare_node; /* one that is not simulated, and takes every replacement */
         bool has_operator;   /* whose pods tolerate the cordon */
         unsigned trouble;    /* in percent: how often a request is lost or late, and a step ends in a crash */
+
+        bool has_slurm;
+        bool slurm_is_recent; /* INVALID_REG replaces any reason, and a drained node may reboot */
+        uint64_t return_to_service;
+        Reservations reservations;
 };
 
 /* fleet.c */
@@ -155,7 +183,7 @@ const char *new_id(Fleet *fleet);
 void after(Machine *machine, usec_t least, usec_t most, Happening happen, void *argument);
 void trace(const Machine *machine, const char *format, ...) _printf_(2, 3);
 /* With 0 nodes, the seed says how many. A broken promise ends the process. */
-void fleet_run(uint64_t seed, size_t n_nodes, bool verbose, Totals *totals);
+void fleet_run(FleetKind kind, uint64_t seed, size_t n_nodes, bool verbose, Totals *totals);
 
 /* api.c */
 Node *api_edit_node(Machine *machine);
@@ -206,6 +234,29 @@ Hooks hooks_found(const Machine *machine);
 Status hooks_run(Machine *machine, const char *phase);
 void hooks_start_batch_job(Machine *machine);
 
+/* slurm.c */
+#define HAND_REASON "bad fan"
+SlurmFacts slurm_facts(const Machine *machine);
+/* What the worker checks before it sends that call. */
+bool slurm_premise_holds(const Machine *machine, const Action *action);
+Status slurm_perform(Machine *machine, const Action *action, usec_t sent_at, const char **ret_detail);
+void slurm_add_users(Arena *arena, const Machine *machine, Usage *usage);
+void slurm_start_slurmd(Machine *machine, void *boot_id);
+void slurm_lose_host(Machine *machine);
+const char *slurm_slot_of(const Machine *machine);
+void slurm_toggle_drain(Machine *machine);
+void slurm_release_by_hand(Machine *machine);
+
+/* slurm-promises.c */
+void slurm_promises_on_call(Machine *machine, SlurmVerb verb);
+void slurm_promises_on_write(Machine *machine, SlurmVerb verb, const char *operand, usec_t sent_at);
+void slurm_promises_on_change(Machine *machine, OperationType type);
+void slurm_promises_at_rest(const Machine *machine);
+
+/* lock.c */
+Status lock_perform(Machine *machine, const char *verb);
+void lock_free_by_hand(Machine *machine);
+
 /* rollout.c */
 Status rollout_write(Machine *machine, const RolloutWrite *write);
 void rollout_offer(Machine *machine, const char *version);
@@ -229,5 +280,8 @@ void promises_on_save(Machine *machine, const Record *before, const Record *afte
 void promises_on_patch(Machine *machine, const NodePatch *patch);
 void promises_on_change(Machine *machine, OperationType type);
 void promises_on_slot_freed(const Machine *machine, const Slot *slot);
+/* In the API server, in Slurm, or as a lock. */
+bool holds_slot(const Machine *machine);
+bool is_giving_slot_back(const Machine *machine);
 /* Whether it is idle, healthy and as it was found. If not, it has to say what it waits for. */
 bool promises_at_rest(const Machine *machine);

@@ -84,6 +84,7 @@ const Usage *host_usage(Arena *arena, const Machine *m) {
                 APPEND(arena, usage->users, { .pid = 2, .comm = "bash", .path = "/dev/nvidia0" });
         if (m->batch_job)
                 APPEND(arena, usage->users, { .pid = 4, .comm = "train", .path = "/dev/nvidia0", .slurm = true });
+        slurm_add_users(arena, m, usage);
         FOREACH(pod, m->pods)
                 if (m->on_driver[pod->name[0] - '0'])
                         APPEND(arena, usage->users,
@@ -118,6 +119,10 @@ void host_boot(Machine *m, void *unused) {
 
         after(m, 0, SECONDS(2), daemon_start, NULL);
         after(m, 0, SECONDS(3), report_ready, NULL);
+        if (m->fleet->has_slurm)
+                after(m, 0, SECONDS(3), slurm_start_slurmd, (void *) m->boot_id);
+        else if (m->fleet->kind == FLEET_LOCK)
+                hooks_start_batch_job(m);
 }
 
 /* The argument, if there is one, is the boot that was to end. */
@@ -128,6 +133,7 @@ void host_power_off(Machine *m, void *boot_id) {
         trace(m, "goes down");
         m->up = false;
         m->batch_job = false;
+        slurm_lose_host(m);
         daemon_crash(m);
         memset(m->on_driver, 0, sizeof m->on_driver);
 
@@ -146,13 +152,20 @@ static const char *run_guard(const Machine *m) {
         facts.diagnosis = &diagnosis;
         facts.usage = host_usage(f->arena, m);
         facts.cluster = (ClusterFacts){ m->name, source, source, source, source, source, .rollout_source = source };
-        if (!f->api_down) {
+        if (f->kind != FLEET_KUBERNETES)
+                facts.cluster = (ClusterFacts){};
+        else if (!f->api_down) {
                 facts.cluster.node = m->node;
                 facts.cluster.rollout = *f->rollout;
                 facts.cluster.policy = &f->rules->policy;
                 memcpy(&facts.cluster.slots, &f->slots, sizeof f->slots);
                 memcpy(&facts.cluster.pods, &m->pods, sizeof m->pods);
         }
+
+        SlurmFacts slurm = slurm_facts(m);
+        record_find_slurm(&m->on_disk, m->slurm.slurmd_runs, &facts);
+        if (facts.in_slurm)
+                facts.slurm = &slurm;
         return guard_objection(f->arena, &facts, &m->on_disk);
 }
 

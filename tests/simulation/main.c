@@ -3,28 +3,74 @@
 
 #include "fleet.h"
 
+/* Only what can happen in that kind of fleet. */
+static void print_totals(FleetKind kind, uint64_t seeds, const Totals *t) {
+        bool is_kubernetes = kind == FLEET_KUBERNETES;
+        const struct {
+                const char *name;
+                uint64_t count;
+                bool applies;
+        } rows[] = {
+                { "steps", t->steps, true },
+                { "faults", t->faults, true },
+                { "crashes", t->crashes, true },
+                { "reloads", t->reloads, true },
+                { "reboots", t->reboots, true },
+                { "installs", t->installs, true },
+                { "failures", t->failures, true },
+                { "claims", t->claims, true },
+                { "lost_claims", t->lost_claims, true },
+                { "rollbacks", t->rollbacks, true },
+                { "bridged_reloads", t->bridged_reloads, true },
+                { "drains", t->drains, kind != FLEET_SLURM },
+                { "evictions", t->evictions, is_kubernetes },
+                { "agent_evictions", t->agent_evictions, is_kubernetes },
+                { "reliefs", t->reliefs, is_kubernetes },
+                { "returns", t->returns, is_kubernetes },
+                { "endless_pods", t->endless_pods, is_kubernetes },
+                { "promotions", t->promotions, is_kubernetes },
+                { "followers", t->followers, is_kubernetes },
+                { "fleet_rejections", t->fleet_rejections, is_kubernetes },
+                { "spared_jobs", t->spared_jobs, !is_kubernetes },
+                { "ended_jobs", t->ended_jobs, !is_kubernetes },
+                { "heals", t->heals, !is_kubernetes },
+                { "kept_slots", t->kept_slots, !is_kubernetes },
+        };
+
+        printf("seeds=%" PRIu64, seeds);
+        FOREACH_ELEMENT(row, rows)
+                if (row->applies)
+                        printf(" %s=%" PRIu64, row->name, row->count);
+        putchar('\n');
+}
+
+static int print_usage(void) {
+        fputs("Usage: simulate FIRST-SEED COUNT [NODES] [--slurm | --lock] [--verbose]\n", stderr);
+        return 2;
+}
+
 int main(int argc, char **argv) {
-        bool verbose = argc > 1 && streq(argv[argc - 1], "--verbose");
-        uint64_t first, count, nodes = 0;
-        Totals t = {};
+        FleetKind kind = FLEET_KUBERNETES;
+        uint64_t numbers[3] = {};
+        bool verbose = false;
+        Totals totals = {};
+        size_t n = 0;
 
-        argc -= verbose;
-        if (argc < 3 || argc > 4 || parse_number(argv[1], &first) < 0 || parse_number(argv[2], &count) < 0 ||
-            (argc == 4 && parse_number(argv[3], &nodes) < 0)) {
-                fputs("Usage: simulate FIRST-SEED COUNT [NODES] [--verbose]\n", stderr);
-                return 2;
-        }
+        for (int i = 1; i < argc; i++)
+                if (streq(argv[i], "--verbose"))
+                        verbose = true;
+                else if (streq(argv[i], "--slurm"))
+                        kind = FLEET_SLURM;
+                else if (streq(argv[i], "--lock"))
+                        kind = FLEET_LOCK;
+                else if (n == ELEMENTSOF(numbers) || parse_number(argv[i], &numbers[n++]) < 0)
+                        return print_usage();
+        if (n < 2)
+                return print_usage();
 
-        for (uint64_t seed = first; seed < first + count; seed++)
-                fleet_run(seed, nodes, verbose, &t);
+        for (uint64_t seed = numbers[0]; seed < numbers[0] + numbers[1]; seed++)
+                fleet_run(kind, seed, numbers[2], verbose, &totals);
 
-        printf("seeds=%" PRIu64 " steps=%" PRIu64 " faults=%" PRIu64 " crashes=%" PRIu64 " reloads=%" PRIu64
-               " reboots=%" PRIu64 " installs=%" PRIu64 " evictions=%" PRIu64 " failures=%" PRIu64 " claims=%" PRIu64
-               " lost_claims=%" PRIu64 " drains=%" PRIu64 " agent_evictions=%" PRIu64 " reliefs=%" PRIu64
-               " returns=%" PRIu64 " endless_pods=%" PRIu64 " rollbacks=%" PRIu64 " promotions=%" PRIu64
-               " followers=%" PRIu64 " fleet_rejections=%" PRIu64 " bridged_reloads=%" PRIu64 "\n",
-               count, t.steps, t.faults, t.crashes, t.reloads, t.reboots, t.installs, t.evictions, t.failures, t.claims,
-               t.lost_claims, t.drains, t.agent_evictions, t.reliefs, t.returns, t.endless_pods, t.rollbacks,
-               t.promotions, t.followers, t.fleet_rejections, t.bridged_reloads);
+        print_totals(kind, numbers[1], &totals);
         return EXIT_SUCCESS;
 }

@@ -26,6 +26,16 @@ static bool has_lasted(const Machine *m, usec_t since) {
         return since > 0 && since + NOTICE_TIME < m->fleet->now;
 }
 
+bool holds_slot(const Machine *m) {
+        return api_slot_of(m) || slurm_slot_of(m) || m->holds_lock;
+}
+
+bool is_giving_slot_back(const Machine *m) {
+        const Record *r = &m->on_disk;
+
+        return r->state == STATE_RESTORING && !r->attempt.slurm.drains && r->attempt.result != RESULT_ROLLED_BACK;
+}
+
 static bool is_cordoned_for_repair(const Machine *m) {
         const char *mark = m->node ? label_get(m->node->annotations, ANNOTATION_CORDON) : NULL;
 
@@ -91,11 +101,35 @@ void promises_on_action(Machine *m, const Action *action) {
                 check_disturbance(m, action);
         if (action->type == ACTION_RUN_HOOKS && streq(action->target, "drain"))
                 promise(m, undo_last(&m->on_disk, UNDO_HOOKS), 4, "it runs the drain hooks before that is on disk");
-        if (action->type == ACTION_START_UNIT)
+        if (action->type == ACTION_CALL_SLURM)
+                slurm_promises_on_call(m, (SlurmVerb) value_of(&slurm_verb_names, action->arguments.items[0]));
+        if (action->type == ACTION_CALL_LOCK && streq(action->target, LOCK_TAKE))
+                promise(m, m->on_disk.lock.url, 4, "it asks for the lock before that is on disk");
+        if (action->type == ACTION_START_UNIT && !streq(action->target, SLURM_UNIT))
                 promise(m, !m->service_stopped_by_hand, 4, "it starts a unit that a person stopped");
         if (action->patch.unschedulable == ANSWER_YES)
                 promise(m, undo_last(&m->on_disk, UNDO_CORDON) || m->on_disk.fenced, 4,
                         "it cordons before that is on disk");
+}
+
+static void check_beginning(Machine *m, const Record *after) {
+        const char *failure = m->failure_before_slot;
+
+        /* What it has heard of its slot may be a minute old, but it has to hear again before it changes anything. */
+        m->released = !holds_slot(m);
+        if (after->attempt.slurm.slot && m->fleet->settings.halt_after_failures == 1)
+                FOREACH(note, m->fleet->reservations)
+                        promise(m, !streq(note->name, failure), 5, "it begins although the rollout had halted");
+}
+
+/* With no place for a rejection, the slot is what keeps that driver from the others. */
+static void check_slots_elsewhere(Machine *m, const Record *before, const Record *after) {
+        bool ends = before->state == STATE_RESTORING && after->state == STATE_IDLE;
+
+        if (before->state == STATE_WAITING && remedy_disturbs(after->attempt.remedy) && after->attempt.id)
+                check_beginning(m, after);
+        if (ends && after->last.result == RESULT_ROLLED_BACK && remedy_disturbs(before->attempt.remedy))
+                promise(m, holds_slot(m) || m->released, 8, "it gives up its slot after a rollback");
 }
 
 void promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
@@ -105,6 +139,9 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
         if (passes)
                 promise(m, before->state == STATE_VALIDATING && m->probed_healthy, 6,
                         "a driver that does not work passes");
+        m->slurm.is_due_to_heal |= passes;
+        if (m->fleet->kind != FLEET_KUBERNETES)
+                check_slots_elsewhere(m, before, after);
         if (passes || (after->state == STATE_IDLE && host_is_healthy(m)))
                 m->evicting_attempts = 0;
 
@@ -154,6 +191,23 @@ void promises_on_patch(Machine *m, const NodePatch *patch) {
                 promise(m, !streq(label->key, OPERAND) || !m->operand_off, 4, "it changes a label that is false");
 }
 
+static void check_host_is_closed(Machine *m, OperationType type) {
+        const Fleet *f = m->fleet;
+
+        if (f->kind == FLEET_KUBERNETES || m->slurm.slurmd_runs)
+                promise(m, !f->api_down, 3, "it changes the driver on facts that it could not read");
+
+        if (f->kind == FLEET_KUBERNETES)
+                promise(m, m->node && m->node->unschedulable && api_slot_of(m), 1,
+                        "it changes the driver with no cordon or no slot");
+        else if (f->kind == FLEET_LOCK)
+                promise(m, m->holds_lock || m->released, 1, "it changes the driver without the lock");
+        else if (m->slurm.slurmd_runs)
+                promise(m, slurm_slot_of(m), 1, "it changes the driver with no slot");
+
+        slurm_promises_on_change(m, type);
+}
+
 void promises_on_change(Machine *m, OperationType type) {
         const Settings *settings = &m->fleet->settings;
         /* A DaemonSet's pod would come straight back onto a driver that works. */
@@ -167,10 +221,8 @@ void promises_on_change(Machine *m, OperationType type) {
         if (type == OPERATION_LOAD || type == OPERATION_REFRESH)
                 return;
 
-        promise(m, !m->fleet->api_down && m->blind_since == 0, 3,
-                "it changes the driver on facts that it could not read");
-        promise(m, m->node && m->node->unschedulable && api_slot_of(m), 1,
-                "it changes the driver with no cordon or no slot");
+        promise(m, m->blind_since == 0, 3, "it changes the driver on facts that it could not read");
+        check_host_is_closed(m, type);
         promise(m, host_usage(m->fleet->arena, m)->users.n == agents, 1, "it changes the driver under a user");
         promise(m, !m->fleet->has_hooks || m->batch_closed || m->restored_unsaved, 1,
                 "it changes the driver while the batch scheduler may start jobs");
@@ -199,6 +251,19 @@ void promises_on_slot_freed(const Machine *m, const Slot *slot) {
         promise(m, !is_there || others > 0 || !is_cordoned_for_repair(m), 5, "it frees its slot under its own cordon");
 }
 
+static void check_node_at_rest(const Machine *m) {
+        promise(m,
+                m->node->unschedulable == m->administrators_cordon &&
+                        !label_get(m->node->annotations, ANNOTATION_CORDON),
+                4, "a cordon or its mark is left, or a person's is gone");
+        promise(m, !label_get(m->node->annotations, "karpenter.sh/do-not-disrupt"), 4,
+                "the autoscaler's guard is left");
+        promise(m, streq(label_get(m->node->labels, OPERAND), m->operand_off ? "false" : "true"), 4,
+                "an operand is left paused");
+        promise(m, streq(label_get(m->node->labels, LABEL_STATE), "idle") && streq(m->node->condition.status, "True"),
+                6, "its Node does not show that it is whole");
+}
+
 bool promises_at_rest(const Machine *m) {
         const Record *r = &m->daemon.record;
 
@@ -208,18 +273,14 @@ bool promises_at_rest(const Machine *m) {
                 return false;
         }
 
-        promise(m,
-                m->node->unschedulable == m->administrators_cordon &&
-                        !label_get(m->node->annotations, ANNOTATION_CORDON),
-                4, "a cordon or its mark is left, or a person's is gone");
-        promise(m, !label_get(m->node->annotations, "karpenter.sh/do-not-disrupt"), 4,
-                "the autoscaler's guard is left");
-        promise(m, streq(label_get(m->node->labels, OPERAND), m->operand_off ? "false" : "true"), 4,
-                "an operand is left paused");
         promise(m, !m->batch_closed, 4, "the batch scheduler is left closed");
         promise(m, m->service != m->service_stopped_by_hand || m->service_never_started, 4,
                 "a service is left stopped");
-        promise(m, streq(label_get(m->node->labels, LABEL_STATE), "idle") && streq(m->node->condition.status, "True"),
-                6, "its Node does not show that it is whole");
+
+        if (m->fleet->kind == FLEET_KUBERNETES)
+                check_node_at_rest(m);
+        else
+                promise(m, !holds_slot(m) || !isempty(m->daemon.held), 6, "it keeps its slot, and does not say so");
+        slurm_promises_at_rest(m);
         return true;
 }

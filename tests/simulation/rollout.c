@@ -194,6 +194,8 @@ void rollout_promises_on_install(Machine *m) {
         promise(m, !strings_contain(m->failed_here, version), 8, "it installs %s, which it went back from", version);
         promise(m, !strings_contain(m->fleet->kept_out, version) || strings_contain(m->approved_here, version), 8,
                 "it installs %s, which the fleet has rejected", version);
+        if (m->fleet->kind != FLEET_KUBERNETES)
+                return;
 
         /* A canary that has passed, and was taken back by hand, keeps its seat. */
         if (m->on_disk.attempt.wave.canary || strings_contain(m->vouched_for, version))

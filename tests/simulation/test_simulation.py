@@ -7,6 +7,7 @@ from lab.common import run, SOURCE, write
 from lab.host import BUILD
 
 SEEDS = 400
+KINDS = {"kubernetes": [], "slurm": ["--slurm"], "fleetlock": ["--lock"]}
 RARE_SEEDS = {
     "an evicted pod outlasts the attempt that evicted it": 152366863648652,
     "an approval has just removed the waves": 154147658256814,
@@ -30,6 +31,12 @@ MUTATIONS = {
     "waiting for a silent canary": ("fleet/waves.c", "usec_t last = outcome ? outcome->time : d->next.entered;",
                                     "if (outcome) return true; {}"),
     "the count after a claim": ("fleet/queue.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
+    "knowing a person's drain": ("fleet/slurm/drain.c", "bool is_first_look = !state->boot_id;", "return false; {}",
+                                 "--slurm"),
+    "the halt in Slurm": ("fleet/slurm/queue.c", "if (failures.n >= settings->halt_after_failures) {",
+                          "failures.n = 0; {}", "--slurm"),
+    "keeping the lock after a rollback": ("fleet/lock.c", "if (r->attempt.result == RESULT_ROLLED_BACK)",
+                                          "if (false) {}", "--lock"),
 }
 
 
@@ -37,14 +44,16 @@ def simulate(*arguments, program=BUILD / "tests/simulation/simulate"):
     return run(program, *arguments, timeout=900, check=False)
 
 
-def test_the_promises_hold():
-    done = simulate(0, SEEDS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_promises_hold(kind):
+    done = simulate(0, SEEDS, *KINDS[kind])
     assert done.returncode == 0, done.stdout + done.stderr
     assert min(int(count) for count in re.findall(r"=(\d+)", done.stdout)) > 50, "something hardly ever happens"
 
 
-def test_they_hold_in_a_larger_fleet():
-    done = simulate(1, 1, 200)
+@pytest.mark.parametrize("kind", KINDS)
+def test_they_hold_in_a_larger_fleet(kind):
+    done = simulate(1, 1, 200 if kind == "kubernetes" else 50, *KINDS[kind])
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -61,7 +70,7 @@ def test_a_seed_gives_the_same_run_again():
 
 @pytest.mark.parametrize("part", MUTATIONS)
 def test_they_break_without(part, tmp_path):
-    name, old, new = MUTATIONS[part]
+    name, old, new, *kind = MUTATIONS[part]
     text = (SOURCE / "src/core" / name).read_text()
     assert text.count(old) == 1
 
@@ -70,6 +79,6 @@ def test_they_break_without(part, tmp_path):
         write(tmp_path / name, text.replace(old, new.format(old))), *BUILD.glob("tests/simulation/*.o"),
         "-o", tmp_path / "out", BUILD / "liblockstep.a", *libraries)
 
-    done = simulate(0, 10 * SEEDS, program=tmp_path / "out")
+    done = simulate(0, 10 * SEEDS, *kind, program=tmp_path / "out")
     print(done.stdout)
     assert done.returncode == 1 and re.match(r"Seed \d+: promise \d is broken", done.stdout)

@@ -41,3 +41,4 @@ void suite_proof(TCase *tc);
 void suite_build(TCase *tc);
 void suite_trial(TCase *tc);
 void suite_bridge(TCase *tc);
+void suite_slurm(TCase *tc);

@@ -33,7 +33,9 @@ static const struct {
         const char *text, *want;
 } mistakes[] = {
         { "[Repair]\n\nmod=report", "FILE:3: unknown key mod= in [Repair]; did you mean Mode= in [Repair]" },
-        { "[Repair]\nDrainTimeout=1", "did you mean DrainTimeout= in [Kubernetes]" },
+        { "[Repair]\nEvictBarePods=1", "did you mean EvictBarePods= in [Kubernetes]" },
+        { "[Packages]\nDrainTimeout=1", "did you mean DrainTimeout= in [Repair]" },
+        { "[Fleet]\nLockURL=http://lock", "only for hosts that are not nodes of Kubernetes" },
         { "[Repiar]\nMode=auto", "FILE:2: unknown section [Repiar]; did you mean [Repair]" },
         { "Mode=report", "FILE:1: Mode= stands before any [Section]" },
         { "[Repair]\nMode", "FILE:2: expected Key=value" },
@@ -89,6 +91,39 @@ START_TEST(a_rollout_is_set_in_the_policy) {
 }
 END_TEST
 
+static const struct {
+        const char *text, *error;
+} without_kubernetes[] = {
+        { "[Fleet]\nMaxUnavailable=10%\nHaltAfterFailures=2\nPool=a-100\n[Slurm]\nEnabled=No\nNodeName=gpu1", NULL },
+        { "[Fleet]\nLockURL=HTTPS://lock.example:3333/fleet//\nLockID=gpu1", NULL },
+        { "[Fleet]\nLockURL=lock.example:3333", "FILE:2: LockURL= has to be a URL that begins with http://" },
+        { "[Fleet]\nLockURL=http://me:secret@lock", "with no user" },
+        { "[Fleet]\nLockURL=http://lock/v1/pre-reboot", "without /v1" },
+        { "[Fleet]\nPool=a b", "FILE:2: Pool= has to be one name" },
+        { "[Slurm]\nNodeName=gpu[1-9]", "FILE:2: NodeName= has to be one name" },
+        { "[Fleet]\nCanaries=2", "needs Kubernetes" },
+};
+
+START_TEST(a_host_without_kubernetes_has_the_fleets_keys) {
+        const char *text = without_kubernetes[_i].text;
+        Layer layer = { .origin = "FILE", .text = { text, strlen(text) } };
+
+        ASSERT_SAYS(text, config_merge(scratch, NULL, (Layers){ &layer, 1 }).error, without_kubernetes[_i].error);
+}
+END_TEST
+
+static const char *const sections_of_moved_keys[] = { "Repair", "Kubernetes" };
+
+START_TEST(a_key_that_has_moved_works_in_both_sections) {
+        const char *keys = "Fence=yes\nWaitForJobs=1h\nDrainTimeout=1s";
+        Settings s = merge("[Repair]\nDrainTimeout=2s\n[Kubernetes]\nWaitForJobs=2s",
+                           arena_printf(scratch, "[%s]\n%s", sections_of_moved_keys[_i], keys));
+
+        ASSERT_TEXT("error", s.error, NULL);
+        ck_assert(s.fence && s.wait_for_jobs == USEC_PER_HOUR && s.drain_timeout == USEC_PER_SEC);
+}
+END_TEST
+
 START_TEST(the_host_wins_over_the_policy) {
         Settings s =
                 merge("[Repair]\nMode=report\nValidateTimeout=1s\n[Fleet]\nMaxUnavailable=3", "[Repair]\nMode=auto");
@@ -130,6 +165,12 @@ START_TEST(the_defaults_that_are_shown_are_the_defaults) {
         FOREACH(key, config_keys) {
                 Settings s = SETTINGS_DEFAULT;
 
+                /* A text, which is the same wherever it lies. */
+                if (streq(key->name, "Pool")) {
+                        ASSERT_TEXT(key->name, key->fallback, s.pool);
+                        continue;
+                }
+
                 ck_assert(isempty(key->fallback) || !key->parse(scratch, key->fallback, (char *) &s + key->offset));
                 ck_assert_msg(key->size > sizeof(uint64_t) ?
                                       s.max_unavailable.number == 1 :
@@ -147,5 +188,7 @@ void suite_config(TCase *tc) {
         ADD_TABLE(tc, a_mistake_is_named_with_its_line, mistakes);
         ADD_TABLE(tc, a_version_is_exact_or_a_branch, versions);
         tcase_add_test(tc, a_rollout_is_set_in_the_policy);
+        ADD_TABLE(tc, a_host_without_kubernetes_has_the_fleets_keys, without_kubernetes);
+        ADD_TABLE(tc, a_key_that_has_moved_works_in_both_sections, sections_of_moved_keys);
         tcase_add_test(tc, the_host_wins_over_the_policy);
 }

@@ -20,6 +20,10 @@ typedef enum ActionType {
         ACTION_CARRY_SETTINGS, /* the detail is what was read, or with STATUS_REFUSED what could not be restored */
         ACTION_RUN_OPERATION,
 
+        ACTION_PROBE_SLURM,
+        ACTION_CALL_SLURM, /* see SlurmCall */
+        ACTION_CALL_LOCK,  /* the target is LOCK_TAKE or LOCK_FREE; STATUS_REFUSED says that others hold it */
+
         ACTION_PATCH_NODE,
         ACTION_SET_CONDITION,
         ACTION_EVICT,
@@ -41,6 +45,19 @@ static inline bool action_is_on_host(ActionType type) {
         return type <= ACTION_RUN_OPERATION;
 }
 
+/* The others are writes to Kubernetes, which the daemon makes itself. */
+static inline bool action_runs_in_worker(ActionType type) {
+        return type <= ACTION_CALL_LOCK;
+}
+
+static inline bool action_is_for_slurm(ActionType type) {
+        return type == ACTION_PROBE_SLURM || type == ACTION_CALL_SLURM;
+}
+
+/* The arguments are the server's URL, the group and our ID. */
+#define LOCK_TAKE "take"
+#define LOCK_FREE "free"
+
 /* One write, made only if the Node is still at that version. A NULL value removes its key. */
 typedef struct NodePatch {
         const char *if_version;
@@ -55,6 +72,7 @@ typedef struct RolloutWrite {
 
 /* Arguments of a start. */
 #define START_IF_FAILED "if-failed" /* what runs, or what a person has stopped, stays as it is */
+#define START_AGAIN "restart"       /* for a unit, even if it runs */
 #define START_AND_WATCH "watch"     /* it is a failure if it ends a moment later */
 
 typedef struct Action {

@@ -4,6 +4,7 @@
 #include "core/diagnose/proof.h"
 #include "core/facts/action.h"
 #include "core/facts/settings.h"
+#include "core/facts/slurm.h"
 #include "core/facts/usage.h"
 
 /* Everything a decision may depend on. A NULL pointer is a fact that is not known now: never read yet, or read before
@@ -14,6 +15,7 @@ typedef struct Facts {
         usec_t started; /* uptime at the daemon's start */
         const char *boot_id;
         const char *fresh_id;
+        const char *host_id; /* for a FleetLock server, unless LockID= is set */
         bool record_unsaved; /* the last save has failed */
         Settings settings;
         Zone zone; /* of TimeZone=; read only if there are windows or blackouts */
@@ -30,11 +32,18 @@ typedef struct Facts {
         Answer in_cluster;
         ClusterFacts cluster;
 
+        bool in_slurm;
+        const char *slurm_node; /* its name there; NULL if the probe has to find that out */
+        const SlurmFacts *slurm;
+        usec_t slurm_seen; /* uptime */
+
         Outcomes outcomes; /* of what runs, and of what has finished in this state */
 } Facts;
 
 const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target);
 Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);
+/* Whether it falls to us to drain this host in Slurm. */
+bool slurm_membership(const Settings *settings, bool slurmd_runs, const Hooks *hooks);
 /* Whether the settings are all there: the cluster's policy may still change them. */
 bool settings_are_whole(const Facts *f);
 /* The source that the fleet's settings wait for: the Node, whose labels choose the pool, and then the policy. */

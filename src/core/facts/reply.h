@@ -3,6 +3,7 @@
 #include "core/diagnose/driver.h"
 #include "core/diagnose/proof.h"
 #include "core/facts/action.h"
+#include "core/facts/slurm.h"
 #include "core/facts/usage.h"
 
 /* What comes of a job on the host. */
@@ -12,6 +13,8 @@ typedef struct Reply {
         DriverFacts driver;
         Usage usage;
         Proof proof;
-        Kubelet kubelet; /* with either probe */
-        Hooks hooks;     /* likewise */
+        Kubelet kubelet;  /* with either probe */
+        Hooks hooks;      /* likewise */
+        bool slurmd_runs; /* likewise, and with that of Slurm */
+        SlurmFacts slurm;
 } Reply;

@@ -44,9 +44,13 @@ typedef struct Settings {
         usec_t wait_for_jobs, drain_timeout;
         Selector wait_for_pods, evict_pods; /* an empty one selects none */
 
+        Answer slurm; /* unknown: where slurmd runs and there is no drain hook */
+        const char *slurm_node_name;
+
+        const char *lock_url, *lock_id;
         Limit max_unavailable;
         const char *pool_label;
-        const char *pool; /* this node's, by that label */
+        const char *pool; /* this node's, by that label or by Pool= */
         uint64_t halt_after_failures;
         uint64_t canaries;
         usec_t soak;

@@ -100,6 +100,10 @@ const char *user_owner(Arena *arena, const User *user) {
         return user->unit;
 }
 
+bool user_is_slurmd(const User *user) {
+        return streq(user->unit, SLURM_UNIT) && streq(user->comm, "slurmd");
+}
+
 bool user_is_service(const User *user) {
         if (user->pod_uid || user->container || user->machine || user->launched)
                 return false;

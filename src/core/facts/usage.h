@@ -102,6 +102,8 @@ const char *user_describe(Arena *arena, const User *user);
 const char *user_owner(Arena *arena, const User *user);
 /* What --stop-users would stop to be rid of it: "docker:ID", a service, or "PID@STARTED". NULL if it never would. */
 const char *user_handle(Arena *arena, const User *user);
+/* With AutoDetect=nvml, it keeps NVML mapped after it has counted the GPUs. That pins no module. */
+bool user_is_slurmd(const User *user);
 /* Whether it is a system service's own process, and of no container or virtual machine. */
 bool user_is_service(const User *user);
 

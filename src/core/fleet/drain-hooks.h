@@ -1,6 +1,6 @@
 #pragma once
 
-/* The drain and restore hooks, which stand for a scheduler that we do not know, such as Slurm. */
+/* The drain and restore hooks, which stand for a scheduler that we do not know. */
 
 #include "core/repair/scheduler.h"
 

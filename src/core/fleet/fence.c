@@ -18,11 +18,15 @@ bool fence_stays(const Decision *d) {
         return is_allowed(d) && d->next.attempt.result == RESULT_BACKED_OUT && verdict_of(d->f) != VERDICT_OK;
 }
 
-static bool is_wanted(const Decision *d) {
-        return is_allowed(d) && verdict_is_failing(verdict_of(d->f)) && d->f->cluster.policy;
+bool fence_is_called_for(const Decision *d) {
+        return is_allowed(d) && verdict_is_failing(verdict_of(d->f));
 }
 
-static bool is_over(const Decision *d) {
+static bool is_wanted(const Decision *d) {
+        return fence_is_called_for(d) && d->f->cluster.policy;
+}
+
+bool fence_is_over(const Decision *d) {
         if (d->next.fence_lifted)
                 return true;
         if (!d->f->settings.fence && settings_are_whole(d->f))
@@ -69,7 +73,7 @@ void fence_tend(Decision *d) {
                 /* A person has uncordoned it. */
                 if (!node->unschedulable)
                         r->fence_lifted = true;
-                if (is_over(d))
+                if (fence_is_over(d))
                         lift(d, node);
                 return;
         }

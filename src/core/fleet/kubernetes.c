@@ -53,10 +53,12 @@ static const char *loss(const Decision *d) {
         return NULL;
 }
 
-static bool was_reopened(const Decision *d) {
+static const char *reopening(const Decision *d) {
         const Node *node = attempt_node(d->f, &d->next.attempt);
 
-        return node && d->next.attempt.node.cordon_seen && !node->unschedulable;
+        if (node && d->next.attempt.node.cordon_seen && !node->unschedulable)
+                return "uncordoned the node";
+        return NULL;
 }
 
 static Progress close_node(Decision *d) {
@@ -212,7 +214,7 @@ const Scheduler kubernetes_scheduler = {
         .has_work = has_node,
         .await_facts = await_facts,
         .loss = loss,
-        .was_reopened = was_reopened,
+        .reopening = reopening,
         .close = close_node,
         .evacuate = evict_workloads,
         .pause_agents = pause_agents,

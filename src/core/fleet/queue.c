@@ -12,7 +12,6 @@
 #define ROLLING_DELAY (10 * USEC_PER_SEC)
 
 #define POOL_SIZE_MAX_AGE USEC_PER_HOUR
-#define NAMES_SHOWN 5
 
 static const char *lowest_free_name(const Decision *d) {
         /* A label's value may have what a name may not. Two pools with one stem only share their indexes. */
@@ -72,14 +71,6 @@ static Progress await_pool_size(Decision *d, const Slot *claim, uint64_t *ret) {
         return PROGRESS_WAITING;
 }
 
-static const char *some_of(Arena *arena, Strings names) {
-        if (names.n <= NAMES_SHOWN)
-                return strings_join(arena, names, ", ");
-
-        const char *first = strings_join(arena, (Strings){ names.items, NAMES_SHOWN }, ", ");
-        return arena_printf(arena, "%s and %zu more", first, names.n - NAMES_SHOWN);
-}
-
 static void join_queue(Decision *d) {
         d->next.cache.queue = QUEUE_SLOT_ONLY;
         d->next.cache.claim_at = 0;
@@ -105,7 +96,7 @@ static Progress await_no_halt(Decision *d, const Slot *claim) {
         return wait_because(d,
                             "The rollout has halted, since the repair of %s failed or never ended. Run lockstepctl "
                             "retry or cancel there, or for a node that is gone: lockstepctl fleet release NODE",
-                            some_of(d->arena, failed));
+                            strings_abridge(d->arena, failed));
 }
 
 /* For this node, beside all slots but its own claim. */
@@ -137,7 +128,7 @@ static Progress await_room(Decision *d, const Slot *claim) {
                                         limit.number, limit.percent ? "%" : "");
 
         join_queue(d);
-        wait_because(d, "%s by %s.", wait, some_of(d->arena, holders));
+        wait_because(d, "%s by %s.", wait, strings_abridge(d->arena, holders));
         /* With the names, every waiting Node would be written to at every hand-off. */
         d->brief = arena_printf(d->arena, "%s. lockstepctl fleet shows by whom.", wait);
         return PROGRESS_WAITING;

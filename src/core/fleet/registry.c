@@ -1,11 +1,15 @@
 #include "core/fleet/drain-hooks.h"
 #include "core/fleet/kubernetes.h"
+#include "core/fleet/lock.h"
 #include "core/fleet/rollout.h"
 #include "core/fleet/slots.h"
+#include "core/fleet/slurm/reservations.h"
+#include "core/fleet/slurm/scheduler.h"
 
 /* The hooks' jobs end before a pod is evicted, and the restore hooks run before the node is uncordoned. */
 static const Scheduler *const all_schedulers[] = {
         &drain_hooks_scheduler,
+        &slurm_scheduler,
         &kubernetes_scheduler,
 };
 
@@ -13,6 +17,8 @@ static const Scheduler *const all_schedulers[] = {
 static const Coordinator *const all_coordinators[] = {
         &rollout_coordinator,
         &slots_coordinator,
+        &reservations_coordinator,
+        &lock_coordinator,
 };
 
 const Schedulers schedulers = { all_schedulers, ELEMENTSOF(all_schedulers) };

@@ -48,6 +48,16 @@ static Action deletion_of(const Slot *slot) {
         return (Action){ .type = ACTION_DELETE_SLOT, .target = slot->uid, .slot = *slot };
 }
 
+usec_t slot_renew_deadline(Decision *d, usec_t deadline) {
+        const Facts *f = d->f;
+
+        if (deadline <= f->now + DEADLINE_MARGIN / 2)
+                return f->now + MIN(2 * f->settings.validate_timeout, LONGEST_DEADLINE) + DEADLINE_MARGIN;
+
+        wake_on(d, deadline - DEADLINE_MARGIN / 2);
+        return deadline;
+}
+
 /* From here on the slot outlives its Node, and counts as a failure after its deadline. */
 static Progress pin(Decision *d) {
         const Facts *f = d->f;
@@ -58,15 +68,14 @@ static Progress pin(Decision *d) {
         assert(slot);
 
         bool is_pinned = !slot->owner_uid && !slot->failure;
-        if (is_pinned && slot->deadline > f->now + DEADLINE_MARGIN / 2) {
-                wake_on(d, slot->deadline - DEADLINE_MARGIN / 2);
+        usec_t deadline = slot_renew_deadline(d, is_pinned ? slot->deadline : 0);
+        if (is_pinned && deadline == slot->deadline)
                 return PROGRESS_DONE;
-        }
 
         Slot pinned = *slot;
         pinned.owner_uid = NULL;
         pinned.failure = NULL;
-        pinned.deadline = f->now + MIN(2 * f->settings.validate_timeout, LONGEST_DEADLINE) + DEADLINE_MARGIN;
+        pinned.deadline = deadline;
         return wait_for_action(d, update_of(pinned), "Giving the slot a deadline");
 }
 

@@ -77,8 +77,25 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_SLURM] = {
                 .code = "slurm",
-                .advice = "Install the Slurm hook, as gpu-lockstepd(8) shows; "
-                          "or drain the node in Slurm, then stop slurmd.",
+                .advice = "Set Enabled=auto in [Slurm]; or drain the node in Slurm, then stop slurmd.",
+        },
+        [BLOCKER_SLURM_UNREADABLE] = {
+                .code = "slurm-unreadable",
+                .duration = LASTS_BRIEFLY,
+                .advice = "The repair goes on once Slurm answers.",
+        },
+        [BLOCKER_SLURM_JOB] = {
+                .code = "slurm-job",
+                .is_job = true,
+        },
+        [BLOCKER_LOCK_TAKEN] = {
+                .code = "lock-taken",
+                .advice = "The repair goes on once a holder frees it. "
+                          "A host that has failed or rolled back keeps it until a person acts there.",
+        },
+        [BLOCKER_LOCK_FAILING] = {
+                .code = "lock-failing",
+                .advice = "Check the server, and LockURL= and Pool=. The repair goes on once it grants the lock.",
         },
         [BLOCKER_GPU_PARTITIONED] = {
                 .code = "gpu-partitioned",

@@ -3,6 +3,7 @@
 #include "core/diagnose/bridge.h"
 #include "core/plan/host.h"
 #include "core/plan/pods.h"
+#include "core/plan/slurm.h"
 
 #define STOP_ONCE "To stop it: lockstepctl repair --stop-users"
 
@@ -68,14 +69,6 @@ static void plan_units(const Planner *p) {
                         if (!strings_contain(plan->units, *other))
                                 plan_block_advising(p, BLOCKER_DEPENDENT_UNIT, *other, advice_for_dependant(p, *other),
                                                     "Stopping %s would also stop %s.", *name, *other);
-}
-
-static void plan_slurm(const Planner *p) {
-        if (!is_active(p->f->usage, SLURM_UNIT) || strings_contain(p->plan->units, SLURM_UNIT))
-                return;
-
-        if (!hooks_have(&p->f->hooks, HOOK_DRAIN))
-                plan_block(p, BLOCKER_SLURM, SLURM_UNIT, "slurmd is running, and could start a job during the repair.");
 }
 
 static void add_stop(Arena *arena, Stops *stops, Stop stop) {
@@ -161,7 +154,7 @@ static void plan_slurm_job(const Planner *p, const User *user) {
 static void plan_user(const Planner *p, const User *user) {
         const char *handle = user_handle(p->arena, user);
 
-        if (ends_with_its_unit(p, user))
+        if (user_is_slurms(p->f, user) || ends_with_its_unit(p, user))
                 return;
         if (user->slurm && hooks_have(&p->f->hooks, HOOK_DRAIN)) {
                 plan_slurm_job(p, user);

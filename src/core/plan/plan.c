@@ -138,8 +138,11 @@ bool plan_disturbs_work(const Facts *f, const Plan *plan) {
                 if (!unit_is_drivers(*name))
                         return true;
         FOREACH(user, f->usage->users)
-                if (!user->pod_uid && !unit_is_drivers(user->unit))
+                if (!user->pod_uid && !unit_is_drivers(user->unit) && !user_is_slurmd(user))
                         return true;
+
+        if (plan->jobs.n > 0 || plan_find_blocker(plan, BLOCKER_SLURM_JOB))
+                return true;
 
         /* Without a cluster, nothing tells us what else a reboot would end. */
         return plan->remedy == REMEDY_REBOOT && f->in_cluster != ANSWER_YES;

@@ -30,7 +30,7 @@ typedef struct PodPlan {
         bool held_by_dry_run; /* the answer to one is why it blocks */
 } PodPlan;
 
-/* A container or a process. The id is its user_handle(). */
+/* A container, a process or a job. The id is its user_handle(), or Slurm's. */
 typedef struct Stop {
         const char *id, *name;
 } Stop;
@@ -48,6 +48,7 @@ typedef struct Plan {
         LIST(PodPlan) pods;
         Strings units; /* in the order of stopping */
         Stops containers, processes;
+        Stops jobs;      /* of Slurm, which are requeued or cancelled */
         Strings modules; /* in the order of unloading */
         Blockers blockers;
 } Plan;
@@ -60,7 +61,7 @@ typedef struct Planner {
         Plan *plan;
 } Planner;
 
-/* Needs the driver and its usage, and on a cluster an answer or an error from every source. */
+/* Needs the driver and its usage, and an answer or an error from Slurm and every source of a cluster. */
 Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options);
 
 /* Whether the plan would get in anybody's way, other than that of NVIDIA's services and of DaemonSets. */

@@ -119,6 +119,9 @@ Progress step_close(Decision *d) {
 static bool forbids_switch_to_reboot(const Decision *d, const Blocker *blocker) {
         if (blocker->type == BLOCKER_WINDOW && d->next.attempt.stage != STAGE_COMMITTED)
                 return true;
+        /* The attempt goes back to `draining`, and waits for them there. */
+        if (blocker->type == BLOCKER_SLURM_JOB)
+                return false;
         return blocker_binds(d, blocker);
 }
 
@@ -202,6 +205,13 @@ static Progress await_survey(Decision *d) {
         return attempt_defer(d);
 }
 
+/* With all that are like it, so that no job goes unnamed. */
+static void list_obstacle(Decision *d, const Blocker *obstacle) {
+        FOREACH(blocker, d->plan.blockers)
+                if (blocker == obstacle || (blocker->type == obstacle->type && blocker_traits(blocker)->is_job))
+                        APPEND(d->arena, d->blockers, *blocker);
+}
+
 Progress step_await_blockers(Decision *d) {
         const Blocker *obstacle = planning_obstacle(d);
 
@@ -215,7 +225,7 @@ Progress step_await_blockers(Decision *d) {
                 return PROGRESS_DONE;
         }
 
-        APPEND(d->arena, d->blockers, *obstacle);
+        list_obstacle(d, obstacle);
         wait_because(d, "%s", blocker_explain(d->arena, obstacle));
         if (planning_reaction(d, obstacle) == REACTION_DEFER)
                 return attempt_defer(d);

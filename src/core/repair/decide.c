@@ -89,13 +89,13 @@ static Progress cancel(Decision *d, const char *cause) {
         return attempt_restore(d, RESULT_CANCELLED);
 }
 
-/* Whether a person has opened the host while it had to stay closed for the change. */
-static bool was_reopened(const Decision *d) {
+/* How a person has opened the host while it had to stay closed for the change, or NULL. */
+static const char *find_reopening(const Decision *d) {
         State state = d->next.state;
 
         if (state < STATE_DRAINING || state > STATE_REBOOTING || reboot_has_happened(d))
-                return false;
-        return ASK_ALL(schedulers, was_reopened, d);
+                return NULL;
+        return ASK_ALL(schedulers, reopening, d);
 }
 
 static Progress run_state(Decision *d) {
@@ -128,10 +128,11 @@ static Progress run(Decision *d) {
         if (r->repair.cancel)
                 return cancel(d, "it was cancelled");
 
-        if (was_reopened(d)) {
+        const char *reopening = find_reopening(d);
+        if (reopening) {
                 if (r->attempt.stage == STAGE_COMMITTED)
-                        return attempt_fail(d, "Somebody uncordoned the node.");
-                return cancel(d, "somebody uncordoned the node");
+                        return attempt_fail(d, "Somebody %s.", reopening);
+                return cancel(d, arena_printf(d->arena, "somebody %s", reopening));
         }
 
         return run_state(d);

@@ -36,17 +36,19 @@ Progress wait_because(Decision *d, const char *format, ...) {
         return PROGRESS_WAITING;
 }
 
-Progress wait_for_action(Decision *d, Action action, const char *what) {
-        const Outcome *outcome = facts_outcome(d->f, action.type, action.target);
-
-        /* The edits in d->patch are sent together, once the decision is complete. */
-        if (action.type != ACTION_PATCH_NODE)
-                want(d, action);
-
+Progress wait_for_outcome(Decision *d, const Outcome *outcome, const char *what) {
         /* One failure is mostly a conflict with another writer, and gone at the next try. */
         if (outcome && outcome->failures > 1)
                 return wait_because(d, "%s keeps failing: %s.", what, outcome->detail);
         return wait_because(d, "%s.", what);
+}
+
+Progress wait_for_action(Decision *d, Action action, const char *what) {
+        /* The edits in d->patch are sent together, once the decision is complete. */
+        if (action.type != ACTION_PATCH_NODE)
+                want(d, action);
+
+        return wait_for_outcome(d, facts_outcome(d->f, action.type, action.target), what);
 }
 
 void wake_at(Decision *d, usec_t uptime) {

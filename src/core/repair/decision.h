@@ -21,7 +21,8 @@ typedef struct Decision {
         Goal goal;
         Plan plan;
 
-        bool is_ready; /* only the coordinators keep an upgrade waiting */
+        bool is_ready;   /* only the coordinators keep an upgrade waiting */
+        bool wants_lock; /* only that keeps the repair waiting */
 
         LIST(Action) actions;
         /* What it waits for, and what would end that. NULL while facts are on their way: the last reason stands. */
@@ -49,6 +50,8 @@ Progress move_to(Decision *d, State state);
 Progress wait_because(Decision *d, const char *format, ...) _printf_(2, 3);
 /* Asks for the action too, and quotes its failure if that lasts. */
 Progress wait_for_action(Decision *d, Action action, const char *what);
+/* The same for an action that has been asked for. The outcome may be NULL. */
+Progress wait_for_outcome(Decision *d, const Outcome *outcome, const char *what);
 
 void wake_at(Decision *d, usec_t uptime);
 /* The same for a time on the wall clock. The daemon decides again if that clock is set. */

@@ -33,7 +33,7 @@ Strings hooks_environment(const Decision *d, const RepairResult *ended) {
                 { "TARGET_VERSION", or_else(r->attempt.target, diagnosis->versions.libraries) },
                 { "REPAIR", repair_id },
                 { "RESULT", result == RESULT_NONE ? NULL : name_of(&result_names, result) },
-                { "NODE", d->f->cluster.node_name },
+                { "NODE", or_else(d->f->cluster.node_name, r->slurm.node) },
         };
 
         FOREACH_ELEMENT(variable, variables) {

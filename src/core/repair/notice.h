@@ -11,5 +11,7 @@ typedef struct Warning {
 
 typedef LIST(Warning) Warnings;
 
+#define WARNING_SLOT_HELD "slot-held"
+
 /* NULL if nothing is wrong. */
 const char *notice_for(Arena *arena, const Diagnosis *diagnosis, State state);

@@ -76,9 +76,14 @@ OperationType operation_for_remedy(Remedy remedy) {
 }
 
 const User *operation_find_user(const Facts *f, const Attempt *attempt, OperationType type) {
-        /* An agent would come straight back onto a driver that works, so only a reload waits for those. */
-        FOREACH(user, f->usage->users)
+        FOREACH(user, f->usage->users) {
+                /* It is restarted afterwards. To stop it would endanger the jobs that need no GPU. */
+                if (attempt->slurm.drains && user_is_slurmd(user) && user->use == USE_MAPPED_LIBRARY)
+                        continue;
+
+                /* An agent would come straight back onto a driver that works, so only a reload waits for those. */
                 if (type == OPERATION_RELOAD || !user_is_agent(f, attempt->node.returning, user))
                         return user;
+        }
         return NULL;
 }

@@ -79,6 +79,8 @@ static Progress await_plan_facts(Decision *d) {
                 return PROGRESS_WAITING;
         if (awaits_rollout(d))
                 return PROGRESS_WAITING;
+        if (remedy_disturbs(d->goal.remedy) && AWAIT_ALL(schedulers, await_plan_facts, d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
         return await_usage(d);
 }
 
@@ -183,7 +185,7 @@ const Blocker *planning_obstacle(const Decision *d) {
 }
 
 static bool attempt_waits_for_jobs(const Decision *d) {
-        return attempt_will_install(&d->next.attempt) || d->plan.bridged;
+        return attempt_will_install(&d->next.attempt) || d->plan.bridged || d->f->in_slurm;
 }
 
 /* Backing out now would throw away a wait of days, or cannot be done any more. */

@@ -60,3 +60,8 @@ Record record_after_loss(const char *id, const char *cause, usec_t now) {
                 .attempt = { .id = id, .target = "unknown", .stage = STAGE_COMMITTED, .lost = true },
         };
 }
+
+void record_find_slurm(const Record *record, bool slurmd_runs, Facts *f) {
+        f->in_slurm = record->attempt.slurm.drains || slurm_membership(&f->settings, slurmd_runs, &f->hooks);
+        f->slurm_node = or_else(record->slurm.node, f->settings.slurm_node_name);
+}

@@ -5,6 +5,7 @@
 #include "core/diagnose/diagnosis.h"
 #include "core/diagnose/gpu-settings.h"
 #include "core/diagnose/proof.h"
+#include "core/facts/facts.h"
 #include "core/plan/options.h"
 
 /* As operators see it. From `draining` to `restoring`, it follows from the attempt's current step. */
@@ -163,6 +164,14 @@ typedef struct SlotState {
         const char *uid; /* NULL if the attempt needs none */
 } SlotState;
 
+/* What Slurm's scheduler and its reservations keep of an attempt. */
+typedef struct SlurmAttempt {
+        bool drains;          /* until it has given the node back */
+        bool restarts_slurmd; /* which has the old NVML mapped */
+        const char *slot;     /* NULL if it needs none */
+        usec_t deadline;      /* of that slot, on the wall clock; 0 until the driver is about to be changed */
+} SlurmAttempt;
+
 /* Another version of the driver, whose install through the gate has begun. */
 typedef struct Install {
         const char *from, *to;   /* NULL if there is none */
@@ -206,6 +215,8 @@ typedef struct Attempt {
         NodeState node;
         SlotState slot;
         WaveState wave;
+        SlurmAttempt slurm;
+        bool locked; /* it holds the record's FleetLock */
 } Attempt;
 
 /* The wish to fix the driver, which may take several attempts. */
@@ -289,6 +300,31 @@ typedef struct BridgeRequest {
         uint64_t requests;   /* how many there have been */
 } BridgeRequest;
 
+/* What we may have left in Slurm, during an attempt or outside one. */
+typedef struct SlurmState {
+        bool involved;     /* there may be something; all below is zero otherwise */
+        const char *node;  /* under which name */
+        usec_t recheck_at; /* wall clock. Nothing was left at the last look, but a write may arrive late. */
+
+        bool drain_seen;
+        bool fenced;              /* the drain is that of Fence= */
+        const char *their_reason; /* of somebody else's drain or DOWN */
+        bool drain_added;         /* by us, to their DOWN */
+
+        /* To tell whether slurmd has registered since a reboot. */
+        const char *boot_id;
+        uint64_t slurmd_started;
+
+        const char *slot_kept_for; /* the version that was rolled back, until a person lets the slot go */
+} SlurmState;
+
+/* The FleetLock that this host may hold. It is saved before the server is asked. */
+typedef struct LockState {
+        const char *url, *group, *id; /* NULL if there is none */
+        const char *kept_for;         /* as for Slurm's slot */
+        usec_t recheck_at;            /* wall clock. It has been freed, but a request for it may arrive late. */
+} LockState;
+
 /* A host's place in the queue for a slot. */
 typedef enum Queue {
         QUEUE_NONE,
@@ -355,12 +391,17 @@ typedef struct Record {
         Rollback rollback;
         Trial trial;
         BridgeRequest bridge;
+        SlurmState slurm;
+        LockState lock;
 
         Cache cache;
 } Record;
 
 /* In place of a record that cannot be read. */
 Record record_after_loss(const char *id, const char *cause, usec_t now);
+
+/* Sets f->in_slurm and f->slurm_node. What was begun in Slurm is finished there, even while slurmd is away. */
+void record_find_slurm(const Record *record, bool slurmd_runs, Facts *f);
 
 static inline bool operation_installs(OperationType type) {
         return type == OPERATION_UPGRADE || type == OPERATION_ROLLBACK;
@@ -374,6 +415,15 @@ static inline bool result_is_validated(Result result) {
 /* Whether a list of steps is being run. */
 static inline bool state_has_steps(State state) {
         return state >= STATE_DRAINING && state <= STATE_RESTORING;
+}
+
+static inline bool record_is_fenced(const Record *record) {
+        return record->fenced || record->slurm.fenced;
+}
+
+/* The version whose rollback is why this host keeps its slot or its lock, or NULL. */
+static inline const char *record_slot_kept_for(const Record *record) {
+        return or_else(record->slurm.slot_kept_for, record->lock.kept_for);
 }
 
 /* Whether a repair is wanted or under way, so that the work on the host has to be followed. */

@@ -6,7 +6,7 @@
 #define REJECTIONS_MAX 1000
 
 DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve", "rollback",
-             "bridge", "bridge off");
+             "bridge", "bridge off", "release");
 
 bool verb_starts_repair(Verb verb) {
         return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_ROLLBACK;
@@ -141,7 +141,7 @@ static int apply_rollback(Arena *arena, Record *r, Options options, const char *
 }
 
 static int apply_cancel(Record *r, const char *fresh_id, Error *error) {
-        if (!r->repair.id && !r->fenced)
+        if (!r->repair.id && !record_is_fenced(r))
                 return fail(error, -EINVAL,
                             "There is no repair to cancel. To keep one from starting: lockstepctl pause");
 
@@ -174,6 +174,20 @@ static int apply_approve(Arena *arena, Record *r, const char *version, Error *er
         }
 
         rejection_drop(arena, r, version);
+        return 0;
+}
+
+static int apply_release(Record *r, Error *error) {
+        if (r->state == STATE_FAILED)
+                return fail(error, -EBUSY,
+                            "The last repair failed. To give the host back as it is: lockstepctl cancel");
+        if (state_has_steps(r->state))
+                return fail(error, -EBUSY, "A repair is under way. Wait for its end: lockstepctl wait");
+        if (!record_slot_kept_for(r))
+                return fail(error, -ENOENT, "This host keeps no slot or lock after a rollback.");
+
+        r->slurm.slot_kept_for = NULL;
+        r->lock.kept_for = NULL;
         return 0;
 }
 
@@ -213,6 +227,8 @@ int request_apply(Arena *arena, Record *r, const Request *request, const char *f
                 };
                 return 0;
 
+        case VERB_RELEASE:
+                return apply_release(r, error);
         case VERB_DISARM:
                 r->repair.options = (Options){};
                 r->repair.retry = false;

@@ -19,6 +19,7 @@ typedef enum Verb {
         VERB_ROLLBACK,
         VERB_BRIDGE,
         VERB_BRIDGE_OFF,
+        VERB_RELEASE,
 } Verb;
 
 extern const Names verb_names;

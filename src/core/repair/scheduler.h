@@ -6,6 +6,8 @@
 #include "core/repair/decision.h"
 
 typedef struct Scheduler {
+        /* Done once the facts are there that a plan reads. An error is such a fact. */
+        StepFunction await_plan_facts;
         /* Before an attempt, on a plan with no blocker: asks whether its work could be moved, and moves none. */
         StepFunction rehearse;
         /* An attempt that disturbs begins. */
@@ -17,8 +19,8 @@ typedef struct Scheduler {
         StepFunction await_facts;
         /* Why this is no longer the host that it enlisted, or NULL. */
         const char *(*loss)(const Decision *d);
-        /* Whether a person has opened the host that it had closed. */
-        bool (*was_reopened)(const Decision *d);
+        /* If a person has opened the host that it had closed, how: "uncordoned the node". Otherwise NULL. */
+        const char *(*reopening)(const Decision *d);
 
         /* One for each of the steps with these names. All but `close` and `reopen` can rely on d->plan. An agent is
          * what the scheduler runs on every host, and brings back by itself. */

@@ -40,13 +40,16 @@ static void job_free(Job *job) {
 
 static usec_t pause_after(const Job *job) {
         if (job->failures > 0) {
-                usec_t first = action_is_on_host(job->type) ? FIRST_HOST_BACK_OFF : FIRST_BACK_OFF;
+                usec_t first = action_runs_in_worker(job->type) ? FIRST_HOST_BACK_OFF : FIRST_BACK_OFF;
 
                 return back_off(job->failures, first, LONGEST_BACK_OFF);
         }
 
-        if (action_is_probe(job->type))
+        if (action_is_probe(job->type) || job->type == ACTION_PROBE_SLURM)
                 return 0;
+        /* Thousands of nodes share one controller, or one server. */
+        if (job->type == ACTION_CALL_SLURM || job->type == ACTION_CALL_LOCK)
+                return back_off(job->runs, FIRST_BACK_OFF, LONGEST_BACK_OFF);
         if (job->type == ACTION_SURVEY || job->type == ACTION_TEND_BRIDGE)
                 return USEC_PER_SEC;
 
@@ -92,9 +95,13 @@ static bool is_in_the_way(const Job *job, const Action *action) {
         /* One at a time on the host: our own nvidia-smi would count as a user, or load the module again. */
         if (is_exclusive(action->type))
                 return is_exclusive(job->type);
+        /* What is read beside a write may be from before it or after it. */
+        if (action_is_for_slurm(action->type))
+                return action_is_for_slurm(job->type);
+
         if (job->type != action->type)
                 return false;
-        return action->type == ACTION_SURVEY || streq(job->target, action->target);
+        return action->type == ACTION_SURVEY || action->type == ACTION_CALL_LOCK || streq(job->target, action->target);
 }
 
 void jobs_want(Runner *runner, const Action *action, const Facts *f) {
@@ -114,6 +121,9 @@ void jobs_want(Runner *runner, const Action *action, const Facts *f) {
                 runner_schedule_at(runner, job->not_before);
                 return;
         }
+
+        if (action->type == ACTION_CALL_SLURM)
+                runner->slurm = NULL;
 
         job->status = STATUS_RUNNING;
         job->began = now;
@@ -156,7 +166,7 @@ void jobs_cancel(Runner *runner, ActionType type) {
 
 void jobs_cancel_writes(Runner *runner) {
         FOREACH_JOB(job, runner)
-        if (!action_is_on_host(job->type))
+        if (!action_runs_in_worker(job->type))
                 job_free(job);
 }
 

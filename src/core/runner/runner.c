@@ -23,6 +23,7 @@ void runner_done(Runner *runner) {
         jobs_cancel_all(runner);
         arena_replace(&runner->driver_probe.arena, NULL);
         arena_replace(&runner->usage_probe.arena, NULL);
+        arena_replace(&runner->slurm_probe.arena, NULL);
         arena_replace(&runner->proof_arena, NULL);
         arena_replace(&runner->host_arena, NULL);
 }
@@ -91,12 +92,15 @@ static Facts gather(Runner *runner, Arena *arena) {
                 .driver_seen = runner->driver_probe.ended,
                 .usage_seen = runner->usage_probe.ended,
                 .usage_is_new = TAKE(runner->usage_is_new, false),
+                .slurm = runner->slurm,
+                .slurm_seen = runner->slurm_probe.ended,
                 .proof = runner->proof,
                 .host_probed = runner->host_arena,
                 .hooks = runner->hooks,
         };
 
         runner->effects->gather(arena, &f, runner->userdata);
+        record_find_slurm(runner->record, runner->slurmd_runs, &f);
         jobs_report(runner, arena, &f);
         return f;
 }
@@ -143,6 +147,12 @@ void runner_invalidate_usage(Runner *runner) {
         runner_schedule(runner);
 }
 
+void runner_invalidate_slurm(Runner *runner) {
+        runner->slurm = NULL;
+        jobs_cancel(runner, ACTION_PROBE_SLURM);
+        runner_schedule(runner);
+}
+
 void runner_renew_driver(Runner *runner) {
         runner->driver_wanted = runner_uptime(runner);
         if (!runner->probe_is_requested)
@@ -165,6 +175,7 @@ static void take_host(Runner *runner, const Reply *reply) {
 
         runner->kubelet.present = reply->kubelet.present;
         runner->kubelet.kubeconfig = arena_strdup(arena, reply->kubelet.kubeconfig);
+        runner->slurmd_runs = reply->slurmd_runs;
         runner->hooks.phases = strings_copy(arena, reply->hooks.phases);
         runner->hooks.refused = strings_copy(arena, reply->hooks.refused);
         arena_replace(&runner->host_arena, arena);
@@ -191,13 +202,37 @@ static bool may_change_driver(const Runner *runner, ActionType type) {
         }
 }
 
+static void take_outside_reply(const Job *job, const Reply *reply, Arena *arena) {
+        Runner *runner = job->runner;
+
+        if (job->type != ACTION_PROBE_SLURM) {
+                arena_free(arena);
+                return;
+        }
+
+        SlurmFacts *slurm = NEW(arena, SlurmFacts);
+        if (reply->status == STATUS_DONE) {
+                *slurm = reply->slurm;
+                runner->slurmd_runs = reply->slurmd_runs;
+        } else
+                slurm->error = arena_strdup(arena, job->detail);
+
+        note_probe(&runner->slurm_probe, job, arena);
+        runner->slurm = slurm;
+}
+
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
         Runner *runner = job->runner;
         bool probed = action_is_probe(job->type) && reply->status == STATUS_DONE;
 
-        assert(action_is_on_host(job->type));
+        assert(action_runs_in_worker(job->type));
 
         job_finish(job, reply->status, reply->detail, 0);
+        if (!action_is_on_host(job->type)) {
+                take_outside_reply(job, reply, arena);
+                return;
+        }
+
         if (probed)
                 take_host(runner, reply);
 
@@ -240,8 +275,10 @@ int runner_request(Runner *runner, Arena *arena, const Request *request, const c
                 save(runner, &before);
 
         /* Whoever asks has often just fixed something that sends no event. */
-        if (r >= 0 && verb_starts_repair(request->verb))
+        if (r >= 0 && verb_starts_repair(request->verb)) {
                 runner_renew_driver(runner);
+                runner_invalidate_slurm(runner);
+        }
 
         runner_schedule(runner);
         *ret_save_error = r;

@@ -18,7 +18,7 @@ typedef struct RunnerEffects {
         /* Makes this the current record, and keeps the last one's memory until the round is over. Negative if it could
          * not be put on disk. */
         int (*save)(const Record *record, void *userdata);
-        /* It ends with job_finish(), with runner_take_reply() if it is on the host, or with `stop`. */
+        /* It ends with job_finish(), with runner_take_reply() if it runs in the worker, or with `stop`. */
         void (*start)(Job *job, const Action *action, const Facts *f, void *userdata);
         /* Lets go of the job's handle. Nothing is reported for it afterwards. */
         void (*stop)(Job *job, void *userdata);
@@ -51,6 +51,9 @@ struct Runner {
         usec_t driver_wanted;    /* a probe of the driver has to begin after this uptime */
         bool probe_is_requested; /* the next one to end is one that a caller asked for */
 
+        Probed slurm_probe;
+        const SlurmFacts *slurm;
+
         Arena *proof_arena;
         Proof proof;
 
@@ -58,6 +61,7 @@ struct Runner {
         Arena *host_arena;
         Kubelet kubelet;
         Hooks hooks;
+        bool slurmd_runs;
 };
 
 void runner_init(Runner *runner, const RunnerEffects *effects, void *userdata, const Record *record);
@@ -71,12 +75,13 @@ void runner_schedule_at(Runner *runner, usec_t uptime);
 /* Last, when the service is told to stop: a soak takes a boot that follows for a planned one. */
 void runner_note_stop(Runner *runner);
 
-/* Ends a job on the host, and takes over the arena that the reply is in. */
+/* Ends a job of the worker, and takes over the arena that the reply is in. */
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena);
 
 /* Something may have changed, so the last probe and a running one are void. */
 void runner_invalidate_driver(Runner *runner);
 void runner_invalidate_usage(Runner *runner);
+void runner_invalidate_slurm(Runner *runner);
 /* Has the driver probed again, on a caller's word. Callers that come while that probe runs share it, and one more
  * follows. */
 void runner_renew_driver(Runner *runner);

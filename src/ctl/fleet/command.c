@@ -283,6 +283,34 @@ static int check_options(const Invocation *in, const FleetVerb *verb) {
         return 0;
 }
 
+/* Where there is no sign of Kubernetes, and Slurm's commands are installed. */
+static bool is_for_slurm(const Invocation *in) {
+        bool names_cluster = in->kubeconfig || in->context || !isempty(getenv("KUBECONFIG"));
+
+        if (in->slurm)
+                return true;
+        if (names_cluster || access(find_kubeconfig(in), F_OK) == 0)
+                return false;
+
+        SlurmClient client = fleet_slurm_client(in);
+        return slurm_is_installed(&client);
+}
+
+static int run_in_slurm(const FleetCommand *c) {
+        if (c->in->kubeconfig || c->in->context)
+                return log_error(EXIT_USAGE, "--slurm does not go with --kubeconfig or --context.");
+        if (c->in->wait || c->in->watch)
+                return log_error(EXIT_USAGE,
+                                 "--wait and --watch need Kubernetes: Slurm does not show which nodes wait.");
+
+        if (!c->verb)
+                return fleet_slurm_show(c->in);
+        if (streq(c->verb, "release"))
+                return fleet_slurm_release(c->in, c->node);
+        return log_error(EXIT_USAGE, "fleet %s needs Kubernetes. In Slurm, run lockstepctl %s on %s.", c->verb, c->verb,
+                         or_else(c->node, "each node"));
+}
+
 int command_fleet(const Invocation *in) {
         FleetCommand command = { .in = in };
         Strings rest = {};
@@ -303,6 +331,9 @@ int command_fleet(const Invocation *in) {
         r = read_operands(&command, verb->operand, rest);
         if (r < 0)
                 return EXIT_USAGE;
+
+        if (is_for_slurm(in))
+                return run_in_slurm(&command);
 
         KubeSource source = { .path = find_kubeconfig(in), .context = in->context };
         _cleanup_(blocking_client_close) BlockingClient api = blocking_client_open(&source);

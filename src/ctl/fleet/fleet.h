@@ -6,6 +6,7 @@
 #include "ctl/ctl.h"
 #include "ctl/schemas.h"
 #include "kube/blocking-client.h"
+#include "slurm/client.h"
 
 #define NOT_ENROLLED "The cluster is not enrolled. Run: lockstepctl manifest | kubectl apply -f -"
 
@@ -59,6 +60,7 @@ FleetOutput fleet_summarize(const Fleet *fleet, const char *only_node);
 
 /* print.c */
 void fleet_print(const Invocation *in, const FleetOutput *output);
+void fleet_print_summary(Arena *arena, const FleetOutput *output);
 /* With only the nodes that hold a slot or need a person. */
 void fleet_print_progress(Arena *arena, const FleetOutput *output);
 
@@ -70,3 +72,8 @@ int fleet_wait(const Invocation *in, BlockingClient *api);
 
 /* request.c: through the Node's annotation. */
 int fleet_request(const Invocation *in, BlockingClient *api, Verb verb, const char *node);
+
+/* slurm.c: the same from Slurm's nodes and reservations. */
+int fleet_slurm_show(const Invocation *in);
+int fleet_slurm_release(const Invocation *in, const char *node);
+SlurmClient fleet_slurm_client(const Invocation *in);

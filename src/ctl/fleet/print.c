@@ -72,7 +72,7 @@ static const char *describe_phase(Arena *arena, const FleetPool *pool) {
         }
 }
 
-static void print_summary(Arena *arena, const FleetOutput *output) {
+void fleet_print_summary(Arena *arena, const FleetOutput *output) {
         print_field("Rollout", colour_of(output->rollout), name_of(&fleet_state_names, output->rollout));
         print_field(NULL, COLOUR_NONE, output->reason);
 
@@ -141,14 +141,14 @@ void fleet_print(const Invocation *in, const FleetOutput *output) {
                 return;
         }
 
-        print_summary(arena, output);
+        fleet_print_summary(arena, output);
         print_nodes(arena, output->nodes);
 }
 
 void fleet_print_progress(Arena *arena, const FleetOutput *output) {
         FleetNodes shown = {};
 
-        print_summary(arena, output);
+        fleet_print_summary(arena, output);
 
         FOREACH(node, output->nodes)
                 if (node->slot || node->outlook == OUTLOOK_NEEDS_PERSON)

@@ -1,8 +1,6 @@
 #include "ctl/fleet/fleet.h"
 #include "store/pool-order.h"
 
-#define NAMES_SHOWN_MAX 5
-
 static bool has_pool_in(FleetPools pools, PoolPhase phase) {
         FOREACH(pool, pools)
                 if (pool->phase == phase)
@@ -65,15 +63,6 @@ static FleetState rollout_of(const Fleet *fleet, FleetPools pools, const char **
         return FLEET_IDLE;
 }
 
-static const char *list_names(Arena *arena, Strings names) {
-        Strings shown = { names.items, MIN(names.n, NAMES_SHOWN_MAX) };
-        const char *text = strings_join(arena, shown, ", ");
-
-        if (shown.n == names.n)
-                return text;
-        return arena_printf(arena, "%s and %zu more", text, names.n - shown.n);
-}
-
 static void warn(Arena *arena, FleetOutput *output, const char *code, bool holds_rollout, const char *message) {
         APPEND(arena, output->warnings, { .code = code, .message = message, .holds_rollout = holds_rollout });
 }
@@ -91,7 +80,7 @@ static void warn_of_older_daemons(const Fleet *fleet, FleetOutput *output) {
                      arena_printf(arena,
                                   "An older gpu-lockstep runs on %s. It ignores canaries, Version= and the fleet's "
                                   "rejections. Upgrade it there.",
-                                  list_names(arena, names)));
+                                  strings_abridge(arena, names)));
 }
 
 /* A rejection that a node has made is news until a person has confirmed it or lifted it. */
@@ -121,7 +110,7 @@ static void warn_of_rejections(const Fleet *fleet, FleetOutput *output) {
                              arena_printf(arena,
                                           "The rejected driver %s still runs on %s. To go back: lockstepctl fleet "
                                           "rollback NODE",
-                                          version, list_names(arena, running)));
+                                          version, strings_abridge(arena, running)));
         }
 }
 

@@ -277,6 +277,7 @@ int bus_method(sd_bus_message *call, void *userdata, sd_bus_error *error) {
                 { "Resume", "io.gpu_lockstep.pause", method_plain },
                 { "Reject", "io.gpu_lockstep.approve", method_reject },
                 { "Approve", "io.gpu_lockstep.approve", method_approve },
+                { "Release", "io.gpu_lockstep.approve", method_plain },
                 { "SetBridge", "io.gpu_lockstep.bridge", method_set_bridge },
         };
 

@@ -196,6 +196,7 @@ static const sd_bus_vtable vtable[] = {
         METHOD("Disarm", "", "", "", ""),
         METHOD("Reject", "ss", "version\0reason\0", "", ""),
         METHOD("Approve", "s", "version\0", "", ""),
+        METHOD("Release", "", "", "", ""),
         METHOD("SetBridge", "b", "up\0", "", ""),
         METHOD("Cancel", "", "", "s", "repair_id\0"),
         METHOD("Pause", "st", "reason\0usec\0", "", ""),

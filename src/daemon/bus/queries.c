@@ -26,11 +26,14 @@ bool queries_have(const Queries *q, QueryKind kind) {
 static int missing_probe(const Queries *q, const WaitingQuery *w, const Facts *f) {
         bool driver_is_fresh = f->driver && q->driver_began >= w->asked;
         bool usage_is_fresh = f->usage && q->usage_began >= w->asked;
+        bool slurm_is_fresh = f->slurm && q->slurm_began >= w->asked;
 
         if (w->kind != QUERY_USERS && !driver_is_fresh)
                 return ACTION_PROBE_DRIVER;
         if (w->kind != QUERY_CHECK && !usage_is_fresh)
                 return ACTION_PROBE_USAGE;
+        if (w->kind == QUERY_PLAN && f->in_slurm && !slurm_is_fresh)
+                return ACTION_PROBE_SLURM;
         return NO_PROBE;
 }
 

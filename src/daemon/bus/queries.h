@@ -20,8 +20,10 @@ typedef struct WaitingQuery {
 typedef struct Queries {
         WaitingQuery waiting[QUERIES_MAX]; /* the oldest first */
         size_t n;
-        bool answered;                    /* set with each reply; the manager clears it */
-        usec_t driver_began, usage_began; /* the uptimes at which the probes behind the current facts began */
+        bool answered; /* set with each reply; the manager clears it */
+
+        /* The uptimes at which the probes behind the current facts began. */
+        usec_t driver_began, usage_began, slurm_began;
 } Queries;
 
 void queries_add(Queries *queries, QueryKind kind, sd_bus_message *call);

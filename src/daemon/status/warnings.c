@@ -1,7 +1,9 @@
 #include "daemon/status/warnings.h"
+#include "core/fleet/lock.h"
 #include "store/record-file.h"
 
-Warnings warnings_gather(Arena *arena, const Storage *storage, const Exports *exports, const Cluster *cluster) {
+Warnings warnings_gather(const Decision *d, const Storage *storage, const Exports *exports, const Cluster *cluster) {
+        Arena *arena = d->arena;
         const struct {
                 const char *code, *path;
                 int error;
@@ -24,5 +26,9 @@ Warnings warnings_gather(Arena *arena, const Storage *storage, const Exports *ex
                                                           describe_errno(file->error), file->consequence) });
         FOREACH(message, watches)
                 APPEND(arena, warnings, { "watch-failing", *message });
+
+        const char *held = explain_held_slot(d);
+        if (held)
+                APPEND(arena, warnings, { WARNING_SLOT_HELD, held });
         return warnings;
 }

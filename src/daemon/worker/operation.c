@@ -5,6 +5,7 @@
 #include "core/diagnose/fitness.h"
 #include "core/repair/guard.h"
 #include "daemon/worker/logind.h"
+#include "daemon/worker/outside.h"
 #include "daemon/worker/transient.h"
 #include "host/bridge/tend.h"
 #include "host/driver/build.h"
@@ -13,11 +14,13 @@
 #include "host/driver/initramfs.h"
 #include "host/driver/kernel.h"
 #include "host/driver/reload.h"
+#include "host/hooks.h"
 #include "host/kubelet.h"
 #include "host/observe.h"
 #include "host/packages/gate.h"
 #include "host/packages/transaction.h"
 #include "host/packages/way-back.h"
+#include "host/slurmd.h"
 #include "kube/cluster.h"
 #include "store/config.h"
 #include "store/record-file.h"
@@ -51,6 +54,14 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
                         { .path = or_else(facts.settings.kubeconfig, kubelet.kubeconfig) }, facts.settings.node_name });
                 facts.cluster = cluster_facts(cluster, arena);
                 facts.settings = config_merge(arena, &facts.cluster, layers);
+        }
+
+        SlurmFacts slurm;
+        facts.hooks = hooks_find(root, configuration_directory());
+        record_find_slurm(record, slurmd_find(root).runs, &facts);
+        if (facts.in_slurm) {
+                slurm = outside_read_slurm(root, facts.slurm_node);
+                facts.slurm = &slurm;
         }
 
         Usage usage = observe_usage(root, (Strings){});

@@ -3,10 +3,12 @@
 #include "host/hooks.h"
 #include "host/kubelet.h"
 #include "host/observe.h"
+#include "host/slurmd.h"
 
 Reply work_probe(const Root *root, ActionType type, const char *target, Strings arguments) {
         Reply reply = { .status = STATUS_DONE,
                         .kubelet = kubelet_find(root),
+                        .slurmd_runs = slurmd_find(root).runs,
                         .hooks = hooks_find(&(Root){ .arena = root->arena }, configuration_directory()) };
 
         if (type == ACTION_PROBE_USAGE) {

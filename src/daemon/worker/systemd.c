@@ -72,6 +72,15 @@ int systemd_set_active(const char *unit, bool active, Error *error) {
         return call_and_wait(&w, active ? "StartUnit" : "StopUnit", unit, error);
 }
 
+int systemd_restart(const char *unit, Error *error) {
+        _cleanup_(waiter_done) Waiter w = {};
+
+        int r = waiter_open(&w, error);
+        if (r < 0)
+                return r;
+        return call_and_wait(&w, "RestartUnit", unit, error);
+}
+
 int systemd_has_failed(const char *unit, Error *error) {
         _cleanup_bus_ sd_bus *bus = NULL;
         _cleanup_bus_error_ sd_bus_error failure = SD_BUS_ERROR_NULL;

@@ -16,6 +16,7 @@ typedef struct Transient {
 
 /* Starts or stops a unit, and waits for that. */
 int systemd_set_active(const char *unit, bool active, Error *error);
+int systemd_restart(const char *unit, Error *error);
 /* Whether the unit has failed, or has ended and waits for Restart= to start it again. */
 int systemd_has_failed(const char *unit, Error *error);
 /* Waits for its end. If the unit is there already, it waits for that one instead. */

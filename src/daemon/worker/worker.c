@@ -1,5 +1,6 @@
 #include "daemon/worker/worker.h"
 #include "core/repair/record.h"
+#include "daemon/worker/outside.h"
 #include "daemon/worker/transient.h"
 #include "host/driver/xid.h"
 #include "host/processes.h"
@@ -145,6 +146,10 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         case ACTION_PROBE_DRIVER:
         case ACTION_PROBE_USAGE:
                 return work_probe(&(Root){ .arena = arena }, type, target, arguments);
+        case ACTION_PROBE_SLURM:
+        case ACTION_CALL_SLURM:
+        case ACTION_CALL_LOCK:
+                return work_outside(&(Root){ .arena = arena }, type, target, arguments);
         case ACTION_RUN_OPERATION:
                 return run_operation(arena, target, arguments);
         case ACTION_RUN_HOOKS:
@@ -166,7 +171,10 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
                 r = start(&of_containers, target, arguments, &error);
                 break;
         case ACTION_START_UNIT:
-                r = start(&of_units, target, arguments, &error);
+                if (strings_contain(arguments, START_AGAIN))
+                        r = systemd_restart(target, &error);
+                else
+                        r = start(&of_units, target, arguments, &error);
                 break;
         case ACTION_END_PROCESS:
                 r = process_terminate(target, &error);

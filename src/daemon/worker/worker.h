@@ -9,7 +9,7 @@
 /* For a probe of the driver: ask too whether the system wants a reboot. */
 #define WITH_REBOOT_REQUEST "reboot-request"
 
-/* By ActionType, for those on the host. */
+/* By ActionType, for those that run in the worker. */
 extern const Names work_names;
 
 /* The target and arguments are the action's. A probe of the users has the globs of StopUnits= for its arguments. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "host/proof/nvidia-calls.h"
 #include "host/proof/nvidia-types.h"
@@ -17,6 +18,7 @@ NVML_SETTING_CALLS(DECLARE)
 
 #define GPUS_MAX 8
 #define INSTANCES_MAX 7
+#define UNINITIALIZED 1
 #define INVALID_ARGUMENT 2
 #define NOT_SUPPORTED 3
 #define NOT_FOUND 6
@@ -40,6 +42,7 @@ nvmlReturn_t nvmlInit_v2(void) {
 
 const char *nvmlErrorString(nvmlReturn_t code) {
         static const char *const texts[] = {
+                [UNINITIALIZED] = "Uninitialized",
                 [INVALID_ARGUMENT] = "Invalid Argument",
                 [NOT_SUPPORTED] = "Not Supported",
                 [NOT_FOUND] = "Not Found",
@@ -52,6 +55,9 @@ const char *nvmlErrorString(nvmlReturn_t code) {
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+        if (device_fd < 0)
+                return UNINITIALIZED;
+
         *count = 1;
         while (*count < GPUS_MAX && lab_says(gpus[*count].uuid, "present"))
                 ++*count;
@@ -218,4 +224,49 @@ nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *state) 
 nvmlReturn_t nvmlSystemGetConfComputeGpusReadyState(unsigned *ready) {
         *ready = 0;
         return NVML_SUCCESS;
+}
+
+/* The rest is only for slurmd, which counts the GPUs with it. */
+
+nvmlReturn_t nvmlShutdown(void) {
+        return close(device_fd) == 0 ? NVML_SUCCESS : UNINITIALIZED;
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
+        snprintf(version, size, "%s", library_version());
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned size) {
+        return nvmlSystemGetDriverVersion(version, size);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
+        snprintf(name, size, "Stand-in");
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+        *minor = (unsigned) (device - gpus);
+        return NVML_SUCCESS;
+}
+
+/* An nvmlPciInfo_t has so many bytes. */
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, char *info) {
+        memset(info, 0, 68);
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned size, unsigned long *cpus) {
+        memset(cpus, 0, size * sizeof *cpus);
+        cpus[0] = 0x3;
+        return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *state) {
+        return NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedMemoryClocks(nvmlDevice_t device, unsigned *count, unsigned *clocks) {
+        return NOT_SUPPORTED;
 }

@@ -1,0 +1,111 @@
+#include <inttypes.h>
+
+#include "core/facts/slurm.h"
+
+#define SLOT_PREFIX "gpu-lockstep-"
+#define NOTE_PREFIX "gpu-lockstep."
+
+DEFINE_NAMES(slurm_verb_names, "drain", "undrain", "resume", "reserve", "unreserve", "requeue", "cancel", "count");
+
+Strings slurm_call_to_words(Arena *arena, const SlurmCall *call) {
+        Strings words = {};
+
+        APPEND(arena, words, name_of(&slurm_verb_names, call->verb));
+        APPEND(arena, words, arena_strdup(arena, call->node));
+        APPEND(arena, words, arena_strdup(arena, or_else(call->operand, "")));
+        APPEND(arena, words, arena_strdup(arena, or_else(call->if_reason, "")));
+        return words;
+}
+
+int slurm_call_from_words(Strings words, SlurmCall *ret) {
+        if (words.n != 4)
+                return -EINVAL;
+
+        int verb = value_of(&slurm_verb_names, words.items[0]);
+        if (verb < 0)
+                return -EINVAL;
+
+        *ret = (SlurmCall){ (SlurmVerb) verb, words.items[1], words.items[2], or_else(words.items[3], NULL) };
+        return 0;
+}
+
+bool slurm_reason_is_for_gpus(const char *reason) {
+        return matches(reason, "gres/gpu*?count?reported?lower?than?configured* gres/gpu*?count?too?low*");
+}
+
+const SlurmJob *slurm_job_of_process(const SlurmFacts *slurm, uint64_t pid) {
+        FOREACH(job, slurm->jobs)
+                FOREACH(text, job->pids) {
+                        uint64_t other;
+
+                        if (parse_number(*text, &other) >= 0 && other == pid)
+                                return job;
+                }
+        return NULL;
+}
+
+bool slurm_job_has_gpu(const SlurmFacts *slurm, const SlurmJob *job) {
+        if (job->asked_for_gpu)
+                return true;
+
+        /* An exclusive job gets the GPUs without asking for them. */
+        FOREACH(other, slurm->jobs)
+                if (other->asked_for_gpu)
+                        return false;
+        return slurm->node.gpus_allocated;
+}
+
+bool reservation_is_note(const char *name) {
+        return startswith(name, NOTE_PREFIX);
+}
+
+bool reservation_is_ours(const char *name) {
+        return reservation_is_note(name) || matches(name, SLOT_PREFIX "?*-[0-9]*");
+}
+
+const char *reservation_name_of_slot(Arena *arena, const char *pool, uint64_t index) {
+        return arena_printf(arena, SLOT_PREFIX "%s-%" PRIu64, pool, index);
+}
+
+const char *reservation_name_of_note(Arena *arena, const char *node, const char *note) {
+        return arena_printf(arena, NOTE_PREFIX "%s.%s", node, note);
+}
+
+static void apply_note(Slot *slot, const char *name) {
+        const char *note = strrchr(name, '.') + 1;
+        uint64_t seconds;
+
+        if (matches(note, NOTE_FAILED " " NOTE_ROLLED_BACK))
+                slot->failure = note;
+        else if (parse_number(startswith(note, NOTE_DUE), &seconds) >= 0)
+                slot->deadline = MAX(slot->deadline, MIN(seconds, USEC_INFINITY / USEC_PER_SEC) * USEC_PER_SEC);
+}
+
+SlurmSlots reservations_to_slots(Arena *arena, Reservations reservations) {
+        SlurmSlots slots = {};
+
+        FOREACH(reservation, reservations) {
+                const char *stem = startswith(reservation->name, SLOT_PREFIX);
+                if (!stem)
+                        continue;
+
+                Slot slot = {
+                        .name = reservation->name,
+                        .pool = arena_strndup(arena, stem, (size_t) (strrchr(stem, '-') - stem)),
+                        .node = reservation->node,
+                };
+                FOREACH(note, reservations)
+                        if (reservation_is_note(note->name) && streq(note->node, slot.node))
+                                apply_note(&slot, note->name);
+                APPEND(arena, slots, slot);
+        }
+        return slots;
+}
+
+const char *slurm_slot_describe_failure(Arena *arena, const Slot *slot) {
+        if (streq(slot->failure, NOTE_ROLLED_BACK))
+                return arena_printf(arena, "%s has rolled its driver back", slot->node);
+        if (slot->failure)
+                return arena_printf(arena, "the repair of %s has failed", slot->node);
+        return arena_printf(arena, "the repair of %s has not ended in time", slot->node);
+}

@@ -1,0 +1,97 @@
+#pragma once
+
+#include "core/facts/cluster.h"
+
+/* What Slurm's controller says about this node, and the names that we use there. See docs/formats.md. */
+
+/* A reason that begins with this is the only sign that a drain is ours. */
+#define SLURM_MARK "gpu-lockstep: "
+#define SLURM_REASON_REPAIR SLURM_MARK "repairing the NVIDIA driver"
+#define SLURM_REASON_FENCE SLURM_MARK "the NVIDIA driver does not work"
+#define SLURM_REASON_FAILED SLURM_MARK "the repair failed, see lockstepctl status"
+
+/* The last part of a note's name. */
+#define NOTE_FAILED "failed"
+#define NOTE_ROLLED_BACK "rolled-back"
+#define NOTE_DUE "due-" /* and seconds since 1970 */
+
+/* What each does with the call's operand. */
+typedef enum SlurmVerb {
+        SLURM_DRAIN,     /* with this reason */
+        SLURM_UNDRAIN,   /* lifts only the drain */
+        SLURM_RESUME,    /* lifts DOWN too */
+        SLURM_RESERVE,   /* under this name, unless it is taken */
+        SLURM_UNRESERVE, /* this name, if it is the node's */
+        SLURM_REQUEUE,   /* this job */
+        SLURM_CANCEL,    /* likewise */
+        SLURM_COUNT,     /* the GPU nodes of this pool; the detail is their number */
+} SlurmVerb;
+extern const Names slurm_verb_names;
+
+typedef struct SlurmCall {
+        SlurmVerb verb;
+        const char *node, *operand;
+        const char *if_reason; /* the node's state is changed only if it still has this reason, or with NULL none */
+} SlurmCall;
+
+/* As the arguments of ACTION_CALL_SLURM. */
+Strings slurm_call_to_words(Arena *arena, const SlurmCall *call);
+int slurm_call_from_words(Strings words, SlurmCall *ret);
+
+static inline bool slurm_verb_changes_state(SlurmVerb verb) {
+        return verb == SLURM_DRAIN || verb == SLURM_UNDRAIN || verb == SLURM_RESUME;
+}
+
+typedef struct SlurmNode {
+        const char *name;
+        const char *reason; /* or NULL */
+        bool drained;       /* it gets no new job, whether or not some still run */
+        bool down;
+        bool invalid;            /* INVALID_REG: slurmd has reported less than slurm.conf promises */
+        bool gpus_allocated;     /* to any job */
+        uint64_t slurmd_started; /* in seconds; 0 until it has registered */
+} SlurmNode;
+
+typedef struct SlurmJob {
+        const char *id, *user;
+        const char *time_limit; /* as Slurm writes it; NULL if there is none */
+        usec_t ends;            /* by that limit; 0 if that cannot be told */
+        bool asked_for_gpu;
+        bool can_requeue;
+        bool completing;
+        Strings pids; /* on this host */
+} SlurmJob;
+
+/* Only those with our names. Each is a slot, or a note about the slot of its node. */
+typedef struct Reservation {
+        const char *name, *node;
+} Reservation;
+typedef LIST(Reservation) Reservations;
+
+typedef struct SlurmFacts {
+        const char *error; /* a clause. If there is one, nothing else is known. */
+        SlurmNode node;
+        LIST(SlurmJob) jobs; /* read after the node, so none is missing if that is drained */
+        Reservations reservations;
+} SlurmFacts;
+
+typedef LIST(Slot) SlurmSlots;
+
+static inline bool slurm_reason_is_ours(const char *reason) {
+        return startswith(reason, SLURM_MARK);
+}
+
+/* Whether it is Slurm's own, for a slurmd that has found too few GPUs. */
+bool slurm_reason_is_for_gpus(const char *reason);
+
+const SlurmJob *slurm_job_of_process(const SlurmFacts *slurm, uint64_t pid);
+bool slurm_job_has_gpu(const SlurmFacts *slurm, const SlurmJob *job);
+
+bool reservation_is_ours(const char *name);
+bool reservation_is_note(const char *name);
+const char *reservation_name_of_slot(Arena *arena, const char *pool, uint64_t index);
+const char *reservation_name_of_note(Arena *arena, const char *node, const char *note);
+/* With what their notes say. A slot's failure is NOTE_FAILED or NOTE_ROLLED_BACK. */
+SlurmSlots reservations_to_slots(Arena *arena, Reservations reservations);
+/* For a slot that counts as a failure: "gpu7 has rolled its driver back". */
+const char *slurm_slot_describe_failure(Arena *arena, const Slot *slot);

@@ -1,0 +1,221 @@
+#include "core/fleet/lock.h"
+
+/* A request for the lock that we gave up on may reach the server after we have freed it. So we free it twice. */
+#define LATE_REQUESTS (5 * USEC_PER_MINUTE)
+#define GRANT_MAX_AGE USEC_PER_MINUTE
+/* After so many failures a repair ends without having freed it, and the tries go on. */
+#define FREE_TRIES 3
+
+static Action call_of(const Decision *d, const char *verb) {
+        const LockState *lock = &d->next.lock;
+        Action action = { .type = ACTION_CALL_LOCK, .target = verb, .needs_record = streq(verb, LOCK_TAKE) };
+
+        APPEND(d->arena, action.arguments, lock->url);
+        APPEND(d->arena, action.arguments, lock->group);
+        APPEND(d->arena, action.arguments, lock->id);
+        return action;
+}
+
+/* Of that request in this state, unless the opposite one has been made since. */
+static const Outcome *last_outcome(const Facts *f, const char *verb) {
+        const Outcome *outcome = facts_outcome(f, ACTION_CALL_LOCK, verb);
+        const Outcome *opposite = facts_outcome(f, ACTION_CALL_LOCK, streq(verb, LOCK_TAKE) ? LOCK_FREE : LOCK_TAKE);
+
+        if (!outcome || outcome->last_status == STATUS_RUNNING)
+                return NULL;
+        if (opposite && (opposite->status == STATUS_RUNNING || opposite->time >= outcome->time))
+                return NULL;
+        return outcome;
+}
+
+static bool has_succeeded(const Outcome *outcome) {
+        return outcome && outcome->status == STATUS_DONE;
+}
+
+static LockState configured_lock(const Decision *d) {
+        const Settings *settings = &d->f->settings;
+
+        return (LockState){ settings->lock_url, settings->pool, .id = or_else(settings->lock_id, d->f->host_id) };
+}
+
+static bool is_configured_lock(const Decision *d) {
+        const LockState *lock = &d->next.lock;
+        LockState wanted = configured_lock(d);
+
+        return streq(lock->url, wanted.url) && streq(lock->group, wanted.group) && streq(lock->id, wanted.id);
+}
+
+static Progress ask_for_lock(Decision *d) {
+        const Outcome *outcome = last_outcome(d->f, LOCK_TAKE);
+
+        d->next.lock.recheck_at = 0;
+        want(d, call_of(d, LOCK_TAKE));
+        if (!outcome || outcome->last_status == STATUS_DONE)
+                return PROGRESS_WAITING;
+
+        BlockerType type = outcome->last_status == STATUS_REFUSED ? BLOCKER_LOCK_TAKEN : BLOCKER_LOCK_FAILING;
+        Blocker blocker = {
+                .type = type,
+                .code = blocker_type_traits(type)->code,
+                .advice = blocker_type_traits(type)->advice,
+                .object = "lock",
+                .message = arena_printf(d->arena, "Cannot take the lock of the group %s: %s.", d->next.lock.group,
+                                        outcome->detail),
+        };
+        APPEND(d->arena, d->blockers, blocker);
+        return wait_because(d, "%s", blocker_explain(d->arena, &blocker));
+}
+
+static Progress acquire(Decision *d) {
+        LockState *lock = &d->next.lock;
+
+        if (!d->f->settings.lock_url)
+                return PROGRESS_DONE;
+
+        if (!lock->url || lock->recheck_at > 0) {
+                if (!is_configured_lock(d))
+                        *lock = configured_lock(d);
+                d->wants_lock = true;
+                return ask_for_lock(d);
+        }
+
+        /* One that is kept after a rollback serves, wherever it is from. */
+        if (!is_configured_lock(d) && !lock->kept_for)
+                return wait_because(d, "Freeing a lock that was taken with other settings.");
+
+        d->wants_lock = true;
+
+        const Outcome *grant = last_outcome(d->f, LOCK_TAKE);
+        if (has_succeeded(grant) && d->f->uptime <= grant->time + GRANT_MAX_AGE)
+                return PROGRESS_DONE;
+        return ask_for_lock(d);
+}
+
+static void enlist(Decision *d) {
+        d->next.attempt.locked = d->f->settings.lock_url;
+}
+
+static bool was_refused(const Outcome *outcome) {
+        return outcome && outcome->last_status == STATUS_REFUSED;
+}
+
+/* To ask again is the only way to learn that it is still ours. That is done once in each state. */
+static Progress await_facts(Decision *d) {
+        const Outcome *outcome = last_outcome(d->f, LOCK_TAKE);
+
+        if (!d->next.attempt.locked || has_succeeded(outcome) || was_refused(outcome))
+                return PROGRESS_DONE;
+        return ask_for_lock(d);
+}
+
+static const char *loss(const Decision *d) {
+        if (d->next.attempt.locked && was_refused(last_outcome(d->f, LOCK_TAKE)))
+                return "The server has given this host's lock to another.";
+        return NULL;
+}
+
+static Progress free_lock(Decision *d) {
+        LockState *lock = &d->next.lock;
+        const Outcome *outcome = last_outcome(d->f, LOCK_FREE);
+
+        /* The answer to the first request does not count for the second. */
+        bool is_outdated = outcome && lock->recheck_at > 0 && d->f->uptime >= outcome->time + LATE_REQUESTS / 2;
+        if (!has_succeeded(outcome) || is_outdated) {
+                want(d, call_of(d, LOCK_FREE));
+                return PROGRESS_WAITING;
+        }
+
+        if (lock->recheck_at > 0) {
+                *lock = (LockState){};
+                return PROGRESS_DONE;
+        }
+
+        lock->recheck_at = d->f->now + LATE_REQUESTS;
+        /* A repair may be waiting to take another. */
+        wake_at(d, d->f->uptime);
+        return PROGRESS_DONE;
+}
+
+static Progress release(Decision *d) {
+        Record *r = &d->next;
+
+        if (!r->attempt.locked)
+                return PROGRESS_DONE;
+
+        /* The protocol cannot carry a rejection. The lock holds the others up instead. */
+        if (r->attempt.result == RESULT_ROLLED_BACK)
+                r->lock.kept_for = r->rollback.from;
+
+        if (!r->lock.kept_for && free_lock(d) != PROGRESS_DONE) {
+                const Outcome *outcome = last_outcome(d->f, LOCK_FREE);
+
+                if (!outcome || outcome->failures < FREE_TRIES)
+                        return wait_for_outcome(d, outcome, "Freeing the lock");
+        }
+
+        r->attempt.locked = false;
+        return PROGRESS_DONE;
+}
+
+/* Whether it was held cannot be told. */
+static Progress recover(Decision *d) {
+        if (!d->f->settings.lock_url)
+                return PROGRESS_DONE;
+
+        d->next.lock = configured_lock(d);
+        d->next.attempt.locked = true;
+        return PROGRESS_DONE;
+}
+
+static bool is_needed(const Decision *d) {
+        const Record *r = &d->next;
+
+        if (r->attempt.locked || r->lock.kept_for)
+                return true;
+
+        /* It is kept while facts are on their way, and through no other wait. */
+        return r->state == STATE_WAITING && r->lock.recheck_at == 0 && (d->wants_lock || !d->reason);
+}
+
+static void tend(Decision *d) {
+        const LockState *lock = &d->next.lock;
+
+        if (!lock->url || is_needed(d))
+                return;
+
+        if (d->f->now < lock->recheck_at)
+                wake_on(d, lock->recheck_at);
+        else
+                free_lock(d);
+}
+
+const Coordinator lock_coordinator = {
+        .acquire = acquire,
+        .enlist = enlist,
+        .await_facts = await_facts,
+        .loss = loss,
+        .release = release,
+        .recover = recover,
+        .tend = tend,
+};
+
+const char *explain_held_slot(const Decision *d) {
+        const Record *r = &d->next;
+        const Outcome *outcome = last_outcome(d->f, LOCK_FREE);
+        const char *version = record_slot_kept_for(r);
+
+        if (r->state == STATE_FAILED && r->attempt.locked)
+                return arena_printf(d->arena, "This host keeps its lock at %s until the failed repair has ended.",
+                                    r->lock.url);
+
+        if (version)
+                return arena_printf(d->arena,
+                                    "This host keeps its %s, so that driver %s does not spread. Reject that version on "
+                                    "the other hosts. Then let them go on: lockstepctl release",
+                                    r->lock.kept_for ? "lock" : "slot in Slurm", version);
+
+        if (r->lock.url && r->lock.recheck_at == 0 && outcome && outcome->failures > 0)
+                return arena_printf(d->arena, "This host may still hold its lock, and goes on trying to free it: %s.",
+                                    outcome->detail);
+        return NULL;
+}

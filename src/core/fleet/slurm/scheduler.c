@@ -1,0 +1,197 @@
+#include "core/fleet/slurm/scheduler.h"
+#include "core/fleet/fence.h"
+#include "core/fleet/slurm/access.h"
+#include "core/fleet/slurm/drain.h"
+#include "core/fleet/slurm/upkeep.h"
+#include "core/plan/slurm.h"
+#include "core/repair/attempt.h"
+#include "core/repair/deadline.h"
+
+static bool drains(const Decision *d) {
+        return d->next.attempt.slurm.drains;
+}
+
+static Progress await_plan_facts(Decision *d) {
+        const Facts *f = d->f;
+
+        if (!f->in_slurm)
+                return PROGRESS_DONE;
+
+        /* No timer of its own: a wait for the window, which may take days, leaves the controller alone. */
+        if (f->uptime >= f->slurm_seen + poll_interval(d, USEC_PER_SEC))
+                slurm_poll(d);
+        return slurm_await_reply(d);
+}
+
+static void enlist(Decision *d) {
+        if (!d->f->in_slurm)
+                return;
+
+        d->next.attempt.slurm.drains = true;
+        d->next.slurm.drain_seen = false;
+        slurm_involve(d);
+}
+
+static Progress await_facts(Decision *d) {
+        if (!drains(d))
+                return PROGRESS_DONE;
+        return slurm_await(d);
+}
+
+static const char *loss(const Decision *d) {
+        return d->f->in_slurm && !drains(d) ? "The host has become a node of Slurm." : NULL;
+}
+
+static const char *reopening(const Decision *d) {
+        if (drains(d) && slurm_known(d->f) && drain_was_lifted(d))
+                return "resumed the node in Slurm";
+        return NULL;
+}
+
+static Progress close_node(Decision *d) {
+        if (!drains(d))
+                return PROGRESS_DONE;
+        return drain_ensure(d, SLURM_REASON_REPAIR);
+}
+
+static Progress end_job(Decision *d, const SlurmJob *job, const char *name) {
+        if (job->completing)
+                return wait_because(d, "Waiting for Slurm to clean up after %s.", name);
+
+        attempt_count(d);
+        if (job->can_requeue)
+                return slurm_wait_for(d, SLURM_REQUEUE, job->id, arena_printf(d->arena, "Requeueing %s", name));
+        return slurm_wait_for(d, SLURM_CANCEL, job->id, arena_printf(d->arena, "Cancelling %s", name));
+}
+
+/* A plan has jobs to end only with --evict-jobs, or after WaitForJobs=. */
+static Progress evacuate(Decision *d) {
+        Progress p = PROGRESS_DONE;
+
+        if (!drains(d))
+                return PROGRESS_DONE;
+
+        FOREACH(user, d->f->usage->users)
+                if (user_is_slurmd(user) && user->use == USE_MAPPED_LIBRARY)
+                        d->next.attempt.slurm.restarts_slurmd = d->plan.remedy == REMEDY_RELOAD;
+
+        FOREACH(stop, d->plan.jobs)
+                FOREACH(job, d->f->slurm->jobs)
+                        if (streq(job->id, stop->id))
+                                p = end_job(d, job, stop->name);
+        return p;
+}
+
+static Progress give_back_validated(Decision *d) {
+        if (drain_await_slurmd(d) == PROGRESS_DONE)
+                return drain_lift(d);
+
+        /* It stays closed in any case, and may well lack a GPU. The upkeep sees to the rest. */
+        if (d->next.slurm.their_reason)
+                return PROGRESS_DONE;
+
+        /* A driver on which slurmd finds no GPU would take one node after another out of service. */
+        deadline_start(d, DEADLINE_GPUS);
+        if (deadline_has_passed(d, DEADLINE_GPUS))
+                return attempt_fail(d, "The node is not back in Slurm within ValidateTimeout=%s. %s",
+                                    deadline_format(d, DEADLINE_GPUS), d->reason);
+        return PROGRESS_WAITING;
+}
+
+static Progress give_back(Decision *d) {
+        d->next.slurm.fenced = fence_stays(d);
+        if (d->next.slurm.fenced)
+                return PROGRESS_DONE;
+
+        if (result_is_validated(d->next.attempt.result))
+                return give_back_validated(d);
+        if (drain_awaits_slurmd(d))
+                return PROGRESS_DONE;
+        return drain_lift(d);
+}
+
+static Progress reopen(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        if (!drains(d))
+                return PROGRESS_DONE;
+
+        if (slurm_await(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        Progress p = give_back(d);
+        if (p != PROGRESS_DONE)
+                return p;
+
+        attempt->slurm.drains = false;
+        attempt->slurm.restarts_slurmd = false;
+        return PROGRESS_DONE;
+}
+
+static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+        if (!f->in_slurm)
+                return NULL;
+        if (!r->attempt.slurm.drains)
+                return "this host is a node of Slurm, and was not drained";
+
+        if (f->slurm->error)
+                return f->slurm->error;
+        if (!f->slurm->node.drained)
+                return "the node is not drained in Slurm";
+
+        FOREACH(job, f->slurm->jobs)
+                if (slurm_job_is_affected(f->slurm, job, r->attempt.remedy))
+                        return arena_printf(arena, "job %s is still here", job->id);
+        return NULL;
+}
+
+/* A person who resumes the node means it. */
+static void keep_closed(Decision *d) {
+        if (drains(d) && slurm_known(d->f) && !drain_was_lifted(d))
+                drain_ensure(d, SLURM_REASON_FAILED);
+}
+
+static void reset(Decision *d) {
+        d->next.slurm.drain_seen = false;
+}
+
+/* The coordinator has looked for a slot by now. */
+static Progress recover(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        if (!d->f->in_slurm)
+                return PROGRESS_DONE;
+        if (slurm_await(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        slurm_involve(d);
+        if (attempt->slurm.slot || slurm_reason_is_ours(d->f->slurm->node.reason)) {
+                attempt->remedy = REMEDY_RELOAD;
+                attempt->slurm.drains = true;
+        }
+        return PROGRESS_DONE;
+}
+
+static void tend(Decision *d) {
+        if (drains(d))
+                slurm_poll(d);
+        else if (!d->next.attempt.lost)
+                slurm_upkeep(d);
+}
+
+const Scheduler slurm_scheduler = {
+        .await_plan_facts = await_plan_facts,
+        .enlist = enlist,
+        .has_work = drains,
+        .await_facts = await_facts,
+        .loss = loss,
+        .reopening = reopening,
+        .close = close_node,
+        .evacuate = evacuate,
+        .reopen = reopen,
+        .objection = objection,
+        .keep_closed = keep_closed,
+        .reset = reset,
+        .recover = recover,
+        .tend = tend,
+};

@@ -1,0 +1,135 @@
+#include <inttypes.h>
+
+#include "core/plan/slurm.h"
+
+#define TO_END_THEM "To requeue or cancel the jobs: lockstepctl repair --evict-jobs, or set WaitForJobs=."
+
+typedef LIST(SlurmJob) SlurmJobs;
+
+static const SlurmJob *job_of_user(const Facts *f, const User *user) {
+        return f->slurm ? slurm_job_of_process(f->slurm, user->pid) : NULL;
+}
+
+bool user_is_slurms(const Facts *f, const User *user) {
+        return f->in_slurm && (user->slurm || job_of_user(f, user));
+}
+
+bool slurm_job_is_affected(const SlurmFacts *slurm, const SlurmJob *job, Remedy remedy) {
+        return remedy == REMEDY_REBOOT || slurm_job_has_gpu(slurm, job);
+}
+
+static bool is_in_the_way(const Planner *p, const SlurmJob *job) {
+        /* If slurmd stays away for SlurmdTimeout=, Slurm ends all of the node's jobs. */
+        if (strings_contain(p->plan->units, SLURM_UNIT))
+                return true;
+
+        FOREACH(user, p->f->usage->users)
+                if (job_of_user(p->f, user) == job)
+                        return true;
+        return slurm_job_is_affected(p->f->slurm, job, p->plan->remedy);
+}
+
+static usec_t end_of(const SlurmJob *job) {
+        return job->ends > 0 ? job->ends : USEC_INFINITY;
+}
+
+/* The job that may last longest comes first. */
+static int compare_jobs(const void *left, const void *right) {
+        const SlurmJob *a = left;
+        const SlurmJob *b = right;
+
+        if (end_of(a) != end_of(b))
+                return end_of(a) > end_of(b) ? -1 : 1;
+        return strverscmp(a->id, b->id);
+}
+
+static const char *describe_job(Arena *arena, const SlurmJob *job) {
+        const char *name = arena_printf(arena, "Job %s of user %s", job->id, job->user);
+
+        if (job->completing)
+                return arena_printf(arena, "%s is completing.", name);
+        if (!job->time_limit)
+                return arena_printf(arena, "%s has no time limit.", name);
+        return arena_printf(arena, "%s has a time limit of %s.", name, job->time_limit);
+}
+
+static const char *advice_for_last(const Planner *p, const SlurmJob *job) {
+        if (job->completing)
+                return "The repair goes on once Slurm has cleaned up after it.";
+        if (job->ends == 0)
+                return "So it cannot be told when the node will be clear. " TO_END_THEM;
+
+        const char *lead = p->f->slurm->node.drained ? "The node" : "Unless new jobs start, the node";
+        return arena_printf(p->arena, "%s is clear by %s at the latest. " TO_END_THEM, lead,
+                            timestamp_format(p->arena, job->ends));
+}
+
+static void plan_jobs(const Planner *p) {
+        SlurmJobs jobs = {};
+
+        FOREACH(job, p->f->slurm->jobs)
+                if (is_in_the_way(p, job))
+                        APPEND(p->arena, jobs, *job);
+        if (jobs.n > 1)
+                qsort(jobs.items, jobs.n, sizeof(SlurmJob), compare_jobs);
+
+        FOREACH(job, jobs) {
+                const char *object = arena_printf(p->arena, "job %s", job->id);
+
+                if (p->options.evict_jobs)
+                        APPEND(p->arena, p->plan->jobs,
+                               { job->id, arena_printf(p->arena, "%s of user %s", object, job->user) });
+                else
+                        plan_block_advising(p, BLOCKER_SLURM_JOB, object,
+                                            job == jobs.items ? advice_for_last(p, job) : NULL, "%s",
+                                            describe_job(p->arena, job));
+        }
+}
+
+static void plan_slurmd(const Planner *p) {
+        FOREACH(user, p->f->usage->users)
+                if (user_is_slurmd(user) && user->use != USE_MAPPED_LIBRARY)
+                        strings_add(p->arena, &p->plan->units, SLURM_UNIT);
+}
+
+/* Such as one that has started since Slurm was asked, or that its job has left behind. */
+static void plan_unlisted_processes(const Planner *p) {
+        FOREACH(user, p->f->usage->users) {
+                if (!user->slurm || user_is_slurmd(user) || job_of_user(p->f, user))
+                        continue;
+
+                plan_block_advising(p, BLOCKER_SLURM_JOB, arena_printf(p->arena, "PID %" PRIu64, user->pid),
+                                    "The repair goes on once it exits.", "%s, and was started by Slurm.",
+                                    user_describe(p->arena, user));
+        }
+}
+
+static void plan_unmanaged(const Planner *p) {
+        const Unit *slurmd = usage_find_unit(p->f->usage, SLURM_UNIT);
+
+        if (!slurmd || !slurmd->active || strings_contain(p->plan->units, SLURM_UNIT))
+                return;
+
+        if (!hooks_have(&p->f->hooks, HOOK_DRAIN))
+                plan_block(p, BLOCKER_SLURM, SLURM_UNIT, "slurmd is running, and could start a job during the repair.");
+}
+
+void plan_slurm(const Planner *p) {
+        const SlurmFacts *slurm = p->f->slurm;
+
+        if (!p->f->in_slurm) {
+                plan_unmanaged(p);
+                return;
+        }
+
+        assert(slurm);
+        if (slurm->error) {
+                p->plan->uncertain = true;
+                plan_block(p, BLOCKER_SLURM_UNREADABLE, "Slurm", "Cannot ask Slurm: %s.", slurm->error);
+                return;
+        }
+
+        plan_slurmd(p);
+        plan_jobs(p);
+        plan_unlisted_processes(p);
+}

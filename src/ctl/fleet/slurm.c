@@ -1,0 +1,174 @@
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/paths.h"
+#include "ctl/fleet/fleet.h"
+#include "ctl/output.h"
+#include "ctl/site.h"
+#include "slurm/call.h"
+#include "slurm/read.h"
+
+/* A node that has nothing of ours in Slurm may be idle or waiting. Only it knows. */
+#define STATE_UNKNOWN "unknown"
+
+SlurmClient fleet_slurm_client(const Invocation *in) {
+        SlurmClient client = site_slurm_client(&in->root);
+
+        /* On a login node, a module or a profile often provides the commands. */
+        client.search_path = or_else(client.search_path, getenv("PATH"));
+        return client;
+}
+
+static const Slot *find_slot(SlurmSlots slots, const char *node) {
+        FOREACH(slot, slots)
+                if (streq(slot->node, node))
+                        return slot;
+        return NULL;
+}
+
+static const char *state_of(const SlurmNode *node, const Slot *slot) {
+        if (startswith(node->reason, SLURM_REASON_FAILED) || (slot && streq(slot->failure, NOTE_FAILED)))
+                return "failed";
+        if (slot)
+                return slot->failure ? "rolled-back" : "repairing";
+        if (startswith(node->reason, SLURM_REASON_FENCE))
+                return "fenced";
+        return STATE_UNKNOWN;
+}
+
+static FleetNode node_of(const SlurmMember *member, const Slot *slot, usec_t now) {
+        FleetNode node = {
+                .name = member->node.name,
+                .verdict = "unknown",
+                .state = state_of(&member->node, slot),
+                .cordoned = member->node.drained || member->node.down,
+                .ready = member->responds && !member->node.down,
+                .reason = member->node.reason,
+        };
+
+        if (slot) {
+                node.pool = slot->pool;
+                node.slot = slot->name;
+                node.outlook = slot_has_failed(slot, now) ? OUTLOOK_NEEDS_PERSON : OUTLOOK_BUSY;
+        }
+        return node;
+}
+
+/* A slot's node may have no GPU in Slurm's eyes, or be in no partition. */
+static SlurmMember find_member(SlurmMembers members, const char *name) {
+        FOREACH(member, members)
+                if (streq(member->node.name, name))
+                        return *member;
+        return (SlurmMember){ .node.name = name };
+}
+
+static void add_node(const Invocation *in, FleetOutput *output, FleetNode node) {
+        if (!in->node || streq(in->node, node.name))
+                APPEND(in->arena, output->nodes, node);
+}
+
+static FleetOutput summarize(const Invocation *in, SlurmMembers members, SlurmSlots slots) {
+        Arena *arena = in->arena;
+        Settings settings = config_merge(arena, NULL, config_read(&in->root, CONFIGURATION_DIRECTORY));
+        usec_t now = clock_now(CLOCK_REALTIME);
+        FleetOutput output = { .rollout = slots.n > 0 ? FLEET_RUNNING : FLEET_IDLE };
+        Strings failures = {};
+
+        FOREACH(slot, slots) {
+                SlurmMember member = find_member(members, slot->node);
+
+                add_node(in, &output, node_of(&member, slot, now));
+                if (slot_has_failed(slot, now))
+                        APPEND(arena, failures, slurm_slot_describe_failure(arena, slot));
+        }
+        FOREACH(member, members)
+                if (!find_slot(slots, member->node.name))
+                        add_node(in, &output, node_of(member, NULL, now));
+
+        output.reason = arena_printf(arena, "GPU nodes in Slurm: %zu. Slots in use: %zu.", members.n, slots.n);
+        if (failures.n >= settings.halt_after_failures) {
+                output.rollout = FLEET_HALTED;
+                output.reason = arena_printf(arena,
+                                             "No repair starts, since %s. To see why, run lockstepctl status there. To "
+                                             "go on without that node: lockstepctl fleet release NODE",
+                                             strings_abridge(arena, failures));
+        }
+        return output;
+}
+
+static void print(Arena *arena, const FleetOutput *output) {
+        Table table = { .arena = arena };
+
+        fleet_print_summary(arena, output);
+        print_field("Note", COLOUR_NONE,
+                    "Slurm does not show the nodes' verdicts, or which of them wait. Of fleet's verbs, only release "
+                    "works here. The others need Kubernetes.");
+
+        ADD_ROW(&table, "NODE", "STATE", "SLOT", "REASON");
+        FOREACH(node, output->nodes)
+                ADD_ROW(&table, node->name, streq(node->state, STATE_UNKNOWN) ? NULL : node->state, node->slot,
+                        node->reason);
+        putchar('\n');
+        print_table(&table);
+}
+
+int fleet_slurm_show(const Invocation *in) {
+        SlurmClient client = fleet_slurm_client(in);
+        Reservations reservations;
+        SlurmMembers members;
+        Error error;
+
+        if (slurm_read_reservations(&client, &reservations, &error) < 0 ||
+            slurm_read_members(&client, NULL, &members, &error) < 0)
+                return log_error(EXIT_FAILURE, "Cannot ask Slurm: %s.", error.message);
+
+        FleetOutput output = summarize(in, members, reservations_to_slots(in->arena, reservations));
+        if (in->node && output.nodes.n == 0)
+                return log_error(EXIT_FAILURE, "Slurm has no GPU node named %s.", in->node);
+
+        if (in->json)
+                print_encoded(&fleet_output_schema, &output);
+        else
+                print(in->arena, &output);
+        return EXIT_SUCCESS;
+}
+
+/* Gives how many it has deleted. */
+static int delete_reservations(const SlurmClient *client, const char *node, bool notes, Error *error) {
+        Reservations reservations;
+        const char *detail;
+        int n = 0;
+
+        int r = slurm_read_reservations(client, &reservations, error);
+        if (r < 0)
+                return r;
+
+        FOREACH(reservation, reservations) {
+                if (!streq(reservation->node, node) || reservation_is_note(reservation->name) != notes)
+                        continue;
+
+                r = slurm_call(client, &(SlurmCall){ SLURM_UNRESERVE, node, .operand = reservation->name }, &detail,
+                               error);
+                if (r < 0)
+                        return r;
+                n++;
+        }
+        return n;
+}
+
+int fleet_slurm_release(const Invocation *in, const char *node) {
+        SlurmClient client = fleet_slurm_client(in);
+        Error error;
+
+        int r = delete_reservations(&client, node, /* notes= */ false, &error);
+        if (r < 0)
+                return log_error(EXIT_FAILURE, "Cannot free the slot: %s.", error.message);
+        if (r == 0)
+                return log_error(EXIT_FAILURE, "%s holds no slot.", node);
+
+        /* Without the slot they count for nothing, and the node may be deleting them too. */
+        delete_reservations(&client, node, /* notes= */ true, &error);
+
+        print_message(in->json, "The slot is free. The node's drain and state are as they were.");
+        return EXIT_SUCCESS;
+}

@@ -1,0 +1,117 @@
+#include "fleetlock/client.h"
+#include "base/http.h"
+#include "base/json.h"
+
+#define PATH_TAKE "/v1/pre-reboot"
+#define PATH_FREE "/v1/steady-state"
+#define PROTOCOL_HEADER "fleet-lock-protocol: true"
+#define CALL_TIMEOUT (30 * USEC_PER_SEC)
+#define HTTP_LOCKED 423
+
+typedef struct Exchange {
+        const FleetLock *lock;
+        Error *error;
+        bool done;
+        int result;
+} Exchange;
+
+static const char *format_body(Arena *arena, const FleetLock *lock) {
+        _cleanup_json_ Json *json = must(json_object_new_object());
+
+        json_set_string(json_make(json, "client_params"), "id", lock->id);
+        json_set_string(json_make(json, "client_params"), "group", lock->group);
+        return arena_strdup(arena, json_format(json, false));
+}
+
+/* The protocol has no answer for this. airlock gives the same kind when its etcd fails. */
+static bool says_full(long status, const char *kind, const char *value) {
+        return status == HTTP_LOCKED || (streq(kind, "failed_lock") && endswith(value, "slots currently locked"));
+}
+
+static int judge_refusal(Arena *arena, const HttpReply *reply, const char *url, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        json_parse(reply->body, &json, &(Error){});
+        const char *kind = json_string(json, "kind");
+        const char *value = json_string(json, "value");
+
+        if (!kind || !value)
+                return fail(error, -EPROTO,
+                            "%s answers with HTTP status %ld, and not as a FleetLock server does: \"%s\"", url,
+                            reply->status, text_excerpt(arena, reply->body.data));
+        if (says_full(reply->status, kind, value))
+                return fail(error, -EBUSY, "other hosts hold it, and %s says \"%s\"", url, text_excerpt(arena, value));
+        return fail(error, -EIO, "%s refuses with %s: \"%s\"", url, text_excerpt(arena, kind),
+                    text_excerpt(arena, value));
+}
+
+static int judge(const HttpReply *reply, const char *url, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        if (reply->status == 0)
+                return fail(error, -ECONNREFUSED, "%s does not answer: %s", url, reply->failure);
+        if (reply->status != HTTP_OK)
+                return judge_refusal(arena, reply, url, error);
+
+        /* A proxy's login page comes with that status too. */
+        if (startswith(text_trim(arena, reply->body.data), "<"))
+                return fail(error, -EPROTO, "%s answers with a web page, and not as a FleetLock server does: \"%s\"",
+                            url, text_excerpt(arena, reply->body.data));
+        return 0;
+}
+
+static void on_reply(const HttpReply *reply, void *userdata) {
+        Exchange *exchange = userdata;
+
+        exchange->result = judge(reply, exchange->lock->url, exchange->error);
+        exchange->done = true;
+}
+
+static int post(const FleetLock *lock, const char *path, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        _cleanup_(sd_event_unrefp) sd_event *event = NULL;
+        Exchange exchange = { .lock = lock, .error = error };
+
+        int r = sd_event_new(&event);
+        if (r < 0)
+                return fail(error, r, "cannot make an event loop: %s", strerror(-r));
+
+        const HttpRequest request = {
+                .method = "POST",
+                .path = path,
+                .header = PROTOCOL_HEADER,
+                .content_type = "application/json",
+                .body = format_body(arena, lock),
+                .timeout = CALL_TIMEOUT,
+                .on_reply = on_reply,
+                .userdata = &exchange,
+        };
+        Http *http = http_new(event);
+        HttpCall *call = http_call(http, &(HttpPeer){ .url = lock->url }, &request);
+
+        while (!exchange.done && r >= 0)
+                r = sd_event_run(event, UINT64_MAX);
+
+        http_call_free(call);
+        http_unref(http);
+
+        if (!exchange.done)
+                return fail(error, r, "the event loop has failed: %s", strerror(-r));
+        return exchange.result;
+}
+
+int fleetlock_take(const FleetLock *lock, Error *error) {
+        return post(lock, PATH_TAKE, error);
+}
+
+int fleetlock_free(const FleetLock *lock, Error *error) {
+        int r = post(lock, PATH_FREE, error);
+
+        /* One server answers so when another host holds the lock. Then we do not. */
+        return r == -EBUSY ? 0 : r;
+}
+
+const char *fleetlock_command_to_free(Arena *arena, const FleetLock *lock) {
+        return arena_printf(arena, "curl -sS --fail -H '" PROTOCOL_HEADER "' -d '%s' '%s" PATH_FREE "'",
+                            format_body(arena, lock), lock->url);
+}

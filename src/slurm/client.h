@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/error.h"
+#include "base/process.h"
+#include "core/facts/slurm.h"
+
+/* Slurm's own commands, since libslurm's ABI changes with each release. All of this blocks, each command with a
+ * deadline. Only output that is the same from 22.05 on is used, which rules out JSON. */
+
+typedef struct SlurmClient {
+        Arena *arena;
+        const char *search_path;   /* for the commands, before the system's folders; or NULL */
+        const char *configuration; /* slurm.conf; NULL to leave that to the commands */
+} SlurmClient;
+
+bool slurm_is_installed(const SlurmClient *client);
+/* Gives the command's output, without its warnings. */
+int slurm_run(const SlurmClient *client, const char *const *argv, Strings *ret_lines, Error *error);

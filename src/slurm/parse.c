@@ -1,0 +1,214 @@
+#include "slurm/parse.h"
+
+/* MPS and shards are shares of a GPU. */
+#define GPU_KINDS "gpu mps shard"
+
+typedef enum JobColumn {
+        JOB_ID,
+        JOB_STATE,
+        JOB_TIME_LIMIT,
+        JOB_END,
+        JOB_BATCH,
+        JOB_REQUEUE,
+        JOB_USER,
+        JOB_RESOURCES, /* all the rest */
+        _JOB_COLUMN_MAX,
+} JobColumn;
+
+typedef enum MemberColumn { MEMBER_NAME, MEMBER_GRES, MEMBER_STATE, MEMBER_REASON, _MEMBER_COLUMN_MAX } MemberColumn;
+
+/* The last column gets the rest of the line. */
+static int split_columns(Arena *arena, const char *line, const char **columns, size_t n, Error *error) {
+        char *rest = arena_strdup(arena, line);
+
+        for (size_t i = 0; i < n; i++) {
+                if (!rest)
+                        return fail(error, -EBADMSG, "cannot understand Slurm's line \"%s\"",
+                                    text_excerpt(arena, line));
+                columns[i] = text_trim(arena, i + 1 < n ? strsep(&rest, "|") : rest);
+        }
+        return 0;
+}
+
+/* The value of the first word that begins with "KEY=", or NULL. */
+static const char *value_in(Arena *arena, const char *line, const char *key) {
+        Strings words = text_split(arena, line, WHITESPACE);
+
+        FOREACH(word, words) {
+                const char *value = startswith(startswith(*word, key), "=");
+
+                if (value)
+                        return value;
+        }
+        return NULL;
+}
+
+/* "IDLE+DRAIN" from scontrol, "idle+drain" from sinfo. */
+static bool state_has(Arena *arena, const char *state, const char *flags) {
+        Strings words = text_split(arena, text_lower(arena, state), "+*");
+
+        FOREACH(word, words)
+                if (matches(*word, flags))
+                        return true;
+        return false;
+}
+
+static void parse_state(Arena *arena, const char *state, SlurmNode *node) {
+        node->drained = state_has(arena, state, "drain fail");
+        node->down = state_has(arena, state, "down");
+        node->invalid = state_has(arena, state, "invalid_reg");
+}
+
+/* Whether a node's list, such as "gpu:a100:2(IDX:0,3),nic:1", has any GPU. */
+static bool counts_gpus(Arena *arena, const char *list) {
+        Strings entries = text_split(arena, list, ",");
+
+        FOREACH(entry, entries) {
+                const char *plain = text_replace(arena, *entry, "(null)", "none");
+                Strings parts = text_split(arena, arena_strndup(arena, plain, strcspn(plain, "(")), ":");
+
+                if (parts.n > 0 && matches(parts.items[0], GPU_KINDS) && !streq(parts.items[parts.n - 1], "0"))
+                        return true;
+        }
+        return false;
+}
+
+/* "gres:gpu:1" in 22.05, "gres/gpu:a100=1" later. */
+static bool names_gpus(Arena *arena, const char *resources) {
+        Strings words = text_split(arena, resources, "|,:/=");
+
+        FOREACH(word, words)
+                if (matches(*word, GPU_KINDS))
+                        return true;
+        return false;
+}
+
+/* scontrol appends " [user@time]". */
+static const char *plain_reason(Arena *arena, const char *text) {
+        const char *bracket = strrchr(text, '[');
+
+        if (matches(bracket, "[[]*@*]"))
+                text = arena_strndup(arena, text, (size_t) (bracket - text));
+        return text_trim(arena, text);
+}
+
+int slurm_parse_node(Arena *arena, Strings lines, SlurmNode *ret, Error *error) {
+        const char *state = NULL;
+        SlurmNode node = {};
+
+        FOREACH(untrimmed, lines) {
+                const char *line = text_trim(arena, *untrimmed);
+
+                if (startswith(line, "NodeName=")) {
+                        if (node.name)
+                                return fail(error, -EINVAL,
+                                            "the name stands for several nodes; set NodeName= in [Slurm]");
+                        node.name = value_in(arena, line, "NodeName");
+                } else if (startswith(line, "State="))
+                        state = value_in(arena, line, "State");
+                else if (startswith(line, "GresUsed="))
+                        node.gpus_allocated = counts_gpus(arena, value_in(arena, line, "GresUsed"));
+                else if (startswith(line, "BootTime="))
+                        parse_number(value_in(arena, line, "SlurmdStartTime"), &node.slurmd_started);
+                else if (startswith(line, "Reason=")) {
+                        node.reason = plain_reason(arena, line + strlen("Reason="));
+                        /* From here on it is people's text, which may look like any field. */
+                        break;
+                } else if (matches(line, "Comment=* Extra=*"))
+                        break;
+        }
+
+        if (isempty(node.name) || isempty(state))
+                return fail(error, -EBADMSG, "scontrol shows no name or no state for the node");
+
+        parse_state(arena, state, &node);
+        *ret = node;
+        return 0;
+}
+
+int slurm_parse_jobs(Arena *arena, Strings lines, SlurmFacts *facts, Error *error) {
+        FOREACH(line, lines) {
+                const char *columns[_JOB_COLUMN_MAX];
+                uint64_t seconds = 0;
+                uint64_t id;
+
+                int r = split_columns(arena, *line, columns, _JOB_COLUMN_MAX, error);
+                if (r < 0)
+                        return r;
+                if (parse_number(columns[JOB_ID], &id) < 0)
+                        return fail(error, -EBADMSG, "squeue's line \"%s\" has no job's ID",
+                                    text_excerpt(arena, *line));
+                if (streq(columns[JOB_STATE], "PENDING"))
+                        continue;
+
+                SlurmJob job = {
+                        .id = columns[JOB_ID],
+                        .user = columns[JOB_USER],
+                        .asked_for_gpu = names_gpus(arena, columns[JOB_RESOURCES]),
+                        .can_requeue = !streq(columns[JOB_BATCH], "0") && streq(columns[JOB_REQUEUE], "1"),
+                        .completing = streq(columns[JOB_STATE], "COMPLETING"),
+                };
+                if (matches(columns[JOB_TIME_LIMIT], "[0-9]*"))
+                        job.time_limit = columns[JOB_TIME_LIMIT];
+
+                /* A suspended job's end moves on for as long as it is suspended. */
+                if (job.time_limit && !streq(columns[JOB_STATE], "SUSPENDED"))
+                        parse_number(columns[JOB_END], &seconds);
+                job.ends = MIN(seconds, USEC_INFINITY / USEC_PER_SEC) * USEC_PER_SEC;
+                APPEND(arena, facts->jobs, job);
+        }
+        return 0;
+}
+
+void slurm_parse_pids(Arena *arena, Strings lines, SlurmFacts *facts) {
+        FOREACH(line, lines) {
+                const char *id = text_word(arena, *line, 1);
+
+                FOREACH(job, facts->jobs)
+                        if (streq(job->id, id))
+                                APPEND(arena, job->pids, text_word(arena, *line, 0));
+        }
+}
+
+Reservations slurm_parse_reservations(Arena *arena, Strings lines) {
+        Reservations reservations = {};
+
+        FOREACH(line, lines) {
+                Reservation reservation = {
+                        .name = startswith(text_word(arena, *line, 0), "ReservationName="),
+                        .node = value_in(arena, *line, "Nodes"),
+                };
+
+                if (reservation.node && reservation_is_ours(reservation.name))
+                        APPEND(arena, reservations, reservation);
+        }
+        return reservations;
+}
+
+int slurm_parse_members(Arena *arena, Strings lines, SlurmMembers *ret, Error *error) {
+        SlurmMembers members = {};
+
+        FOREACH(line, lines) {
+                const char *columns[_MEMBER_COLUMN_MAX];
+
+                int r = split_columns(arena, *line, columns, _MEMBER_COLUMN_MAX, error);
+                if (r < 0)
+                        return r;
+
+                bool is_repeated = members.n > 0 && streq(members.items[members.n - 1].node.name, columns[MEMBER_NAME]);
+                if (is_repeated || !counts_gpus(arena, columns[MEMBER_GRES]))
+                        continue;
+
+                SlurmMember member = {
+                        .node.name = columns[MEMBER_NAME],
+                        .responds = !state_has(arena, columns[MEMBER_STATE], "not_responding"),
+                };
+                parse_state(arena, columns[MEMBER_STATE], &member.node);
+                if (!streq(columns[MEMBER_REASON], "none"))
+                        member.node.reason = columns[MEMBER_REASON];
+                APPEND(arena, members, member);
+        }
+
+        *ret = members;
+        return 0;
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/error.h"
+#include "core/facts/slurm.h"
+
+/* The output of Slurm's commands. A line that makes no sense is an error: it could be a job. */
+
+#define SQUEUE_FORMAT                                                                                   \
+        "--Format=JobID:|,State:|,TimeLimit:|,EndTime:|,BatchFlag:|,Requeue:|,UserName:|,tres-alloc:|," \
+        "tres-per-job:|,tres-per-node:|,tres-per-socket:|,tres-per-task:|"
+#define SINFO_FORMAT "--Format=NodeList:|,Gres:|,StateComplete:|,Reason:"
+
+/* A node with a GPU, as sinfo lists it. */
+typedef struct SlurmMember {
+        SlurmNode node;
+        bool responds;
+} SlurmMember;
+typedef LIST(SlurmMember) SlurmMembers;
+
+/* scontrol --details show node NAME */
+int slurm_parse_node(Arena *arena, Strings lines, SlurmNode *ret, Error *error);
+/* squeue. It appends to the facts. */
+int slurm_parse_jobs(Arena *arena, Strings lines, SlurmFacts *facts, Error *error);
+/* scontrol listpids, for the jobs that the facts have. */
+void slurm_parse_pids(Arena *arena, Strings lines, SlurmFacts *facts);
+/* scontrol --oneliner show reservation */
+Reservations slurm_parse_reservations(Arena *arena, Strings lines);
+/* sinfo --Node, which has a node's lines for its partitions one after the other. */
+int slurm_parse_members(Arena *arena, Strings lines, SlurmMembers *ret, Error *error);

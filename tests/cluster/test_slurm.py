@@ -1,0 +1,276 @@
+"""Real daemons on the nodes of a real Slurm."""
+import getpass
+import json
+import time
+
+import pytest
+
+from lab.common import wait_for
+from lab.host import lockstepctl, NEW
+from lab.slurm import Slurm
+
+NAMES = [f"gpu{i}" for i in range(1, 6)]
+OURS = "gpu-lockstep: repairing the NVIDIA driver"
+GPU = "--gres=gpu:1"
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def slurm():
+    with Slurm(NAMES) as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def host(slurm, make_host):
+    return make_host("gpu1", "", slurm)
+
+
+def fleet(slurm, *arguments):
+    done = lockstepctl("fleet", *arguments, env=slurm.environment)
+    print(done.stdout, done.stderr)
+    return done
+
+
+def slots(slurm):
+    return {name: node for name, node in slurm.reservations().items() if name.startswith("gpu-lockstep-")}
+
+
+def await_given_back(slurm, *hosts):
+    for host in hosts:
+        host.await_result("repaired")
+        assert host.is_repaired() and host.name not in slurm.reservations().values()
+        assert host.name not in slurm.drained()
+
+
+def await_reloading(hosts, count):
+    def reloading():
+        found = [host for host in hosts if "run-operation reload" in host.calls() and not host.is_repaired()]
+        return len(found) >= count and found
+
+    return wait_for(f"{count} reloads", reloading, timeout=120)
+
+
+@slow
+@pytest.mark.parametrize("limit", ["2", "40%"])
+def test_the_limit_is_never_exceeded(slurm, make_host, limit):
+    hosts = [make_host(name, f"[Fleet]\nMaxUnavailable={limit}", slurm) for name in NAMES]
+    for host in hosts:
+        host.mark("hold-reload")
+        host.upgrade()
+
+    for left in range(5, 0, -1):
+        out = await_reloading(hosts, min(left, 2))
+        for host in hosts:
+            if host not in out and not host.is_repaired():
+                host.await_state("waiting", f"MaxUnavailable={limit} is used up by")
+        assert slurm.drained() == set(slots(slurm).values()) == {host.name for host in out}
+        assert len(out) == min(left, 2)
+        out[0].mark("hold-reload", False)
+        await_given_back(slurm, out[0])
+
+
+@slow
+def test_one_failure_halts_the_rest(slurm, make_host):
+    first, *rest = hosts = [make_host(name, "[Fleet]\nMaxUnavailable=3", slurm) for name in NAMES]
+    first.mark("broken")
+    first.upgrade()
+    first.await_state("failed", "It does not load")
+    wait_for("the note", lambda: "gpu-lockstep.gpu1.failed" in slurm.reservations())
+
+    for host in rest:
+        host.upgrade()
+    for host in rest:
+        host.await_state("waiting", "halted, since the repair of gpu1 has failed")
+    assert slurm.drained() == {"gpu1"} and "the repair failed" in slurm.nodes()["gpu1"][1]
+
+    table = json.loads(fleet(slurm, "--json").stdout)
+    assert table["rollout"] == "halted" and [row["name"] for row in table["nodes"]] == NAMES
+    assert (table["nodes"][0]["state"], table["nodes"][0]["slot"]) == ("failed", "gpu-lockstep-default-0")
+    assert "The others need Kubernetes" in " ".join(fleet(slurm).stdout.split())
+    assert "In Slurm, run lockstepctl retry on gpu1" in fleet(slurm, "retry", "gpu1").stderr
+
+    first.mark("broken", False)
+    assert first.ctl("retry").returncode == 0
+    await_given_back(slurm, *hosts)
+
+
+@slow
+def test_a_person_can_free_the_slot_of_a_node_that_is_gone(slurm, host, make_host):
+    host.mark("broken")
+    host.upgrade()
+    wait_for("the note", lambda: "gpu-lockstep.gpu1.failed" in slurm.reservations())
+    assert "scontrol delete ReservationName=gpu-lockstep-default-0" in host.remove_package()
+
+    (other := make_host("gpu2", "", slurm)).upgrade()
+    other.await_state("waiting", "lockstepctl fleet release NODE")
+    assert "gpu3 holds no slot" in fleet(slurm, "release", "gpu3").stderr
+    assert fleet(slurm, "release", "gpu1").returncode == 0
+    await_given_back(slurm, other)
+    assert slurm.drained() == {"gpu1"} and not slurm.reservations()
+
+
+@slow
+def test_pools_have_their_own_slots(slurm, make_host):
+    hosts = [make_host(name, f"[Fleet]\nPool={pool}", slurm) for name, pool in zip(NAMES, ("pair", "a-100"))]
+    for host in hosts:
+        host.mark("hold-reload")
+        host.upgrade()
+    await_reloading(hosts, 2)
+    assert slots(slurm) == {"gpu-lockstep-pair-0": "gpu1", "gpu-lockstep-a-100-0": "gpu2"}
+    assert [row["pool"] for row in json.loads(fleet(slurm, "--json").stdout)["nodes"][:2]] == ["a-100", "pair"]
+
+
+@slow
+@pytest.mark.parametrize("state, flag", [("DRAIN", "drain"), ("DOWN", "down")])
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_a_foreign_drain_survives(slurm, host, when, state, flag):
+    reason = "bad fan | State=IDLE [ticket 7]"
+    if when == "before":
+        slurm.update("gpu1", f"State={state}", f"Reason={reason}")
+    host.mark("hold-reload")
+    host.upgrade()
+    await_reloading([host], 1)
+    if when == "meanwhile":
+        slurm.update("gpu1", f"State={state}", f"Reason={reason}")
+    assert slurm.nodes()["gpu1"][1] == reason
+
+    host.mark("hold-reload", False)
+    host.await_result("repaired")
+    flags, now = slurm.nodes()["gpu1"]
+    assert flag in flags and now == reason and not slurm.reservations()
+
+
+def test_a_gpu_job_is_waited_for_and_a_job_of_cpus_runs_through_the_reload(slurm, host):
+    cpus, gpu = slurm.submit("gpu1"), slurm.submit("gpu1", GPU, "--time=90")
+    host.upgrade()
+
+    status = host.await_state("draining", f"Job {gpu} of user {getpass.getuser()} has a time limit of 1:30:00.")
+    assert [(b["code"], b["object"]) for b in status["blockers"]] == [("slurm-job", f"job {gpu}")]
+    assert "The node is clear by" in status["reason"] and slurm.nodes()["gpu1"][1] == OURS
+    assert slurm.job_state(gpu) == "RUNNING" and not host.is_repaired()
+
+    slurm.finish(gpu)
+    await_given_back(slurm, host)
+    assert (slurm.job_state(gpu), slurm.job_state(cpus)) == ("COMPLETED", "RUNNING")
+
+
+@slow
+def test_an_exclusive_job_has_the_gpu_without_asking(slurm, host):
+    job = slurm.submit("gpu1", "--exclusive")
+    host.upgrade()
+    host.await_state("draining", f"Job {job} of user {getpass.getuser()} has no time limit.")
+
+
+@slow
+def test_a_reboot_waits_for_every_job(slurm, host):
+    job = slurm.submit("gpu1")
+    assert host.ctl("repair", "--reboot", "--yes").returncode == 0
+    host.await_state("draining", f"Job {job} ")
+
+
+@slow
+@pytest.mark.parametrize("option, fate", [("--requeue", "PENDING RUNNING"), ("--no-requeue", "CANCELLED")])
+def test_wait_for_jobs_ends_a_job(slurm, make_host, option, fate):
+    cpus, gpu = slurm.submit("gpu1"), slurm.submit("gpu1", GPU, option)
+    (host := make_host("gpu1", "[Repair]\nWaitForJobs=3s", slurm)).upgrade()
+    await_given_back(slurm, host)
+    assert slurm.job_state(gpu) in fate.split() and slurm.job_state(cpus) == "RUNNING"
+
+
+@slow
+def test_a_resume_by_hand_ends_the_repair(slurm, host):
+    slurm.submit("gpu1", GPU)
+    host.upgrade()
+    host.await_state("draining", "Job ")
+    slurm.update("gpu1", "State=RESUME")
+
+    assert "somebody resumed the node in Slurm" in host.await_result("cancelled")["message"]
+    assert host.status()["paused"] and not slurm.drained() and not slurm.reservations()
+
+
+@slow
+def test_a_controllers_restart_loses_nothing(slurm, host, make_host):
+    job = slurm.submit("gpu1", GPU)
+    host.upgrade()
+    host.await_state("draining", f"Job {job} ")
+    (other := make_host("gpu2", "", slurm)).upgrade()
+    other.await_state("waiting", "used up by gpu1")
+
+    slurm.end("slurmctld")
+    host.await_state("draining", "Cannot ask Slurm", timeout=120)
+    assert [b["code"] for b in other.await_state("waiting", "Cannot ask Slurm")["blockers"]] == ["slurm-unreadable"]
+    host.kill()
+    host.start()
+    slurm.start_controller()
+
+    host.await_state("draining", f"Job {job} ")
+    assert slots(slurm) == {"gpu-lockstep-default-0": "gpu1"} and slurm.drained() == {"gpu1"}
+    slurm.finish(job)
+    await_given_back(slurm, host, other)
+
+
+@slow
+def test_writes_whose_replies_are_lost_leave_nothing(slurm, host):
+    host.mark("lost-replies")
+    host.upgrade()
+    await_given_back(slurm, host)
+
+
+@slow
+def test_a_controller_that_does_not_answer_authorises_nothing(slurm, host):
+    host.mark("unreachable")
+    host.upgrade()
+    host.await_state("waiting", "Unable to contact slurm controller")
+    time.sleep(3)
+    assert "run-operation reload" not in host.calls()
+
+    host.mark("unreachable", False)
+    await_given_back(slurm, host)
+
+
+@slow
+@pytest.mark.parametrize("reason", [None, "bad fan"])
+def test_invalid_reg_heals(slurm, host, reason):
+    if reason:
+        slurm.update("gpu1", "State=DRAIN", f"Reason={reason}")
+    host.mark("hold-reload")
+    host.upgrade()
+    await_reloading([host], 1)
+
+    slurm.set_gpus(NAMES[1:])
+    slurm.start_node("gpu1")
+    wait_for("INVALID_REG", lambda: "invalid_reg" in slurm.nodes()["gpu1"][0])
+    slurm.set_gpus(NAMES)
+    host.mark("hold-reload", False)
+
+    wait_for("slurmd's restart", lambda: "start-unit slurmd.service" in host.calls())
+    slurm.start_node("gpu1")
+    host.await_result("repaired")
+    expected = ({"idle", "drain"}, reason) if reason else ({"idle"}, "none")
+    wait_for("the node", lambda: slurm.nodes()["gpu1"] == expected)
+
+
+@slow
+def test_the_fence_drains_at_once(slurm, make_host):
+    (host := make_host("gpu1", "[Repair]\nFence=yes\nMode=report", slurm)).upgrade()
+    wait_for("the fence", lambda: slurm.nodes()["gpu1"][1] == "gpu-lockstep: the NVIDIA driver does not work")
+    assert not slurm.reservations()
+
+    assert host.ctl("repair").returncode == 0
+    await_given_back(slurm, host)
+
+
+@slow
+def test_a_node_that_has_rolled_back_keeps_its_slot_and_takes_jobs(slurm, make_host):
+    host = make_host("gpu1", "[Packages]\nUpgrades=gate\n[Repair]\nValidateTimeout=5s", slurm)
+    host.offer_bad_driver()
+    host.await_result("rolled-back")
+    assert f"so that driver {NEW} does not spread" in host.await_warning()
+    slurm.submit("gpu1", GPU, "--time=UNLIMITED")
+
+    (other := make_host("gpu2", "[Fleet]\nMaxUnavailable=2", slurm)).upgrade()
+    other.await_state("waiting", "gpu1 has rolled its driver back")
+    assert host.ctl("release").returncode == 0
+    await_given_back(slurm, other)
+    assert not slurm.reservations()

@@ -1,0 +1,113 @@
+"""The real daemon on a host that is a folder, with no Kubernetes."""
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .common import run, stop, wait_for, write
+from .crowd import environment_for
+from .gated_crowd import PROGRAM
+from .host import BUILD, Host, lockstepctl, NEW, OLD, script
+from .slurm import Slurm
+
+
+class LoneHost:
+    """See PROGRAM for the files that steer it."""
+
+    def __init__(self, name: str, configuration: str = "", slurm: Slurm | None = None) -> None:
+        self.name, self.slurm = name, slurm
+        self.top = Path(tempfile.mkdtemp(prefix="gpu-lockstep-lone."))
+        self.folder = self.top / "daemon"
+        self.environment = {**environment_for(self.folder), "STANDIN_GATE": str(self.folder)}
+        self.hosts = [Host(self.top / f"{installed}+{loaded}").install(installed).load(loaded)
+                      for installed, loaded in itertools.product((OLD, NEW), repeat=2)]
+
+        script(self.folder / "program", PROGRAM)
+        write(self.folder / "gpu-lockstep.conf", configuration)
+        (self.folder / "host").symlink_to(f"../{OLD}+{OLD}")
+        if slurm:
+            self.show_slurmd(slurm)
+
+        self.bus = subprocess.Popen(["dbus-daemon", "--session", "--nofork", f"--address=unix:path={self.folder}/bus"],
+                                    stderr=subprocess.DEVNULL)
+        wait_for("the bus", (self.folder / "bus").exists, interval=0.01)
+        self.start()
+
+    def show_slurmd(self, slurm: Slurm) -> None:
+        """With commands of its own, so that this host alone can lose the controller."""
+        shutil.copytree(slurm.folder / "bin", self.folder / "bin")
+        for host in self.hosts:
+            host.add_process(5, "slurmd", cgroup="/system.slice/slurmd.service",
+                             arguments=("slurmd", "-D", "-N", self.name, "-f", str(slurm.conf)))
+            host.link("proc/5/exe", f"{self.folder}/sbin/slurmd")
+
+    def start(self) -> None:
+        with open(self.folder / "log", "ab") as log:
+            self.daemon = subprocess.Popen([BUILD / "tests/cluster/standin-daemon"], stderr=log, env=self.environment)
+        wait_for("the daemon", lambda: self.ctl("status").returncode == 0, interval=0.05)
+
+    def kill(self) -> None:
+        stop(self.daemon)
+
+    def close(self) -> None:
+        self.kill()
+        stop(self.bus)
+        log = self.log()
+        print(f"--- {self.name}\n{log}")
+        # A worker of the daemon may still be writing there.
+        shutil.rmtree(self.top, ignore_errors=True)
+        assert "Sanitizer" not in log and "runtime error" not in log and "Assertion" not in log
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text()
+
+    def mark(self, name: str, present: bool = True) -> None:
+        if present:
+            (self.folder / name).touch()
+        else:
+            (self.folder / name).unlink()
+
+    def calls(self) -> list[str]:
+        path = self.folder / "calls"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def upgrade(self) -> None:
+        (link := self.folder / "next").symlink_to(f"../{NEW}+{OLD}")
+        os.replace(link, self.folder / "host")
+        write(self.folder / "packages-changed", "")
+
+    def offer_bad_driver(self) -> None:
+        """Needs Upgrades=gate."""
+        write(self.top / "bad", NEW)
+        write(self.folder / "offer", NEW)
+        write(self.folder / "packages-changed", "")
+
+    def is_repaired(self) -> bool:
+        return (self.folder / "host").resolve().name == f"{NEW}+{NEW}"
+
+    def ctl(self, *arguments: str) -> Any:
+        return lockstepctl(*arguments, env=self.environment)
+
+    def remove_package(self) -> str:
+        """What the package's removal prints about the fleet."""
+        self.kill()
+        return run(BUILD / "gpu-lockstepd", "--fleet", "leave", env=self.environment).stderr
+
+    def status(self) -> Any:
+        return json.loads(self.ctl("status", "--json").stdout)
+
+    def await_state(self, state: str, reason: str = "", timeout: float = 60) -> Any:
+        return wait_for(f"{self.name} to be {state}, with a reason that says {reason!r}", lambda: (
+            (now := self.status())["state"] == state and reason in (now["reason"] or "") and now), timeout)
+
+    def await_result(self, result: str) -> Any:
+        return wait_for(f"the result {result} on {self.name}", lambda: (
+            (last := self.status()["last_repair"]) and last["result"] == result and last), 120)
+
+    def await_warning(self) -> str:
+        return wait_for(f"a warning on {self.name}", lambda: " ".join(
+            warning["message"] for warning in self.status()["warnings"] if warning["code"] == "slot-held"))

@@ -1,0 +1,172 @@
+"""A real Slurm on loopback: munged, slurmctld, and a slurmd for each node. Each node has one GPU, which is a file."""
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from . import programs
+from .common import free_port, run, stop, wait_for, write
+
+# With a file "unreachable" or "lost-replies" beside its folder, a command fails before or after it has done its work.
+COMMAND = """#!/bin/sh
+export LD_LIBRARY_PATH=LIBRARIES
+top=$(dirname "$0")/..
+if [ -e "$top/unreachable" ]; then echo 'Unable to contact slurm controller (connect failure)' >&2; exit 1; fi
+case $1 in create | delete | update)
+        if [ -e "$top/lost-replies" ]; then PROGRAM "$@"; echo 'Socket timed out on send/recv operation' >&2; exit 1; fi
+esac
+exec PROGRAM "$@"
+"""
+
+
+class Slurm:
+    """LOCKSTEP_SLURM may name the prefix of another release, built with --enable-multiple-slurmd."""
+
+    def __init__(self, names: list[str], settings: str = "") -> None:
+        self.names = names
+        self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-slurm."))
+        self.folder.chmod(0o755)
+        self.debian = programs.slurm()
+        self.prefix = Path(os.environ.get("LOCKSTEP_SLURM") or self.debian / "usr")
+        plugins = next(self.prefix.glob("lib/**/auth_munge.so")).parent
+        libraries = f"{plugins}:{next(self.debian.glob('usr/lib/*-linux-gnu'))}"
+        self.conf = self.folder / "slurm.conf"
+        self.environment = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "SLURM_CONF": str(self.conf),
+                            "LD_LIBRARY_PATH": libraries}
+        self.daemons: dict[str, subprocess.Popen[bytes]] = {}
+
+        for name in "scontrol", "squeue", "sinfo", "sbatch", "scancel":
+            text = COMMAND.replace("LIBRARIES", libraries).replace("PROGRAM", str(self.prefix / "bin" / name))
+            write(self.folder / "bin" / name, text, 0o755)
+        # Under Debian's names, which end in "-wlm", the daemons ignore the GPUs. They are copies, since
+        # lockstepctl looks for the commands beside slurmd's file.
+        (self.folder / "sbin").mkdir()
+        for name in "slurmctld", "slurmd", "slurmstepd":
+            original = next(path for path in self.prefix.glob("sbin/*") if path.name.removesuffix("-wlm") == name)
+            shutil.copy(original, self.program(name))
+        nodes = "\n".join(f"NodeName={name} NodeAddr=127.0.0.1 NodeHostname={name} Port={free_port()} CPUs=2 Gres=gpu:1"
+                          for name in names)
+        write(self.folder / "cgroup.conf", "CgroupPlugin=cgroup/v1\n" if self.prefix == self.debian / "usr" else
+              "CgroupPlugin=disabled\n")
+        write(self.conf, f"""
+            ClusterName=lab
+            SlurmctldHost={socket.gethostname().split(".")[0]}(127.0.0.1)
+            SlurmctldPort={free_port()}
+            CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+            SlurmUser={getpass.getuser()}
+            SlurmdUser={getpass.getuser()}
+            AuthInfo=socket={self.folder}/munge
+            PluginDir={plugins}
+            StateSaveLocation={self.folder}/state
+            SlurmctldPidFile={self.folder}/slurmctld.pid
+            SlurmdPidFile={self.folder}/%n.pid
+            SlurmdSpoolDir={self.folder}/spool-%n
+            ProctrackType=proctrack/linuxproc
+            SelectType=select/cons_tres
+            SelectTypeParameters=CR_CPU
+            SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_delay=1
+            GresTypes=gpu
+            MailProg=/bin/true
+            MessageTimeout=4
+            {settings}
+            {nodes}
+            PartitionName=all Nodes=ALL Default=YES
+            PartitionName=pair Nodes={",".join(names[:2])}
+            """)
+        self.set_gpus(names)
+
+    def set_gpus(self, names: list[str]) -> None:
+        """The nodes whose slurmd finds its GPU at its next start."""
+        write(self.folder / "gres.conf", "".join(f"NodeName={name} Name=gpu File=/dev/null\n" for name in names))
+
+    def program(self, name: str) -> Path:
+        return self.folder / "sbin" / name
+
+    def spawn(self, name: str, *argv: object) -> None:
+        with open(self.folder / f"{name}.log", "ab") as log:
+            self.daemons[name] = subprocess.Popen([str(word) for word in argv], env=self.environment, stdout=log,
+                                                  stderr=log, stdin=subprocess.DEVNULL, cwd=self.folder)
+
+    def start_controller(self) -> None:
+        self.spawn("slurmctld", self.program("slurmctld"), "-D")
+        wait_for("slurmctld", lambda: "UP" in self.call("scontrol", "ping", check=False))
+
+    def start_node(self, name: str, *options: str) -> None:
+        if name in self.daemons:
+            self.end(name)
+        self.spawn(name, self.program("slurmd"), "-D", "-N", name, "-d", self.program("slurmstepd"), *options)
+
+    def end(self, name: str) -> None:
+        """In good order, as systemd would."""
+        process = self.daemons.pop(name)
+        process.terminate()
+        process.wait(60)
+
+    def call(self, *words: str, **options: Any) -> str:
+        return run(*words, env=self.environment, cwd=self.folder, **options).stdout.strip()
+
+    def update(self, name: str, *words: str) -> None:
+        self.call("scontrol", "update", f"NodeName={name}", *words)
+
+    def nodes(self) -> dict[str, tuple[set[str], str]]:
+        """Each node's state and flags, and its reason."""
+        lines = self.call("sinfo", "-hN", "-p", "all", "-O", "NodeList:|,StateComplete:|,Reason:").splitlines()
+        return {name: (set(state.split("+")), reason.strip())
+                for name, state, reason in (line.split("|", 2) for line in lines)}
+
+    def drained(self) -> set[str]:
+        return {name for name, (state, _) in self.nodes().items() if "drain" in state}
+
+    def reservations(self) -> dict[str, str]:
+        """Each one's nodes, by its name."""
+        lines = self.call("scontrol", "--oneliner", "show", "reservation").splitlines()
+        rows = [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines]
+        return {row["ReservationName"]: row["Nodes"] for row in rows if row}
+
+    def submit(self, node: str, *options: str) -> str:
+        """Starts a job that runs until finish() is called."""
+        job = self.call("sbatch", "--parsable", "-w", node, *options, "--wrap",
+                        f"while [ -d {self.folder} ] && [ ! -e finish-$SLURM_JOB_ID ]; do sleep 0.2; done")
+        wait_for("the job to start", lambda: self.job_state(job) == "RUNNING")
+        return job
+
+    def finish(self, job: str) -> None:
+        write(self.folder / f"finish-{job}", "")
+
+    def job_state(self, job: str) -> str:
+        return self.call("squeue", "-h", "-t", "all", "-j", job, "-o", "%T")
+
+    def start(self) -> None:
+        (key := self.folder / "munge.key").write_bytes(os.urandom(64))
+        key.chmod(0o600)
+        self.spawn("munged", self.debian / "usr/sbin/munged", "--foreground", "--force", f"--key-file={key}",
+                   f"--socket={self.folder}/munge", f"--pid-file={self.folder}/munged.pid",
+                   f"--seed-file={self.folder}/munged.seed")
+        wait_for("munged", (self.folder / "munge").exists)
+        (self.folder / "state").mkdir()
+        self.start_controller()
+        for name in self.names:
+            (self.folder / f"spool-{name}").mkdir()
+            self.start_node(name)
+        wait_for("every slurmd to register", lambda: all(state == {"idle"} for state, _ in self.nodes().values()))
+
+    def __enter__(self) -> "Slurm":
+        try:
+            self.start()
+        except BaseException:
+            print(*(log.read_text()[-2000:] for log in self.folder.glob("*.log")))
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "slurmctld" in self.daemons:
+            self.call("scancel", "--me", check=False)
+            wait_for("the jobs to end", lambda: not self.call("squeue", "-h", check=False))
+        for process in self.daemons.values():
+            stop(process)
+        shutil.rmtree(self.folder)

@@ -1,0 +1,130 @@
+"""A node of Slurm, with no set-up of ours. The tests share one boot, and each leaves the node whole."""
+import pytest
+
+from lab.common import wait_for
+from lab.driver import APT, install, loaded, NEW, other
+from lab.fleetlock import LockServer
+from lab.guest import API_ADDRESS
+from lab.slurm_node import GPU, NAME, running_slurm_node
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def server():
+    server = LockServer()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def node(server):
+    with running_slurm_node(server.port) as node:
+        yield node
+
+
+@pytest.fixture(scope="module")
+def booted(node):
+    return node.guest
+
+
+def show(guest, command):
+    print(text := guest.on_terminal(f"NO_COLOR=1 {command}").stdout)
+    return " ".join(text.split())
+
+
+def checks(guest):
+    return {check["name"]: (check["status"], check["message"]) for check in guest.ctl("doctor")["checks"]}
+
+
+def test_doctor_finds_the_node(guest):
+    show(guest, "lockstepctl doctor")
+    assert checks(guest)["slurm"] == ("ok", f"The controller knows this host as {NAME}.")
+    assert [row["name"] for row in guest.ctl("fleet")["nodes"]] == [NAME]
+
+
+def test_an_upgrade_under_a_running_gpu_job(node, guest):
+    cpus, train = node.submit("sleep 9999"), node.submit("gpu-job", f"{GPU} --time=2:00:00")
+    node.await_job(train, "RUNNING")
+    queued = node.submit("nvidia-smi", GPU)
+    wait_for("the job to open the GPU", lambda: "gpu-job" in guest.out("lockstepctl users"))
+    guest.run("unattended-upgrade", timeout=900)
+
+    guest.await_state("draining", f"Job {train} of user root has a time limit of 2:00:00.")
+    for command in "plan", "status":
+        assert "The node is clear by" in show(guest, f"lockstepctl {command}")
+    assert "repairing" in show(guest, "lockstepctl fleet") and "drain" in node.state()
+    assert [node.job_state(job) for job in (cpus, train, queued)] == ["RUNNING", "RUNNING", "PENDING"]
+
+    guest.run(f"scancel {train}")
+    guest.await_driver(NEW)
+    node.await_job(queued, "COMPLETED")
+    assert f"on driver {NEW}" in node.output(queued) and node.job_state(cpus) == "RUNNING"
+    assert node.reservations() == 0
+    assert "(deleted)" not in guest.out(f"grep nvidia /proc/{guest.main_pid('slurmd')}/maps")
+    guest.run(f"scancel {cpus}")
+
+
+def test_invalid_reg_heals(node, guest):
+    guest.run("lockstepctl pause")
+    install(guest, target := other(loaded(guest)))
+    guest.run("systemctl restart slurmd")
+    wait_for("INVALID_REG", lambda: "invalid_reg" in node.state())
+    assert checks(guest)["slurm"][0] == "warning"
+
+    guest.run("lockstepctl resume")
+    guest.await_driver(target)
+    node.await_state("idle")
+    node.await_job(node.submit("nvidia-smi", GPU), "COMPLETED")
+
+
+def reboot_until_validation(node, guest):
+    """Returns once the node is up again, with a hook holding its validation."""
+    guest.hook("burn-in", "validate", "test -e /run/burnt-in")
+    job, boot = node.submit("sleep 9999"), guest.boot_id()
+    node.await_job(job, "RUNNING")
+    guest.run("lockstepctl repair --reboot --yes")
+    guest.await_state("draining", f"Job {job} of user root has no time limit.")
+
+    guest.run(f"scancel {job}")
+    guest.await_boot(after=boot)
+    guest.await_state("validating", "burn-in")
+    assert "drain" in wait_for("the controller", node.state)
+
+
+@pytest.mark.parametrize("return_to_service", [0, 2])
+def test_a_reboot_gives_the_node_back_only_after_validation(node, guest, return_to_service):
+    guest.run(f"sed -i s/^ReturnToService=.*/ReturnToService={return_to_service}/ /etc/slurm/slurm.conf\n"
+              "systemctl restart slurmctld")
+    reboot_until_validation(node, guest)
+    assert node.reservations() > 0
+
+    guest.run("touch /run/burnt-in")
+    guest.await_driver(loaded(guest))
+    node.await_state("idle")
+    assert node.reservations() == 0
+
+
+def test_a_fleetlock_is_kept_through_a_reboot(node, guest, server):
+    guest.configure(f"[Fleet]\nLockURL=http://{API_ADDRESS}:6443\nPool=wokrers")
+    assert checks(guest)["lock"][0] == "error" and "unknown group" in show(guest, "lockstepctl doctor")
+    guest.configure(f"[Fleet]\nLockURL=http://{API_ADDRESS}:6443\nPool=workers")
+    assert checks(guest)["lock"][0] == "ok"
+
+    reboot_until_validation(node, guest)
+    (holder,) = server.holders["workers"]
+    assert holder.startswith("gpu-host-") and node.reservations() == 0
+
+    guest.run("touch /run/burnt-in")
+    guest.await_driver(loaded(guest))
+    assert not server.holders["workers"]
+
+
+def test_our_removal_frees_the_lock_and_the_node(node, guest, server):
+    node.await_job(job := node.submit("gpu-job", GPU), "RUNNING")
+    install(guest, other(loaded(guest)))
+    guest.await_state("draining", f"Job {job} ")
+    assert server.holders["workers"]
+
+    show(guest, f"{APT} remove gpu-lockstep")
+    assert not server.holders["workers"] and "drain" not in node.state() and node.job_state(job) == "RUNNING"

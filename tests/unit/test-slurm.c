@@ -1,0 +1,123 @@
+#include "slurm/parse.h"
+#include "suites.h"
+
+static Strings lines_of(const char *text) {
+        return text_split(scratch, text, "\n");
+}
+
+#define NODE "NodeName=gpu1 Arch=x86_64 CoresPerSocket=1\n"
+
+static const struct {
+        const char *name, *text;
+        SlurmNode want;
+} nodes[] = {
+        { "idle", NODE "   GresUsed=gpu:0(IDX:N/A)\n   State=IDLE ThreadsPerCore=1", {} },
+        { "with no type of GPU", NODE "   GresUsed=gpu:(null):0(IDX:N/A)\n   State=MIXED", {} },
+        { "busy", NODE "   GresUsed=nic:0,gpu:a100:2(IDX:0,3)\n   State=MIXED", { .gpus_allocated = true } },
+        { "with a shard in use", NODE "   GresUsed=gpu:0,shard:1(1/4)\n   State=MIXED", { .gpus_allocated = true } },
+        { "registered",
+          NODE "   State=IDLE\n   BootTime=5 SlurmdStartTime=1798000000",
+          { .slurmd_started = 1798000000 } },
+        { "never registered", NODE "   State=UNKNOWN+NOT_RESPONDING\n   BootTime=None SlurmdStartTime=None", {} },
+        { "drained",
+          NODE "   State=IDLE+DRAIN\n   Reason=bad fan [7] [root@1798000000]",
+          { .drained = true, .reason = "bad fan [7]" } },
+        { "failing", NODE "   State=MIXED+FAIL\n   Reason=disk [root@1]", { .drained = true, .reason = "disk" } },
+        { "invalid",
+          NODE "   State=DOWN+DRAIN+INVALID_REG\n   Reason=x [slurm@1]",
+          { .drained = true, .down = true, .invalid = true, .reason = "x" } },
+        { "with a reason that looks like a field",
+          NODE "   State=IDLE+DRAIN\n   Reason=a\n   State=IDLE [root@1]",
+          { .drained = true, .reason = "a" } },
+        { "powered down", NODE "   State=IDLE+POWERED_DOWN", {} },
+};
+
+START_TEST(a_node_is_read) {
+        const SlurmNode *want = &nodes[_i].want;
+        SlurmNode node;
+
+        ck_assert_int_eq(slurm_parse_node(scratch, lines_of(nodes[_i].text), &node, &(Error){}), 0);
+        ASSERT_TEXT(nodes[_i].name, node.name, "gpu1");
+        ASSERT_TEXT(nodes[_i].name, node.reason, want->reason);
+        ck_assert_msg(node.drained == want->drained && node.down == want->down && node.invalid == want->invalid &&
+                              node.gpus_allocated == want->gpus_allocated &&
+                              node.slurmd_started == want->slurmd_started,
+                      "%s", nodes[_i].name);
+}
+END_TEST
+
+static const struct {
+        const char *text, *says;
+} bad_nodes[] = {
+        { "Node gpu1 not found", "no name or no state" },
+        { NODE, "no name or no state" },
+        { NODE "State=IDLE\n" NODE, "several nodes" },
+};
+
+START_TEST(what_is_no_node_is_an_error) {
+        Error error;
+
+        ck_assert_int_lt(slurm_parse_node(scratch, lines_of(bad_nodes[_i].text), &(SlurmNode){}, &error), 0);
+        ASSERT_SAYS(bad_nodes[_i].text, error.message, bad_nodes[_i].says);
+}
+END_TEST
+
+static const struct {
+        const char *line;
+        SlurmJob want;
+} jobs[] = {
+        { "7|RUNNING|1:30:00|1798000000|1|1|ml|cpu=1,node=1|N/A|gres:gpu:1|N/A|N/A|",
+          { .time_limit = "1:30:00", .ends = 1798000000 * USEC_PER_SEC, .asked_for_gpu = true, .can_requeue = true } },
+        { "7|RUNNING|UNLIMITED|NONE|0|1|ml|cpu=1,gres/gpu:a100=2|N/A|N/A|N/A|N/A|", { .asked_for_gpu = true } },
+        { "7|RUNNING|UNLIMITED|1829000000|1|0|ml|cpu=1,gres/gpumem=1,license/gpu-tool=1|N/A|N/A|N/A|N/A|", {} },
+        { "7|SUSPENDED|7-00:00:00|1798000000|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .time_limit = "7-00:00:00" } },
+        { "7|COMPLETING|UNLIMITED|1|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .completing = true } },
+};
+
+START_TEST(a_job_is_read) {
+        const SlurmJob *want = &jobs[_i].want;
+        SlurmFacts facts = {};
+
+        ck_assert_int_eq(slurm_parse_jobs(scratch, lines_of(jobs[_i].line), &facts, &(Error){}), 0);
+        slurm_parse_pids(scratch, lines_of("PID JOBID STEPID LOCALID GLOBALID\n41 7 batch 0 0\n42 8 0 - -"), &facts);
+
+        const SlurmJob *job = slurm_job_of_process(&facts, 41);
+        ck_assert(job && !slurm_job_of_process(&facts, 42));
+        ASSERT_TEXT(jobs[_i].line, job->user, "ml");
+        ASSERT_TEXT(jobs[_i].line, job->time_limit, want->time_limit);
+        ck_assert_msg(job->ends == want->ends && job->asked_for_gpu == want->asked_for_gpu &&
+                              job->can_requeue == want->can_requeue && job->completing == want->completing,
+                      "%s", jobs[_i].line);
+}
+END_TEST
+
+START_TEST(a_line_that_may_be_a_job_is_not_skipped) {
+        ck_assert_int_lt(slurm_parse_jobs(scratch, lines_of("7 RUNNING"), &(SlurmFacts){}, &(Error){}), 0);
+        ck_assert_int_lt(slurm_parse_jobs(scratch, lines_of("-A|RUNNING|||||||"), &(SlurmFacts){}, &(Error){}), 0);
+}
+END_TEST
+
+START_TEST(notes_belong_to_the_slot_of_their_node) {
+        Strings lines = lines_of("ReservationName=maintenance Nodes=gpu[1-9]\n"
+                                 "ReservationName=gpu-lockstep-a-100-0 StartTime=1 Nodes=gpu1.a NodeCnt=1\n"
+                                 "ReservationName=gpu-lockstep-default-0 Nodes=gpu2\n"
+                                 "ReservationName=gpu-lockstep.gpu1.a.due-90 Nodes=gpu1.a\n"
+                                 "ReservationName=gpu-lockstep.gpu2.failed Nodes=gpu2\n"
+                                 "ReservationName=gpu-lockstep.gpu3.failed Nodes=gpu3\n");
+        SlurmSlots slots = reservations_to_slots(scratch, slurm_parse_reservations(scratch, lines));
+
+        ck_assert_uint_eq(slots.n, 2);
+        ASSERT_TEXT("pool", slots.items[0].pool, "a-100");
+        ck_assert(!slot_has_failed(&slots.items[0], 89 * USEC_PER_SEC));
+        ck_assert(slot_has_failed(&slots.items[0], 91 * USEC_PER_SEC));
+        ck_assert(slot_has_failed(&slots.items[1], 0));
+}
+END_TEST
+
+void suite_slurm(TCase *tc) {
+        ADD_TABLE(tc, a_node_is_read, nodes);
+        ADD_TABLE(tc, what_is_no_node_is_an_error, bad_nodes);
+        ADD_TABLE(tc, a_job_is_read, jobs);
+        tcase_add_test(tc, a_line_that_may_be_a_job_is_not_skipped);
+        tcase_add_test(tc, notes_belong_to_the_slot_of_their_node);
+}
