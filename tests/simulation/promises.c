@@ -92,7 +92,31 @@ static bool may_go_down(const Machine *m, const Pod *pod) {
         return pod->failing || pod->kind == POD_DAEMON_SET;
 }
 
+static bool gives_up_slot(const Machine *m, const Action *action) {
+        SlurmCall call;
+
+        if (action->type == ACTION_CALL_LOCK)
+                return streq(action->target, LOCK_FREE);
+        if (action->type != ACTION_CALL_SLURM || slurm_call_from_words(action->arguments, &call) < 0)
+                return false;
+
+        return call.verb == SLURM_UNRESERVE && streq(call.operand, m->daemon.record.attempt.slurm.slot);
+}
+
+/* A request that comes late is excused when it arrives, so one that is wrong has to be caught when it is sent. */
+static void check_giving_up(Machine *m) {
+        const Record *r = &m->daemon.record;
+
+        if (!r->attempt.locked && !r->attempt.slurm.slot)
+                return;
+
+        promise(m, r->state == STATE_RESTORING, 1, "it gives up its slot in the middle of a repair");
+        promise(m, r->attempt.result != RESULT_ROLLED_BACK, 8, "it asks to give up its slot after a rollback");
+}
+
 void promises_on_action(Machine *m, const Action *action) {
+        if (gives_up_slot(m, action))
+                check_giving_up(m);
         if (action->type == ACTION_EVICT && m->daemon.record.state == STATE_RESTORING)
                 promise(m, action->pod->kind == POD_DAEMON_SET, 4, "it recreates a pod that is no DaemonSet's");
         else if (action->type == ACTION_EVICT && m->daemon.record.state == STATE_WAITING)

@@ -37,6 +37,8 @@ MUTATIONS = {
                           "failures.n = 0; {}", "--slurm"),
     "keeping the lock after a rollback": ("fleet/lock.c", "if (r->attempt.result == RESULT_ROLLED_BACK)",
                                           "if (false) {}", "--lock"),
+    "keeping the slot after a rollback": ("fleet/slurm/reservations.c", "r->slurm.slot_kept_for = r->rollback.from;",
+                                          "if (false) {}", "--slurm"),
 }
 
 
