@@ -27,9 +27,10 @@ int slurm_read_node(const SlurmClient *client, const char *name, SlurmNode *ret,
 
 static int read_jobs(const SlurmClient *client, SlurmFacts *facts, Error *error) {
         const char *nodes = arena_printf(client->arena, "--nodelist=%s", facts->node.name);
+        const char *format = SQUEUE_FORMAT;
         Strings lines;
 
-        int r = slurm_run(client, ARGV("squeue", "--noheader", "--all", nodes, SQUEUE_FORMAT), &lines, error);
+        int r = slurm_run(client, ARGV("squeue", "--noheader", "--all", nodes, format), &lines, error);
         if (r < 0)
                 return r;
 

@@ -27,13 +27,14 @@ typedef struct Facts {
         bool usage_is_new;              /* this is the first decision on it */
         Proof proof;                    /* the last one; it counts only with an outcome of this state */
 
-        bool host_probed; /* at any time, so that the next two are known */
-        Hooks hooks;
+        bool host_probed; /* at any time, so that the next three are known */
+        bool in_slurm;
         Answer in_cluster;
+        Hooks hooks;
+
         ClusterFacts cluster;
 
-        bool in_slurm;
-        const char *slurm_node; /* its name there; NULL if the probe has to find that out */
+        const char *slurm_node; /* this host's name in Slurm; NULL if the probe has to find that out */
         const SlurmFacts *slurm;
         usec_t slurm_seen; /* uptime */
 

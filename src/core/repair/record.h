@@ -209,14 +209,14 @@ typedef struct Attempt {
 
         const char *counted_for; /* the version against whose limit of attempts it has been counted */
         bool reboot_asked;
-        bool lost; /* its record was: what it changed has to be read from the schedulers */
+        bool lost;   /* its record was: what it changed has to be read from the schedulers */
+        bool locked; /* it holds the record's FleetLock */
 
         Install install;
         NodeState node;
         SlotState slot;
         WaveState wave;
         SlurmAttempt slurm;
-        bool locked; /* it holds the record's FleetLock */
 } Attempt;
 
 /* The wish to fix the driver, which may take several attempts. */
