@@ -46,6 +46,22 @@ static int read_jobs(const SlurmClient *client, SlurmFacts *facts, Error *error)
         return 0;
 }
 
+/* The GPUs may have been those of a job that ended before the list was made. The other jobs would then seem to have
+ * them, and could be ended for it. */
+static int confirm_allocation(const SlurmClient *client, SlurmFacts *facts, Error *error) {
+        SlurmNode later;
+
+        if (!slurm_has_unasked_gpus(facts))
+                return 0;
+
+        int r = slurm_read_node(client, facts->node.name, &later, error);
+        if (r < 0)
+                return r;
+
+        facts->node.gpus_allocated = later.gpus_allocated;
+        return 0;
+}
+
 int slurm_read_reservations(const SlurmClient *client, Reservations *ret, Error *error) {
         Strings lines;
 
@@ -71,6 +87,10 @@ static int read_all(const SlurmClient *client, const char *node, SlurmFacts *fac
                 return r;
 
         r = read_jobs(client, facts, error);
+        if (r < 0)
+                return r;
+
+        r = confirm_allocation(client, facts, error);
         if (r < 0)
                 return r;
 

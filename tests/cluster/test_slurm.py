@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from lab.common import wait_for
+from lab.common import wait_for, write
 from lab.host import lockstepctl, NEW
 from lab.slurm import Slurm
 
@@ -160,6 +160,20 @@ def test_an_exclusive_job_has_the_gpu_without_asking(slurm, host):
     job = slurm.submit("gpu1", "--exclusive")
     host.upgrade()
     host.await_state("draining", f"Job {job} of user {getpass.getuser()} has no time limit.")
+
+
+@slow
+def test_a_gpu_job_that_ends_between_two_reads_makes_no_other_job_exclusive(slurm, host):
+    cpus, gpu = slurm.submit("gpu1"), slurm.submit("gpu1", GPU)
+    host.upgrade()
+    host.await_state("draining", f"Job {gpu} ")
+
+    write(host.folder / "before-jobs", f"""
+        touch {slurm.folder}/finish-{gpu}
+        while {slurm.folder}/bin/squeue --noheader --format=%i | grep -qx {gpu}; do sleep 0.2; done
+        """)
+    await_given_back(slurm, host)
+    assert f"Job {cpus} " not in host.log()
 
 
 @slow

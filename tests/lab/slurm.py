@@ -12,12 +12,16 @@ from . import programs
 from .common import free_port, run, stop, wait_for, write
 
 # With a file "unreachable" or "lost-replies" beside its folder, a command fails before or after it has done its work.
+# A script "before-jobs" there runs just before the product lists a node's jobs.
 COMMAND = """#!/bin/sh
 export LD_LIBRARY_PATH=LIBRARIES
 top=$(dirname "$0")/..
 if [ -e "$top/unreachable" ]; then echo 'Unable to contact slurm controller (connect failure)' >&2; exit 1; fi
 case $1 in create | delete | update)
         if [ -e "$top/lost-replies" ]; then PROGRAM "$@"; echo 'Socket timed out on send/recv operation' >&2; exit 1; fi
+esac
+case $* in *--nodelist=*)
+        if [ -e "$top/before-jobs" ]; then sh "$top/before-jobs"; fi
 esac
 exec PROGRAM "$@"
 """

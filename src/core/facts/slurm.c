@@ -44,15 +44,15 @@ const SlurmJob *slurm_job_of_process(const SlurmFacts *slurm, uint64_t pid) {
         return NULL;
 }
 
-bool slurm_job_has_gpu(const SlurmFacts *slurm, const SlurmJob *job) {
-        if (job->asked_for_gpu)
-                return true;
-
-        /* An exclusive job gets the GPUs without asking for them. */
-        FOREACH(other, slurm->jobs)
-                if (other->asked_for_gpu)
+bool slurm_has_unasked_gpus(const SlurmFacts *slurm) {
+        FOREACH(job, slurm->jobs)
+                if (job->asked_for_gpu)
                         return false;
         return slurm->node.gpus_allocated;
+}
+
+bool slurm_job_has_gpu(const SlurmFacts *slurm, const SlurmJob *job) {
+        return job->asked_for_gpu || slurm_has_unasked_gpus(slurm);
 }
 
 bool reservation_is_note(const char *name) {

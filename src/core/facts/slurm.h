@@ -85,6 +85,8 @@ static inline bool slurm_reason_is_ours(const char *reason) {
 bool slurm_reason_is_for_gpus(const char *reason);
 
 const SlurmJob *slurm_job_of_process(const SlurmFacts *slurm, uint64_t pid);
+/* An exclusive job gets the GPUs without asking for them. */
+bool slurm_has_unasked_gpus(const SlurmFacts *slurm);
 bool slurm_job_has_gpu(const SlurmFacts *slurm, const SlurmJob *job);
 
 bool reservation_is_ours(const char *name);
