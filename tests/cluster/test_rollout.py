@@ -235,12 +235,16 @@ def test_a_rolled_back_upgrade_fails_a_repair_and_ends_a_wait(plane, make_crowd)
 @pytest.mark.slow
 def test_watch_prints_each_change_and_a_settled_node_writes_nothing(plane, make_crowd):
     crowd = make_crowd(a=2)
+    # A canary of the lab is done in less than the second between two looks.
+    hold = write(crowd.folder / "hold", "")
     with subprocess.Popen([BUILD / "lockstepctl", "fleet", "--watch", "--json", "--timeout", "100s", "--kubeconfig",
                            plane.admin_kubeconfig], stdout=subprocess.PIPE) as watch:
         crowd.offer(NEW)
         phases = []
         for line in watch.stdout:
             phases += [pool["phase"] for pool in json.loads(line)["pools"] if pool["version"] == NEW]
+            if phases:
+                hold.unlink(missing_ok=True)
             if "done" in phases:
                 break
         watch.terminate()
