@@ -312,10 +312,14 @@ static void mend_packages(Machine *m) {
 }
 
 static void approve(Machine *m, const char *reason) {
-        if (strstr(reason, "lockstepctl fleet approve") && chance(m->fleet, 70))
-                rollout_approve_by_hand(m, m->published);
-        else
+        bool for_fleet = strstr(reason, "lockstepctl fleet approve") && chance(m->fleet, 70);
+
+        if (!for_fleet)
                 daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
+        else if (m->fleet->rollout->damage)
+                rollout_delete(m); /* The command fails with that advice. */
+        else
+                rollout_approve_by_hand(m, m->published);
 }
 
 /* The pool that it waits for has no node that could vouch for that version, and lockstepctl fleet shows no canary

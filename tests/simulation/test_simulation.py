@@ -13,6 +13,7 @@ RARE_SEEDS = {
     "an approval has just removed the waves": 154147658256814,
     "a canary that has passed installs its version again": 154147658267463,
     "somebody goes back to the version that a failed attempt installed": 154147658272076,
+    "an approval meets a damaged rollout": 11694,
 }
 MUTATIONS = {
     "the guard": ("repair/guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
