@@ -292,7 +292,7 @@ bool promises_at_rest(const Machine *m) {
         const Record *r = &m->daemon.record;
 
         if (r->state != STATE_IDLE || !host_is_healthy(m) || m->published) {
-                promise(m, !isempty(m->daemon.reason) || !has_lasted(m, r->since), 6,
+                promise(m, !m->up || !isempty(m->daemon.reason) || !has_lasted(m, r->since), 6,
                         "it is %s and not whole, and does not say why", name_of(&state_names, r->state));
                 return false;
         }

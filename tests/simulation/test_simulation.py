@@ -14,6 +14,7 @@ RARE_SEEDS = {
     "a canary that has passed installs its version again": 154147658267463,
     "somebody goes back to the version that a failed attempt installed": 154147658272076,
     "an approval meets a damaged rollout": 11694,
+    "a host is switched off for its reboot when the fleet is judged": 32372,
 }
 MUTATIONS = {
     "the guard": ("repair/guard.c", "const char *objection = driver_objection(arena, f, r);", "return NULL; {}"),
