@@ -163,6 +163,8 @@ def test_the_watchdog_restarts_a_daemon_that_hangs(guest):
 
 
 def test_a_pinned_module_is_rebooted_with_its_initramfs_rebuilt_first(guest):
+    # An earlier test put the clock forward, and Debian 11's journalctl hides a boot that starts before the last ended.
+    guest.run(f"date -us @{time.time():.0f}; journalctl --rotate --vacuum-size=1")
     target, boot = other(loaded(guest)), guest.boot_id()
     guest.run("echo nvidia >>/etc/initramfs-tools/modules; update-initramfs -u", timeout=900)
     guest.run("echo 1 >/sys/module/lab_gpu/parameters/pin; systemctl stop nvidia-persistenced; sleep 3")
