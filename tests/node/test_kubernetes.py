@@ -97,32 +97,52 @@ def test_the_node_is_left_alone_until_the_cluster_answers_and_is_enrolled(node):
     node.await_whole(target)
 
 
+def planned(node):
+    return {pod["name"].split("-")[0]: f"{pod['action']}: {pod['reason']}" for pod in node.guest.ctl("plan")["pods"]}
+
+
 @pytest.mark.slow
-def test_pods_that_only_evidence_or_a_sidecar_gives_away(node):
+@pytest.mark.needs("sidecars")
+def test_a_pod_whose_sidecar_has_the_gpu(node):
     target = other(loaded(node.guest))
-    library = [{"name": "nvml", "hostPath": {"path": "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1", "type": "File"}}]
     node.deploy("sidecar", pod_spec(container("main", IDLE), initContainers=[
         container("gpu", GPU_JOB, restartPolicy="Always", resources=GPU)]))
+    before = node.ready_pod("sidecar")
+
+    node.guest.run("lockstepctl pause")
+    install(node.guest, target)
+    assert planned(node)["sidecar"] == "evict: sidecar gpu asks for nvidia.com/gpu"
+
+    node.guest.run("lockstepctl resume")
+    node.await_whole(target)
+    assert node.driver_seen_by(node.ready_pod("sidecar", other_than=before)) == target
+    remove(node, "deployments/sidecar")
+
+
+@pytest.mark.slow
+def test_pods_that_only_evidence_gives_away(node):
+    target = other(loaded(node.guest))
+    library = [{"name": "nvml", "hostPath": {"path": "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1", "type": "File"}}]
     node.deploy("sneak", pod_spec(container("main", GPU_JOB)))
     node.deploy("notebook", pod_spec(container("main", IDLE, volumeMounts=[
         {"name": "nvml", "mountPath": "/lib/libnvidia-ml.so.1"}]), volumes=library))
     node.deploy("monitor", pod_spec(container("main", GPU_JOB)), "daemonset")
-    before = {app: node.ready_pod(app) for app in ("train", "sidecar", "sneak", "notebook", "monitor")}
+    before = {app: node.ready_pod(app) for app in ("train", "sneak", "notebook", "monitor")}
 
     node.guest.run("lockstepctl pause")
     install(node.guest, target)
-    plan = {pod["name"].split("-")[0]: f"{pod['action']}: {pod['reason']}" for pod in node.guest.ctl("plan")["pods"]}
-    assert plan["sidecar"] == "evict: sidecar gpu asks for nvidia.com/gpu" and plan["web"].startswith("keep")
+    plan = planned(node)
+    assert plan["web"].startswith("keep")
     for app, evidence in (("sneak", "nvidiactl open"), ("monitor", "nvidiactl open"), ("notebook", "mounted")):
         assert plan[app].startswith("evict") and plan[app].endswith(evidence)
 
     node.guest.run("lockstepctl resume")
     node.await_whole(target)
     after = {app: node.ready_pod(app, other_than=pod) for app, pod in before.items()}
-    assert {node.driver_seen_by(after[app]) for app in ("sidecar", "sneak", "monitor")} == {target}
+    assert {node.driver_seen_by(after[app]) for app in ("sneak", "monitor")} == {target}
     users = node.guest.out("lockstepctl users")
     assert f"libnvidia-ml.so.{target}, in pod {after['notebook']['metadata']['uid']}" in users
-    remove(node, "deployments/sidecar", "deployments/sneak", "deployments/notebook", "daemonsets/monitor")
+    remove(node, "deployments/sneak", "deployments/notebook", "daemonsets/monitor")
 
 
 @pytest.mark.slow
