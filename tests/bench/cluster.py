@@ -60,6 +60,8 @@ def one_node(configuration: str = "", layout: str = "", policy: str = "") -> Ite
             rig.prepare(f"[Repair]\nMode=report\n{configuration}")
             if "Upgrades=gate" in policy:
                 rig.environment["STANDIN_GATE"] = str(rig.folder)
+            if "Bridge=yes" in policy:
+                rig.host.add_bridge(OLD)
             rig.restart()
             rig.await_whole()
             yield rig

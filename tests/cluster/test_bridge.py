@@ -3,28 +3,16 @@ import json
 import time
 
 from lab.common import wait_for
-from lab.host import NEW, OLD
+from lab.host import BRIDGE, NEW, OLD
 from lab.rig import container, GPU
 
-KEPT = f"usr/lib/gpu-lockstep/kept/{OLD}"
-BRIDGE = "run/gpu-lockstep/bridge"
 SINCE = 1_790_000_000
-
-
-def put_up_bridge(host):
-    host.write(f"{KEPT}/kept.json", json.dumps({"format": 1, "version": OLD}))
-    host.write(f"{BRIDGE}.json", json.dumps(
-        {"format": 1, "stamp": 1, "order": "up-0", "loaded": OLD, "tested": True, "since": SINCE * 10**6}))
-    (host.root / KEPT / "lib").mkdir()
-    host.link(BRIDGE, f"../../{KEPT}")
-    host.write("etc/ld.so.conf", f"/{BRIDGE}/lib\n" + (host.root / "etc/ld.so.conf").read_text())
-    host.add_libraries(OLD, f"{BRIDGE}/lib")
 
 
 def test_it_stays_open_for_the_jobs_of_the_upgrade_and_then_drains(plane, rig):
     rig.add_pod("first-holder", owner="Job", restartPolicy="Never")
     rig.upgrade()
-    put_up_bridge(rig.host)
+    rig.host.add_bridge(OLD, since=SINCE)
     rig.start("Fence=yes\n[Repair]\nBridge=yes\nRestoreSettings=no")
 
     status = rig.await_state("waiting", "first-holder")

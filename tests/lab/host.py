@@ -21,6 +21,7 @@ KERNEL, NEWER_KERNEL = "6.8.0-9-generic", "6.8.0-10-generic"
 GPU = "sys/bus/pci/devices/0000:3b:00.0"
 MULTIARCH = f"usr/lib/{arm64.TRIPLET if IS_ARM64 else 'x86_64-linux-gnu'}"
 UVM_MAJOR = 234
+BRIDGE = "run/gpu-lockstep/bridge"
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,17 @@ class Host:
         self.device("dev/nvidiactl", 195, 255)
         self.device("dev/nvidia0", 195, 0)
         return self
+
+    def add_bridge(self, version: str, since: int = 0) -> None:
+        """As the service leaves it once it is up and tested."""
+        kept = f"usr/lib/gpu-lockstep/kept/{version}"
+        self.write(f"{kept}/kept.json", json.dumps({"format": 1, "version": version}))
+        self.write(f"{BRIDGE}.json", json.dumps(
+            {"format": 1, "stamp": 1, "order": "up-0", "loaded": version, "tested": True, "since": since * 10**6}))
+        (self.root / kept / "lib").mkdir()
+        self.link(BRIDGE, f"../../{kept}")
+        self.write("etc/ld.so.conf", f"/{BRIDGE}/lib\n" + (self.root / "etc/ld.so.conf").read_text())
+        self.add_libraries(version, f"{BRIDGE}/lib")
 
     def add_holder(self, name: str, on_disk: bool) -> None:
         """A loaded module that depends on nvidia."""
