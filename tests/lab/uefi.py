@@ -48,9 +48,9 @@ class UefiGuest(Guest):
 
     def install_grub(self) -> None:
         self.write("/etc/default/grub", f'GRUB_DEFAULT=saved\nGRUB_TIMEOUT=0\nGRUB_CMDLINE_LINUX="{self.cmdline}"\n')
-        # Where firmware looks when it has no boot entry.
-        self.run(f"{MAKE_ESP}\ngrub-install --target=x86_64-efi --uefi-secure-boot --removable --no-nvram; update-grub",
-                 timeout=900)
+        # Where firmware looks when it has no boot entry. Debian 11 adds shim's fallback, which would reboot for ever.
+        self.run(f"{MAKE_ESP}\ngrub-install --target=x86_64-efi --uefi-secure-boot --removable --no-nvram\n"
+                 "rm -f /boot/efi/EFI/BOOT/fbx64.efi; update-grub", timeout=900)
         self.has_loader = True
 
     def install_systemd_boot(self) -> None:
