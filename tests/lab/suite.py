@@ -11,6 +11,7 @@ LACKS = {
         "cdi": "Podman 3.0 reads no CDI specs",
         "slurm": "Slurm 20.11 knows no cgroup v2, and Debian 11 has no NVML plugin for it",
         "sidecars": "they came with Kubernetes 1.28, and containerd 1.4 needs an older kubelet",
+        "enrolled keys": "Debian 11's cloud kernel, which the guests run, takes no keys from shim",
         "versionlock": "Debian 11 has no plugins for dnf",
         "systemd-boot": "Debian 11 has no package of systemd-boot",
     },

@@ -12,7 +12,7 @@ from lab.suite import FOR_GUEST
 from lab.trial import dkms_repositories
 from lab.uefi import UefiGuest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.needs("enrolled keys")]
 
 SIGNER = "DKMS module signing key"
 KEYS = {"enrolled": SIGNER, "namesake": SIGNER, "stranger": "Another key"}
