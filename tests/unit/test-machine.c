@@ -196,6 +196,17 @@ START_TEST(a_service_that_was_broken_before_does_not_fail_the_repair) {
 }
 END_TEST
 
+START_TEST(the_first_failure_to_start_a_service_is_told) {
+        World w = world_new(true);
+
+        world_run_until(&w, STATE_RELOADING);
+        w.persistenced_broken = true;
+        for (unsigned i = 0; i < STEPS && !strstr(or_else(w.reason, ""), "fail"); i++)
+                world_step(&w);
+        ASSERT_SAYS("reason", w.reason, "Starting " PERSISTENCED " has failed, and is tried again: ");
+}
+END_TEST
+
 START_TEST(a_load_needs_no_slot_or_cordon) {
         World w = world_new(true);
 
@@ -452,6 +463,7 @@ void suite_machine(TCase *tc) {
         tcase_add_test(tc, a_failure_stays_until_a_retry_validates);
         tcase_add_test(tc, a_service_that_a_person_stopped_stays_stopped);
         tcase_add_test(tc, a_service_that_was_broken_before_does_not_fail_the_repair);
+        tcase_add_test(tc, the_first_failure_to_start_a_service_is_told);
         tcase_add_test(tc, a_load_needs_no_slot_or_cordon);
         tcase_add_test(tc, a_timed_pause_ends_by_itself);
 }

@@ -52,9 +52,12 @@ Progress wait_blocked(Decision *d, BlockerType type, const char *object, const c
 }
 
 Progress wait_for_outcome(Decision *d, const Outcome *outcome, const char *what) {
-        /* One failure is mostly a conflict with another writer, and gone at the next try. */
         if (outcome && outcome->failures > 1)
                 return wait_because(d, "%s keeps failing: %s.", what, outcome->detail);
+
+        /* In the cluster, one failure is mostly a conflict with another writer. On the host, a try can take minutes. */
+        if (outcome && outcome->last_status == STATUS_FAILED && action_is_on_host(outcome->type))
+                return wait_because(d, "%s has failed, and is tried again: %s.", what, outcome->detail);
         return wait_because(d, "%s.", what);
 }
 
