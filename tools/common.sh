@@ -18,7 +18,8 @@ declare -A needs=(
         [fuzz]='clang libclang-rt-dev'
         [bench]='psmisc time'
         [rpm]='rpm'
-        [lint]='clang-format clang-tidy shellcheck flake8 mypy python3-apt lintian rpmlint mandoc'
+        [lint]='clang-format clang-tidy shellcheck flake8 mypy python3-apt mandoc'
+        [package-lint]='lintian rpmlint'
         [host]='python3-pytest python3-yaml kmod xz-utils zstd cpio openssl dbus-daemon dbus-bin procps
                 apt-utils python3-apt python3-distro-info lsb-release dnf dnf-plugins-core rpm createrepo-c
                 dpkg-repack iproute2 libaugeas0 libzypp-bin zypper-common'
@@ -38,6 +39,10 @@ declare -A on_older_releases=(
 
 say() {
         printf '\n==> %s\n' "$*" >&2
+}
+
+is_debian_12() {
+        grep -qx VERSION_CODENAME=bookworm /etc/os-release
 }
 
 is_installed() {
