@@ -11,8 +11,18 @@ pytestmark = pytest.mark.slow
 
 GATE = "[Packages]\nUpgrades=gate\nRollback=no"
 TRIAL = "/var/cache/gpu-lockstep/trial"
+SIGN_HELPER = "/etc/dkms/sign_helper.sh"
 BUILDING = f"Building driver {NEW} for kernel"
 DKMS_FILES = "find /var/lib/dkms /etc/dkms /usr/src /lib/modules/*/ -maxdepth 2 -printf '%p %C@\\n' | sort"
+
+
+def have_dkms_sign(guest):
+    guest.run("cp /lab/dkms/mok.* /var/lib/dkms")
+
+    # DKMS 2 signs only through its helper, which has a place of its own for the key.
+    if guest.succeeds(f"test -e {SIGN_HELPER}"):
+        guest.run("cp /lab/dkms/mok.key /root/mok.priv; cp /lab/dkms/mok.pub /root/mok.der;"
+                  f"chmod +x {SIGN_HELPER}; echo sign_tool={SIGN_HELPER} >>/etc/dkms/framework.conf")
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +30,7 @@ def booted():
     image = Image()
     with Guest(image, {**driver.payload(image), "dkms": dkms_repositories()}) as guest:
         driver.set_up_deb_host(guest)
-        guest.run("cp /lab/dkms/mok.* /var/lib/dkms")
+        have_dkms_sign(guest)
         guest.hook("witness", "drain", "touch /run/drained")
         guest.as_found = guest.out(DKMS_FILES), guest.main_pid("nvidia-persistenced")
         publish(guest, "unsupported")
