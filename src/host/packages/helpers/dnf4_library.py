@@ -47,7 +47,8 @@ def configure(base: dnf.Base, request: Message) -> None:
     for setting in request["settings"]:
         key, _, value = setting.partition("=")
         if hasattr(base.conf, key):
-            base.conf.set_or_append_opt_value(key, value)
+            # dnf 4.5 has no set_or_append_opt_value(), which is this call.
+            base.conf._config.optBinds().at(key).newString(dnf.conf.PRIO_RUNTIME, value)
 
     # A cache of our own keeps the lists as they were in the survey.
     base.conf.cachedir = request["cache"]
