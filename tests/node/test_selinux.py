@@ -63,7 +63,7 @@ def test_kept_files_cannot_change_the_labels_of_the_installed_ones(guest):
 
 
 def test_a_worker_in_the_sandbox_labels_its_folder(guest):
-    guest.run("rm -r /run/gpu-lockstep/modules; systemctl restart gpu-lockstep")
+    guest.run("systemctl stop gpu-lockstep; rm -rf /run/gpu-lockstep/modules; systemctl start gpu-lockstep")
     guest.await_driver(OLD)
     assert type_of(guest, "/run/gpu-lockstep/modules") == "var_t"
 
