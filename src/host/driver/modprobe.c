@@ -144,6 +144,7 @@ static void read_command_line(const Probe *p, ModprobeChoice *choice) {
 static bool binary_index_is_whole(int fd, const char *name) {
         IndexHeader header;
         struct stat st;
+        char last;
 
         if (fstat(fd, &st) < 0)
                 return false;
@@ -157,8 +158,13 @@ static bool binary_index_is_whole(int fd, const char *name) {
         if (ntohl(header.magic) != INDEX_MAGIC)
                 return false;
 
-        /* The root node is written last, so its offset shows whether the file is whole. */
-        return (ntohl(header.root_node) & INDEX_OFFSET_MASK) <= st.st_size;
+        /* An older depmod writes the root node last, so its offset shows whether the file is whole. */
+        off_t root = ntohl(header.root_node) & INDEX_OFFSET_MASK;
+        if (root != sizeof header || root == st.st_size)
+                return root <= st.st_size;
+
+        /* A newer one writes it first, and the file then ends with a string. */
+        return pread(fd, &last, 1, st.st_size - 1) == 1 && last == '\0';
 }
 
 static int check_index(const Root *root, const char *path) {
