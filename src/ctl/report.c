@@ -28,7 +28,7 @@ int command_report(const Invocation *in) {
         if (in->json)
                 print_encoded(&report_output_schema, &(ReportOutput){ .file = path });
         else
-                printf("Wrote %s. Unpack it with tar -xf, then run: lockstepctl check --root FOLDER\n",
+                printf("Wrote %s. Unpack it with tar -xpf, then run: lockstepctl check --root FOLDER\n",
                        text_printable(in->arena, path));
 
         FOREACH(file, driver.unreadable)

@@ -30,7 +30,7 @@ def unpacked_report(host):
     archive, folder = host.root.parent / "report.tar.gz", host.root.parent / "unpacked"
     assert lockstepctl("report", archive, "--root", host.root).returncode == 0
     folder.mkdir()
-    run("tar", "-xf", archive, "-C", folder)
+    run("tar", "-xpf", archive, "-C", folder)
     assert b"hunter2" not in gzip.decompress(archive.read_bytes())
     host.root = folder
     return host
