@@ -38,7 +38,8 @@ def slurm(tmp_path):
     def call(*words):
         return run(*words, env=environment, check=False)
 
-    controller = subprocess.Popen([tree / "usr/sbin/slurmctld-wlm", "-D"], env=environment,
+    # Slurm 24.11 does not start under Debian's name for the file.
+    controller = subprocess.Popen(["slurmctld", "-D"], executable=tree / "usr/sbin/slurmctld-wlm", env=environment,
                                   stderr=subprocess.DEVNULL)
     try:
         wait_for("slurmctld", lambda: "UP" in call("scontrol", "ping").stdout)

@@ -25,7 +25,9 @@ class ControlPlane:
         self.ca = self.folder / "ca.crt"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
-        run("openssl", "req", "-x509", *EC_KEY, "-subj", "/CN=lab", "-keyout", self.folder / "ca.key", "-out", self.ca)
+        # Python 3.13 trusts no authority without a key usage.
+        run("openssl", "req", "-x509", *EC_KEY, "-subj", "/CN=lab", "-addext", "keyUsage=keyCertSign",
+            "-keyout", self.folder / "ca.key", "-out", self.ca)
         run("openssl", "genrsa", "-out", self.folder / "accounts.key", "2048")
         self.serving = self.certificate("server", "/CN=server",
                                         f"subjectAltName=IP:127.0.0.1,IP:{API_ADDRESS},DNS:api.lab.test")

@@ -87,8 +87,13 @@ def etcd() -> Path:
 
 
 def promtool() -> Path:
-    return Path(shutil.which("promtool") or cached(
-        "prometheus", ["prometheus"], lambda folder: unpack_debs(folder, ["prometheus"])) / "tree/usr/bin/promtool")
+    # Newer releases have it in a package of its own.
+    packages = "?name(^prometheus$)|?name(^promtool$)"
+
+    def fetch(folder: Path) -> None:
+        unpack_debs(folder, [packages])
+
+    return Path(shutil.which("promtool") or cached("prometheus", [packages], fetch) / "tree/usr/bin/promtool")
 
 
 def slurm() -> Path:
