@@ -65,8 +65,9 @@ def drain_by_hand(slurm):
 
 def test_it_drains_and_resumes(slurm):
     assert (hook(slurm, "drain"), hook(slurm, "drain"), state(slurm)) == (0, 0, "drained gpu-lockstep: repair r1")
+    assert (hook(slurm, "restore"), hook(slurm, "restore")) == (0, 0)
     # With no slurmd to answer, Slurm 24.11 keeps the reason.
-    assert (hook(slurm, "restore"), hook(slurm, "restore"), state(slurm).split()[0]) == (0, 0, "idle")
+    assert state(slurm) in ("idle none", "idle gpu-lockstep: repair r1")
 
 
 def test_it_waits_for_a_job(slurm):

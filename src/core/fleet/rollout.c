@@ -30,10 +30,7 @@ static Progress wait_for_write(Decision *d, const char *what) {
         if (d->f->cluster.rollout.damage)
                 return wait_blocked(d, BLOCKER_ROLLOUT_DAMAGED, SLOT_NAMESPACE "/" ROLLOUT_NAME,
                                     "%s is not possible. %s", what, d->f->cluster.rollout.damage);
-        /* One failure is mostly a conflict with another node. */
-        if (outcome && outcome->failures > 1)
-                return wait_because(d, "%s keeps failing: %s.", what, outcome->detail);
-        return wait_because(d, "%s.", what);
+        return wait_for_outcome(d, outcome, what);
 }
 
 static bool plan_is_rolled_out(const Decision *d) {

@@ -158,12 +158,17 @@ static bool binary_index_is_whole(int fd, const char *name) {
         if (ntohl(header.magic) != INDEX_MAGIC)
                 return false;
 
-        /* An older depmod writes the root node last, so its offset shows whether the file is whole. */
         off_t root = ntohl(header.root_node) & INDEX_OFFSET_MASK;
-        if (root != sizeof header || root == st.st_size)
+
+        /* An older depmod writes the root node last, so its offset shows whether the file is whole. */
+        if (root != sizeof header)
                 return root <= st.st_size;
 
-        /* A newer one writes it first, and the file then ends with a string. */
+        /* An index with no entries is only its header. */
+        if (st.st_size == sizeof header)
+                return true;
+
+        /* A newer depmod writes the root node first, and the file then ends with a string. */
         return pread(fd, &last, 1, st.st_size - 1) == 1 && last == '\0';
 }
 
