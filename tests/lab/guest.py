@@ -163,7 +163,8 @@ class Guest:
             s["state"], s["verdict"], s["remedy"], s["versions"]["loaded"]) == ("idle", "ok", "none", version))
 
     def cursor(self) -> str:
-        return self.out("journalctl -n0 --show-cursor").split("cursor: ")[-1]
+        """Of our last line, if there is one. After another program's, an old journalctl skips our next line."""
+        return self.out("journalctl -t gpu-lockstep -n1 --show-cursor").partition("-- cursor: ")[2]
 
     def journal(self, after: str = "") -> str:
         return self.out("journalctl -o cat -t gpu-lockstep" + (f" --after-cursor='{after}'" if after else ""))
