@@ -96,7 +96,7 @@ def test_the_drained_host_does_not_compile(guest):
     assert "Reused the trial build" in log and "CC [M]" not in log
     assert guest.out("modinfo -F signer nvidia") == SIGNER
     guest.run(f"while [ -e {TRIAL} ]; do sleep 1; done")
-    assert guest.out("find /etc/dkms -type l") == ""
+    assert guest.out("find /etc/dkms -name 'nvidia*'") == ""
 
     # A person's build compiles, and gives the same bytes.
     guest.run(f"cp -r {built}/module /run/reused; rm -r {built}; dkms build nvidia/{NEW}", timeout=900)
