@@ -4,16 +4,25 @@
 #include "host/observe.h"
 #include "store/story.h"
 
+/* A driver that has failed its test can still have the verdict ok, since `check` runs no CUDA. */
+static void print_failure(Blockers blockers) {
+        FOREACH(blocker, blockers)
+                if (blocker_is_failure(blocker))
+                        print_blockers((Blockers){ blocker, 1 });
+}
+
 int command_check(const Invocation *in) {
         DriverFacts driver = observe_driver(&in->root);
         Diagnosis diagnosis = diagnose(in->arena, &driver);
+        Standing standing = story_load(&in->root).standing;
 
-        findings_adapt(in->arena, &diagnosis, story_load(&in->root).standing.repair_command);
+        findings_adapt(in->arena, &diagnosis, standing.repair_command);
 
         if (in->json)
                 print_encoded(&diagnosis_schema, &diagnosis);
         else {
                 print_diagnosis(&diagnosis);
+                print_failure(standing.blockers);
                 print_findings(&diagnosis);
         }
 

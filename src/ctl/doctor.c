@@ -11,6 +11,7 @@
 #define START_SERVICE "Run: systemctl enable --now gpu-lockstep"
 #define RELOAD_SERVICE "Fix it, then run: systemctl reload gpu-lockstep"
 #define PACKAGE_HOOK_FILE "/run/gpu-lockstep/packages-changed"
+#define SURVEY_LOG "journalctl -u gpu-lockstep-survey"
 #define QUERY_TIMEOUT USEC_PER_MINUTE
 #define FOLLOW_INSTEAD "and leave reboots to us with Reboot=when-needed and FollowRebootRequired=yes."
 
@@ -49,15 +50,15 @@ static void examine_repair(Doctor *d, const DaemonState *state) {
         else if (diagnosis->verdict == VERDICT_UNKNOWN)
                 doctor_note(d, "driver", HEALTH_UNKNOWN, "To see why: lockstepctl status", "The verdict is %s.",
                             headline);
+        else if (streq(state->state, "failed"))
+                doctor_note(d, "driver", HEALTH_WARNING, "To see why: lockstepctl status",
+                            "The verdict is %s. But the last repair failed.", headline);
         else
                 doctor_note(d, "driver", HEALTH_OK, NULL, "The verdict is %s.", headline);
 
-        FOREACH(blocker, state->blockers) {
-                bool is_failure = streq(blocker->code, blocker_type_traits(BLOCKER_REPAIR_FAILED)->code);
-
-                doctor_note(d, "blocker", is_failure ? HEALTH_ERROR : HEALTH_WARNING, or_else(blocker->advice, NULL),
-                            "%s: %s", blocker->code, blocker->message);
-        }
+        FOREACH(blocker, state->blockers)
+                doctor_note(d, "blocker", blocker_is_failure(blocker) ? HEALTH_ERROR : HEALTH_WARNING,
+                            or_else(blocker->advice, NULL), "%s: %s", blocker->code, blocker->message);
 }
 
 static void examine_service(Doctor *d) {
@@ -203,7 +204,7 @@ static void examine_other_upgrades(Doctor *d) {
                             "Add the package that it names to excludepkgs under [base] in " DNF_AUTOMATIC_FILE ".",
                             "dnf-automatic would fail, and install no security update: %s.", reply.error);
         else
-                doctor_note(d, "other-upgrades", HEALTH_UNKNOWN, "See: journalctl -u gpu-lockstep-survey",
+                doctor_note(d, "other-upgrades", HEALTH_UNKNOWN, "See: " SURVEY_LOG,
                             "Cannot tell whether they resolve: %s.", reply.error);
 }
 
@@ -218,10 +219,13 @@ static void examine_gate(Doctor *d) {
 
         if (state_directory_is_denied())
                 doctor_note(d, "gate", HEALTH_UNKNOWN, "Run it as root.", "Cannot read %s.", state_directory());
+        else if (!driver.pending.manager && driver.pending.surveyed > 0)
+                doctor_note(d, "gate", HEALTH_ERROR, "See: " SURVEY_LOG,
+                            "Upgrades=gate, but no package of the driver is installed.");
         else if (!driver.pending.manager)
-                doctor_note(d, "gate", HEALTH_ERROR, "See: journalctl -u gpu-lockstep-survey", "Upgrades=gate, but %s.",
-                            driver.pending.surveyed > 0 ? "no package of the driver is installed" :
-                                                          "the service has not put the gate up");
+                doctor_note(d, "gate", HEALTH_ERROR,
+                            "That takes a minute or so after the setting has changed. If it lasts, see: " SURVEY_LOG,
+                            "Upgrades=gate, but the service has not put the gate up yet.");
         else if (refusal)
                 doctor_note(d, "gate", HEALTH_WARNING,
                             "Set Upgrades=follow, unless you want the driver's packages saved for a rollback.", "%s",
@@ -259,7 +263,8 @@ static void examine_kept_driver(Doctor *d) {
                             driver.loaded);
         else if (driver.kept.absence)
                 doctor_note(d, "kept-driver", HEALTH_WARNING,
-                            "The service keeps them while the loaded driver is the installed one, if there is room.",
+                            "The service keeps the driver's files while the loaded driver is the installed one, if "
+                            "there is room. If it has just started, ask again in a minute.",
                             "There can be no bridge, and a reload loses the GPUs' settings: %s.", driver.kept.absence);
 
         examine_bridge(d, &driver);

@@ -14,6 +14,7 @@ items:
       #MaxUnavailable=1
       #PoolLabel=
       #HaltAfterFailures=1
+      # A dash lets an older gpu-lockstep skip a setting that it does not know.
       #-Canaries=1
       #-Soak=0
       #-After=

@@ -1,4 +1,5 @@
 #include "ctl/status.h"
+#include "core/diagnose/circumstances.h"
 #include "core/repair/standing.h"
 #include "ctl/output.h"
 #include "ctl/schemas.h"
@@ -108,6 +109,19 @@ static void print_rejections(Arena *arena, RejectedOutputs rejections) {
                                          rejection->fleet ? " in the fleet" : "", rejection->reason));
 }
 
+/* Whoever reads this has run `status` already. */
+static void print_findings_without_referral(Arena *arena, const Diagnosis *diagnosis) {
+        Diagnosis shown = {};
+
+        FOREACH(finding, diagnosis->findings) {
+                Finding copy = *finding;
+
+                copy.advice = text_replace(arena, or_else(finding->advice, ""), ADVICE_SEE_STATUS, "");
+                APPEND(arena, shown.findings, copy);
+        }
+        print_findings(&shown);
+}
+
 static void print_status(Arena *arena, const DaemonState *s) {
         Diagnosis shown = s->diagnosis;
 
@@ -140,7 +154,7 @@ static void print_status(Arena *arena, const DaemonState *s) {
         }
 
         print_blockers(s->blockers);
-        print_findings(&s->diagnosis);
+        print_findings_without_referral(arena, &s->diagnosis);
 }
 
 void status_print(const Invocation *in, const DaemonState *state) {

@@ -172,9 +172,11 @@ def test_a_version_is_rejected_and_approved_for_the_fleet(plane, make_crowd):
     crowd = make_crowd(a=2)
     fleet(plane, "reject", f"{NEW}-0ubuntu1", "NCCL", "hangs")
     crowd.offer(NEW)
-    await_end(plane)
+    assert "For why some keep their driver" in await_end(plane)
     assert f"{NEW}, by an administrator (NCCL hangs)" in fleet(plane) and not crowd.installs()
-    assert f"{NEW} in the fleet" in crowd.ctl("crowd-0", "status").stdout
+    status = crowd.ctl("crowd-0", "status").stdout
+    assert f"{NEW} in the fleet" in status
+    assert "upgrade-pending" in status and "lockstepctl status" not in status
 
     assert crowd.ctl("crowd-0", "approve", NEW).returncode == 0
     assert crowd.ctl("crowd-0", "wait", "--timeout", "60s").returncode == 0
@@ -195,10 +197,11 @@ def test_a_node_is_rolled_back_and_resumed_from_afar(plane, make_crowd):
     crowd.offer(NEW)
     assert "paused on this host" in await_end(plane, status=3)
     fleet(plane, "resume", name, "--wait")
-    await_end(plane)
+    assert "No node has anything left to do." in await_end(plane)
     assert crowd.status(name)["way_back"] == OLD
 
     assert "Result: rolled-back" in fleet(plane, "rollback", name, "--now", "--wait", "--timeout", "100s")
+    assert f"Driver {NEW} is rejected (somebody went back to {OLD})." in crowd.path(name, "log").read_text()
     assert crowd.running(OLD) == {name} and [r["version"] for r in crowd.status(name)["rejected"]] == [NEW]
 
     # Older daemons have to be able to read it.

@@ -190,6 +190,8 @@ def assert_one_story(views, case):
     assert ("blocked_since_timestamp_seconds 0" not in views.metrics) == bool(case.blockers)
     assert [c["message"].split(":")[0] for c in views.doctor if c["name"] == "blocker"] == case.blockers
     assert ("error" in [check["status"] for check in views.doctor]) == is_failing
+    assert (views.doctor[0]["status"] != "ok") == is_failing
+    assert ("repair-failed" in views.check_text) == ("repair-failed" in case.blockers)
     for blocker in views.status["blockers"]:
         assert blocker["message"].split(": lockstepctl")[0] in views.journal
 

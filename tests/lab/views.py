@@ -38,6 +38,7 @@ class Views:
         self.status = rig.status()
         self.plan_status, self.plan = rig.plan()
         self.check = rig.host.ask("check")[1]
+        self.check_text = lockstepctl("check", "--root", rig.host.root).stdout
         self.notice = rig.host.ask("notice")[1]["message"] or ""
         self.login_notice = (rig.folder / "run/notice").read_text()
         self.metrics = (rig.folder / "run/gpu-lockstep.prom").read_text()

@@ -43,10 +43,8 @@ static const char *pending_advise(Arena *arena, const Pending *pending) {
                 return arena_printf(arena, "MinAge= holds it back until %s.",
                                     timestamp_format(arena, pending->ripe_at));
         if (pending->no_way_back)
-                return arena_printf(arena,
-                                    "It could not be rolled back: %s. To see what it waits for: lockstepctl status",
-                                    pending->no_way_back);
-        return "To see what it waits for: lockstepctl status";
+                return arena_printf(arena, "It could not be rolled back: %s. " ADVICE_SEE_STATUS, pending->no_way_back);
+        return ADVICE_SEE_STATUS;
 }
 
 static void add_pending(Arena *arena, const Pending *pending, Diagnosis *d) {

@@ -299,6 +299,11 @@ Blocker blocker_make(BlockerType type, const char *object, const char *message) 
         };
 }
 
+bool blocker_is_failure(const Blocker *blocker) {
+        /* By its code, since one that was read from the bus has no type. */
+        return streq(blocker->code, traits[BLOCKER_REPAIR_FAILED].code);
+}
+
 void blockers_add(Arena *arena, Blockers *blockers, Blocker blocker) {
         FOREACH(other, *blockers)
                 if (other->type == blocker.type && streq(other->object, blocker.object))

@@ -22,7 +22,8 @@ static const char *explain_pending(const Decision *d) {
                 return rejection_explain(d->arena, rejection);
         if (pending_waits(pending) && pending->too_young)
                 return arena_printf(d->arena,
-                                    "Driver %s stays behind the gate until it has been on offer for MinAge=%s.",
+                                    "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
+                                    "To take it sooner, lower that setting.",
                                     pending->version, timespan_format(d->arena, d->f->settings.min_age));
         return "";
 }

@@ -109,9 +109,18 @@ static usec_t time_to_confirm(Course course) {
         return course == COURSE_STANDSTILL ? STANDSTILL_TIME : SETTLE_TIME;
 }
 
+static bool some_nodes_stay_behind(FleetPools pools) {
+        FOREACH(pool, pools)
+                if (pool->version && pool->upgraded < pool->nodes)
+                        return true;
+        return false;
+}
+
 static int conclude(const Invocation *in, Course course, const FleetOutput *output) {
         if (in->json)
                 fleet_print(in, output);
+        else if (course == COURSE_ENDED && some_nodes_stay_behind(output->pools))
+                puts("\nNo node has anything to do now. For why some keep their driver: lockstepctl fleet");
         else if (course == COURSE_ENDED)
                 puts("\nNo node has anything left to do.");
         else

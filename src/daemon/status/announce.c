@@ -126,14 +126,21 @@ static bool had_rejection(const View *view, const Rejection *rejection) {
         return false;
 }
 
+static const char *scope_of(const Rejection *rejection) {
+        if (rejection->fleet_id)
+                return " in the fleet";
+
+        /* One that is meant for the fleet reaches it a moment later, if there is a fleet. */
+        return rejection->for_fleet ? "" : " on this host";
+}
+
 static void announce_rejections(const Announcer *a) {
         FOREACH(rejection, a->now->rejections) {
                 if (had_rejection(a->old, rejection))
                         continue;
 
-                const char *where = rejection->fleet_id ? "in the fleet" : "on this host";
                 say(a, LOG_NOTICE, MESSAGE_REJECTED, "rejected",
-                    arena_printf(a->arena, "Driver %s is rejected %s (%s).", rejection->version, where,
+                    arena_printf(a->arena, "Driver %s is rejected%s (%s).", rejection->version, scope_of(rejection),
                                  rejection->reason));
         }
 }

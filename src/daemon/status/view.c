@@ -118,6 +118,7 @@ static void show_record(View *view, const Record *r) {
                 APPEND(view->arena, view->rejections,
                        { .version = copy(view, rejection->version),
                          .reason = copy(view, rejection->reason),
+                         .for_fleet = rejection->for_fleet,
                          .fleet_id = copy(view, rejection->fleet_id) });
 
         /* During an attempt, it is no news that something is stopped. */
