@@ -37,6 +37,7 @@ def upgrade_unattended(guest: Guest, version: str) -> None:
 
 def begin_starts(guest: Guest) -> None:
     guest.run(f"rm -f /run/starts; systemd-run --collect --unit=starter sh -c '{STARTER}'")
+    guest.run("until [ -s /run/starts ]; do sleep 0.1; done")
 
 
 def end_starts(guest: Guest) -> tuple[int, list[str]]:

@@ -9,6 +9,7 @@ TRAITS = "/etc/lab-gpus"
 # The module's package runs depmod last, so this finds the packages unpacked and not yet configured.
 DEPMOD = "/usr/local/sbin/depmod"
 SCRIPT_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
+APT_SETTING = "/etc/apt/apt.conf.d/61lab-path"
 
 
 def gate(guest: Guest, settings: str = "") -> None:
@@ -29,7 +30,7 @@ def spoil(guest: Guest) -> None:
 
 def during(guest: Guest, unit: str, script: str) -> None:
     """Runs the script once, in the middle of that unit's package transaction."""
-    guest.write("/etc/apt/apt.conf.d/61lab-path", f'DPkg::Path "{SCRIPT_PATH}";\n')
+    guest.write(APT_SETTING, f'DPkg::Path "{SCRIPT_PATH}";\n')
     guest.write("/etc/rpm/macros.lab", f"%_install_script_path {SCRIPT_PATH}\n")
     guest.write(DEPMOD, f"#!/bin/sh\nif grep -q gpu-lockstep-{unit} /proc/self/cgroup; then\n"
                 f'rm {DEPMOD}\n{script}\nfi\nexec /sbin/depmod "$@"\n')
@@ -38,6 +39,11 @@ def during(guest: Guest, unit: str, script: str) -> None:
 
 def stall(guest: Guest, unit: str) -> None:
     during(guest, unit, "sync; touch /run/stalled; sleep 999")
+
+
+def kill_daemon_during_install(guest: Guest) -> None:
+    """The install then takes long enough for the next daemon to find it running."""
+    during(guest, "upgrade", "systemctl kill --signal=KILL gpu-lockstep; sleep 15")
 
 
 def cut_power_when_stalled(guest: Guest) -> None:

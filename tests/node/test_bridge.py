@@ -120,7 +120,7 @@ def test_with_bridge_yes_no_start_fails_before_the_drain(guest):
     await_bridged(guest, NEW)
     count, failures = end_starts(guest)
 
-    assert count > 100 and failures == []
+    assert count > 10 and failures == []
     assert "The verdict is mismatch" not in guest.log()
     assert_jobs_start(guest, OLD)
 

@@ -7,6 +7,7 @@ from lab.common import wait_for
 from lab.driver import APT, install, loaded, NEW, OLD
 from lab.gate import deb_repositories, NEW_KERNEL, Probe
 from lab.node import container, GPU, GPU_JOB, pod_spec, running_node
+from lab.rollout import APT_SETTING, kill_daemon_during_install
 
 pytestmark = pytest.mark.slow
 
@@ -131,9 +132,13 @@ def test_other_origins_and_holds_are_respected(node, guest):
 
 
 def test_the_install_outlives_the_daemon(node, guest):
+    pid = guest.main_pid("gpu-lockstep")
+    kill_daemon_during_install(guest)
     guest.run("apt-mark unhold libnvidia-compute linux-modules-nvidia")
-    guest.run("until pgrep -x depmod; do sleep 0.5; done; systemctl kill --signal=KILL gpu-lockstep", timeout=400)
     node.await_whole(NEW)
+    guest.run(f"rm {APT_SETTING}")
+
+    assert guest.main_pid("gpu-lockstep") != pid
     assert guest.out("dpkg --audit") == "" and guest.log().count("Installing with apt") == 1
     go_back(node)
 

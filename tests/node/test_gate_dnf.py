@@ -4,6 +4,7 @@ import pytest
 from lab.common import wait_for
 from lab.driver import NEW, OLD
 from lab.gate import Probe, rpm_repositories
+from lab.rollout import kill_daemon_during_install
 from lab.rpm_host import DNF, rpm_host, use_repositories
 from lab.suite import MISSING
 
@@ -54,15 +55,17 @@ def test_versionlock_is_respected(guest):
 
 
 def test_the_probe_never_fails_although_the_daemon_is_killed(guest):
+    pid = guest.main_pid("gpu-lockstep")
+    kill_daemon_during_install(guest)
     with Probe(guest, lambda: guest.succeeds("test ! -e /run/closed")) as probe:
         if "versionlock" in MISSING:
             use_repositories(guest, DRIVER)
         else:
             guest.run(f"{DNF} versionlock delete nvidia-driver")
-        guest.run("until pgrep -x depmod; do sleep 0.5; done; systemctl kill --signal=KILL gpu-lockstep", timeout=600)
         guest.await_driver(NEW)
         wait_for("the probe to see the new driver", lambda: probe.saw(NEW))
 
+    assert guest.main_pid("gpu-lockstep") != pid
     assert probe.saw(OLD) and not probe.failures()
     assert version_of(guest, "nvidia-driver") == NEW and guest.succeeds("rpm --verifydb; dnf check --duplicates")
 

@@ -95,8 +95,9 @@ def test_a_container_that_a_unit_runs_is_stopped_and_started_through_it(guest):
     target = other(loaded(guest))
     run_as(guest, "root", f"podman create --name new {ON_THE_GPU}; podman run -d --name adopted {ON_THE_GPU}")
     run_as(guest, USER, f"podman create --name hers {ON_THE_GPU}")
+    # systemd may end Podman before it has removed the container, whose name is then still taken.
     guest.write("/etc/systemd/system/attached.service", f"[Service]\nExecStop=/usr/bin/podman stop attached\n"
-                f"ExecStart=/usr/bin/podman run --rm --name attached {ON_THE_GPU}\n")
+                f"ExecStart=/usr/bin/podman run --rm --replace --name attached {ON_THE_GPU}\n")
     generate_unit(guest, "root", "new", "--new")
     generate_unit(guest, "root", "adopted")
     generate_unit(guest, USER, "hers")
