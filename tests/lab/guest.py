@@ -101,6 +101,10 @@ class Guest:
         """Empty while the guest does not answer."""
         return self.run("cat /proc/sys/kernel/random/boot_id", check=False).stdout.strip()
 
+    def has_restarted(self) -> bool:
+        """The console tells at once. A command may hang until the next boot is complete."""
+        return b"reboot: Restarting system" in (self.folder / "console.log").read_bytes()
+
     def power_off(self) -> None:
         if self.qemu:
             stop(self.qemu)

@@ -113,7 +113,7 @@ def test_a_reboot_that_takes_the_api_server_with_it(node, guest, target):
     guest.await_state("rebooting", "inhibits a shutdown: A backup runs", timeout=600)
     assert guest.out("cat /var/tmp/killed") == "rebooting" and guest.boot_id() == boot
     guest.run("systemctl stop --no-block backup")
-    wait_for("the shutdown", lambda: guest.boot_id() != boot, timeout=300, interval=1)
+    wait_for("the shutdown", guest.has_restarted, timeout=300, interval=0.2)
 
     node.plane.stop_api_server()
     try:
