@@ -118,9 +118,11 @@ def test_with_bridge_yes_no_start_fails_before_the_drain(guest):
     begin_starts(guest)
     upgrade_unattended(guest, NEW)
     await_bridged(guest, NEW)
+    # On a fast machine, the upgrade is over before there have been so many.
+    guest.run('until [ "$(wc -l </run/starts)" -gt 100 ]; do sleep 0.5; done')
     count, failures = end_starts(guest)
 
-    assert count > 10 and failures == []
+    assert count > 100 and failures == []
     assert "The verdict is mismatch" not in guest.log()
     assert_jobs_start(guest, OLD)
 
