@@ -1,6 +1,7 @@
 """A virtual machine with no network but ssh and, if asked for, a way to one API server on loopback."""
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -101,9 +102,13 @@ class Guest:
         """Empty while the guest does not answer."""
         return self.run("cat /proc/sys/kernel/random/boot_id", check=False).stdout.strip()
 
+    def console(self) -> str:
+        """With no escape sequences."""
+        return re.sub(r"\x1b\[[0-9;=?]*[a-zA-Z]", "", (self.folder / "console.log").read_text(errors="replace"))
+
     def has_restarted(self) -> bool:
         """The console tells at once. A command may hang until the next boot is complete."""
-        return b"reboot: Restarting system" in (self.folder / "console.log").read_bytes()
+        return "reboot: Restarting system" in self.console()
 
     def power_off(self) -> None:
         if self.qemu:

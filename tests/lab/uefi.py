@@ -74,10 +74,6 @@ class UefiGuest(Guest):
     def other_kernel(self) -> str:
         return self.image.release.replace("-cloud", "")
 
-    def console(self) -> str:
-        """With no escape sequences."""
-        return re.sub(r"\x1b\[[0-9;=?]*[a-zA-Z]", "", (self.folder / "console.log").read_text(errors="replace"))
-
     def answer(self, prompt: str, keys: str, seen: int) -> int:
         """Types at the console once the prompt follows the first so many characters. Gives the new length."""
         wait_for(f"{prompt!r} on the console", lambda: prompt in self.console()[seen:], timeout=300)

@@ -102,8 +102,8 @@ int blocker_type_from_code(const char *code);
 
 /* It has the code and the advice of its type. */
 Blocker blocker_make(BlockerType type, const char *object, const char *message);
-/* The first blocker of a type for an object stands. */
 bool blocker_is_failure(const Blocker *blocker);
+/* The first blocker of a type for an object stands. */
 void blockers_add(Arena *arena, Blockers *blockers, Blocker blocker);
 /* Each once. */
 Strings blockers_codes(Arena *arena, Blockers blockers);
