@@ -45,19 +45,29 @@ static int judge_refusal(Arena *arena, const HttpReply *reply, const char *url, 
                     text_excerpt(arena, value));
 }
 
+/* The protocol leaves the body of a success open, but a proxy's login page has status 200 too. So only what a known
+ * server says counts: nothing from airlock, a kind from heathcliff26/fleetlock, and text from poseidon/fleetlock. */
+static bool says_success(Arena *arena, Bytes body) {
+        _cleanup_json_ Json *json = NULL;
+        const char *text = text_trim(arena, body.data);
+
+        if (strspn(body.data, WHITESPACE) == body.size)
+                return true;
+        if (json_parse(body, &json, &(Error){}) >= 0)
+                return streq(json_string(json, "kind"), "success");
+        return matches(
+                text,
+                "obtained?reboot?lease retained?reboot?lease unlocked?reboot?lease?for* reboot?lease?already?unlocked");
+}
+
 static int judge(const HttpReply *reply, const char *url, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
         if (reply->status == 0)
                 return fail(error, -ECONNREFUSED, "%s does not answer: %s", url, reply->failure);
-        if (reply->status != HTTP_OK)
-                return judge_refusal(arena, reply, url, error);
-
-        /* A proxy's login page comes with that status too. */
-        if (startswith(text_trim(arena, reply->body.data), "<"))
-                return fail(error, -EPROTO, "%s answers with a web page, and not as a FleetLock server does: \"%s\"",
-                            url, text_excerpt(arena, reply->body.data));
-        return 0;
+        if (reply->status == HTTP_OK && says_success(arena, reply->body))
+                return 0;
+        return judge_refusal(arena, reply, url, error);
 }
 
 static void on_reply(const HttpReply *reply, void *userdata) {

@@ -50,10 +50,16 @@ def test_one_host_goes_at_a_time(server, locked_host):
 @pytest.mark.parametrize("page, code, says", [
     (None, "lock-failing", "does not answer"),
     ((502, "<html><h1>502 Bad Gateway\x1b[2J</h1></html>"), "lock-failing", "HTTP status 502"),
-    ((200, "\n<!DOCTYPE html><title>Sign in</title>"), "lock-failing", "answers with a web page"),
+    ((200, "\n<!DOCTYPE html><title>Sign in</title>"), "lock-failing", "Sign in"),
+    ((200, "Please log in"), "lock-failing", "Please log in"),
+    ((200, '{"error": "unauthorized"}'), "lock-failing", "unauthorized"),
+    (error(200, "failed_lock", "context deadline exceeded"), "lock-failing", "context deadline exceeded"),
+    (error(200, "failed_lock", "all 1 semaphore slots currently locked"), "lock-taken", "slots currently locked"),
     (error(500, "failed_lock", "context deadline exceeded"), "lock-failing", "context deadline exceeded"),
     (error(423, "lock_held", "reboot lease lock unavailable, held by b"), "lock-taken", "held by b"),
-], ids=["a dead server", "a proxy's error", "a proxy's login", "a server without its etcd", "a lease that is held"])
+], ids=["a dead server", "a proxy's error", "a proxy's login", "a login in plain text", "a login in JSON",
+        "a failure with status 200", "a full server with status 200", "a server without its etcd",
+        "a lease that is held"])
 def test_the_blocker_names_the_cause(server, locked_host, page, code, says):
     host = locked_host("a")
     server.page = page
@@ -68,6 +74,30 @@ def test_the_blocker_names_the_cause(server, locked_host, page, code, says):
         server.start()
     host.await_result("repaired")
     assert not holders(server)
+
+
+@slow
+@pytest.mark.parametrize("body", ['{"kind": "success", "value": "Done"}', "retained reboot lease"],
+                         ids=["heathcliff26", "poseidon"])
+def test_other_servers_grant_with_a_body(server, locked_host, body):
+    server.success = body
+    (host := locked_host("a")).upgrade()
+    host.await_result("repaired")
+    assert not holders(server) and not host.status()["warnings"]
+
+
+@slow
+def test_a_login_page_frees_no_lock(server, locked_host):
+    host = locked_host("a")
+    host.mark("hold-reload")
+    host.upgrade()
+    wait_for("the reload", lambda: "run-operation reload" in host.calls())
+    server.page = 200, "Please log in"
+    host.mark("hold-reload", False)
+    assert "may still hold its lock" in host.await_warning() and holders(server) == {"a"}
+
+    server.page = None
+    wait_for("the lock to be freed", lambda: not holders(server))
 
 
 @slow

@@ -19,6 +19,7 @@ class LockServer:
         self.most_holders = 0
         self.requests: list[tuple[str, str]] = []
         self.page: Answer | None = None  # what a proxy answers in the server's place
+        self.success = ""  # the body, which the protocol leaves open
         self.loses_replies = False
         self.mutex = threading.Lock()
         self.port = 0
@@ -47,7 +48,7 @@ class LockServer:
             holders.add(client["id"])
 
         self.most_holders = max(self.most_holders, len(holders))
-        return 200, ""
+        return 200, self.success
 
     def start(self) -> None:
         lock = self
