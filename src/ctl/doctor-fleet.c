@@ -9,10 +9,11 @@ static void examine_unmanaged_slurmd(Doctor *d) {
         if (!slurmd_find(d->root).runs)
                 return;
 
-        if (hooks_have(&d->site->facts.hooks, HOOK_DRAIN))
+        if (hooks_declare(&d->site->facts.hooks, HOOK_DRAIN))
                 doctor_note(d, "slurm", HEALTH_OK, NULL, "It is left to the drain hooks.");
         else
-                doctor_note(d, "slurm", HEALTH_WARNING, "Set Enabled=auto in [Slurm], or install a drain hook.",
+                doctor_note(d, "slurm", HEALTH_WARNING,
+                            "Set Enabled=auto in [Slurm], or install a hook that declares the phase drain.",
                             "slurmd runs and nothing drains the node, so no reload or reboot starts.");
 }
 

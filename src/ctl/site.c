@@ -32,7 +32,7 @@ Site site_read(const Invocation *in) {
         else
                 f->in_cluster = cluster_membership(&f->settings, &kubelet);
 
-        f->in_slurm = slurm_membership(&f->settings, slurmd_find(&in->root).runs, &f->hooks);
+        f->in_slurm = slurm_membership(&f->settings, slurmd_find(&in->root).present, &f->hooks);
 
         if (f->in_cluster == ANSWER_YES) {
                 site.layers = config_on_node(in->arena, site.layers);
@@ -67,7 +67,10 @@ const SlurmFacts *site_read_slurm(const Site *site, const Root *root) {
         }
 
         SlurmClient client = site_slurm_client(root);
-        *slurm = slurm_read(&client, or_else(site->facts.settings.slurm_node_name, slurmd_find(root).node_name));
+        Slurmd slurmd = slurmd_find(root);
+        SlurmName name = { .configured = or_else(site->facts.settings.slurm_node_name, NULL) };
+
+        *slurm = slurm_read(&client, &slurmd, name);
         return slurm;
 }
 

@@ -100,8 +100,10 @@ static const char *const *worker_argv(Arena *arena, const Action *action, const 
 
         if (action->type == ACTION_PROBE_DRIVER && f->settings.follow_reboot_required)
                 target = WITH_REBOOT_REQUEST;
-        if (action->type == ACTION_PROBE_SLURM)
-                target = or_else(f->slurm_node, "");
+        if (action->type == ACTION_PROBE_SLURM) {
+                target = or_else(f->slurm_node.recorded, "");
+                arguments = strings_of(arena, ARGV(f->slurm_node.configured));
+        }
         if (action->type == ACTION_PROBE_USAGE)
                 arguments = f->settings.stop_units;
 

@@ -10,7 +10,8 @@
 
 typedef struct Hook {
         const char *path;
-        Strings phases;
+        Strings phases; /* in which it runs */
+        bool declares_phases;
         const char *refusal, *advice;
 } Hook;
 
@@ -50,21 +51,25 @@ static Strings all_phases(void) {
         return (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n };
 }
 
-/* A hook that declares no phases runs in all of them. */
-static Strings hook_read_phases(const Root *root, const char *path) {
+/* What follows "lockstep-phases:", or NULL if the hook has no such line. */
+static const char *read_declaration(const Root *root, const char *path) {
         Strings lines = {};
 
         root_grep(root, path, "#*" DECLARATION "*", &lines);
         if (lines.n == 0)
-                return all_phases();
+                return NULL;
 
         const char *declaration = strstr(lines.items[0], DECLARATION);
         assert(declaration);
-        return text_split(root->arena, text_lower(root->arena, declaration + strlen(DECLARATION)), WHITESPACE ",;");
+        return declaration + strlen(DECLARATION);
 }
 
 static Hook hook_read(const Root *root, const char *path, const char *resolved) {
-        Hook hook = { .path = path, .phases = hook_read_phases(root, resolved) };
+        const char *declaration = read_declaration(root, resolved);
+        Hook hook = { .path = path, .phases = all_phases(), .declares_phases = declaration };
+
+        if (declaration)
+                hook.phases = text_split(root->arena, text_lower(root->arena, declaration), WHITESPACE ",;");
 
         FOREACH(phase, hook.phases)
                 if (value_of(&hook_phase_names, *phase) < 0) {
@@ -143,8 +148,11 @@ Hooks hooks_find(const Root *root, const char *configuration_directory) {
         FOREACH(hook, all) {
                 if (hook->refusal)
                         APPEND(root->arena, hooks.refused, { hook->path, hook->refusal, hook->advice });
-                FOREACH(phase, hook->phases)
+                FOREACH(phase, hook->phases) {
                         strings_add(root->arena, &hooks.phases, *phase);
+                        if (hook->declares_phases)
+                                strings_add(root->arena, &hooks.declared, *phase);
+                }
         }
         return hooks;
 }

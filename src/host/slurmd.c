@@ -1,18 +1,28 @@
 #include <inttypes.h>
 
+#include "core/facts/usage.h"
 #include "host/processes.h"
 #include "host/slurmd.h"
 
-/* "-N gpu7" or "-Ngpu7". */
-static const char *option_value(const Process *process, const char *option) {
-        const char *previous = NULL;
+/* slurmd's short options that take no value. */
+#define SLURMD_FLAGS "bcCDGhMsvVZ"
+
+/* "-N gpu7", "-Ngpu7" or "-DN gpu7". */
+static const char *option_value(const Process *process, char option) {
+        bool is_value = false;
 
         FOREACH(word, process->arguments) {
-                if (streq(previous, option))
+                if (is_value)
                         return *word;
-                if (!isempty(startswith(*word, option)))
-                        return startswith(*word, option);
-                previous = *word;
+
+                const char *letters = startswith(*word, "-");
+                if (!letters)
+                        continue;
+
+                letters += strspn(letters, SLURMD_FLAGS);
+                is_value = letters[0] == option;
+                if (is_value && !isempty(letters + 1))
+                        return letters + 1;
         }
         return NULL;
 }
@@ -22,7 +32,7 @@ static const char *path_in_proc(const Root *root, const Process *process, const 
 }
 
 static const char *configuration_of(const Root *root, const Process *process) {
-        const char *path = option_value(process, "-f");
+        const char *path = option_value(process, 'f');
         Bytes variables = {};
 
         root_read(root, path_in_proc(root, process, "environ"), MEBIBYTE, &variables);
@@ -38,22 +48,46 @@ static const char *programs_of(const Root *root, const Process *process) {
         if (root_readlink(root, path_in_proc(root, process, "exe"), &program) < 0)
                 return NULL;
 
-        const char *end = strstr(program, "/sbin/slurmd");
+        const char *end = strstr(program, "/sbin/slurm");
         return end ? arena_printf(root->arena, "%.*s/bin", (int) (end - program), program) : NULL;
+}
+
+/* The link outlasts the removal of slurmd's package. */
+static bool is_enabled(const Root *root) {
+        Strings links = root_glob(root, "/etc/systemd/system/*.wants/" SLURM_UNIT);
+
+        FOREACH(link, links)
+                if (root_exists(root, *link))
+                        return true;
+        return false;
 }
 
 Slurmd slurmd_find(const Root *root) {
         const Root quiet = root_unrecorded(root, root->arena);
         Processes processes = {};
 
-        processes_named(root, "slurmd", &processes);
-        if (processes.n == 0)
-                return (Slurmd){};
+        /* Jobs go on while slurmd is down, each under a slurmstepd. */
+        processes_named(root, "slurmd slurmstepd", &processes);
 
-        return (Slurmd){
-                .runs = true,
-                .node_name = option_value(processes.items, "-N"),
-                .configuration = configuration_of(&quiet, processes.items),
-                .programs = programs_of(&quiet, processes.items),
-        };
+        Slurmd slurmd = { .present = processes.n > 0 || is_enabled(&quiet) };
+        const Process *source = processes.items;
+
+        FOREACH(process, processes) {
+                if (!streq(process->comm, "slurmd"))
+                        continue;
+
+                const char *name = option_value(process, 'N');
+                if (name)
+                        strings_add(root->arena, &slurmd.node_names, name);
+
+                if (!slurmd.runs)
+                        source = process;
+                slurmd.runs = true;
+        }
+
+        if (source) {
+                slurmd.configuration = configuration_of(&quiet, source);
+                slurmd.programs = programs_of(&quiet, source);
+        }
+        return slurmd;
 }

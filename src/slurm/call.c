@@ -21,6 +21,19 @@ static const char *pair(const SlurmClient *client, const char *key, const char *
         return arena_printf(client->arena, "%s=%s", key, value);
 }
 
+/* scontrol takes a quote off each end, which would otherwise be the reason's own. */
+static const char *quoted_reason(const SlurmClient *client, const char *reason) {
+        return arena_printf(client->arena, "Reason=\"%s\"", reason);
+}
+
+/* A heterogeneous job is requeued only as a whole, by its leader's ID. Without "Incomplete", a job that has finished
+ * since we listed it would run again. */
+static int requeue(const SlurmClient *client, const char *id, Error *error) {
+        const char *leader = arena_strndup(client->arena, id, strcspn(id, "+"));
+
+        return slurm_run(client, ARGV("scontrol", "requeue", "Incomplete", leader), NULL, error);
+}
+
 static int check_reason(const SlurmClient *client, const SlurmCall *call, Error *error) {
         SlurmNode node;
 
@@ -69,7 +82,7 @@ int slurm_call(const SlurmClient *client, const SlurmCall *call, const char **re
         switch (call->verb) {
         case SLURM_DRAIN:
                 return slurm_run(client,
-                                 ARGV("scontrol", "update", node_name, "State=DRAIN", pair(client, "Reason", operand)),
+                                 ARGV("scontrol", "update", node_name, "State=DRAIN", quoted_reason(client, operand)),
                                  NULL, error);
         case SLURM_UNDRAIN:
                 return slurm_run(client, ARGV("scontrol", "update", node_name, "State=UNDRAIN"), NULL, error);
@@ -83,7 +96,7 @@ int slurm_call(const SlurmClient *client, const SlurmCall *call, const char **re
         case SLURM_UNRESERVE:
                 return slurm_run(client, ARGV("scontrol", "delete", reservation), NULL, error);
         case SLURM_REQUEUE:
-                return slurm_run(client, ARGV("scontrol", "requeue", operand), NULL, error);
+                return requeue(client, operand, error);
         case SLURM_CANCEL:
                 return slurm_run(client, ARGV("scancel", operand), NULL, error);
         case SLURM_COUNT:

@@ -2,9 +2,11 @@
 
 /* MPS and shards are shares of a GPU. */
 #define GPU_KINDS "gpu mps shard"
+#define REASON_INDENT "          "
 
 typedef enum JobColumn {
         JOB_ID,
+        JOB_NUMBER,
         JOB_STATE,
         JOB_TIME_LIMIT,
         JOB_END,
@@ -59,13 +61,14 @@ static void parse_state(Arena *arena, const char *state, SlurmNode *node) {
         node->invalid = state_has(arena, state, "invalid_reg");
 }
 
-/* Whether a node's list, such as "gpu:a100:2(IDX:0,3),nic:1", has any GPU. */
+/* Whether a list of resources has any GPU. A node's is like "gpu:a100:2(IDX:0,3),nic:1". A job's is like "gres:gpu:1"
+ * in 22.05, and "gres/gpu:a100=1" later. No count means one. */
 static bool counts_gpus(Arena *arena, const char *list) {
-        Strings entries = text_split(arena, list, ",");
+        Strings entries = text_split(arena, list, ",|");
 
         FOREACH(entry, entries) {
-                const char *plain = text_replace(arena, *entry, "(null)", "none");
-                Strings parts = text_split(arena, arena_strndup(arena, plain, strcspn(plain, "(")), ":");
+                const char *plain = text_replace(arena, or_else(startswith(*entry, "gres"), *entry), "(null)", "none");
+                Strings parts = text_split(arena, arena_strndup(arena, plain, strcspn(plain, "(")), ":/=");
 
                 if (parts.n > 0 && matches(parts.items[0], GPU_KINDS) && !streq(parts.items[parts.n - 1], "0"))
                         return true;
@@ -73,23 +76,20 @@ static bool counts_gpus(Arena *arena, const char *list) {
         return false;
 }
 
-/* "gres:gpu:1" in 22.05, "gres/gpu:a100=1" later. */
-static bool names_gpus(Arena *arena, const char *resources) {
-        Strings words = text_split(arena, resources, "|,:/=");
+/* scontrol appends " [user@time]" to a reason's first line, and indents the others. We may have to write the reason
+ * back, so nothing else is taken off. */
+static const char *parse_reason(Arena *arena, const char *const *line, const char *const *end) {
+        char *first = arena_strdup(arena, strchr(*line, '=') + 1);
+        char *bracket = strrchr(first, '[');
+        Strings reason = {};
 
-        FOREACH(word, words)
-                if (matches(*word, GPU_KINDS))
-                        return true;
-        return false;
-}
+        if (bracket && bracket > first && matches(bracket - 1, "?[[]*@*]"))
+                bracket[-1] = '\0';
+        APPEND(arena, reason, first);
 
-/* scontrol appends " [user@time]". */
-static const char *plain_reason(Arena *arena, const char *text) {
-        const char *bracket = strrchr(text, '[');
-
-        if (matches(bracket, "[[]*@*]"))
-                text = arena_strndup(arena, text, (size_t) (bracket - text));
-        return text_trim(arena, text);
+        for (line++; line < end && startswith(*line, REASON_INDENT); line++)
+                APPEND(arena, reason, *line + strlen(REASON_INDENT));
+        return strings_join(arena, reason, "\n");
 }
 
 int slurm_parse_node(Arena *arena, Strings lines, SlurmNode *ret, Error *error) {
@@ -104,14 +104,16 @@ int slurm_parse_node(Arena *arena, Strings lines, SlurmNode *ret, Error *error) 
                                 return fail(error, -EINVAL,
                                             "the name stands for several nodes; set NodeName= in [Slurm]");
                         node.name = value_in(arena, line, "NodeName");
-                } else if (startswith(line, "State="))
+                } else if (matches(line, "NodeAddr=* NodeHostName=*"))
+                        node.hostname = value_in(arena, line, "NodeHostName");
+                else if (startswith(line, "State="))
                         state = value_in(arena, line, "State");
                 else if (startswith(line, "GresUsed="))
                         node.gpus_allocated = counts_gpus(arena, value_in(arena, line, "GresUsed"));
                 else if (startswith(line, "BootTime="))
                         parse_number(value_in(arena, line, "SlurmdStartTime"), &node.slurmd_started);
                 else if (startswith(line, "Reason=")) {
-                        node.reason = plain_reason(arena, line + strlen("Reason="));
+                        node.reason = parse_reason(arena, untrimmed, lines.items + lines.n);
                         /* From here on it is people's text, which may look like any field. */
                         break;
                 } else if (matches(line, "Comment=* Extra=*"))
@@ -130,12 +132,11 @@ int slurm_parse_jobs(Arena *arena, Strings lines, SlurmFacts *facts, Error *erro
         FOREACH(line, lines) {
                 const char *columns[_JOB_COLUMN_MAX];
                 uint64_t seconds = 0;
-                uint64_t id;
 
                 int r = split_columns(arena, *line, columns, _JOB_COLUMN_MAX, error);
                 if (r < 0)
                         return r;
-                if (parse_number(columns[JOB_ID], &id) < 0)
+                if (!matches(columns[JOB_ID], "[1-9]*"))
                         return fail(error, -EBADMSG, "squeue's line \"%s\" has no job's ID",
                                     text_excerpt(arena, *line));
                 if (streq(columns[JOB_STATE], "PENDING"))
@@ -143,8 +144,9 @@ int slurm_parse_jobs(Arena *arena, Strings lines, SlurmFacts *facts, Error *erro
 
                 SlurmJob job = {
                         .id = columns[JOB_ID],
+                        .number = columns[JOB_NUMBER],
                         .user = columns[JOB_USER],
-                        .asked_for_gpu = names_gpus(arena, columns[JOB_RESOURCES]),
+                        .asked_for_gpu = counts_gpus(arena, columns[JOB_RESOURCES]),
                         .can_requeue = !streq(columns[JOB_BATCH], "0") && streq(columns[JOB_REQUEUE], "1"),
                         .completing = streq(columns[JOB_STATE], "COMPLETING"),
                 };
@@ -162,10 +164,10 @@ int slurm_parse_jobs(Arena *arena, Strings lines, SlurmFacts *facts, Error *erro
 
 void slurm_parse_pids(Arena *arena, Strings lines, SlurmFacts *facts) {
         FOREACH(line, lines) {
-                const char *id = text_word(arena, *line, 1);
+                const char *number = text_word(arena, *line, 1);
 
                 FOREACH(job, facts->jobs)
-                        if (streq(job->id, id))
+                        if (streq(job->number, number))
                                 APPEND(arena, job->pids, text_word(arena, *line, 0));
         }
 }
@@ -186,12 +188,13 @@ Reservations slurm_parse_reservations(Arena *arena, Strings lines) {
 }
 
 int slurm_parse_members(Arena *arena, Strings lines, SlurmMembers *ret, Error *error) {
+        Strings rows = text_split(arena, strings_join(arena, lines, "\n"), SINFO_END);
         SlurmMembers members = {};
 
-        FOREACH(line, lines) {
+        FOREACH(row, rows) {
                 const char *columns[_MEMBER_COLUMN_MAX];
 
-                int r = split_columns(arena, *line, columns, _MEMBER_COLUMN_MAX, error);
+                int r = split_columns(arena, *row, columns, _MEMBER_COLUMN_MAX, error);
                 if (r < 0)
                         return r;
 

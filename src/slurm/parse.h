@@ -6,9 +6,11 @@
 /* The output of Slurm's commands. A line that makes no sense is an error: it could be a job. */
 
 #define SQUEUE_FORMAT                                                                                   \
-        "--Format=JobID:|,State:|,TimeLimit:|,EndTime:|,BatchFlag:|,Requeue:|,UserName:|,tres-alloc:|," \
-        "tres-per-job:|,tres-per-node:|,tres-per-socket:|,tres-per-task:|"
-#define SINFO_FORMAT "--Format=NodeList:|,Gres:|,StateComplete:|,Reason:"
+        "--Format=JobArrayID:|,JobID:|,State:|,TimeLimit:|,EndTime:|,BatchFlag:|,Requeue:|,UserName:|," \
+        "tres-alloc:|,tres-per-job:|,tres-per-node:|,tres-per-socket:|,tres-per-task:|"
+/* A reason may have several lines, so ASCII's record separator ends a node. */
+#define SINFO_END "\036"
+#define SINFO_FORMAT "--Format=NodeList:|,Gres:|,StateComplete:|,Reason:" SINFO_END
 
 /* A node with a GPU, as sinfo lists it. */
 typedef struct SlurmMember {
@@ -25,5 +27,5 @@ int slurm_parse_jobs(Arena *arena, Strings lines, SlurmFacts *facts, Error *erro
 void slurm_parse_pids(Arena *arena, Strings lines, SlurmFacts *facts);
 /* scontrol --oneliner show reservation */
 Reservations slurm_parse_reservations(Arena *arena, Strings lines);
-/* sinfo --Node, which has a node's lines for its partitions one after the other. */
+/* sinfo --Node, which has a node's rows for its partitions one after the other. */
 int slurm_parse_members(Arena *arena, Strings lines, SlurmMembers *ret, Error *error);

@@ -1,18 +1,70 @@
+#include <sys/utsname.h>
+
 #include "slurm/read.h"
 
-static int find_name(const SlurmClient *client, const char **ret, Error *error) {
+/* Slurm's commands may need slurmd for their configuration. Or the host has never been a node. */
+#define WITHOUT_SLURMD \
+        "; slurmd is not running: start it, or set Enabled=no in [Slurm] if this host is no node of Slurm"
+
+/* The names that slurmd has on this host: those of -N, or those that slurm.conf gives to the host's name. A dynamic
+ * node has neither. */
+static int find_names(const SlurmClient *client, const Slurmd *slurmd, Strings *ret, Error *error) {
         Strings lines;
+
+        if (slurmd->node_names.n > 0) {
+                *ret = slurmd->node_names;
+                return 0;
+        }
 
         int r = slurm_run(client, ARGV("scontrol", "show", "aliases"), &lines, error);
         if (r < 0)
                 return r;
 
-        Strings names = text_split(client->arena, strings_join(client->arena, lines, " "), WHITESPACE);
-        if (names.n != 1)
+        *ret = text_split(client->arena, strings_join(client->arena, lines, " "), WHITESPACE);
+        return 0;
+}
+
+static const char *without_domain(Arena *arena, const char *hostname) {
+        return arena_strndup(arena, hostname, strcspn(hostname, "."));
+}
+
+static int check_hostname(const SlurmClient *client, const char *name, Error *error) {
+        struct utsname host;
+        SlurmNode node;
+
+        if (uname(&host) < 0)
+                return fail(error, -errno, "cannot read this host's name: %s", strerror(errno));
+
+        int r = slurm_read_node(client, name, &node, error);
+        if (r < 0)
+                return r;
+
+        const char *hostname = or_else(node.hostname, node.name);
+        if (!strcaseeq(without_domain(client->arena, hostname), without_domain(client->arena, host.nodename)))
+                return fail(error, -ENXIO, "NodeName= in [Slurm] names %s, which is on the host %s and not on %s", name,
+                            hostname, host.nodename);
+        return 0;
+}
+
+/* With a wrong name we would drain another node, and then change the driver under this one's jobs. */
+static int choose_name(const SlurmClient *client, const Slurmd *slurmd, const char *configured, const char **ret,
+                       Error *error) {
+        Strings names;
+
+        int r = find_names(client, slurmd, &names, error);
+        if (r < 0)
+                return r;
+
+        if (!configured && names.n != 1)
                 return fail(error, -ENXIO, "it has %s node on this host; set NodeName= in [Slurm]",
                             names.n == 0 ? "no" : "more than one");
 
-        *ret = names.items[0];
+        *ret = configured ? configured : names.items[0];
+        if (names.n == 0)
+                return check_hostname(client, *ret, error);
+        if (!strings_contain(names, *ret))
+                return fail(error, -ENXIO, "NodeName= in [Slurm] names %s, but this host is %s; correct or remove it",
+                            *ret, strings_abridge(client->arena, names));
         return 0;
 }
 
@@ -73,11 +125,12 @@ int slurm_read_reservations(const SlurmClient *client, Reservations *ret, Error 
         return 0;
 }
 
-static int read_all(const SlurmClient *client, const char *node, SlurmFacts *facts, Error *error) {
+static int read_all(const SlurmClient *client, const Slurmd *slurmd, SlurmName name, SlurmFacts *facts, Error *error) {
+        const char *node = name.recorded;
         int r;
 
         if (!node) {
-                r = find_name(client, &node, error);
+                r = choose_name(client, slurmd, name.configured, &node, error);
                 if (r < 0)
                         return r;
         }
@@ -97,21 +150,23 @@ static int read_all(const SlurmClient *client, const char *node, SlurmFacts *fac
         return slurm_read_reservations(client, &facts->reservations, error);
 }
 
-SlurmFacts slurm_read(const SlurmClient *client, const char *node) {
+SlurmFacts slurm_read(const SlurmClient *client, const Slurmd *slurmd, SlurmName name) {
         SlurmFacts facts = {};
         Error error;
 
-        if (read_all(client, node, &facts, &error) < 0)
-                return (SlurmFacts){ .error = arena_strdup(client->arena, error.message) };
-        return facts;
+        if (read_all(client, slurmd, name, &facts, &error) >= 0)
+                return facts;
+
+        return (SlurmFacts){ .error = arena_printf(client->arena, "%s%s", error.message,
+                                                   slurmd->runs ? "" : WITHOUT_SLURMD) };
 }
 
 int slurm_read_members(const SlurmClient *client, const char *partition, SlurmMembers *ret, Error *error) {
         const char *which = partition ? arena_printf(client->arena, "--partition=%s", partition) : "--all";
+        const char *format = SINFO_FORMAT;
         Strings lines;
 
-        int r = slurm_run(client, ARGV("sinfo", "--noheader", "--Node", "--sort=N", which, SINFO_FORMAT), &lines,
-                          error);
+        int r = slurm_run(client, ARGV("sinfo", "--noheader", "--Node", "--sort=N", which, format), &lines, error);
         if (r < 0)
                 return r;
         return slurm_parse_members(client->arena, lines, ret, error);

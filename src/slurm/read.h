@@ -5,8 +5,8 @@
 
 /* Asking Slurm's controller. */
 
-/* With no name, it is that of the node on this host. A failure is in the facts. */
-SlurmFacts slurm_read(const SlurmClient *client, const char *node);
+/* About the node on this host. A failure is in the facts. */
+SlurmFacts slurm_read(const SlurmClient *client, const Slurmd *slurmd, SlurmName name);
 
 int slurm_read_node(const SlurmClient *client, const char *name, SlurmNode *ret, Error *error);
 int slurm_read_reservations(const SlurmClient *client, Reservations *ret, Error *error);

@@ -57,7 +57,7 @@ static const Schema attempt_schema =
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
                STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid), OBJECT(install, install_schema),
                OBJECT(wave, wave_schema), OBJECT(setup, gpu_setup_schema), BOOL(setup_is_read), STRING(unset),
-               OBJECT(slurm, slurm_attempt_schema), BOOL(locked));
+               OBJECT(slurm, slurm_attempt_schema), BOOL(locked), BOOL(jobs_overdue));
 #undef SELF
 
 #define SELF Repair

@@ -114,7 +114,7 @@ static const Schema hook_refusal_schema = SCHEMA(STRING(path), STRING(cause), ST
 #undef SELF
 
 #define SELF Hooks
-static const Schema hooks_schema = SCHEMA(STRINGS(phases), OBJECTS(refused, hook_refusal_schema));
+static const Schema hooks_schema = SCHEMA(STRINGS(phases), STRINGS(declared), OBJECTS(refused, hook_refusal_schema));
 #undef SELF
 
 #define SELF Smi
@@ -159,7 +159,7 @@ static const Schema slurm_schema = SCHEMA(STRING(error), OBJECT(node, slurm_node
 static const Schema reply_schema =
         SCHEMA(ENUM(status, status_names), STRING(detail), OBJECT(driver, driver_facts_schema),
                OBJECT(usage, usage_schema), OBJECTS(proof, gpu_proof_schema), OBJECT(kubelet, kubelet_schema),
-               OBJECT(hooks, hooks_schema), BOOL(slurmd_runs), OBJECT(slurm, slurm_schema));
+               OBJECT(hooks, hooks_schema), BOOL(has_slurmd), OBJECT(slurm, slurm_schema));
 #undef SELF
 
 const char *reply_format(Arena *arena, const Reply *reply) {

@@ -1,12 +1,13 @@
 """Real daemons on the nodes of a real Slurm."""
 import getpass
 import json
+import socket
 import time
 
 import pytest
 
-from lab.common import wait_for, write
-from lab.host import lockstepctl, NEW
+from lab.common import free_port, wait_for, write
+from lab.host import lockstepctl, NEW, script
 from lab.slurm import Slurm
 
 NAMES = [f"gpu{i}" for i in range(1, 6)]
@@ -17,7 +18,7 @@ slow = pytest.mark.slow
 
 @pytest.fixture
 def slurm():
-    with Slurm(NAMES) as slurm:
+    with Slurm(NAMES, local="gpu1") as slurm:
         yield slurm
 
 
@@ -41,6 +42,14 @@ def await_given_back(slurm, *hosts):
         host.await_result("repaired")
         assert host.is_repaired() and host.name not in slurm.reservations().values()
         assert host.name not in slurm.drained()
+
+
+def finishing(slurm, job):
+    """A script that returns once the job has finished."""
+    return f"""
+        touch {slurm.folder}/finish-{job}
+        while {slurm.folder}/bin/squeue --noheader --format=%i | grep -qx {job}; do sleep 0.2; done
+        """
 
 
 def await_reloading(hosts, count):
@@ -156,6 +165,15 @@ def test_a_gpu_job_is_waited_for_and_a_job_of_cpus_runs_through_the_reload(slurm
 
 
 @slow
+@pytest.mark.parametrize("option", ["--gres=gpu:0", "--gpus=0"])
+def test_a_job_that_asks_for_no_gpu_runs_through_the_reload(slurm, make_host, option):
+    job = slurm.submit("gpu1", option, "--no-requeue")
+    (host := make_host("gpu1", "[Repair]\nWaitForJobs=2s", slurm)).upgrade()
+    await_given_back(slurm, host)
+    assert slurm.job_state(job) == "RUNNING"
+
+
+@slow
 def test_an_exclusive_job_has_the_gpu_without_asking(slurm, host):
     job = slurm.submit("gpu1", "--exclusive")
     host.upgrade()
@@ -168,10 +186,7 @@ def test_a_gpu_job_that_ends_between_two_reads_makes_no_other_job_exclusive(slur
     host.upgrade()
     host.await_state("draining", f"Job {gpu} ")
 
-    write(host.folder / "before-jobs", f"""
-        touch {slurm.folder}/finish-{gpu}
-        while {slurm.folder}/bin/squeue --noheader --format=%i | grep -qx {gpu}; do sleep 0.2; done
-        """)
+    write(host.folder / "before-jobs", finishing(slurm, gpu))
     await_given_back(slurm, host)
     assert f"Job {cpus} " not in host.log()
 
@@ -190,6 +205,192 @@ def test_wait_for_jobs_ends_a_job(slurm, make_host, option, fate):
     (host := make_host("gpu1", "[Repair]\nWaitForJobs=3s", slurm)).upgrade()
     await_given_back(slurm, host)
     assert slurm.job_state(gpu) in fate.split() and slurm.job_state(cpus) == "RUNNING"
+
+
+@slow
+@pytest.mark.parametrize("option", ["--requeue", "--no-requeue"])
+def test_ending_one_task_of_an_array_spares_the_others(slurm, make_host, option):
+    array = slurm.enqueue("--array=1-6", "--exclude=gpu4,gpu5", GPU, option)
+    for task in range(1, 5):
+        wait_for(f"task {task} to start", lambda: slurm.jobs()[f"{array}_{task}"].state == "RUNNING")
+        slurm.finish(slurm.jobs()[f"{array}_{task}"].number)
+    wait_for("the last two tasks", lambda: (
+        sorted(job.state for job in slurm.jobs().values()) == 4 * ["COMPLETED"] + 2 * ["RUNNING"]))
+
+    others = slurm.jobs()
+    last = others.pop(f"{array}_6")
+    assert last.number == array
+    (host := make_host(last.node, "[Repair]\nWaitForJobs=2s", slurm)).upgrade()
+    await_given_back(slurm, host)
+
+    now = slurm.jobs()
+    last = now.pop(f"{array}_6")
+    assert now == others and f"Job {array}_6 " in host.log()
+    assert last.restarts == 1 if option == "--requeue" else last.state == "CANCELLED"
+
+
+@slow
+@pytest.mark.parametrize("node", ["gpu1", "gpu2"], ids=["the leader's node", "another node"])
+def test_a_heterogeneous_job_is_requeued_whole(slurm, make_host, node):
+    job = slurm.submit("gpu1", GPU, ":", "-w", "gpu2", GPU)
+    (host := make_host(node, "[Repair]\nWaitForJobs=2s", slurm)).upgrade()
+    await_given_back(slurm, host)
+    assert {name: part.restarts for name, part in slurm.jobs().items()} == {f"{job}+0": 1, f"{job}+1": 1}
+
+
+@slow
+def test_a_job_that_has_just_finished_is_not_run_again(slurm, make_host):
+    job = slurm.submit("gpu1", GPU)
+    host = make_host("gpu1", "[Repair]\nWaitForJobs=2s", slurm)
+    write(host.folder / "before-requeue", finishing(slurm, job))
+    host.upgrade()
+    await_given_back(slurm, host)
+    assert (slurm.job_state(job), slurm.jobs()[job].restarts) == ("COMPLETED", 0)
+
+
+@slow
+def test_wait_for_jobs_begins_again_after_a_back_out(slurm, make_host):
+    first = slurm.submit("gpu1", GPU, "--no-requeue")
+    host = make_host("gpu1", "[Repair]\nWaitForJobs=8s\nDrainTimeout=10s", slurm)
+    program = (host.folder / "program").read_text()
+    script(host.folder / "program", """echo '{"status": "refused", "detail": "It does not unload"}'""")
+    host.upgrade()
+    host.await_result("backed-out")
+    assert slurm.job_state(first) == "CANCELLED"
+
+    write(host.folder / "program", program, 0o755)
+    second = slurm.submit("gpu1", GPU, "--no-requeue")
+    assert host.ctl("repair").returncode == 0
+    host.await_state("draining")
+    time.sleep(4)
+    assert slurm.job_state(second) == "RUNNING"
+
+    await_given_back(slurm, host)
+    assert slurm.job_state(second) == "CANCELLED"
+
+
+@slow
+def test_a_hook_that_declares_no_phase_runs_and_replaces_nothing(slurm, host):
+    job = slurm.submit("gpu1", GPU)
+    script(host.folder / "hooks.d/mail", f"echo $1 >>{host.folder}/phases")
+    host.upgrade()
+    host.await_state("draining", f"Job {job} ")
+    assert slurm.drained() == set(slots(slurm).values()) == {"gpu1"} and not host.is_repaired()
+
+    slurm.finish(job)
+    await_given_back(slurm, host)
+    assert {"may-start", "drain", "loaded", "validate", "restore"} <= set((host.folder / "phases").read_text().split())
+
+
+def stop_slurmd(slurm, host, step):
+    """Its slurmstepd stays, and shows neither the node's name nor slurm.conf. The commands find that by themselves."""
+    host.kill()
+    slurm.end(host.name)
+    for folder in host.hosts:
+        folder.remove("proc/5")
+        folder.add_process(6, "slurmstepd", cgroup="/system.slice/slurmstepd.scope/system", arguments=(step,))
+        folder.link("proc/6/exe", f"{host.folder}/sbin/slurmstepd")
+    host.environment["SLURM_CONF"] = str(slurm.conf)
+    host.start()
+
+
+@slow
+def test_a_node_whose_slurmd_is_down_is_drained_and_waits_for_its_job(slurm, host):
+    job = slurm.submit("gpu1", GPU)
+    stop_slurmd(slurm, host, f"slurmstepd: [{job}.batch]")
+    host.upgrade()
+    host.await_state("draining", f"Job {job} ")
+    assert slurm.drained() == set(slots(slurm).values()) == {"gpu1"} and not host.is_repaired()
+
+    slurm.start_node("gpu1")
+    slurm.finish(job)
+    await_given_back(slurm, host)
+
+
+@slow
+def test_an_idle_node_whose_slurmd_is_down_is_repaired_without_it(slurm, host):
+    stop_slurmd(slurm, host, "slurmstepd infinity")
+    host.mark("hold-reload")
+    host.upgrade()
+    await_reloading([host], 1)
+    assert slurm.drained() == set(slots(slurm).values()) == {"gpu1"}
+
+    host.mark("hold-reload", False)
+    await_given_back(slurm, host)
+    assert "start-unit slurmd.service" not in host.calls()
+
+
+@slow
+def test_a_host_whose_slurmd_is_enabled_and_unused_is_told_what_to_do(make_host):
+    host = make_host("desktop")
+    for folder in host.hosts:
+        folder.write("usr/lib/systemd/system/slurmd.service", "")
+        folder.link("etc/systemd/system/multi-user.target.wants/slurmd.service", "/lib/systemd/system/slurmd.service")
+    host.upgrade()
+    status = host.await_state("waiting", "set Enabled=no in [Slurm]")
+    assert [b["code"] for b in status["blockers"]] == ["slurm-unreadable"] and not host.is_repaired()
+
+    host.kill()
+    write(host.folder / "gpu-lockstep.conf", "[Slurm]\nEnabled=no")
+    host.start()
+    host.await_result("repaired")
+    assert not host.status()["blockers"]
+
+
+def start_slurmd_with(host, *options):
+    for folder in host.hosts:
+        folder.write("proc/5/cmdline", "".join(f"{word}\0" for word in ("slurmd", "-f", host.slurm.conf, *options)))
+
+
+def assert_only_its_own_name_is_taken(slurm, host, own):
+    """NodeName= names gpu2 at first."""
+    host.upgrade()
+    status = host.await_state("waiting", "NodeName= in [Slurm] names gpu2")
+    assert [b["code"] for b in status["blockers"]] == ["slurm-unreadable"]
+    assert not slurm.drained() and not slurm.reservations() and not host.is_repaired()
+
+    host.kill()
+    write(host.folder / "gpu-lockstep.conf", f"[Slurm]\nNodeName={own}")
+    host.mark("hold-reload")
+    host.start()
+    await_reloading([host], 1)
+    assert slurm.drained() == {own}
+
+
+@slow
+@pytest.mark.parametrize("own, options", [("gpu3", ["-N", "gpu3"]), ("gpu3", ["-DNgpu3"]), ("gpu1", [])])
+def test_the_name_of_another_node_is_refused(slurm, make_host, own, options):
+    host = make_host(own, "[Slurm]\nNodeName=gpu2\n[Repair]\nFence=yes", slurm)
+    start_slurmd_with(host, *options)
+    assert_only_its_own_name_is_taken(slurm, host, own)
+
+
+@slow
+def test_a_dynamic_node_refuses_the_name_of_another_node(make_host):
+    own = socket.gethostname().split(".")[0]
+    with Slurm(NAMES[:2], f"MaxNodeCount=3\nSlurmdPort={free_port()}\nTreeWidth=65533") as slurm:
+        (slurm.folder / f"spool-{own}").mkdir()
+        slurm.spawn(own, slurm.program("slurmd"), "-D", "-Z", "-d", slurm.program("slurmstepd"))
+        wait_for("the node to join", lambda: own in slurm.nodes())
+
+        host = make_host(own, "[Slurm]\nNodeName=gpu2", slurm)
+        start_slurmd_with(host, "-Z")
+        assert_only_its_own_name_is_taken(slurm, host, own)
+
+
+@slow
+@pytest.mark.parametrize("reason", ["bad fan\n  State=IDLE [ops@night]\nticket 7", '"fan" says "bad"'],
+                         ids=["lines", "quotes"])
+def test_the_reason_of_a_node_that_is_down_stays_whole(slurm, host, reason):
+    slurm.update("gpu1", "State=DOWN", f'Reason="{reason}"', "Comment=rack 4")
+    assert slurm.nodes()["gpu1"][1] == reason
+    host.upgrade()
+    host.await_result("repaired")
+    flags, now = slurm.nodes()["gpu1"]
+    assert now == reason and flags & {"down", "drain"} == {"down"}
+
+    rows = json.loads(fleet(slurm, "--json").stdout)["nodes"]
+    assert [row["name"] for row in rows] == NAMES and rows[0]["reason"] == reason
 
 
 @slow

@@ -6,13 +6,13 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import programs
 from .common import free_port, run, stop, wait_for, write
 
 # With a file "unreachable" or "lost-replies" beside its folder, a command fails before or after it has done its work.
-# A script "before-jobs" there runs just before the product lists a node's jobs.
+# A script "before-jobs" there runs just before the product lists a node's jobs; "before-requeue" likewise.
 COMMAND = """#!/bin/sh
 export LD_LIBRARY_PATH=LIBRARIES
 top=$(dirname "$0")/..
@@ -23,14 +23,23 @@ esac
 case $* in *--nodelist=*)
         if [ -e "$top/before-jobs" ]; then sh "$top/before-jobs"; fi
 esac
+if [ "$1" = requeue ] && [ -e "$top/before-requeue" ]; then sh "$top/before-requeue"; fi
 exec PROGRAM "$@"
 """
 
 
-class Slurm:
-    """LOCKSTEP_SLURM may name the prefix of another release, built with --enable-multiple-slurmd."""
+class Job(NamedTuple):
+    number: str
+    state: str
+    node: str
+    restarts: int
 
-    def __init__(self, names: list[str], settings: str = "") -> None:
+
+class Slurm:
+    """LOCKSTEP_SLURM may name the prefix of another release, built with --enable-multiple-slurmd.
+    The node `local` has this machine's host name, so that Slurm's commands take it for their own."""
+
+    def __init__(self, names: list[str], settings: str = "", local: str = "") -> None:
         self.names = names
         self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-slurm."))
         self.folder.chmod(0o755)
@@ -52,13 +61,14 @@ class Slurm:
         for name in "slurmctld", "slurmd", "slurmstepd":
             original = next(path for path in self.prefix.glob("sbin/*") if path.name.removesuffix("-wlm") == name)
             shutil.copy(original, self.program(name))
-        nodes = "\n".join(f"NodeName={name} NodeAddr=127.0.0.1 NodeHostname={name} Port={free_port()} CPUs=2 Gres=gpu:1"
-                          for name in names)
+        hostname = socket.gethostname().split(".")[0]
+        nodes = "\n".join(f"NodeName={name} NodeAddr=127.0.0.1 NodeHostname={hostname if name == local else name} "
+                          f"Port={free_port()} CPUs=2 Gres=gpu:1" for name in names)
         write(self.folder / "cgroup.conf", "CgroupPlugin=cgroup/v1\n" if self.prefix == self.debian / "usr" else
               "CgroupPlugin=disabled\n")
         write(self.conf, f"""
             ClusterName=lab
-            SlurmctldHost={socket.gethostname().split(".")[0]}(127.0.0.1)
+            SlurmctldHost={hostname}(127.0.0.1)
             SlurmctldPort={free_port()}
             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
             SlurmUser={getpass.getuser()}
@@ -118,9 +128,9 @@ class Slurm:
 
     def nodes(self) -> dict[str, tuple[set[str], str]]:
         """Each node's state and flags, and its reason."""
-        lines = self.call("sinfo", "-hN", "-p", "all", "-O", "NodeList:|,StateComplete:|,Reason:").splitlines()
-        return {name: (set(state.split("+")), reason.strip())
-                for name, state, reason in (line.split("|", 2) for line in lines)}
+        rows = self.call("sinfo", "-hN", "-p", "all", "-O", "NodeList:|,StateComplete:|,Reason:<end>").split("<end>")
+        return {name.strip(): (set(state.split("+")), reason)
+                for name, state, reason in (row.split("|", 2) for row in rows[:-1])}
 
     def drained(self) -> set[str]:
         return {name for name, (state, _) in self.nodes().items() if "drain" in state}
@@ -133,10 +143,19 @@ class Slurm:
 
     def submit(self, node: str, *options: str) -> str:
         """Starts a job that runs until finish() is called."""
-        job = self.call("sbatch", "--parsable", "-w", node, *options, "--wrap",
-                        f"while [ -d {self.folder} ] && [ ! -e finish-$SLURM_JOB_ID ]; do sleep 0.2; done")
-        wait_for("the job to start", lambda: self.job_state(job) == "RUNNING")
+        job = self.enqueue("-w", node, *options)
+        wait_for("the job to start", lambda: set(self.job_state(job).split()) == {"RUNNING"})
         return job
+
+    def enqueue(self, *options: str) -> str:
+        return self.call("sbatch", "--parsable", *options, "--wrap",
+                         f"while [ -d {self.folder} ] && [ ! -e finish-$SLURM_JOB_ID ]; do sleep 0.2; done")
+
+    def jobs(self) -> dict[str, Job]:
+        """By the names that squeue shows, such as 7, 7_3 and 7+1."""
+        lines = self.call("squeue", "-hr", "-t", "all", "-O", "JobArrayID:|,JobID:|,State:|,NodeList:|,RestartCnt:|")
+        return {name: Job(number, state, node, int(restarts))
+                for name, number, state, node, restarts, _ in (line.split("|") for line in lines.splitlines())}
 
     def finish(self, job: str) -> None:
         write(self.folder / f"finish-{job}", "")
@@ -169,6 +188,9 @@ class Slurm:
 
     def __exit__(self, *_: object) -> None:
         if "slurmctld" in self.daemons:
+            # A job ends only with its slurmd's help.
+            for name in set(self.names) - set(self.daemons):
+                self.start_node(name)
             self.call("scancel", "--me", check=False)
             wait_for("the jobs to end", lambda: not self.call("squeue", "-h", check=False))
         for process in self.daemons.values():

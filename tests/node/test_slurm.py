@@ -102,6 +102,18 @@ def test_invalid_reg_heals(node, guest):
     node.await_job(node.submit("nvidia-smi", GPU), "COMPLETED")
 
 
+def test_a_node_whose_slurmd_is_stopped_is_drained_and_waits_for_its_job(node, guest):
+    node.await_job(job := node.submit("sleep 9999", GPU), "RUNNING")
+    guest.run("systemctl stop slurmd")
+    install(guest, target := other(before := loaded(guest)))
+    guest.await_state("draining", f"Job {job} ")
+    assert "drain" in node.state() and node.job_state(job) == "RUNNING" and loaded(guest) == before
+
+    guest.run(f"scancel {job}; systemctl start slurmd")
+    guest.await_driver(target)
+    node.await_state("idle")
+
+
 def reboot_until_validation(node, guest):
     """Returns once the node is up again, with a hook holding its validation."""
     guest.hook("burn-in", "validate", "test -e /run/burnt-in")

@@ -127,7 +127,7 @@ static void on_worker(Machine *m, void *argument) {
         Reply *reply = NEW(arena, Reply);
 
         *reply = (Reply){ .status = status, .detail = "it said no", .hooks = hooks_found(m) };
-        reply->slurmd_runs = m->slurm.slurmd_runs;
+        reply->has_slurmd = m->fleet->has_slurm;
         if (type == ACTION_SURVEY)
                 finish_survey(m, &call->action);
         if (type == ACTION_PROBE_USAGE)
@@ -145,7 +145,7 @@ static void take_outside_reply(Machine *m, const Call *call) {
 
         if (call->answered)
                 reply = (Reply){ .status = call->status, .detail = call->detail, .slurm = call->slurm };
-        reply.slurmd_runs = m->slurm.slurmd_runs;
+        reply.has_slurmd = m->fleet->has_slurm;
         runner_take_reply(call->job, &reply, arena);
 }
 

@@ -7,7 +7,7 @@ Hooks hooks_found(const Machine *m) {
 
         if (!m->fleet->has_hooks)
                 return (Hooks){};
-        return (Hooks){ .phases = { phases, ELEMENTSOF(phases) } };
+        return (Hooks){ .phases = { phases, ELEMENTSOF(phases) }, .declared = { phases, ELEMENTSOF(phases) } };
 }
 
 static void end_batch_job(Machine *m, void *boot_id) {

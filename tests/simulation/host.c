@@ -163,7 +163,7 @@ static const char *run_guard(const Machine *m) {
         }
 
         SlurmFacts slurm = slurm_facts(m);
-        record_find_slurm(&m->on_disk, m->slurm.slurmd_runs, &facts);
+        record_find_slurm(&m->on_disk, m->fleet->has_slurm, &facts);
         if (facts.in_slurm)
                 facts.slurm = &slurm;
         return guard_objection(f->arena, &facts, &m->on_disk);

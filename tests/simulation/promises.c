@@ -218,7 +218,7 @@ void promises_on_patch(Machine *m, const NodePatch *patch) {
 static void check_host_is_closed(Machine *m, OperationType type) {
         const Fleet *f = m->fleet;
 
-        if (f->kind == FLEET_KUBERNETES || m->slurm.slurmd_runs)
+        if (f->kind == FLEET_KUBERNETES || f->has_slurm)
                 promise(m, !f->api_down, 3, "it changes the driver on facts that it could not read");
 
         if (f->kind == FLEET_KUBERNETES)
@@ -226,7 +226,7 @@ static void check_host_is_closed(Machine *m, OperationType type) {
                         "it changes the driver with no cordon or no slot");
         else if (f->kind == FLEET_LOCK)
                 promise(m, m->holds_lock || m->released, 1, "it changes the driver without the lock");
-        else if (m->slurm.slurmd_runs)
+        else if (f->has_slurm)
                 promise(m, slurm_slot_of(m), 1, "it changes the driver with no slot");
 
         slurm_promises_on_change(m, type);

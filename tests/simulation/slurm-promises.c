@@ -87,8 +87,7 @@ void slurm_promises_on_write(Machine *m, SlurmVerb verb, const char *operand, us
 }
 
 void slurm_promises_on_change(Machine *m, OperationType type) {
-        /* A slurmd that has yet to start takes no job. */
-        if (!m->slurm.slurmd_runs)
+        if (!m->fleet->has_slurm)
                 return;
 
         promise(m, m->slurm.node.drained, 1, "it changes the driver while Slurm may start jobs");

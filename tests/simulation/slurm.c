@@ -30,7 +30,7 @@ static void end_job(Machine *m, void *id) {
 
 static void start_job(Machine *m, bool gpu) {
         Fleet *f = m->fleet;
-        SlurmJob job = { new_id(f), "ml", .asked_for_gpu = gpu, .can_requeue = chance(f, 50) };
+        SlurmJob job = { .id = new_id(f), .user = "ml", .asked_for_gpu = gpu, .can_requeue = chance(f, 50) };
 
         FOREACH(other, m->slurm.jobs)
                 if (other->asked_for_gpu == gpu)

@@ -1,3 +1,4 @@
+#include "core/repair/goal.h"
 #include "suites.h"
 #include "world.h"
 
@@ -69,6 +70,47 @@ START_TEST(a_node_that_waits_for_its_job_goes_back_into_service_for_a_blackout) 
                 world_step(&w);
         ASSERT_SAYS("reason", w.reason, "Blackout= forbids");
         ck_assert(w.record.state == STATE_WAITING && !w.node.unschedulable && !w.has_slot && w.evictions == 0);
+}
+END_TEST
+
+/* A node that works waits for its job cordoned, and one with a mismatch waits open. */
+START_TEST(wait_for_jobs_begins_again_after_a_back_out) {
+        World w = _i == 0 ? world_behind_gate(NEW_DRIVER) : world_new(true);
+
+        w.pod_is_job = true;
+        w.settings.wait_for_jobs = 10 * USEC_PER_MINUTE;
+        while (w.evictions == 0)
+                world_step(&w);
+
+        w.stranger = true;
+        world_run_until(&w, STATE_WAITING);
+        ck_assert(w.record.last.result == RESULT_BACKED_OUT);
+
+        usec_t earliest = w.record.repair.not_before + w.settings.wait_for_jobs;
+        w.stranger = false;
+        w.has_pod = true;
+        world_run_until(&w, STATE_DRAINING);
+        while (w.evictions == 1)
+                world_step(&w);
+        ck_assert_uint_ge(w.uptime, earliest);
+}
+END_TEST
+
+START_TEST(wait_for_jobs_stays_expired_through_a_restart_but_not_through_a_failure) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.pod_is_job = true;
+        w.install_fails = true;
+        w.settings.wait_for_jobs = USEC_PER_HOUR;
+        while (w.evictions == 0)
+                world_step(&w);
+
+        world_restart_daemon(&w);
+        Facts f = world_facts(&w);
+        ck_assert(goal_for(scratch, &f, &w.record).options.evict_jobs);
+
+        world_run_until(&w, STATE_FAILED);
+        ck_assert(!goal_for(scratch, &f, &w.record).options.evict_jobs);
 }
 END_TEST
 
@@ -178,6 +220,8 @@ void suite_gate(TCase *tc) {
         ADD_TABLE(tc, what_is_pending_is_installed_or_waits, cases);
         tcase_add_test(tc, a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window);
         tcase_add_test(tc, a_node_that_waits_for_its_job_goes_back_into_service_for_a_blackout);
+        tcase_add_loop_test(tc, wait_for_jobs_begins_again_after_a_back_out, 0, 2);
+        tcase_add_test(tc, wait_for_jobs_stays_expired_through_a_restart_but_not_through_a_failure);
         tcase_add_loop_test(tc, only_settings_that_could_be_read_lift_the_gate, 0, 4);
         tcase_add_test(tc, the_hosts_own_setting_lifts_the_gate_with_no_policy);
         ADD_TABLE(tc, a_bad_driver_stays_out_until_it_is_approved, ways_out);

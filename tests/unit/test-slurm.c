@@ -1,5 +1,6 @@
 #include "slurm/parse.h"
 #include "suites.h"
+#include "world.h"
 
 static Strings lines_of(const char *text) {
         return text_split(scratch, text, "\n");
@@ -29,6 +30,9 @@ static const struct {
         { "with a reason that looks like a field",
           NODE "   State=IDLE+DRAIN\n   Reason=a\n   State=IDLE [root@1]",
           { .drained = true, .reason = "a" } },
+        { "with a reason of several lines",
+          NODE "   State=DOWN\n   Reason= a  [root@1]\n           State=IDLE [b@c]\n          \"d\"\n   Comment=e",
+          { .down = true, .reason = " a \n State=IDLE [b@c]\n\"d\"" } },
         { "powered down", NODE "   State=IDLE+POWERED_DOWN", {} },
 };
 
@@ -66,12 +70,17 @@ static const struct {
         const char *line;
         SlurmJob want;
 } jobs[] = {
-        { "7|RUNNING|1:30:00|1798000000|1|1|ml|cpu=1,node=1|N/A|gres:gpu:1|N/A|N/A|",
+        { "7|7|RUNNING|1:30:00|1798000000|1|1|ml|cpu=1,node=1|N/A|gres:gpu:1|N/A|N/A|",
           { .time_limit = "1:30:00", .ends = 1798000000 * USEC_PER_SEC, .asked_for_gpu = true, .can_requeue = true } },
-        { "7|RUNNING|UNLIMITED|NONE|0|1|ml|cpu=1,gres/gpu:a100=2|N/A|N/A|N/A|N/A|", { .asked_for_gpu = true } },
-        { "7|RUNNING|UNLIMITED|1829000000|1|0|ml|cpu=1,gres/gpumem=1,license/gpu-tool=1|N/A|N/A|N/A|N/A|", {} },
-        { "7|SUSPENDED|7-00:00:00|1798000000|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .time_limit = "7-00:00:00" } },
-        { "7|COMPLETING|UNLIMITED|1|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .completing = true } },
+        { "7|7|RUNNING|UNLIMITED|NONE|0|1|ml|cpu=1,gres/gpu:a100=2|N/A|N/A|N/A|N/A|", { .asked_for_gpu = true } },
+        { "7|7|RUNNING|UNLIMITED|1829000000|1|0|ml|cpu=1,gres/gpumem=1,license/gpu-tool=1|N/A|N/A|N/A|N/A|", {} },
+        { "7|7|SUSPENDED|7-00:00:00|1798000000|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .time_limit = "7-00:00:00" } },
+        { "7|7|COMPLETING|UNLIMITED|1|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .completing = true } },
+        { "7|7|RUNNING|UNLIMITED|1|1|0|ml|cpu=1|gres:gpu:0|gres/gpu:a100:0|gres/gpu=0|N/A|", {} },
+        { "7|7|RUNNING|UNLIMITED|1|1|0|ml|cpu=1|N/A|gres:gpu|N/A|N/A|", { .asked_for_gpu = true } },
+        { "7|7|RUNNING|UNLIMITED|1|1|0|ml|cpu=1|N/A|gres/gpu:0,gres/shard:10|N/A|N/A|", { .asked_for_gpu = true } },
+        { "5_2|7|RUNNING|UNLIMITED|1|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .id = "5_2" } },
+        { "6+1|7|RUNNING|UNLIMITED|1|1|0|ml|cpu=1|N/A|N/A|N/A|N/A|", { .id = "6+1" } },
 };
 
 START_TEST(a_job_is_read) {
@@ -83,6 +92,7 @@ START_TEST(a_job_is_read) {
 
         const SlurmJob *job = slurm_job_of_process(&facts, 41);
         ck_assert(job && !slurm_job_of_process(&facts, 42));
+        ASSERT_TEXT(jobs[_i].line, job->id, or_else(want->id, "7"));
         ASSERT_TEXT(jobs[_i].line, job->user, "ml");
         ASSERT_TEXT(jobs[_i].line, job->time_limit, want->time_limit);
         ck_assert_msg(job->ends == want->ends && job->asked_for_gpu == want->asked_for_gpu &&
@@ -93,7 +103,7 @@ END_TEST
 
 START_TEST(a_line_that_may_be_a_job_is_not_skipped) {
         ck_assert_int_lt(slurm_parse_jobs(scratch, lines_of("7 RUNNING"), &(SlurmFacts){}, &(Error){}), 0);
-        ck_assert_int_lt(slurm_parse_jobs(scratch, lines_of("-A|RUNNING|||||||"), &(SlurmFacts){}, &(Error){}), 0);
+        ck_assert_int_lt(slurm_parse_jobs(scratch, lines_of("-A|7|RUNNING|||||||"), &(SlurmFacts){}, &(Error){}), 0);
 }
 END_TEST
 
@@ -114,10 +124,30 @@ START_TEST(notes_belong_to_the_slot_of_their_node) {
 }
 END_TEST
 
+/* As after a load on a host whose slurmd is enabled and unused, once a person has set Enabled=no. */
+START_TEST(a_slurm_that_never_answered_is_forgotten) {
+        bool has_answered = _i == 1;
+        World w = world_new(false);
+
+        w.installed = w.loaded;
+        world_run(&w, USEC_PER_MINUTE);
+        w.record.slurm = (SlurmState){ .involved = true, .node = has_answered ? "gpu1" : NULL };
+
+        Facts f = world_facts(&w);
+        f.slurm = &(SlurmFacts){ .error = "no answer" };
+        f.slurm_seen = f.uptime;
+
+        Decision d = decide(scratch, &f, &w.record);
+        ck_assert(d.next.slurm.involved == has_answered);
+        ck_assert_uint_eq(d.blockers.n, has_answered ? 1 : 0);
+}
+END_TEST
+
 void suite_slurm(TCase *tc) {
         ADD_TABLE(tc, a_node_is_read, nodes);
         ADD_TABLE(tc, what_is_no_node_is_an_error, bad_nodes);
         ADD_TABLE(tc, a_job_is_read, jobs);
         tcase_add_test(tc, a_line_that_may_be_a_job_is_not_skipped);
         tcase_add_test(tc, notes_belong_to_the_slot_of_their_node);
+        tcase_add_loop_test(tc, a_slurm_that_never_answered_is_forgotten, 0, 2);
 }

@@ -15,10 +15,10 @@ Answer cluster_membership(const Settings *settings, const Kubelet *kubelet) {
         return settings->kubeconfig ? ANSWER_YES : kubelet->present;
 }
 
-bool slurm_membership(const Settings *settings, bool slurmd_runs, const Hooks *hooks) {
+bool slurm_membership(const Settings *settings, bool has_slurmd, const Hooks *hooks) {
         if (settings->slurm != ANSWER_UNKNOWN)
                 return settings->slurm == ANSWER_YES;
-        return slurmd_runs && !hooks_have(hooks, HOOK_DRAIN);
+        return has_slurmd && !hooks_declare(hooks, HOOK_DRAIN);
 }
 
 bool settings_are_whole(const Facts *f) {

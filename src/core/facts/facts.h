@@ -34,7 +34,7 @@ typedef struct Facts {
 
         ClusterFacts cluster;
 
-        const char *slurm_node; /* this host's name in Slurm; NULL if the probe has to find that out */
+        SlurmName slurm_node;
         const SlurmFacts *slurm;
         usec_t slurm_seen; /* uptime */
 
@@ -44,7 +44,7 @@ typedef struct Facts {
 const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target);
 Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);
 /* Whether it falls to us to drain this host in Slurm. */
-bool slurm_membership(const Settings *settings, bool slurmd_runs, const Hooks *hooks);
+bool slurm_membership(const Settings *settings, bool has_slurmd, const Hooks *hooks);
 /* Whether the settings are all there: the cluster's policy may still change them. */
 bool settings_are_whole(const Facts *f);
 /* The source that the fleet's settings wait for: the Node, whose labels choose the pool, and then the policy. */

@@ -13,8 +13,8 @@ typedef struct Reply {
         DriverFacts driver;
         Usage usage;
         Proof proof;
-        Kubelet kubelet;  /* with either probe */
-        Hooks hooks;      /* likewise */
-        bool slurmd_runs; /* likewise, and with that of Slurm */
+        Kubelet kubelet; /* with either probe */
+        Hooks hooks;     /* likewise */
+        bool has_slurmd; /* likewise, and with that of Slurm */
         SlurmFacts slurm;
 } Reply;

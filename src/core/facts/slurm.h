@@ -22,8 +22,8 @@ typedef enum SlurmVerb {
         SLURM_RESUME,    /* lifts DOWN too */
         SLURM_RESERVE,   /* under this name, unless it is taken */
         SLURM_UNRESERVE, /* this name, if it is the node's */
-        SLURM_REQUEUE,   /* this job */
-        SLURM_CANCEL,    /* likewise */
+        SLURM_REQUEUE,   /* this job, unless it has finished */
+        SLURM_CANCEL,    /* this job */
         SLURM_COUNT,     /* the GPU nodes of this pool; the detail is their number */
 } SlurmVerb;
 extern const Names slurm_verb_names;
@@ -42,10 +42,26 @@ static inline bool slurm_verb_changes_state(SlurmVerb verb) {
         return verb == SLURM_DRAIN || verb == SLURM_UNDRAIN || verb == SLURM_RESUME;
 }
 
+/* What this host shows of its slurmd. Slurm's set-up is often outside the system's folders. */
+typedef struct Slurmd {
+        bool present; /* it runs, has left a slurmstepd behind, or is enabled and so may start at any time */
+        bool runs;
+        Strings node_names;        /* from -N */
+        const char *configuration; /* from -f or SLURM_CONF; or NULL */
+        const char *programs;      /* the folder bin beside its own; or NULL */
+} Slurmd;
+
+/* This host's name in Slurm. With neither of these, it is slurmd's. */
+typedef struct SlurmName {
+        const char *recorded;   /* we may have left something under it, so it counts whatever has changed since */
+        const char *configured; /* NodeName=, which is refused unless it is this host's */
+} SlurmName;
+
 typedef struct SlurmNode {
         const char *name;
-        const char *reason; /* or NULL */
-        bool drained;       /* it gets no new job, whether or not some still run */
+        const char *hostname; /* or NULL */
+        const char *reason;   /* or NULL; it may have several lines */
+        bool drained;         /* it gets no new job, whether or not some still run */
         bool down;
         bool invalid;            /* INVALID_REG: slurmd has reported less than slurm.conf promises */
         bool gpus_allocated;     /* to any job */
@@ -53,7 +69,11 @@ typedef struct SlurmNode {
 } SlurmNode;
 
 typedef struct SlurmJob {
-        const char *id, *user;
+        /* "7", "7_3" for a task of an array, or "7+1" for a component of a heterogeneous job. */
+        const char *id;
+        /* Only to match its processes. One task has its array's number, which commands take for the whole array. */
+        const char *number;
+        const char *user;
         const char *time_limit; /* as Slurm writes it; NULL if there is none */
         usec_t ends;            /* by that limit; 0 if that cannot be told */
         bool asked_for_gpu;

@@ -100,7 +100,8 @@ typedef struct HookRefusal {
 } HookRefusal;
 
 typedef struct Hooks {
-        Strings phases; /* for which there is one */
+        Strings phases;   /* in which one runs */
+        Strings declared; /* those that one names in its line "lockstep-phases:" */
         LIST(HookRefusal) refused;
 } Hooks;
 
@@ -155,4 +156,9 @@ bool user_is_service(const User *user);
 
 static inline bool hooks_have(const Hooks *hooks, HookPhase phase) {
         return strings_contain(hooks->phases, name_of(&hook_phase_names, phase));
+}
+
+/* A hook that declares no phases runs in all of them, but may only send mail. So it replaces no protection. */
+static inline bool hooks_declare(const Hooks *hooks, HookPhase phase) {
+        return strings_contain(hooks->declared, name_of(&hook_phase_names, phase));
 }

@@ -131,7 +131,7 @@ static const char *objection(Arena *arena, const Facts *f, const Record *r) {
 static bool restores_partitions(const Decision *d) {
         if (!has_node(d))
                 return false;
-        return mig_is_managed(d->f) || !hooks_have(&d->f->hooks, HOOK_LOADED);
+        return mig_is_managed(d->f) || !hooks_declare(&d->f->hooks, HOOK_LOADED);
 }
 
 static void keep_closed(Decision *d) {

@@ -247,7 +247,7 @@ static void plan_user(const Planner *p, const User *user) {
 
         if (user_is_slurms(p->f, user) || ends_with_its_unit(p, user))
                 return;
-        if (user->slurm && hooks_have(&p->f->hooks, HOOK_DRAIN)) {
+        if (user->slurm && hooks_declare(&p->f->hooks, HOOK_DRAIN)) {
                 plan_slurm_job(p, user);
                 return;
         }
@@ -271,13 +271,13 @@ bool mig_is_managed(const Facts *f) {
 }
 
 bool mig_parted_restores(const Facts *f) {
-        if (mig_is_managed(f) || hooks_have(&f->hooks, HOOK_LOADED))
+        if (mig_is_managed(f) || hooks_declare(&f->hooks, HOOK_LOADED))
                 return false;
         return f->settings.restore_settings && driver_is_kept(f->driver) && f->driver->kept.has_mig_parted;
 }
 
 static void plan_partitions(const Planner *p) {
-        if (p->options.reboot || hooks_have(&p->f->hooks, HOOK_LOADED))
+        if (p->options.reboot || hooks_declare(&p->f->hooks, HOOK_LOADED))
                 return;
 
         bool mig_comes_back = mig_is_managed(p->f) || mig_parted_restores(p->f);

@@ -121,7 +121,7 @@ static void plan_unmanaged(const Planner *p) {
         if (!slurmd || !slurmd->active || strings_contain(p->plan->units, SLURM_UNIT))
                 return;
 
-        if (!hooks_have(&p->f->hooks, HOOK_DRAIN))
+        if (!hooks_declare(&p->f->hooks, HOOK_DRAIN))
                 plan_block(p, BLOCKER_SLURM, SLURM_UNIT, "slurmd is running, and could start a job during the repair.");
 }
 

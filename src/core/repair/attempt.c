@@ -100,8 +100,9 @@ static Progress fail_because(Decision *d, const char *cause) {
         r->attempt.operation.id = NULL;
         r->attempt.stage = STAGE_COMMITTED;
         r->repair.setback = cause;
-        /* It was meant for that moment, and a retry may come days later. */
+        /* These were meant for that moment, and a retry may come days later. */
         r->repair.options.now = false;
+        r->attempt.jobs_overdue = false;
 
         repair_report(d, RESULT_FAILED, r->repair.setback);
         return move_to(d, STATE_FAILED);

@@ -163,7 +163,7 @@ Progress step_check_plan(Decision *d) {
 
         if (goal_waits_for_jobs_closed(d->f, &d->goal) && deadline_has_passed(d, DEADLINE_JOBS)) {
                 d->goal.options.evict_jobs = true;
-                r->repair.options.evict_jobs = true;
+                r->attempt.jobs_overdue = true;
         }
         /* Once we have evicted, the server guards what is left of the budgets. */
         d->goal.options.budgets_spent = r->attempt.counted_for && d->goal.remedy == r->attempt.remedy;
@@ -188,7 +188,7 @@ Progress step_drain(Decision *d) {
 static void note_partitions(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
-        if (hooks_have(&d->f->hooks, HOOK_LOADED) || mig_is_managed(d->f) || mig_parted_restores(d->f))
+        if (hooks_declare(&d->f->hooks, HOOK_LOADED) || mig_is_managed(d->f) || mig_parted_restores(d->f))
                 attempt->partitions = MAX(attempt->partitions, d->f->usage->partitions.n);
 }
 

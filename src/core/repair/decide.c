@@ -152,7 +152,8 @@ static Decision enter_state(Decision *d, const Record *before) {
         if (state_has_steps(d->next.state))
                 steps_start_deadline(d);
         if (d->next.state == STATE_WAITING) {
-                deadline_start(d, DEADLINE_JOBS);
+                /* A back-off is no wait for jobs. */
+                d->next.deadlines[DEADLINE_JOBS] = MAX(d->f->uptime, d->next.repair.not_before);
                 deadline_start(d, DEADLINE_LOAD_GRACE);
         }
 

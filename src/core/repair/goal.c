@@ -85,6 +85,7 @@ Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
         };
 
         goal.options.returning = r->attempt.node.returning;
+        goal.options.evict_jobs |= r->attempt.jobs_overdue;
 
         if (rollback_is_due(r))
                 aim_at_rollback(f, r, &goal);

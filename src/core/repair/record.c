@@ -61,7 +61,7 @@ Record record_after_loss(const char *id, const char *cause, usec_t now) {
         };
 }
 
-void record_find_slurm(const Record *record, bool slurmd_runs, Facts *f) {
-        f->in_slurm = record->attempt.slurm.drains || slurm_membership(&f->settings, slurmd_runs, &f->hooks);
-        f->slurm_node = or_else(record->slurm.node, f->settings.slurm_node_name);
+void record_find_slurm(const Record *record, bool has_slurmd, Facts *f) {
+        f->in_slurm = record->attempt.slurm.drains || slurm_membership(&f->settings, has_slurmd, &f->hooks);
+        f->slurm_node = (SlurmName){ record->slurm.node, or_else(f->settings.slurm_node_name, NULL) };
 }

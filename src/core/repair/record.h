@@ -210,8 +210,9 @@ typedef struct Attempt {
 
         const char *counted_for; /* the version against whose limit of attempts it has been counted */
         bool reboot_asked;
-        bool lost;   /* its record was: what it changed has to be read from the schedulers */
-        bool locked; /* it holds the record's FleetLock */
+        bool jobs_overdue; /* WaitForJobs= has run out. The next attempt may meet new jobs, and waits anew. */
+        bool lost;         /* its record was: what it changed has to be read from the schedulers */
+        bool locked;       /* it holds the record's FleetLock */
 
         Install install;
         NodeState node;
@@ -402,7 +403,7 @@ typedef struct Record {
 Record record_after_loss(const char *id, const char *cause, usec_t now);
 
 /* Sets f->in_slurm and f->slurm_node. What was begun in Slurm is finished there, even while slurmd is away. */
-void record_find_slurm(const Record *record, bool slurmd_runs, Facts *f);
+void record_find_slurm(const Record *record, bool has_slurmd, Facts *f);
 
 static inline bool operation_installs(OperationType type) {
         return type == OPERATION_UPGRADE || type == OPERATION_ROLLBACK;

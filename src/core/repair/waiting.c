@@ -232,7 +232,6 @@ static void list_services_to_start(Decision *d) {
 static Progress begin_attempt(Decision *d) {
         Record *r = &d->next;
 
-        r->repair.options.evict_jobs = d->goal.options.evict_jobs;
         r->attempt = (Attempt){
                 .id = d->f->fresh_id,
                 .remedy = d->plan.remedy,
@@ -240,6 +239,7 @@ static Progress begin_attempt(Decision *d) {
                 .target = d->goal.target,
                 .gpus = gpus_to_expect(d),
                 .modules = d->plan.modules,
+                .jobs_overdue = d->goal.options.evict_jobs && !r->repair.options.evict_jobs,
         };
         list_services_to_start(d);
 

@@ -100,7 +100,7 @@ static Facts gather(Runner *runner, Arena *arena) {
         };
 
         runner->effects->gather(arena, &f, runner->userdata);
-        record_find_slurm(runner->record, runner->slurmd_runs, &f);
+        record_find_slurm(runner->record, runner->has_slurmd, &f);
         jobs_report(runner, arena, &f);
         return f;
 }
@@ -175,8 +175,9 @@ static void take_host(Runner *runner, const Reply *reply) {
 
         runner->kubelet.present = reply->kubelet.present;
         runner->kubelet.kubeconfig = arena_strdup(arena, reply->kubelet.kubeconfig);
-        runner->slurmd_runs = reply->slurmd_runs;
-        runner->hooks = (Hooks){ .phases = strings_copy(arena, reply->hooks.phases) };
+        runner->has_slurmd = reply->has_slurmd;
+        runner->hooks = (Hooks){ .phases = strings_copy(arena, reply->hooks.phases),
+                                 .declared = strings_copy(arena, reply->hooks.declared) };
         FOREACH(refusal, reply->hooks.refused)
                 APPEND(arena, runner->hooks.refused,
                        { .path = arena_strdup(arena, refusal->path),
@@ -217,7 +218,7 @@ static void take_outside_reply(const Job *job, const Reply *reply, Arena *arena)
         SlurmFacts *slurm = NEW(arena, SlurmFacts);
         if (reply->status == STATUS_DONE) {
                 *slurm = reply->slurm;
-                runner->slurmd_runs = reply->slurmd_runs;
+                runner->has_slurmd = reply->has_slurmd;
         } else
                 slurm->error = arena_strdup(arena, job->detail);
 

@@ -61,7 +61,7 @@ struct Runner {
         Arena *host_arena;
         Kubelet kubelet;
         Hooks hooks;
-        bool slurmd_runs;
+        bool has_slurmd;
 };
 
 void runner_init(Runner *runner, const RunnerEffects *effects, void *userdata, const Record *record);

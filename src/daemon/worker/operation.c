@@ -58,7 +58,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
 
         SlurmFacts slurm;
         facts.hooks = hooks_find(root, configuration_directory());
-        record_find_slurm(record, slurmd_find(root).runs, &facts);
+        record_find_slurm(record, slurmd_find(root).present, &facts);
         if (facts.in_slurm) {
                 slurm = outside_read_slurm(root, facts.slurm_node);
                 facts.slurm = &slurm;

@@ -10,11 +10,11 @@ static SlurmClient client_for(const Root *root, const Slurmd *slurmd) {
         return (SlurmClient){ root->arena, slurmd->programs, or_else(slurmd->configuration, getenv("SLURM_CONF")) };
 }
 
-SlurmFacts outside_read_slurm(const Root *root, const char *node) {
+SlurmFacts outside_read_slurm(const Root *root, SlurmName name) {
         Slurmd slurmd = slurmd_find(root);
         SlurmClient client = client_for(root, &slurmd);
 
-        return slurm_read(&client, or_else(node, slurmd.node_name));
+        return slurm_read(&client, &slurmd, name);
 }
 
 static int call_slurm(const Root *root, const SlurmCall *call, const char **ret_detail, Error *error) {
@@ -39,8 +39,10 @@ Reply work_outside(const Root *root, ActionType type, const char *target, String
         int r;
 
         if (type == ACTION_PROBE_SLURM) {
-                reply.slurmd_runs = slurmd_find(root).runs;
-                reply.slurm = outside_read_slurm(root, target);
+                SlurmName name = { or_else(target, NULL), arguments.n > 0 ? arguments.items[0] : NULL };
+
+                reply.has_slurmd = slurmd_find(root).present;
+                reply.slurm = outside_read_slurm(root, name);
                 return reply;
         }
 
@@ -75,7 +77,7 @@ static void leave_lock(Arena *arena, const Record *record) {
 }
 
 static void leave_slurm(const Root *root, const Record *record) {
-        SlurmFacts slurm = outside_read_slurm(root, record->slurm.node);
+        SlurmFacts slurm = outside_read_slurm(root, (SlurmName){ .recorded = record->slurm.node });
         const char *node = slurm.node.name;
 
         if (slurm.error) {

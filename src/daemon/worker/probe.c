@@ -8,7 +8,7 @@
 Reply work_probe(const Root *root, ActionType type, const char *target, Strings arguments) {
         Reply reply = { .status = STATUS_DONE,
                         .kubelet = kubelet_find(root),
-                        .slurmd_runs = slurmd_find(root).runs,
+                        .has_slurmd = slurmd_find(root).present,
                         .hooks = hooks_find(&(Root){ .arena = root->arena }, configuration_directory()) };
 
         if (type == ACTION_PROBE_USAGE) {

@@ -30,7 +30,7 @@ Progress slurm_await(Decision *d) {
                 return PROGRESS_DONE;
 
         slurm_poll(d);
-        return wait_blocked(d, BLOCKER_SLURM_UNREADABLE, "slurm", "Cannot ask Slurm: %s.", d->f->slurm->error);
+        return wait_blocked(d, BLOCKER_SLURM_UNREADABLE, "Slurm", "Cannot ask Slurm: %s.", d->f->slurm->error);
 }
 
 void slurm_involve(Decision *d) {

@@ -70,8 +70,8 @@ static void settle(Decision *d) {
         if (slurm_await_reply(d) != PROGRESS_DONE)
                 return;
 
-        /* Slurm has been taken off this host since all was put back. */
-        if (!slurm_known(f) && !f->in_slurm && state->recheck_at > 0) {
+        /* This host is no node of Slurm any more. All was put back, or Slurm never answered and nothing was written. */
+        if (!slurm_known(f) && !f->in_slurm && (state->recheck_at > 0 || !state->node)) {
                 *state = (SlurmState){};
                 return;
         }
