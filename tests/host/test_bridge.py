@@ -3,9 +3,11 @@ import json
 import shutil
 
 import pytest
+import yaml
 
 from lab import driver
-from lab.host import module_file, MULTIARCH
+from lab.common import LabError
+from lab.host import compile_c, module_file, MULTIARCH
 from lab.scratch_host import deb, KERNEL, rpm, ScratchHost
 
 OLD, NEW = driver.OLD, driver.NEW
@@ -13,6 +15,7 @@ KEPT = f"/usr/lib/gpu-lockstep/kept/{OLD}"
 BRIDGE = "/run/gpu-lockstep/bridge"
 LIBRARY = f"/{MULTIARCH}/libnvidia-ml.so.{OLD}"
 FIRMWARE_PATH = "/sys/module/firmware_class/parameters/path"
+ONLY_IN = {OLD: "libnvidia-compiler", NEW: "libnvidia-gpucomp"}
 
 SET_UP = f"""
 mkdir -p /sys/module/nvidia/parameters /sys/module/nvidia_uvm /sys/module/firmware_class/parameters /etc/cdi /run/cdi
@@ -38,6 +41,7 @@ def lab(tmp_path_factory):
         files[f"usr/lib/modules/{KERNEL}/kernel/nvidia.ko"] = module_file(version)
         files[f"usr/lib/modules/{KERNEL}/kernel/nvidia-uvm.ko"] = module_file(version, "nvidia_uvm")
         files[f"usr/lib/xorg/libglxserver_nvidia.so.{version}"] = b""
+        files[f"{MULTIARCH}/{ONLY_IN[version]}.so.{version}"] = compile_c("int symbol;", "-shared", "-nostdlib")
         deb(lab / version, "nvidia-driver", version, files)
         rpm(lab / f"{version}-rpm", "nvidia-driver", version, files)
         shutil.rmtree(tree)
@@ -174,11 +178,12 @@ def test_it_stays_down_and_says_why_if(host, obstacle):
 MOUNTS = [LIBRARY, f"/usr/lib/xorg/libglxserver_nvidia.so.{OLD}", f"/lib/firmware/nvidia/{OLD}/gsp_ga10x.bin"]
 
 
-def spec(kind, as_json=False):
+def spec(kind="nvidia.com/gpu", device="all", as_json=False):
     if as_json:
         mounts = [{"hostPath": path, "containerPath": path} for path in MOUNTS]
-        return json.dumps({"kind": kind, "containerEdits": {"mounts": mounts}}, separators=(",", ":"))
-    return f"kind: {kind}\ncontainerEdits:\n  mounts:" + "".join(
+        return json.dumps({"kind": kind, "devices": [{"name": device}], "containerEdits": {"mounts": mounts}},
+                          separators=(",", ":"))
+    return f"kind: {kind}\ndevices:\n- name: {device}\ncontainerEdits:\n  mounts:" + "".join(
         f"\n  - hostPath: {path}\n    containerPath: {path}" for path in MOUNTS)
 
 
@@ -201,6 +206,264 @@ def test_containers_get_the_kept_files_and_only_run_is_written(host):
 
     tend(host)
     assert host.run("cat /etc/cdi/nvidia.yaml /run/cdi/*") == f"{static}\n{plugins}\n{static}"
+
+
+def put(host, path, text):
+    host.run(f"mkdir -p $(dirname {path}); cat >{path} <<'END'\n{text}\nEND")
+
+
+def read_spec(host, path):
+    return yaml.safe_load(host.run(f"cat {path}"))
+
+
+def host_paths(spec):
+    return [mount["hostPath"] for mount in spec["containerEdits"]["mounts"]]
+
+
+def assert_mounts_exist(host, path):
+    host.run("ls " + " ".join(host_paths(read_spec(host, path))))
+
+
+def findings(host):
+    diagnosis = ask(host, "check")
+    return diagnosis["verdict"], [finding["code"] for finding in diagnosis["findings"]]
+
+
+GENERATE = "nvidia-ctk cdi generate --output=/run/cdi/nvidia.yaml"
+
+
+@pytest.mark.parametrize("in_etc", [False, True])
+def test_a_spec_that_the_toolkit_writes_on_the_bridge_is_not_ours(host, in_etc):
+    if in_etc:
+        put(host, "/etc/cdi/nvidia.yaml", spec())
+    before = host.run(f"{GENERATE}; cat /run/cdi/nvidia.yaml; rm /run/cdi/nvidia.yaml")
+    tend(host, "up-1")
+    assert f"{BRIDGE}/firmware" in host.run(f"{GENERATE}; cat /run/cdi/nvidia.yaml")
+
+    tend(host, "up-1")
+    written = read_spec(host, "/run/cdi/nvidia.yaml")
+    assert [device["name"] for device in written["devices"]] == ["0", "all"]
+    assert f"{BRIDGE}/lib/libcuda.so.{OLD}" in host_paths(written)
+
+    tend(host)
+    assert host.run("cat /run/cdi/nvidia.yaml") == before
+
+
+def test_a_spec_that_replaces_a_redirected_one_is_the_one_that_stays(host):
+    put(host, "/run/cdi/nvidia.yaml", spec(device="earlier"))
+    tend(host, "up-1")
+    host.run(GENERATE)
+    tend(host)
+    assert [device["name"] for device in read_spec(host, "/run/cdi/nvidia.yaml")["devices"]] == ["0", "all"]
+    assert_mounts_exist(host, "/run/cdi/nvidia.yaml")
+
+
+def test_our_copy_overwrites_no_file_of_another(host):
+    put(host, "/etc/cdi/gpus.yaml", spec())
+    put(host, "/run/cdi/gpus.yaml", "kind: example.com/fpga")
+    tend(host, "up-1")
+    tend(host)
+    assert host.run("cat /run/cdi/gpus.yaml") == "kind: example.com/fpga"
+
+
+def test_a_teams_spec_is_bridged_beside_the_toolkits(host):
+    put(host, "/etc/cdi/team.yaml", spec(device="team"))
+    host.run(GENERATE)
+    tend(host, "up-1")
+    install(host, NEW)
+    assert_mounts_exist(host, "/run/cdi/team.yaml")
+    assert findings(host) == ("ok", ["bridged"])
+
+    host.run("rm /run/cdi/team.yaml")
+    assert findings(host) == ("mismatch", ["library-module-mismatch", "cdi-stale"])
+
+
+@pytest.mark.parametrize("orders", [["down"], ["up-1", "down"], ["remove"]], ids=" ".join)
+def test_the_specs_that_release_0_1_0_redirected_are_put_back(host, orders):
+    """It kept no list. It saved what it changed in /run, and nothing for a copy."""
+    static, plugins = spec(), spec("k8s.device-plugin.nvidia.com/gpu", as_json=True)
+    put(host, "/etc/cdi/nvidia.yaml", static)
+    put(host, "/run/cdi/plugin.json", plugins)
+    tend(host, "up-1")
+    host.run("find /run/gpu-lockstep -mindepth 1 -maxdepth 1 ! -name 'bridge*' -exec rm -r {} +")
+    put(host, "/run/gpu-lockstep/cdi/plugin.json", plugins)
+    put(host, "/run/cdi/toolkit.yaml", spec(device="0").replace("/lib/firmware", f"{BRIDGE}/firmware"))
+
+    for order in orders:
+        host.run(f"gpu-lockstepd --bridge {order}")
+    assert host.run("ls /run/cdi").split() == ["plugin.json", "toolkit.yaml"]
+    assert host.run("cat /run/cdi/*") == f"{plugins}\n{spec(device='0')}"
+
+
+LIST_FAULTS = {
+    "damaged": f"echo '{{' >{KEPT}/kept.json",
+    "unreadable": f"rm {KEPT}/kept.json; mkfifo {KEPT}/kept.json",
+    "gone": f"rm {KEPT}/kept.json",
+}
+MEND_LIST = f"rm -f {KEPT}/kept.json; cp /run/kept.json {KEPT}"
+
+
+@pytest.mark.parametrize("fault", LIST_FAULTS)
+def test_the_kept_driver_outlives_a_list_that_is(host, fault):
+    tend(host)
+    install(host, NEW)
+    host.run(f"cp {KEPT}/kept.json /run; {LIST_FAULTS[fault]}")
+    assert tend(host, "up-1")
+
+    host.run(MEND_LIST)
+    assert tend(host, "up-2") is None and f"on driver {OLD}" in host.run("nvidia-smi")
+
+
+@pytest.mark.parametrize("order", ["up-1", "mend"])
+def test_nothing_is_removed_while_the_loaded_version_cannot_be_read(host, order):
+    tend(host, "up-1")
+    install(host, NEW)
+    said = host.run(f"echo >/sys/module/nvidia/version; ! gpu-lockstepd --bridge {order} 2>&1", check=False)
+    assert f"on driver {OLD}" in host.run("nvidia-smi") and "/sys/module/nvidia/version" in said
+
+
+def test_a_damaged_list_is_made_again_and_loses_no_file(host):
+    tend(host)
+    host.run(f"rm /usr/lib/modules/{KERNEL}/kernel/nvidia-uvm.ko; depmod; {LIST_FAULTS['damaged']}")
+    assert tend(host, "up-1") is None
+    assert host.run(f"ls {KEPT}/modules") == "nvidia-uvm.ko"
+
+
+def test_a_kept_file_that_has_become_setuid_goes(host):
+    tend(host, "up-1")
+    install(host, NEW)
+    host.run(f"chmod u+s {KEPT}/bin/nvidia-smi")
+    assert "nvidia-smi" in tend(host, "up-1")
+    assert host.run(f"find {KEPT} -perm /4000") == "" and host.run(f"ls {KEPT}/lib/libcuda.so.{OLD}")
+    assert_down(host)
+
+
+# The fault, its end, and what is said of it.
+UPKEEP_FAULTS = {
+    **{f"the list is {name}": (script, MEND_LIST, "kept") for name, script in LIST_FAULTS.items()},
+    "a spec cannot be written": ("cp /etc/cdi/nvidia.yaml /run/cdi/new.yaml; sed -i s/all/new/ /run/cdi/new.yaml;"
+                                 "mount --bind -o ro /run/cdi /run/cdi", "umount /run/cdi", "Read-only file system"),
+    "the firmware's path is taken": (f"echo /opt/firmware >{FIRMWARE_PATH}", f": >{FIRMWARE_PATH}", "/opt/firmware"),
+}
+
+
+@pytest.mark.parametrize("fault", UPKEEP_FAULTS)
+def test_a_bridge_that_works_stays_up_and_says_so_if(host, fault):
+    script, end, words = UPKEEP_FAULTS[fault]
+    put(host, "/etc/cdi/nvidia.yaml", spec())
+    tend(host, "up-1")
+    install(host, NEW)
+    host.run(f"cp {KEPT}/kept.json /run; {script}")
+
+    for _ in range(2):
+        failure = tend(host, "up-1")
+        assert f"on driver {OLD}" in host.run("nvidia-smi") and words in failure
+    assert_mounts_exist(host, "/run/cdi/nvidia.yaml")
+    diagnosis = ask(host, "check")
+    assert any(failure in finding["message"] for finding in diagnosis["findings"])
+    assert diagnosis["verdict"] == ("mismatch" if "spec" in fault else "ok")
+
+    host.run(end)
+    assert tend(host, "up-1") is None and findings(host) == ("ok", ["bridged"])
+
+
+# Nodes of its own, which nothing opens.
+DEVICES = """
+mount -t tmpfs nodes /dev; mknod -m 666 /dev/null c 1 3; mkdir /dev/dri
+mknod /dev/nvidia0 c 195 0; mknod /dev/nvidia1 c 195 1; mknod /dev/nvidiactl c 195 255
+mknod /dev/nvidia-uvm c 234 0; mknod /dev/dri/renderD128 c 226 128
+echo '234 nvidia-uvm' >/run/devices; mount --bind /run/devices /proc/devices
+"""
+
+
+def reload_by_hand(host, script="true"):
+    """With the bridge up, so that its unit renews the specs."""
+    tend(host, "up-1")
+    install(host, NEW)
+    host.run(f"printf {NEW} | tee /run/device >/sys/module/nvidia/version; echo '511 nvidia-uvm' >/run/devices;"
+             f"rm /dev/nvidia-uvm; mknod /dev/nvidia-uvm c 511 0; {script}; gpu-lockstepd --bridge mend")
+
+
+def teams_spec(device, gpu, version, uvm_major):
+    def mount(path, inside=None):
+        return {"hostPath": path, "containerPath": inside or path, "options": ["ro", "nosuid", "nodev", "bind"]}
+
+    def library(name):
+        return mount(f"/{MULTIARCH}/{name}.so.{version}", f"/usr/local/nvidia/{name}.so.{version}")
+
+    return {
+        "cdiVersion": "0.6.0", "kind": "nvidia.com/gpu", "annotations": {"budget": "007", "shared": "no", "note": ""},
+        "devices": [{"name": device, "containerEdits": {
+            "env": [f"TEAM={gpu}", "MOTTO=a: b # ü\n"], "deviceNodes": [{"path": f"/dev/nvidia{gpu}", "gid": 44}]}}],
+        "containerEdits": {
+            "deviceNodes": [{"path": "/dev/nvidia-uvm", "major": uvm_major, "fileMode": 432}],
+            "hooks": [{"hookName": "createContainer", "path": "/usr/bin/nvidia-cdi-hook",
+                       "args": ["nvidia-cdi-hook", "enable-cuda-compat", f"--host-driver-version={version}"]},
+                      {"hookName": "poststop", "path": "/opt/audit", "args": ["audit", f"--since={OLD}"]}],
+            "mounts": [mount("/mnt/not-up-yet/nvidia-data"), mount(f"/mnt/results/{OLD}"), library("libnvidia-ml"),
+                       library("libcuda"), mount(f"/lib/firmware/nvidia/{version}/gsp_ga10x.bin"),
+                       library(ONLY_IN[version])]}}
+
+
+@pytest.mark.parametrize("folder", ["/etc/cdi", "/run/cdi"])
+def test_a_renewed_spec_keeps_its_devices_and_edits(host, folder):
+    teams = {"a.yaml": ("0", 1, yaml.safe_dump, yaml.safe_load), "b.json": ("all", 0, json.dumps, json.loads)}
+    host.run(f"{DEVICES}mkdir /run/nvidia-persistenced; touch /run/nvidia-persistenced/socket")
+    for name, (device, gpu, dump, _) in teams.items():
+        put(host, f"{folder}/{name}", dump(teams_spec(device, gpu, OLD, 234)))
+    host.run(f"chown root:video {folder}/*; chmod 640 {folder}/*")
+    reload_by_hand(host)
+
+    for name, (device, gpu, _, load) in teams.items():
+        assert load(host.run(f"cat {folder}/{name}")) == teams_spec(device, gpu, NEW, 511)
+        assert host.run(f"stat -c '%a %G' {folder}/{name}") == "640 video"
+        backup = host.run(f"cat $(find /var/lib/gpu-lockstep/cdi -name {name})")
+        assert load(backup) == teams_spec(device, gpu, OLD, 234)
+    assert findings(host) == ("ok", [])
+
+
+@pytest.mark.parametrize("on_the_bridge", [False, True])
+def test_the_toolkits_spec_is_renewed_as_the_toolkit_would(host, on_the_bridge):
+    host.run(DEVICES)
+    tend(host, "up-1" if on_the_bridge else "down")
+    host.run("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
+    reload_by_hand(host, "mv /dev/dri/renderD128 /dev/dri/renderD129")
+
+    host.run(GENERATE)
+    renewed, fresh = (read_spec(host, f"/{folder}/cdi/nvidia.yaml") for folder in ("etc", "run"))
+    for each in (renewed, fresh):
+        each["containerEdits"]["mounts"].sort(key=lambda mount: mount["hostPath"])
+    assert renewed == fresh and "renderD129" in str(renewed)
+
+
+def test_devices_that_share_their_mounts_by_an_alias_are_all_renewed(host):
+    host.run(DEVICES)
+    put(host, "/etc/cdi/teams.yaml", f"""kind: nvidia.com/gpu
+devices:
+- {{name: a, containerEdits: {{mounts: &driver [{{hostPath: &path {LIBRARY}, containerPath: *path}}]}}}}
+- {{name: b, containerEdits: {{mounts: *driver}}}}""")
+    reload_by_hand(host)
+
+    a, b = read_spec(host, "/etc/cdi/teams.yaml")["devices"]
+    assert a["containerEdits"] == b["containerEdits"]
+    assert {LIBRARY.replace(OLD, NEW), f"/{MULTIARCH}/{ONLY_IN[NEW]}.so.{NEW}"} <= set(host_paths(a))
+
+
+def test_a_spec_whose_aliases_double_is_left_as_it_is(host):
+    text = spec() + "\na0: &a0 [x]" + "".join(f"\na{i + 1}: &a{i + 1} [*a{i}, *a{i}]" for i in range(50))
+    host.run(DEVICES)
+    put(host, "/etc/cdi/nvidia.yaml", text)
+    with pytest.raises(LabError, match="nvidia.yaml: it would be too large"):
+        reload_by_hand(host)
+    assert host.run("cat /etc/cdi/nvidia.yaml") == text
+
+
+def test_a_spec_stays_as_it_is_if_the_toolkit_fails(host):
+    put(host, "/etc/cdi/nvidia.yaml", spec())
+    tend(host, "up-1")
+    install(host, NEW)
+    said = host.run(f"printf {NEW} >/sys/module/nvidia/version; ! gpu-lockstepd --bridge mend 2>&1")
+    assert "nvidia-ctk" in said and host.run("cat /etc/cdi/nvidia.yaml") == spec()
 
 
 def test_a_bridge_that_has_outlived_its_module_is_a_finding_and_is_mended(host):

@@ -143,6 +143,20 @@ def test_a_second_upgrade_while_bridged(guest):
     assert_jobs_start(guest, NEWEST)
 
 
+def test_a_refresh_on_the_bridge_keeps_a_specs_edits(guest):
+    guest.run("sed -i -e 's/NVIDIA_VISIBLE_DEVICES=void/TEAM=a/' -e 's/major: 195/major: 196/' /etc/cdi/nvidia.yaml")
+    guest.run("while grep -q 'major: 196' /etc/cdi/nvidia.yaml /run/cdi/nvidia.yaml; do sleep 1; done", timeout=180)
+    guest.await_driver(NEWEST)
+    assert guest.out("grep -l TEAM=a /etc/cdi/* /run/cdi/*").split() == ["/etc/cdi/nvidia.yaml", "/run/cdi/nvidia.yaml"]
+    assert_jobs_start(guest, NEWEST)
+
+    configure(guest, "")
+    guest.await_status("the bridge to go down", lambda s: s["bridge"]["status"] == "down")
+    guest.run("while [ -e /run/cdi/nvidia.yaml ]; do sleep 1; done", timeout=60)
+    configure(guest, "Bridge=yes")
+    await_bridge(guest, NEWEST)
+
+
 def test_a_power_limit_is_back_after_a_reboot(guest):
     choose_settings(guest)
     boot = guest.boot_id()

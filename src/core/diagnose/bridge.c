@@ -69,4 +69,12 @@ void findings_add_bridge_faults(Arena *arena, const DriverFacts *driver, Diagnos
         const char *objection = bridge_objection(arena, driver);
         if (objection && bridge_is_in_use(driver))
                 finding_add(arena, d, FINDING_BRIDGE_BROKEN, "The bridge is up, but does not help: %s.", objection);
+
+        if (!objection && driver->bridge.failure) {
+                Finding *finding =
+                        finding_add(arena, d, FINDING_BRIDGE_BROKEN,
+                                    "The bridge stays up, but could not be updated: %s.", driver->bridge.failure);
+                finding->severity = SEVERITY_WARNING;
+                finding->advice = "Fix the cause, then run: lockstepctl bridge";
+        }
 }

@@ -21,5 +21,5 @@ bool bridge_carries_jobs(Arena *arena, const DriverFacts *driver);
 
 /* In place of the finding of a mismatch. */
 void findings_add_bridged(Arena *arena, const DriverFacts *driver, Diagnosis *d);
-/* For a bridge that is up, and of no help. */
+/* For a bridge that is up, and of no help or out of date. */
 void findings_add_bridge_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);

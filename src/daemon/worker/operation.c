@@ -9,7 +9,6 @@
 #include "daemon/worker/transient.h"
 #include "host/bridge/tend.h"
 #include "host/driver/build.h"
-#include "host/driver/cdi.h"
 #include "host/driver/devices.h"
 #include "host/driver/initramfs.h"
 #include "host/driver/kernel.h"
@@ -89,12 +88,8 @@ static Reply refresh(Arena *arena, const Record *record, const DriverFacts *driv
         if (devices_refresh(&error) < 0)
                 return reply_of(arena, STATUS_REFUSED, &error);
 
-        FOREACH(spec, driver->cdi_specs) {
-                if (spec->foreign)
-                        continue;
-                if (cdi_regenerate(spec->path, arena_printf(arena, "%s/cdi", state_directory()), &error) < 0)
-                        return reply_of(arena, STATUS_REFUSED, &error);
-        }
+        if (driver->cdi_specs.n > 0 && bridge_regenerate_specs(&error) < 0)
+                return reply_of(arena, STATUS_REFUSED, &error);
 
         /* That takes minutes, so a drained node does not wait for it: it gets a refresh of its own afterwards. */
         if (record->attempt.remedy == REMEDY_REFRESH)

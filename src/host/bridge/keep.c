@@ -142,18 +142,21 @@ int keep_driver(const Probe *p, Error *error) {
         assert(driver_is_in_step(p->facts));
 
         int r = kept_read(p->root, set.version, &set, error);
-        if (r < 0 && r != -ENOENT)
+        if (r == -EIO)
+                return r;
+
+        /* The folder is not emptied first: it may have the only copy of a file whose package was upgraded early. */
+        bool is_damaged = r < 0 && r != -ENOENT;
+        if (is_damaged)
                 log_warning("Keeping driver %s anew: %s.", set.version, error->message);
-        if (r < 0)
-                kept_retain(NULL);
 
         const KeptSet before = set;
 
         r = add_files(p, &set, error);
-        if (r < 0) {
+        if (r < 0 && !is_damaged)
                 remove_added(p->arena, &set, before.files.n);
+        if (r < 0)
                 return r;
-        }
 
         if (before.files.n == 0 || before.smi_status != 0)
                 set.smi_status = smi_status(p);

@@ -1,5 +1,6 @@
 #include "host/bridge/kept.h"
 #include "base/codec.h"
+#include "base/log.h"
 
 #define FORMAT 1
 
@@ -37,7 +38,8 @@ static int check_file(const Root *root, const char *folder, const KeptFile *file
 
         int r = root_stat(root, path, &st);
         if (r < 0)
-                return fail(error, -ESTALE, "the kept file %s cannot be read: %s", path, describe_errno(r));
+                return fail(error, errno_is_absent(r) ? -ESTALE : -EIO, "the kept file %s cannot be read: %s", path,
+                            describe_errno(r));
 
         /* A report has neither the content nor the owners. */
         if (!root_is_live(root))
@@ -60,7 +62,7 @@ int kept_read(const Root *root, const char *version, KeptSet *ret, Error *error)
         if (errno_is_absent(r))
                 return fail(error, -ENOENT, "nothing was kept of driver %s", version);
         if (r < 0)
-                return fail(error, r, "%s cannot be read: %s", path, describe_errno(r));
+                return fail(error, -EIO, "%s cannot be read: %s", path, describe_errno(r));
         root_keep(root, path, text);
 
         r = codec_parse(root->arena, &set_schema, FORMAT, text, &set, error);
@@ -86,6 +88,19 @@ int kept_write(Arena *arena, const KeptSet *set, Error *error) {
         if (r < 0)
                 return fail(error, r, "%s cannot be written: %s", path, describe_errno(r));
         return 0;
+}
+
+void kept_remove_unsafe(const Root *root, const char *version) {
+        Strings paths = root_glob(root, arena_printf(root->arena, "%s/*/*", kept_folder(root->arena, version)));
+        struct stat st;
+
+        FOREACH(path, paths) {
+                if (lstat(*path, &st) < 0 || !S_ISREG(st.st_mode) || kept_mode_is_safe(&st))
+                        continue;
+
+                log_warning("Removing %s, which has become setuid, or writable by others than root.", *path);
+                unlink(*path);
+        }
 }
 
 void kept_retain(const char *version) {

@@ -31,8 +31,11 @@ const KeptFile *kept_find(const KeptSet *set, const char *globs);
 /* A file that anybody but root could change, or that would run with its owner's rights, must not be kept. */
 bool kept_mode_is_safe(const struct stat *st);
 
-/* Fails unless every file is as it was kept. -ENOENT if nothing of that version is. */
+/* Fails unless every file is as it was kept: with -ENOENT if there is no list, -EBADMSG if the list is damaged, and
+ * -EIO if something cannot be read. Only -ESTALE shows that a file is gone or has changed. */
 int kept_read(const Root *root, const char *version, KeptSet *ret, Error *error);
 int kept_write(Arena *arena, const KeptSet *set, Error *error);
+/* A hard link would keep an old setuid program within reach after its upgrade. */
+void kept_remove_unsafe(const Root *root, const char *version);
 /* Removes the files of every other version; with NULL, all. */
 void kept_retain(const char *version);

@@ -1,12 +1,15 @@
+#include <inttypes.h>
 #include <stdio.h>
 
-#include "base/file-context.h"
 #include "core/diagnose/bridge.h"
 #include "host/bridge/specs.h"
 #include "host/driver/cdi.h"
 
-/* What the specs in /run were before. A redirected spec that has none here is our copy of one in /etc. */
-#define ORIGINALS "/run/gpu-lockstep/cdi"
+/* Before we write a spec, we leave a record here that is named after a hash of its name and its new text. So a spec is
+ * ours only until somebody else writes it. The record holds the text to put back, and is empty for a copy. */
+#define RECORDS "/run/gpu-lockstep/specs"
+/* Release 0.1.0 had only this, with the earlier text of each spec in /run that it had changed. */
+#define OLD_ORIGINALS "/run/gpu-lockstep/cdi"
 
 #define KEY "hostPath"
 #define BEFORE_VALUE "\"': \t"
@@ -49,124 +52,225 @@ static const char *read_spec(Arena *arena, const char *path) {
         return text.data;
 }
 
-static int write_spec(Arena *arena, const char *path, const char *text, const char *model, Error *error) {
-        struct stat st = { .st_mode = 0600 };
-
-        if (streq(read_spec(arena, path), text))
-                return 0;
-
-        int r = mkdir_parents(path);
-        if (r < 0)
-                return fail(error, r, "the folder of %s cannot be made: %s", path, describe_errno(r));
-
-        stat(model, &st);
-        r = file_install(path, text, st.st_mode & ACCESSPERMS);
-        if (r < 0)
-                return fail(error, r, "%s cannot be written: %s", path, describe_errno(r));
-        return 0;
-}
-
 static const char *in_folder(Arena *arena, const char *folder, const char *path) {
         return arena_printf(arena, "%s/%s", folder, path_basename(path));
 }
 
-static bool is_redirected(const char *text) {
-        return strstr(text, BRIDGE_PATH "/");
+static const char *record_path(Arena *arena, const char *folder, const char *path, const char *text) {
+        uint64_t hash = text_hash(arena_printf(arena, "%s/%s", path_basename(path), text));
+
+        return arena_printf(arena, "%s/%016" PRIx64, folder, hash);
 }
 
-static bool is_our_copy(Arena *arena, const char *path) {
-        return is_redirected(read_spec(arena, path)) && access(in_folder(arena, ORIGINALS, path), F_OK) < 0;
+static int record_write(const char *record, const char *original, Error *error) {
+        int r = mkdir_parents(record);
+        if (r >= 0)
+                r = file_replace(record, original, 0600);
+        if (r < 0)
+                return fail(error, r, "%s cannot be written: %s", record, describe_errno(r));
+        return 0;
 }
 
-static int redirect_in_place(Arena *arena, const char *path, const KeptSet *set, Error *error) {
+/* Gives what to put back for a spec that now has this text: "" if it is our copy, and NULL if it is not ours. */
+static int record_read(Arena *arena, const char *path, const char *text, const char **ret_original, Error *error) {
+        const char *record = record_path(arena, RECORDS, path, text);
+        Bytes original = {};
+
+        int r = file_read(arena, record, CDI_SPEC_MAX, &original);
+        if (r < 0 && r != -ENOENT)
+                return fail(error, r, "%s cannot be read: %s", record, describe_errno(r));
+
+        *ret_original = original.data;
+        return 0;
+}
+
+static void records_prune(const Root *root) {
+        Strings specs = root_glob(root, CDI_RUNTIME_SPECS "/" CDI_SPEC_NAMES);
+        Strings records = root_glob(root, RECORDS "/*");
+        Strings current = {};
+
+        FOREACH(path, specs) {
+                Bytes text;
+
+                /* Any record may be this one's. */
+                if (file_read(root->arena, *path, CDI_SPEC_MAX, &text) < 0)
+                        return;
+                APPEND(root->arena, current, record_path(root->arena, RECORDS, *path, text.data));
+        }
+
+        FOREACH(record, records)
+                if (!strings_contain(current, *record))
+                        unlink(*record);
+}
+
+/* The toolkit names the bridge's firmware by itself, but no other file of the bridge. */
+static bool names_kept_libraries(const Root *root, const char *path) {
+        Strings mounts = cdi_mounted_paths(root, path);
+
+        FOREACH(mount, mounts)
+                if (startswith(*mount, BRIDGE_PATH "/") && !startswith(*mount, BRIDGE_PATH "/firmware/"))
+                        return true;
+        return false;
+}
+
+/* Our package may have been upgraded from 0.1.0 while the bridge was up. So once in each boot, before the first record
+ * is written, we work out which specs that release wrote. */
+static int records_begin(const Root *root, Error *error) {
+        Arena *arena = root->arena;
+
+        if (root_exists(root, RECORDS))
+                return 0;
+
+        Strings specs = cdi_find_specs(root, CDI_RUNTIME_SPECS);
+        FOREACH(path, specs) {
+                const char *original = read_spec(arena, in_folder(arena, OLD_ORIGINALS, *path));
+
+                if (!names_kept_libraries(root, *path))
+                        continue;
+                if (isempty(original) && !root_exists(root, in_folder(arena, CDI_STATIC_SPECS, *path)))
+                        continue;
+
+                int r = record_write(record_path(arena, OLD_ORIGINALS, *path, read_spec(arena, *path)), original,
+                                     error);
+                if (r < 0)
+                        return r;
+        }
+
+        /* All records appear at once, so a crash loses none. */
+        mkdir_parents(OLD_ORIGINALS "/");
+        if (rename(OLD_ORIGINALS, RECORDS) < 0)
+                return fail(error, negative_errno(), RECORDS " cannot be made: %m");
+        return 0;
+}
+
+static int write_ours(Arena *arena, const char *path, const char *text, const char *original, const char *model,
+                      Error *error) {
+        if (streq(read_spec(arena, path), text))
+                return 0;
+
+        int r = record_write(record_path(arena, RECORDS, path, text), original, error);
+        if (r < 0)
+                return r;
+
+        return cdi_write(path, text, model, error);
+}
+
+/* What is in /run/cdi. */
+typedef struct RuntimeSpecs {
+        Strings copies;  /* ours, of specs in /etc */
+        Strings devices; /* that the other specs define */
+} RuntimeSpecs;
+
+static int redirect_in_place(const Root *root, const char *path, const KeptSet *set, RuntimeSpecs *found,
+                             Error *error) {
+        Arena *arena = root->arena;
+        const char *text = read_spec(arena, path);
+        const char *original = NULL;
+
+        int r = record_read(arena, path, text, &original, error);
+        if (r < 0)
+                return r;
+
+        if (streq(original, "")) {
+                APPEND(arena, found->copies, path);
+                return 0;
+        }
+
+        strings_extend(arena, &found->devices, cdi_devices(root, path));
+
+        const char *redirected = spec_redirected(arena, text, set);
+        if (streq(redirected, text))
+                return 0;
+        return write_ours(arena, path, redirected, or_else(original, text), path, error);
+}
+
+/* Under the same name, so that nvidia-cdi-refresh.service writes over it and not beside it. */
+static int redirect_by_copy(const Root *root, const char *path, const KeptSet *set, const RuntimeSpecs *found,
+                            Strings *copies, Error *error) {
+        Arena *arena = root->arena;
+        const char *copy = in_folder(arena, CDI_RUNTIME_SPECS, path);
         const char *text = read_spec(arena, path);
         const char *redirected = spec_redirected(arena, text, set);
 
         if (streq(redirected, text))
                 return 0;
-
-        if (!is_redirected(text)) {
-                int r = write_spec(arena, in_folder(arena, ORIGINALS, path), text, path, error);
-                if (r < 0)
-                        return r;
-        }
-        return write_spec(arena, path, redirected, path, error);
-}
-
-/* Under the same name, so that nvidia-cdi-refresh.service writes over it and not beside it. */
-static int redirect_by_copy(Arena *arena, const char *path, const KeptSet *set, Strings *copies, Error *error) {
-        const char *copy = in_folder(arena, CDI_RUNTIME_SPECS, path);
-        const char *redirected = spec_redirected(arena, read_spec(arena, path), set);
-
-        if (!is_redirected(redirected))
+        if (root_exists(root, copy) && !strings_contain(found->copies, copy))
+                return 0;
+        /* A device that two specs in one folder define cannot be used at all. */
+        if (cdi_defines_any(root, path, found->devices))
                 return 0;
 
         APPEND(arena, *copies, copy);
-        unlink(in_folder(arena, ORIGINALS, path));
-        return write_spec(arena, copy, redirected, path, error);
+        return write_ours(arena, copy, redirected, "", path, error);
 }
 
 int specs_redirect(Arena *arena, const KeptSet *set, Error *error) {
         const Root *root = &(Root){ .arena = arena };
+        RuntimeSpecs found = {};
+        Strings copies = {};
+
+        int r = records_begin(root, error);
+        if (r < 0)
+                return r;
+
         Strings runtime_specs = cdi_find_specs(root, CDI_RUNTIME_SPECS);
-        Strings static_specs = cdi_find_specs(root, CDI_STATIC_SPECS);
-        Strings old_copies = {}, copies = {}, taken = {};
-
         FOREACH(path, runtime_specs) {
-                if (is_our_copy(arena, *path)) {
-                        APPEND(arena, old_copies, *path);
-                        continue;
-                }
-
-                APPEND(arena, taken, cdi_kind(root, *path));
-                APPEND(arena, taken, path_basename(*path));
-
-                int r = redirect_in_place(arena, *path, set, error);
+                r = redirect_in_place(root, *path, set, &found, error);
                 if (r < 0)
                         return r;
         }
 
-        /* A device that two specs in one folder define cannot be used at all. */
+        Strings static_specs = cdi_find_specs(root, CDI_STATIC_SPECS);
         FOREACH(path, static_specs) {
-                if (strings_contain(taken, cdi_kind(root, *path)) || strings_contain(taken, path_basename(*path)))
-                        continue;
-
-                int r = redirect_by_copy(arena, *path, set, &copies, error);
+                r = redirect_by_copy(root, *path, set, &found, &copies, error);
                 if (r < 0)
                         return r;
         }
 
-        FOREACH(path, old_copies)
+        FOREACH(path, found.copies)
                 if (!strings_contain(copies, *path))
                         unlink(*path);
+
+        records_prune(root);
         return 0;
 }
 
-static int put_back(Arena *arena, const char *path) {
-        const char *original = in_folder(arena, ORIGINALS, path);
+static int put_back(Arena *arena, const char *path, Error *error) {
+        const char *text = read_spec(arena, path);
+        const char *original = NULL;
 
-        if (is_our_copy(arena, path))
-                return unlink(path) < 0 ? negative_errno() : 0;
+        int r = record_read(arena, path, text, &original, error);
+        if (r < 0)
+                return r;
 
-        /* Both folders are on /run. */
-        file_context_apply(original, path);
-        if (rename(original, path) < 0)
-                return negative_errno();
-        return 0;
+        if (streq(original, "")) {
+                if (unlink(path) < 0)
+                        return fail(error, negative_errno(), "%s cannot be removed: %m", path);
+                return 0;
+        }
+
+        /* Also in a spec that is not ours: it names that folder only because we had set the kernel's path. */
+        original = cdi_without_bridge_firmware(arena, or_else(original, text));
+        if (streq(original, text))
+                return 0;
+        return cdi_write(path, original, path, error);
 }
 
 int specs_put_back(Arena *arena, Error *error) {
-        Strings specs = cdi_find_specs(&(Root){ .arena = arena }, CDI_RUNTIME_SPECS);
+        const Root *root = &(Root){ .arena = arena };
 
+        int result = records_begin(root, error);
+        if (result < 0)
+                return result;
+
+        /* No failure keeps the other specs from being put back. The last one is reported. */
+        Strings specs = cdi_find_specs(root, CDI_RUNTIME_SPECS);
         FOREACH(path, specs) {
-                if (!is_redirected(read_spec(arena, *path)))
-                        continue;
-
-                int r = put_back(arena, *path);
+                int r = put_back(arena, *path, error);
                 if (r < 0)
-                        return fail(error, r, "%s cannot be put back: %s", *path, strerror(-r));
+                        result = r;
         }
 
-        tree_remove(ORIGINALS);
-        return 0;
+        records_prune(root);
+        return result;
 }

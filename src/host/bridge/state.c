@@ -12,7 +12,7 @@
 
 #define SELF BridgeState
 static const Schema state_schema = SCHEMA(NUMBER(stamp), STRING(order), NUMBER(tended), STRING(loaded), BOOL(tested),
-                                          STRING(failure), STRING(keep_failure), NUMBER(since));
+                                          STRING(failure), STRING(keep_failure), BOOL(damaged), NUMBER(since));
 #undef SELF
 
 BridgeState bridge_state_read(const Probe *p) {
@@ -77,17 +77,20 @@ void probe_bridge_link(const Probe *p) {
                 p->facts->bridge.version = version;
 }
 
-/* Returns whether some files are kept, but are no longer as they were. */
+/* Returns whether some files are kept, but cannot be shown to be as they were. */
 static bool probe_kept(const Probe *p, const BridgeState *state) {
         Kept *kept = &p->facts->kept;
         KeptSet set;
         Error error;
 
         int r = kept_read(p->root, p->facts->loaded, &set, &error);
-        if (r >= 0) {
-                kept->version = set.version;
+        bool is_damaged = r < 0 && r != -ENOENT;
+
+        /* A bridge that has passed its test does not need the list in order to go on working. */
+        if (r >= 0 || (r != -ESTALE && streq(p->facts->bridge.version, p->facts->loaded))) {
+                kept->version = p->facts->loaded;
                 kept->has_mig_parted = root_is_live(p->root) && program_find(p->arena, "nvidia-mig-parted");
-                return false;
+                return is_damaged;
         }
 
         /* Nothing is ever kept in a folder that only stands for a host. */
@@ -97,7 +100,7 @@ static bool probe_kept(const Probe *p, const BridgeState *state) {
         kept->absence = arena_strdup(p->arena, error.message);
         if (r == -ENOENT && state->keep_failure)
                 kept->absence = arena_printf(p->arena, "%s, since %s", kept->absence, state->keep_failure);
-        return r != -ENOENT;
+        return is_damaged;
 }
 
 /* The one that ran before the upgrade goes on working. The new one ends at once on the old module. */
@@ -133,5 +136,5 @@ void probe_bridge(const Probe *p) {
         }
 
         if (root_is_live(p->root))
-                bridge->outdated = is_damaged || state.stamp != bridge_stamp(p);
+                bridge->outdated = is_damaged != state.damaged || state.stamp != bridge_stamp(p);
 }

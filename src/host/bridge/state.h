@@ -13,8 +13,9 @@ typedef struct BridgeState {
         usec_t tended;            /* wall clock */
         const char *loaded;       /* the module that the rest is about */
         bool tested;              /* the bridge has passed its test */
-        const char *failure;      /* why it is not up, although it was asked for */
+        const char *failure;      /* why it is not up although it was asked for, or could not be updated */
         const char *keep_failure; /* why not all could be kept */
+        bool damaged;             /* some files are kept, but kept_read() failed */
         usec_t since;             /* when the libraries first differed from that module */
 } BridgeState;
 

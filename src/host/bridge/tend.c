@@ -38,6 +38,18 @@ static bool is_own_module(const DriverFacts *driver) {
         return driver->loaded && driver->platform == PLATFORM_HOST && !driver->operator_root;
 }
 
+/* A version that cannot be read must not pass for a module that is gone, whose kept files would be deleted. */
+static int check_loaded_is_known(const DriverFacts *driver, Error *error) {
+        if (driver->loaded)
+                return 0;
+
+        FOREACH(file, driver->unreadable)
+                if (matches(file->path, "/sys/module/nvidia/version /proc/driver/nvidia/version"))
+                        return fail(error, -EIO, "%s cannot be read: %s", file->path, file->cause);
+        return 0;
+}
+
+/* After an upgrade the kept files are the only copy of the loaded driver, so they stay even if they are damaged. */
 static void tend_kept(const Probe *p, BridgeState *state) {
         DriverFacts *driver = p->facts;
         Error error;
@@ -46,50 +58,44 @@ static void tend_kept(const Probe *p, BridgeState *state) {
         if (!is_own_module(driver))
                 return;
 
+        kept_remove_unsafe(p->root, driver->loaded);
         if (driver_is_in_step(driver) && driver->unfinished_packages.n == 0) {
                 state->keep_failure = NULL;
                 if (keep_driver(p, &error) < 0)
                         state->keep_failure = arena_strdup(p->arena, error.message);
-                return;
         }
 
-        /* What is damaged cannot be made again now. */
         int r = kept_read(p->root, driver->loaded, &(KeptSet){}, &error);
-        if (r < 0)
-                kept_retain(NULL);
-        if (r < 0 && r != -ENOENT)
-                state->keep_failure = arena_strdup(p->arena, error.message);
+        state->damaged = r < 0 && r != -ENOENT;
 }
 
-/* It is tested once: a later failure on a busy GPU must not take it away from jobs that depend on it. */
+/* After a failure, state->tested says whether the bridge works all the same. Jobs depend on one that is up, so it is
+ * tested only once, and is given up only on evidence that it no longer helps. A failed update is no such evidence. */
 static int put_up(const Probe *p, BridgeState *state, KeptSet *set, Error *error) {
-        bool was_up = p->facts->bridge.version && state->tested;
+        bool was_up = p->facts->bridge.version && state->tested && root_exists(p->root, BRIDGE_PATH "/lib");
 
         state->tested = false;
         if (!is_own_module(p->facts))
                 return fail(error, -ENOENT, "%s", bridge_objection(p->arena, p->facts));
 
         int r = kept_read(p->root, p->facts->loaded, set, error);
-        if (r < 0 && state->keep_failure)
-                return fail(error, r, "%s, since %s", error->message, state->keep_failure);
-        if (r < 0)
+        if (r == -ENOENT && state->keep_failure)
+                error_format(error, "%s, since %s", error->message, state->keep_failure);
+        if (r == -ESTALE || (r < 0 && !was_up))
                 return r;
 
-        p->facts->kept.version = set->version;
+        p->facts->kept.version = p->facts->loaded;
         const char *objection = bridge_objection(p->arena, p->facts);
         if (objection)
                 return fail(error, -EINVAL, "%s", objection);
 
-        r = bridge_put_up(p, set, error);
-        if (r < 0)
-                return r;
+        if (r >= 0)
+                r = bridge_put_up(p, set, error);
+        if (r >= 0 && !was_up)
+                r = bridge_test(p, set, error);
 
-        r = was_up ? 0 : bridge_test(p, set, error);
-        if (r < 0)
-                return r;
-
-        state->tested = true;
-        return 0;
+        state->tested = r >= 0 || (was_up && bridge_comes_first(p->root, &(Error){}));
+        return r;
 }
 
 static void note_wait(const DriverFacts *driver, BridgeState *state) {
@@ -117,12 +123,18 @@ int bridge_tend(const char *order, Error *error) {
         if (driver.transaction.sign && wants_up)
                 return fail(error, -EAGAIN, "%s", driver.transaction.sign);
 
+        int r = check_loaded_is_known(&driver, error);
+        if (r < 0 && wants_up)
+                return r;
+
+        bool is_settled = r >= 0 && !driver.transaction.sign;
+
         state.order = order;
         state.loaded = driver.loaded;
         state.tended = clock_now(CLOCK_REALTIME);
         state.failure = NULL;
 
-        if (!driver.transaction.sign) {
+        if (is_settled) {
                 note_wait(&driver, &state);
                 tend_kept(p, &state);
         }
@@ -130,19 +142,19 @@ int bridge_tend(const char *order, Error *error) {
         if (wants_up && put_up(p, &state, &set, error) < 0)
                 state.failure = arena_strdup(arena, error->message);
 
-        if (!wants_up || state.failure) {
+        if (!wants_up || !state.tested) {
                 state.tested = false;
 
-                int r = take_all_down(arena, error);
+                r = take_all_down(arena, error);
                 if (r < 0)
                         return r;
         }
 
         /* What is put off until the package run has ended leaves it outdated. */
-        state.stamp = driver.transaction.sign ? 0 : bridge_stamp(p);
+        state.stamp = is_settled ? bridge_stamp(p) : 0;
 
         /* A spec that another program wrote just before the stamp was taken would otherwise go unnoticed. */
-        if (state.tested)
+        if (state.tested && set.version)
                 specs_redirect(arena, &set, error);
         return bridge_state_write(arena, &state, error);
 }
@@ -163,6 +175,28 @@ static int regenerate_specs(const Root *root, Error *error) {
         return 0;
 }
 
+int bridge_regenerate_specs(Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+        KeptSet set;
+        Error cause;
+
+        _cleanup_(closep) int lock = take_lock(error);
+        if (lock < 0)
+                return lock;
+
+        /* A spec that we have redirected would no longer be ours once it is regenerated. */
+        int r = specs_put_back(arena, error);
+        if (r >= 0)
+                r = regenerate_specs(root, error);
+
+        /* The next tending reports a failure of this. */
+        const char *version = bridge_link_version(root);
+        if (version && kept_read(root, version, &set, &cause) >= 0)
+                specs_redirect(arena, &set, &cause);
+        return r;
+}
+
 int bridge_mend(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Root *root = &(Root){ .arena = arena };
@@ -173,6 +207,10 @@ int bridge_mend(Error *error) {
                 return lock;
 
         probe_loaded(&(Probe){ root, arena, &driver });
+        int r = check_loaded_is_known(&driver, error);
+        if (r < 0)
+                return r;
+
         if (driver.loaded && streq(bridge_link_version(root), driver.loaded))
                 return 0;
 
@@ -181,7 +219,7 @@ int bridge_mend(Error *error) {
                 return 0;
 
         log_info("Removing what the bridge has left.");
-        int r = bridge_take_down(arena, error);
+        r = bridge_take_down(arena, error);
         if (r < 0)
                 return r;
 

@@ -1,15 +1,37 @@
 #include <inttypes.h>
 
-#include "base/file-context.h"
-#include "base/process.h"
 #include "base/yaml.h"
 #include "core/diagnose/bridge.h"
 #include "host/driver/cdi.h"
 #include "host/driver/devices.h"
 
-#define GENERATE_TIMEOUT (3 * USEC_PER_MINUTE)
 /* What nvidia-ctk writes. Other kinds are a device plugin's or the GPU Operator's. */
-#define OUR_KIND "nvidia.com/gpu"
+#define OUR_KINDS "nvidia.com/gpu nvidia.com/gpu.coherent nvidia.com/gpu.noncoherent"
+
+#define FIRMWARE_FILES "*/firmware*/nvidia/*/gsp*"
+/* These have no version of the driver in their names, so they count only in the system's own folders. */
+#define SYSTEM_FOLDERS "/usr/* /lib/* /lib64/* /bin/* /sbin/* /etc/*"
+#define UNVERSIONED_FILES                                                                               \
+        "*/libnvidia-*.so* */libcuda.so* */lib*_nvidia.so* */nvidia_drv.so */nvoptix.bin */nvidia.icd " \
+        "*/nvidia-smi */nvidia-debugdump */nvidia-persistenced */nvidia-cuda-mps-* */nvidia-xconfig "   \
+        "*bin/nvidia-imex* */vulkan*/*nvidia*.json */glvnd/*nvidia*.json */egl/*nvidia*.json */X11/*nvidia*.conf"
+
+const char *cdi_file_version(Arena *arena, const char *path) {
+        if (!matches(path, FIRMWARE_FILES))
+                return library_name_version(path_basename(path));
+
+        const char *folder = path_basename(arena_strndup(arena, path, (size_t) (path_basename(path) - 1 - path)));
+        return version_is_valid(folder) ? folder : NULL;
+}
+
+/* Sockets do not count, since they come and go with their services. A compat library is part of CUDA's toolkit. */
+bool cdi_is_driver_file(Arena *arena, const char *path) {
+        if (!path || matches(path, "*/compat/*"))
+                return false;
+        if (startswith(path, BRIDGE_PATH "/") || cdi_file_version(arena, path))
+                return true;
+        return matches(path, SYSTEM_FOLDERS) && matches(path, UNVERSIONED_FILES);
+}
 
 /* Whether it is CUDA's or NVML's library, of another version than the host's. */
 static bool is_library_of_other_driver(const char *path, const char *driver_version) {
@@ -17,14 +39,12 @@ static bool is_library_of_other_driver(const char *path, const char *driver_vers
 
         if (!matches(name, "libcuda.so.* libnvidia-ml.so.*"))
                 return false;
-        if (matches(path, "*/compat/*"))
-                return false;
 
         const char *version = library_name_version(name);
         return version && !streq(version, driver_version);
 }
 
-static const char *host_path(Json *item) {
+const char *cdi_host_path(Json *item) {
         return or_else(json_string(item, "hostPath"), json_string(item, "path"));
 }
 
@@ -33,11 +53,7 @@ static const char *check_mount(const Probe *p, Json *mount) {
         struct stat st;
 
         const char *path = json_string(mount, "hostPath");
-        if (!path)
-                return NULL;
-
-        /* Sockets come and go with their services. A spec regenerated while one is missing would lack it for good. */
-        if (matches(path, "/run/* /var/run/* /tmp/*") && !startswith(path, BRIDGE_PATH "/"))
+        if (!cdi_is_driver_file(p->arena, path))
                 return NULL;
 
         int r = root_stat(p->root, path, &st);
@@ -53,7 +69,7 @@ static const char *check_mount(const Probe *p, Json *mount) {
 static const char *check_node(const Probe *p, Json *node) {
         uint64_t major;
 
-        const char *path = host_path(node);
+        const char *path = cdi_host_path(node);
         if (!path)
                 return NULL;
 
@@ -71,7 +87,7 @@ static void keep_item(Json *kept, const char *list_name, Json *item) {
         Json *list = json_set_array(json_make(kept, "containerEdits"), list_name);
         Json *copy = json_append(list);
 
-        json_set_string(copy, "hostPath", host_path(item));
+        json_set_string(copy, "hostPath", cdi_host_path(item));
         json_set_string(copy, "major", json_string(item, "major"));
 }
 
@@ -140,19 +156,37 @@ static Json *load_spec(const Root *root, const char *path) {
         return TAKE_PTR(spec);
 }
 
-const char *cdi_kind(const Root *root, const char *path) {
+Strings cdi_devices(const Root *root, const char *path) {
         _cleanup_json_ Json *spec = load_spec(root, path);
+        JsonList devices = json_items(root->arena, spec, "devices");
+        Strings names = {};
 
-        return arena_strdup(root->arena, json_string(spec, "kind"));
+        FOREACH(device, devices)
+                APPEND(root->arena, names,
+                       arena_printf(root->arena, "%s=%s", json_string(spec, "kind"),
+                                    or_else(json_string(*device, "name"), "")));
+        return names;
+}
+
+bool cdi_defines_any(const Root *root, const char *path, Strings devices) {
+        Strings own = cdi_devices(root, path);
+
+        FOREACH(device, own)
+                if (strings_contain(devices, *device))
+                        return true;
+        return false;
 }
 
 Strings cdi_find_specs(const Root *root, const char *folder) {
         Strings paths = root_glob(root, arena_printf(root->arena, "%s/" CDI_SPEC_NAMES, folder));
         Strings specs = {};
 
-        FOREACH(path, paths)
-                if (cdi_kind(root, *path))
+        FOREACH(path, paths) {
+                _cleanup_json_ Json *spec = load_spec(root, *path);
+
+                if (spec)
                         APPEND(root->arena, specs, *path);
+        }
         return specs;
 }
 
@@ -173,15 +207,25 @@ Strings cdi_mounted_paths(const Root *root, const char *path) {
 }
 
 /* Whether containers get another spec in its place, for as long as the bridge is in use. */
-static bool is_overridden(const Probe *p, const char *path, const char *kind) {
+static bool is_overridden(const Probe *p, const char *path) {
         if (!bridge_is_in_use(p->facts) || !startswith(path, CDI_STATIC_SPECS "/"))
                 return false;
 
+        Strings devices = cdi_devices(p->root, path);
         Strings others = cdi_find_specs(p->root, CDI_RUNTIME_SPECS);
         FOREACH(other, others)
-                if (streq(cdi_kind(p->root, *other), kind))
+                if (cdi_defines_any(p->root, *other, devices))
                         return true;
         return false;
+}
+
+/* is_overridden() needs them. */
+static void keep_device_names(Arena *arena, Json *spec, Json *kept) {
+        JsonList devices = json_items(arena, spec, "devices");
+        Json *list = json_set_array(kept, "devices");
+
+        FOREACH(device, devices)
+                json_set_string(json_append(list), "name", json_string(*device, "name"));
 }
 
 static void probe_spec(const Probe *p, const char *path) {
@@ -204,10 +248,10 @@ static void probe_spec(const Probe *p, const char *path) {
         if (!matches(kind, "*nvidia.com/*"))
                 return;
 
-        Stale stale = { .path = path, .detail = check_spec(p, spec, kept), .foreign = !streq(kind, OUR_KIND) };
+        Stale stale = { .path = path, .detail = check_spec(p, spec, kept), .foreign = !matches(kind, OUR_KINDS) };
 
         /* One that works now still has to be regenerated after the reload. */
-        if (bridge_is_in_use(p->facts) && (!stale.detail || is_overridden(p, path, kind))) {
+        if (bridge_is_in_use(p->facts) && (!stale.detail || is_overridden(p, path))) {
                 stale.bridged = true;
                 stale.detail = "is for the loaded module";
         }
@@ -215,6 +259,8 @@ static void probe_spec(const Probe *p, const char *path) {
                 APPEND(p->arena, p->facts->cdi_specs, stale);
 
         json_set_string(kept, "kind", kind);
+        if (bridge_is_in_use(p->facts))
+                keep_device_names(p->arena, spec, kept);
         root_keep_text(p->root, path, arena_strdup(p->arena, json_format(kept, true)));
 }
 
@@ -232,79 +278,25 @@ void probe_cdi(const Probe *p) {
                 root_exists(p->root, "/usr/bin/nvidia-ctk") || root_exists(p->root, "/usr/local/bin/nvidia-ctk");
 }
 
-/* False if it cannot be read. */
-static bool file_has_text(Arena *arena, const char *path, const char *text) {
-        Bytes content;
-
-        if (file_read(arena, path, CDI_SPEC_MAX, &content) < 0)
-                return false;
-        return streq(content.data, text);
+const char *cdi_without_bridge_firmware(Arena *arena, const char *text) {
+        return text_replace(arena, text, BRIDGE_PATH "/firmware/", "/lib/firmware/");
 }
 
-int cdi_back_up(const char *path, const char *text, const char *backup_folder, Error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *subfolder = startswith(path, CDI_RUNTIME_SPECS "/") ? "/run" : "";
-        const char *first = arena_printf(arena, "%s%s/%s", backup_folder, subfolder, path_basename(path));
-        const char *backup = first;
+int cdi_write(const char *path, const char *text, const char *model, Error *error) {
+        struct stat st;
 
-        /* No copy is overwritten: the first may be the only one with a person's edits. */
-        for (unsigned n = 1; access(backup, F_OK) == 0; n++) {
-                if (file_has_text(arena, backup, text))
-                        return 0;
-                backup = arena_printf(arena, "%s.%u", first, n);
-        }
+        if (stat(model, &st) < 0)
+                return fail(error, negative_errno(), "%s cannot be read: %m", model);
 
-        int r = mkdir_parents(backup);
+        int r = mkdir_parents(path);
         if (r < 0)
-                return fail(error, r, "cannot make the folder of %s: %s", backup, describe_errno(r));
+                return fail(error, r, "the folder of %s cannot be made: %s", path, describe_errno(r));
 
-        r = file_replace(backup, text, 0600);
+        r = file_install(path, text, st.st_mode & ACCESSPERMS);
         if (r < 0)
-                return fail(error, r, "cannot copy %s to %s: %s", path, backup, describe_errno(r));
-        return 0;
-}
+                return fail(error, r, "%s cannot be written: %s", path, describe_errno(r));
 
-/* The toolkit's own unit knows the administrator's options for the one spec that it writes. Returns whether the unit
- * has changed this spec. */
-static bool refresh_by_unit(Arena *arena, const char *path, const char *old_text, Error *error) {
-        Bytes now;
-
-        if (!streq(path, CDI_RUNTIME_SPECS "/nvidia.yaml"))
-                return false;
-
-        int r = program_run(ARGV("systemctl", "restart", "nvidia-cdi-refresh.service"), GENERATE_TIMEOUT, error);
-        if (r < 0)
-                return false;
-
-        r = file_read(arena, path, CDI_SPEC_MAX, &now);
-        if (r < 0)
-                return false;
-
-        return !streq(now.data, old_text);
-}
-
-int cdi_regenerate(const char *path, const char *backup_folder, Error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        Bytes old;
-
-        int r = file_read(arena, path, CDI_SPEC_MAX, &old);
-        if (r < 0)
-                return fail(error, r, "cannot read %s: %s", path, describe_errno(r));
-
-        /* It may have been generated with options, or edited. */
-        r = cdi_back_up(path, old.data, backup_folder, error);
-        if (r < 0)
-                return r;
-
-        if (refresh_by_unit(arena, path, old.data, error))
-                return 0;
-
-        r = program_run(ARGV("nvidia-ctk", "cdi", "generate", arena_printf(arena, "--output=%s", path)),
-                        GENERATE_TIMEOUT, error);
-        if (r < 0)
-                return r;
-
-        /* It writes under another name first. */
-        file_context_apply(path, path);
+        if (lchown(path, st.st_uid, st.st_gid) < 0)
+                return fail(error, negative_errno(), "%s cannot be given its owner: %m", path);
         return 0;
 }

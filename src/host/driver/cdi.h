@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json.h"
 #include "host/probe.h"
 
 /* For the same device, a spec in the second folder takes precedence. */
@@ -11,13 +12,27 @@
 /* Finds CDI specs that no longer fit the driver. Needs the libraries and the bridge's version. */
 void probe_cdi(const Probe *p);
 
-/* The paths of NVIDIA's specs in that folder. These three skip what cannot be read, which probe_cdi() reports. */
+/* The paths of NVIDIA's specs in that folder. These four skip what cannot be read, which probe_cdi() reports. */
 Strings cdi_find_specs(const Root *root, const char *folder);
-/* Such as "nvidia.com/gpu". */
-const char *cdi_kind(const Root *root, const char *path);
+/* Such as "nvidia.com/gpu=all". */
+Strings cdi_devices(const Root *root, const char *path);
+bool cdi_defines_any(const Root *root, const char *path, Strings devices);
 Strings cdi_mounted_paths(const Root *root, const char *path);
 
-/* Regenerates the spec, and leaves the old one in the backup folder. */
+/* Of a mount or a device node. */
+const char *cdi_host_path(Json *item);
+/* Any other mount is the business of whoever wrote the spec, even if it is missing. */
+bool cdi_is_driver_file(Arena *arena, const char *path);
+/* The version of the driver that the path of a library or of firmware names, or NULL. */
+const char *cdi_file_version(Arena *arena, const char *path);
+
+/* The toolkit follows the kernel's firmware path, so a spec that it writes while the bridge is up names the bridge.
+ * Returns what it would have written otherwise. */
+const char *cdi_without_bridge_firmware(Arena *arena, const char *text);
+/* With the mode and the owner of the model, since the environment in a spec may hold secrets. */
+int cdi_write(const char *path, const char *text, const char *model, Error *error);
+
+/* Changes only what comes from the driver, which has to be loaded. Leaves the old text in the backup folder. */
 int cdi_regenerate(const char *path, const char *backup_folder, Error *error);
 /* Keeps the text of the spec at that path, under a name that no other spec or earlier copy has. */
 int cdi_back_up(const char *path, const char *text, const char *backup_folder, Error *error);

@@ -5,6 +5,7 @@ liblockstep_a_SOURCES += \
 	src/host/driver/build-reuse.c src/host/driver/build-reuse.h \
 	src/host/driver/build-trial.c src/host/driver/build-trial.h \
 	src/host/driver/build.c src/host/driver/build.h \
+	src/host/driver/cdi-regenerate.c \
 	src/host/driver/cdi.c src/host/driver/cdi.h \
 	src/host/driver/cpio.c src/host/driver/cpio.h \
 	src/host/driver/devices.c src/host/driver/devices.h \
