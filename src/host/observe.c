@@ -39,6 +39,7 @@ static void probe_host_driver(const Probe *p) {
         if (release) {
                 next = boot_next(p);
                 probe_modules(p, release, next.release);
+                facts->initramfs_fault = next.release ? next.initramfs_fault : NULL;
         }
 
         if (facts->transaction.sign || !has_driver(facts))

@@ -122,18 +122,19 @@ static const Schema smi_schema = SCHEMA(STRING(path), STRING(failure), NUMBER(gp
 #undef SELF
 
 #define SELF DriverFacts
-static const Schema driver_facts_schema = SCHEMA(
-        STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
-        OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
-        BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
-        OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
-        OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
-        OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
-        ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema), ENUM(platform, platform_names),
-        STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked), ENUM(loaded_open, answer_names),
-        ENUM(uvm_loaded, answer_names), BOOL(users_can_load), OBJECT(shadow, library_schema), BOOL(lacks_libcuda),
-        OBJECT(fabric, fabric_schema), BOOL(has_vgpu_guest_driver), BOOL(confidential), BOOL(persistenced_runs),
-        OBJECTS(saved, saved_schema), OBJECT(kept, kept_schema), OBJECT(bridge, bridge_schema));
+static const Schema driver_facts_schema =
+        SCHEMA(STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
+               OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
+               BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
+               OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
+               OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
+               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
+               ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema),
+               ENUM(platform, platform_names), STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked),
+               ENUM(loaded_open, answer_names), ENUM(uvm_loaded, answer_names), BOOL(users_can_load),
+               OBJECT(shadow, library_schema), BOOL(lacks_libcuda), OBJECT(fabric, fabric_schema),
+               BOOL(has_vgpu_guest_driver), BOOL(confidential), BOOL(persistenced_runs), OBJECTS(saved, saved_schema),
+               OBJECT(kept, kept_schema), OBJECT(bridge, bridge_schema), STRING(initramfs_fault));
 #undef SELF
 
 #define SELF SlurmNode

@@ -31,6 +31,8 @@ def grub(host, default, environment="", image=f"initrd.img-{KERNEL}", more=""):
                 f"linux /@/boot/vmlinuz-{release} token=hunter2\ninitrd /intel-ucode.img /@/boot/{initrd}\n}}\n")
 
     host.add_kernel(NEWER_KERNEL)
+    for name in (image, "other"):
+        host.write(f"boot/{name}", cpio({"init": b""}))
     host.write("etc/default/grub", "GRUB_DEFAULT=7\n")
     host.write("boot/grub/grubenv", f"{environment}\n")
     host.write("boot/grub/grub.cfg",
@@ -88,6 +90,8 @@ def systemd_boot(host, default="", **variables):
     for release in (KERNEL, NEWER_KERNEL):
         host.write(f"{ESP}/loader/entries/abc-{release}.conf", f"version {release}\nlinux /abc/{release}/linux\n"
                    f"initrd /abc/{release}/initrd\noptions token=hunter2\n")
+        host.write(f"{ESP}/abc/{release}/linux", "")
+        host.write(f"{ESP}/abc/{release}/initrd", cpio({"init": b""}))
     for name, value in variables.items():
         host.write(LOADER_VARIABLE.format(name), b"\7\0\0\0" + f"{value}\0".encode("utf-16-le"))
 
@@ -131,6 +135,73 @@ def the_image_on_the_esp_is_stale(host):
 def a_unified_image_is_stale(host):
     host.write(f"boot/initrd.img-{KERNEL}", image_with(OLD))
     unified_image(host, KERNEL, cpio({"microcode": b"x"}) + gzip.compress(image_with("535.1.2")))
+
+
+def menu(*entries):
+    return {"boot/grub/grub.cfg": "".join(f"menuentry 'Linux' {{\n{entry}\n}}\n" for entry in entries)}
+
+
+def bls(text, partition="boot"):
+    return {f"{partition}/loader/entries/abc-{NEWER_KERNEL}.conf": f"version {NEWER_KERNEL}\n{text}\n"}
+
+
+LINUX, INITRD = f"vmlinuz-{NEWER_KERNEL}", f"initrd.img-{NEWER_KERNEL}"
+RUNNING = {f"boot/initrd.img-{KERNEL}": ""}
+BUILT = {f"boot/{INITRD}": ""}
+RUNNING_ENTRY = f"linux /vmlinuz-{KERNEL}\ninitrd /initrd.img-{KERNEL}"
+ON_ZFS = menu(f'linux "/BOOT/a@/{LINUX}" ro\ninitrd "/BOOT/a@/{INITRD}"')
+IN_FOLDER = "linux /abc/linux\ninitrd /abc/initrd"
+
+# The files of a host whose next kernel has the right module, and what is said if that kernel would not start.
+BOOTS = {
+    "dracut failed": (bls(f"linux /{LINUX}\ninitrd /initramfs.img $tuned_initrd"), "/boot/initramfs.img"),
+    "the image was deleted": (menu(f"linux /@/boot/{LINUX}\ninitrd /@/boot/{INITRD}"), f"/boot/{INITRD}"),
+    "it was deleted on ZFS": (ON_ZFS, f"/boot/{INITRD}"),
+    "the ESP was full": ({**bls(IN_FOLDER, ESP), f"{ESP}/abc/linux": "", **BUILT}, f"/{ESP}/abc/initrd"),
+    "update-grub found none": ({**menu(f"linux /{LINUX}", RUNNING_ENTRY), **RUNNING}, "names none"),
+    "it was built after update-grub": ({**menu(f"linux /{LINUX}", RUNNING_ENTRY), **RUNNING, **BUILT}, "names none"),
+    "there is no menu to read": (RUNNING, "/boot has none"),
+
+    "it is there": ({**menu(f"linux /{LINUX}\ninitrd /{INITRD}"), **BUILT}, None),
+    "it is there on ZFS": ({**ON_ZFS, **BUILT}, None),
+    "it is there in a folder": ({**bls(IN_FOLDER), "boot/abc/linux": "", "boot/abc/initrd": "", **RUNNING}, None),
+    "it is on a disk that is not mounted": ({**bls(IN_FOLDER), **RUNNING}, None),
+    "its name has a variable": ({**menu(f"linux /{LINUX}\ninitrd /initrd.img-${{release}}"), **RUNNING}, None),
+    "no kernel has one": (menu(f"linux /{LINUX}", f"linux /vmlinuz-{KERNEL}"), None),
+    "no entry uses one": ({**menu(f"linux /{LINUX}", f"linux /vmlinuz-{KERNEL}"), **RUNNING}, None),
+    "the kernel is a unified image": ({f"efi/EFI/Linux/abc-{NEWER_KERNEL}.efi": "", **RUNNING}, None),
+    "an entry names a unified image": ({**bls("linux /abc/linux.efi", ESP), **RUNNING,
+                                        f"{ESP}/loader/entries/abc-{KERNEL}.conf": RUNNING_ENTRY}, None),
+    "the firmware starts a unified image": ({f"{ESP}/EFI/Linux/abc-{NEWER_KERNEL}.efi": "", **RUNNING,
+                                             "boot/grub/grubenv": ""}, None),
+}
+
+
+@pytest.mark.parametrize("name", BOOTS)
+def test_a_reboot_needs_the_next_kernels_initramfs(host, name):
+    files, says = BOOTS[name]
+    host.add_kernel(NEWER_KERNEL)
+    host.add_module(NEW, NEWER_KERNEL)
+    host.remove(f"{host.layout.libraries}/lib*.so.*")
+    host.add_libraries(NEW)
+    for path, text in files.items():
+        host.write(path, text)
+
+    codes = {"library-module-mismatch", "disk-module-mismatch"}
+    if says:
+        got = expect(host, "mismatch", "manual", codes | {"next-kernel-lacks-initramfs"}, says)
+    else:
+        got = expect(host, "mismatch", "reboot", codes, "lockstepctl repair --reboot")
+    assert unpacked_report(host).ask("check")[1] == got
+
+
+def test_a_reboot_on_request_is_blocked_without_an_initramfs(host):
+    host.install(NEW).write("boot/grub/grub.cfg", menu(RUNNING_ENTRY)["boot/grub/grub.cfg"])
+    expect(host, "mismatch", "reload", {"library-module-mismatch", "next-kernel-lacks-initramfs"}, KERNEL)
+
+    host.write("etc/gpu-lockstep/gpu-lockstep.conf", "[Repair]\nReboot=always\n")
+    blockers = host.ask("plan")[1]["blockers"]
+    assert [blocker["code"] for blocker in blockers] == ["driver-not-loadable"] and "initramfs" in str(blockers)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -115,7 +115,7 @@ static Remedy remedy_by_another_module(const DriverFacts *driver) {
                 return driver->loaded ? REMEDY_RELOAD : REMEDY_LOAD;
         if (module_to_build(driver) && !libraries_are_stray(driver))
                 return REMEDY_BUILD;
-        if (module_fits(driver, &driver->next))
+        if (module_fits(driver, &driver->next) && !driver->initramfs_fault)
                 return REMEDY_REBOOT;
         return REMEDY_MANUAL;
 }
@@ -264,6 +264,8 @@ const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const D
                 return diagnosis_explain_errors(arena, diagnosis);
         if (!next->release)
                 return "Cannot tell which kernel the next boot starts.";
+        if (driver->initramfs_fault)
+                return initramfs_fault_describe(arena, driver);
         if (driver->blacklist)
                 return arena_printf(arena, "After a reboot, %s would keep the module out.", driver->blacklist);
         if (!module_fits(driver, next))

@@ -147,7 +147,7 @@ typedef struct Bridge {
         bool outdated;       /* something that it depends on has changed since */
         const char *order;   /* NULL if there has been none for this module */
         usec_t tended;       /* wall clock */
-        const char *failure; /* why the bridge did not go up, as a clause */
+        const char *failure; /* why the bridge did not go up or could not be updated, as a clause */
 } Bridge;
 
 typedef struct Smi {
@@ -204,6 +204,7 @@ typedef struct DriverFacts {
         Stales device_nodes, cdi_specs;
         bool has_cdi_generator;
         const char *initramfs, *initramfs_version; /* of the next boot, if it holds the module */
+        const char *initramfs_fault;               /* why the next boot would lack the one that it needs, as a clause */
 
         Transaction transaction;
         Strings unfinished_packages;

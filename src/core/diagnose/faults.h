@@ -21,3 +21,6 @@ const char *remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy
 static inline Severity severity_on_disk(const DriverFacts *driver) {
         return driver_is_in_step(driver) ? SEVERITY_WARNING : SEVERITY_ERROR;
 }
+
+/* Two sentences, for a driver that has an `initramfs_fault`. */
+const char *initramfs_fault_describe(Arena *arena, const DriverFacts *driver);

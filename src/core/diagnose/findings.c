@@ -34,6 +34,7 @@ static const FindingInfo finding_types[] = {
         [FINDING_CONFIDENTIAL_COMPUTING] = { .code = "confidential-computing", .severity = SEVERITY_INFO },
         [FINDING_NOT_OUR_MODULE] = { .code = "not-our-module", .severity = SEVERITY_INFO },
         [FINDING_NEXT_KERNEL_LACKS_MODULE] = { .code = "next-kernel-lacks-module", .severity = SEVERITY_WARNING },
+        [FINDING_NEXT_KERNEL_LACKS_INITRAMFS] = { .code = "next-kernel-lacks-initramfs", .severity = SEVERITY_WARNING },
         [FINDING_FABRIC_MANAGER_MISMATCH] = { .code = "fabric-manager-mismatch", .severity = SEVERITY_ERROR },
         [FINDING_DEVICE_NODES_STALE] = { .code = "device-nodes-stale",
                                          .severity = SEVERITY_ERROR,

@@ -181,6 +181,22 @@ static void add_next_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *
         finding->advice = build_advice(arena, next);
 }
 
+const char *initramfs_fault_describe(Arena *arena, const DriverFacts *driver) {
+        return arena_printf(arena,
+                            "The host may not come back from a reboot. Its next kernel, %s, has no initramfs: %s.",
+                            driver->next.release, driver->initramfs_fault);
+}
+
+static void add_next_initramfs(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
+        if (!driver->initramfs_fault)
+                return;
+
+        Finding *finding = finding_add(arena, d, FINDING_NEXT_KERNEL_LACKS_INITRAMFS, "%s",
+                                       initramfs_fault_describe(arena, driver));
+        finding->advice = "Check that /boot has room. Then reinstall that kernel's package, which builds the initramfs "
+                          "and updates the boot menu.";
+}
+
 static void add_rules(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
         Finding *finding;
 
@@ -233,5 +249,6 @@ void findings_add_module_faults(Arena *arena, const DriverFacts *driver, Diagnos
         add_rules(arena, driver, d);
         add_running_kernel(arena, driver, d);
         add_next_kernel(arena, driver, d);
+        add_next_initramfs(arena, driver, d);
         add_uvm(arena, driver, d);
 }

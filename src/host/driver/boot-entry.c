@@ -1,4 +1,5 @@
 #include "host/driver/boot-entry.h"
+#include "host/driver/kernel.h"
 
 const char *after_first_word(const char *line) {
         return line + strcspn(line, WHITESPACE);
@@ -17,13 +18,56 @@ const char *release_of_image(const char *path) {
 }
 
 const char *initramfs_among(Arena *arena, const char *files) {
-        Strings words = text_split(arena, files, WHITESPACE);
+        Strings words = text_split(arena, files, WHITESPACE "\"'");
 
         /* Microcode goes before it. A variable such as $tuned_initrd names small additions. */
         FOREACH(word, words)
                 if (!matches(*word, "*ucode* *microcode* $*"))
                         return *word;
         return NULL;
+}
+
+static bool menu_names_initramfs(Entries menu, const char *release) {
+        FOREACH(entry, menu) {
+                if (streq((*entry)->release, release) && (*entry)->initrd)
+                        return true;
+                if (menu_names_initramfs((*entry)->children, release))
+                        return true;
+        }
+        return false;
+}
+
+/* A file can be missed only where its kernel is found: the entry may be for a disk that is not mounted. */
+static const char *find_missing_initramfs(const Probe *p, const Entry *entry, const char *folder) {
+        for (const char *tail = strchr(entry->kernel, '/'); tail; tail = strchr(tail + 1, '/')) {
+                const char *head = arena_strndup(p->arena, entry->kernel, (size_t) (tail - entry->kernel));
+                const char *initrd = startswith(entry->initrd, head);
+
+                if (!matches(initrd, "/*") || !root_exists(p->root, arena_printf(p->arena, "%s%s", folder, tail)))
+                        continue;
+
+                const char *path = arena_printf(p->arena, "%s%s", folder, initrd);
+                return errno_is_absent(root_stat(p->root, path, &(struct stat){})) ? path : NULL;
+        }
+        return NULL;
+}
+
+const char *entry_initramfs_fault(const Probe *p, const Entry *entry, Entries menu, const char *folder) {
+        /* A unified image has its initramfs inside. */
+        if (!entry->kernel || endswith(entry->kernel, ".efi"))
+                return NULL;
+
+        /* Some hosts boot without one. But update-grub also leaves the line out if the file is not there. */
+        if (!entry->initrd) {
+                const char *running = kernel_release(p);
+
+                if (running && !streq(entry->release, running) && menu_names_initramfs(menu, running))
+                        return "its boot entry names none, although that of the running kernel does";
+                return NULL;
+        }
+
+        const char *path = strchr(entry->initrd, '$') ? NULL : find_missing_initramfs(p, entry, folder);
+        return path ? arena_printf(p->arena, "its boot entry names %s, which is missing", path) : NULL;
 }
 
 static int compare_newest_first(const void *a, const void *b) {
@@ -58,6 +102,9 @@ Entry *bls_entry(const Probe *p, const char *path) {
                 const char *value = text_trim(p->arena, after_first_word(*line));
                 /* SUSE puts the number of a snapshot before the release: "1@6.5.9-1-default". */
                 const char *version = or_else(startswith(strchr(value, '@'), "@"), value);
+
+                if (startswith(*line, "linux"))
+                        entry->kernel = value;
 
                 if (startswith(*line, "title"))
                         entry->title = value;

@@ -9,8 +9,10 @@ typedef LIST(Entry *) Entries;
 
 struct Entry {
         const char *title, *id;
-        const char *release; /* NULL for a submenu, or for another system */
-        const char *initrd;  /* as the entry names it */
+        const char *release;   /* NULL for a submenu, or for another system */
+        const char *kernel;    /* as the entry names it */
+        const char *initrd;    /* likewise */
+        const char *partition; /* where systemd-boot's entry was found */
         Entries children;
 };
 
@@ -21,6 +23,10 @@ const char *release_of_image(const char *path);
 const char *initramfs_among(Arena *arena, const char *files);
 /* The longest installed release that occurs in an entry's title or id, or NULL. */
 const char *release_named_by(const char *chosen, Entries kernels);
+
+/* Why the entry would start its kernel without the initramfs that it needs, as a clause; or NULL. Its paths begin on
+ * the partition that is mounted at that folder, or above. */
+const char *entry_initramfs_fault(const Probe *p, const Entry *entry, Entries menu, const char *folder);
 
 /* Reads a .conf file of the Boot Loader Specification. */
 Entry *bls_entry(const Probe *p, const char *path);

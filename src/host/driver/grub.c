@@ -1,5 +1,8 @@
 #include "host/driver/grub.h"
 #include "host/driver/boot-entry.h"
+#include "host/driver/initramfs.h"
+#include "host/driver/kernel.h"
+#include "host/driver/systemd-boot.h"
 
 #define MENU_DEPTH_MAX 8
 
@@ -20,6 +23,10 @@ static const char *unquote(Arena *arena, const char *text) {
         const char *start = text + 1;
         const char *end = strchrnul(start, text[0]);
         return arena_strndup(arena, start, (size_t) (end - start));
+}
+
+static const char *quote(Arena *arena, const char *text) {
+        return arena_printf(arena, strchr(text, '"') ? "'%s'" : "\"%s\"", text);
 }
 
 /* The file of that name in /boot/grub2, or else in /boot/grub, or NULL. */
@@ -44,8 +51,11 @@ static const char *configured_entry(const Probe *p, bool has_bls) {
         FOREACH(path, files) {
                 Strings lines = probe_grep(p, *path, "GRUB_DEFAULT=*", NEED_OPTIONAL);
 
-                FOREACH(line, lines)
+                FOREACH(line, lines) {
                         chosen = unquote(p->arena, startswith(*line, "GRUB_DEFAULT="));
+                        root_keep_text(p->root, *path,
+                                       arena_printf(p->arena, "GRUB_DEFAULT=%s\n", quote(p->arena, chosen)));
+                }
         }
         return chosen;
 }
@@ -92,19 +102,26 @@ typedef struct Blocks {
         size_t beyond; /* how many more are open, which no menu would nest so deep */
 } Blocks;
 
-static void block_open(Arena *arena, Blocks *blocks, const char *line) {
+/* Returns what a report may keep of the line. */
+static const char *block_open(Arena *arena, Blocks *blocks, const char *line) {
         if (blocks->depth + 1 >= MENU_DEPTH_MAX) {
                 blocks->beyond++;
-                return;
+                return "{";
         }
 
-        /* Other blocks, such as functions, are tracked only to match their closing braces. */
+        Entry *parent = blocks->open[blocks->depth];
         Entry *entry = entry_from_line(arena, line);
-        if (matches(text_word(arena, line, 0), "menuentry submenu"))
-                APPEND(arena, blocks->open[blocks->depth]->children, entry);
 
         blocks->depth++;
         blocks->open[blocks->depth] = entry;
+
+        /* Other blocks, such as functions, are tracked only to match their closing braces. */
+        if (!matches(text_word(arena, line, 0), "menuentry submenu"))
+                return "{";
+
+        APPEND(arena, parent->children, entry);
+        return arena_printf(arena, "menuentry %s --id %s {", quote(arena, entry->title),
+                            quote(arena, or_else(entry->id, "")));
 }
 
 static void block_close(Blocks *blocks) {
@@ -115,36 +132,59 @@ static void block_close(Blocks *blocks) {
 }
 
 /* The first setting counts: later ones are for a boot that has failed. The one-shot entry is handled apart. */
-static void note_default(Arena *arena, const char *value, Menu *menu) {
+static void note_default(const char *value, Menu *menu) {
         if (menu->default_entry || strstr(value, "next_entry"))
                 return;
 
-        menu->default_entry = strstr(value, "saved_entry") ? "saved" : unquote(arena, value);
+        menu->default_entry = strstr(value, "saved_entry") ? "saved" : value;
 }
 
-/* Returns what a report may keep of the line. */
+/* "(hd0,1)/vmlinuz" gives "/vmlinuz". */
+static const char *without_device(const char *path) {
+        return matches(path, "(*)/*") ? strchr(path, ')') + 1 : path;
+}
+
+/* Returns what a report may keep of the line. Arguments, variables and comments can hold secrets. */
 static const char *read_line(Arena *arena, const char *line, Blocks *blocks, Menu *menu) {
         Entry *entry = blocks->open[blocks->depth];
+        const char *command = text_word(arena, line, 0);
 
-        if (strcmp(line, "}") == 0) {
+        if (streq(line, "}")) {
                 block_close(blocks);
-        } else if (endswith(line, "{")) {
-                block_open(arena, blocks, line);
-        } else if (startswith(line, "set default=")) {
-                note_default(arena, startswith(line, "set default="), menu);
-        } else if (startswith(line, "blscfg")) {
-                menu->reads_bls = true;
-        } else if (matches(line, "initrd* $initrd*")) {
-                entry->initrd = initramfs_among(arena, after_first_word(line));
-        } else {
-                const char *image = text_word(arena, line, 1);
-
-                entry->release = release_of_image(image);
-                menu->has_kernels = true;
-                /* The kernel's arguments can hold secrets. */
-                return arena_printf(arena, "linux %s", image);
+                return line;
         }
-        return line;
+
+        if (endswith(line, "{"))
+                return block_open(arena, blocks, line);
+
+        const char *value = startswith(line, "set default=");
+        if (value) {
+                value = unquote(arena, value);
+                note_default(value, menu);
+                return arena_printf(arena, "set default=%s", quote(arena, value));
+        }
+
+        /* A variable such as linux_options. */
+        if (strchr(command, '='))
+                return "";
+
+        if (startswith(command, "blscfg")) {
+                menu->reads_bls = true;
+                return "blscfg";
+        }
+
+        if (matches(command, "initrd* $initrd*")) {
+                entry->initrd = without_device(initramfs_among(arena, after_first_word(line)));
+                return arena_printf(arena, "initrd %s", or_else(entry->initrd, ""));
+        }
+
+        if (!matches(command, "linux* $linux*"))
+                return "";
+
+        entry->kernel = without_device(unquote(arena, after_first_word(line)));
+        entry->release = release_of_image(entry->kernel);
+        menu->has_kernels = true;
+        return arena_printf(arena, "linux %s", entry->kernel);
 }
 
 static Menu read_menu(const Probe *p) {
@@ -222,6 +262,17 @@ static const char *guess_release(const char *chosen, Entries kernels) {
         return release_named_by(chosen, kernels);
 }
 
+/* With no menu to read, a kernel is taken to need an initramfs if the running one has one. */
+static const char *guess_initramfs_fault(const Probe *p, const char *release) {
+        const char *running = release ? kernel_release(p) : NULL;
+
+        if (!running || !initramfs_in_boot(p, running) || initramfs_in_boot(p, release))
+                return NULL;
+        if (systemd_boot_has_unified_image(p, release))
+                return NULL;
+        return "/boot has none for it, although it has one for the running kernel";
+}
+
 bool grub_is_installed(const Probe *p) {
         return grub_file(p, "grub.cfg") || grub_file(p, "grubenv");
 }
@@ -240,11 +291,15 @@ NextBoot grub_next(const Probe *p) {
 
         const char *chosen = chosen_entry(p, configured);
         const Entry *entry = menu_choose(p->arena, entries, chosen);
-        if (!entry)
-                return (NextBoot){ .release = guess_release(chosen, kernels) };
+        if (!entry) {
+                const char *release = guess_release(chosen, kernels);
+
+                return (NextBoot){ .release = release, .initramfs_fault = guess_initramfs_fault(p, release) };
+        }
 
         return (NextBoot){
                 .release = or_else(entry->release, release_named_by(or_else(entry->title, ""), kernels)),
                 .initrd = image_in_boot(p, entry->initrd),
+                .initramfs_fault = entry_initramfs_fault(p, entry, entries, "/boot"),
         };
 }

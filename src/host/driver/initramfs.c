@@ -80,7 +80,7 @@ static const char *usual_names(Arena *arena, const char *release) {
         return arena_printf(arena, "initrd.img-%s initramfs-%s.img initrd-%s", release, release, release);
 }
 
-static const char *find_image(const Probe *p, const char *release) {
+const char *initramfs_in_boot(const Probe *p, const char *release) {
         Strings paths = root_glob(p->root, arena_printf(p->arena, "/boot/%s", usual_names(p->arena, release)));
 
         return paths.n > 0 ? paths.items[0] : NULL;
@@ -117,7 +117,7 @@ void probe_initramfs(const Probe *p, const char *image) {
         if (!module->path)
                 return;
 
-        const char *path = image ? image : find_image(p, module->release);
+        const char *path = image ? image : initramfs_in_boot(p, module->release);
         if (!path)
                 return;
         if (!needs_unpacking(p, path, module))

@@ -46,6 +46,10 @@ bool systemd_boot_is_in_use(const Probe *p, bool has_grub) {
         return on_partitions(p, "loader/entries/*.conf").n > root_glob(p->root, "/boot/loader/entries/*.conf").n;
 }
 
+bool systemd_boot_has_unified_image(const Probe *p, const char *release) {
+        return on_partitions(p, arena_printf(p->arena, "EFI/Linux/*%s*.efi", release)).n > 0;
+}
+
 /* Pop!_OS copies the two newest kernels to fixed names. */
 static const char *release_by_id(const char *id, Entries kernels) {
         size_t index = endswith(id, "-oldkern");
@@ -91,9 +95,7 @@ static void add_entries(const Probe *p, const char *partition, Entries kernels, 
                         continue;
 
                 entry->release = or_else(entry->release, release_by_id(entry->id, kernels));
-                if (entry->initrd)
-                        entry->initrd =
-                                arena_printf(p->arena, "%s/%s", partition, entry->initrd + strspn(entry->initrd, "/"));
+                entry->partition = partition;
                 if (entry->release)
                         APPEND(p->arena, *menu, entry);
         }
@@ -165,8 +167,17 @@ NextBoot systemd_boot_next(const Probe *p) {
         FOREACH_ELEMENT(choice, choices) {
                 const Entry *entry = entry_matching(p, menu, *choice);
 
-                if (entry)
-                        return (NextBoot){ entry->release, entry->initrd };
+                if (!entry)
+                        continue;
+
+                NextBoot next = {
+                        .release = entry->release,
+                        .initramfs_fault = entry_initramfs_fault(p, entry, menu, entry->partition),
+                };
+                if (entry->initrd)
+                        next.initrd = arena_printf(p->arena, "%s/%s", entry->partition,
+                                                   entry->initrd + strspn(entry->initrd, "/"));
+                return next;
         }
         return (NextBoot){};
 }
