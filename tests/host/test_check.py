@@ -1,6 +1,7 @@
 """lockstepctl check on hosts that are folders: versions, packages, stale files and damage."""
 import fcntl
 import gzip
+import json
 import os
 import shutil
 import tempfile
@@ -362,6 +363,25 @@ def device_plugins_own_cdi_spec_is_stale(host):
 
 
 @healthy
+def cdi_spec_mounts_data_that_is_not_there_yet(host):
+    paths = ["/mnt/hunter2/data", f"/scratch/{OLD}", "/usr/share/nvidia-models", "/etc/team/nvidia.json",
+             "/usr/local/cuda/lib64/libcudart.so.12", "/opt/trt/libnvinfer.so.10", "/nfs/compat/libcuda.so.570.1.2",
+             "/nfs/tools/bin/nvidia-smi"]
+    host.write("mnt/hunter2/data", "")
+    cdi(host, json.dumps({"mounts": [{"hostPath": path} for path in paths]}))
+
+
+@pytest.mark.parametrize("path", [
+    "/usr/lib64/libnvidia-egl-gbm.so.1.1.1", "/usr/lib64/vdpau/libvdpau_nvidia.so.535.1.2", "/usr/bin/nvidia-imex",
+    "/opt/driver/libnvcuvid.so.535.1.2", "/lib/firmware/nvidia/535.1.2/gsp_tu10x.bin", "/usr/share/nvidia/nvoptix.bin",
+    "/etc/vulkan/icd.d/nvidia_icd.json", "/run/gpu-lockstep/bridge/other/any",
+])
+def test_a_cdi_spec_is_stale_without_a_file_of_the_driver(host, path):
+    cdi(host, json.dumps({"mounts": [{"hostPath": "/mnt/data"}, {"hostPath": path}]}))
+    assert expect(host, "broken", "refresh", {"cdi-stale"}, path) == unpacked_report(host).ask("check")[1]
+
+
+@healthy
 def cdi_spec_is_fresh_beside_another_vendors_broken_one(host):
     cdi(host, mounting(OLD))
     host.write("etc/cdi/other.yaml", "{{{")
@@ -540,3 +560,35 @@ def test_report_has_no_code_of_the_driver_and_overwrites_nothing(host):
     done = lockstepctl("report", host.root.parent / "report.tar.gz", "--root", host.root)
     assert done.returncode == 1 and "File exists" in done.stderr
     assert (host.root.parent / "report.tar.gz").read_bytes() == before
+
+
+# Each has a secret on a line that the diagnosis reads.
+LINES_WITH_SECRETS = {
+    "etc/modprobe.d/licence.conf": "install nvidia TOKEN=hunter2 /opt/licence; modprobe -i nvidia key=hunter2\n"
+                                   "install other /opt/hunter2 nvidia\nblacklist nvidiafb # hunter2\n",
+    "etc/modprobe.d/off.conf": "install nvidia /bin/false # hunter2\n",
+    "etc/modprobe.d/long.conf": "install nvidia /opt/hunter2; \\\n  modprobe nvidia-gone\n",
+    "etc/default/grub": 'GRUB_DEFAULT=0 GRUB_CMDLINE_LINUX="token=hunter2"\n',
+    "boot/grub/grub.cfg": "set default=0 # hunter2\nlinux_options='quiet token=hunter2'\ninitrd_key='a hunter2'\n"
+                          "function hunter2 {\n}\nmenuentry 'Linux' --users hunter2 {\n"
+                          f"linux /vmlinuz-{KERNEL}\ninitrd $early (http,me:hunter2@server)/initrd\n}}\n",
+    "etc/nvidia-imex/nodes_config.cfg": "hunter2.example\n",
+    "etc/systemd/system/nvidia-persistenced.service": "ExecStart=/bin/env KEY=hunter2 daemon --uvm-persistence-mode\n",
+}
+
+
+@pytest.mark.parametrize("name", LINES_WITH_SECRETS)
+def test_a_report_has_only_the_words_that_the_diagnosis_reads_in(host, name):
+    host.install(NEW).write(name, LINES_WITH_SECRETS[name])
+    host.write(f"{GPU}/device", "0x2330\n")
+    assert host.ask("check")[1] == unpacked_report(host).ask("check")[1]
+
+
+def test_a_report_has_only_the_first_error_of_a_build(host):
+    host.remove(f"{MODULES}/kernel")
+    host.depmod()
+    host.write("usr/sbin/dkms", "")
+    host.write(f"usr/src/nvidia-{OLD}/dkms.conf", "")
+    host.write(f"var/lib/dkms/nvidia/{OLD}/build/make.log", "nv.c:1: error: no\nError: sign --pin hunter2 failed\n")
+    got = host.ask("check")[1]
+    assert "nv.c:1: error: no" in str(got) and got == unpacked_report(host).ask("check")[1]

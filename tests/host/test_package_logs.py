@@ -61,6 +61,13 @@ def an_upgrade_by_dnf_5_was_cut_off(host):
     host.write("var/lib/rpm/driver-packages.txt", "nvidia-driver-libs.x86_64\n" * 2)
 
 
+@case("mismatch", "reload", "library-module-mismatch", says="upgrade of nvidia-driver-libs on Tue 2026-03-03")
+def the_log_of_dnf_4_has_the_output_of_scripts(host):
+    host.install(NEW).write("var/log/dnf.rpm.log",
+                            f"2026-03-03T12:12:01+0000 SUBDEBUG Upgrade: nvidia-driver-libs-3:{NEW}-1.el9.x86_64\n"
+                            "2026-03-03T12:12:02+0000 INFO + sign-file --pin hunter2 nvidia.ko\n")
+
+
 @healthy
 def suse_keeps_the_modules_of_several_versions(host):
     host.write("var/lib/rpm/driver-packages.txt", f"{KMP}.x86_64\n" * 3)

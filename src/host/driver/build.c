@@ -74,13 +74,21 @@ const char *build_first_error(Arena *arena, Strings lines) {
 /* Returns false if it is the log of another kernel's build. */
 static bool read_log(const Probe *p, const char *path, const char *release, Build *build) {
         Strings lines = probe_grep(p, path, LOG_HEADING " " COMPILER_ERRORS " " OTHER_ERRORS, NEED_OPTIONAL);
+        const char *error = build_first_error(p->arena, lines);
+        Strings kept = {};
 
+        /* A report gets the heading and the first error. Other lines may quote commands, such as the one that signs. */
         FOREACH(line, lines)
+                if (matches(*line, LOG_HEADING) || streq(text_excerpt(p->arena, *line), error))
+                        APPEND(p->arena, kept, *line);
+        root_keep_text(p->root, path, strings_join(p->arena, kept, "\n"));
+
+        FOREACH(line, kept)
                 if (matches(*line, LOG_HEADING) && !strings_contain(text_split(p->arena, *line, WHITESPACE), release))
                         return false;
 
         build->log = path;
-        build->error = build_first_error(p->arena, lines);
+        build->error = error;
         return true;
 }
 

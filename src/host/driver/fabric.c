@@ -3,6 +3,8 @@
 #include "host/processes.h"
 
 #define CONFIGURATION "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+/* The hosts that IMEX speaks with. */
+#define IMEX_PEERS "/etc/nvidia-imex/nodes_config.cfg"
 
 /* The GB200 and the GB300, whose switches are in other trays of the rack. */
 #define DEVICE_GB200 0x2941
@@ -13,8 +15,12 @@ static bool is_multi_node(const Probe *p) {
                 if (gpu->device == DEVICE_GB200 || gpu->device == DEVICE_GB300)
                         return true;
 
-        /* The hosts that IMEX speaks with. */
-        return probe_grep(p, "/etc/nvidia-imex/nodes_config.cfg", "[!#]*", NEED_OPTIONAL).n > 0;
+        if (probe_grep(p, IMEX_PEERS, "[!#]*", NEED_OPTIONAL).n == 0)
+                return false;
+
+        /* A report does not get their addresses. */
+        root_keep_text(p->root, IMEX_PEERS, "...\n");
+        return true;
 }
 
 static bool uses_nvlink(const Probe *p) {

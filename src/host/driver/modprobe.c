@@ -4,6 +4,7 @@
 #include "host/driver/modprobe.h"
 
 #define INDEX_MAX (64 * MEBIBYTE)
+#define CONFIGURATION_MAX (64 * MEBIBYTE)
 #define INDEX_MAGIC 0xb007f457
 /* The other bits of a node's offset are flags. */
 #define INDEX_OFFSET_MASK 0x0fffffff
@@ -45,6 +46,24 @@ static bool is_disabler(const char *program) {
         return matches(path_basename(program), DISABLERS);
 }
 
+/* Only the words that we act on, for messages and reports. A command or a comment can hold secrets. */
+static const char *rule_abridge(Arena *arena, const char *rule) {
+        const char *verb = text_word(arena, rule, 0);
+        const char *head = arena_printf(arena, "%s %s", verb, text_word(arena, rule, 1));
+        const char *third = text_word(arena, rule, 2);
+
+        if (streq(verb, "alias"))
+                return arena_printf(arena, "%s %s", head, third);
+        if (!streq(verb, "install"))
+                return head;
+
+        const char *program = is_disabler(third) ? third : "...";
+        const char *target = modprobe_rule_target(arena, rule);
+        if (target)
+                return arena_printf(arena, "%s %s ; modprobe %s", head, program, target);
+        return arena_printf(arena, "%s %s", head, program);
+}
+
 static void note_rule(Arena *arena, const char *rule, const char *path, ModprobeChoice *choice) {
         const char *verb = text_word(arena, rule, 0);
         const char *module = text_word(arena, rule, 1);
@@ -76,16 +95,24 @@ static const char *read_configuration_file(const Probe *p, const char *path, con
         if (streq(resolved, "/dev/null"))
                 return NULL;
 
-        Strings rules = {};
-        r = root_grep(p->root, resolved, rule_globs, &rules);
+        Bytes text = {};
+        r = root_read(p->root, resolved, CONFIGURATION_MAX, &text);
         if (!probe_check(p, r, path, NEED_IF_PERMITTED))
                 return NULL;
+
+        /* A backslash continues a rule on the next line. */
+        Strings lines = text_split(p->arena, text_replace(p->arena, text.data, "\\\n", ""), "\r\n");
+        Strings rules = {};
+        FOREACH(line, lines)
+                if (matches(text_trim(p->arena, *line), rule_globs))
+                        APPEND(p->arena, rules, rule_abridge(p->arena, *line));
         if (rules.n == 0)
                 return NULL;
 
         FOREACH(rule, rules)
                 note_rule(p->arena, *rule, path, choice);
 
+        root_keep_text(p->root, resolved, arena_printf(p->arena, "%s\n", strings_join(p->arena, rules, "\n")));
         return root_outer_path(p->root, resolved);
 }
 
@@ -323,8 +350,10 @@ static const char *load_objection(const Probe *p, struct kmod_ctx *context, cons
 
         const char *command = lookup_install_command(p, context, name);
         if (command) {
-                if (is_disabler(text_word(p->arena, command, 0)))
-                        return arena_printf(p->arena, "a rule in modprobe.d runs %s in its place", command);
+                const char *program = text_word(p->arena, command, 0);
+
+                if (is_disabler(program))
+                        return arena_printf(p->arena, "a rule in modprobe.d runs %s in its place", program);
                 return NULL;
         }
 

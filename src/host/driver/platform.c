@@ -64,9 +64,14 @@ static bool keeps_uvm_persistent(const Probe *p) {
         FOREACH_ELEMENT(pattern, patterns) {
                 Strings paths = root_glob(p->root, *pattern);
 
-                FOREACH(path, paths)
-                        if (probe_grep(p, *path, "ExecStart=*?--uvm-persistence-mode*", NEED_OPTIONAL).n > 0)
-                                return true;
+                FOREACH(path, paths) {
+                        if (probe_grep(p, *path, "ExecStart=*?--uvm-persistence-mode*", NEED_OPTIONAL).n == 0)
+                                continue;
+
+                        /* A report does not get the rest of the command, which can hold secrets. */
+                        root_keep_text(p->root, *path, "ExecStart=... --uvm-persistence-mode\n");
+                        return true;
+                }
         }
         return false;
 }

@@ -117,12 +117,21 @@ static const char *dkms_setting(const Probe *p, const char *key) {
 
         strings_extend(p->arena, &files, root_glob(p->root, "/etc/dkms/framework.conf.d/*.conf"));
         FOREACH(path, files) {
-                Strings lines = probe_grep(p, *path, arena_printf(p->arena, "%s*", prefix), NEED_OPTIONAL);
+                Strings lines = probe_grep(p, *path, "mok_certificate=* sign_tool=*", NEED_OPTIONAL);
+                Strings kept = {};
 
                 FOREACH(line, lines) {
-                        Strings words = text_split(p->arena, startswith(*line, prefix), "\"' \t");
-                        value = words.n > 0 ? words.items[0] : NULL;
+                        /* A report gets only the first word: a tool's arguments can hold secrets. */
+                        const char *equals = strchr(*line, '=');
+                        Strings words = text_split(p->arena, equals + 1, "\"' \t");
+                        const char *word = words.n > 0 ? words.items[0] : NULL;
+
+                        APPEND(p->arena, kept,
+                               arena_printf(p->arena, "%.*s=%s", (int) (equals - *line), *line, or_else(word, "")));
+                        if (startswith(*line, prefix))
+                                value = word;
                 }
+                root_keep_text(p->root, *path, strings_join(p->arena, kept, "\n"));
         }
         return value;
 }

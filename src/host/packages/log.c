@@ -7,7 +7,9 @@
 #define RUN_GAP USEC_PER_HOUR
 
 #define DRIVER_LINES "*nvidia* *libcuda*"
-/* A report gets the lines that match. These two logs also have command lines and URLs, which may hold passwords. */
+/* A report gets the lines that match. These logs also have commands, URLs and the output of scripts, which may hold
+ * passwords. */
+#define DNF_LINES "*?SUBDEBUG?*:?*nvidia* *?SUBDEBUG?*:?*libcuda*"
 #define DNF5_LINES "*?INFO?RPM?callback?*install?st*nvidia*"
 #define ZYPP_LINES "*[0-9]|install|*nvidia* *[0-9]|remove?|*nvidia*"
 
@@ -121,7 +123,7 @@ static void search_logs(const Probe *p, Search *search) {
         } logs[] = {
                 { "/var/log/dpkg.log.1", DRIVER_LINES, dpkg_line },
                 { "/var/log/dpkg.log", DRIVER_LINES, dpkg_line },
-                { "/var/log/dnf.rpm.log", DRIVER_LINES, dnf_line },
+                { "/var/log/dnf.rpm.log", DNF_LINES, dnf_line },
                 /* dnf 5 starts a new file after each mebibyte, which a few runs fill. */
                 { "/var/log/dnf5.log.4", DNF5_LINES, dnf5_line },
                 { "/var/log/dnf5.log.3", DNF5_LINES, dnf5_line },
