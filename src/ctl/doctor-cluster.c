@@ -119,7 +119,7 @@ static void examine_enrolment(Doctor *d) {
                             "The cluster is enrolled, and this node is in the pool %s.", f->settings.pool);
         else
                 doctor_note(d, "enrolment", HEALTH_ERROR, ENROL,
-                            "The policy is not there or cannot be read, so this node only reports.");
+                            "The cluster is not enrolled, or its policy cannot be read, so this node only reports.");
 }
 
 void doctor_examine_cluster(Doctor *d) {

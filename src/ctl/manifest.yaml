@@ -3,26 +3,20 @@
 apiVersion: v1
 kind: List
 items:
-# The policy. Nodes read it and cannot write it. The key "paused" halts all repairs; it is not declared here, so that
-# applying this again leaves it alone. A key POOL.conf has the settings of one pool.
+# The policy, the ConfigMap kube-system/gpu-lockstep, is yours to create. It is not declared here, not even empty:
+# kubectl apply would delete the keys that were applied before. Nodes read it and cannot write it.
+# While there is no policy, this ConfigMap tells them to repair with the default settings. Its data is not read.
 - apiVersion: v1
   kind: ConfigMap
-  metadata: {name: gpu-lockstep, namespace: kube-system}
-  data:
-    gpu-lockstep.conf: |
-      [Fleet]
-      #MaxUnavailable=1
-      #PoolLabel=
-      #HaltAfterFailures=1
-      # A dash lets an older gpu-lockstep skip a setting that it does not know.
-      #-Canaries=1
-      #-Soak=0
-      #-After=
+  metadata: {name: gpu-lockstep-enrolled, namespace: kube-system}
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: Role
   metadata: {name: gpu-lockstep, namespace: kube-system}
   rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-lockstep], verbs: [get, list, watch]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpu-lockstep, gpu-lockstep-enrolled]
+    verbs: [get, list, watch]
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: RoleBinding
   metadata: {name: gpu-lockstep, namespace: kube-system}

@@ -4,11 +4,12 @@
 #include "kube/cluster.h"
 #include "kube/objects.h"
 
-#define POLICY_LIST_PATH "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps?fieldSelector=metadata.name%3D" POLICY_NAME
+#define POLICY_LIST_PATH POLICY_FOLDER "?fieldSelector=metadata.name%3D" POLICY_NAME
+#define ENROLMENT_LIST_PATH POLICY_FOLDER "?fieldSelector=metadata.name%3D" ENROLMENT_NAME
 #define ROLLOUT_LIST_PATH SLOTS_PATH "?fieldSelector=metadata.name%3D" ROLLOUT_NAME
 #define ALL_SLOTS SLOTS_PATH "?labelSelector=" SLOT_LABEL
 
-enum { NODE, POLICY, SLOTS, PODS, BUDGETS, ROLLOUT, N_CACHES };
+enum { NODE, POLICY, ENROLMENT, SLOTS, PODS, BUDGETS, ROLLOUT, N_CACHES };
 
 struct Cluster {
         Arena *arena;
@@ -26,14 +27,23 @@ struct Cluster {
         WatchCache caches[N_CACHES];
         Claims *claims;
         bool slots_await_policy; /* SLOTS has one hold until POLICY is read */
+        bool reads_enrolment;    /* ENROLMENT has one hold until the policy is first found missing */
         bool rolling;            /* ROLLOUT has one hold while this is not set */
         bool only_own_slots;
         const char *own_slots_path;
 };
 
+static bool policy_is_missing(const Cluster *c) {
+        return c->caches[POLICY].source.known && c->caches[POLICY].n_items == 0;
+}
+
 static void on_change(void *userdata) {
         Cluster *c = userdata;
 
+        if (!c->reads_enrolment && policy_is_missing(c)) {
+                c->reads_enrolment = true;
+                watch_cache_release(&c->caches[ENROLMENT]);
+        }
         if (c->slots_await_policy && source_is_settled(&c->caches[POLICY].source)) {
                 c->slots_await_policy = false;
                 watch_cache_release(&c->caches[SLOTS]);
@@ -133,12 +143,14 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
 
         watch_cache_init(&c->caches[NODE], &c->reading, NULL, node_from_json);
         watch_cache_init(&c->caches[POLICY], &c->reading, POLICY_LIST_PATH, policy_from_json);
+        watch_cache_init(&c->caches[ENROLMENT], &c->reading, ENROLMENT_LIST_PATH, enrolment_from_json);
         watch_cache_init(&c->caches[SLOTS], &c->reading, ALL_SLOTS, slot_from_json);
         watch_cache_init(&c->caches[PODS], &c->reading, NULL, pod_from_json);
         watch_cache_init(&c->caches[BUDGETS], &c->reading, "/apis/policy/v1/poddisruptionbudgets", budget_from_json);
         watch_cache_init(&c->caches[ROLLOUT], &c->reading, ROLLOUT_LIST_PATH, rollout_from_json);
 
         /* These have a second hold, until they are needed. */
+        watch_cache_hold(&c->caches[ENROLMENT]);
         watch_cache_hold(&c->caches[ROLLOUT]);
         watch_cache_hold(&c->caches[PODS]);
         watch_cache_hold(&c->caches[BUDGETS]);
@@ -225,16 +237,21 @@ ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
         if (!c->node_name)
                 return facts_without_name(c);
 
+        /* The manifest of 0.1.0 has no grant for the enrolment: there, only a policy enrols. */
+        const WatchCache *policy = &caches[POLICY];
+        if (policy_is_missing(c) && !caches[ENROLMENT].source.forbidden)
+                policy = &caches[ENROLMENT];
+
         ClusterFacts facts = {
                 .node_name = c->node_name,
                 .node_source = caches[NODE].source,
-                .policy_source = caches[POLICY].source,
+                .policy_source = policy->source,
                 .slot_source = caches[SLOTS].source,
                 .pod_source = caches[PODS].source,
                 .budget_source = caches[BUDGETS].source,
                 .rollout_source = caches[ROLLOUT].source,
                 .node = only_object(&caches[NODE]),
-                .policy = only_object(&caches[POLICY]),
+                .policy = only_object(policy),
         };
 
         const Rollout *rollout = only_object(&caches[ROLLOUT]);
@@ -254,11 +271,8 @@ ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
 
 Strings cluster_watch_errors(const Cluster *c, Arena *arena) {
         static const char *const names[N_CACHES] = {
-                [NODE] = "the Node",
-                [POLICY] = "the policy",
-                [SLOTS] = "the slots",
-                [PODS] = "the pods",
-                [BUDGETS] = "the disruption budgets",
+                [NODE] = "the Node",       [POLICY] = "the policy", [ENROLMENT] = "the enrolment",
+                [SLOTS] = "the slots",     [PODS] = "the pods",     [BUDGETS] = "the disruption budgets",
                 [ROLLOUT] = "the rollout",
         };
         Strings errors = {};
@@ -283,6 +297,7 @@ static void begin_repair(Cluster *c) {
         /* A watch that was idle for long may have died silently, and one in back-off would delay the repair. */
         list_again(&c->caches[NODE]);
         list_again(&c->caches[POLICY]);
+        list_again(&c->caches[ENROLMENT]);
         list_again(&c->caches[SLOTS]);
         list_again(&c->caches[ROLLOUT]);
 

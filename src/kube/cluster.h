@@ -8,7 +8,9 @@
 #define SLOT_LABEL "gpu-lockstep.io/slot"
 #define SLOT_NODE_LABEL "gpu-lockstep.io/node"
 #define SLOTS_PATH "/api/v1/namespaces/" SLOT_NAMESPACE "/configmaps"
-#define POLICY_PATH "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps/" POLICY_NAME
+#define POLICY_FOLDER "/api/v1/namespaces/" POLICY_NAMESPACE "/configmaps"
+/* The manifest's ConfigMap. It counts as an empty policy while there is no other. */
+#define ENROLMENT_NAME "gpu-lockstep-enrolled"
 
 typedef struct Cluster Cluster;
 

@@ -113,6 +113,10 @@ void *policy_from_json(Arena *arena, Json *json) {
         return policy;
 }
 
+void *enrolment_from_json(Arena *arena, Json *json) {
+        return NEW(arena, Policy);
+}
+
 void *rollout_from_json(Arena *arena, Json *json) {
         const char *text = label_get(labels_at(arena, json, "data"), ROLLOUT_KEY);
         Rollout *rollout = NEW(arena, Rollout);

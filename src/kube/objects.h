@@ -10,6 +10,8 @@ void *pod_from_json(Arena *arena, Json *json);
 void *budget_from_json(Arena *arena, Json *json);
 void *slot_from_json(Arena *arena, Json *json);
 void *policy_from_json(Arena *arena, Json *json);
+/* An empty Policy. */
+void *enrolment_from_json(Arena *arena, Json *json);
 void *rollout_from_json(Arena *arena, Json *json);
 
 /* Whether a ResourceClaim has been given, or asks for, a device of NVIDIA's DRA drivers. */

@@ -11,6 +11,7 @@ liblockstep_a_SOURCES += \
 	src/kube/paging.c src/kube/paging.h \
 	src/kube/plugin.c src/kube/plugin.h \
 	src/kube/pod.c \
+	src/kube/policy.c src/kube/policy.h \
 	src/kube/session.c src/kube/session.h \
 	src/kube/watch-cache.c src/kube/watch-cache.h \
 	src/kube/writes.c src/kube/writes.h

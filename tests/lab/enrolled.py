@@ -8,13 +8,18 @@ from .host import lockstepctl
 POLICY = "/api/v1/namespaces/kube-system/configmaps/gpu-lockstep"
 
 
+def patch_policy(plane: ControlPlane, data: dict[str, str | None]) -> None:
+    if plane.request("GET", POLICY)[0] == 404:
+        plane.api("POST", POLICY.rpartition("/")[0], {"metadata": {"name": "gpu-lockstep"}})
+    plane.api("PATCH", POLICY, {"data": data})
+
+
 class EnrolledPlane(ControlPlane):
-    def enrol(self) -> None:
-        self.kubectl("apply", "-f", "-", input=lockstepctl("manifest").stdout)
+    def enrol(self, *options: str) -> None:
+        self.kubectl("apply", "-f", "-", *options, input=lockstepctl("manifest").stdout)
 
     def set_policy(self, **data: str | None) -> None:
-        self.api("PATCH", POLICY,
-                 {"data": {"gpu-lockstep.conf" if key == "conf" else key: data[key] for key in data}})
+        patch_policy(self, {"gpu-lockstep.conf" if key == "conf" else key: data[key] for key in data})
 
     def fleet(self, *arguments: str) -> Any:
         return lockstepctl("fleet", *arguments, env={"KUBECONFIG": f"/nowhere:{self.admin_kubeconfig}"})
@@ -22,3 +27,4 @@ class EnrolledPlane(ControlPlane):
     def unenrol(self) -> None:
         items = json.loads(lockstepctl("manifest", "--json").stdout)["items"]
         self.kubectl("delete", "-f", "-", input="".join(json.dumps(i) for i in items if i["kind"] != "Namespace"))
+        self.request("DELETE", POLICY)

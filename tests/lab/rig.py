@@ -21,9 +21,6 @@ GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
 PERSISTENCED = "nvidia-persistenced.service"
 PERSISTENCED_PID = 9
 
-# What the last release called the verbs that have been renamed since.
-RELEASED_VERBS = {"run-order": "run-operation"}
-
 STANDIN_PROGRAM = """#!{python} -I
 import socket, sys
 with socket.socket(socket.AF_UNIX) as test:
@@ -296,7 +293,7 @@ class Rig:
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
                 verb, _, argument = self.rfile.readline().decode().strip().partition(" ")
-                self.wfile.write(json.dumps(rig.answer(RELEASED_VERBS.get(verb, verb), argument)).encode())
+                self.wfile.write(json.dumps(rig.answer(verb, argument)).encode())
 
         self.server = socketserver.UnixStreamServer(str(folder / "socket"), Handler)
         threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()

@@ -80,7 +80,7 @@ def test_a_gpu_pod_is_admitted_the_moment_after_a_reload(node):
 @pytest.mark.slow
 def test_the_node_is_left_alone_until_the_cluster_answers_and_is_enrolled(node):
     train, target = node.ready_pod("train"), other(loaded(node.guest))
-    node.plane.api("DELETE", "/api/v1/namespaces/kube-system/configmaps/gpu-lockstep")
+    node.plane.api("DELETE", "/api/v1/namespaces/kube-system/configmaps/gpu-lockstep-enrolled")
     node.plane.stop_api_server()
     try:
         install(node.guest, target)

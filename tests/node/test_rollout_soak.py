@@ -3,7 +3,7 @@ import pytest
 
 from lab.common import wait_for
 from lab.driver import loaded, NEW, OLD
-from lab.enrolled import POLICY
+from lab.enrolled import patch_policy
 from lab.node import running_node
 from lab.rollout import assert_rolled_back, await_end, installed, last_id, publish
 
@@ -26,7 +26,7 @@ def booted(node):
 
 
 def test_a_driver_that_fails_during_its_soak_is_rolled_back(node, guest):
-    node.plane.api("PATCH", POLICY, {"data": {"gpu-lockstep.conf": "[Packages]\nUpgrades=gate\n[Fleet]\nSoak=5min\n"}})
+    patch_policy(node.plane, {"gpu-lockstep.conf": "[Packages]\nUpgrades=gate\n[Fleet]\nSoak=5min\n"})
     publish(guest, NEW)
     guest.await_state("idle", f"canary of driver {NEW}", timeout=900)
     print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)

@@ -4,6 +4,7 @@
 #include "ctl/fleet/fleet.h"
 #include "ctl/output.h"
 #include "kube/cluster.h"
+#include "kube/policy.h"
 
 /* What follows a verb. */
 typedef enum Operand {
@@ -63,13 +64,9 @@ static int confirm(const FleetCommand *c, const char *message) {
 
 /* A NULL reason ends the pause. */
 static int set_paused(const FleetCommand *c, const char *reason, const char *confirmation) {
-        _cleanup_json_ Json *body = must(json_object_new_object());
-        Query query = { .method = "PATCH", .path = POLICY_PATH, .content_type = PATCH_MERGE, .body = body };
         Error error;
 
-        json_set_string(json_make(body, "data"), "paused", reason);
-
-        int r = blocking_client_call(c->api, query, NULL, &error);
+        int r = policy_set(c->api, "paused", reason, &error);
         if (r == -ENOENT)
                 return log_error(EXIT_FAILURE, NOT_ENROLLED);
         if (r < 0)

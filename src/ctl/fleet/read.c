@@ -3,6 +3,7 @@
 #include "ctl/fleet/fleet.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"
+#include "kube/policy.h"
 #include "store/config.h"
 #include "store/pool-order.h"
 
@@ -162,16 +163,10 @@ static int compare_members(const void *left, const void *right) {
 
 /* A cluster that is not enrolled has no policy, which is not an error. */
 static int read_policy(Fleet *fleet, BlockingClient *api, Error *error) {
-        _cleanup_json_ Json *json = NULL;
-
-        int r = blocking_client_call(api, (Query){ .path = POLICY_PATH }, &json, error);
+        int r = policy_get(api, fleet->arena, &fleet->policy, error);
         if (r == -ENOENT)
                 return 0;
-        if (r < 0)
-                return r;
-
-        fleet->policy = policy_from_json(fleet->arena, json);
-        return 0;
+        return r;
 }
 
 const Member *fleet_find_member(const Fleet *fleet, const char *name) {
