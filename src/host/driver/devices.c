@@ -195,6 +195,18 @@ static int link_replace(Arena *arena, const char *link, const char *node_path) {
         return symlink_install(arena_printf(arena, "../%s", name), link);
 }
 
+/* runc finds devices by these links. Without one, a daemon-reload cuts containers off the GPU. */
+static int link_node(const Root *root, const char *path, dev_t device, Error *error) {
+        const char *link = link_path(root->arena, device);
+        if (link_is_correct(root, link))
+                return 0;
+
+        int r = link_replace(root->arena, link, path);
+        if (r < 0)
+                return fail(error, r, "cannot make %s: %s", link, strerror(-r));
+        return 0;
+}
+
 /* Gives an existing node the driver's major number, and its link in /dev/char. */
 static int refresh_node(const Root *root, Majors majors, const char *path, Error *error) {
         struct stat st;
@@ -214,16 +226,7 @@ static int refresh_node(const Root *root, Majors majors, const char *path, Error
                 if (r < 0)
                         return fail(error, r, "cannot make %s: %s", path, strerror(-r));
         }
-
-        /* runc finds devices by these links. Without one, a daemon-reload cuts containers off the GPU. */
-        const char *link = link_path(root->arena, device);
-        if (link_is_correct(root, link))
-                return 0;
-
-        r = link_replace(root->arena, link, path);
-        if (r < 0)
-                return fail(error, r, "cannot make %s: %s", link, strerror(-r));
-        return 0;
+        return link_node(root, path, device, error);
 }
 
 /* A major that the driver gave up may be another device's by now. */
@@ -264,5 +267,30 @@ int devices_refresh(Error *error) {
         }
 
         remove_stale_links(root);
+        return 0;
+}
+
+int devices_link(Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+        Majors majors;
+
+        int r = kernel_majors(root, &majors);
+        if (r < 0)
+                return fail(error, r, "cannot read /proc/devices: %s", describe_errno(r));
+
+        Strings paths = node_paths(root);
+        FOREACH(path, paths) {
+                dev_t device;
+
+                if (root_device(root, *path, &device) < 0)
+                        continue;
+                if (major(device) != major_for(majors, *path))
+                        continue;
+
+                r = link_node(root, *path, device, error);
+                if (r < 0)
+                        return r;
+        }
         return 0;
 }

@@ -10,3 +10,5 @@ void probe_device_nodes(const Probe *p);
 
 /* Makes this machine's device nodes and their links in /dev/char fit the loaded modules. */
 int devices_refresh(Error *error);
+/* Makes only the links, for the nodes that are there and are right. */
+int devices_link(Error *error);

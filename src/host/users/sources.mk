@@ -2,6 +2,7 @@ liblockstep_a_SOURCES += \
 	src/host/users/cgroup.c src/host/users/cgroup.h \
 	src/host/users/conmon.c src/host/users/conmon.h \
 	src/host/users/containers.c src/host/users/containers.h \
+	src/host/users/device-access.c src/host/users/device-access.h \
 	src/host/users/device-set.c src/host/users/device-set.h \
 	src/host/users/docker.c src/host/users/docker.h \
 	src/host/users/launched.c src/host/users/launched.h \
