@@ -32,7 +32,7 @@ gpu_lockstepd_LDADD = libdaemon.a $(LDADD)
 lockstepctl_SOURCES =
 include src/ctl/sources.mk
 
-BUILT_SOURCES = manifest.inc kernel.inc dkms-override.inc
+BUILT_SOURCES = manifest.inc kernel.inc dkms-override.inc version.h
 to_c_string = $(SED) -e 's/["\\]/\\&/g' -e 's/.*/"&\\n"/'
 manifest.inc: src/ctl/manifest.yaml
 	$(AM_V_GEN)$(to_c_string) $< >$@
@@ -40,6 +40,27 @@ kernel.inc: src/host/proof/kernel.ptx
 	$(AM_V_GEN)$(to_c_string) $< >$@
 dkms-override.inc: src/host/driver/dkms-override.bash
 	$(AM_V_GEN)$(to_c_string) $< >$@
+
+# Not in config.h, and replaced only when it differs: a new commit recompiles just the two files that print it.
+version.h: FORCE
+	@echo "#define VERSION_LINE PACKAGE_STRING \" (commit $$($(srcdir)/tools/version commit))\"" >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+.PHONY: FORCE
+FORCE:
+
+# The tarball has no git to ask, so it gets its commit and the packages' version written in.
+dist-hook:
+	$(srcdir)/tools/version revision >$(distdir)/.revision
+	set -e; \
+	date=@$$($(distdir)/tools/version date); \
+	for file in debian/changelog rpm/gpu-lockstep.spec; do \
+		$(SED) -e "s/@version[@]/$$($(distdir)/tools/version package)/" \
+			-e "s/@release[@]/$(VERSION)/" \
+			-e "s/@commit[@]/$$($(distdir)/tools/version commit)/" \
+			-e "s/@deb_date[@]/$$(date -uRd $$date)/" \
+			-e "s/@rpm_date[@]/$$(LC_ALL=C date -ud $$date '+%a %b %d %Y')/" \
+			$(srcdir)/$$file.in >$(distdir)/$$file; \
+	done
 
 fill_in = $(SED) 's|@sbindir[@]|$(sbindir)|'
 gpu-lockstep.service: units/gpu-lockstep.service.in Makefile
@@ -65,7 +86,7 @@ dist_polkit_DATA = units/io.gpu_lockstep.policy
 dist_pkgsysconf_DATA = conf/gpu-lockstep.conf
 dist_pkgdata_DATA = conf/apt.conf
 dist_pkgdata_SCRIPTS = conf/before-removal
-dist_doc_DATA = README.md \
+dist_doc_DATA = README.md CHANGELOG.md \
 	docs/architecture.md \
 	docs/blockers.md \
 	docs/bridge.md \
@@ -103,6 +124,16 @@ uninstall-local:
 CLEANFILES = $(BUILT_SOURCES) $(systemdsystemunit_DATA)
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-lockstep.service.in
 EXTRA_DIST += src/host/driver/dkms-override.bash units/gpu-lockstep-unbridge.service.in
+EXTRA_DIST += tools/version rpm/gpu-lockstep.spec.in \
+	debian/changelog.in \
+	debian/control \
+	debian/copyright \
+	debian/gpu-lockstep.links \
+	debian/gpu-lockstep.postinst \
+	debian/gpu-lockstep.postrm \
+	debian/gpu-lockstep.prerm \
+	debian/rules \
+	debian/source/format
 
 check_PROGRAMS = tests/simulation/simulate tests/cluster/standin-daemon
 check_PROGRAMS += tests/fuzz/replay tests/host/gate tests/host/way-back

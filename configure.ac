@@ -1,5 +1,6 @@
 AC_PREREQ([2.69])
-AC_INIT([gpu-lockstep], [0.1.0])
+# The version is written only here. tools/version adds the commit to it.
+AC_INIT([gpu-lockstep], [0.2.0])
 AC_CONFIG_SRCDIR([src/daemon/main.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])

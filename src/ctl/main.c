@@ -9,6 +9,7 @@
 #include "ctl/ctl.h"
 #include "ctl/failure.h"
 #include "host/proof/prove.h"
+#include "version.h"
 
 /* The options that lift a blocker for one repair. */
 #define REPAIR_OPTIONS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs now reboot stop-users"
@@ -296,7 +297,7 @@ static int run(Invocation *in, int argc, char **argv) {
                 if (c == 'h' || c == 'V') {
                         if (has_mistake)
                                 continue;
-                        fputs(c == 'h' ? help : PACKAGE_STRING "\n", stdout);
+                        fputs(c == 'h' ? help : VERSION_LINE "\n", stdout);
                         return EXIT_SUCCESS;
                 }
 

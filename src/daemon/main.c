@@ -8,11 +8,13 @@
 #include "base/zone.h"
 #include "core/repair/gpu-setup.h"
 #include "daemon/manager.h"
+#include "daemon/reload-systemd.h"
 #include "daemon/worker/operation.h"
 #include "daemon/worker/outside.h"
 #include "daemon/worker/transient.h"
 #include "daemon/worker/worker.h"
 #include "host/proof/prove.h"
+#include "version.h"
 
 #define EXIT_USAGE 2
 
@@ -79,10 +81,11 @@ static int exit_status(int r) {
 }
 
 static void print_usage(FILE *stream) {
-        fputs("Usage: gpu-lockstepd [--help | --version | --bridge down]\n\n"
+        fputs("Usage: gpu-lockstepd [--help | --version | --bridge down | --systemd reload]\n\n"
               "Keeps the NVIDIA kernel module and its libraries on one version.\n"
               "systemd runs it as gpu-lockstep.service; use lockstepctl to talk to it.\n"
-              "--bridge down ends the bridge while the service does not run.\n",
+              "--bridge down ends the bridge while the service does not run.\n"
+              "--systemd reload reloads systemd, unless a container would lose its GPU.\n",
               stream);
 }
 
@@ -93,7 +96,7 @@ static int refuse_arguments(void) {
 
 static int run_for_person(const char *option) {
         if (streq(option, "--version"))
-                return exit_status(puts(PACKAGE_STRING));
+                return exit_status(puts(VERSION_LINE));
         if (!matches(option, "--help -h"))
                 return refuse_arguments();
 
@@ -123,6 +126,8 @@ static int run_in_transient_unit(const char *option, const char *argument) {
                 return exit_status(transient_run_settings(argument));
         if (streq(option, "--fleet") && streq(argument, "leave"))
                 return exit_status(leave_fleet());
+        if (streq(option, "--systemd") && streq(argument, "reload"))
+                return exit_status(reload_systemd_if_safe());
         if (streq(option, PROOF_CHILD_OPTION))
                 prove_as_child(argument);
         return refuse_arguments();

@@ -74,7 +74,7 @@ def test_status_without_a_bus_points_to_check(tmp_path):
 def test_manifest_is_the_same_in_yaml_and_json():
     manifest = yaml.safe_load(lockstepctl("manifest").stdout)
     assert manifest == json.loads(lockstepctl("manifest", "--json").stdout)
-    assert "paused" not in manifest["items"][0]["data"]
+    assert not [item for item in manifest["items"] if "data" in item]
 
 
 @pytest.mark.parametrize("sources, pattern, page", [

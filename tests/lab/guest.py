@@ -173,7 +173,7 @@ class Guest:
 
     def cursor(self) -> str:
         """Of our last line, if there is one. After another program's, an old journalctl skips our next line."""
-        return self.out("journalctl -t gpu-lockstep -n1 --show-cursor").partition("-- cursor: ")[2]
+        return self.out("journalctl -t gpu-lockstep -n1 --show-cursor || true").partition("-- cursor: ")[2]
 
     def journal(self, after: str = "") -> str:
         return self.out("journalctl -o cat -t gpu-lockstep" + (f" --after-cursor='{after}'" if after else ""))

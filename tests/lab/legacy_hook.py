@@ -1,0 +1,46 @@
+#!/usr/bin/python3
+"""Stands in for nvidia-container-runtime-hook, which Docker runs for --gpus. This runs in the guest.
+
+Like the real one, it puts the device node into the container and allows it in the cgroup, and tells neither runc nor
+systemd. The real one swaps the cgroup's device filter for a wider one; this one takes the filter off."""
+import ctypes
+import json
+import os
+import stat
+import struct
+import sys
+from pathlib import Path
+
+SYS_BPF = 321
+BPF_PROG_DETACH, BPF_PROG_GET_FD_BY_ID, BPF_PROG_QUERY = 9, 13, 16
+BPF_CGROUP_DEVICE = 6
+FILTERS_MAX = 64
+
+
+def bpf(command: int, attributes: bytes) -> int:
+    buffer = ctypes.create_string_buffer(attributes, 128)
+    result = int(ctypes.CDLL(None, use_errno=True).syscall(SYS_BPF, command, buffer, len(buffer)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"bpf command {command}")
+    return result
+
+
+def remove_device_filters(pid: int) -> None:
+    path = Path(f"/proc/{pid}/cgroup").read_text().strip().partition("::")[2]
+    cgroup = os.open(f"/sys/fs/cgroup{path}", os.O_RDONLY)
+    ids = (ctypes.c_uint32 * FILTERS_MAX)()
+    bpf(BPF_PROG_QUERY, struct.pack("IIIIQI", cgroup, BPF_CGROUP_DEVICE, 0, 0, ctypes.addressof(ids), FILTERS_MAX))
+    for program_id in filter(None, ids):
+        program = bpf(BPF_PROG_GET_FD_BY_ID, struct.pack("I", program_id))
+        bpf(BPF_PROG_DETACH, struct.pack("III", cgroup, program, BPF_CGROUP_DEVICE))
+
+
+def main() -> None:
+    state = json.load(sys.stdin)
+    root = json.loads(Path(state["bundle"], "config.json").read_text())["root"]["path"]
+    os.mknod(f"/proc/{state['pid']}/root{root}/dev/nvidiactl", stat.S_IFCHR | 0o666, os.stat("/dev/nvidiactl").st_rdev)
+    remove_device_filters(state["pid"])
+
+
+if __name__ == "__main__":
+    main()
