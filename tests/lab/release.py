@@ -8,7 +8,7 @@ from typing import Iterator
 
 from .common import cached, LabError, run, SOURCE
 
-COMMIT = "d59b2585764ee2931b0191155c7c7e89eb91425b"
+COMMIT = "408c60c6e2440f74d99d4365e399ef2284ddf122"
 CFLAGS = "-O0"
 
 
@@ -32,18 +32,19 @@ def daemon() -> Path:
         with unpacked() as tree:
             run("autoreconf", "--install", cwd=tree, timeout=600)
             run("./configure", "--quiet", f"CFLAGS={CFLAGS}", cwd=tree, timeout=600)
+            run("make", "kernel.inc", "dkms-override.inc", cwd=tree)
             run("make", f"-j{os.cpu_count()}", "tests/cluster/standin-daemon", cwd=tree, timeout=1200)
             shutil.copy(tree / "tests/cluster/standin-daemon", folder)
 
     return cached("release-daemon", [COMMIT, CFLAGS], build) / "standin-daemon"
 
 
-def package() -> Path:
-    """The release's .deb. Its version may equal ours, so install ours over it with dpkg -i, which never skips."""
+def package(kind: str = "deb") -> Path:
+    """The release's .deb or .rpm."""
     def build(folder: Path) -> None:
         with unpacked() as tree:
-            run(tree / "tools/package", "deb", timeout=1800)
-            (built,) = tree.glob("build/packages/gpu-lockstep_*.deb")
-            shutil.copy(built, folder / "gpu-lockstep.deb")
+            run(tree / "tools/package", kind, timeout=1800)
+            (built,) = tree.glob(f"build/packages/gpu-lockstep*.{kind}")
+            shutil.copy(built, folder / f"gpu-lockstep.{kind}")
 
-    return cached("release-deb", [COMMIT], build) / "gpu-lockstep.deb"
+    return cached(f"release-{kind}", [COMMIT], build) / f"gpu-lockstep.{kind}"

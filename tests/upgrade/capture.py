@@ -1,4 +1,4 @@
-"""Writes tests/cluster/records again, with the last release's daemon. See the README there."""
+"""Adds the last release's records to tests/cluster/records. See the README there."""
 import json
 import tempfile
 from pathlib import Path
@@ -10,7 +10,7 @@ from lab.enrolled import EnrolledPlane
 from lab.rig import BOOT_ID, PERSISTENCED_PID, Rig
 from upgrade.stages import Scene, STAGES
 
-RECORDS = SOURCE / "tests/cluster/records"
+RECORDS = SOURCE / "tests/cluster/records" / release.COMMIT[:7]
 NAMES = ["idle-paused", "waiting-armed", "draining-hook", "draining-pod", "quiescing", "upgrading", "reloading",
          "rebooting-before-shutdown", "validating", "restoring", "failed-retry"]
 

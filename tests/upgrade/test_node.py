@@ -1,9 +1,12 @@
 """Today's package is installed over the last release's, in the middle of a repair on a Kubernetes node."""
+import shutil
+
 import pytest
 
 from lab import release
 from lab.common import wait_for
-from lab.driver import install, loaded, NEW, OLD, our_package
+from lab.driver import APT, index_debs, install, loaded, NEW, OLD, our_package
+from lab.host import lockstepctl
 from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec, running_node, same_containers
 
 OPERAND = "nvidia.com/gpu.deploy.dcgm"
@@ -17,8 +20,10 @@ TimeoutStopSec=infinity
 
 
 @pytest.fixture
-def node():
-    with running_node(**{"gpu-lockstep.deb": release.package(), "today.deb": our_package("deb")}) as node:
+def node(tmp_path):
+    shutil.copy(our_package("deb"), tmp_path)
+    index_debs(tmp_path)
+    with running_node(**{"gpu-lockstep.deb": release.package(), "today": tmp_path}) as node:
         node.enrol()
         yield node
         print(node.guest.journal())
@@ -66,9 +71,11 @@ def test_the_package_is_upgraded_while_the_driver_is_being_freed(node):
     assert held["units"] == ["inactive", "deactivating"]
     assert held["loaded"] == OLD
 
-    # apt would skip a package whose version is installed already.
+    # From a repository, where apt takes only a higher version.
     released = running_program(guest)
-    guest.run("dpkg -i /lab/today.deb", timeout=600)
+    guest.write("/etc/apt/sources.list", "deb [trusted=yes] file:/lab/today ./\n")
+    guest.run(f"{APT} update; {APT} upgrade", timeout=600)
+    assert guest.out("lockstepctl --version") == lockstepctl("--version").stdout.strip()
     assert guest.await_state("quiescing", PERSISTENCED)["repair"] == repair
     assert running_program(guest) != released
     assert footprint(node) == held
