@@ -1,4 +1,4 @@
-"""Today's daemon goes on from records that the last release wrote. records/README.md says where they come from."""
+"""Today's daemon goes on from records that earlier releases wrote. records/README.md says where they come from."""
 import json
 import time
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 from lab.common import write
 from lab.rig import BOOT_ID, PERSISTENCED_PID
-from upgrade.stages import Scene, STAGES, text_hash
+from upgrade.stages import OPERAND, Scene, STAGES, text_hash
 
 RECORDS = Path(__file__).with_name("records")
 
@@ -42,6 +42,8 @@ def set_up(scene, folder):
 
     for name in then["pods"]:
         rig.add_pod(name, bare="bare" in name)
+    if load(folder / "record.json", {})["attempt"].get("device_plugin"):
+        rig.add_daemon_set("plugin", {OPERAND: "true"})
     rig.plane.api("PATCH", rig.node_path, then["node"])
     if slot := then["slot"]:
         slot["metadata"]["labels"]["gpu-lockstep.io/node"] = f"{text_hash(rig.name):016x}"
@@ -58,9 +60,9 @@ def set_up(scene, folder):
     return record
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in RECORDS.glob("*/record.json")))
+@pytest.mark.parametrize("name", sorted(str(p.parent.relative_to(RECORDS)) for p in RECORDS.rglob("record.json")))
 def test_a_repair_of_the_last_release_goes_on(rig, name):
-    stage = STAGES[name]
+    stage = STAGES[Path(name).name]
     scene = Scene(rig, stage.configuration)
     record = set_up(scene, RECORDS / name)
     assert record["state"] == stage.state

@@ -59,6 +59,7 @@ def capture(rig: Rig, name: str) -> None:
 def main() -> None:
     with EnrolledPlane() as plane:
         plane.enrol()
+        plane.set_policy(conf="")
         for name in NAMES:
             with tempfile.TemporaryDirectory(prefix="gpu-lockstep-rig.") as folder:
                 rig = Rig(plane, Path(folder))

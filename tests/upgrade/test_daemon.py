@@ -12,7 +12,9 @@ BOTH_WAYS = [("released", "today"), ("today", "released")]
 
 
 @pytest.fixture(scope="session")
-def daemons():
+def daemons(plane):
+    # With no policy, the released daemon only reports.
+    plane.set_policy(conf="")
     return {"released": release.daemon(), "today": DAEMON}
 
 

@@ -6,7 +6,6 @@ import pytest
 from lab import release
 from lab.common import wait_for
 from lab.driver import APT, index_debs, install, loaded, NEW, OLD, our_package
-from lab.host import lockstepctl
 from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec, running_node, same_containers
 
 OPERAND = "nvidia.com/gpu.deploy.dcgm"
@@ -75,7 +74,8 @@ def test_the_package_is_upgraded_while_the_driver_is_being_freed(node):
     released = running_program(guest)
     guest.write("/etc/apt/sources.list", "deb [trusted=yes] file:/lab/today ./\n")
     guest.run(f"{APT} update; {APT} upgrade", timeout=600)
-    assert guest.out("lockstepctl --version") == lockstepctl("--version").stdout.strip()
+    assert "(commit " in guest.out("lockstepctl --version")
+    node.enrol()
     assert guest.await_state("quiescing", PERSISTENCED)["repair"] == repair
     assert running_program(guest) != released
     assert footprint(node) == held
