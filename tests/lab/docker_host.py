@@ -8,9 +8,9 @@ from .guest import Guest
 from .image import Image
 
 DOCKER = '{"bridge": "none", "iptables": false, "exec-opts": ["native.cgroupdriver=systemd"]}'
-# As in the systemd package of Fedora and RHEL.
+# The kinds that the systemd packages of Fedora and RHEL have.
 TRIGGERS = "".join(f"%{trigger} -- /usr/lib/systemd/system /etc/systemd/system\nsystemctl daemon-reload\n"
-                   for trigger in ("transfiletriggerin", "transfiletriggerpostun"))
+                   for trigger in ("transfiletriggerin", "filetriggerpostun", "transfiletriggerpostun"))
 # Each reload of systemd runs the generators.
 COUNTER = "/etc/systemd/system-generators/count"
 
