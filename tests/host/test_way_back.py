@@ -273,7 +273,7 @@ def test_two_sets_are_kept_and_only_whole_ones_count(apt):
     apt.run(f"truncate -s 100 {SETS}/{NEW}/nvidia-utils*; echo '{{\"format\": 1, \"version\"' >{SETS}/{NEXT}/set.json")
     assert apt.run("way-back list") == ""
     assert apt.run("way-back save apt; way-back list").split() == ["saved", NEXT, "ok"]
-    assert apt.run("way-back forget; ls /var/lib/gpu-lockstep") == ""
+    assert apt.run("gate lift; way-back list").split() == [NEXT, "ok"]
 
 
 RPM_UPGRADES = {

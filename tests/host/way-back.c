@@ -1,7 +1,7 @@
 /* Calls the way back as a survey and a rollback do, for test_way_back.py.
  *
  * Usage: way-back save apt|dnf [VERSION [reboot] NAME,FROM,TO...]    with that upgrade pending; "-" is no version
- *        way-back list|kernels|forget
+ *        way-back list|kernels
  *        way-back restore VERSION */
 
 #include <stdio.h>
@@ -53,8 +53,6 @@ int main(int argc, char **argv) {
                 printf("%s %s\n", name_of(&status_names, status), error.message);
         } else if (streq(argv[1], "kernels"))
                 puts(strings_join(arena, way_back_kernels(p), " "));
-        else if (streq(argv[1], "forget"))
-                way_back_forget();
         else
                 FOREACH(saved, driver.saved)
                         printf("%s %s\n", saved->version,

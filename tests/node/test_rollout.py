@@ -3,7 +3,7 @@
 Each test starts on the old driver, behind the gate, with nothing on offer."""
 import pytest
 
-from lab.driver import APT, loaded, NEW, OLD
+from lab.driver import loaded, NEW, OLD
 from lab.rollout import (assert_rolled_back, await_end, cut_power_when_stalled, during, gate, installed, last_id,
                          publish, SAVED, spoil, stall, TRAITS)
 
@@ -111,12 +111,3 @@ def test_the_disk_fills_up_during_an_install(guest):
     assert guest.ctl("retry --wait")["result"] == "rolled-back"
     assert_rolled_back(guest, guest.ctl("status"))
     assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
-
-
-def test_the_saved_packages_go_with_the_gate_and_with_our_package(guest):
-    guest.configure("")
-    guest.run(f"while [ -e {SAVED} ]; do sleep 1; done")
-
-    gate(guest)
-    guest.run(f"until [ -e {SAVED}/{OLD}/set.json ]; do sleep 1; done; {APT} remove gpu-lockstep", timeout=600)
-    assert not guest.succeeds(f"test -e {SAVED}")

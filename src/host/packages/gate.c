@@ -215,6 +215,9 @@ int gate_survey(Error *error) {
 
 int gate_lift(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
+        DriverFacts driver = {};
+
+        probe_pending(&(Probe){ &(Root){ .arena = arena }, arena, &driver });
 
         FOREACH_ELEMENT(manager, managers) {
                 int r = set_gate(arena, *manager, &(Deferral){}, error);
@@ -222,8 +225,12 @@ int gate_lift(Error *error) {
                         return r;
         }
 
+        /* The removal of our package comes here with no gate too. */
+        if (driver.pending.gated)
+                log_at(LOG_NOTICE, "Lifted the gate, so automatic upgrades may install a new driver at any time.");
+
+        /* The saved packages stay: they may be the only copy of the old driver. */
         prepare_forget();
-        way_back_forget();
         tree_remove(CACHE_DIRECTORY);
         return pending_remove(error);
 }

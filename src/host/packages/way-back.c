@@ -41,12 +41,6 @@ Strings way_back_kernels(const Probe *p) {
         return releases;
 }
 
-void way_back_forget(void) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-
-        saved_sets_retain(arena, (Strings){});
-}
-
 /* What only the upgrade needed makes room for the rollback, which may be due to a full disk. */
 static void drop_downloads(const Root *root) {
         Strings files = root_glob(root, CACHE_DIRECTORY "/apt/*.deb");

@@ -16,5 +16,3 @@ void probe_way_back(const Probe *p);
 Status way_back_restore(const char *version, Error *error);
 /* The releases of the kernels that must stay installed for a saved set to be of use. It runs no program. */
 Strings way_back_kernels(const Probe *p);
-/* Removes every saved set. */
-void way_back_forget(void);
