@@ -12,6 +12,7 @@ liblockstep_a_SOURCES += \
 	src/base/log.c src/base/log.h \
 	src/base/macro.h \
 	src/base/paths.h \
+	src/base/private.c src/base/private.h \
 	src/base/process.c src/base/process.h \
 	src/base/root.c src/base/root.h \
 	src/base/sentence.c src/base/sentence.h \

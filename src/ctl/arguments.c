@@ -10,6 +10,13 @@ const char *argument_version(Arena *arena, const char *argument) {
         return version;
 }
 
+const char *argument_driver(Arena *arena, const char *argument, Strings revisions) {
+        const char *version = version_find(arena, argument);
+        const char *without_epoch = strstr(argument, version);
+
+        return strings_contain(revisions, without_epoch) ? without_epoch : version;
+}
+
 const char *arguments_reason(Arena *arena, Strings arguments, size_t first) {
         assert(first <= arguments.n);
 

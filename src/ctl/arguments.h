@@ -4,5 +4,7 @@
 
 /* A package's version, such as 580.95.05-0ubuntu1, is accepted too. Logs the mistake and returns NULL if it is none. */
 const char *argument_version(Arena *arena, const char *argument);
+/* For an argument that has a version. It names a revision only if that is one of these, and otherwise its version. */
+const char *argument_driver(Arena *arena, const char *argument, Strings revisions);
 /* The arguments from that index on, as one printable text. */
 const char *arguments_reason(Arena *arena, Strings arguments, size_t first);

@@ -1,8 +1,13 @@
+#include <inttypes.h>
+#include <pwd.h>
 #include <stdio.h>
 
 #include "base/log.h"
 #include "ctl/consent.h"
 #include "ctl/daemon-state.h"
+#include "host/users/bystanders.h"
+
+#define BYSTANDERS_SHOWN ((size_t) 30)
 
 /* The user_handle() of a process. Any other handle names a unit or a container. */
 #define PROCESS_HANDLE_GLOB "[0-9]*@*[0-9]"
@@ -47,24 +52,66 @@ static int list_stops(Arena *arena, sd_bus_message *reply, Strings *handles) {
         }
 }
 
-int consent_ask(const Invocation *in, sd_bus *bus, Strings *ret_handles) {
+static int list_users(Arena *arena, sd_bus *bus, Strings *handles) {
         _cleanup_message_ sd_bus_message *reply = NULL;
-        Strings handles = {};
 
         int r = daemon_ask(bus, "ListUsers", &reply);
         if (r < 0)
                 return r;
 
-        r = list_stops(in->arena, reply, &handles);
+        r = list_stops(arena, reply, handles);
         if (r < 0)
                 return log_error(r, "Cannot read the service's list of users: %s.", strerror(-r));
+        return handles->n > 0;
+}
 
-        bool interactive = !in->yes && isatty(STDIN_FILENO);
-        if (interactive && handles.n > 0) {
-                if (!ask_to_go_on())
-                        return log_error(-ECANCELED, "Nothing was requested.");
+static void print_bystander(Arena *arena, const Bystander *bystander) {
+        const Process *process = &bystander->process;
+        const struct passwd *account = getpwuid((uid_t) process->uid);
+        const char *user = account ? account->pw_name : arena_printf(arena, "UID %" PRIu64, process->uid);
+        const char *line = arena_printf(arena, "%s (PID %" PRIu64 ") of %s, in %s", process->comm, process->pid, user,
+                                        bystander->owner);
+
+        fprintf(stderr, "  %s\n", text_printable(arena, line));
+}
+
+static int list_bystanders(const Invocation *in) {
+        Bystanders bystanders;
+
+        int r = bystanders_find(&in->root, &bystanders);
+        if (r < 0)
+                return log_error(r, "Cannot tell what a reboot would end: /proc: %s.", strerror(-r));
+        if (bystanders.n == 0)
+                return 0;
+
+        fputs("The reboot waits only for GPU work. It will end these, and all that starts until then:\n", stderr);
+        for (size_t i = 0; i < MIN(bystanders.n, BYSTANDERS_SHOWN); i++)
+                print_bystander(in->arena, bystanders.items + i);
+        if (bystanders.n > BYSTANDERS_SHOWN)
+                fprintf(stderr, "  and %zu more\n", bystanders.n - BYSTANDERS_SHOWN);
+        return 1;
+}
+
+int consent_ask(const Invocation *in, sd_bus *bus, Options *options) {
+        bool ends_work = false;
+        int r;
+
+        if (options->stop_users) {
+                r = list_users(in->arena, bus, &options->users);
+                if (r < 0)
+                        return r;
+                ends_work = r > 0;
         }
 
-        *ret_handles = handles;
+        if (options->reboot) {
+                r = list_bystanders(in);
+                if (r < 0)
+                        return r;
+                ends_work |= r > 0;
+        }
+
+        bool is_interactive = !in->yes && isatty(STDIN_FILENO);
+        if (ends_work && is_interactive && !ask_to_go_on())
+                return log_error(-ECANCELED, "Nothing was requested.");
         return 0;
 }

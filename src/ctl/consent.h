@@ -3,6 +3,6 @@
 #include "base/bus.h"
 #include "ctl/ctl.h"
 
-/* For --stop-users: lists what would be stopped, asks on a terminal, and returns the handles that were agreed to. It
- * logs its errors. An answer of no is an error too. */
-int consent_ask(const Invocation *in, sd_bus *bus, Strings *ret_handles);
+/* Lists the work that --stop-users and --reboot would end, and on a terminal asks whether to go on. It fills in the
+ * users that --stop-users is meant for, and logs its errors. */
+int consent_ask(const Invocation *in, sd_bus *bus, Options *options);

@@ -99,11 +99,9 @@ static int request_attempt(const Invocation *in, Verb verb) {
         if (r < 0)
                 return EXIT_FAILURE;
 
-        if (request.options.stop_users) {
-                r = consent_ask(in, bus, &request.options.users);
-                if (r < 0)
-                        return EXIT_FAILURE;
-        }
+        r = consent_ask(in, bus, &request.options);
+        if (r < 0)
+                return EXIT_FAILURE;
 
         r = follower_subscribe(&follower, bus);
         if (r < 0)
@@ -205,32 +203,49 @@ int command_disarm(const Invocation *in) {
         return EXIT_SUCCESS;
 }
 
-int command_reject(const Invocation *in) {
-        const char *version = argument_version(in->arena, in->arguments.items[0]);
+/* The driver that the first argument names. Returns an exit status. */
+static int read_driver_argument(const Invocation *in, const char **ret) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        Strings revisions = {};
+        DaemonState state;
 
-        if (!version)
+        if (!argument_version(in->arena, in->arguments.items[0]))
                 return EXIT_USAGE;
+        if (daemon_connect_and_read(in->arena, &bus, &state) < 0)
+                return EXIT_FAILURE;
 
-        Request request = { .verb = VERB_REJECT,
-                            .version = version,
-                            .reason = arguments_reason(in->arena, in->arguments, 1) };
-        const char *confirmation = arena_printf(
-                in->arena, "The gate will not install driver %s. Without Upgrades=gate, automatic upgrades still can.",
-                version);
+        if (state.pending.version)
+                APPEND(in->arena, revisions, state.pending.version);
+        FOREACH(rejection, state.rejections)
+                APPEND(in->arena, revisions, rejection->version);
 
-        return request_plainly(in, &request, confirmation);
+        *ret = argument_driver(in->arena, in->arguments.items[0], revisions);
+        return EXIT_SUCCESS;
+}
+
+int command_reject(const Invocation *in) {
+        Request request = { .verb = VERB_REJECT, .reason = arguments_reason(in->arena, in->arguments, 1) };
+
+        int status = read_driver_argument(in, &request.version);
+        if (status != EXIT_SUCCESS)
+                return status;
+
+        return request_plainly(in, &request,
+                               arena_printf(in->arena,
+                                            "The service will neither install nor load driver %s. Without "
+                                            "Upgrades=gate, automatic upgrades can still install it.",
+                                            request.version));
 }
 
 int command_approve(const Invocation *in) {
-        const char *version = argument_version(in->arena, in->arguments.items[0]);
+        Request request = { .verb = VERB_APPROVE };
 
-        if (!version)
-                return EXIT_USAGE;
+        int status = read_driver_argument(in, &request.version);
+        if (status != EXIT_SUCCESS)
+                return status;
 
-        Request request = { .verb = VERB_APPROVE, .version = version };
-        const char *confirmation = arena_printf(in->arena, "The gate may install driver %s.", version);
-
-        return request_plainly(in, &request, confirmation);
+        return request_plainly(in, &request,
+                               arena_printf(in->arena, "The service may install and load driver %s.", request.version));
 }
 
 int command_release(const Invocation *in) {

@@ -277,6 +277,34 @@ static int read_property(Arena *arena, sd_bus_message *message, DaemonState *s) 
         return 1;
 }
 
+/* Only root gets them in the properties. Whoever lacks polkit's grant goes without, and is asked for no password. */
+static int read_details(Arena *arena, sd_bus *bus, DaemonState *s) {
+        _cleanup_message_ sd_bus_message *call = NULL;
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        const char *reason, *last_message, *rollback_cause;
+
+        int r = sd_bus_message_new_method_call(bus, &call, LOCKSTEP_MANAGER, "GetDetails");
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_set_allow_interactive_authorization(call, false);
+        if (r < 0)
+                return r;
+
+        if (sd_bus_call(bus, call, 0, NULL, &reply) < 0)
+                return 0;
+
+        r = sd_bus_message_read(reply, "sss", &reason, &last_message, &rollback_cause);
+        if (r < 0)
+                return r;
+
+        s->reason = arena_strdup(arena, or_else(reason, NULL));
+        s->last.message = arena_strdup(arena, or_else(last_message, s->last.message));
+        s->rollback.cause = arena_strdup(arena, or_else(rollback_cause, NULL));
+        s->blockers = (Blockers){};
+        return read_array(arena, reply, "(ssss)", read_blocker, s);
+}
+
 int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error *error) {
         _cleanup_message_ sd_bus_message *reply = NULL;
         DaemonState state = {};
@@ -290,6 +318,12 @@ int daemon_state_read(Arena *arena, sd_bus *bus, DaemonState *ret, sd_bus_error 
         r = read_array(arena, reply, "{sv}", read_property, &state);
         if (r < 0)
                 return r;
+
+        if (geteuid() != 0) {
+                r = read_details(arena, bus, &state);
+                if (r < 0)
+                        return r;
+        }
 
         FOREACH(rejection, state.rejections)
                 rejection->fleet = strings_contain(state.fleet_rejections, rejection->version);

@@ -96,8 +96,9 @@ static void show_progress(Follower *f, const DaemonState *s) {
 bool follower_attempt_has_ended(Follower *f, const DaemonState *s) {
         assert(f->id);
 
-        /* The RepairFinished signal may have been missed. */
-        if (!f->result && streq(s->last.id, f->id) && s->last.time >= f->requested)
+        /* The RepairFinished signal may have been missed, and it has no private details. */
+        bool is_other_result = f->result && !streq(f->result, s->last.result);
+        if (!is_other_result && streq(s->last.id, f->id) && s->last.time >= f->requested)
                 set_result(f, s->last.result, s->last.message);
         return f->result;
 }

@@ -177,7 +177,7 @@ int command_plan(const Invocation *in) {
         if (in->json)
                 print_plan_json(&plan, armed);
         else
-                print_plan(in->arena, f, &plan, goal.target, armed, rejection_of_pending(&record, &driver));
+                print_plan(in->arena, f, &plan, goal.name, armed, rejection_of_pending(&record, &driver));
 
         if (plan.uncertain)
                 return EXIT_UNKNOWN;

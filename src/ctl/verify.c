@@ -31,6 +31,10 @@ static size_t count(Proof proof, ProofResult result) {
 static VerifyOutput conclude(Arena *arena, Proof proof) {
         size_t passed = count(proof, PROOF_PASSED);
 
+        if (proof_found_no_context(proof))
+                return (VerifyOutput){ VERIFY_FAILED, "CUDA cannot start on any GPU that was tried. " PROOF_ADVICE,
+                                       .gpus = proof };
+
         FOREACH(gpu, proof)
                 if (proof_counts_against_driver(gpu, (Baseline){}))
                         return (VerifyOutput){ VERIFY_FAILED, "CUDA does not work.", .gpus = proof };

@@ -119,7 +119,7 @@ static int run_in_transient_unit(const char *option, const char *argument) {
                 return exit_status(transient_run_survey(argument));
         if (streq(option, "--prove") && streq(argument, PROOF_OF_ALL))
                 return exit_status(transient_run_proof());
-        if (streq(option, "--bridge") && matches(argument, "up-* down mend remove"))
+        if (streq(option, "--bridge") && matches(argument, "up-* down discard mend remove"))
                 return exit_status(transient_run_bridge(argument));
         if (streq(option, "--settings") &&
             matches(argument, SETTINGS_READ " " SETTINGS_READ_WITH_MIG " " SETTINGS_RESTORE))

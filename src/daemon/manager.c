@@ -130,7 +130,7 @@ static void update_exports(void *userdata) {
         int metrics_error = m->exports.metrics.error;
         int notice_error = m->exports.notice.error;
 
-        exports_update(&m->exports, &m->view, &m->storage.history, &m->configuration.settings);
+        exports_update(&m->exports, &m->view, &m->public_view, &m->storage.history, &m->configuration.settings);
 
         /* For the warning to come or go. */
         if (m->exports.metrics.error != metrics_error || m->exports.notice.error != notice_error)
@@ -141,6 +141,7 @@ static void update_exports(void *userdata) {
 
 static void update_view(Manager *m, const Decision *d) {
         _cleanup_(view_done) View old = m->view;
+        _cleanup_(view_done) View old_public = m->public_view;
         Strings requests = {};
 
         if (m->request_notice)
@@ -149,12 +150,20 @@ static void update_view(Manager *m, const Decision *d) {
                 APPEND(d->arena, requests, d->notice);
 
         const Diagnosis *early = m->early_arena ? &m->early_diagnosis : NULL;
-        m->view = view_next(&old, d, early, warnings_gather(d, &m->storage, &m->exports, m->cluster));
+        Warnings warnings = warnings_gather(d, &m->storage, &m->exports, m->cluster);
+
+        old_public.outdated = old.outdated;
+        m->view = view_next(&old, d, early, warnings);
+        m->public_view = view_next(&old_public, d, early, warnings);
         arena_replace(&m->early_arena, NULL);
-        announce(&old, &m->view, requests, m->cluster);
+
+        announce_in_journal(&old, &m->view, requests);
+        announce_in_public(&old_public, &m->public_view, requests, m->cluster);
         bus_object_emit(m, &old);
         update_exports(m);
-        notify_hooks(m->bus, &old, &m->view, d);
+
+        /* Anybody can read the environment of their unit from systemd. */
+        notify_hooks(m->bus, &old_public, &m->public_view, d);
 }
 
 /* With a verdict, so that "systemctl start" followed by "lockstepctl status" shows one. */
@@ -319,6 +328,8 @@ int manager_new(sd_event *event, Manager **ret) {
                 return r;
 
         m->view = (View){ .state = m->storage.record.state, .last.serial = m->storage.record.last.serial };
+        m->public_view = m->view;
+        m->public_view.is_public = true;
         manager_read_configuration(m);
         *ret = TAKE_PTR(m);
         return 0;
@@ -338,6 +349,7 @@ void manager_free(Manager *m) {
         timer_done(&m->round);
         timer_done(&m->heartbeat);
         view_done(&m->view);
+        view_done(&m->public_view);
         exports_done(&m->exports);
         storage_done(&m->storage);
         configuration_done(&m->configuration);

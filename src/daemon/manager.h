@@ -30,7 +30,7 @@ typedef struct Manager {
         Arena *early_arena; /* NULL unless there is an early diagnosis that the view has yet to take */
         Diagnosis early_diagnosis;
 
-        View view;
+        View view, public_view;
         Queries queries;
         Exports exports;
         bool ready;

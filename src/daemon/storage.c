@@ -1,5 +1,6 @@
 #include "daemon/storage.h"
 #include "base/log.h"
+#include "base/sentence.h"
 #include "store/record-file.h"
 
 /* From the record, so that a crash between the two writes loses nothing. */
@@ -43,11 +44,37 @@ Arena *storage_adopt(Storage *l, const Record *record) {
         return TAKE(l->record_arena, arena);
 }
 
+/* Before the record, so that the copy lacks no rejection that the record has. */
+static int save_rejections(Storage *l, Arena *arena) {
+        const char *text = rejections_format(arena, &l->record);
+        uint64_t hash = text_hash(text);
+
+        if (hash == l->rejections_hash)
+                return 0;
+
+        int r = file_replace(rejections_path(arena), text, 0600);
+        if (r >= 0)
+                l->rejections_hash = hash;
+        return r;
+}
+
+static int save_record(Storage *l, Arena *arena) {
+        /* The next start would take it for damaged. */
+        if (strlen(l->record_text) > RECORD_MAX)
+                return -EFBIG;
+
+        int r = save_rejections(l, arena);
+        if (r < 0)
+                return r;
+
+        return file_replace(record_path(arena), l->record_text, 0600);
+}
+
 int storage_flush(Storage *l) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
         if (!l->record_saved) {
-                l->record_error = file_replace(record_path(arena), l->record_text, 0600);
+                l->record_error = save_record(l, arena);
                 l->record_saved = l->record_error >= 0;
         }
         if (!l->record_saved)
@@ -68,37 +95,76 @@ static int set_aside(const char *path, const char *aside, const Error *cause) {
         return 0;
 }
 
-int storage_load(Storage *l, const char *fresh_id) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        Record record;
+static int load_history(Storage *l, Arena *arena, const char *fresh_id) {
         Error error;
 
         l->history_arena = arena_new();
-        l->history_saved = true;
-        if (history_load(l->history_arena, &l->history, &error) < 0) {
-                const char *aside = arena_printf(arena, "%s.%s", history_path(arena), fresh_id);
+        l->history_saved = history_load(l->history_arena, &l->history, &error) >= 0;
+        if (l->history_saved)
+                return 0;
 
-                int r = set_aside(history_path(arena), aside, &error);
-                if (r < 0)
-                        return r;
-                log_warning("The history could not be read (%s), and starts again. It is kept as %s.", error.message,
-                            aside);
-                l->history_saved = false;
+        const char *aside = arena_printf(arena, "%s.%s", history_path(arena), fresh_id);
+        int r = set_aside(history_path(arena), aside, &error);
+        if (r < 0)
+                return r;
+
+        log_warning("The history could not be read (%s), and starts again. It is kept as %s.", error.message, aside);
+        return 0;
+}
+
+static int recover_rejections(Arena *arena, const char *fresh_id, Record *record) {
+        Error error;
+
+        if (rejections_load(&(Root){ .arena = arena }, record, &error) >= 0)
+                return 0;
+
+        const char *aside = arena_printf(arena, "%s.%s", rejections_path(arena), fresh_id);
+        int r = set_aside(rejections_path(arena), aside, &error);
+        if (r < 0)
+                return r;
+
+        const char *loss = arena_printf(arena,
+                                        "The rejected versions could not be read (%s), so reject them again before you "
+                                        "go on. Their file is kept as %s.",
+                                        error.message, aside);
+        *record = record_after_loss(fresh_id, SENTENCES(arena, or_else(record->repair.setback, ""), loss),
+                                    clock_now(CLOCK_REALTIME));
+        return 0;
+}
+
+static int load_record(Arena *arena, const char *fresh_id, Record *ret) {
+        Error error;
+
+        if (record_load(&(Root){ .arena = arena }, ret, &error) >= 0) {
+                /* A person may have deleted it. */
+                if (access(record_path(arena), F_OK) < 0)
+                        return recover_rejections(arena, fresh_id, ret);
+                return 0;
         }
 
-        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0) {
-                const char *aside = arena_printf(arena, "%s.%s", record_path(arena), fresh_id);
+        const char *aside = arena_printf(arena, "%s.%s", record_path(arena), fresh_id);
+        int r = set_aside(record_path(arena), aside, &error);
+        if (r < 0)
+                return r;
 
-                int r = set_aside(record_path(arena), aside, &error);
-                if (r < 0)
-                        return r;
-                record = record_after_loss(fresh_id,
-                                           arena_printf(arena,
-                                                        "The record could not be read (%s), so a repair may have been "
-                                                        "cut off. It is kept as %s.",
-                                                        error.message, aside),
-                                           clock_now(CLOCK_REALTIME));
-        }
+        const char *cause = arena_printf(
+                arena, "The record could not be read (%s), so a repair may have been cut off. It is kept as %s.",
+                error.message, aside);
+        *ret = record_after_loss(fresh_id, cause, clock_now(CLOCK_REALTIME));
+        return recover_rejections(arena, fresh_id, ret);
+}
+
+int storage_load(Storage *l, const char *fresh_id) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Record record;
+
+        int r = load_history(l, arena, fresh_id);
+        if (r < 0)
+                return r;
+
+        r = load_record(arena, fresh_id, &record);
+        if (r < 0)
+                return r;
 
         arena_free(storage_adopt(l, &record));
         return 0;

@@ -10,6 +10,7 @@ typedef struct Storage {
 
         Arena *record_arena, *history_arena;
         char *record_text;
+        uint64_t rejections_hash; /* of the text that was last saved */
         bool record_saved, history_saved;
         int record_error, history_error; /* of the last try to save each; 0 once it is on disk */
 } Storage;

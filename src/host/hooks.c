@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <sysexits.h>
 
+#include "base/private.h"
 #include "base/process.h"
 #include "host/hooks.h"
 
@@ -182,7 +183,13 @@ static Status hook_run(Arena *arena, const Hook *hook, const char *phase, String
         if (exit.status == 0)
                 return STATUS_DONE;
 
-        error_format(error, "%s %s", hook->path, exit_describe(arena, &exit));
+        /* Its output may hold a token. */
+        const char *without_output =
+                exit_describe(arena, &(Exit){ .status = exit.status, .timed_out = exit.timed_out, .output = "" });
+        const char *ending =
+                text_private(arena, arena_printf(arena, "%s.", without_output), exit_describe(arena, &exit));
+
+        error_format(error, "%s %s", hook->path, ending);
         return exit.status == EX_TEMPFAIL ? STATUS_DEFERRED : STATUS_FAILED;
 }
 

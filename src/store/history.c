@@ -1,5 +1,6 @@
 #include "store/history.h"
 #include "base/paths.h"
+#include "base/private.h"
 #include "store/record-file.h"
 
 #define FORMAT 1
@@ -101,7 +102,7 @@ usec_t history_entry_length(const HistoryEntry *entry) {
 static const char *bounded(Arena *arena, const char *text) {
         if (!text)
                 return NULL;
-        return text_printable(arena, arena_strndup(arena, text, TEXT_MAX));
+        return text_printable(arena, arena_strndup(arena, text_for_root(arena, text), TEXT_MAX));
 }
 
 static HistoryEntry entry_of(Arena *arena, const RepairResult *result) {

@@ -9,8 +9,7 @@
 
 #define FORMAT 1
 /* Within a format, which a daemon of any revision can read. */
-#define REVISION 2
-#define RECORD_MAX (4 * MEBIBYTE)
+#define REVISION 3
 
 /* A field's name here is part of the stored format: see docs/formats.md. */
 #define SELF Undo
@@ -50,9 +49,9 @@ static const Schema attempt_schema =
                NUMBER(cursor), ENUM(stage, stage_names), STRING_AS("order", operation.id),
                ENUM_AS("order_remedy", operation.type, operation_names), NUMBER_AS("orders", operation.serial),
                ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
-               OBJECT(baseline, baseline_schema), STRING(doubts), STRING(counted_for), BOOL(reboot_asked), BOOL(lost),
-               STRING_AS("node_uid", node.uid), BOOL_AS("cordon_seen", node.cordon_seen),
-               BOOL_AS("recreation_planned", node.recreation_planned),
+               OBJECT(baseline, baseline_schema), STRING(doubts), STRING(counted_for), BOOL(reboot_asked),
+               BOOL(module_is_outdated), BOOL(lost), STRING_AS("node_uid", node.uid),
+               BOOL_AS("cordon_seen", node.cordon_seen), BOOL_AS("recreation_planned", node.recreation_planned),
                OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
                STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid), OBJECT(install, install_schema),
@@ -63,7 +62,8 @@ static const Schema attempt_schema =
 #define SELF Repair
 static const Schema repair_schema =
         SCHEMA(STRING(id), BOOL(requested), BOOL(cancel), BOOL(retry), OBJECT(options, options_schema), STRING(setback),
-               NUMBER(setbacks), NUMBER(not_before), BOOL(pinned), STRINGS(first_jobs), BOOL(first_jobs_listed));
+               NUMBER(setbacks), NUMBER(not_before), STRING(blamed), BOOL(pinned), STRINGS(first_jobs),
+               BOOL(first_jobs_listed));
 #undef SELF
 
 #define SELF StateTime
@@ -86,7 +86,7 @@ static const Schema result_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(resu
 
 #define SELF Rejection
 static const Schema rejection_schema =
-        SCHEMA(STRING(version), STRING(reason), BOOL(by_request), BOOL(for_fleet), STRING(fleet_id));
+        SCHEMA(STRING(version), STRING(reason), BOOL(by_request), BOOL(for_fleet), STRING(fleet_id), BOOL(has_failed));
 #undef SELF
 
 #define SELF Rollback
@@ -114,22 +114,26 @@ static const Schema lock_schema = SCHEMA(STRING(url), STRING(group), STRING(id),
 #undef SELF
 
 #define SELF Record
-static const Schema record_schema =
-        SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
-               OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
-               STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
-               NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
-               OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
-               BOOL(reboot_was_required), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
-               OBJECTS(rejections, rejection_schema), STRING(installed), STRINGS(approved), STRING(way_back),
-               OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema), OBJECT(bridge, bridge_schema),
-               OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
-               NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
-               NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
-               NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
-               NUMBER_AS("validate_began", deadlines[DEADLINE_VALIDATE]),
-               NUMBER_AS("partitions_began", deadlines[DEADLINE_PARTITIONS]),
-               NUMBER_AS("gpus_began", deadlines[DEADLINE_GPUS]));
+static const Schema record_schema = SCHEMA(
+        ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
+        OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
+        STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
+        NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
+        OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
+        BOOL(reboot_was_required), BOOL(module_was_loaded), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
+        OBJECTS(rejections, rejection_schema), STRING(installed), STRING_AS("installed_revision", revision),
+        STRINGS(approved), STRING(way_back), OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema),
+        OBJECT(bridge, bridge_schema), OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
+        NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
+        NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
+        NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
+        NUMBER_AS("validate_began", deadlines[DEADLINE_VALIDATE]),
+        NUMBER_AS("partitions_began", deadlines[DEADLINE_PARTITIONS]),
+        NUMBER_AS("gpus_began", deadlines[DEADLINE_GPUS]));
+#undef SELF
+
+#define SELF Record
+static const Schema rejections_schema = SCHEMA(OBJECTS(rejections, rejection_schema), STRINGS(approved));
 #undef SELF
 
 #define SELF AttemptFlags
@@ -232,8 +236,14 @@ int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
 
         if (envelope.rolled_back)
                 record.last.result = RESULT_ROLLED_BACK;
-        if (envelope.revision < REVISION)
+        if (envelope.revision < 2)
                 record_from_revision_1(arena, &record, envelope.attempt);
+
+        /* It does not say which versions have failed, so any that nobody asked to reject may have. */
+        if (envelope.revision < 3)
+                FOREACH(rejection, record.rejections)
+                        rejection->has_failed = !rejection->by_request;
+
         if (!is_coherent(&record))
                 return fail(error, -EBADMSG, "its parts contradict each other");
 
@@ -254,4 +264,33 @@ int record_load(const Root *root, Record *ret, Error *error) {
                 return fail(error, r, "%s", describe_errno(r));
 
         return record_parse(arena, text, ret, error);
+}
+
+const char *rejections_path(Arena *arena) {
+        return arena_printf(arena, "%s/rejections.json", state_directory());
+}
+
+const char *rejections_format(Arena *arena, const Record *record) {
+        return codec_format(arena, &rejections_schema, FORMAT, record);
+}
+
+int rejections_load(const Root *root, Record *record, Error *error) {
+        Record copy = {};
+        Bytes text;
+
+        int r = root_read(root, rejections_path(root->arena), RECORD_MAX, &text);
+        if (r == -ENOENT)
+                return 0;
+        if (r < 0)
+                return fail(error, r, "%s", describe_errno(r));
+
+        r = codec_parse(root->arena, &rejections_schema, FORMAT, text, &copy, error);
+        if (r < 0)
+                return r;
+        if (!lists_are_whole(&copy))
+                return fail(error, -EBADMSG, "a rejection has no version or no reason");
+
+        record->rejections = copy.rejections;
+        record->approved = copy.approved;
+        return 0;
 }

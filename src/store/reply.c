@@ -6,9 +6,9 @@
 static const Schema user_schema =
         SCHEMA(NUMBER(pid), STRING(comm), ENUM(use, use_names), STRING(path), STRING(pod_uid), STRING(container),
                STRING(machine), STRING(unit), BOOL(slurm), NUMBER(started), STRING(engine), STRING(container_name),
-               BOOL(removed_when_stopped), BOOL(launched), BOOL(needs_login), ENUM(hindrance, hindrance_names),
-               STRING(hindrance_detail), NUMBER(container_uid), STRING(container_owner), STRING(container_unit),
-               STRINGS(podman_options));
+               BOOL(removed_when_stopped), BOOL(launched), BOOL(indispensable), BOOL(needs_login),
+               ENUM(hindrance, hindrance_names), STRING(hindrance_detail), NUMBER(container_uid),
+               STRING(container_owner), STRING(container_unit), STRINGS(podman_options));
 #undef SELF
 
 #define SELF LoadedModule
@@ -17,7 +17,7 @@ static const Schema loaded_module_schema = SCHEMA(STRING(name), NUMBER(reference
 
 #define SELF Unit
 static const Schema unit_schema = SCHEMA(STRING(name), ENUM(role, unit_role_names), BOOL(active), BOOL(failed),
-                                         NUMBER(stopped_at), STRINGS(dependants));
+                                         BOOL(transient), NUMBER(stopped_at), STRINGS(dependants));
 #undef SELF
 
 #define SELF Partition
@@ -92,12 +92,13 @@ static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to
 #define SELF Pending
 static const Schema pending_schema =
         SCHEMA(BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema),
-               STRING(version), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection), STRING(choice),
-               NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back), STRING(manager));
+               STRING(version), STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection),
+               STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back), STRING(manager));
 #undef SELF
 
 #define SELF Saved
-static const Schema saved_schema = SCHEMA(STRING(version), NUMBER(time), BOOL(needs_reboot), STRING(objection));
+static const Schema saved_schema =
+        SCHEMA(STRING(version), NUMBER(time), BOOL(needs_reboot), STRING(objection), STRING(revision));
 #undef SELF
 
 #define SELF Kept
@@ -122,19 +123,19 @@ static const Schema smi_schema = SCHEMA(STRING(path), STRING(failure), NUMBER(gp
 #undef SELF
 
 #define SELF DriverFacts
-static const Schema driver_facts_schema =
-        SCHEMA(STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
-               OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
-               BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
-               OBJECTS(cdi_specs, stale_schema), BOOL(has_cdi_generator), STRING(initramfs), STRING(initramfs_version),
-               OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages), STRING(unfinished_fix),
-               OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema), OBJECT(pending, pending_schema),
-               ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema),
-               ENUM(platform, platform_names), STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked),
-               ENUM(loaded_open, answer_names), ENUM(uvm_loaded, answer_names), BOOL(users_can_load),
-               OBJECT(shadow, library_schema), BOOL(lacks_libcuda), OBJECT(fabric, fabric_schema),
-               BOOL(has_vgpu_guest_driver), BOOL(confidential), BOOL(persistenced_runs), OBJECTS(saved, saved_schema),
-               OBJECT(kept, kept_schema), OBJECT(bridge, bridge_schema), STRING(initramfs_fault));
+static const Schema driver_facts_schema = SCHEMA(
+        STRING(loaded), OBJECT(disk, module_schema), OBJECT(next, module_schema), STRING(blacklist),
+        OBJECTS(libraries, library_schema), OBJECTS(gpus, gpu_schema), BOOL(has_switch), STRING(fabric_manager),
+        BOOL(vgpu), STRING(operator_root), BOOL(kubernetes), OBJECTS(device_nodes, stale_schema),
+        OBJECTS(cdi_specs, stale_schema), STRING(cdi_spec), BOOL(has_cdi_generator), STRING(initramfs),
+        STRING(initramfs_version), OBJECT(transaction, transaction_schema), STRINGS(unfinished_packages),
+        STRING(unfinished_fix), OBJECT(upgrade, upgrade_schema), OBJECT(smi, smi_schema),
+        OBJECT(pending, pending_schema), ENUM(reboot_required, answer_names), OBJECTS(unreadable, unreadable_schema),
+        ENUM(platform, platform_names), STRING(refusal), STRING(uvm_refusal), BOOL(modules_locked),
+        ENUM(loaded_open, answer_names), ENUM(uvm_loaded, answer_names), BOOL(users_can_load),
+        OBJECT(shadow, library_schema), BOOL(lacks_libcuda), OBJECT(fabric, fabric_schema), BOOL(has_vgpu_guest_driver),
+        BOOL(confidential), BOOL(persistenced_runs), OBJECTS(saved, saved_schema), OBJECT(kept, kept_schema),
+        OBJECT(bridge, bridge_schema), STRING(initramfs_fault), STRING(revision));
 #undef SELF
 
 #define SELF SlurmNode
@@ -180,7 +181,7 @@ int reply_parse(Arena *arena, const char *text, Reply *ret, Error *error) {
         r = codec_decode(arena, &reply_schema, json, &reply, error);
         if (r < 0)
                 return r;
-        if (reply.status == STATUS_RUNNING)
+        if (!json_member(json, "status") || reply.status == STATUS_RUNNING)
                 return fail(error, -EBADMSG, "it has no status");
 
         *ret = reply;

@@ -22,15 +22,19 @@ const char *story_path(Arena *arena) {
         return arena_printf(arena, "%s/story.json", runtime_directory());
 }
 
+const char *private_story_path(Arena *arena) {
+        return arena_printf(arena, "%s/story-private.json", runtime_directory());
+}
+
 const char *story_format(Arena *arena, const Story *story) {
         return codec_format(arena, &story_schema, STORY_FORMAT, story);
 }
 
-static int story_read(const Root *root, Story *ret) {
+static int story_read(const Root *root, const char *path, Story *ret) {
         Story story = {};
         Bytes text;
 
-        int r = root_read(root, story_path(root->arena), STORY_MAX, &text);
+        int r = root_read(root, path, STORY_MAX, &text);
         if (r < 0)
                 return r;
 
@@ -55,6 +59,7 @@ Story story_load(const Root *root) {
         Story story = { .standing.repair_command = REPAIR_COMMAND };
 
         /* One that cannot be read is from another version of the service, which is about to be restarted. */
-        story_read(root, &story);
+        if (story_read(root, private_story_path(root->arena), &story) < 0)
+                story_read(root, story_path(root->arena), &story);
         return story;
 }

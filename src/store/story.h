@@ -1,7 +1,8 @@
 #pragma once
 
 /* story.json, in the runtime folder: the service's side of things, for the commands that have to work without it.
- * Anybody may read it, and it is there only while the service runs. */
+ * Anybody may read it, and it is there only while the service runs. story-private.json is the same with the blockers'
+ * details, for root. */
 
 #include "base/codec.h"
 #include "base/root.h"
@@ -16,6 +17,7 @@ typedef struct Story {
 extern const Schema blocker_schema;
 
 const char *story_path(Arena *arena);
+const char *private_story_path(Arena *arena);
 const char *story_format(Arena *arena, const Story *story);
 /* With no service, it is that of an idle host. */
 Story story_load(const Root *root);

@@ -6,10 +6,11 @@ import time
 
 import pytest
 
-from lab.common import wait_for
+from lab.common import run, wait_for
 from lab.host import lockstepctl, NEW
 
 REQUEST = "gpu-lockstep.io/request"
+BUS_OBJECT = ("io.gpu_lockstep.Manager1", "/io/gpu_lockstep/Manager1", "io.gpu_lockstep.Manager1")
 
 
 def start_blocked(rig):
@@ -91,6 +92,46 @@ def test_reject_and_approve(rig):
 
     assert (rig.ctl("reject", "newest").returncode, rig.ctl("approve", "550.1").returncode) == (2, 1)
     assert rig.ctl("approve", NEW).returncode == 0 and rig.status()["rejected"] == []
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text('{"format": 1, "sta'), lambda path: path.unlink()],
+                         ids=["cut short", "deleted"])
+def test_rejections_outlive_the_record(rig, damage):
+    rig.start()
+    assert rig.ctl("reject", NEW, "Xid 79").returncode == 0
+    rig.kill()
+    damage(rig.folder / "state/record.json")
+    rig.upgrade()
+    rig.restart()
+    assert rig.status()["rejected"] == [{"version": NEW, "reason": "Xid 79", "fleet": False}]
+
+    rig.ctl("cancel", "--wait")
+    rig.ctl("resume")
+    assert [blocker["code"] for blocker in rig.await_state("idle", "is rejected")["blockers"]] == ["driver-rejected"]
+    assert "run-operation" not in rig.calls
+
+
+def test_rejections_that_are_lost_with_the_record_are_named(rig):
+    rig.start()
+    rig.kill()
+    for name in ("record.json", "rejections.json"):
+        (rig.folder / "state" / name).write_text("{")
+    rig.restart()
+    rig.await_state("failed", "reject them again")
+    assert len(list(rig.folder.glob("state/*.json.*"))) == 2
+
+
+@pytest.mark.parametrize("count, length, is_accepted", [(10000, 40, True), (100000, 1, False), (5, 100000, False)])
+def test_no_list_of_users_makes_a_record_that_cannot_be_read(rig, count, length, is_accepted):
+    rig.host.add_process(50, holds="/dev/nvidia0")
+    rig.upgrade()
+    rig.start()
+    done = run("busctl", "call", *BUS_OBJECT, "Repair", "a{sv}", 2, "stop-users", "b", "true", "users", "as", count,
+               *["\x01" * length] * count, env=rig.environment, check=False)
+    assert (done.returncode == 0) == is_accepted and (is_accepted or "At most 10000" in done.stderr)
+
+    rig.restart()
+    assert rig.await_state("waiting")["armed"] == ["stop-users"] * is_accepted
 
 
 @pytest.mark.parametrize("request_, takes_effect", [

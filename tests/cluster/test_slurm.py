@@ -238,6 +238,20 @@ def test_a_heterogeneous_job_is_requeued_whole(slurm, make_host, node):
     assert {name: part.restarts for name, part in slurm.jobs().items()} == {f"{job}+0": 1, f"{job}+1": 1}
 
 
+def test_only_root_reads_which_job_is_in_the_way(slurm, make_host):
+    job = slurm.submit("gpu1", GPU)
+    (host := make_host("gpu1", "", slurm)).upgrade()
+    host.await_state("draining", f"Job {job} of user")
+
+    story = json.loads((host.folder / "story.json").read_text())
+    assert story["standing"]["blockers"] == [{
+        "code": "slurm-job", "object": "host", "message": "A job of Slurm is in the way.",
+        "advice": "For the details, on that host: sudo lockstepctl status"}]
+
+    slurm.finish(job)
+    await_given_back(slurm, host)
+
+
 @slow
 def test_a_job_that_has_just_finished_is_not_run_again(slurm, make_host):
     job = slurm.submit("gpu1", GPU)

@@ -8,6 +8,7 @@ import pytest
 
 from lab.common import wait_for
 from lab.crowd import SLOTS
+from lab.host import NEW
 from lab.rig import container, GPU
 from lab.views import codes, COMMAND, keep_folders_on_host, run_advice, Views
 
@@ -46,6 +47,12 @@ def pause(rig):
 
 def upgrade(rig):
     rig.upgrade()
+
+
+def unload(rig):
+    rig.host.remove("sys/module/nvidia*")
+    rig.host.remove("proc/driver/nvidia")
+    (rig.folder / "run/packages-changed").touch()
 
 
 def fail_the_reload(rig):
@@ -107,6 +114,11 @@ CASES = {
                                            rig.host.remove("usr/lib/modules/*/kernel/*"), rig.host.depmod(),
                                            rig.ctl("repair"))),
         "idle", ["driver-not-loadable"], rollout="idle"),
+
+    "a rejected driver": Case(then(healthy, "idle", lambda rig: rig.ctl("reject", NEW), upgrade), "idle",
+                              ["driver-rejected"], rollout="idle", says=f"lockstepctl approve {NEW}"),
+    "a module that somebody has removed": Case(then(healthy, "idle", unload), "idle", ["module-removed"], "broken",
+                                               "idle"),
 
     "a process": Case(mismatched(before=lambda rig: rig.host.add_process(50, holds="/dev/nvidia0")), "waiting",
                       ["process"]),

@@ -74,5 +74,4 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         verify = show(guest, "lockstepctl verify")
         assert "cuInit gave error 999 (CUDA_ERROR_UNKNOWN)" in verify.stdout
         assert "nvmlInit_v2 gave error 999 (Unknown Error)" in verify.stdout
-        # Good hosts give that error too, so it is a doubt and no failure.
-        assert verify.returncode == 4
+        assert verify.returncode == 3 and "Verify=no" in verify.stdout

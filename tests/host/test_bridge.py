@@ -109,6 +109,16 @@ def test_the_kept_driver_outlives_an_upgrade_by(scratch, installer):
     assert_down(scratch)
 
 
+def test_a_driver_that_has_failed_is_neither_kept_nor_bridged_to(host):
+    assert tend(host, "up-1") is None
+    install(host, NEW)
+    assert ask(host, "check")["verdict"] == "ok"
+
+    tend(host, "discard")
+    assert_down(host)
+    assert ask(host, "check")["verdict"] == "mismatch" and host.run(f"ls {KEPT}", check=False) == ""
+
+
 def test_a_report_of_a_bridged_host_gives_the_same_verdict(host):
     tend(host, "up-1")
     install(host, NEW)

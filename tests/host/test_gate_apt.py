@@ -6,18 +6,19 @@ import pytest
 from lab import ubuntu
 from lab.driver import index_debs
 from lab.scratch_host import deb, library, module, ScratchHost, unattended_upgrades
-from lab.survey import survey, upgrade
+from lab.survey import STATE, survey, upgrade
 
 OLD, NEW, NEWEST, NEXT = "570.124.06", "570.133.20", "570.211.01", "580.142"
 KERNELS = [f"6.8.0-{abi}-generic" for abi in (50, 51, 52, 53)]
 SETTINGS = "/etc/apt/apt.conf.d/50lab"
 DAY = 86400 * 10**6
+SECOND = f"{ubuntu.REVISION}.2"
 
 
-def add_driver(folder, version, more=""):
+def add_driver(folder, version, more="", revision=ubuntu.REVISION):
     for name, fields in ubuntu.driver(version).items():
         files = library(version) if name.startswith("libnvidia-compute") else {}
-        deb(folder, name, f"{version}-{ubuntu.REVISION}", files, fields + more)
+        deb(folder, name, f"{version}-{revision}", files, fields.replace(ubuntu.REVISION, revision) + more)
 
 
 def add_kernel(folder, release, version):
@@ -35,6 +36,7 @@ def lab(tmp_path_factory):
 
     for version in (OLD, NEW, NEWEST, NEXT):
         add_driver(lab / version, version)
+    add_driver(lab / "revised", OLD, revision=SECOND)
     for name, fields in ubuntu.transitional(NEWEST, NEXT).items():
         deb(lab / "transitional", name, f"{NEWEST}-{ubuntu.TRANSITIONAL_REVISION}", fields=fields)
     for release in KERNELS:
@@ -191,6 +193,63 @@ def test_a_release_after_the_survey_changes_nothing_that_is_installed(dkms):
     survey(dkms)
     publish(dkms, NEW, NEWEST)
     assert dkms.run("gate install") == "done" and libraries(dkms) == NEW
+
+
+def test_a_new_revision_waits_for_its_age_and_can_be_rejected_alone(precompiled):
+    revision = f"{OLD}-{SECOND}"
+    publish(precompiled, "revised")
+    pending = survey(precompiled, min_age=DAY)
+    assert (pending["version"], pending["revision"], pending["too_young"]) == (OLD, revision, True)
+    assert not survey(precompiled)["too_young"]
+
+    # A new kernel does not wait with it.
+    publish(precompiled, "revised", KERNELS[1])
+    upgrade(precompiled, rejected=[revision])
+    assert kernels(precompiled) == KERNELS[:2]
+    assert precompiled.debs()["libnvidia-compute-570"] == f"{OLD}-{ubuntu.REVISION}"
+
+
+def test_each_revision_has_its_own_saved_set(precompiled):
+    before = precompiled.debs()
+    publish(precompiled, OLD, KERNELS[0], "revised")
+    upgrade(precompiled, rollback="auto")
+    assert survey(precompiled, rollback="auto")["revision"] is None
+    assert precompiled.run(f"ls {STATE}/saved").split() == [OLD, f"{OLD}-{SECOND}"]
+
+    assert precompiled.run(f"way-back restore {OLD}-{ubuntu.REVISION}") == "done"
+    assert precompiled.debs() == before and precompiled.run(f"ls {STATE}/saved") == OLD
+
+
+def in_the_install(host, command):
+    """Runs it once, from the first script of a package that calls ldconfig."""
+    host.run("mkdir -p /usr/local/sbin; "
+             f"printf '#!/bin/sh\\nrm $0\\n%s\\n' '{command}' >/usr/local/sbin/ldconfig; "
+             "chmod +x /usr/local/sbin/ldconfig")
+    configure(host, 'DPkg::Path "/usr/local/sbin:/usr/sbin:/usr/bin";')
+
+
+@pytest.mark.parametrize("victims, status", [("dpkg", "failed"), ("dpkg python3", "unknown")])
+def test_an_install_that_is_killed_has_begun(precompiled, victims, status):
+    before = precompiled.debs()
+    publish(precompiled, OLD, KERNELS[0], "revised")
+    assert not survey(precompiled, rollback="auto")["objection"]
+
+    # The host has a PID namespace of its own.
+    in_the_install(precompiled, f"kill -KILL $(pidof {victims})")
+    answer = precompiled.run("gate install")
+    assert answer.split()[0] == status and "did not begin" not in answer
+    assert precompiled.run("ls /var/lib/dpkg/updates/0000")
+
+    assert precompiled.run(f"way-back restore {OLD}-{ubuntu.REVISION}") == "done"
+    assert precompiled.debs() == before and precompiled.run("dpkg --audit") == ""
+
+
+@pytest.mark.parametrize("command", ["false", "kill -KILL $(pidof python3)"])
+def test_an_install_that_ends_before_dpkg_has_not_begun(dkms, command):
+    publish(dkms, NEW)
+    survey(dkms)
+    configure(dkms, f'DPkg::Pre-Invoke {{ "{command}"; }};')
+    assert dkms.run("gate install").startswith("refused\nThe install did not begin") and libraries(dkms) == OLD
 
 
 def test_gpudirect_storage_does_not_cost_the_kernel_its_protection(precompiled):

@@ -4,7 +4,7 @@ import fcntl
 import pytest
 
 from lab.cases import Cases, expect
-from lab.host import NEW, OLD
+from lab.host import Host, NEW, OLD
 
 CASES = Cases()
 case, healthy = CASES.case, CASES.healthy
@@ -95,3 +95,21 @@ def test_an_install_by_dnf_5_counts_and_a_query_does_not(host, mode, verdict):
     with open(host.write("var/lib/dnf/system-repo.lock", ""), "r+") as file:
         fcntl.lockf(file, mode)
         assert host.ask("check")[1]["verdict"] == verdict
+
+
+def test_what_a_killed_dpkg_has_left_in_its_journal_counts(tmp_path):
+    def stanza(state, architecture="amd64"):
+        return f"Package: libnvidia-ml1\nStatus: install ok {state}\nArchitecture: {architecture}\nVersion: {OLD}-1\n\n"
+
+    def codes():
+        return [finding["code"] for finding in host.ask("check")[1]["findings"]]
+
+    host = Host(tmp_path / "host").install(OLD).load(OLD)
+    host.write("var/lib/dpkg/status", stanza("installed") + stanza("installed", "i386"))
+    host.write("var/lib/dpkg/updates/0000", stanza("half-installed"))
+    host.write("var/lib/dpkg/updates/0001", stanza("installed", "i386"))
+    assert codes() == ["packages-unfinished"]
+
+    host.write("var/lib/dpkg/updates/0002", stanza("installed"))
+    host.write("var/lib/dpkg/updates/tmp.i", stanza("unpacked"))
+    assert codes() == []

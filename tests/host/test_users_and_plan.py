@@ -279,3 +279,17 @@ def test_a_holder_that_modprobe_cannot_bring_back_blocks(host, on_disk, rule, bl
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_drivers_own_modules_can_be_brought_back(tmp_path, layout):
     assert blockers(Host(tmp_path, layout).install(NEW).load(OLD)) == set()
+
+
+def test_a_desktops_pid_1_and_logind_are_never_ended(host):
+    host.device("dev/dri/card0", 226, 0)
+    host.write(f"{GPU}/drm/card0/dev", "226:0\n")
+    host.add_process(1, "systemd", "/init.scope", holds="/dev/dri/card0")
+    host.add_process(700, "systemd-logind", "/system.slice/systemd-logind.service", holds="/dev/dri/card0")
+    assert blockers(host, "--stop-users") == {("process", "init.scope"), ("process", "systemd-logind.service")}
+
+    # They let go when the session ends.
+    host.add_process(900, "Xorg", "/system.slice/lightdm.service", holds="/dev/dri/card0")
+    assert blockers(host) == {("process", "lightdm.service")}
+    plan = host.ask("plan", "--stop-users")[1]
+    assert (plan["blocked"], plan["units"], plan["processes"]) == (False, ["lightdm.service"], [])

@@ -62,6 +62,26 @@ def test_one_gpu_of_two(lab, trait, overall, result, says, launched):
     assert says in lab.run().stdout
 
 
+@pytest.mark.parametrize("first, second, overall", [
+    ("999", "999", "failed"),
+    ("no-context", "init-crash", "failed"),
+    ("busy", "999", "failed"),
+    ("prohibited", "no-context", "failed"),
+    ("crash", "999", "unknown"),
+    ("crash", "crash", "unknown"),
+])
+def test_cuda_has_to_start_on_a_gpu_that_is_tried(lab, first, second, overall):
+    lab.arrange(f"GPU-0 {first}", f"GPU-1 {second}")
+    got = lab.verify()
+    assert got["result"] == overall and ("Verify=no" in got["message"]) == (overall == "failed")
+    assert "works" not in lab.run().stdout
+
+
+def test_a_job_that_keeps_others_off_its_gpu_is_no_failure(lab):
+    lab.arrange("GPU-0 busy", "GPU-0 no-context", "GPU-1 prohibited")
+    assert lab.verify("--busy")["result"] == "unknown"
+
+
 @pytest.mark.parametrize("trait, says", [
     ("no-fabric", "it has not joined the NVLink fabric"),
     ("reset", "the driver asks for its reset"),
@@ -109,4 +129,4 @@ def test_a_library_that_does_not_load_is_named(lab, tmp_path):
     lab.arrange()
     write(tmp_path / "libcuda.so.1", "")
     got = lab.verify(LD_LIBRARY_PATH=f"{tmp_path}:{lab.libraries}")
-    assert got["result"] == "unknown" and f"cannot load {tmp_path}/libcuda.so.1" in got["gpus"][0]["detail"]
+    assert got["result"] == "failed" and f"cannot load {tmp_path}/libcuda.so.1" in got["gpus"][0]["detail"]

@@ -242,6 +242,28 @@ def test_a_held_lock_defers_it(apt):
     assert apt.run(f'python3 -c "{hold}"').startswith("deferred python3")
 
 
+def test_a_change_between_the_plan_and_the_lock_defers_it(apt):
+    save(apt)
+    apt.run("dpkg -i /lab/new/*.deb")
+
+    # The first listing is the one that the plan is made from.
+    wrapper = "#!/bin/sh\\nrm $0; /usr/bin/dpkg-query \"$@\"; dpkg --remove libother >&2"
+    apt.run(f"printf '{wrapper}' >/usr/sbin/dpkg-query; chmod +x /usr/sbin/dpkg-query")
+    assert restore(apt) == "deferred another program has just changed packages"
+    assert apt.debs()["libnvidia-compute-570"] == NEW
+    assert restore(apt) == "done"
+
+
+def test_dnf_is_kept_out_while_rpms_are_restored(dnf):
+    save(dnf, "dnf")
+    dnf.run("rpm -U /lab/new-rpm/*/nvidia*.rpm --nodeps")
+    wrapper = "#!/bin/sh\\ncat /var/lib/dnf/rpmdb_lock.pid >/run/holder; exec /usr/bin/rpm \"$@\""
+    dnf.run(f"printf '{wrapper}' >/usr/sbin/rpm; chmod +x /usr/sbin/rpm")
+
+    assert restore(dnf) == "done"
+    assert dnf.run("cat /run/holder").isdigit() and dnf.run("ls /var/lib/dnf/*.pid", check=False) == ""
+
+
 def test_a_full_disk_is_not_filled_further(apt):
     apt.leave_free(500)
     assert "MiB free, and 1025 MiB are needed" in save(apt) and apt.run(f"ls {SETS}") == ""

@@ -35,7 +35,7 @@ static const char *save(const Probe *p, char **arguments) {
 
         if (manager->list(p->arena, &installed, &error) < 0)
                 return arena_strdup(p->arena, error.message);
-        return or_else(way_back_save(p, installed, &pending), "saved");
+        return or_else(way_back_save(p, installed, &pending, (Strings){}), "saved");
 }
 
 int main(int argc, char **argv) {

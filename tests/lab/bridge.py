@@ -1,5 +1,5 @@
 """What the tests of the bridge share: a long job, containers that get the GPU through CDI, and a count of starts."""
-from .driver import APT
+from .driver import approve, APT
 from .guest import Guest
 
 LINKER_FILE = "/etc/ld.so.conf.d/00-gpu-lockstep-bridge.conf"
@@ -31,6 +31,7 @@ def start_job(guest: Guest) -> None:
 
 
 def upgrade_unattended(guest: Guest, version: str) -> None:
+    approve(guest, version)
     guest.write("/etc/apt/sources.list", f"deb [trusted=yes] file:/lab/standin/deb/{version} ./\n")
     guest.run(f"{APT} update; unattended-upgrade", timeout=900)
 

@@ -95,7 +95,8 @@ def keep(node: Node, version: str) -> None:
     tell("The node stays up until you press Ctrl-C here. From another terminal:")
     print(f"    {shlex.join(node.guest.ssh)}\n"
           f"    {programs.kubernetes('kubectl')} --kubeconfig {node.plane.admin_kubeconfig} get pods\n"
-          f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.other(version)}/*.deb", flush=True)
+          f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.other(version)}/*.deb\n"
+          f"Going back rejects driver {driver.NEW}. To have it loaded again: lockstepctl approve {driver.NEW}", flush=True)
     await_interrupt()
 
 

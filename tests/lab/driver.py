@@ -188,8 +188,14 @@ def finish_deb_host(guest: Guest) -> None:
     guest.await_driver(OLD)
 
 
+def approve(guest: Guest, version: str) -> None:
+    """Tests go back and forth between two versions, and going back rejects the newer one."""
+    guest.run(f"grep -qsF {version} /var/lib/gpu-lockstep/rejections.json && lockstepctl approve {version}", check=False)
+
+
 def install(guest: Guest, version: str) -> None:
     """With bare dpkg, which runs no apt hook."""
+    approve(guest, version)
     guest.run(f"dpkg -i /lab/standin/deb/{version}/*.deb", timeout=600)
 
 

@@ -23,6 +23,25 @@ def publish(guest: Guest, *versions: str) -> None:
     guest.run(f"{APT} update")
 
 
+def add_revision(guest: Guest) -> None:
+    """The old driver as revision 2, for publish(guest, "revised")."""
+    guest.run(f"""mkdir /lab/standin/deb/revised; cd /lab/standin/deb/revised; cp ../{OLD}/*.deb .
+        for package in *.deb; do
+            dpkg-deb --raw-extract $package tree
+            sed -i 's/{OLD}-1/{OLD}-2/' tree/DEBIAN/control
+            dpkg-deb -Znone --build tree $package
+            rm -r tree
+
+            dpkg-deb --field $package
+            echo "Filename: ./$package"
+            echo "Size: $(stat -c %s $package)"
+            echo "SHA256: $(sha256sum $package | cut -c-64)"
+            echo
+        done | grep -v ^dpkg-deb >Packages
+        printf 'Origin: Lab\\nDate: %s\\n' "$(date -Ru)" >Release
+        printf 'SHA256:\\n %s %s Packages\\n' $(sha256sum Packages | cut -c-64) $(stat -c %s Packages) >>Release""")
+
+
 def spoil(guest: Guest) -> None:
     """The new driver loads and nvidia-smi likes it, but it computes wrong results."""
     guest.write(TRAITS, f"{NEW} GPU-0 wrong\n")

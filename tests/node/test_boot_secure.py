@@ -56,6 +56,7 @@ def booted(tmp_path_factory):
 
 
 def install(guest, key, version):
+    driver.approve(guest, version)
     guest.run(f"cp /lab/signed/{key}/certificate {CERTIFICATE}; dpkg -i /lab/signed/{key}/{version}/*.deb", timeout=600)
 
 

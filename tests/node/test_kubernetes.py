@@ -5,7 +5,7 @@ import time
 import pytest
 
 from lab.common import wait_for
-from lab.driver import APT, install, loaded, NEW, OLD, other
+from lab.driver import approve, APT, install, loaded, NEW, OLD, other
 from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec, running_node, same_containers
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -189,6 +189,7 @@ def test_removing_our_package_undoes_the_repair(node):
 def test_switching_between_precompiled_and_dkms_modules(node):
     guest, first = node.guest, loaded(node.guest)
     second, train = other(first), node.ready_pod("train")
+    approve(guest, second)
 
     def debs(version, *names):
         return " ".join(f"/lab/standin/{'dkms' if 'dkms' in name else 'deb'}/{version}/{name}.deb" for name in names)

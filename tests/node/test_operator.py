@@ -6,7 +6,7 @@ import time
 import pytest
 
 from lab.common import wait_for
-from lab.driver import APT, install, loaded, NEW, OLD, other
+from lab.driver import approve, APT, install, loaded, NEW, OLD, other
 from lab.guest import AS_NOBODY, BUS_OBJECT
 
 NVML = "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
@@ -169,6 +169,7 @@ def test_a_pinned_module_is_rebooted_with_its_initramfs_rebuilt_first(guest):
     guest.run("echo nvidia >>/etc/initramfs-tools/modules; update-initramfs -u", timeout=900)
     guest.run("echo 1 >/sys/module/lab_gpu/parameters/pin; systemctl stop nvidia-persistenced; sleep 3")
     guest.configure("Reboot=when-needed")
+    approve(guest, target)
     guest.run(f"{APT} --allow-downgrades install /lab/standin/deb/{target}/*.deb", timeout=600)
 
     guest.await_boot(after=boot)

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from lab.common import wait_for
-from lab.driver import APT, install, loaded, NEW, OLD, other
+from lab.driver import approve, APT, install, loaded, NEW, OLD, other
 from lab.node import running_node
 
 pytestmark = pytest.mark.slow
@@ -116,6 +116,7 @@ def test_a_host_with_no_module_for_its_kernel_heals_by_a_build(node, guest):
 def test_a_build_that_fails_is_quoted_and_tried_once(node, guest):
     target = other(loaded(guest))
     source = f"/usr/src/nvidia-{target}/nvidia.c"
+    approve(guest, target)
     guest.run(f"lockstepctl pause; dpkg -i /lab/standin/deb/{target}/libnvidia-compute.deb "
               f"/lab/standin/dkms/{target}/nvidia-dkms.deb", timeout=900)
     guest.run(f"sed -i '1i #error this kernel is not supported' {source}; lockstepctl resume")

@@ -3,9 +3,9 @@
 Each test starts on the old driver, behind the gate, with nothing on offer."""
 import pytest
 
-from lab.driver import loaded, NEW, OLD
-from lab.rollout import (assert_rolled_back, await_end, cut_power_when_stalled, during, gate, installed, last_id,
-                         publish, SAVED, spoil, stall, TRAITS)
+from lab.driver import APT, loaded, NEW, OLD
+from lab.rollout import (add_revision, assert_rolled_back, await_end, cut_power_when_stalled, during, gate, installed,
+                         last_id, publish, SAVED, spoil, stall, TRAITS)
 
 pytestmark = pytest.mark.slow
 
@@ -95,6 +95,63 @@ def test_the_power_is_cut_during_an_install(guest):
 
     assert_rolled_back(guest, await_end(guest, before))
     assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
+
+
+@pytest.mark.parametrize("kill", ["kill -KILL $(pidof dpkg)", "systemctl kill --signal=KILL gpu-lockstep-upgrade"],
+                         ids=["dpkg", "the unit"])
+def test_an_install_is_killed(guest, kill):
+    during(guest, "upgrade", kill)
+    assert_rolled_back(guest, offer(guest, NEW))
+    assert installed(guest) == {f"installed {OLD}-1"} and guest.out("dpkg --audit") == ""
+    assert "did not begin" not in guest.log()
+
+
+def test_an_install_that_outlives_its_units_main_process_keeps_its_way_back(guest):
+    spoil(guest)
+    during(guest, "upgrade", "systemctl kill --signal=KILL --kill-who=main gpu-lockstep-upgrade")
+    status = offer(guest, NEW)
+    assert_rolled_back(guest, status)
+    assert "left no result" in guest.log() and "results wrong" in status["last_repair"]["message"]
+
+
+def test_what_apt_installs_is_rolled_back_if_it_fails_and_then_never_loaded(guest):
+    spoil(guest)
+    before = last_id(guest)
+    guest.run("lockstepctl pause")
+    publish(guest, NEW)
+    guest.run(f"{APT} upgrade; lockstepctl resume", timeout=600)
+    assert_rolled_back(guest, await_end(guest, before))
+
+    guest.write("/run/systemd/system/model.service", "[Service]\nExecStart=/usr/bin/gpu-job\n")
+    guest.run("systemctl daemon-reload; systemctl start model")
+    gate(guest, "[Repair]\nStopUnits=model.service")
+    before, model, cursor = last_id(guest), guest.main_pid("model"), guest.cursor()
+    guest.run(f"{APT} upgrade", timeout=600)
+
+    assert_rolled_back(guest, await_end(guest, before))
+    assert guest.main_pid("model") == model and "Unloading" not in guest.journal(cursor)
+    assert installed(guest) == {f"installed {OLD}-1"}
+    guest.run("systemctl stop model")
+
+
+def test_a_new_revision_is_loaded_and_one_that_fails_is_rejected_alone(guest):
+    add_revision(guest)
+    guest.hook("picky", "validate", f"dpkg-query -W libnvidia-compute | grep -q {OLD}-1")
+    gate(guest, "[Repair]\nValidateTimeout=30s")
+
+    status = offer(guest, "revised")
+    assert status["last_repair"]["result"] == "rolled-back" and installed(guest) == {f"installed {OLD}-1"}
+    assert [rejected["version"] for rejected in status["rejected"]] == [f"{OLD}-2"]
+    assert guest.log().count("Loading driver") == 2
+
+    before = last_id(guest)
+    guest.run(f"rm /etc/gpu-lockstep/hooks.d/picky; lockstepctl approve {OLD}-2")
+    assert await_end(guest, before)["last_repair"]["message"] == f"Driver {OLD}-2 has replaced {OLD}-1, and works."
+    assert guest.log().count("Loading driver") == 3
+
+    guest.await_status("the way back", lambda s: s["way_back"] == f"{OLD}-1")
+    assert guest.ctl("rollback --wait")["result"] == "rolled-back" and installed(guest) == {f"installed {OLD}-1"}
+    print(guest.on_terminal("NO_COLOR=1 lockstepctl status; NO_COLOR=1 lockstepctl history").stdout)
 
 
 def test_the_disk_fills_up_during_an_install(guest):

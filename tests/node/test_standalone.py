@@ -208,6 +208,7 @@ def test_a_run_installer_is_followed_to_its_end(guest):
 @pytest.mark.slow
 def test_akmods_builds_after_the_transaction(guest):
     target = other(loaded(guest))
+    driver.approve(guest, target)
     guest.run(f"""mkdir -p /run/akmods; exec 9>/run/akmods/akmods.lock; flock 9
         dpkg -i /lab/standin/deb/{target}/libnvidia-compute.deb; sleep 6
         dpkg -i /lab/standin/deb/{target}/linux-modules-nvidia.deb; sleep 3""")

@@ -323,6 +323,7 @@ static void effect_show(const Decision *decision, void *userdata) {
                 return;
 
         snprintf(d->held, sizeof d->held, "%s", or_else(explain_held_slot(decision), ""));
+        promises_on_advice(m, decision);
         if (!decision->reason || strncmp(decision->reason, d->reason, sizeof d->reason - 1) == 0)
                 return;
 

@@ -3,10 +3,15 @@
 
 static void end_transaction(Machine *m, void *unused) {
         Fleet *f = m->fleet;
+        const char *version = arena_printf(f->arena, "535.%s", new_id(f));
+
+        /* The package manager knows nothing of our rejections. */
+        if (f->seed % 2 == 1 && m->published && rejection_find(&m->on_disk, m->published))
+                version = m->published;
 
         m->transaction_since = 0;
         m->previous = m->installed;
-        m->installed = arena_printf(f->arena, "535.%s", new_id(f));
+        m->installed = version;
         m->published = NULL;
         m->half_installed = false;
         m->surveyed = 0;
@@ -313,13 +318,14 @@ static void mend_packages(Machine *m) {
 
 static void approve(Machine *m, const char *reason) {
         bool for_fleet = strstr(reason, "lockstepctl fleet approve") && chance(m->fleet, 70);
+        const char *version = strstr(reason, "To load it after all") ? m->installed : m->published;
 
         if (!for_fleet)
-                daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = m->published });
+                daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = version });
         else if (m->fleet->rollout->damage)
                 rollout_delete(m); /* The command fails with that advice. */
         else
-                rollout_approve_by_hand(m, m->published);
+                rollout_approve_by_hand(m, version);
 }
 
 /* The pool that it waits for has no node that could vouch for that version, and lockstepctl fleet shows no canary
@@ -363,15 +369,15 @@ void administrator_mends(Machine *m) {
 
         if (strstr(reason, "lockstepctl resume"))
                 daemon_request(m, (Request){ .verb = VERB_RESUME });
-        else if (strstr(reason, "EvictPods="))
+        else if (strstr(reason, "EvictPods=") && m->fleet->settings.evict_pods.n == 0)
                 set_evict_pods(m->fleet);
         else if (strstr(reason, "lockstepctl approve"))
                 approve(m, reason);
-        else if (strstr(reason, "delete configmap"))
+        else if (strstr(reason, "delete configmap") && m->fleet->rollout->damage)
                 rollout_delete(m);
         else if (strstr(reason, "After="))
                 drop_pool_order(m);
-        else if (strstr(reason, "give up the rollback") && m->daemon.record.state != STATE_FAILED)
+        else if (strstr(reason, "give up the rollback") && !strstr(reason, "lockstepctl retry"))
                 daemon_request(m, (Request){ .verb = VERB_CANCEL });
         else if (strstr(reason, "lockstepctl retry --reboot"))
                 daemon_request(m, (Request){ .verb = VERB_RETRY, .options.reboot = true });

@@ -8,13 +8,22 @@
 #define FAULTY_TIME SECONDS(300)
 #define ROUNDS_OF_MENDING 12
 
-uint64_t roll(Fleet *f, uint64_t sides) {
-        /* splitmix64 */
-        uint64_t z = f->dice += 0x9e3779b97f4a7c15;
+/* splitmix64 */
+static uint64_t throw_dice(uint64_t *dice) {
+        uint64_t z = *dice += 0x9e3779b97f4a7c15;
 
         z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
         z = (z ^ z >> 27) * 0x94d049bb133111eb;
-        return (z ^ z >> 31) % sides;
+        return z ^ z >> 31;
+}
+
+uint64_t roll(Fleet *f, uint64_t sides) {
+        return throw_dice(&f->dice) % sides;
+}
+
+/* Not by the other dice, and only for odd seeds, so that the seeds that are tests of their own stay what they are. */
+bool unit_is_killed(Fleet *f) {
+        return f->seed % 2 == 1 && throw_dice(&f->deaths) % 100 < 2 * f->trouble;
 }
 
 bool chance(Fleet *f, unsigned percent) {
@@ -161,6 +170,7 @@ void fleet_run(FleetKind kind, uint64_t seed, size_t n_nodes, bool verbose, Tota
                              .kind = kind,
                              .seed = seed,
                              .dice = seed,
+                             .deaths = ~seed,
                              .verbose = verbose,
                              .now = EPOCH,
                              .totals = totals,

@@ -121,7 +121,6 @@ struct Machine {
         Strings seated_for;    /* those of which the rollout has listed it as a canary */
         Strings vouched_for;   /* those that it has soaked */
         usec_t well_since;     /* it has run its version since then with no Xid and no power cut */
-        bool restored_unsaved; /* the restore hooks ran while the record could not say so */
         unsigned evicting_attempts;
         uint64_t slot_number, slot_allowed; /* of its latest slot: its place among all, and the highest limit since */
         const char *failure_before_slot;
@@ -140,7 +139,7 @@ typedef struct Event {
 typedef struct Totals {
         uint64_t steps, faults, crashes, reloads, reboots, installs, evictions, failures, claims, lost_claims;
         uint64_t drains, agent_evictions, reliefs, returns, endless_pods;
-        uint64_t rollbacks, promotions, followers, fleet_rejections, bridged_reloads;
+        uint64_t unknown_results, rollbacks, promotions, followers, fleet_rejections, bridged_reloads;
         uint64_t spared_jobs, ended_jobs, heals, kept_slots;
 } Totals;
 
@@ -148,6 +147,7 @@ struct Fleet {
         Arena *arena;
         LIST(Arena *) kept;
         uint64_t seed, dice, serial;
+        uint64_t deaths; /* dice of their own, for the operations' units */
         bool verbose;
         usec_t now;
         LIST(Event) events; /* a heap */
@@ -179,6 +179,8 @@ struct Fleet {
 /* fleet.c */
 uint64_t roll(Fleet *fleet, uint64_t sides);
 bool chance(Fleet *fleet, unsigned percent);
+/* Whether an operation's unit is killed at this point. */
+bool unit_is_killed(Fleet *fleet);
 const char *new_id(Fleet *fleet);
 void after(Machine *machine, usec_t least, usec_t most, Happening happen, void *argument);
 void trace(const Machine *machine, const char *format, ...) _printf_(2, 3);
@@ -277,6 +279,7 @@ void administrator_mends(Machine *machine);
 void promise(const Machine *machine, bool kept, int number, const char *format, ...) _printf_(4, 5);
 void promises_on_action(Machine *machine, const Action *action);
 void promises_on_save(Machine *machine, const Record *before, const Record *after, bool on_disk);
+void promises_on_advice(const Machine *machine, const Decision *decision);
 void promises_on_patch(Machine *machine, const NodePatch *patch);
 void promises_on_change(Machine *machine, OperationType type);
 void promises_on_slot_freed(const Machine *machine, const Slot *slot);

@@ -26,7 +26,6 @@ void hooks_start_batch_job(Machine *m) {
 Status hooks_run(Machine *m, const char *phase) {
         if (streq(phase, "restore")) {
                 m->batch_closed = false;
-                m->restored_unsaved |= m->disk_full;
                 hooks_start_batch_job(m);
                 return STATUS_DONE;
         }
@@ -37,7 +36,6 @@ Status hooks_run(Machine *m, const char *phase) {
                 return STATUS_DONE;
 
         m->batch_closed = true;
-        m->restored_unsaved = false;
         m->fleet->totals->drains++;
         return m->batch_job ? STATUS_DEFERRED : STATUS_DONE;
 }

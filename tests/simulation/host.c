@@ -169,22 +169,38 @@ static const char *run_guard(const Machine *m) {
         return guard_objection(f->arena, &facts, &m->on_disk);
 }
 
+static bool dies(Machine *m) {
+        if (!unit_is_killed(m->fleet))
+                return false;
+
+        trace(m, "loses the operation's unit");
+        m->fleet->totals->unknown_results++;
+        m->operation_status = STATUS_UNKNOWN;
+        return true;
+}
+
 static void finish_load(Machine *m, void *operation) {
         if (!m->up || !streq(m->operation, operation))
+                return;
+        if (dies(m))
                 return;
 
         m->loaded = m->unloadable_since > 0 ? NULL : m->installed;
         m->well_since = m->fleet->now;
-        m->operation_status = m->loaded ? STATUS_DONE : STATUS_FAILED;
+        if (!dies(m))
+                m->operation_status = m->loaded ? STATUS_DONE : STATUS_FAILED;
 }
 
-/* A power cut before this leaves the packages half installed. */
+/* A power cut or a kill before this leaves the packages half installed. */
 static void finish_install(Machine *m, void *operation) {
         if (!m->up || !streq(m->operation, operation))
                 return;
+        if (dies(m))
+                return;
 
         m->half_installed = m->disk_full || chance(m->fleet, m->fleet->trouble);
-        m->operation_status = m->half_installed ? STATUS_FAILED : STATUS_DONE;
+        if (!dies(m))
+                m->operation_status = m->half_installed ? STATUS_FAILED : STATUS_DONE;
 }
 
 static void begin_install(Machine *m, const char *version, void *operation) {
@@ -205,7 +221,7 @@ static void begin_operation(Machine *m, void *operation) {
                 return;
 
         m->operation_status = STATUS_DEFERRED;
-        if (!streq(m->on_disk.attempt.operation.id, operation) || m->going_down || run_guard(m))
+        if (!streq(m->on_disk.attempt.operation.id, operation) || m->going_down || run_guard(m) || dies(m))
                 return;
 
         /* The package manager's own simulation would no longer give what was surveyed. */

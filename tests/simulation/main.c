@@ -20,6 +20,7 @@ static void print_totals(FleetKind kind, uint64_t seeds, const Totals *t) {
                 { "failures", t->failures, true },
                 { "claims", t->claims, true },
                 { "lost_claims", t->lost_claims, true },
+                { "unknown_results", t->unknown_results, true },
                 { "rollbacks", t->rollbacks, true },
                 { "bridged_reloads", t->bridged_reloads, true },
                 { "drains", t->drains, kind != FLEET_SLURM },

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/repair/rejection.h"
 #include "fleet.h"
 
 /* No fact is newer than its probe. */
@@ -163,6 +164,11 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
         if (passes)
                 promise(m, before->state == STATE_VALIDATING && m->probed_healthy, 6,
                         "a driver that does not work passes");
+        if (before->attempt.install.to && !after->attempt.install.to && after->state == STATE_UPGRADING)
+                promise(m,
+                        !streq(m->installed, before->attempt.install.to) ||
+                                !streq(m->previous, before->attempt.install.from),
+                        8, "it forgets that it has begun to install %s", m->installed);
         m->slurm.is_due_to_heal |= passes;
         if (m->fleet->kind != FLEET_KUBERNETES)
                 check_slots_elsewhere(m, before, after);
@@ -178,6 +184,14 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
                 promise(m, !after->paused, 1, "it drains a host that is paused");
         if (on_disk && !after->repair.retry && !after->repair.cancel)
                 m->may_leave_failed = false;
+}
+
+void promises_on_advice(const Machine *m, const Decision *d) {
+        bool offers_rollback = d->reason && strstr(d->reason, "lockstepctl rollback");
+
+        if (offers_rollback && d->f->driver && d->f->diagnosis->verdict != VERDICT_UNKNOWN)
+                promise(m, driver_find_saved(d->f->driver, d->next.way_back), 10,
+                        "it advises a rollback to packages that are not saved");
 }
 
 static void check_limit(const Machine *m) {
@@ -232,6 +246,17 @@ static void check_host_is_closed(Machine *m, OperationType type) {
         slurm_promises_on_change(m, type);
 }
 
+static void check_not_rejected(const Machine *m) {
+        bool is_retry = streq(m->on_disk.repair.blamed, m->installed);
+
+        if (streq(m->loaded, m->installed) || is_retry)
+                return;
+
+        promise(m, !strings_contain(m->failed_here, m->installed), 8, "it loads %s, which it went back from",
+                m->installed);
+        promise(m, !rejection_find(&m->on_disk, m->installed), 8, "it loads the rejected driver %s", m->installed);
+}
+
 void promises_on_change(Machine *m, OperationType type) {
         const Settings *settings = &m->fleet->settings;
         /* A DaemonSet's pod would come straight back onto a driver that works. */
@@ -242,13 +267,23 @@ void promises_on_change(Machine *m, OperationType type) {
                 promise(m, !streq(m->published, m->rejected), 8, "it installs driver %s again", m->rejected);
         if (type == OPERATION_UPGRADE)
                 rollout_promises_on_install(m);
+        if (type == OPERATION_ROLLBACK)
+                promise(m, !rejection_find(&m->on_disk, m->on_disk.rollback.to), 8,
+                        "it goes back to a rejected driver");
+        if (type == OPERATION_LOAD || type == OPERATION_RELOAD || type == OPERATION_REBOOT)
+                check_not_rejected(m);
         if (type == OPERATION_LOAD || type == OPERATION_REFRESH)
+                return;
+
+        /* To the jobs, that only ends the mismatch. */
+        if (type == OPERATION_ROLLBACK && streq(m->loaded, m->on_disk.rollback.to) &&
+            !remedy_disturbs(m->on_disk.attempt.remedy))
                 return;
 
         promise(m, m->blind_since == 0, 3, "it changes the driver on facts that it could not read");
         check_host_is_closed(m, type);
         promise(m, host_usage(m->fleet->arena, m)->users.n == agents, 1, "it changes the driver under a user");
-        promise(m, !m->fleet->has_hooks || m->batch_closed || m->restored_unsaved, 1,
+        promise(m, !m->fleet->has_hooks || m->batch_closed, 1,
                 "it changes the driver while the batch scheduler may start jobs");
         promise(m, m->unloadable_since == 0 || operation_installs(type), 2,
                 "it gives up the old module for one that will not load");

@@ -13,6 +13,7 @@ RARE_SEEDS = {
     "an approval has just removed the waves": 154147658256814,
     "a canary that has passed installs its version again": 154147658267463,
     "somebody goes back to the version that a failed attempt installed": 154147658272076,
+    "a power cut in an install leaves no saved packages": 108294163800946,
     "an approval meets a damaged rollout": 11694,
     "a host is switched off for its reboot when the fleet is judged": 32372,
 }
@@ -21,6 +22,12 @@ MUTATIONS = {
     "the save before acting": ("runner/runner.c", "int r = save(runner, &d->next);",
                                "FOREACH(early, d->actions) jobs_want(runner, early, d->f); {}"),
     "the rejection": ("repair/rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
+    "refusing to load a rejected driver": (
+        "repair/rejection.c", "bool is_loaded = driver_is_in_step(driver) && !record->attempt.module_is_outdated;",
+        "return NULL; {}"),
+    "telling an unknown result from one that has not begun": (
+        "repair/change.c", "if (has_not_begun && attempt->stage != STAGE_COMMITTED) {",
+        "has_not_begun |= outcome->status == STATUS_UNKNOWN; {}"),
     "the relief of budgets": ("fleet/relief.c", "Cache *cache = &d->next.cache;", "return; {}"),
     "knowing a replacement": ("plan/pods.c", "return strings_contain(returning.controllers, pod->controller_uid);",
                               "return false; {}"),

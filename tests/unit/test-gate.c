@@ -3,7 +3,7 @@
 #include "world.h"
 
 static const struct {
-        const char *name, *version, *objection;
+        const char *name, *version, *objection, *cdi_spec;
         bool needs_reboot;
         Reboot setting;
         unsigned evictions, reloads, reboots;
@@ -14,6 +14,8 @@ static const struct {
         { "it takes a reboot", NEW_DRIVER, .needs_reboot = true, .setting = REBOOT_WHEN_NEEDED, .evictions = 1,
           .reboots = 1 },
         { "which is not allowed", NEW_DRIVER, .needs_reboot = true, .says = "Reboot=never" },
+        { "a spec that could not be renewed", NEW_DRIVER, .cdi_spec = "/etc/cdi/a.yaml", .says = "nvidia-ctk" },
+        { "a spec that stays as it is", OLD_DRIVER, .cdi_spec = "/etc/cdi/a.yaml" },
         { "half published", NEW_DRIVER, "It does not resolve.", .says = "does not resolve" },
 };
 
@@ -21,6 +23,7 @@ START_TEST(what_is_pending_is_installed_or_waits) {
         World w = world_behind_gate(cases[_i].version);
 
         w.pending.objection = cases[_i].objection;
+        w.cdi_spec = cases[_i].cdi_spec;
         w.pending.needs_reboot = cases[_i].needs_reboot;
         w.settings.reboot = cases[_i].setting;
         world_run_with_reboots(&w);

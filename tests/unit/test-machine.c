@@ -438,7 +438,51 @@ START_TEST(a_hold_after_any_step_keeps_only_the_cordon) {
 }
 END_TEST
 
+START_TEST(a_module_that_somebody_has_removed_is_loaded_only_on_request) {
+        World w = world_new(false);
+
+        w.installed = w.loaded;
+        world_run(&w, USEC_PER_MINUTE);
+        w.persistenced = false;
+        w.loaded = NULL;
+        world_run(&w, USEC_PER_MINUTE);
+        world_restart_daemon(&w);
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert_ptr_null(w.loaded);
+        ASSERT_SAYS("reason", w.reason, "Somebody has unloaded the nvidia module");
+
+        if (_i == 0)
+                world_ask(&w, (Request){ .verb = VERB_REPAIR });
+        else {
+                world_boot(&w);
+                w.loaded = NULL;
+        }
+        world_run_to_result(&w);
+        ASSERT_TEXT("loaded", w.loaded, OLD_DRIVER);
+}
+END_TEST
+
+START_TEST(the_restore_hooks_wait_until_the_record_says_that_they_run) {
+        World w = world_new(false);
+
+        w.has_drain_hooks = true;
+        world_run_until(&w, STATE_RELOADING);
+        w.disk_full = true;
+        world_ask(&w, (Request){ .verb = VERB_CANCEL });
+        world_run(&w, USEC_PER_MINUTE);
+        ASSERT_SAYS("reason", w.reason, "Cannot save the record");
+
+        /* The cancel is lost, and the world checks that the reload finds the host drained. */
+        w.disk_full = false;
+        world_restart_daemon(&w);
+        world_run_to_result(&w);
+        ck_assert(w.reloads == 1 && !w.is_drained);
+}
+END_TEST
+
 void suite_machine(TCase *tc) {
+        tcase_add_loop_test(tc, a_module_that_somebody_has_removed_is_loaded_only_on_request, 0, 2);
+        tcase_add_test(tc, the_restore_hooks_wait_until_the_record_says_that_they_run);
         ADD_TABLE(tc, a_workload_that_a_cancel_left_dead_is_started_once_the_driver_works, leftovers);
         tcase_add_test(tc, one_timeout_of_nvidia_smi_passes_with_no_event);
         ADD_TABLE(tc, validation_wants_the_gpus_that_worked_before, gpus);

@@ -1,7 +1,9 @@
 #include <regex.h>
 
 #include "base/json.h"
+#include "core/diagnose/revision.h"
 #include "host/packages/dnf-automatic.h"
+#include "host/packages/helper.h"
 #include "host/packages/manager.h"
 #include "host/packages/pending.h"
 #include "suites.h"
@@ -344,7 +346,49 @@ START_TEST(a_stale_or_damaged_survey_is_gated_and_not_current) {
 }
 END_TEST
 
+/* The libraries, the module's source and persistenced, each with this version. */
+static const char *revision_of(const char *libraries, const char *dkms, const char *persistenced) {
+        Packages packages = {};
+
+        APPEND(scratch, packages, { .name = "libnvidia-ml1", .version = libraries });
+        APPEND(scratch, packages, { .name = "libnvidia-ml1:i386", .version = libraries });
+        APPEND(scratch, packages, { .name = "nvidia-kernel-dkms", .version = dkms });
+        APPEND(scratch, packages, { .name = "nvidia-persistenced", .version = persistenced });
+        APPEND(scratch, packages, { .name = "nvidia-kernel-6.1.0-9-amd64", .version = "535.1+9" });
+        APPEND(scratch, packages, { .name = "nvidia-container-toolkit", .version = "535.1-9" });
+        return packages_revision(scratch, packages, "535.1");
+}
+
+START_TEST(a_change_of_any_own_package_is_another_revision) {
+        const char *revisions[] = {
+                revision_of("535.1", "535.1", "535.1"),       revision_of("535.1-1", "535.1-1", "535.1-1"),
+                revision_of("535.1-1", "535.1-2", "535.1-1"), revision_of("535.1-1", "535.1-2", "535.1-2"),
+                revision_of("535.1-2", "535.1-2", "535.1-1"), revision_of("535.1-2", "535.1-2", "535.1-2"),
+        };
+        Strings distinct = {};
+
+        FOREACH_ELEMENT(revision, revisions) {
+                ck_assert(name_is_valid(*revision) && name_is_revision(*revision));
+                ASSERT_TEXT("version", name_version(scratch, *revision), "535.1");
+                strings_add(scratch, &distinct, *revision);
+        }
+        ck_assert_uint_eq(distinct.n, ELEMENTSOF(revisions));
+        ASSERT_TEXT("revision", revision_of("3:535.1-1.el9", "3:535.1-1.el9", "530.1-7"), "535.1-1.el9");
+        ck_assert(!name_is_valid("535.1-") && !name_is_valid("535.1-1/..") && !name_is_valid("5-1"));
+}
+END_TEST
+
+START_TEST(a_reply_with_no_outcome_is_no_success) {
+        HelperReply reply;
+
+        ck_assert(helper_reply_parse(scratch, (Bytes){ "{}", 2 }, &reply, &(Error){}) >= 0);
+        ck_assert(reply.outcome == HELPER_UNKNOWN && reply.error);
+}
+END_TEST
+
 void suite_packages(TCase *tc) {
+        tcase_add_test(tc, a_change_of_any_own_package_is_another_revision);
+        tcase_add_test(tc, a_reply_with_no_outcome_is_no_success);
         ADD_TABLE(tc, what_waits_behind_the_gate, gates);
         ADD_TABLE(tc, a_pattern_follows_jumps_and_renames, names);
         ADD_TABLE(tc, a_transaction_is_judged, transactions);

@@ -36,6 +36,7 @@ static void assert_ending(const World *w, size_t row) {
 
         ck_assert_msg(w->record.state == cases[row].ends_in, "%s: %s", cases[row].name, w->record.last.message);
         ASSERT_SAYS(cases[row].name, w->record.last.message, cases[row].says);
+        ck_assert(cases[row].after == PROOF_PASSED || !strstr(w->record.last.message, "and works"));
         ck_assert(w->node.unschedulable == failed);
         ck_assert(w->record.rejections.n == failed);
 }
@@ -110,7 +111,32 @@ START_TEST(it_does_not_run_when_it_is_off_or_beside_jobs) {
 }
 END_TEST
 
+static const struct {
+        ProofResult other_gpu;
+        bool cuda_starts, failed_before, fails;
+} starts[] = {
+        { PROOF_ERROR, .fails = true },       { PROOF_BUSY, .fails = true },
+        { PROOF_SKIPPED, .fails = true },     { PROOF_ERROR, .failed_before = true, .fails = true },
+        { PROOF_ERROR, .cuda_starts = true }, { PROOF_PASSED, .fails = false },
+};
+
+START_TEST(a_host_where_cuda_starts_on_no_gpu_is_not_repaired) {
+        World w = starts[_i].failed_before ? world_behind_gate(NEW_DRIVER) : world_new(true);
+
+        w.cuda_starts = starts[_i].cuda_starts;
+        w.cuda[BEFORE][0] = w.cuda[BEFORE][1] = w.cuda[AFTER][0] = PROOF_ERROR;
+        w.cuda[AFTER][1] = starts[_i].other_gpu;
+        world_run_to_result(&w);
+
+        ck_assert((w.record.state == STATE_FAILED) == starts[_i].fails && w.node.unschedulable == starts[_i].fails);
+        ck_assert(w.record.rejections.n == (starts[_i].fails && !starts[_i].failed_before));
+        ck_assert_msg(!strstr(w.record.last.message, "works"), "%s", w.record.last.message);
+        ASSERT_SAYS("result", w.record.last.message, starts[_i].fails ? "Verify=no" : "Warning: CUDA fails");
+}
+END_TEST
+
 void suite_proof(TCase *tc) {
+        ADD_TABLE(tc, a_host_where_cuda_starts_on_no_gpu_is_not_repaired, starts);
         ADD_TABLE(tc, a_result_fails_the_driver_or_is_a_warning, cases);
         ADD_TABLE(tc, the_baseline_outlasts_a_crash_after_any_step, cases);
         tcase_add_test(tc, a_fabric_that_comes_up_late_passes);

@@ -208,7 +208,268 @@ START_TEST(a_release_during_the_wait_for_a_job_is_noticed_before_any_eviction) {
 }
 END_TEST
 
+static const struct {
+        Death death;
+        bool next_try_is_refused;
+} deaths[] = {
+        { DIES_BEFORE, .next_try_is_refused = false },
+        { DIES_BEFORE, .next_try_is_refused = true },
+        { DIES_HALFWAY, .next_try_is_refused = false },
+        { DIES_AFTER, .next_try_is_refused = false },
+};
+
+START_TEST(an_install_that_left_no_result_keeps_its_way_back) {
+        World w = world_with_way_back(true);
+
+        w.bad_version = NEW_DRIVER;
+        w.install_death = deaths[_i].death;
+        w.install_refused = deaths[_i].next_try_is_refused;
+        world_run_until(&w, STATE_UPGRADING);
+        world_run_until(&w, STATE_RESTORING);
+        ck_assert_msg(w.rollbacks == 1, "the node is given back with no rollback");
+
+        world_run_with_reboots(&w);
+        assert_is_back(&w);
+        ASSERT_SAYS("rollout", w.rollout, NEW_DRIVER);
+}
+END_TEST
+
+START_TEST(a_good_install_that_left_no_result_goes_on) {
+        World w = world_with_way_back(true);
+
+        w.install_death = _i == 0 ? DIES_BEFORE : DIES_AFTER;
+        world_run_to_result(&w);
+        ck_assert(w.record.last.result == RESULT_REPAIRED && streq(w.loaded, NEW_DRIVER));
+        ck_assert(w.record.rejections.n == 0 && w.rollbacks == 0);
+}
+END_TEST
+
+START_TEST(an_install_that_has_not_begun_gives_the_node_back) {
+        World w = world_with_way_back(true);
+
+        w.install_refused = true;
+        world_run_until(&w, STATE_RESTORING);
+        world_run_until(&w, STATE_WAITING);
+        ck_assert(w.record.last.result == RESULT_BACKED_OUT && world_is_as_found(&w));
+        ck_assert(w.record.rejections.n == 0 && w.rollbacks == 0);
+}
+END_TEST
+
+START_TEST(no_rollback_is_offered_to_packages_that_are_gone) {
+        World w = world_with_way_back(true);
+
+        while (!streq(w.installed, NEW_DRIVER))
+                world_step(&w);
+        w.node.unschedulable = false;
+        world_boot(&w);
+        world_run_until(&w, STATE_FAILED);
+        world_run(&w, USEC_PER_MINUTE);
+        ASSERT_SAYS("advice", w.reason, "lockstepctl rollback");
+
+        w.saved = NULL;
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert_msg(!strstr(w.reason, "rollback"), "%s", w.reason);
+        ck_assert(request_apply(scratch, &w.record, &(Request){ .verb = VERB_ROLLBACK }, "id", &(Error){}) < 0);
+}
+END_TEST
+
+static void install_by_hand(World *w, const char *version) {
+        w->installed = version;
+        w->pending.changes.n = 0;
+}
+
+/* Back at work on the old driver, with a pod. */
+static World world_after_rollback(void) {
+        World w = world_with_way_back(true);
+
+        w.bad_version = NEW_DRIVER;
+        world_run_with_reboots(&w);
+        assert_is_back(&w);
+
+        w.has_pod = true;
+        w.evictions = w.reloads = w.rollbacks = 0;
+        return w;
+}
+
+START_TEST(a_rejected_driver_that_somebody_installs_is_rolled_back_with_nobody_stopped) {
+        World w = world_after_rollback();
+
+        install_by_hand(&w, NEW_DRIVER);
+        for (int i = 0; i < 100; i++) {
+                world_step(&w);
+                ck_assert(w.has_pod && world_is_as_found(&w));
+        }
+
+        assert_is_back(&w);
+        ck_assert(w.rollbacks == 1 && w.reloads == 0);
+        ASSERT_SAYS("result", w.record.last.message, "Driver " NEW_DRIVER " is installed, but it is rejected");
+}
+END_TEST
+
+START_TEST(a_rejected_driver_that_cannot_be_rolled_back_is_not_loaded) {
+        World w = world_after_rollback();
+
+        w.saved = _i == 0 ? NULL : OLD_DRIVER;
+        w.settings.rollback = _i == 1 ? ROLLBACK_NO : ROLLBACK_AUTO;
+        w.settings.mode = _i == 2 ? MODE_REPORT : w.settings.mode;
+        install_by_hand(&w, NEW_DRIVER);
+        world_ask(&w, (Request){ .verb = VERB_REPAIR, .options.reboot = _i == 1 });
+        world_run_with_reboots(&w);
+
+        ck_assert(w.reloads == 0 && w.reboots == 0 && w.rollbacks == 0 && w.has_pod && world_is_as_found(&w));
+        ASSERT_SAYS("advice", w.reason, "lockstepctl approve " NEW_DRIVER);
+        ASSERT_SAYS("advice", w.reason, _i == 0 ? "Install another version" : "lockstepctl rollback");
+
+        w.bad_version = NULL;
+        world_ask(&w, (Request){ .verb = VERB_APPROVE, .version = NEW_DRIVER });
+        world_ask(&w, (Request){ .verb = VERB_REPAIR });
+        world_run_with_reboots(&w);
+        ASSERT_TEXT("loaded", w.loaded, NEW_DRIVER);
+}
+END_TEST
+
+START_TEST(a_rejection_after_any_step_keeps_the_driver_from_being_loaded) {
+        World w = world_with_way_back(true);
+
+        for (int i = 0; i < _i && w.record.state != STATE_RELOADING; i++)
+                world_step(&w);
+        world_ask(&w, (Request){ .verb = VERB_REJECT, .version = NEW_DRIVER });
+        for (int i = 0; i < 200; i++) {
+                world_step(&w);
+                ASSERT_TEXT("loaded", w.loaded, OLD_DRIVER);
+        }
+        ck_assert(streq(w.installed, OLD_DRIVER) && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(a_bad_driver_that_somebody_installs_is_rolled_back) {
+        World w = world_with_way_back(true);
+
+        w.bad_version = NEW_DRIVER;
+        install_by_hand(&w, NEW_DRIVER);
+        world_run_with_reboots(&w);
+
+        assert_is_back(&w);
+        ASSERT_SAYS("rollout", w.rollout, "it failed validation");
+}
+END_TEST
+
+START_TEST(a_driver_that_has_worked_here_is_not_blamed_for_a_reboot) {
+        World w = world_with_way_back(true);
+
+        world_run_with_reboots(&w);
+        world_ask(&w, (Request){ .verb = VERB_REPAIR, .options.reboot = true });
+        while (!w.going_down)
+                world_step(&w);
+        w.bad_driver = true;
+        world_boot(&w);
+        world_run_until(&w, STATE_FAILED);
+        ck_assert(w.record.rejections.n == 0 && w.rollbacks == 0);
+}
+END_TEST
+
+START_TEST(the_bridge_does_not_serve_a_driver_that_has_failed) {
+        World w = world_new(false);
+        bool fails = _i == 0;
+
+        w.keeps = w.settings.bridge = true;
+        w.cuda[1][0] = fails ? PROOF_WRONG : PROOF_PASSED;
+        world_run_to_result(&w);
+        world_run(&w, USEC_PER_MINUTE);
+
+        w.stranger = true;
+        install_by_hand(&w, OLD_DRIVER);
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert(rejection_find(&w.record, NEW_DRIVER) && (w.kept == NULL) == fails);
+        ASSERT_TEXT("verdict", name_of(&verdict_names, world_facts(&w).diagnosis->verdict), fails ? "mismatch" : "ok");
+}
+END_TEST
+
+#define OLD_REVISION OLD_DRIVER "-1"
+#define NEW_REVISION OLD_DRIVER "-2"
+
+static World world_with_revision(void) {
+        World w = world_behind_gate(OLD_DRIVER);
+
+        w.saved = OLD_DRIVER;
+        w.revision = w.loaded_revision = w.saved_revision = OLD_REVISION;
+        w.pending.revision = NEW_REVISION;
+        w.settings.validate_timeout = 10 * USEC_PER_SEC;
+        return w;
+}
+
+START_TEST(a_new_revision_is_drained_for_loaded_and_proved_after_a_crash_at_any_step) {
+        World w = world_with_revision();
+
+        for (int i = 0; i < _i; i++)
+                world_step(&w);
+        world_restart_daemon(&w);
+        world_run_with_reboots(&w);
+
+        ASSERT_TEXT("loaded", w.loaded_revision, NEW_REVISION);
+        ASSERT_TEXT("result", w.record.last.message,
+                    "Driver " NEW_REVISION " has replaced " OLD_REVISION ", and works.");
+        ASSERT_SAYS("rollout", w.rollout, NEW_REVISION);
+        ck_assert(w.evictions == 1 && w.proofs >= 2 && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(no_package_is_installed_in_a_blackout) {
+        World w = world_with_revision();
+
+        w.pending.revision = _i == 0 ? NEW_REVISION : NULL;
+        blackouts_parse(scratch, "1970-01-01..1970-01-09", &w.settings.calendar.blackouts);
+        for (int i = 0; i < 10; i++)
+                world_step(&w);
+
+        ASSERT_SAYS("reason", w.reason, "Blackout= forbids");
+        ck_assert(w.pending.changes.n == 1 && w.has_pod);
+}
+END_TEST
+
+START_TEST(going_back_from_a_revision_rejects_only_that_one) {
+        World w = world_with_revision();
+
+        w.bad_revision = _i == 0 ? NEW_REVISION : NULL;
+        world_run_with_reboots(&w);
+        if (_i == 1) {
+                ASSERT_TEXT("way back", w.record.way_back, OLD_REVISION);
+                world_ask(&w, (Request){ .verb = VERB_ROLLBACK });
+                world_run_with_reboots(&w);
+        }
+
+        ck_assert(w.record.last.result == RESULT_ROLLED_BACK && w.reloads == 2 && world_is_as_found(&w));
+        ASSERT_TEXT("loaded", w.loaded_revision, OLD_REVISION);
+        ck_assert(w.record.rejections.n == 1 && rejection_find(&w.record, NEW_REVISION));
+        ASSERT_SAYS("reason", w.reason, "lockstepctl approve " NEW_REVISION);
+}
+END_TEST
+
+START_TEST(a_revision_that_a_person_has_gone_back_from_is_rejected) {
+        World w = world_with_revision();
+
+        world_run_with_reboots(&w);
+        w.revision = OLD_REVISION;
+        world_run(&w, USEC_PER_MINUTE);
+        ck_assert(w.record.rejections.n == 1 && rejection_find(&w.record, NEW_REVISION));
+}
+END_TEST
+
 void suite_rollback(TCase *tc) {
+        ADD_TABLE(tc, an_install_that_left_no_result_keeps_its_way_back, deaths);
+        tcase_add_loop_test(tc, a_good_install_that_left_no_result_goes_on, 0, 2);
+        tcase_add_test(tc, an_install_that_has_not_begun_gives_the_node_back);
+        tcase_add_test(tc, no_rollback_is_offered_to_packages_that_are_gone);
+        tcase_add_test(tc, a_rejected_driver_that_somebody_installs_is_rolled_back_with_nobody_stopped);
+        tcase_add_loop_test(tc, a_rejected_driver_that_cannot_be_rolled_back_is_not_loaded, 0, 3);
+        tcase_add_loop_test(tc, a_rejection_after_any_step_keeps_the_driver_from_being_loaded, 0, 30);
+        tcase_add_test(tc, a_bad_driver_that_somebody_installs_is_rolled_back);
+        tcase_add_test(tc, a_driver_that_has_worked_here_is_not_blamed_for_a_reboot);
+        tcase_add_loop_test(tc, the_bridge_does_not_serve_a_driver_that_has_failed, 0, 2);
+        tcase_add_loop_test(tc, a_new_revision_is_drained_for_loaded_and_proved_after_a_crash_at_any_step, 0, 40);
+        tcase_add_loop_test(tc, no_package_is_installed_in_a_blackout, 0, 2);
+        tcase_add_loop_test(tc, going_back_from_a_revision_rejects_only_that_one, 0, 2);
+        tcase_add_test(tc, a_revision_that_a_person_has_gone_back_from_is_rejected);
         ADD_TABLE(tc, a_driver_that_fails_is_rolled_back, faults);
         ADD_TABLE(tc, with_no_way_back_it_fails_and_says_why, dead_ends);
         tcase_add_loop_test(tc, a_power_cut_after_any_step_ends_on_the_old_driver, 0, 50);

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/private.h"
 #include "base/sentence.h"
 #include "base/yaml.h"
 #include "core/diagnose/driver.h"
@@ -182,7 +183,20 @@ START_TEST(a_command_never_runs_into_the_next_sentence) {
 }
 END_TEST
 
+START_TEST(private_details_are_for_root_alone) {
+        const char *hook = text_private(scratch, "exited 1.", "exited 1: \"a\x02token\"");
+        const char *message = arena_printf(scratch, "It failed: %s. %s", hook, text_private(scratch, "x", "more"));
+
+        ASSERT_TEXT("root", text_for_root(scratch, message), "It failed: exited 1: \"a\x02token\". more");
+        ASSERT_TEXT("others", text_for_anybody(scratch, message), "It failed: exited 1.");
+
+        for (size_t n = 0; n <= strlen(message); n++)
+                ck_assert(!strchr(text_for_anybody(scratch, arena_strndup(scratch, message, n)), '"'));
+}
+END_TEST
+
 void suite_text(TCase *tc) {
+        tcase_add_test(tc, private_details_are_for_root_alone);
         ADD_TABLE(tc, a_command_never_runs_into_the_next_sentence, messages);
         ADD_TABLE(tc, a_timestamp_is_read, timestamps);
         ADD_TABLE(tc, others_text_is_made_printable, printables);

@@ -1,4 +1,5 @@
 #include "world.h"
+#include "core/diagnose/bridge.h"
 #include "core/repair/gpu-setup.h"
 #include "store/record-file.h"
 #include "suites.h"
@@ -37,7 +38,7 @@ static void add_bridge_facts(const World *w, DriverFacts *driver) {
         driver->kept = (Kept){ w->kept, w->kept ? NULL : "nothing was kept", w->has_mig_parted };
         driver->bridge = (Bridge){
                 .version = w->bridge,
-                .outdated = streq(w->loaded, w->installed) && !w->kept,
+                .outdated = streq(w->loaded, w->installed) && !w->kept && !streq(w->bridge_order, BRIDGE_DISCARD),
                 .order = w->bridge_order,
                 .tended = w->tended,
                 .failure = startswith(w->bridge_order, "up") ? w->bridge_failure : NULL,
@@ -54,7 +55,11 @@ static const DriverFacts *driver_facts(const World *w) {
         DriverFacts *driver = NEW(scratch, DriverFacts);
         bool is_bad = w->bad_driver || (w->bad_version && streq(w->loaded, w->bad_version));
 
+        if (w->bad_revision && streq(w->loaded_revision, w->bad_revision))
+                is_bad = true;
+
         driver->loaded = w->loaded;
+        driver->revision = w->revision;
         driver->disk = (Module){
                 .release = "6.1", .path = "/nvidia.ko", .version = w->installed, .signature_passes = ANSWER_YES
         };
@@ -68,8 +73,10 @@ static const DriverFacts *driver_facts(const World *w) {
         if (w->only_next_kernel)
                 driver->disk = (Module){ .release = "6.0" };
         driver->pending = w->pending;
+        driver->cdi_spec = w->cdi_spec;
         if (w->saved)
-                APPEND(scratch, driver->saved, { w->saved, .objection = w->saved_objection });
+                APPEND(scratch, driver->saved,
+                       { w->saved, .objection = w->saved_objection, .revision = w->saved_revision });
         if (w->unfinished) {
                 APPEND(scratch, driver->unfinished_packages, "nvidia-dkms");
                 driver->unfinished_fix = "dpkg --configure -a";
@@ -166,6 +173,10 @@ Facts world_facts(World *w) {
 
         if (w->has_validate_hook)
                 APPEND(scratch, f.hooks.phases, "validate");
+        if (w->has_drain_hooks) {
+                APPEND(scratch, f.hooks.phases, "drain");
+                APPEND(scratch, f.hooks.phases, "restore");
+        }
 
         *diagnosis = diagnose(scratch, f.driver);
         return f;
@@ -204,9 +215,12 @@ static Status patch_node(World *w, const NodePatch *patch) {
 }
 
 static Status roll_back(World *w) {
-        ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->has_pod),
+        bool ends_mismatch = streq(w->loaded, w->on_disk.rollback.to);
+
+        ck_assert_msg(ends_mismatch || !w->in_cluster || (w->node.unschedulable && w->has_slot && !w->has_pod),
                       "a rollback on a node that is not drained");
-        ck_assert_msg(streq(w->on_disk.rollback.to, w->saved), "a rollback to a version that is not saved");
+        ck_assert_msg(streq(w->on_disk.rollback.to, w->saved) || streq(w->on_disk.rollback.to, w->saved_revision),
+                      "a rollback to a version that is not saved");
 
         w->rollbacks++;
         if (w->rollback_fails)
@@ -215,6 +229,7 @@ static Status roll_back(World *w) {
         if (w->pending.changes.n == 0)
                 APPEND(scratch, w->pending.changes, { "libnvidia-compute", w->saved, w->pending.version });
         w->installed = w->saved;
+        w->revision = w->saved_revision;
         w->unfinished = false;
         return STATUS_DONE;
 }
@@ -228,21 +243,41 @@ static Status write_rollout(World *w, const RolloutWrite *write) {
         return STATUS_DONE;
 }
 
+static Status install(World *w) {
+        bool keeps_driver = streq(w->pending.version, w->loaded) && !w->pending.revision;
+        Death death = TAKE(w->install_death, DIES_NEVER);
+
+        ck_assert_msg(keeps_driver || !w->in_cluster || (w->node.unschedulable && !w->has_pod),
+                      "an install on a node that is not drained");
+        if (death == DIES_BEFORE)
+                return STATUS_UNKNOWN;
+        if (w->install_refused)
+                return STATUS_REFUSED;
+
+        w->unfinished = w->install_fails || death == DIES_HALFWAY;
+        if (death == DIES_HALFWAY)
+                return STATUS_UNKNOWN;
+
+        w->installed = w->pending.version;
+        w->revision = w->pending.revision;
+        w->bridge = w->bridge_order = NULL;
+        w->only_next_kernel = w->pending.needs_reboot;
+        w->pending.changes.n = 0;
+        if (death == DIES_AFTER)
+                return STATUS_UNKNOWN;
+        return w->install_fails ? STATUS_FAILED : STATUS_DONE;
+}
+
+static bool is_up_to_date(const World *w) {
+        return streq(w->loaded, w->installed) && !w->on_disk.attempt.module_is_outdated;
+}
+
 /* With no guard, so that the steps alone have to keep the promises. */
 static Status run_operation(World *w, const char *id) {
         ck_assert_msg(streq(w->on_disk.attempt.operation.id, id), "an operation that is not on disk");
         OperationType type = w->on_disk.attempt.operation.type;
-        if (type == OPERATION_UPGRADE) {
-                ck_assert_msg(streq(w->pending.version, w->loaded) || !w->in_cluster ||
-                                      (w->node.unschedulable && !w->has_pod),
-                              "an install on a node that is not drained");
-                w->installed = w->pending.version;
-                w->bridge = w->bridge_order = NULL;
-                w->only_next_kernel = w->pending.needs_reboot;
-                w->pending.changes.n = 0;
-                w->unfinished = w->install_fails;
-                return w->install_fails ? STATUS_FAILED : STATUS_DONE;
-        }
+        if (type == OPERATION_UPGRADE)
+                return install(w);
         if (type == OPERATION_ROLLBACK)
                 return roll_back(w);
         if (type == OPERATION_BUILD) {
@@ -259,11 +294,12 @@ static Status run_operation(World *w, const char *id) {
                 w->initramfs = w->installed;
                 return STATUS_DONE;
         }
-        if (w->transaction || (type == OPERATION_REBOOT ? w->inhibited : streq(w->loaded, w->installed)))
+        if (w->transaction || (type == OPERATION_REBOOT ? w->inhibited : is_up_to_date(w)))
                 return STATUS_DEFERRED;
 
         if (w->loaded) {
                 ck_assert_msg(!w->has_pod && !w->persistenced && !w->stranger, "an unload under a user");
+                ck_assert_msg(!w->has_drain_hooks || w->is_drained, "an unload while the hooks' scheduler is open");
                 ck_assert_msg(!w->in_cluster || (w->node.unschedulable && w->has_slot && !w->slot.owner_uid),
                               "an unload with no cordon or no pinned slot");
         }
@@ -276,6 +312,7 @@ static Status run_operation(World *w, const char *id) {
 
         lose_module(w);
         w->loaded = w->installed;
+        w->loaded_revision = w->revision;
         w->reloads++;
         return STATUS_DONE;
 }
@@ -296,11 +333,15 @@ static Status run_proof(World *w) {
         w->proof = (Proof){};
         APPEND(scratch, w->proof, { "GPU-0", results[0], .detail = "it said no" });
         APPEND(scratch, w->proof, { "GPU-1", results[1], .detail = "it said no" });
+        FOREACH(gpu, w->proof)
+                gpu->no_context = gpu->result == PROOF_ERROR && !w->cuda_starts;
         return w->proof_dies ? STATUS_FAILED : STATUS_DONE;
 }
 
 static Status tend_bridge(World *w, const char *order) {
-        if (streq(w->loaded, w->installed))
+        if (streq(order, BRIDGE_DISCARD))
+                w->kept = NULL;
+        else if (streq(w->loaded, w->installed))
                 w->kept = w->loaded;
 
         w->bridge = startswith(order, "up") && !w->bridge_failure ? w->kept : NULL;
@@ -368,6 +409,8 @@ static Status perform(World *w, const Action *a) {
         case ACTION_READ_XIDS:
                 return w->xid ? STATUS_REFUSED : STATUS_DONE;
         case ACTION_RUN_HOOKS:
+                if (matches(a->target, "drain restore"))
+                        w->is_drained = streq(a->target, "drain");
                 return w->hook_fails ? STATUS_FAILED : STATUS_DONE;
         case ACTION_WRITE_ROLLOUT:
                 return write_rollout(w, &a->rollout);
@@ -540,6 +583,7 @@ void world_boot(World *w) {
         w->clock_offset += w->uptime;
         w->uptime = USEC_PER_MINUTE;
         w->loaded = or_else(w->initramfs, w->installed);
+        w->loaded_revision = w->revision;
         w->persistenced = true;
         w->going_down = w->only_next_kernel = w->unload_refused = false;
         world_restart_daemon(w);

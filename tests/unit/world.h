@@ -13,11 +13,12 @@
 #define MODEL "model.service"
 #define PERSISTENCED "nvidia-persistenced.service"
 
+typedef enum Death { DIES_NEVER, DIES_BEFORE, DIES_HALFWAY, DIES_AFTER } Death;
+
 typedef struct World {
         usec_t uptime, started;
         const char *boot_id;
         Settings settings;
-        unsigned ids;
 
         const char *loaded, *installed;
         bool persistenced, transaction, stranger; /* a shell with the GPU open */
@@ -28,18 +29,23 @@ typedef struct World {
         bool only_next_kernel, reboot_required, inhibited, going_down;
         usec_t clock_offset;
         Pending pending;
+        const char *cdi_spec;                /* with no nvidia-ctk */
         const char *saved, *saved_objection; /* the version whose packages are saved */
         const char *bad_version;             /* on which nvidia-smi fails */
         const char *next_release;            /* that the next survey finds */
         const char *xid;                     /* in the kernel's log */
-        bool install_fails, rollback_fails, unfinished;
+        const char *revision, *saved_revision, *loaded_revision, *bad_revision;
+        Death install_death; /* of the next install's unit */
+        bool install_fails, install_refused, rollback_fails, unfinished;
         bool has_validate_hook, hook_fails;
+        bool has_drain_hooks, is_drained; /* by them */
         bool pod_is_job;
         bool smi_times_out;                                         /* until it has been run again */
         unsigned silent_gpus, excluded_gpus;                        /* bound, and not listed by nvidia-smi */
         bool has_model, model_runs, model_failed, model_dies_later; /* MODEL, which needs a driver that works */
 
         ProofResult cuda[2][2];         /* on the old driver and on the new one, for each of two GPUs */
+        bool cuda_starts;               /* so an error comes from a later call */
         bool proof_dies;                /* and leaves no result */
         bool lacks_module, build_fails; /* DKMS has its source */
 
@@ -51,16 +57,16 @@ typedef struct World {
         const char *pod_name; /* NULL for "train" */
 
         bool in_cluster, api_down, policy_forbidden, node_unread;
-        Node node;
         bool has_slot, has_pod;
+        Node node;
         Slot slot;
         const char *rollout, *rollout_revision; /* NULL if there is none */
 
         Record record, on_disk;
-        bool daemon_runs;
         usec_t timer;
         Proof proof;
-        unsigned evictions, reloads, reboots, proofs, builds, rollbacks, surveys, tendings;
+        bool daemon_runs;
+        unsigned ids, evictions, reloads, reboots, proofs, builds, rollbacks, surveys, tendings;
         const char *reason;
         const char *said; /* the first blocker of the last decision that had one */
 } World;

@@ -23,6 +23,9 @@ static const char *pending_describe(Arena *arena, const Pending *pending, const 
         const char *since = timestamp_format(arena, pending->since);
         bool keeps_version = streq(pending->version, libraries);
 
+        if (pending->revision)
+                return arena_printf(arena, "The upgrade of the driver to revision %s has waited since %s.",
+                                    pending->revision, since);
         if (pending->changes.n == 0 && (!pending->version || keeps_version))
                 return arena_printf(arena, "Since %s, it cannot be told whether an upgrade of the driver waits.",
                                     since);

@@ -120,6 +120,10 @@ static Remedy remedy_by_another_module(const DriverFacts *driver) {
         return REMEDY_MANUAL;
 }
 
+Remedy remedy_for_outdated_module(const DriverFacts *driver) {
+        return needs_person(driver) ? REMEDY_MANUAL : remedy_by_another_module(driver);
+}
+
 static Remedy remedy_for(const DriverFacts *driver) {
         bool all_passed_through = driver->gpus.n > 0 && !host_has_gpu(driver);
 

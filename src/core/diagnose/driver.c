@@ -108,10 +108,3 @@ const char *version_find(Arena *arena, const char *text) {
                         return *word;
         return NULL;
 }
-
-const Saved *driver_find_saved(const DriverFacts *driver, const char *version) {
-        FOREACH(saved, driver->saved)
-                if (streq(saved->version, version))
-                        return saved;
-        return NULL;
-}

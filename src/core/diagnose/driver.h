@@ -109,11 +109,12 @@ typedef struct Pending {
         usec_t surveyed; /* wall clock */
         usec_t since;    /* when something first waited behind the gate */
 
-        const char *manager; /* "apt" or "dnf" */
-        Strings requests;    /* what the package manager is asked to install */
-        Changes changes;     /* the whole transaction that these requests lead to */
-        Strings files;       /* the packages that it installs; known only in the survey, after the download */
-        const char *version; /* of the driver afterwards */
+        const char *manager;  /* "apt" or "dnf" */
+        Strings requests;     /* what the package manager is asked to install */
+        Changes changes;      /* the whole transaction that these requests lead to */
+        Strings files;        /* the packages that it installs; known only in the survey, after the download */
+        const char *version;  /* of the driver afterwards */
+        const char *revision; /* likewise, if the version stays and the driver's own packages change; else NULL */
         bool needs_reboot, brings_kernel;
         const char *objection; /* NULL if it resolves, is safe and has been downloaded */
 
@@ -129,6 +130,7 @@ typedef struct Saved {
         usec_t time;           /* wall clock */
         bool needs_reboot;     /* the running kernel would have no module of that version */
         const char *objection; /* why they would not give a working driver today, or NULL */
+        const char *revision;
 } Saved;
 
 /* The files of the loaded driver, kept so that they outlive an upgrade. */
@@ -202,10 +204,13 @@ typedef struct DriverFacts {
         Answer reboot_required; /* by the system; unknown unless it was asked */
 
         Stales device_nodes, cdi_specs;
+        const char
+                *cdi_spec; /* any that another version of the driver would make stale, and that we would regenerate */
         bool has_cdi_generator;
         const char *initramfs, *initramfs_version; /* of the next boot, if it holds the module */
         const char *initramfs_fault;               /* why the next boot would lack the one that it needs, as a clause */
 
+        const char *revision; /* of the installed packages: see revision.h; NULL if the driver is not from packages */
         Transaction transaction;
         Strings unfinished_packages;
         const char *unfinished_fix;
@@ -233,9 +238,6 @@ bool driver_is_in_step(const DriverFacts *driver);
 const char *driver_incoming_version(const DriverFacts *driver);
 /* The first word of the text that is a valid version, or NULL. */
 const char *version_find(Arena *arena, const char *text);
-
-/* NULL if the packages of that version are not saved. */
-const Saved *driver_find_saved(const DriverFacts *driver, const char *version);
 
 static inline bool pending_waits(const Pending *pending) {
         return pending->changes.n > 0 || pending->objection;

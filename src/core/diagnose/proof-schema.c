@@ -3,5 +3,5 @@
 
 #define SELF GpuProof
 const Schema gpu_proof_schema =
-        SCHEMA(STRING(uuid), ENUM(result, proof_result_names), STRING(detail), STRINGS(warnings));
+        SCHEMA(STRING(uuid), ENUM(result, proof_result_names), STRING(detail), STRINGS(warnings), BOOL(no_context));
 #undef SELF

@@ -17,6 +17,19 @@ static bool covers(Strings uuids, const char *uuid) {
         return strings_contain(uuids, uuid) || strings_contain(uuids, PROOF_OF_ALL);
 }
 
+bool proof_found_no_context(Proof proof) {
+        bool has_tried = false;
+
+        FOREACH(gpu, proof) {
+                if (gpu->result == PROOF_SKIPPED || gpu->result == PROOF_BUSY)
+                        continue;
+                if (!gpu->no_context)
+                        return false;
+                has_tried = true;
+        }
+        return has_tried;
+}
+
 bool proof_counts_against_driver(const GpuProof *gpu, Baseline baseline) {
         if (!proof_has_failed(gpu) || covers(baseline.failed, gpu->uuid))
                 return false;

@@ -25,6 +25,7 @@ typedef struct GpuProof {
         ProofResult result;
         const char *detail; /* NULL if it has passed */
         Strings warnings;   /* from its health; they never fail it */
+        bool no_context;    /* it failed in cuInit or in making a context, as every CUDA program would */
 } GpuProof;
 
 typedef LIST(GpuProof) Proof;
@@ -40,6 +41,10 @@ static inline bool proof_has_failed(const GpuProof *gpu) {
         return gpu->result >= PROOF_ERROR;
 }
 
+#define PROOF_ADVICE "If your own CUDA programs work on this driver, set Verify=no."
+
+/* Whether a GPU was tried, and none that was has given a context. */
+bool proof_found_no_context(Proof proof);
 /* Whether this result shows that the driver does not work. Any other failure is a warning. */
 bool proof_counts_against_driver(const GpuProof *gpu, Baseline baseline);
 /* "CUDA fails on GPU-1: cuInit gave error 803 (CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)." */

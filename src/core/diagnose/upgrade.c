@@ -1,6 +1,6 @@
 /* Whether a transaction that waits behind the gate is safe to install. */
 
-#include "core/diagnose/packages.h"
+#include "core/diagnose/revision.h"
 
 typedef struct Judge {
         Arena *arena;
@@ -94,6 +94,24 @@ static const char *judge_incoming_version(const Judge *j) {
                 j->pending->version = version;
         }
         return NULL;
+}
+
+/* The revision that the changes bring, if they replace one of the driver's own packages and keep its version. */
+static const char *incoming_revision(const Judge *j) {
+        Packages replaced = {};
+
+        FOREACH(change, j->pending->changes)
+                if (change->from && change->to)
+                        APPEND(j->arena, replaced, { .name = change->name, .version = change->from });
+
+        if (!keeps_version(j) || !packages_revision(j->arena, replaced, j->host->version))
+                return NULL;
+
+        /* A new epoch alone gives the same revision. */
+        const char *revision = packages_revision(j->arena, j->after, j->host->version);
+        if (streq(revision, packages_revision(j->arena, j->host->packages, j->host->version)))
+                return NULL;
+        return revision;
 }
 
 static const char *judge_left_behind(const Judge *j) {
@@ -255,6 +273,7 @@ void upgrade_judge(Arena *arena, const Installation *host, Pending *pending) {
         j.after = installed_after(&j);
 
         const char *objection = judge_incoming_version(&j);
+        pending->revision = incoming_revision(&j);
         if (pending->changes.n == 0 || pending->objection)
                 return;
 

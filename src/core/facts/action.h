@@ -16,7 +16,7 @@ typedef enum ActionType {
         ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
         ACTION_PROVE,
         ACTION_READ_XIDS,   /* the target is an uptime; STATUS_REFUSED quotes one since then that blames the driver */
-        ACTION_TEND_BRIDGE, /* and the kept files; the target is "down", or begins with "up" */
+        ACTION_TEND_BRIDGE, /* and the kept files; the target is "down" or BRIDGE_DISCARD, or begins with "up" */
         ACTION_CARRY_SETTINGS, /* the detail is what was read, or with STATUS_REFUSED what could not be restored */
         ACTION_RUN_OPERATION,
 
@@ -96,7 +96,9 @@ typedef struct Action {
         RolloutWrite rollout;
 } Action;
 
+/* Zero is the answer that authorises nothing. Only `deferred` and `refused` prove that an action has not begun. */
 typedef enum Status {
+        STATUS_UNKNOWN, /* it has left no result: it may have done all, a part or nothing */
         STATUS_RUNNING,
         STATUS_DONE,
         STATUS_FAILED,   /* or no answer came: it may have happened all the same */
@@ -113,7 +115,7 @@ typedef struct Outcome {
         uint64_t failures;  /* in a row */
         const char *detail; /* why it last failed; or the UID of the slot, or the count */
         usec_t time;        /* uptime at its last end */
-        Status last_status; /* stands while it runs again; STATUS_RUNNING if it has never ended */
+        Status last_status; /* stands while it runs again; STATUS_UNKNOWN if it has never ended */
 } Outcome;
 
 typedef LIST(Outcome) Outcomes;

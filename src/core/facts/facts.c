@@ -1,6 +1,6 @@
 #include "core/facts/facts.h"
 
-DEFINE_NAMES(status_names, "running", "done", "failed", "deferred", "refused");
+DEFINE_NAMES(status_names, "unknown", "running", "done", "failed", "deferred", "refused");
 
 const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target) {
         FOREACH(outcome, f->outcomes)

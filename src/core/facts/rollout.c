@@ -1,6 +1,6 @@
 #include "core/facts/rollout.h"
 #include "base/codec.h"
-#include "core/diagnose/driver.h"
+#include "core/diagnose/revision.h"
 #include "core/facts/cluster.h"
 
 #define FORMAT 1
@@ -27,7 +27,7 @@ static const Schema rollout_schema = SCHEMA(OBJECTS(rejections, rejection_schema
 #undef SELF
 
 static int check_wave(const Wave *wave, Error *error) {
-        if (!wave->pool || !version_is_valid(wave->version))
+        if (!wave->pool || !name_is_valid(wave->version))
                 return fail(error, -EBADMSG, "a wave has no pool, or no valid version");
 
         FOREACH(canary, wave->canaries)
@@ -48,7 +48,7 @@ static int decode(Arena *arena, const char *text, Rollout *rollout, Error *error
                 return r;
 
         FOREACH(rejection, rollout->rejections)
-                if (!rejection->id || !rejection->reason || !version_is_valid(rejection->version))
+                if (!rejection->id || !rejection->reason || !name_is_valid(rejection->version))
                         return fail(error, -EBADMSG, "a rejection has no id, no reason or no valid version");
 
         FOREACH(wave, rollout->waves) {

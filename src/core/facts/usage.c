@@ -132,6 +132,10 @@ const char *user_owner(Arena *arena, const User *user) {
         return user->unit;
 }
 
+bool user_holds_for_session(const User *user) {
+        return user->pid == 1 || streq(user->unit, "systemd-logind.service");
+}
+
 bool user_is_slurmd(const User *user) {
         return streq(user->unit, SLURM_UNIT) && streq(user->comm, "slurmd");
 }
@@ -158,6 +162,8 @@ static const char *container_handle(Arena *arena, const User *user) {
 
 const char *user_handle(Arena *arena, const User *user) {
         if (user->pod_uid || user->machine || user->slurm)
+                return NULL;
+        if (user->indispensable || user_holds_for_session(user))
                 return NULL;
         if (user->container)
                 return container_handle(arena, user);

@@ -36,7 +36,8 @@ typedef struct User {
         const char *container_cgroup;                     /* up to the end of the ID; only while the host is probed */
         bool slurm;                                       /* part of a Slurm job */
         bool launched;                                    /* by its unit, which it is no part of and would outlive */
-        uint64_t started; /* in ticks since the boot; with the PID, it names this process and no later one */
+        bool indispensable; /* it is the main process of a unit that gives access to the host, or runs others' jobs */
+        uint64_t started;   /* in ticks since the boot; with the PID, it names this process and no later one */
 
         /* For a container that Docker or Podman owns up to. */
         const char *engine, *container_name;
@@ -70,6 +71,7 @@ typedef struct Unit {
         const char *name;
         UnitRole role;
         bool active, failed;
+        bool transient; /* it is gone once it has stopped, so it cannot be started again */
         usec_t stopped_at;
         Strings dependants; /* active units that systemd would stop with it */
 } Unit;
@@ -150,6 +152,8 @@ const char *user_owner(Arena *arena, const User *user);
  * or "PID@STARTED". NULL if it never would. */
 const char *user_handle(Arena *arena, const User *user);
 /* With AutoDetect=nvml, it keeps NVML mapped after it has counted the GPUs. That pins no module. */
+/* systemd and logind keep a graphical session's devices open for it, until that ends. */
+bool user_holds_for_session(const User *user);
 bool user_is_slurmd(const User *user);
 /* Whether it is a system service's own process, and of no container or virtual machine. */
 bool user_is_service(const User *user);

@@ -23,7 +23,7 @@ static const Outcome *last_outcome(const Facts *f, const char *verb) {
         const Outcome *outcome = facts_outcome(f, ACTION_CALL_LOCK, verb);
         const Outcome *opposite = facts_outcome(f, ACTION_CALL_LOCK, streq(verb, LOCK_TAKE) ? LOCK_FREE : LOCK_TAKE);
 
-        if (!outcome || outcome->last_status == STATUS_RUNNING)
+        if (!outcome || outcome->last_status == STATUS_UNKNOWN)
                 return NULL;
         if (opposite && (opposite->status == STATUS_RUNNING || opposite->time >= outcome->time))
                 return NULL;

@@ -1,6 +1,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "base/private.h"
+#include "core/diagnose/revision.h"
 #include "core/fleet/node.h"
 #include "core/fleet/publish.h"
 #include "core/fleet/versions.h"
@@ -62,11 +64,11 @@ static void publish_versions(Decision *d, const Node *node) {
                 versions.loaded = f->diagnosis->versions.loaded;
                 versions.installed = f->diagnosis->versions.libraries;
                 if (pending_waits(&f->driver->pending))
-                        versions.pending = f->driver->pending.version;
+                        versions.pending = pending_name(&f->driver->pending);
         }
 
         /* The packages that have just been installed are pending until the next survey. */
-        if (streq(versions.pending, versions.installed))
+        if (f->driver && driver_is_installed(f->driver, versions.pending))
                 versions.pending = NULL;
 
         edit_annotation(d, ANNOTATION_VERSIONS, node_versions_format(d->arena, &versions));
@@ -115,7 +117,8 @@ void publish(Decision *d) {
         if (streq(d->reason, ""))
                 edit_annotation(d, ANNOTATION_REASON, NULL);
         else if (d->reason)
-                edit_annotation(d, ANNOTATION_REASON, text_printable(d->arena, or_else(d->brief, d->reason)));
+                edit_annotation(d, ANNOTATION_REASON,
+                                text_printable(d->arena, text_for_anybody(d->arena, or_else(d->brief, d->reason))));
         publish_blockers(d);
         publish_versions(d, node);
         publish_bridge(d);

@@ -140,7 +140,7 @@ static Progress await_room(Decision *d, const Slot *claim) {
                 return wait_blocked(
                         d, BLOCKER_NO_SLOT, d->f->settings.pool,
                         "Waiting for a slot: the rollout of driver %s widens in rounds, and this one is full.",
-                        d->goal.target);
+                        d->goal.name);
         }
 
         if (limit.percent && holders.n > 0 && await_pool_size(d, claim, &size) != PROGRESS_DONE)

@@ -11,7 +11,11 @@ const FleetRejection *rejection_in_force(const Rollout *rollout, const Record *r
 
 static Rejection copy_of(Arena *arena, const FleetRejection *fleet) {
         Rejection copy = {
-                .version = fleet->version, .reason = fleet->reason, .for_fleet = true, .fleet_id = fleet->id
+                .version = fleet->version,
+                .reason = fleet->reason,
+                .for_fleet = true,
+                .fleet_id = fleet->id,
+                .has_failed = fleet->node,
         };
 
         if (fleet->node)

@@ -44,14 +44,14 @@ static Progress acquire(Decision *d) {
         if (!plan_is_rolled_out(d))
                 return PROGRESS_DONE;
 
-        const Wave *wave = own_wave(f, d->goal.target);
+        const Wave *wave = own_wave(f, d->goal.name);
 
         d->is_ready = true;
         if (f->settings.canaries == 0 || wave_has_passed(wave))
                 return PROGRESS_DONE;
         if (wave && wave_find_canary(wave, f->cluster.node_name))
                 return PROGRESS_DONE;
-        return wait_for_write(d, arena_printf(d->arena, "Becoming a canary of driver %s", d->goal.target));
+        return wait_for_write(d, arena_printf(d->arena, "Becoming a canary of driver %s", d->goal.name));
 }
 
 static void enlist(Decision *d) {
@@ -60,10 +60,10 @@ static void enlist(Decision *d) {
         if (!plan_is_rolled_out(d))
                 return;
 
-        const Wave *wave = own_wave(d->f, d->goal.target);
+        const Wave *wave = own_wave(d->f, d->goal.name);
 
-        attempt->wave.version = d->goal.target;
-        attempt->wave.canary = node_is_canary(d->f, d->goal.target);
+        attempt->wave.version = d->goal.name;
+        attempt->wave.canary = node_is_canary(d->f, d->goal.name);
         attempt->wave.width = wave ? wave->width : 0;
 }
 
@@ -72,11 +72,11 @@ static const char *loss(const Decision *d) {
 
         if (!attempt->wave.version || !options_take_pending(d->goal.options))
                 return NULL;
-        if (streq(d->goal.target, attempt->wave.version))
+        if (streq(d->goal.name, attempt->wave.version))
                 return NULL;
 
         return arena_printf(d->arena, "Driver %s is on offer now in place of %s, and has its own rollout.",
-                            d->goal.target, attempt->wave.version);
+                            d->goal.name, attempt->wave.version);
 }
 
 /* The next node takes the slot, and must find the rejection there. */
@@ -101,8 +101,13 @@ static const char *objection(Arena *arena, const Facts *f, const Record *r) {
                 return or_else(c->rollout_source.error, "the cluster could not be read");
         if (c->rollout.damage)
                 return "the ConfigMap " SLOT_NAMESPACE "/" ROLLOUT_NAME " cannot be read";
-        if (upgrade_is_rolled_out(f) && rejection_in_force(&c->rollout, r, r->attempt.target))
-                return arena_printf(arena, "driver %s has been rejected in the fleet", r->attempt.target);
+        if (!upgrade_is_rolled_out(f))
+                return NULL;
+
+        const char *names[] = { r->attempt.target, f->driver->pending.revision };
+        FOREACH_ELEMENT(name, names)
+                if (rejection_in_force(&c->rollout, r, *name))
+                        return arena_printf(arena, "driver %s has been rejected in the fleet", *name);
         return NULL;
 }
 

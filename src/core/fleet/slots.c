@@ -1,4 +1,5 @@
 #include "core/fleet/slots.h"
+#include "base/private.h"
 #include "base/sentence.h"
 #include "core/fleet/queue.h"
 
@@ -150,9 +151,10 @@ static Progress recover(Decision *d) {
 
 static void show_failure(Decision *d) {
         const Slot *slot = slot_held(d->f, &d->next.attempt);
+        const char *failure = text_for_anybody(d->arena, d->next.repair.setback);
 
         if (d->next.state == STATE_FAILED && slot && !slot->failure)
-                want(d, update_of((Slot){ .name = slot->name, .uid = slot->uid, .failure = d->next.repair.setback }));
+                want(d, update_of((Slot){ .name = slot->name, .uid = slot->uid, .failure = failure }));
 }
 
 static void delete_strays(Decision *d) {

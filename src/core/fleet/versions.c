@@ -1,6 +1,6 @@
 #include "core/fleet/versions.h"
 #include "base/codec.h"
-#include "core/diagnose/driver.h"
+#include "core/diagnose/revision.h"
 
 #define SELF NodeVersions
 static const Schema versions_schema = SCHEMA(STRING(loaded), STRING(installed), STRING(pending));
@@ -15,7 +15,7 @@ const char *node_versions_format(Arena *arena, const NodeVersions *versions) {
 static const char *version_at(Arena *arena, Json *json, const char *name) {
         const char *version = json_strdup(arena, json, name);
 
-        return version_is_valid(version) ? version : NULL;
+        return name_is_valid(version) ? version : NULL;
 }
 
 NodeVersions node_versions_parse(Arena *arena, const char *text) {

@@ -27,7 +27,7 @@ uint64_t wave_limit(const Decision *d) {
         if (!goal_is_rolled_out(d) || d->f->settings.canaries == 0)
                 return UINT64_MAX;
 
-        const Wave *wave = own_wave(d->f, d->goal.target);
+        const Wave *wave = own_wave(d->f, d->goal.name);
         return wave_has_passed(wave) ? wave->width : UINT64_MAX;
 }
 
@@ -77,7 +77,7 @@ static const char *version_to_vouch_for(const Decision *d) {
         if (r->attempt.wave.version)
                 return r->attempt.wave.version;
         if (is_ready_to_upgrade(d))
-                return d->goal.target;
+                return d->goal.name;
         return r->trial.version;
 }
 
@@ -85,9 +85,9 @@ static void take_seat(Decision *d, Rollout *rollout) {
         if (!is_ready_to_upgrade(d) || !d->is_ready || d->f->settings.canaries == 0)
                 return;
 
-        Wave wave = wave_or_new(rollout, d->f->settings.pool, d->goal.target);
+        Wave wave = wave_or_new(rollout, d->f->settings.pool, d->goal.name);
         if (wave_has_seat(d, &wave) && !wave_find_canary(&wave, d->f->cluster.node_name))
-                put_canary(d, rollout, d->goal.target, /* passed= */ false);
+                put_canary(d, rollout, d->goal.name, /* passed= */ false);
 }
 
 /* The version that this node runs and could be watched on, or NULL. */
@@ -97,8 +97,10 @@ static const char *version_in_service(const Decision *d) {
 
         if (r->attempt.id || r->rollback.to || r->paused)
                 return NULL;
-        if (!diagnosis || !diagnosis_is_whole(diagnosis) || rejection_find(r, diagnosis->versions.loaded))
+        if (!diagnosis || !diagnosis_is_whole(diagnosis) || rejection_covering(r, r->installed, r->revision))
                 return NULL;
+        if (r->revision && own_wave(d->f, r->revision))
+                return r->revision;
         return diagnosis->versions.loaded;
 }
 
@@ -246,8 +248,8 @@ void waves_edit(Decision *d, Rollout *rollout) {
         open_waves(d, rollout);
 
         if (d->next.state == STATE_WAITING && goal_is_rolled_out(d)) {
-                call_for_canaries(d, rollout, d->goal.target);
-                replace_deleted_canaries(d, rollout, d->goal.target);
+                call_for_canaries(d, rollout, d->goal.name);
+                replace_deleted_canaries(d, rollout, d->goal.name);
         } else
                 replace_deleted_canaries(d, rollout, version_in_service(d));
 }

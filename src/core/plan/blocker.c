@@ -1,8 +1,10 @@
 #include <errno.h>
 
+#include "base/private.h"
 #include "base/sentence.h"
 #include "core/plan/blocker.h"
 
+#define DETAILS_ADVICE "For the details, on that host: sudo lockstepctl status"
 #define JOB_ADVICE \
         "The repair goes on once it ends, or after WaitForJobs=. To evict it now: lockstepctl repair --evict-jobs"
 
@@ -86,6 +88,15 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .duration = LASTS_LONG,
                 .forbids_reboot = true,
         },
+        [BLOCKER_DRIVER_REJECTED] = {
+                .code = "driver-rejected",
+                .beyond_plan = true,
+        },
+        [BLOCKER_MODULE_REMOVED] = {
+                .code = "module-removed",
+                .beyond_plan = true,
+                .advice = "It stays unloaded until you ask for it: lockstepctl repair",
+        },
         [BLOCKER_UPGRADE_NOT_READY] = {
                 .code = "upgrade-not-ready",
                 .ends_with_event = true,
@@ -117,6 +128,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
 
         [BLOCKER_PROCESS] = {
                 .code = "process",
+                .summary = "A process uses the driver.",
         },
         [BLOCKER_USERS_UNKNOWN] = {
                 .code = "users-unknown",
@@ -137,6 +149,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_SLURM_JOB] = {
                 .code = "slurm-job",
+                .summary = "A job of Slurm is in the way.",
                 .is_job = true,
         },
         [BLOCKER_LOCK_TAKEN] = {
@@ -269,6 +282,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_ENDED_POD] = {
                 .code = "ended-pod",
+                .summary = "A process of a pod that has ended uses the driver.",
                 .duration = LASTS_BRIEFLY,
                 .advice = "The repair goes on once it exits.",
         },
@@ -321,4 +335,22 @@ Strings blockers_codes(Arena *arena, Blockers blockers) {
 
 const char *blocker_explain(Arena *arena, const Blocker *blocker) {
         return SENTENCES(arena, blocker->message, blocker->advice);
+}
+
+Blocker blocker_for_anybody(const Blocker *blocker) {
+        const char *summary = blocker_traits(blocker)->summary;
+        if (!summary)
+                return *blocker;
+
+        Blocker kind = blocker_make(blocker->type, "host", summary);
+        kind.advice = DETAILS_ADVICE;
+        return kind;
+}
+
+const char *blocker_quote(Arena *arena, const Blocker *blocker, const char *text) {
+        if (!blocker_traits(blocker)->summary)
+                return text;
+
+        Blocker kind = blocker_for_anybody(blocker);
+        return text_private(arena, blocker_explain(arena, &kind), text);
 }

@@ -21,6 +21,8 @@ typedef enum BlockerType {
 
         BLOCKER_DRIVER_UNKNOWN,
         BLOCKER_DRIVER_NOT_LOADABLE,
+        BLOCKER_DRIVER_REJECTED,
+        BLOCKER_MODULE_REMOVED,
         BLOCKER_UPGRADE_NOT_READY,
         BLOCKER_ROLLBACK_NOT_READY,
         BLOCKER_REBOOT_NEEDED,
@@ -89,6 +91,7 @@ typedef struct BlockerTraits {
         bool forbids_reboot;      /* the guard checks it again, just before logind is asked */
         bool forbids_relief;      /* not even a pod that cannot start is evicted meanwhile */
         const char *advice;       /* how to lift it, unless that depends on the object */
+        const char *summary;      /* if the object, message and advice are private, what others read instead */
 } BlockerTraits;
 
 const BlockerTraits *blocker_type_traits(BlockerType type);
@@ -110,3 +113,7 @@ Strings blockers_codes(Arena *arena, Blockers blockers);
 
 /* Its message and its advice. */
 const char *blocker_explain(Arena *arena, const Blocker *blocker);
+/* For a reason or a result, which others can read too: marks that text of the blocker's as private, if it is. */
+const char *blocker_quote(Arena *arena, const Blocker *blocker, const char *text);
+/* It loses its details if they are private. */
+Blocker blocker_for_anybody(const Blocker *blocker);

@@ -1,11 +1,10 @@
 #include "core/plan/canaries.h"
+#include "core/diagnose/revision.h"
 
 bool upgrade_is_rolled_out(const Facts *f) {
-        const char *version = f->driver->pending.version;
-
-        if (f->in_cluster != ANSWER_YES || !version)
+        if (f->in_cluster != ANSWER_YES || !f->driver->pending.version)
                 return false;
-        return !streq(version, driver_library_version(f->driver));
+        return pending_brings_driver(f->driver);
 }
 
 const Wave *own_wave(const Facts *f, const char *version) {
@@ -41,7 +40,7 @@ static bool waits_for_canaries(const Facts *f, const char *version) {
 
 void plan_canaries(const Planner *p) {
         const Facts *f = p->f;
-        const char *version = f->driver->pending.version;
+        const char *version = pending_name(&f->driver->pending);
         const char *pool = pool_to_wait_for(f, version);
 
         assert(f->cluster.rollout_source.known);
@@ -59,7 +58,7 @@ void plan_canaries(const Planner *p) {
 }
 
 bool canaries_hold_upgrade(const Facts *f) {
-        const char *version = f->driver->pending.version;
+        const char *version = pending_name(&f->driver->pending);
 
         if (!upgrade_is_rolled_out(f) || !f->cluster.rollout_source.known)
                 return false;

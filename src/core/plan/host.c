@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/private.h"
 #include "core/diagnose/bridge.h"
 #include "core/plan/host.h"
 #include "core/plan/pods.h"
@@ -49,7 +50,7 @@ static bool is_in_stop_units(const Planner *p, const char *name) {
 }
 
 static bool may_stop(const Planner *p, const Unit *unit) {
-        if (unit->role == ROLE_ACCESS)
+        if (unit->role == ROLE_ACCESS || unit->transient)
                 return false;
 
         FOREACH(user, p->f->usage->users) {
@@ -89,13 +90,15 @@ static const char *advice_for_dependant(const Planner *p, const char *name) {
                 return "Stop it first. StopUnits= is not for the units of users.";
         if (role == ROLE_ACCESS)
                 return "It gives access to the host, so it is never stopped. Remove that dependency.";
+        if (unit && unit->transient)
+                return "It is transient, so it could not be started again. Stop it first.";
         return arena_printf(p->arena, "Stop it, or allow that with StopUnits=%s.", name);
 }
 
-static bool is_active(const Usage *usage, const char *name) {
+static bool can_stop_and_start(const Usage *usage, const char *name) {
         const Unit *unit = usage_find_unit(usage, name);
 
-        return unit && unit->active;
+        return unit && unit->active && !unit->transient;
 }
 
 static void plan_units(const Planner *p) {
@@ -107,7 +110,7 @@ static void plan_units(const Planner *p) {
                 if (unit->active && !unit_is_drivers(unit->name) && may_stop(p, unit))
                         APPEND(p->arena, plan->units, unit->name);
         FOREACH(name, driver_services)
-                if (is_active(usage, *name))
+                if (can_stop_and_start(usage, *name))
                         APPEND(p->arena, plan->units, *name);
 
         FOREACH(name, plan->units)
@@ -180,8 +183,15 @@ static const char *advice_for(const Planner *p, const User *user, const char *ha
 
         if (user->container)
                 return advice_for_container(p, user, handle);
+        if (user_holds_for_session(user))
+                return "It is never stopped. It lets go of the device when the graphical session ends.";
         if (!handle)
                 return UNTIL_EXIT;
+
+        const Unit *unit = usage_find_unit(p->f->usage, user->unit);
+        if (unit && unit->transient)
+                return "Its unit is transient, so it could not be started again. " UNTIL_EXIT
+                       " To end it for good: lockstepctl repair --stop-users";
         if (user->launched)
                 return arena_printf(arena,
                                     "%s only launched it. The repair goes on once it exits. To end the job alone: "
@@ -239,13 +249,24 @@ static void plan_slurm_job(const Planner *p, const User *user) {
 
         plan_block_advising(p, BLOCKER_RUNNING_JOB, arena_printf(p->arena, "PID %" PRIu64, user->pid),
                             "The node takes new jobs until it has ended.", "%s, in a job of Slurm.",
-                            user_describe(p->arena, user));
+                            text_private(p->arena, "A job of Slurm uses the driver.", user_describe(p->arena, user)));
+}
+
+/* Then that user is what the plan stops, or waits for. */
+static bool holds_for_other_user(const Usage *usage, const User *user) {
+        if (!user_holds_for_session(user))
+                return false;
+
+        FOREACH(other, usage->users)
+                if (!user_holds_for_session(other) && !unit_is_drivers(other->unit))
+                        return true;
+        return false;
 }
 
 static void plan_user(const Planner *p, const User *user) {
         const char *handle = user_handle(p->arena, user);
 
-        if (user_is_slurms(p->f, user) || ends_with_its_unit(p, user))
+        if (user_is_slurms(p->f, user) || ends_with_its_unit(p, user) || holds_for_other_user(p->f->usage, user))
                 return;
         if (user->slurm && hooks_declare(&p->f->hooks, HOOK_DRAIN)) {
                 plan_slurm_job(p, user);

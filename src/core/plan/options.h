@@ -22,7 +22,8 @@ typedef struct Options {
         const char *rollback_to; /* or the saved ones of this version */
         bool budgets_spent;      /* by our own evictions */
         bool reboot_spent;
-        bool before_drain; /* the drain hooks have not run */
+        bool module_is_outdated; /* so the diagnosis is that of a module which is about to go */
+        bool before_drain;       /* the drain hooks have not run */
         Returning returning;
 } Options;
 

@@ -1,5 +1,6 @@
 #include "core/plan/plan.h"
 #include "base/sentence.h"
+#include "core/diagnose/revision.h"
 #include "core/plan/cluster.h"
 #include "core/plan/host.h"
 #include "core/plan/pods.h"
@@ -88,8 +89,9 @@ static bool loads_from_disk(const Planner *p) {
 
 static void plan_load(const Planner *p) {
         const Facts *f = p->f;
+        bool needs_more = f->diagnosis->remedy >= REMEDY_REBOOT && !p->options.module_is_outdated;
 
-        if (p->plan->remedy == REMEDY_MANUAL || f->diagnosis->remedy >= REMEDY_REBOOT)
+        if (p->plan->remedy == REMEDY_MANUAL || needs_more)
                 plan_block(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "%s", diagnosis_explain(p->arena, f->diagnosis));
         else if (loads_from_disk(p) && f->driver->disk.signature_passes == ANSWER_UNKNOWN)
                 plan_block_advising(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "Run it as root, or reload by hand.",
@@ -118,6 +120,23 @@ static void plan_rollback(const Planner *p) {
                            version, saved->objection);
 }
 
+static void plan_specs_without_generator(const Planner *p) {
+        const DriverFacts *driver = p->f->driver;
+        Strings paths = {};
+
+        FOREACH(spec, driver->cdi_specs)
+                if (!spec->foreign)
+                        APPEND(p->arena, paths, spec->path);
+
+        /* It is stale only after the install, and by then the host is drained. */
+        if (driver->cdi_spec && p->plan->upgrade && !streq(driver->pending.version, driver_library_version(driver)))
+                APPEND(p->arena, paths, driver->cdi_spec);
+
+        FOREACH(path, paths)
+                plan_block(p, BLOCKER_CDI_GENERATOR_MISSING, *path,
+                           "%s has to be regenerated, and nvidia-ctk is not installed.", *path);
+}
+
 static void plan_driver(const Planner *p) {
         const DriverFacts *driver = p->f->driver;
 
@@ -131,10 +150,9 @@ static void plan_driver(const Planner *p) {
         else if (!p->plan->rollback)
                 plan_load(p);
 
-        FOREACH(spec, driver->cdi_specs)
-                if (!spec->foreign && !driver->has_cdi_generator)
-                        plan_block(p, BLOCKER_CDI_GENERATOR_MISSING, spec->path,
-                                   "%s has to be regenerated, and nvidia-ctk is not installed.", spec->path);
+        /* A rollback leads to the driver that the specs were made for. */
+        if (!driver->has_cdi_generator && !p->plan->rollback)
+                plan_specs_without_generator(p);
 }
 
 bool plan_disturbs_work(const Facts *f, const Plan *plan) {
@@ -163,7 +181,7 @@ static void plan_window(const Planner *p) {
                 return;
 
         /* A blackout is a ban on changes, whoever would notice them. */
-        if (f->settings.repair_when_idle && !plan_disturbs_work(f, p->plan))
+        if (!remedy_disturbs(p->plan->remedy) || (f->settings.repair_when_idle && !plan_disturbs_work(f, p->plan)))
                 calendar.windows.n = 0;
 
         usec_t opening = calendar_next_opening(&calendar, f->zone, f->now);
@@ -214,9 +232,9 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
                                     "Cannot tell whether this host is a Kubernetes node.");
         }
 
-        if (remedy_disturbs(remedy)) {
+        if (remedy_disturbs(remedy))
                 plan_host(p);
+        if (remedy_disturbs(remedy) || plan.upgrade)
                 plan_window(p);
-        }
         return plan;
 }

@@ -1,7 +1,9 @@
 #include <inttypes.h>
 
+#include "core/diagnose/bridge.h"
 #include "core/repair/bridge.h"
 #include "core/repair/deadline.h"
+#include "core/repair/rejection.h"
 
 #define ORDER_DOWN "down"
 #define TRIES 3
@@ -9,6 +11,12 @@
 #define RETRY (30 * USEC_PER_MINUTE)
 
 DEFINE_NAMES(bridge_status_names, "down", "changing", "up", "failed");
+
+static bool has_failed_module(const Decision *d) {
+        const Rejection *rejection = rejection_find(&d->next, d->f->driver->loaded);
+
+        return rejection && rejection->has_failed;
+}
 
 static bool is_wanted(const Decision *d) {
         const Facts *f = d->f;
@@ -26,6 +34,8 @@ static bool is_wanted(const Decision *d) {
 
 /* Each request makes a new order, so that one which has failed is tried again. */
 static const char *order_for(const Decision *d) {
+        if (has_failed_module(d))
+                return BRIDGE_DISCARD;
         if (is_wanted(d))
                 return arena_printf(d->arena, "up-%" PRIu64, d->next.bridge.requests);
         return ORDER_DOWN;
@@ -48,6 +58,12 @@ static const Outcome *lasting_failure(const Decision *d) {
 BridgeStatus bridge_status(const Decision *d, const char **ret_cause) {
         const Bridge *bridge = &d->f->driver->bridge;
         const Outcome *outcome = lasting_failure(d);
+
+        if (is_wanted(d) && has_failed_module(d)) {
+                *ret_cause = arena_printf(d->arena, "the loaded driver, %s, has failed and is rejected",
+                                          d->f->driver->loaded);
+                return BRIDGE_FAILED;
+        }
 
         if (is_wanted(d) && bridge->version)
                 return BRIDGE_UP;

@@ -1,10 +1,12 @@
 #include "core/repair/change.h"
+#include "base/private.h"
 #include "core/diagnose/findings.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
 #include "core/repair/clear.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"
+#include "core/repair/rejection.h"
 #include "core/repair/rollback.h"
 #include "core/repair/steps.h"
 
@@ -24,23 +26,29 @@ static Progress await_no_user(Decision *d, OperationType operation) {
 
         poll_usage(d, USER_POLL);
         if (user)
-                return wait_because(d, "Waiting for the last users to go: %s.", user_describe(d->arena, user));
+                return wait_because(d, "Waiting for the last users to go: %s.",
+                                    text_private(d->arena, "a process.", user_describe(d->arena, user)));
         return PROGRESS_WAITING;
 }
 
 Progress step_install(Decision *d) {
+        const DriverFacts *driver = d->f->driver;
         Attempt *attempt = &d->next.attempt;
-        const char *installed = d->f->diagnosis->versions.libraries;
+        const char *to = pending_name(&driver->pending);
+        const char *from = name_is_revision(to) ? driver->revision : d->f->diagnosis->versions.libraries;
 
         if (await_no_user(d, OPERATION_UPGRADE) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
-        if (!streq(installed, attempt->target))
+        /* A try that has left no result may have changed what is installed, and what it noted stands. */
+        if (!attempt->install.to && from && !streq(from, to))
                 attempt->install = (Install){
-                        .from = installed,
-                        .to = attempt->target,
-                        .no_way_back = rollback_obstacle(d->arena, d->f),
+                        .from = arena_strdup(d->arena, from),
+                        .to = to,
+                        .no_way_back = rollback_obstacle(d->arena, d->f, from),
                 };
+
+        attempt->module_is_outdated = name_is_revision(to);
         return operation_start(d, OPERATION_UPGRADE);
 }
 
@@ -50,6 +58,7 @@ Progress step_roll_back(Decision *d) {
 
         /* Beforehand: after a power cut, nothing would show how far it had got. */
         attempt_commit(d);
+        d->next.attempt.module_is_outdated = name_is_revision(d->next.rollback.to);
         return operation_start(d, OPERATION_ROLLBACK);
 }
 
@@ -98,6 +107,10 @@ Progress step_change_live(Decision *d) {
         if (await_verdict(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
+        Progress p = attempt_refuse_rejected(d);
+        if (p != PROGRESS_DONE)
+                return p;
+
         Goal goal = goal_for(d->arena, d->f, &d->next);
         if (d->f->diagnosis->remedy == REMEDY_NONE && !goal.options.upgrade)
                 return PROGRESS_DONE;
@@ -106,12 +119,12 @@ Progress step_change_live(Decision *d) {
 
         attempt_retarget(d, goal.target);
         if (installs)
-                return operation_start(d, OPERATION_UPGRADE);
+                return operation_start(d, goal.options.rollback_to ? OPERATION_ROLLBACK : OPERATION_UPGRADE);
         return operation_start(d, operation_for_remedy(attempt->remedy));
 }
 
-/* Nothing was touched. The step starts another operation after a pause. */
-static Progress on_deferred(Decision *d, const Outcome *outcome) {
+/* After a pause, the steps look at the host again, and start another operation if that is still due. */
+static Progress try_again(Decision *d, const Outcome *outcome) {
         d->next.cache.deferrals++;
         d->next.repair.setback = outcome->detail;
         d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
@@ -119,15 +132,30 @@ static Progress on_deferred(Decision *d, const Outcome *outcome) {
 }
 
 static Progress on_installed(Decision *d, const Outcome *outcome) {
-        if (outcome->status == STATUS_REFUSED)
-                return attempt_back_out(d, "%s.", outcome->detail);
+        Attempt *attempt = &d->next.attempt;
+        bool has_not_begun = outcome->status == STATUS_DEFERRED || outcome->status == STATUS_REFUSED;
+
+        /* Only the proof that no try has begun lets the attempt forget its way back, and give the host back. */
+        if (has_not_begun && attempt->stage != STAGE_COMMITTED) {
+                attempt->install = (Install){};
+                attempt->module_is_outdated = false;
+                if (outcome->status == STATUS_REFUSED)
+                        return attempt_back_out(d, "%s.", outcome->detail);
+                return try_again(d, outcome);
+        }
 
         attempt_commit(d);
+        if (outcome->status == STATUS_UNKNOWN || outcome->status == STATUS_DEFERRED)
+                return try_again(d, outcome);
+
         deadline_restart(d, DEADLINE_DRAIN);
 
         Progress p = steps_advance(d);
         if (outcome->status == STATUS_DONE)
                 return p;
+        if (outcome->status == STATUS_REFUSED)
+                return attempt_blame_driver(d, "its install failed", "The install was cut off, and cannot go on. %s.",
+                                            outcome->detail);
 
         return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, attempt_explain_install(d));
 }
@@ -145,8 +173,10 @@ static Progress on_rolled_back(Decision *d, const Outcome *outcome) {
 static Progress on_loaded(Decision *d, const Outcome *outcome) {
         Record *r = &d->next;
 
-        if (outcome->status == STATUS_DONE)
+        if (outcome->status == STATUS_DONE) {
+                r->attempt.module_is_outdated = false;
                 return steps_advance(d);
+        }
 
         if (outcome->status == STATUS_FAILED)
                 return attempt_blame_driver(d, "the reload failed", "%s.", outcome->detail);
@@ -205,24 +235,18 @@ Progress change_await_operation(Decision *d) {
 
         operation_forget(d);
 
-        bool is_untouched = outcome->status == STATUS_DEFERRED || outcome->status == STATUS_REFUSED;
-        if (type == OPERATION_UPGRADE && is_untouched)
-                d->next.attempt.install = (Install){};
-
-        if (outcome->status == STATUS_DEFERRED)
-                return on_deferred(d, outcome);
-
-        switch (type) {
-        case OPERATION_UPGRADE:
+        if (type == OPERATION_UPGRADE)
                 return on_installed(d, outcome);
-        case OPERATION_ROLLBACK:
+
+        /* Each of the others can be done again, whatever part of it has been. */
+        if (outcome->status == STATUS_UNKNOWN || outcome->status == STATUS_DEFERRED)
+                return try_again(d, outcome);
+
+        if (type == OPERATION_ROLLBACK)
                 return on_rolled_back(d, outcome);
-        case OPERATION_INITRAMFS:
-        case OPERATION_REBOOT:
-                if (outcome->status != STATUS_DONE)
-                        return attempt_back_out(d, "%s.", outcome->detail);
-                return on_initramfs_rebuilt(d);
-        default:
+        if (type != OPERATION_INITRAMFS && type != OPERATION_REBOOT)
                 return on_loaded(d, outcome);
-        }
+        if (outcome->status != STATUS_DONE)
+                return attempt_back_out(d, "%s.", outcome->detail);
+        return on_initramfs_rebuilt(d);
 }

@@ -1,4 +1,5 @@
 #include "core/repair/clear.h"
+#include "base/private.h"
 #include "core/plan/host.h"
 #include "core/repair/attempt.h"
 #include "core/repair/change.h"
@@ -6,6 +7,7 @@
 #include "core/repair/gate.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
+#include "core/repair/rejection.h"
 #include "core/repair/rollback.h"
 #include "core/repair/route.h"
 #include "core/repair/steps.h"
@@ -44,12 +46,14 @@ static bool install_left_no_driver(const Decision *d) {
 
         if (!install->to || d->next.rollback.to || d->next.state != STATE_UPGRADING)
                 return false;
-        if (libraries && !streq(libraries, install->from) && !streq(libraries, install->to))
+        if (libraries && !streq(libraries, install->from) && !streq(libraries, name_version(d->arena, install->to)))
                 return false;
 
         if (diagnosis->verdict == VERDICT_ABSENT)
                 return true;
-        return diagnosis->remedy == REMEDY_MANUAL || diagnosis->remedy == REMEDY_BUILD;
+
+        Remedy remedy = remedy_due(d->f, &d->next);
+        return remedy == REMEDY_MANUAL || remedy == REMEDY_BUILD;
 }
 
 static Progress follow_goal(Decision *d) {
@@ -57,10 +61,10 @@ static Progress follow_goal(Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
         if (install_left_no_driver(d)) {
-                attempt_retarget(d, attempt->install.to);
+                attempt_retarget(d, name_version(d->arena, attempt->install.to));
                 return attempt_blame_driver(d, "its install left no driver that works",
-                                            "The install of driver %s left no driver that works. %s", attempt->target,
-                                            attempt_explain_install(d));
+                                            "The install of driver %s left no driver that works. %s",
+                                            attempt->install.to, attempt_explain_install(d));
         }
 
         d->goal = goal_for(d->arena, f, &d->next);
@@ -83,7 +87,8 @@ static Progress follow_goal(Decision *d) {
 
 Progress clear_prepare(Decision *d) {
         static const StepFunction checks[] = {
-                change_await_back_off, await_verdict, await_policy, await_reboot_request, follow_goal,
+                change_await_back_off, await_verdict,           await_policy,
+                await_reboot_request,  attempt_refuse_rejected, follow_goal,
         };
 
         /* Only another boot ID completes the step "reboot". */
@@ -140,7 +145,7 @@ static Progress change_remedy(Decision *d) {
         FOREACH(blocker, d->plan.blockers)
                 if (route.remedy == REMEDY_REBOOT && forbids_switch_to_reboot(d, blocker))
                         return attempt_back_out(d, "A reload would no longer help. %s",
-                                                blocker_explain(d->arena, blocker));
+                                                blocker_quote(d->arena, blocker, blocker_explain(d->arena, blocker)));
 
         attempt->remedy = route.remedy;
         if (d->plan.modules.n > 0)
@@ -176,7 +181,7 @@ Progress step_check_plan(Decision *d) {
 
         const Blocker *obstacle = planning_obstacle(d);
         if (obstacle && planning_reaction(d, obstacle) == REACTION_BACK_OUT)
-                return attempt_back_out(d, "%s", obstacle->message);
+                return attempt_back_out(d, "%s", blocker_quote(d->arena, obstacle, obstacle->message));
         return PROGRESS_DONE;
 }
 
@@ -228,7 +233,7 @@ Progress step_await_blockers(Decision *d) {
         }
 
         list_obstacle(d, obstacle);
-        wait_because(d, "%s", blocker_explain(d->arena, obstacle));
+        wait_explaining(d, obstacle);
         if (planning_reaction(d, obstacle) == REACTION_DEFER)
                 return attempt_defer(d);
 
@@ -278,7 +283,8 @@ Progress step_end_processes(Decision *d) {
         const Stop *first = d->plan.processes.items;
 
         attempt_count(d);
-        return wait_for_stop(d, (Action){ .type = ACTION_END_PROCESS, .target = first->id }, first->name);
+        return wait_for_stop(d, (Action){ .type = ACTION_END_PROCESS, .target = first->id },
+                             text_private(d->arena, "a process.", first->name));
 }
 
 static Progress stop_units(Decision *d, Strings units) {

@@ -1,6 +1,6 @@
 #include "core/repair/deadline.h"
 
-/* udev may be about to load the module, or an administrator may have just removed it to try something. */
+/* udev may be about to load the module. */
 #define LOAD_GRACE (30 * USEC_PER_SEC)
 
 static usec_t length_of(const Settings *settings, Deadline deadline) {

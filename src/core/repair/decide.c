@@ -29,11 +29,17 @@ static void notice_boot(Decision *d) {
                 r->repair.pinned = false;
         }
 
+        /* As for any install that has left no result. */
+        if (r->attempt.operation.id && r->attempt.operation.type == OPERATION_UPGRADE)
+                attempt_commit(d);
+
         /* Uptimes of another boot mean nothing, and an operation has died with it. The steps find out the rest. */
         r->boot_id = d->f->boot_id;
         r->entered = d->f->uptime;
         r->repair.not_before = 0;
         r->attempt.operation.id = NULL;
+        r->attempt.module_is_outdated = false;
+        r->module_was_loaded = false;
         deadline_stop(d, DEADLINE_SHUTDOWN);
         deadlines_restart_all(d);
 }
@@ -53,11 +59,19 @@ static void notice_pause_end(Decision *d) {
 static void notice_driver(Decision *d) {
         const Facts *f = d->f;
 
+        if (d->next.attempt.id)
+                d->next.module_was_loaded = false;
         if (!f->driver)
                 return;
 
-        rejection_note_installed(d->arena, &d->next, f->diagnosis);
-        rollback_notice_driver(d);
+        if (f->driver->loaded && !d->next.attempt.id)
+                d->next.module_was_loaded = true;
+        if (f->diagnosis->verdict != VERDICT_UNKNOWN) {
+                if (!f->driver->loaded)
+                        d->next.attempt.module_is_outdated = false;
+                rejection_note_installed(d->arena, &d->next, f->driver);
+                rollback_notice_driver(d);
+        }
         bridge_notice_driver(d);
         if (f->diagnosis->verdict == VERDICT_OK && f->driver->smi.path && !d->next.attempt.id)
                 d->next.gpus_working = driver_working_gpus(f->driver);

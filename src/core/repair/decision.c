@@ -36,9 +36,13 @@ Progress wait_because(Decision *d, const char *format, ...) {
         return PROGRESS_WAITING;
 }
 
+Progress wait_explaining(Decision *d, const Blocker *blocker) {
+        return wait_because(d, "%s", blocker_quote(d->arena, blocker, blocker_explain(d->arena, blocker)));
+}
+
 Progress wait_for_blocker(Decision *d, Blocker blocker) {
         blockers_add(d->arena, &d->blockers, blocker);
-        return wait_because(d, "%s", blocker_explain(d->arena, &blocker));
+        return wait_explaining(d, &blocker);
 }
 
 Progress wait_blocked(Decision *d, BlockerType type, const char *object, const char *format, ...) {

@@ -52,6 +52,8 @@ Progress wait_because(Decision *d, const char *format, ...) _printf_(2, 3);
 /* For what holds the repair up with no end of its own. A wait that is part of the work is only a reason. */
 Progress wait_blocked(Decision *d, BlockerType type, const char *object, const char *format, ...) _printf_(4, 5);
 Progress wait_for_blocker(Decision *d, Blocker blocker);
+/* The same for a blocker that is listed already. */
+Progress wait_explaining(Decision *d, const Blocker *blocker);
 /* Asks for the action too, and quotes its failure if that lasts. */
 Progress wait_for_action(Decision *d, Action action, const char *what);
 /* The same for an action that has been asked for. The outcome may be NULL. */

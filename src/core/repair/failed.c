@@ -34,7 +34,7 @@ static bool retry_disturbs(const Decision *d) {
         if (!remedy_disturbs(d->goal.remedy))
                 return false;
 
-        if (d->goal.options.rollback_to)
+        if (d->goal.options.rollback_to || d->next.attempt.module_is_outdated)
                 return true;
 
         /* A driver that works needs only its validation, unless a person asks for a reboot. */
@@ -44,7 +44,7 @@ static bool retry_disturbs(const Decision *d) {
 static bool retry_changes_host(const Decision *d) {
         Remedy remedy = d->f->diagnosis->remedy;
 
-        return retry_disturbs(d) || remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH;
+        return retry_disturbs(d) || d->goal.options.rollback_to || remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH;
 }
 
 /* A retry waits here for all that a new repair would wait for, so that the host stays closed meanwhile. */
@@ -64,6 +64,9 @@ static Progress retry(Decision *d) {
         /* A build is no step of an attempt. */
         if (d->goal.remedy == REMEDY_BUILD)
                 return give_back_and_start_over(d, "The module has to be built, so the repair starts again.");
+
+        if (d->goal.options.rollback_to && !remedy_disturbs(d->goal.remedy))
+                return give_back_and_start_over(d, "The rollback stops nobody, so the repair starts again.");
 
         if (!retry_disturbs(d)) {
                 leave_failed(d);

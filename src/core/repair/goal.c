@@ -12,6 +12,12 @@ static bool needs_nothing(const Diagnosis *diagnosis) {
         return diagnosis->verdict == VERDICT_OK && diagnosis->remedy == REMEDY_NONE;
 }
 
+Remedy remedy_due(const Facts *f, const Record *r) {
+        if (r->attempt.module_is_outdated)
+                return remedy_for_outdated_module(f->driver);
+        return f->diagnosis->remedy;
+}
+
 static bool upgrade_is_due(const Facts *f, const Record *r) {
         const Pending *pending = &f->driver->pending;
 
@@ -33,14 +39,15 @@ static void aim_at_upgrade(Arena *arena, const Facts *f, Goal *goal) {
 
         goal->options.upgrade = true;
         goal->target = or_else(pending->version, goal->target);
-        goal->cause = arena_printf(arena, "Packages of driver %s were waiting behind the gate.", goal->target);
+        goal->name = or_else(pending->revision, goal->target);
+        goal->cause = arena_printf(arena, "Packages of driver %s were waiting behind the gate.", goal->name);
 
-        bool changes_version = !streq(goal->target, f->driver->loaded);
+        bool changes_driver = !streq(goal->name, f->driver->loaded);
 
-        if (pending->needs_reboot || (changes_version && !driver_can_reload(f->driver)))
+        if (pending->needs_reboot || (changes_driver && !driver_can_reload(f->driver)))
                 goal->remedy = REMEDY_REBOOT;
-        else if (!changes_version)
-                /* With the version as it is, no process can meet a mismatch, so nobody has to go. */
+        else if (!changes_driver)
+                /* With the driver as it is, no process can meet a mismatch, so nobody has to go. */
                 goal->remedy = REMEDY_REFRESH;
         else
                 goal->remedy = REMEDY_RELOAD;
@@ -58,12 +65,28 @@ static bool rollback_takes_reboot(const Facts *f, const Record *r) {
         return f->diagnosis->remedy == REMEDY_REBOOT || !driver_can_reload(f->driver);
 }
 
-static void aim_at_rollback(const Facts *f, const Record *r, Goal *goal) {
+/* The module that it goes back to is still loaded, so the saved packages end the mismatch, and nobody has to go. */
+static bool rollback_is_live(const Facts *f, const Record *r) {
+        const Saved *saved = driver_find_saved(f->driver, r->rollback.to);
+
+        if (remedy_disturbs(r->attempt.remedy) || !saved || saved->needs_reboot)
+                return false;
+        return streq(f->driver->loaded, r->rollback.to);
+}
+
+static void aim_at_rollback(Arena *arena, const Facts *f, const Record *r, Goal *goal) {
         goal->options.upgrade = true;
         goal->options.rollback_to = r->rollback.to;
-        goal->target = r->rollback.to;
+        goal->name = r->rollback.to;
+        goal->target = name_version(arena, r->rollback.to);
         goal->cause = r->rollback.cause;
-        goal->remedy = rollback_takes_reboot(f, r) ? REMEDY_REBOOT : REMEDY_RELOAD;
+
+        if (rollback_is_live(f, r))
+                goal->remedy = REMEDY_REFRESH;
+        else if (rollback_takes_reboot(f, r))
+                goal->remedy = REMEDY_REBOOT;
+        else
+                goal->remedy = REMEDY_RELOAD;
 }
 
 static bool reboots_instead_of_reloading(const Facts *f, const Record *r) {
@@ -78,23 +101,25 @@ Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
         assert(diagnosis);
 
         Goal goal = {
-                .remedy = diagnosis->remedy,
+                .remedy = remedy_due(f, r),
                 .options = r->repair.options,
                 .target = diagnosis->versions.libraries,
+                .name = diagnosis->versions.libraries,
                 .cause = diagnosis->findings.n > 0 ? diagnosis->findings.items[0].message : NULL,
         };
 
         goal.options.returning = r->attempt.node.returning;
         goal.options.evict_jobs |= r->attempt.jobs_overdue;
+        goal.options.module_is_outdated = r->attempt.module_is_outdated;
 
         if (rollback_is_due(r))
-                aim_at_rollback(f, r, &goal);
+                aim_at_rollback(arena, f, r, &goal);
         else if (diagnosis->verdict == VERDICT_ABSENT || !goal.target || f->driver->operator_root)
                 return goal;
         else if (upgrade_is_due(f, r))
                 aim_at_upgrade(arena, f, &goal);
 
-        bool was_rebooted_for_it = streq(r->reboot_target, goal.target);
+        bool was_rebooted_for_it = streq(r->reboot_target, goal.name) && !r->attempt.module_is_outdated;
 
         if (goal.options.reboot) {
                 goal.remedy = REMEDY_REBOOT;

@@ -9,8 +9,12 @@ typedef struct Goal {
         Remedy remedy;
         Options options;    /* the repair's, and what a plan has to know besides */
         const char *target; /* the version that it leads to */
+        const char *name;   /* the same, or the revision if only that changes */
         const char *cause;
 } Goal;
+
+/* That of the diagnosis, unless the attempt has installed another revision of the loaded module. */
+Remedy remedy_due(const Facts *f, const Record *record);
 
 /* An attempt that did not begin as an upgrade never becomes one. */
 Goal goal_for(Arena *arena, const Facts *f, const Record *record);

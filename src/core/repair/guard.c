@@ -1,4 +1,5 @@
 #include "core/repair/guard.h"
+#include "base/private.h"
 #include "core/diagnose/findings.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
@@ -18,7 +19,7 @@ static const char *version_objection(Arena *arena, const Facts *f, const Record 
 }
 
 static const char *load_objection(Arena *arena, const Facts *f, const Record *r, Remedy remedy) {
-        if (f->diagnosis->remedy != remedy)
+        if (remedy_due(f, r) != remedy)
                 return describe_change(arena, f->diagnosis);
         if (remedy == REMEDY_REFRESH)
                 return NULL;
@@ -38,7 +39,7 @@ static const char *upgrade_objection(Arena *arena, const Facts *f, const Record 
         if (pending->objection || pending->too_young || !streq(pending->version, r->attempt.target))
                 return "other packages are pending now";
         if (rejection_of_pending(r, f->driver))
-                return arena_printf(arena, "driver %s has been rejected", pending->version);
+                return arena_printf(arena, "driver %s has been rejected", pending_name(pending));
         return NULL;
 }
 
@@ -74,6 +75,10 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
         if (f->diagnosis->verdict == VERDICT_UNKNOWN)
                 return describe_change(arena, f->diagnosis);
 
+        const Rejection *rejection = rejection_of_incoming(r, f->driver);
+        if (rejection && r->attempt.operation.type != OPERATION_ROLLBACK)
+                return arena_printf(arena, "driver %s has been rejected", rejection->version);
+
         switch (r->attempt.operation.type) {
         case OPERATION_REFRESH:
                 return load_objection(arena, f, r, REMEDY_REFRESH);
@@ -104,7 +109,7 @@ static const char *usage_objection(Arena *arena, const Facts *f, const Record *r
         bool may_lose_partitions = r->attempt.partitions > 0 || r->repair.options.reboot;
 
         if (user)
-                return user_describe(arena, user);
+                return text_private(arena, "a process uses the driver.", user_describe(arena, user));
         if (usage->unreadable.n > 0)
                 return arena_printf(arena, "%s cannot be read", usage->unreadable.items[0]);
 

@@ -53,7 +53,9 @@ Action hooks_action(const Decision *d, HookPhase phase) {
                 .type = ACTION_RUN_HOOKS,
                 .target = name_of(&hook_phase_names, phase),
                 .arguments = hooks_environment(d, NULL),
-                .needs_record = phase == HOOK_DRAIN,
+                /* Nothing shows afterwards that the restore hooks have run. After a crash, a record from before them
+                 * would take the host for drained. */
+                .needs_record = phase == HOOK_DRAIN || phase == HOOK_RESTORE,
         };
 }
 

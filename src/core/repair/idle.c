@@ -24,14 +24,14 @@ static const char *explain_pending(const Decision *d) {
                 return arena_printf(d->arena,
                                     "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
                                     "To take it sooner, lower that setting.",
-                                    pending->version, timespan_format(d->arena, d->f->settings.min_age));
+                                    pending_name(pending), timespan_format(d->arena, d->f->settings.min_age));
         return "";
 }
 
 /* As after a soak that failed with no way back, or a failure on another node. */
 static const char *explain_installed(const Decision *d) {
         const Record *r = &d->next;
-        const Rejection *rejection = rejection_find(r, d->f->diagnosis->versions.loaded);
+        const Rejection *rejection = rejection_covering(r, d->f->driver->loaded, d->f->driver->revision);
 
         if (!rejection || !rejection->for_fleet)
                 return "";
@@ -43,20 +43,38 @@ static const char *explain_installed(const Decision *d) {
         return arena_printf(d->arena, "%s To go back to %s: lockstepctl rollback", reason, r->way_back);
 }
 
-const char *reason_to_rest(const Decision *d, Goal goal) {
-        const Record *r = &d->next;
+/* Whoever has removed it is in the middle of something. */
+static bool module_was_removed(const Decision *d) {
+        return d->next.module_was_loaded && !d->f->driver->loaded && !d->next.repair.requested;
+}
 
+/* What a person has done or said that keeps the repair from beginning. */
+static Blockers blockers_by_person(const Decision *d, Goal goal) {
+        const Record *r = &d->next;
+        const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
+        Blockers blockers = {};
+
+        if (r->paused)
+                APPEND(d->arena, blockers, blocker_of_pause(d->arena, r));
+        if (rejection && !goal.options.rollback_to)
+                APPEND(d->arena, blockers, blocker_of_rejection(d->arena, r, rejection));
+        else if (module_was_removed(d))
+                APPEND(d->arena, blockers,
+                       blocker_make(BLOCKER_MODULE_REMOVED, "nvidia", "Somebody has unloaded the nvidia module."));
+        return blockers;
+}
+
+const char *reason_to_rest(const Decision *d, Goal goal) {
         if (goal.remedy == REMEDY_NONE)
                 return or_else(explain_pending(d), explain_installed(d));
-
-        if (needs_person(d, goal))
+        if (needs_person(d, goal) && !rejection_of_incoming(&d->next, d->f->driver))
                 return diagnosis_explain(d->arena, d->f->diagnosis);
-        if (r->paused) {
-                Blocker pause = blocker_of_pause(d->arena, r);
 
-                return blocker_explain(d->arena, &pause);
-        }
-        if (d->f->settings.mode == MODE_REPORT && !r->repair.requested)
+        Blockers blockers = blockers_by_person(d, goal);
+        if (blockers.n > 0)
+                return blocker_explain(d->arena, blockers.items);
+
+        if (d->f->settings.mode == MODE_REPORT && !d->next.repair.requested)
                 return "Mode=report, so it is repaired only on request: lockstepctl repair --wait";
         return NULL;
 }
@@ -66,8 +84,7 @@ static void list_blockers(Decision *d, Goal goal) {
         if (goal.remedy == REMEDY_NONE)
                 return;
 
-        if (d->next.paused)
-                blockers_add(d->arena, &d->blockers, blocker_of_pause(d->arena, &d->next));
+        d->blockers = blockers_by_person(d, goal);
         if (needs_person(d, goal))
                 blockers_add(d->arena, &d->blockers,
                              goal.remedy == REMEDY_MANUAL ? blocker_of_manual_remedy() : blocker_of_forbidden_reboot());

@@ -112,7 +112,7 @@ static Progress await_no_blocker(Decision *d) {
         d->next.cache.yield_until = 0;
         if (polls)
                 wake_at(d, d->f->usage_seen + poll_interval(d, BLOCKER_POLL));
-        return wait_because(d, "%s", blocker_explain(d->arena, d->blockers.items));
+        return wait_explaining(d, d->blockers.items);
 }
 
 static Progress await_rehearsal(Decision *d) {

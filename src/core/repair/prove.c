@@ -1,4 +1,5 @@
 #include "core/repair/prove.h"
+#include "base/sentence.h"
 #include "core/repair/attempt.h"
 #include "core/repair/rollback.h"
 #include "core/repair/steps.h"
@@ -74,8 +75,12 @@ Progress step_prove(Decision *d) {
                 return PROGRESS_DONE;
         }
 
+        bool has_no_context = proof_found_no_context(d->f->proof);
+
         FOREACH(gpu, d->f->proof) {
-                if (!proof_counts_against_driver(gpu, attempt->baseline))
+                bool counts =
+                        has_no_context ? proof_has_failed(gpu) : proof_counts_against_driver(gpu, attempt->baseline);
+                if (!counts)
                         continue;
 
                 APPEND(d->arena, failures, proof_describe(d->arena, gpu));
@@ -87,10 +92,15 @@ Progress step_prove(Decision *d) {
                 attempt->doubts = join_remarks(d->arena, proof_list_doubts(d->arena, d->f->proof, attempt->baseline));
                 return PROGRESS_DONE;
         }
+
+        const char *cause = SENTENCES(d->arena, join_remarks(d->arena, failures), PROOF_ADVICE);
+        if (attempt->baseline.passed.n == 0 && attempt->baseline.failed.n > 0 && has_no_context)
+                return attempt_fail(d, "CUDA failed before the install too, so driver %s is not blamed. %s",
+                                    attempt->target, cause);
         if (may_pass)
-                return try_again(d, outcome, join_remarks(d->arena, failures));
+                return try_again(d, outcome, cause);
 
         /* A right result at the next try would not make up for a wrong one. */
         return attempt_blame_driver(d, "it failed validation", "Driver %s did not pass validation. %s", attempt->target,
-                                    join_remarks(d->arena, failures));
+                                    cause);
 }

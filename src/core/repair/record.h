@@ -173,7 +173,7 @@ typedef struct SlurmAttempt {
         usec_t deadline;      /* of that slot, on the wall clock; 0 until the driver is about to be changed */
 } SlurmAttempt;
 
-/* Another version of the driver, whose install through the gate has begun. */
+/* Another version or revision of the driver, whose install through the gate has begun. */
 typedef struct Install {
         const char *from, *to;   /* NULL if there is none */
         const char *no_way_back; /* why it cannot be rolled back, as a clause; NULL if it can */
@@ -210,9 +210,10 @@ typedef struct Attempt {
 
         const char *counted_for; /* the version against whose limit of attempts it has been counted */
         bool reboot_asked;
-        bool jobs_overdue; /* WaitForJobs= has run out. The next attempt may meet new jobs, and waits anew. */
-        bool lost;         /* its record was: what it changed has to be read from the schedulers */
-        bool locked;       /* it holds the record's FleetLock */
+        bool module_is_outdated; /* it is of another revision than the packages, which no probe can see */
+        bool jobs_overdue;       /* WaitForJobs= has run out. The next attempt may meet new jobs, and waits anew. */
+        bool lost;               /* its record was: what it changed has to be read from the schedulers */
+        bool locked;             /* it holds the record's FleetLock */
 
         Install install;
         NodeState node;
@@ -230,7 +231,8 @@ typedef struct Repair {
         bool pinned;         /* the module would not unload */
         const char *setback; /* why the last step or attempt did not succeed */
         uint64_t setbacks;
-        usec_t not_before; /* uptime at which the back-off after a setback ends */
+        usec_t not_before;  /* uptime at which the back-off after a setback ends */
+        const char *blamed; /* the driver that this repair has failed on, which a person's retry may load again */
 
         Strings first_jobs; /* the blockers' objects for the jobs that ran when a bridged host began to wait */
         bool first_jobs_listed;
@@ -263,12 +265,13 @@ typedef struct RepairResult {
         Statistics statistics;
 } RepairResult;
 
-/* A version that the gate does not install. */
+/* A version or revision that we neither install nor load. */
 typedef struct Rejection {
         const char *version, *reason;
         bool by_request;      /* otherwise it ends if that version passes validation after all */
         bool for_fleet;       /* the other nodes have to learn of it */
         const char *fleet_id; /* of the fleet's rejection, once there is one; it ends when that is approved */
+        bool has_failed;      /* so the bridge does not serve it either */
 } Rejection;
 
 typedef LIST(Rejection) Rejections;
@@ -373,6 +376,9 @@ typedef struct Record {
         const char *reboot_target, *reboot_boot_id;
         bool reboot_was_required; /* by the system, which has not stopped asking since */
 
+        bool module_was_loaded; /* in this boot, and no attempt has begun since; if it is gone, a person has removed it
+                                 */
+
         bool fenced;       /* Fence= may have closed the host */
         bool fence_lifted; /* by a cancel or an uncordon, until the driver works again */
 
@@ -387,9 +393,10 @@ typedef struct Record {
 
         Rejections rejections;
         const char *installed; /* the libraries' version at the last verdict, to notice a person going back */
+        const char *revision;  /* of its packages, likewise */
         Strings approved;      /* the ids of the fleet's rejections that a person has lifted on this host */
 
-        const char *way_back; /* the saved version to which a request for a rollback would lead, or NULL */
+        const char *way_back; /* the saved version or revision to which a request for a rollback would lead, or NULL */
         Rollback rollback;
         Trial trial;
         BridgeRequest bridge;

@@ -1,19 +1,37 @@
 #include "core/repair/rejection.h"
 
-const Rejection *rejection_find(const Record *record, const char *version) {
+const Rejection *rejection_find(const Record *record, const char *name) {
         FOREACH(rejection, record->rejections)
-                if (streq(rejection->version, version))
+                if (streq(rejection->version, name))
                         return rejection;
         return NULL;
+}
+
+const Rejection *rejection_covering(const Record *record, const char *version, const char *revision) {
+        const Rejection *rejection = rejection_find(record, version);
+
+        return rejection ? rejection : rejection_find(record, revision);
 }
 
 const Rejection *rejection_of_pending(const Record *record, const DriverFacts *driver) {
         const Pending *pending = &driver->pending;
 
-        /* Packages of the version that is installed, such as its module for a new kernel, bring no other driver. */
-        if (!pending_waits(pending) || streq(pending->version, driver_library_version(driver)))
+        if (!pending_waits(pending) || !pending_brings_driver(driver))
                 return NULL;
-        return rejection_find(record, pending->version);
+        return rejection_covering(record, pending->version, pending->revision);
+}
+
+const Rejection *rejection_of_incoming(const Record *record, const DriverFacts *driver) {
+        const Rejection *rejection = rejection_covering(record, driver_library_version(driver), driver->revision);
+        bool is_loaded = driver_is_in_step(driver) && !record->attempt.module_is_outdated;
+
+        if (!rejection || is_loaded)
+                return NULL;
+
+        /* A retry is a person's word that the cause was another. */
+        if (!rejection->by_request && streq(rejection->version, record->repair.blamed))
+                return NULL;
+        return rejection;
 }
 
 const char *rejection_explain(Arena *arena, const Rejection *rejection) {
@@ -30,19 +48,24 @@ const char *rejection_explain(Arena *arena, const Rejection *rejection) {
                             rejection->version, rejection->reason, rejection->version);
 }
 
+const char *rejection_describe_installed(Arena *arena, const Rejection *rejection) {
+        return arena_printf(arena, "Driver %s is installed, but it is rejected (%s), so it is not loaded.",
+                            rejection->version, rejection->reason);
+}
+
 void rejection_add(Arena *arena, Record *record, Rejection rejection) {
         const Rejection *earlier = rejection_find(record, rejection.version);
+        Rejection merged = earlier && !rejection.by_request ? *earlier : rejection;
 
-        if (earlier && !rejection.by_request) {
-                bool for_fleet = earlier->for_fleet || rejection.for_fleet;
+        merged.for_fleet |= rejection.for_fleet;
+        merged.has_failed |= rejection.has_failed;
+        if (earlier) {
+                /* The fleet may still have to hear of the earlier one. */
+                merged.for_fleet |= earlier->for_fleet && !earlier->fleet_id;
+                merged.has_failed |= earlier->has_failed;
+        }
 
-                rejection = *earlier;
-                rejection.for_fleet = for_fleet;
-        } else if (earlier && earlier->for_fleet && !earlier->fleet_id)
-                /* The fleet still has to hear of the earlier one. */
-                rejection.for_fleet = true;
-
-        rejection_replace(arena, record, rejection);
+        rejection_replace(arena, record, merged);
 }
 
 void rejection_replace(Arena *arena, Record *record, Rejection rejection) {
@@ -60,26 +83,42 @@ void rejection_drop(Arena *arena, Record *record, const char *version) {
         record->rejections = rest;
 }
 
-void rejection_note_validated(Arena *arena, Record *record, const char *version) {
-        const Rejection *rejection = rejection_find(record, version);
+void rejection_note_validated(Arena *arena, Record *record, const DriverFacts *driver) {
+        const Rejection *rejection = rejection_covering(record, driver->loaded, driver->revision);
 
         /* The fleet's ends only with an approval. */
         if (rejection && !rejection->by_request && !rejection->fleet_id)
-                rejection_drop(arena, record, version);
+                rejection_drop(arena, record, rejection->version);
 }
 
-void rejection_note_installed(Arena *arena, Record *record, const Diagnosis *diagnosis) {
-        const char *before = record->installed, *now = diagnosis->versions.libraries;
-
-        if (diagnosis->verdict == VERDICT_UNKNOWN || !now || streq(now, before))
-                return;
+static void reject_abandoned(Arena *arena, Record *record, const char *before, const char *now) {
+        const Install *install = &record->attempt.install;
 
         /* What Version= asks for says nothing against the version that it leaves. */
-        const Install *install = &record->attempt.install;
-        bool is_own_install = streq(before, install->from) && streq(now, install->to);
+        if (streq(before, install->from) && streq(now, install->to))
+                return;
 
-        if (before && strverscmp(now, before) < 0 && !is_own_install)
-                rejection_add(arena, record,
-                              (Rejection){ before, .reason = arena_printf(arena, "somebody went back to %s", now) });
-        record->installed = now;
+        rejection_add(arena, record,
+                      (Rejection){ before, .reason = arena_printf(arena, "somebody went back to %s", now) });
+}
+
+void rejection_note_installed(Arena *arena, Record *record, const DriverFacts *driver) {
+        const char *version = driver_library_version(driver);
+
+        if (!version)
+                return;
+
+        if (record->installed && strverscmp(version, record->installed) < 0)
+                reject_abandoned(arena, record, record->installed, version);
+
+        /* Only the package manager can order revisions, but the one that a rollback leads to is the earlier. */
+        bool has_other_revision = record->revision && !streq(driver->revision, record->revision);
+        if (has_other_revision && streq(version, record->installed) && record->way_back &&
+            streq(driver->revision, record->way_back))
+                reject_abandoned(arena, record, record->revision, driver->revision);
+
+        if (!streq(version, record->installed))
+                record->installed = version;
+        if (!streq(driver->revision, record->revision))
+                record->revision = arena_strdup(arena, driver->revision);
 }

@@ -151,7 +151,7 @@ static int apply_cancel(Record *r, const char *fresh_id, Error *error) {
 }
 
 static int apply_reject(Arena *arena, Record *r, const Request *request, Error *error) {
-        if (!version_is_valid(request->version))
+        if (!name_is_valid(request->version))
                 return fail(error, -EINVAL, "\"%s\" is not a driver's version, such as 580.95.05.", request->version);
         if (r->rejections.n >= REJECTIONS_MAX)
                 return fail(error, -E2BIG, "%d versions are rejected already. Approve one first.", REJECTIONS_MAX);

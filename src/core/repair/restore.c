@@ -1,5 +1,6 @@
 #include "core/repair/restore.h"
 #include "base/sentence.h"
+#include "core/diagnose/revision.h"
 #include "core/repair/attempt.h"
 #include "core/repair/outside.h"
 #include "core/repair/soak.h"
@@ -28,15 +29,30 @@ Progress step_lift_fence(Decision *d) {
         return wait_because(d, "Lifting the drain of Fence=, which takes Slurm's controller.");
 }
 
+/* The driver that has passed validation, by its revision if only that has changed. */
+static const char *validated_name(const Decision *d) {
+        const Record *r = &d->next;
+
+        if (r->attempt.result == RESULT_ROLLED_BACK)
+                return or_else(r->rollback.to, r->attempt.target);
+        if (r->revision && streq(r->attempt.install.to, r->revision))
+                return r->revision;
+        return r->attempt.target;
+}
+
 static const char *describe_success(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
-        const Rollback *rollback = &d->next.rollback;
+        const char *name = validated_name(d);
+        const char *from = name_is_revision(name) ? attempt->install.from : attempt->from;
+
+        /* What the proof has left open may be that CUDA fails. */
+        const char *works = attempt->doubts ? "" : ", and works";
 
         if (attempt->result == RESULT_ROLLED_BACK)
-                return arena_printf(d->arena, "Driver %s is back, and works. %s", attempt->target, rollback->cause);
-        if (attempt->from && !streq(attempt->from, attempt->target))
-                return arena_printf(d->arena, "Driver %s has replaced %s, and works.", attempt->target, attempt->from);
-        return arena_printf(d->arena, "Driver %s works.", attempt->target);
+                return arena_printf(d->arena, "Driver %s is back%s. %s", name, works, d->next.rollback.cause);
+        if (from && !streq(from, name))
+                return arena_printf(d->arena, "Driver %s has replaced %s%s.", name, from, works);
+        return arena_printf(d->arena, "Driver %s %s.", name, attempt->doubts ? "is loaded" : "works");
 }
 
 static const char *result_message(const Decision *d) {
@@ -64,11 +80,11 @@ static bool outlasts_attempt(const Decision *d, UndoKind kind) {
 static void begin_trial(Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
-        if (attempt->result != RESULT_REPAIRED || !streq(attempt->target, attempt->wave.version))
+        if (attempt->result != RESULT_REPAIRED || !streq(validated_name(d), attempt->wave.version))
                 return;
 
         d->next.trial = (Trial){
-                .version = attempt->target,
+                .version = attempt->wave.version,
                 .previous = attempt->install.no_way_back ? NULL : attempt->install.from,
                 .validated = true,
                 .width = attempt->wave.width,

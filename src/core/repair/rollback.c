@@ -3,19 +3,41 @@
 #include "core/repair/attempt.h"
 #include "core/repair/rejection.h"
 
-static const char *newest_way_back(const DriverFacts *driver, const Record *r) {
+static bool is_rejected(const Record *r, const Saved *saved) {
+        return rejection_covering(r, saved->version, saved->revision);
+}
+
+static bool is_installed(const DriverFacts *driver, const Record *r, const Saved *saved) {
+        if (!streq(saved->version, r->installed))
+                return false;
+        return !saved->revision || !driver->revision || streq(saved->revision, driver->revision);
+}
+
+/* Only what the probe has just found on the disk counts. */
+static const char *find_way_back(const DriverFacts *driver, const Record *r) {
+        const Install *install = &r->attempt.install;
         const Saved *newest = NULL;
 
+        /* An install that failed may have left the libraries as they were. */
+        if (install->to) {
+                const Saved *before = driver_find_saved(driver, install->from);
+
+                if (before && !is_rejected(r, before))
+                        return install->from;
+        }
+
         FOREACH(saved, driver->saved) {
-                if (streq(saved->version, r->installed) || rejection_find(r, saved->version))
+                if (is_installed(driver, r, saved) || is_rejected(r, saved))
                         continue;
                 if (!newest || saved->time > newest->time)
                         newest = saved;
         }
-        return newest ? newest->version : NULL;
+        if (!newest)
+                return NULL;
+        return streq(newest->version, r->installed) ? newest->revision : newest->version;
 }
 
-static bool has_lost_its_reason(const Record *r, const Diagnosis *diagnosis) {
+static bool has_lost_its_reason(const Record *r, const Facts *f) {
         bool is_under_way = state_has_steps(r->state);
 
         if (is_under_way && r->attempt.stage == STAGE_COMMITTED)
@@ -24,33 +46,59 @@ static bool has_lost_its_reason(const Record *r, const Diagnosis *diagnosis) {
                 return true;
 
         /* Packages that are half installed may show any version. */
-        if (r->rollback.installed || diagnosis->remedy == REMEDY_MANUAL || !diagnosis->versions.libraries)
+        if (r->rollback.installed || f->diagnosis->remedy == REMEDY_MANUAL || !f->diagnosis->versions.libraries)
                 return false;
 
-        /* A person has installed another version. */
-        return !streq(diagnosis->versions.libraries, r->rollback.from);
+        /* A person has installed another driver. */
+        return !driver_is_installed(f->driver, r->rollback.from);
+}
+
+static bool may_go_back_unasked(const Decision *d) {
+        const Record *r = &d->next;
+        const Facts *f = d->f;
+
+        if (r->state > STATE_WAITING || r->paused || !r->way_back || settings_are_being_read(f))
+                return false;
+        if (f->settings.mode == MODE_REPORT || f->settings.rollback == ROLLBACK_NO || f->settings.error)
+                return false;
+        return !driver_find_saved(f->driver, r->way_back)->objection;
 }
 
 void rollback_notice_driver(Decision *d) {
         Record *r = &d->next;
+        const char *way_back = find_way_back(d->f->driver, r);
 
-        if (d->f->diagnosis->verdict == VERDICT_UNKNOWN)
+        if (!streq(way_back, r->way_back))
+                r->way_back = arena_strdup(d->arena, way_back);
+
+        if (r->attempt.operation.id)
+                return;
+        if (r->rollback.to && has_lost_its_reason(r, d->f))
+                r->rollback = (Rollback){};
+        if (rollback_is_due(r) || d->f->diagnosis->remedy == REMEDY_NONE)
                 return;
 
-        r->way_back = newest_way_back(d->f->driver, r);
-        if (r->rollback.to && !r->attempt.operation.id && has_lost_its_reason(r, d->f->diagnosis))
-                r->rollback = (Rollback){};
+        const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
+        if (rejection && may_go_back_unasked(d))
+                r->rollback = (Rollback){
+                        .from = rejection->version,
+                        .to = r->way_back,
+                        .cause = rejection_describe_installed(d->arena, rejection),
+                };
 }
 
 Rollback rollback_on_offer(const Record *r) {
-        const Install *install = &r->attempt.install;
-        Rollback rollback = { .from = r->installed, .to = r->way_back, .cause = "A rollback was requested." };
+        Rollback rollback = {
+                .from = name_is_revision(r->way_back) ? r->revision : r->installed,
+                .to = r->way_back,
+                .cause = "A rollback was requested.",
+        };
 
-        /* An install that failed may have left the libraries as they were. */
-        if (install->to && !install->no_way_back) {
-                rollback.from = install->to;
-                rollback.to = install->from;
-        }
+        /* The install that it undoes has not reached the libraries. */
+        if (streq(rollback.from, rollback.to))
+                rollback.from = r->attempt.install.to;
+        if (!rollback.from)
+                rollback.to = NULL;
         return rollback;
 }
 
@@ -62,7 +110,7 @@ int rollback_request(Arena *arena, Record *r, Error *error) {
                 return 0;
         }
 
-        if (!rollback.to || !rollback.from)
+        if (!rollback.to)
                 return fail(error, -ENOENT,
                             "There is no way back: this host has no saved packages of another version that is not "
                             "rejected. They are saved before an upgrade, with Upgrades=gate.");
@@ -79,24 +127,23 @@ int rollback_request(Arena *arena, Record *r, Error *error) {
         return 0;
 }
 
-const char *rollback_obstacle(Arena *arena, const Facts *f) {
-        const char *version = f->diagnosis->versions.libraries;
-
+const char *rollback_obstacle(Arena *arena, const Facts *f, const char *name) {
         if (f->settings.rollback == ROLLBACK_NO)
                 return "Rollback=no";
         if (f->driver->pending.no_way_back)
                 return f->driver->pending.no_way_back;
-        if (!driver_find_saved(f->driver, version))
-                return arena_printf(arena, "the packages of %s are not saved", version);
+        if (!driver_find_saved(f->driver, name))
+                return arena_printf(arena, "the packages of %s are not saved", name);
         return NULL;
 }
 
 /* The host is still closed, and the attempt keeps its slot, its undo list and its baseline. */
-static Progress turn_back(Decision *d, const char *cause) {
+static Progress turn_back(Decision *d, Rollback rollback) {
         Record *r = &d->next;
         Attempt *attempt = &r->attempt;
+        const char *cause = rollback.cause;
 
-        r->rollback = (Rollback){ .from = attempt->install.to, .to = attempt->install.from, .cause = cause };
+        r->rollback = rollback;
         d->notice = arena_printf(d->arena, "Going back to driver %s. %s", r->rollback.to, cause);
         r->statistics.cause = cause;
         r->repair.setback = NULL;
@@ -106,7 +153,7 @@ static Progress turn_back(Decision *d, const char *cause) {
         attempt->doubts = NULL;
         /* A rollback has a reboot of its own. */
         attempt->reboot_asked = false;
-        attempt_retarget(d, r->rollback.to);
+        attempt_retarget(d, name_version(d->arena, r->rollback.to));
         return attempt_begin_steps(d, /* installs= */ true);
 }
 
@@ -119,9 +166,60 @@ const char *attempt_explain_install(const Decision *d) {
         return diagnosis_explain_errors(d->arena, d->f->diagnosis);
 }
 
-Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) {
+static bool target_is_from_gate(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
-        bool is_from_gate = streq(attempt->install.to, attempt->target);
+
+        return attempt->install.to && streq(name_version(d->arena, attempt->install.to), attempt->target);
+}
+
+/* Where the attempt can turn back to, or NULL. */
+static const char *way_back_of_attempt(const Decision *d) {
+        const Record *r = &d->next;
+        const Install *install = &r->attempt.install;
+
+        if (!target_is_from_gate(d)) {
+                /* Only an attempt that has closed the host can turn back. */
+                bool may_go_back = remedy_disturbs(r->attempt.remedy) && d->f->settings.rollback != ROLLBACK_NO;
+
+                return may_go_back ? r->way_back : NULL;
+        }
+
+        if (install->no_way_back || rejection_covering(r, name_version(d->arena, install->from), install->from))
+                return NULL;
+        return install->from;
+}
+
+static Progress turn_back_or_fail(Decision *d, const char *name, const char *cause) {
+        const Install *install = &d->next.attempt.install;
+        const char *way_back = way_back_of_attempt(d);
+
+        if (way_back && !streq(way_back, name))
+                return turn_back(d, (Rollback){ .from = name, .to = way_back, .cause = cause });
+        if (!target_is_from_gate(d))
+                return attempt_fail(d, "%s", cause);
+
+        const char *obstacle = or_else(install->no_way_back, arena_printf(d->arena, "%s is rejected", install->from));
+        return attempt_fail(
+                d, "%s", SENTENCES(d->arena, cause, arena_printf(d->arena, "It was not rolled back: %s.", obstacle)));
+}
+
+/* The driver that the attempt brings in, or NULL if the host has run that one before. */
+static const char *newcomer(const Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+
+        if (d->next.rollback.to)
+                return NULL;
+        if (target_is_from_gate(d))
+                return attempt->install.to;
+
+        /* The target of a lost record is no version. */
+        if (!attempt->from || streq(attempt->from, attempt->target) || !version_is_valid(attempt->target))
+                return NULL;
+        return attempt->target;
+}
+
+Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) {
+        const char *name = newcomer(d);
         va_list arguments;
 
         va_start(arguments, format);
@@ -129,19 +227,35 @@ Progress attempt_blame_driver(Decision *d, const char *reason, const char *forma
         va_end(arguments);
 
         /* A driver that worked here before is not to blame if it fails now. */
-        if (d->next.rollback.to)
+        if (!name)
                 return attempt_fail(d, "%s", cause);
 
-        /* The target of a lost record is no version. */
-        if (version_is_valid(attempt->target))
-                rejection_add(d->arena, &d->next,
-                              (Rejection){ .version = attempt->target, .reason = reason, .for_fleet = is_from_gate });
+        /* A host that goes back frees its slot, so only the rejection keeps the next one from trying. */
+        Rejection rejection = {
+                .version = name,
+                .reason = reason,
+                .for_fleet = target_is_from_gate(d) || way_back_of_attempt(d),
+                .has_failed = true,
+        };
+        rejection_add(d->arena, &d->next, rejection);
 
-        if (!is_from_gate)
-                return attempt_fail(d, "%s", cause);
-        if (!attempt->install.no_way_back)
-                return turn_back(d, cause);
+        Progress p = turn_back_or_fail(d, name, cause);
+        if (d->next.state == STATE_FAILED)
+                d->next.repair.blamed = name;
+        return p;
+}
 
-        const char *obstacle = arena_printf(d->arena, "It was not rolled back: %s.", attempt->install.no_way_back);
-        return attempt_fail(d, "%s", SENTENCES(d->arena, cause, obstacle));
+Progress attempt_refuse_rejected(Decision *d) {
+        const Record *r = &d->next;
+        const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
+
+        if (!rejection || rollback_is_due(r))
+                return PROGRESS_DONE;
+
+        const char *cause = rejection_describe_installed(d->arena, rejection);
+        if (r->attempt.stage != STAGE_COMMITTED || r->rollback.to)
+                return attempt_back_out(d, "%s", cause);
+
+        d->next.attempt.target = d->f->diagnosis->versions.libraries;
+        return turn_back_or_fail(d, rejection->version, cause);
 }

@@ -28,7 +28,10 @@ static void fail_soak(Decision *d, const char *evidence) {
         const char *cause = arena_printf(d->arena, "Driver %s failed its soak. %s", trial.version, evidence);
 
         rejection_add(d->arena, r,
-                      (Rejection){ .version = trial.version, .reason = "it failed its soak", .for_fleet = true });
+                      (Rejection){ .version = trial.version,
+                                   .reason = "it failed its soak",
+                                   .for_fleet = true,
+                                   .has_failed = true });
         d->notice = cause;
 
         if (trial.previous)
@@ -132,7 +135,7 @@ static bool has_other_version(const Decision *d) {
 
         if (!diagnosis || diagnosis->verdict == VERDICT_UNKNOWN)
                 return false;
-        return !streq(diagnosis->versions.libraries, d->next.trial.version);
+        return !driver_is_installed(d->f->driver, d->next.trial.version);
 }
 
 static void pass_soak(Decision *d) {

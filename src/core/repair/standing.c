@@ -1,5 +1,6 @@
 #include "core/repair/standing.h"
 #include "base/sentence.h"
+#include "core/repair/rejection.h"
 #include "core/repair/rollback.h"
 
 bool request_is_accepted(Arena *arena, const Record *record, Verb verb) {
@@ -79,6 +80,20 @@ Blocker blocker_of_failure(Arena *arena, const Record *record) {
 Blocker blocker_of_pause(Arena *arena, const Record *record) {
         return blocker_make(BLOCKER_PAUSED, "host",
                             arena_printf(arena, "Repairs are paused on this host (%s).", record->pause_reason));
+}
+
+Blocker blocker_of_rejection(Arena *arena, const Record *record, const Rejection *rejection) {
+        const char *way_out = "Install another version.";
+        Blocker blocker = blocker_make(BLOCKER_DRIVER_REJECTED, rejection->version,
+                                       rejection_describe_installed(arena, rejection));
+
+        if (request_is_accepted(arena, record, VERB_ROLLBACK))
+                way_out = arena_printf(arena, "To go back to driver %s: lockstepctl rollback", record->way_back);
+
+        blocker.advice =
+                SENTENCES(arena, way_out,
+                          arena_printf(arena, "To load it after all: lockstepctl approve %s", rejection->version));
+        return blocker;
 }
 
 Standing standing_of(Arena *arena, const Record *record, Remedy remedy, Blockers blockers) {

@@ -24,6 +24,7 @@ bool reason_repeats(Arena *arena, const char *reason, Blockers blockers, const D
 
 Blocker blocker_of_failure(Arena *arena, const Record *record);
 Blocker blocker_of_pause(Arena *arena, const Record *record);
+Blocker blocker_of_rejection(Arena *arena, const Record *record, const Rejection *rejection);
 
 /* What the service has to add to a plan that was made from fresh facts. */
 typedef struct Standing {

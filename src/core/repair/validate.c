@@ -48,6 +48,10 @@ Progress validate_prepare(Decision *d) {
                 return wait_because(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
         }
 
+        Progress p = attempt_refuse_rejected(d);
+        if (p != PROGRESS_DONE)
+                return p;
+
         bool is_other_version = !streq(f->diagnosis->versions.libraries, attempt->target);
         if (!is_other_version || !remedy_disturbs(f->diagnosis->remedy))
                 return PROGRESS_DONE;
@@ -91,6 +95,8 @@ static const char *find_flaw(const Decision *d) {
 
         if (!diagnosis_is_whole(diagnosis) || is_still_stale)
                 return diagnosis_explain_errors(d->arena, diagnosis);
+        if (attempt->module_is_outdated)
+                return "The loaded module is still that of the earlier packages.";
         if (driver_awaits_persistenced(d->f->driver))
                 return "nvidia-persistenced does not run, and has to be the first to open a confidential GPU.";
         if (gpus < attempt->gpus)
@@ -188,7 +194,7 @@ Progress step_accept_driver(Decision *d) {
         assert(diagnosis_is_whole(d->f->diagnosis));
 
         attempt->target = d->f->driver->loaded;
-        attempt->result = streq(attempt->target, d->next.rollback.to) ? RESULT_ROLLED_BACK : RESULT_REPAIRED;
-        rejection_note_validated(d->arena, &d->next, attempt->target);
+        attempt->result = driver_is_installed(d->f->driver, d->next.rollback.to) ? RESULT_ROLLED_BACK : RESULT_REPAIRED;
+        rejection_note_validated(d->arena, &d->next, d->f->driver);
         return PROGRESS_DONE;
 }

@@ -35,7 +35,7 @@ static void on_built(Decision *d, const Outcome *outcome) {
         r->statistics.remedy = d->f->diagnosis->remedy;
 
         if (d->f->diagnosis->remedy == REMEDY_BUILD) {
-                r->repair.setback = arena_printf(d->arena, "The build could not begin: %s.", outcome->detail);
+                r->repair.setback = arena_printf(d->arena, "The module was not built: %s.", outcome->detail);
                 repair_back_off(d);
         }
 }
@@ -219,10 +219,10 @@ static void list_services_to_start(Decision *d) {
                 /* Our own install may stop it. */
                 if (persistenced && persistenced->active)
                         undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_SERVICE, .target = PERSISTENCED_UNIT });
-                return;
         }
 
-        if (d->plan.remedy == REMEDY_REFRESH)
+        /* A rollback may follow somebody's upgrade, as a reload does. */
+        if (!d->plan.rollback && (d->plan.upgrade || d->plan.remedy == REMEDY_REFRESH))
                 return;
         if (d->f->driver->has_switch)
                 adopt_stopped_service(d, "nvidia-fabricmanager.service");

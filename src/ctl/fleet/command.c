@@ -151,13 +151,37 @@ static int verb_release(const FleetCommand *c) {
         return confirm(c, strings_join(arena, done, " "));
 }
 
+/* A revision is known to the fleet from its rollout or its rejection on. */
+static int read_driver_name(const FleetCommand *c, const char **ret, Error *error) {
+        Arena *arena = c->in->arena;
+        Strings revisions = {};
+        Rollout rollout;
+
+        int r = fleet_read_rollout(arena, c->api, &rollout, error);
+        if (r < 0)
+                return r;
+
+        FOREACH(wave, rollout.waves)
+                APPEND(arena, revisions, wave->version);
+        FOREACH(rejection, rollout.rejections)
+                APPEND(arena, revisions, rejection->version);
+
+        *ret = argument_driver(arena, c->version, revisions);
+        return 0;
+}
+
 static int verb_reject(const FleetCommand *c) {
+        const char *name;
         Error error;
 
         if (strlen(c->reason) > REASON_MAX)
                 return log_error(EXIT_USAGE, "The reason is longer than %d bytes.", REASON_MAX);
 
-        int r = fleet_reject(c->in->arena, c->api, c->version, c->reason, &error);
+        int r = read_driver_name(c, &name, &error);
+        if (r < 0)
+                return log_failure(&error);
+
+        r = fleet_reject(c->in->arena, c->api, name, c->reason, &error);
         if (r < 0)
                 return log_failure(&error);
 
@@ -166,18 +190,23 @@ static int verb_reject(const FleetCommand *c) {
                 arena_printf(c->in->arena,
                              "No node's gate will install driver %s. A node that runs it keeps it. To go back there: "
                              "lockstepctl fleet rollback NODE",
-                             c->version));
+                             name));
 }
 
 static int verb_approve(const FleetCommand *c) {
+        const char *name;
         Error error;
 
-        int r = fleet_approve(c->in->arena, c->api, c->version, &error);
+        int r = read_driver_name(c, &name, &error);
         if (r < 0)
                 return log_failure(&error);
 
-        return confirm(c, arena_printf(c->in->arena, "Driver %s may be installed again, beginning with canaries.",
-                                       c->version));
+        r = fleet_approve(c->in->arena, c->api, name, &error);
+        if (r < 0)
+                return log_failure(&error);
+
+        return confirm(c,
+                       arena_printf(c->in->arena, "Driver %s may be installed again, beginning with canaries.", name));
 }
 
 static int verb_wait(const FleetCommand *c) {
@@ -252,10 +281,10 @@ static int read_version_operand(FleetCommand *c, Strings rest, bool with_reason)
         if (rest.n == 0 || (rest.n > 1 && !with_reason))
                 return log_usage(c->verb, "one VERSION");
 
-        c->version = argument_version(c->in->arena, rest.items[0]);
-        if (!c->version)
+        if (!argument_version(c->in->arena, rest.items[0]))
                 return -EINVAL;
 
+        c->version = rest.items[0];
         c->reason = arguments_reason(c->in->arena, rest, 1);
         return 0;
 }

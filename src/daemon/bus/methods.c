@@ -3,6 +3,10 @@
 #include "daemon/bus/values.h"
 #include "daemon/manager.h"
 
+/* They go into the record, which has to have room for a repair even if each byte is escaped. */
+#define USERS_MAX 10000
+#define USERS_SIZE_MAX 400000
+
 typedef struct Caller {
         const char *comm;
         pid_t pid;
@@ -79,7 +83,9 @@ static int submit(sd_bus_message *message, Manager *m, const Request *request, s
         return sd_bus_reply_method_return(message, NULL);
 }
 
-static int read_users(Arena *arena, sd_bus_message *message, Options *options) {
+static int read_users(Arena *arena, sd_bus_message *message, Options *options, sd_bus_error *failure) {
+        size_t size = 0;
+
         int r = sd_bus_message_enter_container(message, 'v', "as");
         if (r < 0)
                 return r;
@@ -87,6 +93,14 @@ static int read_users(Arena *arena, sd_bus_message *message, Options *options) {
         r = bus_read_strings(arena, message, &options->users);
         if (r < 0)
                 return r;
+
+        FOREACH(handle, options->users)
+                size += strlen(*handle);
+        if (options->users.n > USERS_MAX || size > USERS_SIZE_MAX)
+                return sd_bus_error_setf(failure, SD_BUS_ERROR_LIMITS_EXCEEDED,
+                                         "The option \"users\" has %zu handles of %zu bytes in all. At most %d of %d "
+                                         "bytes in all are accepted.",
+                                         options->users.n, size, USERS_MAX, USERS_SIZE_MAX);
 
         options->users_listed = true;
         return sd_bus_message_exit_container(message);
@@ -116,7 +130,7 @@ static int read_option(Arena *arena, sd_bus_message *message, Options *options, 
                 return r;
 
         if (streq(name, "users"))
-                return read_users(arena, message, options);
+                return read_users(arena, message, options, failure);
 
         r = read_boolean_option(message, name, options);
         if (r < 0)
@@ -256,6 +270,25 @@ static int method_list_history(sd_bus_message *message, void *userdata, sd_bus_e
         return sd_bus_send(NULL, reply, NULL);
 }
 
+static int method_get_details(sd_bus_message *message, void *userdata, sd_bus_error *failure) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        const Manager *m = userdata;
+
+        int r = sd_bus_message_new_method_return(message, &reply);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(reply, "sss", m->view.reason, m->view.last.message, m->view.rollback.cause);
+        if (r < 0)
+                return r;
+
+        r = append_blockers(reply, m->view.blockers);
+        if (r < 0)
+                return r;
+
+        return sd_bus_send(NULL, reply, NULL);
+}
+
 int bus_method(sd_bus_message *call, void *userdata, sd_bus_error *error) {
         static const struct {
                 const char *member;
@@ -263,6 +296,7 @@ int bus_method(sd_bus_message *call, void *userdata, sd_bus_error *error) {
                 sd_bus_message_handler_t handler;
         } methods[] = {
                 { "Check", "io.gpu_lockstep.inspect", method_check },
+                { "GetDetails", "io.gpu_lockstep.inspect", method_get_details },
                 { "ListUsers", "io.gpu_lockstep.inspect", method_list_users },
                 { "Plan", "io.gpu_lockstep.inspect", method_plan },
                 { "ListHistory", "io.gpu_lockstep.inspect", method_list_history },

@@ -1,6 +1,7 @@
 #include "daemon/bus/object.h"
 #include "base/log.h"
 #include "daemon/bus/methods.h"
+#include "daemon/bus/polkit.h"
 #include "daemon/bus/values.h"
 
 typedef struct TextProperty {
@@ -45,7 +46,17 @@ static TextProperties text_properties(Arena *arena, const View *v) {
 static const View *view_of(const void *userdata) {
         const Manager *m = userdata;
 
-        return &m->view;
+        return &m->public_view;
+}
+
+/* For the properties that may have private details. Anybody can receive a signal, whoever's call has led to it. */
+static const View *view_for_reader(sd_bus_message *reply, const void *userdata) {
+        const Manager *m = userdata;
+        sd_bus_message *call = sd_bus_get_current_message(sd_bus_message_get_bus(reply));
+
+        if (!call || sd_bus_message_is_signal(reply, NULL, NULL))
+                return &m->public_view;
+        return caller_is_root(call) > 0 ? &m->view : &m->public_view;
 }
 
 /* Declares an sd_bus_property_get_t. */
@@ -64,6 +75,14 @@ GETTER(get_text) {
 
         assert(value);
         return sd_bus_message_append(reply, "s", value);
+}
+
+GETTER(get_reason) {
+        return sd_bus_message_append(reply, "s", view_for_reader(reply, userdata)->reason);
+}
+
+GETTER(get_rollback_cause) {
+        return sd_bus_message_append(reply, "s", view_for_reader(reply, userdata)->rollback.cause);
 }
 
 GETTER(get_outlook) {
@@ -103,7 +122,7 @@ GETTER(get_bridged_since) {
 }
 
 GETTER(get_last_repair) {
-        const RepairResult *last = &view_of(userdata)->last;
+        const RepairResult *last = &view_for_reader(reply, userdata)->last;
 
         return sd_bus_message_append(reply, "(ssst)", last->id, name_of(&result_names, last->result), last->message,
                                      last->time);
@@ -114,7 +133,7 @@ GETTER(get_findings) {
 }
 
 GETTER(get_blockers) {
-        return append_blockers(reply, view_of(userdata)->blockers);
+        return append_blockers(reply, view_for_reader(reply, userdata)->blockers);
 }
 
 GETTER(get_armed) {
@@ -157,7 +176,7 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("Verdict", "s", get_text),
         PROPERTY("Remedy", "s", get_text),
         PROPERTY("State", "s", get_text),
-        PROPERTY("Reason", "s", get_text),
+        PROPERTY("Reason", "s", get_reason),
         PROPERTY("LoadedVersion", "s", get_text),
         PROPERTY("DiskVersion", "s", get_text),
         PROPERTY("LibraryVersion", "s", get_text),
@@ -182,7 +201,7 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("WayBackVersion", "s", get_text),
         PROPERTY("RollbackFromVersion", "s", get_text),
         PROPERTY("RollbackToVersion", "s", get_text),
-        PROPERTY("RollbackCause", "s", get_text),
+        PROPERTY("RollbackCause", "s", get_rollback_cause),
         PROPERTY("SoakVersion", "s", get_text),
         PROPERTY("SoakStartTimestamp", "t", get_soak_since),
         PROPERTY("SoakEndTimestamp", "t", get_soak_until),
@@ -193,6 +212,7 @@ static const sd_bus_vtable vtable[] = {
         PROPERTY("Next", "s", get_text),
 
         METHOD("Check", "", "", "ss" BUS_ENTRIES, "verdict\0remedy\0findings\0"),
+        METHOD("GetDetails", "", "", "sss" BUS_ENTRIES, "reason\0last_message\0rollback_cause\0blockers\0"),
         METHOD("ListUsers", "", "", BUS_USERS "b", "users\0complete\0"),
         METHOD("Plan", "", "", BUS_PLAN, "remedy\0blocked\0pods\0units\0modules\0blockers\0"),
         METHOD("Repair", "a{sv}", "options\0", "s", "repair_id\0"),
@@ -320,5 +340,5 @@ void bus_object_emit(Manager *m, const View *old) {
 
         if (repair_has_finished(old, now))
                 sd_bus_emit_signal(m->bus, LOCKSTEP_BUS_PATH, LOCKSTEP_BUS_NAME, "RepairFinished", "sss", now->last.id,
-                                   name_of(&result_names, now->last.result), now->last.message);
+                                   name_of(&result_names, now->last.result), m->public_view.last.message);
 }

@@ -99,11 +99,15 @@ static int ask_polkit(sd_bus_message *call, const char *action, sd_bus_slot **re
         return sd_bus_call_async(bus, ret_slot, question, on_polkit_reply, NULL, POLKIT_TIMEOUT);
 }
 
+int caller_is_root(sd_bus_message *call) {
+        return sd_bus_query_sender_privilege(call, NO_CAPABILITY);
+}
+
 int polkit_authorize(sd_bus_message *call, const char *action, sd_bus_message_handler_t handler, void *userdata,
                      sd_bus_error *error) {
         _cleanup_(sd_bus_slot_unrefp) sd_bus_slot *slot = NULL;
 
-        int r = sd_bus_query_sender_privilege(call, NO_CAPABILITY);
+        int r = caller_is_root(call);
         if (r < 0)
                 return r;
         if (r > 0)

@@ -1,6 +1,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/log.h"
+#include "base/private.h"
 #include "base/sentence.h"
 #include "core/fleet/publish.h"
 #include "core/repair/request.h"
@@ -26,11 +27,10 @@
 typedef struct Announcer {
         Arena *arena;
         const View *old, *now;
-        Cluster *cluster;
+        Cluster *cluster; /* NULL for the journal */
 } Announcer;
 
-/* With an Event's reason, it goes to the cluster too. */
-static void say(const Announcer *a, int priority, const char *id, const char *event, const char *message) {
+static void say_in_journal(const Announcer *a, int priority, const char *id, const char *message) {
         const char *repair = or_else(a->now->repair_id, a->old->repair_id);
         Strings fields = {};
 
@@ -41,10 +41,17 @@ static void say(const Announcer *a, int priority, const char *id, const char *ev
         if (repair)
                 APPEND(a->arena, fields, arena_printf(a->arena, "LOCKSTEP_REPAIR=%s", repair));
 
-        log_fields(priority, fields, "%s", message);
-        if (event && a->cluster)
+        log_fields(priority, fields, "%s", text_for_root(a->arena, message));
+}
+
+/* Only what has an Event's reason goes to the cluster. */
+static void say(const Announcer *a, int priority, const char *id, const char *event, const char *message) {
+        if (!a->cluster)
+                say_in_journal(a, priority, id, message);
+        else if (event)
                 event_post(a->cluster, NULL, priority <= LOG_WARNING,
-                           arena_printf(a->arena, "GPUDriver%s", camel_case(a->arena, event)), message);
+                           arena_printf(a->arena, "GPUDriver%s", camel_case(a->arena, event)),
+                           text_for_anybody(a->arena, message));
 }
 
 static bool had_finding(const View *view, const Finding *finding) {
@@ -210,7 +217,7 @@ static const char *status_line(Arena *arena, const View *view) {
         return isempty(view->reason) ? line : arena_printf(arena, "%s. %s", line, view->reason);
 }
 
-void announce(const View *old, const View *now, Strings requests, Cluster *cluster) {
+static void announce(const View *old, const View *now, Strings requests, Cluster *cluster) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Announcer *a = &(Announcer){ arena, old, now, cluster };
         const char *state = name_of(&state_names, now->state);
@@ -233,7 +240,17 @@ void announce(const View *old, const View *now, Strings requests, Cluster *clust
                 say(a, LOG_INFO, MESSAGE_STATE, now->state == STATE_FAILED ? NULL : state,
                     arena_printf(arena, "The state is %s.", state));
         announce_wait(a);
+}
 
+void announce_in_journal(const View *old, const View *now, Strings requests) {
+        announce(old, now, requests, /* cluster= */ NULL);
+}
+
+void announce_in_public(const View *old, const View *now, Strings requests, Cluster *cluster) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        if (cluster)
+                announce(old, now, requests, cluster);
         if (!streq(status_line(arena, now), status_line(arena, old)))
                 sd_notifyf(false, "STATUS=%s", status_line(arena, now));
 }

@@ -12,7 +12,7 @@ static void withdraw(Export *export) {
         *export = (Export){};
 }
 
-static void keep(Export *export, const char *path, const char *text) {
+static void keep(Export *export, const char *path, const char *text, mode_t mode) {
         if (!streq(path, export->path))
                 withdraw(export);
         if (streq(text, export->text))
@@ -22,10 +22,10 @@ static void keep(Export *export, const char *path, const char *text) {
                 export->path = must(strdup(path));
         free(TAKE_PTR(export->text));
 
-        export->error = file_publish(path, text, 0644);
+        export->error = file_publish(path, text, mode);
         /* No file is better than one that is out of date, and its blocks may be all that the new one needs. */
         if (export->error < 0 && unlink(path) == 0)
-                export->error = file_publish(path, text, 0644);
+                export->error = file_publish(path, text, mode);
         if (export->error >= 0)
                 export->text = must(strdup(text));
 }
@@ -40,7 +40,18 @@ static const char *textfile_directory(const Settings *settings) {
         return settings->textfile_directory;
 }
 
-void exports_update(Exports *e, const View *view, const History *history, const Settings *settings) {
+static const char *story_of(Arena *arena, const View *view) {
+        Story story = {
+                .state = view->state,
+                .verdict = view->known_verdict,
+                .standing = { view->repair_command, state_has_steps(view->state), view->blockers },
+        };
+
+        return story_format(arena, &story);
+}
+
+void exports_update(Exports *e, const View *view, const View *public_view, const History *history,
+                    const Settings *settings) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const char *folder = textfile_directory(settings);
         usec_t now = clock_now(CLOCK_REALTIME);
@@ -50,25 +61,22 @@ void exports_update(Exports *e, const View *view, const History *history, const 
 
         if (folder)
                 keep(&e->metrics, arena_printf(arena, "%s/gpu-lockstep.prom", folder),
-                     metrics_format(arena, view, history, now - now % HEARTBEAT));
+                     metrics_format(arena, public_view, history, now - now % HEARTBEAT), 0644);
         else
                 withdraw(&e->metrics);
 
         /* Through a package run, what was wrong before it stands. */
         if (view->diagnosis.verdict != VERDICT_UNKNOWN || view->state == STATE_FAILED)
                 keep(&e->notice, arena_printf(arena, "%s/notice", runtime_directory()),
-                     or_else(notice_for(arena, &view->diagnosis, view->state, view->repair_command), ""));
+                     or_else(notice_for(arena, &view->diagnosis, view->state, view->repair_command), ""), 0644);
 
-        Story story = {
-                .state = view->state,
-                .verdict = view->known_verdict,
-                .standing = { view->repair_command, state_has_steps(view->state), view->blockers },
-        };
-        keep(&e->story, story_path(arena), story_format(arena, &story));
+        keep(&e->private_story, private_story_path(arena), story_of(arena, view), 0600);
+        keep(&e->story, story_path(arena), story_of(arena, public_view), 0644);
 }
 
 void exports_done(Exports *e) {
         withdraw(&e->metrics);
         withdraw(&e->notice);
         withdraw(&e->story);
+        withdraw(&e->private_story);
 }

@@ -15,9 +15,10 @@ typedef struct Export {
 } Export;
 
 typedef struct Exports {
-        Export metrics, notice, story;
+        Export metrics, notice, story, private_story;
 } Exports;
 
-void exports_update(Exports *exports, const View *view, const History *history, const Settings *settings);
+void exports_update(Exports *exports, const View *view, const View *public_view, const History *history,
+                    const Settings *settings);
 /* Removes the files: with nobody to keep them true, they would go on saying that all is well. */
 void exports_done(Exports *exports);

@@ -1,12 +1,17 @@
 #include "daemon/status/view.h"
-#include "core/diagnose/packages.h"
+#include "base/private.h"
+#include "core/diagnose/revision.h"
 #include "core/repair/next.h"
 #include "core/repair/request.h"
 #include "core/repair/standing.h"
 #include "core/repair/undo.h"
 
 static const char *copy(const View *view, const char *text) {
-        return text ? text_printable(view->arena, text) : NULL;
+        if (!text)
+                return NULL;
+        if (view->is_public)
+                return text_printable(view->arena, text_for_anybody(view->arena, text));
+        return text_printable(view->arena, text_for_root(view->arena, text));
 }
 
 static Diagnosis copy_diagnosis(const View *view, const Diagnosis *from) {
@@ -56,7 +61,7 @@ static void show_pending(View *view, const View *old, const DriverFacts *driver)
                 return;
 
         view->pending_since = pending.since;
-        view->pending_version = copy(view, pending.version);
+        view->pending_version = copy(view, pending_name(&pending));
         view->no_way_back = copy(view, pending.no_way_back);
         if (pending.too_young)
                 view->pending_ripe_at = pending.ripe_at;
@@ -178,15 +183,18 @@ static void show_wait(View *view, const View *old, const Decision *d) {
         view->reason = copy(view, reason);
         view->next = copy(view, next);
         FOREACH(b, blockers) {
-                Blocker blocker = {
-                        .code = copy(view, b->code),
-                        .object = copy(view, b->object),
-                        .message = copy(view, b->message),
-                        .advice = copy(view, b->advice),
-                        .type = b->type,
-                };
+                Blocker blocker = view->is_public ? blocker_for_anybody(b) : *b;
 
-                APPEND(view->arena, view->blockers, blocker);
+                blocker.code = copy(view, blocker.code);
+                blocker.object = copy(view, blocker.object);
+                blocker.message = copy(view, blocker.message);
+                blocker.advice = copy(view, blocker.advice);
+
+                /* Others do not learn how many there are of a private kind. */
+                if (view->is_public && blocker_traits(b)->summary)
+                        blockers_add(view->arena, &view->blockers, blocker);
+                else
+                        APPEND(view->arena, view->blockers, blocker);
         }
 
         if (blockers.n > 0)
@@ -211,7 +219,7 @@ static void show_gate_refusal(View *view, const View *old, const Facts *f) {
 }
 
 View view_next(const View *old, const Decision *d, const Diagnosis *early, Warnings warnings) {
-        View view = { .arena = arena_new(), .outlook = outlook_of(d) };
+        View view = { .arena = arena_new(), .is_public = old->is_public, .outlook = outlook_of(d) };
 
         show_record(&view, &d->next);
         show_diagnosis(&view, old, d->f->diagnosis, early);

@@ -9,6 +9,7 @@
 
 typedef struct View {
         Arena *arena;
+        bool is_public; /* it has nothing that only root may read; the next view is like it */
         bool diagnosed;
         Diagnosis probed; /* with the advice as it was written */
         Diagnosis diagnosis;

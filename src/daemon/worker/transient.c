@@ -1,6 +1,7 @@
 #include "daemon/worker/transient.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "base/private.h"
 #include "core/repair/gpu-setup.h"
 #include "host/bridge/setup.h"
 #include "host/bridge/tend.h"
@@ -74,7 +75,7 @@ int transient_run_hooks(const char *phase) {
                 return transient_finish(arena_printf(arena, "%s-hooks", phase), phase, status, error.message);
 
         if (status != STATUS_DONE)
-                log_warning("A notify hook did not pass: %s.", error.message);
+                log_warning("A notify hook did not pass: %s.", text_for_root(arena, error.message));
         return 0;
 }
 

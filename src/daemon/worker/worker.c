@@ -66,8 +66,7 @@ static Reply run_operation(Arena *arena, const char *id, Strings arguments) {
                 transient.description = "Build of the NVIDIA driver's module by gpu-lockstep";
         }
 
-        /* Whatever became of one that left no result, the next probe tells, and it is safe to start again. */
-        return transient_run(arena, "order", &transient, /* once= */ true, STATUS_DEFERRED);
+        return transient_run(arena, "order", &transient, /* once= */ true, STATUS_UNKNOWN);
 }
 
 static Reply run_hooks(Arena *arena, const char *phase, Strings variables) {

@@ -54,6 +54,13 @@ static void tend_kept(const Probe *p, BridgeState *state) {
         DriverFacts *driver = p->facts;
         Error error;
 
+        if (streq(state->order, BRIDGE_DISCARD)) {
+                state->keep_failure = "it has failed and is rejected";
+                state->damaged = false;
+                kept_retain(NULL);
+                return;
+        }
+
         kept_retain(is_own_module(driver) ? driver->loaded : NULL);
         if (!is_own_module(driver))
                 return;

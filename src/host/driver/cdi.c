@@ -250,6 +250,9 @@ static void probe_spec(const Probe *p, const char *path) {
 
         Stale stale = { .path = path, .detail = check_spec(p, spec, kept), .foreign = !matches(kind, OUR_KINDS) };
 
+        if (!stale.foreign && strstr(text.data, "/libnvidia-ml.so."))
+                p->facts->cdi_spec = path;
+
         /* One that works now still has to be regenerated after the reload. */
         if (bridge_is_in_use(p->facts) && (!stale.detail || is_overridden(p, path))) {
                 stale.bridged = true;

@@ -97,7 +97,55 @@ static Pending resolve_selection(const Survey *survey, const Market *market, Pen
         return resolve_version(survey, &rest, pending, selection.take);
 }
 
-bool survey_resolve(const Survey *survey, Pending *pending) {
+static Market without_revisions(Arena *arena, const Market *market) {
+        Market rest = *market;
+
+        rest.offers = (Offers){};
+        FOREACH(offer, market->offers)
+                if (!streq(version_find(arena, offer->version), market->installed))
+                        APPEND(arena, rest.offers, *offer);
+        return rest;
+}
+
+static bool is_ready(const Pending *pending) {
+        return pending->changes.n > 0 && !pending->objection;
+}
+
+/* Only the whole transaction shows which revision it brings. So MinAge= and the rejections are applied to it here, and
+ * not when the version is selected. */
+static bool choose_revision(Survey *survey, const Market *market, Pending *pending, Pending revised) {
+        Arena *arena = survey->probe->arena;
+        const Choice *choice = survey->choice;
+        Ages *ages = &survey->ages;
+
+        ages_advance(arena, ages, ages->at, strings_of(arena, ARGV(revised.revision)));
+
+        usec_t age = ages_find(ages, revised.revision);
+        bool is_rejected = strings_contain(choice->rejected, revised.revision) ||
+                           strings_contain(choice->rejected, revised.version);
+        if (!is_rejected && age >= choice->min_age) {
+                *pending = revised;
+                return is_ready(pending);
+        }
+
+        if (!is_rejected) {
+                usec_t ripe_at = ages->at.wall + choice->min_age - age;
+
+                pending->ripe_at = pending->ripe_at > 0 ? MIN(pending->ripe_at, ripe_at) : ripe_at;
+                revised.ripe_at = pending->ripe_at;
+                revised.too_young = true;
+        }
+
+        /* New kernels need not wait with it. */
+        Market rest = without_revisions(arena, market);
+        Pending others = resolve_version(survey, &rest, *pending, market->installed);
+        bool has_others = is_ready(&others) && !others.revision;
+
+        *pending = has_others ? others : revised;
+        return has_others;
+}
+
+bool survey_resolve(Survey *survey, Pending *pending) {
         const Probe *p = survey->probe;
         Market market = survey_market(survey);
 
@@ -113,10 +161,12 @@ bool survey_resolve(const Survey *survey, Pending *pending) {
         }
 
         Pending chosen = resolve_selection(survey, &market, *pending, selection);
-        bool is_ready = chosen.changes.n > 0 && !chosen.objection;
-        if (is_ready || selection.take || !selection.held) {
+        if (chosen.revision)
+                return choose_revision(survey, &market, pending, chosen);
+
+        if (is_ready(&chosen) || selection.take || !selection.held) {
                 *pending = chosen;
-                return is_ready;
+                return is_ready(pending);
         }
 
         /* Nothing can be done, so the operator is told of the version that is held back. */

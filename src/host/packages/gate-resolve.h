@@ -18,4 +18,4 @@ typedef struct Survey {
 Market survey_market(const Survey *survey);
 /* Chooses a version, then resolves and judges the changes. Whatever goes wrong becomes the objection. Returns whether
  * they are to be installed, as opposed to only reported. */
-bool survey_resolve(const Survey *survey, Pending *pending);
+bool survey_resolve(Survey *survey, Pending *pending);

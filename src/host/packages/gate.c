@@ -2,18 +2,18 @@
 
 #include "base/log.h"
 #include "base/paths.h"
+#include "core/diagnose/revision.h"
 #include "host/driver/kernel.h"
 #include "host/observe.h"
 #include "host/packages/gate-memory.h"
 #include "host/packages/gate-resolve.h"
 #include "host/packages/gate.h"
-#include "host/packages/helper.h"
+#include "host/packages/package-run.h"
 #include "host/packages/pending.h"
 #include "host/packages/prepare.h"
 #include "host/packages/way-back.h"
 
 #define DOWNLOAD_TIMEOUT (2 * USEC_PER_HOUR)
-#define INSTALL_LOG_MAX (16 * MEBIBYTE)
 
 static const PackageManager *const managers[] = { &apt_manager, &zypper_manager, &dnf_manager };
 
@@ -93,10 +93,6 @@ static int take_offers(Survey *survey, const HelperReply *reply, Error *error) {
         Market market = survey_market(survey);
         ages_advance(p->arena, &survey->ages, now, market_versions(p->arena, &market));
 
-        int r = gate_memory_write(p->arena, &(GateMemory){ survey->ages, reply->tied }, error);
-        if (r < 0)
-                return r;
-
         return survey->manager->gate(p->arena, &survey->deferral, error);
 }
 
@@ -119,8 +115,8 @@ static void save_way_back(const Probe *p, const Choice *choice, Packages install
         if (choice->rollback == ROLLBACK_NO)
                 return;
 
-        const char *cause = way_back_save(p, installed, pending);
-        if (!cause || !pending_waits(pending) || streq(pending->version, driver_library_version(p->facts)))
+        const char *cause = way_back_save(p, installed, pending, choice->rejected);
+        if (!cause || !pending_waits(pending) || streq(pending_name(pending), driver_library_version(p->facts)))
                 return;
 
         pending->no_way_back = cause;
@@ -146,7 +142,13 @@ static int survey_packages(Survey *survey, Pending *pending, Error *error) {
                 if (r < 0)
                         return r;
 
-                if (survey_resolve(survey, pending))
+                bool is_ready = survey_resolve(survey, pending);
+
+                r = gate_memory_write(p->arena, &(GateMemory){ survey->ages, reply.tied }, error);
+                if (r < 0)
+                        return r;
+
+                if (is_ready)
                         pending->objection = prepare(survey, pending);
         } else
                 pending->objection =
@@ -162,7 +164,8 @@ static int survey_packages(Survey *survey, Pending *pending, Error *error) {
 /* With no gate, an upgrade may come at any time, and nothing is known of it before. */
 static void survey_without_gate(const Survey *survey, Pending *pending) {
         if (survey->choice->rollback != ROLLBACK_NO)
-                pending->no_way_back = way_back_save(survey->probe, survey->installed, pending);
+                pending->no_way_back =
+                        way_back_save(survey->probe, survey->installed, pending, survey->choice->rejected);
 }
 
 int gate_survey(Error *error) {
@@ -235,25 +238,6 @@ int gate_lift(Error *error) {
         return pending_remove(error);
 }
 
-static int truncate_log(const char *path) {
-        _cleanup_(closep) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-        if (fd < 0)
-                return negative_errno();
-        return 0;
-}
-
-/* The package manager only says that it failed. The cause is in what the packages' scripts printed. */
-static const char *explain_failure(Arena *arena, const HelperReply *reply, const char *log) {
-        Bytes output = { "", 0 };
-
-        file_read(arena, log, INSTALL_LOG_MAX, &output);
-        if (output.size == 0)
-                return reply->error;
-
-        return arena_printf(arena, "%s, after \"%s\"; all of the output is in %s", reply->error,
-                            package_complaint(arena, output.data), log);
-}
-
 /* rpm does not sync what it installs, and dpkg can be set not to. A sync of all could hang on a network mount. */
 static void sync_installed_files(void) {
         static const char *const folders[] = { "/usr", "/etc", "/var/lib", "/boot" };
@@ -266,18 +250,17 @@ static void sync_installed_files(void) {
         }
 }
 
-Status gate_install(const Pending *pending, Error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
+static Status install(Arena *arena, const Pending *pending, Error *error) {
         const PackageManager *manager = streq(pending->manager, apt_manager.name) ? &apt_manager : &dnf_manager;
-        const Root *root = &(Root){ .arena = arena };
-        uint64_t stamp_before = package_database_stamp(root);
         HelperRequest request = helper_request_for(arena, pending);
+        PackageRun run;
 
-        request.log = arena_printf(arena, "%s/install.log", state_directory());
-        int r = truncate_log(request.log);
+        int r = package_run_prepare(arena, "install", &run, error);
         if (r < 0)
-                return fail(error, STATUS_REFUSED, "The install did not begin: cannot write %s: %s", request.log,
-                            describe_errno(r));
+                return STATUS_REFUSED;
+
+        request.log = run.log;
+        request.marker = run.marker;
 
         /* The helper resolves the requests again, and installs them only if the changes are the same. */
         prepare_before_install(pending);
@@ -285,15 +268,21 @@ Status gate_install(const Pending *pending, Error *error) {
         prepare_after_install(pending);
         sync_installed_files();
 
-        if (reply.outcome == HELPER_DONE)
-                return STATUS_DONE;
-        if (reply.outcome == HELPER_LOCKED)
-                return fail(error, STATUS_DEFERRED, "The install did not begin: %s", reply.error);
-        if (reply.outcome == HELPER_REFUSED)
-                return fail(error, STATUS_REFUSED, "The install did not begin: %s", reply.error);
+        return package_run_finish(arena, &run, reply.outcome, reply.error, error);
+}
 
-        const char *cause = explain_failure(arena, &reply, request.log);
-        if (package_database_stamp(root) == stamp_before)
-                return fail(error, STATUS_REFUSED, "The install did not begin: %s", cause);
-        return fail(error, STATUS_FAILED, "The install failed: %s", cause);
+Status gate_install(const Pending *pending, Error *error) {
+        static const char *const endings[] = {
+                [STATUS_UNKNOWN] = "was cut off",
+                [STATUS_FAILED] = "failed",
+                [STATUS_DEFERRED] = "did not begin",
+                [STATUS_REFUSED] = "did not begin",
+        };
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Error cause;
+
+        Status status = install(arena, pending, &cause);
+        if (status == STATUS_DONE)
+                return STATUS_DONE;
+        return fail(error, status, "The install %s: %s", endings[status], cause.message);
 }

@@ -5,12 +5,12 @@
 
 #define REPLY_MAX (64 * MEBIBYTE)
 
-DEFINE_NAMES(helper_outcome_names, "done", "refused", "locked", "failed");
+DEFINE_NAMES(helper_outcome_names, "unknown", "done", "refused", "locked", "failed");
 
 #define SELF HelperRequest
 static const Schema request_schema =
-        SCHEMA(STRING(cache), STRING(log), STRINGS(settings), BOOL(security_only), STRINGS(names), STRINGS(deferred),
-               STRINGS(keep), OBJECTS(changes, pending_change_schema));
+        SCHEMA(STRING(cache), STRING(log), STRING(marker), STRINGS(settings), BOOL(security_only), STRINGS(names),
+               STRINGS(deferred), STRINGS(keep), OBJECTS(changes, pending_change_schema));
 #undef SELF
 
 #define SELF Order
@@ -48,7 +48,7 @@ int helper_reply_parse(Arena *arena, Bytes text, HelperReply *ret, Error *error)
                         return fail(error, -EBADMSG, "a change has no name");
 
         if (reply.outcome != HELPER_DONE)
-                reply.error = text_excerpt(arena, or_else(reply.error, "no cause is given"));
+                reply.error = text_excerpt(arena, or_else(reply.error, "the helper gives no cause"));
 
         *ret = reply;
         return 0;
@@ -137,11 +137,11 @@ HelperReply helper_ask(Arena *arena, const PackageManager *manager, const char *
 
         r = helper_run(arena, "main.py", verb, manager->name, json, timeout, &text, &error);
         if (r < 0)
-                return reply_of(arena, HELPER_FAILED, "", &error);
+                return reply_of(arena, HELPER_UNKNOWN, "", &error);
 
         r = helper_reply_parse(arena, text, &reply, &error);
         if (r < 0)
-                return reply_of(arena, HELPER_FAILED, "the helper's reply cannot be read: ", &error);
+                return reply_of(arena, HELPER_UNKNOWN, "the helper's reply cannot be read: ", &error);
         return reply;
 }
 

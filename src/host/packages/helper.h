@@ -6,8 +6,9 @@
 #include "host/packages/manager.h"
 
 typedef struct HelperRequest {
-        const char *cache; /* the folder for downloads */
-        const char *log;   /* a file that gets all output; only for an install, which then outlives us */
+        const char *cache;  /* the folder for downloads */
+        const char *log;    /* a file that gets all output; only for an install, which then outlives us */
+        const char *marker; /* likewise; see package-run.h */
 
         Strings settings;   /* dnf-automatic's [base], as "KEY=VALUE" */
         bool security_only; /* its upgrade_type */
@@ -21,6 +22,7 @@ typedef struct HelperRequest {
 } HelperRequest;
 
 typedef enum HelperOutcome {
+        HELPER_UNKNOWN, /* it has died, or its reply names no outcome */
         HELPER_DONE,
         HELPER_REFUSED, /* no package was touched */
         HELPER_LOCKED,  /* the same, because another program holds the package manager's lock */

@@ -1,10 +1,12 @@
 #include "host/packages/installed.h"
 #include "base/process.h"
+#include "core/diagnose/revision.h"
 #include "host/driver/fabric.h"
 #include "host/packages/zypper.h"
 
 #define DKMS_TREE "/var/lib/dkms/"
 #define DPKG_STATUS "/var/lib/dpkg/status"
+#define DPKG_JOURNAL "/var/lib/dpkg/updates/[0-9][0-9][0-9][0-9]"
 #define IMEX "/usr/bin/nvidia-imex"
 #define QUERY_TIMEOUT (20 * USEC_PER_SEC)
 
@@ -32,48 +34,68 @@ static bool has_rpm_database(const Probe *p) {
         return root_glob(&quiet, "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite").n > 0;
 }
 
-/* A package's entry in dpkg's status file. */
+/* A package's entry in dpkg's database. */
 typedef struct Stanza {
-        const char *name, *state, *version;
+        const char *name, *architecture, *state, *version;
 } Stanza;
 
 typedef LIST(Stanza) Stanzas;
 
-/* The driver's packages that dpkg has, in any state but removed. A report gets only the lines of these packages. */
-static Stanzas driver_stanzas(const Probe *p) {
-        Strings lines = probe_grep(p, DPKG_STATUS, "Package:* Status:* Version:*", NEED_IF_PERMITTED);
+/* Those of the driver's packages. A report gets only their lines. */
+static Stanzas read_stanzas(const Probe *p, const char *path) {
+        Strings lines = probe_grep(p, path, "Package:* Architecture:* Status:* Version:*", NEED_IF_PERMITTED);
         Strings kept = {};
         Stanzas stanzas = {};
-        const char *name = NULL;
         bool of_driver = false;
-        bool listed = false; /* the last of the stanzas is the current package's */
 
         FOREACH(line, lines) {
                 if (startswith(*line, "Package:")) {
-                        name = text_word(p->arena, *line, 1);
+                        const char *name = text_word(p->arena, *line, 1);
+
                         of_driver = package_moves_with_driver(name);
-                        listed = false;
+                        if (of_driver)
+                                APPEND(p->arena, stanzas, { .name = name });
                 }
                 if (!of_driver)
                         continue;
 
+                Stanza *stanza = &stanzas.items[stanzas.n - 1];
+                if (startswith(*line, "Architecture:"))
+                        stanza->architecture = text_word(p->arena, *line, 1);
+                else if (startswith(*line, "Status:")) /* WANT FLAG STATE */
+                        stanza->state = text_word(p->arena, *line, 3);
+                else if (startswith(*line, "Version:"))
+                        stanza->version = text_word(p->arena, *line, 1);
+
                 APPEND(p->arena, kept, *line);
-
-                /* "Status: WANT FLAG STATE" */
-                if (startswith(*line, "Status:")) {
-                        const char *state = text_word(p->arena, *line, 3);
-                        if (matches(state, "config-files not-installed"))
-                                continue;
-
-                        APPEND(p->arena, stanzas, { .name = name, .state = state });
-                        listed = true;
-                }
-
-                if (listed && startswith(*line, "Version:"))
-                        stanzas.items[stanzas.n - 1].version = version_find(p->arena, *line);
         }
 
-        root_keep_text(p->root, DPKG_STATUS, strings_join(p->arena, kept, "\n"));
+        root_keep_text(p->root, path, strings_join(p->arena, kept, "\n"));
+        return stanzas;
+}
+
+static void put_stanza(Arena *arena, Stanzas *stanzas, const Stanza *new) {
+        FOREACH(old, *stanzas)
+                if (streq(old->name, new->name) && streq(old->architecture, new->architecture)) {
+                        *old = *new;
+                        return;
+                }
+        APPEND(arena, *stanzas, *new);
+}
+
+/* dpkg writes each change to a journal, and its status file only now and then. One that is killed leaves the status
+ * file as it was. */
+static Stanzas driver_stanzas(const Probe *p) {
+        Stanzas stanzas = read_stanzas(p, DPKG_STATUS);
+        Strings journal = root_glob(p->root, DPKG_JOURNAL);
+
+        strings_sort(journal);
+        FOREACH(path, journal) {
+                Stanzas changed = read_stanzas(p, *path);
+
+                FOREACH(stanza, changed)
+                        put_stanza(p->arena, &stanzas, stanza);
+        }
         return stanzas;
 }
 
@@ -81,33 +103,44 @@ static bool is_fabric_manager_package(const char *name) {
         return matches(name, "nvidia-fabric*manager*") && !matches(name, "*-dev *-dev-*");
 }
 
-static void read_dpkg_status(const Probe *p, bool has_fabric_manager) {
+static Packages read_dpkg_database(const Probe *p, bool has_fabric_manager) {
         Stanzas stanzas = driver_stanzas(p);
+        Packages installed = {};
 
         FOREACH(package, stanzas) {
+                if (!package->state || matches(package->state, "config-files not-installed"))
+                        continue;
+
                 if (matches(package->state, "unpacked half-* triggers-*")) {
                         APPEND(p->arena, p->facts->unfinished_packages,
                                arena_printf(p->arena, "%s (%s)", package->name, package->state));
                         p->facts->unfinished_fix = "dpkg --configure -a && apt-get --fix-broken install";
                 }
 
+                const char *version = version_find(p->arena, package->version);
                 if (has_fabric_manager && is_fabric_manager_package(package->name))
-                        p->facts->fabric_manager = or_else(package->version, p->facts->fabric_manager);
+                        p->facts->fabric_manager = or_else(version, p->facts->fabric_manager);
                 if (matches(package->name, "nvidia-imex nvidia-imex-[0-9]*"))
-                        p->facts->fabric.imex = or_else(package->version, p->facts->fabric.imex);
+                        p->facts->fabric.imex = or_else(version, p->facts->fabric.imex);
+
+                APPEND(p->arena, installed, { .name = package->name, .version = package->version });
         }
+        return installed;
 }
 
-/* NAME.ARCH for each installed version. A report keeps rpm's answer in a note, and a folder is read from that. */
+/* "NAME.ARCH VERSION" for each installed version. A report keeps rpm's answer in a note, and a folder is read from
+ * that. */
 static Strings rpm_driver_packages(const Probe *p) {
         static const char note[] = "/var/lib/rpm/driver-packages.txt";
+        const char *command = "/usr/bin/rpm -qa --nodigest --nosignature " PACKAGE_DRIVER_NAMES " --qf";
+        Strings argv = text_split(p->arena, command, " ");
         Strings installed = {};
 
+        APPEND(p->arena, argv, "%{NAME}.%{ARCH} %{EVR}\\n");
         if (!root_is_live(p->root))
                 installed = probe_grep(p, note, "*", NEED_OPTIONAL);
         else if (has_rpm_database(p))
-                installed = query(p, ARGV("/usr/bin/rpm", "-qa", "--nodigest", "--nosignature", "--qf",
-                                          "%{NAME}.%{ARCH}\\n", "*nvidia*"));
+                installed = query(p, strings_argv(p->arena, argv));
 
         if (installed.n > 0)
                 root_note(p->root, note, strings_join(p->arena, installed, "\n"));
@@ -124,27 +157,31 @@ static const char *duplicates_fix(const Probe *p, const char *name) {
 }
 
 /* rpm installs the new version before it removes the old, so a run that was cut off leaves both. */
-static void read_rpm_duplicates(const Probe *p) {
-        Strings installed = rpm_driver_packages(p);
+static void note_duplicate(const Probe *p, const char *name, const char *label) {
+        /* Module packages stand side by side, one for each kernel. */
+        if (!package_moves_with_driver(name) || startswith(name, "kmod-") || package_is_multiversion(name))
+                return;
+
+        strings_add(p->arena, &p->facts->unfinished_packages, arena_printf(p->arena, "%s (installed twice)", label));
+        p->facts->unfinished_fix = duplicates_fix(p, name);
+}
+
+static void read_rpm_database(const Probe *p, Packages *installed) {
+        Strings lines = rpm_driver_packages(p);
         Strings seen = {};
 
-        FOREACH(package, installed) {
-                if (!strings_contain(seen, *package)) {
-                        APPEND(p->arena, seen, *package);
-                        continue;
-                }
-
-                const char *name = arena_strndup(p->arena, *package, strcspn(*package, "."));
-                if (!package_moves_with_driver(name))
+        FOREACH(line, lines) {
+                const char *label = text_word(p->arena, *line, 0);
+                const char *dot = label ? strrchr(label, '.') : NULL;
+                if (!dot)
                         continue;
 
-                /* Module packages stand side by side, one for each kernel. */
-                if (startswith(name, "kmod-") || package_is_multiversion(name))
-                        continue;
+                const char *name = arena_strndup(p->arena, label, (size_t) (dot - label));
+                if (strings_contain(seen, label))
+                        note_duplicate(p, name, label);
 
-                strings_add(p->arena, &p->facts->unfinished_packages,
-                            arena_printf(p->arena, "%s (installed twice)", *package));
-                p->facts->unfinished_fix = duplicates_fix(p, name);
+                APPEND(p->arena, seen, label);
+                APPEND(p->arena, *installed, { .name = name, .version = text_word(p->arena, *line, 1) });
         }
 }
 
@@ -191,8 +228,9 @@ static void ask_rpm_for_imex(const Probe *p) {
 void probe_packages(const Probe *p) {
         bool has_fabric_manager = root_exists(p->root, FABRIC_MANAGER);
 
-        read_dpkg_status(p, has_fabric_manager);
-        read_rpm_duplicates(p);
+        Packages installed = read_dpkg_database(p, has_fabric_manager);
+        read_rpm_database(p, &installed);
+        p->facts->revision = packages_revision(p->arena, installed, driver_library_version(p->facts));
 
         if (has_fabric_manager)
                 ask_fabric_manager(p);

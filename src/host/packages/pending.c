@@ -5,14 +5,15 @@
 
 #define FORMAT 1
 #define FILE_MAX (4 * MEBIBYTE)
-#define DATABASES \
-        "/var/lib/dpkg/status", "/var/lib/rpm/Packages* rpmdb.sqlite", "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite"
+#define DATABASES                                                                                      \
+        "/var/lib/dpkg/status", "/var/lib/dpkg/updates/[0-9]*", "/var/lib/rpm/Packages* rpmdb.sqlite", \
+                "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite"
 
 /* pending.json. Its format is released, and the names of these members are its keys. So are those of Change. */
 typedef struct PendingFile {
         uint64_t stamp;
         usec_t surveyed, since;
-        const char *manager, *version;
+        const char *manager, *version, *revision;
         bool needs_reboot, brings_kernel;
         const char *objection;
         Strings requests;
@@ -28,10 +29,10 @@ const Schema pending_change_schema = SCHEMA(STRING(name), STRING(from), STRING(t
 #undef SELF
 
 #define SELF PendingFile
-static const Schema file_schema =
-        SCHEMA(NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager), STRING(version), BOOL(needs_reboot),
-               BOOL(brings_kernel), STRING(objection), STRINGS(requests), OBJECTS(changes, pending_change_schema),
-               STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
+static const Schema file_schema = SCHEMA(NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager),
+                                         STRING(version), STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel),
+                                         STRING(objection), STRINGS(requests), OBJECTS(changes, pending_change_schema),
+                                         STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
 #undef SELF
 
 static const char *pending_path(Arena *arena) {
@@ -80,6 +81,7 @@ void probe_pending(const Probe *p) {
                 .requests = file.requests,
                 .changes = file.changes,
                 .version = file.version,
+                .revision = file.revision,
                 .needs_reboot = file.needs_reboot,
                 .brings_kernel = file.brings_kernel,
                 .objection = file.objection,
@@ -99,6 +101,7 @@ int pending_write(const Pending *pending, uint64_t stamp, Error *error) {
                 .since = pending->since,
                 .manager = pending->manager,
                 .version = pending->version,
+                .revision = pending->revision,
                 .needs_reboot = pending->needs_reboot,
                 .brings_kernel = pending->brings_kernel,
                 .objection = pending->objection,

@@ -10,6 +10,7 @@ liblockstep_a_SOURCES += \
 	src/host/packages/installed.c src/host/packages/installed.h \
 	src/host/packages/log.c src/host/packages/log.h \
 	src/host/packages/manager.c src/host/packages/manager.h \
+	src/host/packages/package-run.c src/host/packages/package-run.h \
 	src/host/packages/pending.c src/host/packages/pending.h \
 	src/host/packages/prepare.c src/host/packages/prepare.h \
 	src/host/packages/room.c src/host/packages/room.h \
@@ -43,6 +44,7 @@ dist_helper_DATA = \
 	src/host/packages/helpers/dnf_release.py \
 	src/host/packages/helpers/dnf_ties.py \
 	src/host/packages/helpers/dnf_verbs.py \
+	src/host/packages/helpers/locks.py \
 	src/host/packages/helpers/main.py \
 	src/host/packages/helpers/protocol.py \
 	src/host/packages/helpers/rpm_versions.py \

@@ -8,7 +8,7 @@ static const Schema package_schema = SCHEMA(STRING(name), STRING(version));
 static const Schema request_schema =
         SCHEMA(STRING(folder), OBJECTS(packages, saved_package_schema), OBJECTS(wanted, package_schema),
                STRINGS(caches), STRING(scratch), OBJECTS(unwanted, package_schema), OBJECTS(removable, package_schema),
-               STRING(version), STRING(abandoned), STRING(log));
+               STRING(version), STRING(abandoned), OBJECTS(installed, package_schema), STRING(log), STRING(marker));
 #undef SELF
 
 #define SELF Unsaved
@@ -45,9 +45,9 @@ BackReply back_helper_ask(Arena *arena, const char *manager, const char *verb, c
 
         int r = ask(arena, manager, verb, request, timeout, &reply, &error);
         if (r < 0)
-                reply = (BackReply){ .outcome = HELPER_FAILED, .error = error.message };
+                reply = (BackReply){ .outcome = HELPER_UNKNOWN, .error = error.message };
 
         if (reply.outcome != HELPER_DONE)
-                reply.error = text_excerpt(arena, or_else(reply.error, "no cause is given"));
+                reply.error = text_excerpt(arena, or_else(reply.error, "the helper gives no cause"));
         return reply;
 }

@@ -5,7 +5,7 @@
  *   list      the installed packages, in whatever state
  *   save      puts a file of each wanted package into the folder, synced
  *   check     plans a rollback, and changes nothing
- *   restore   plans it and carries it out */
+ *   restore   takes the package manager's lock, plans it and carries it out */
 
 #include "host/packages/helper.h"
 #include "host/packages/way-back-set.h"
@@ -24,7 +24,10 @@ typedef struct BackRequest {
         Packages removable;    /* these go if their dependencies no longer hold; no others ever do */
         const char *version;   /* of the saved driver */
         const char *abandoned; /* of the driver that the upgrade brought, or NULL */
-        const char *log;       /* an existing file for all output */
+        Packages installed;    /* as "list" gave them, when this request was planned */
+
+        /* For "restore": see package-run.h. */
+        const char *log, *marker;
 } BackRequest;
 
 typedef struct Unsaved {

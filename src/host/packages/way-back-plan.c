@@ -129,10 +129,11 @@ static SavedPackages packages_still_of_use(const Probe *p, const SavedSet *set, 
 BackRequest back_request(const Probe *p, const SavedSet *set, Packages installed) {
         const char *doomed_kernel = kernel_to_remove(p, set);
         BackRequest request = {
-                .folder = saved_set_folder(p->arena, set->version),
+                .folder = saved_set_folder(p->arena, set->name),
                 .packages = packages_still_of_use(p, set, installed),
                 .version = set->version,
                 .abandoned = set->upgrade_version,
+                .installed = installed,
         };
 
         FOREACH(package, installed) {

@@ -125,7 +125,7 @@ static Packages packages_to_save(Arena *arena, const char *version, Packages ins
 
 static BackReply save_files(const Probe *p, const SavedSet *old, const SavedSet *set, Packages wanted) {
         BackRequest request = {
-                .folder = saved_set_folder(p->arena, set->version),
+                .folder = saved_set_folder(p->arena, set->name),
                 .packages = old->packages,
                 .wanted = wanted,
                 .caches = strings_of(p->arena, ARGV((CACHE_DIRECTORY "/apt"), (CACHE_DIRECTORY "/dnf"),
@@ -220,8 +220,8 @@ static const char *save_set(const Probe *p, const SavedSet *old, SavedSet *set, 
                 return arena_strdup(p->arena, error.message);
 
         if (!old->version)
-                log_info("Saved the packages of driver %s in %s, as the way back.", set->version,
-                         saved_set_folder(p->arena, set->version));
+                log_info("Saved the packages of driver %s in %s, as the way back.", set->name,
+                         saved_set_folder(p->arena, set->name));
         return lack;
 }
 
@@ -237,11 +237,44 @@ static const char *kernel_lack(const Probe *p, const SavedSet *set, const Pendin
         return back_kernel_objection(p, set);
 }
 
-static const char *save_installed(const Probe *p, const char *version, Packages installed, const Pending *pending) {
+/* Whether the set has another revision than the installed one, and is whole. */
+static bool holds_other_revision(const Probe *p, const SavedSet *set, Packages installed) {
+        if (!set->revision || !p->facts->revision || streq(set->revision, p->facts->revision))
+                return false;
+        if (upgrade_has_begun(p->arena, set, installed))
+                return false;
+
+        /* A package that has only come or gone makes no other driver. */
+        FOREACH(package, installed) {
+                const SavedPackage *saved = saved_set_find(set, package->name);
+
+                if (saved && has_version(p->arena, saved->version, set->version) &&
+                    !package_is_multiversion(package->name) && !streq(saved->version, package->version))
+                        return true;
+        }
+        return false;
+}
+
+/* The name of the folder for what is installed. */
+static const char *name_for_installed(const Probe *p, SavedSets sets, const char *version, Packages installed) {
+        const char *name = version;
+
+        FOREACH(set, sets) {
+                if (!streq(set->version, version))
+                        continue;
+                if (!holds_other_revision(p, set, installed))
+                        return set->name;
+                name = p->facts->revision;
+        }
+        return name;
+}
+
+static const char *save_installed(const Probe *p, const char *name, Packages installed, const Pending *pending) {
+        const char *version = driver_library_version(p->facts);
         SavedSet old = {};
 
         /* One that cannot be read is replaced. */
-        saved_set_read(p->root, version, &old, &(Error){});
+        saved_set_read(p->root, name, &old, &(Error){});
         bool is_saved = old.version && saved_set_is_complete(p->root, &old);
 
         if (is_saved && old.stamp == stamp_of(p, pending))
@@ -254,8 +287,10 @@ static const char *save_installed(const Probe *p, const char *version, Packages 
                 return flaw;
 
         SavedSet set = describe(p, version, installed, pending);
+        set.name = name;
+
         const char *lack = save_set(p, &old, &set, packages_to_save(p->arena, version, installed, pending));
-        saved_set_tidy(p->arena, version);
+        saved_set_tidy(p->arena, name);
 
         return lack ? lack : kernel_lack(p, &set, pending);
 }
@@ -285,35 +320,54 @@ static void check_set(const Probe *p, SavedSet *set, Packages installed) {
                 log_warning("Cannot note the check of the way back: %s.", error.message);
 }
 
-/* The set of the version that was installed last before this one, or NULL. */
-static SavedSet *previous_set(SavedSets sets, const char *version) {
+static bool is_rejected(Strings rejected, const char *version, const char *revision) {
+        return strings_contain(rejected, version) || strings_contain(rejected, revision);
+}
+
+/* A rejected driver is no way back, so its set must not push out one that is. */
+static bool is_better_way_back(const SavedSet *a, const SavedSet *b, Strings rejected) {
+        bool a_is_rejected = is_rejected(rejected, a->version, a->revision);
+        bool b_is_rejected = is_rejected(rejected, b->version, b->revision);
+
+        if (a_is_rejected != b_is_rejected)
+                return b_is_rejected;
+        return a->time > b->time;
+}
+
+/* The set of the driver that was installed last before this one, or NULL. */
+static SavedSet *previous_set(SavedSets sets, const char *name, Strings rejected) {
         SavedSet *previous = NULL;
 
         FOREACH(set, sets) {
-                if (streq(set->version, version))
+                if (streq(set->name, name))
                         continue;
-                if (!previous || set->time > previous->time)
+                if (!previous || is_better_way_back(set, previous, rejected))
                         previous = set;
         }
         return previous;
 }
 
-const char *way_back_save(const Probe *p, Packages installed, const Pending *pending) {
+const char *way_back_save(const Probe *p, Packages installed, const Pending *pending, Strings rejected) {
         const char *version = driver_library_version(p->facts);
+        SavedSets sets = saved_sets(p->root);
         Strings kept = {};
 
         if (!version)
                 return "the installed driver's version cannot be told";
 
         /* Older sets go first, which makes room. A broken install is no reason to give up any of them. */
-        SavedSet *previous = previous_set(saved_sets(p->root), version);
-        APPEND(p->arena, kept, version);
+        const char *name = name_for_installed(p, sets, version, installed);
+        SavedSet *previous = previous_set(sets, name, rejected);
+        APPEND(p->arena, kept, name);
         if (previous)
-                APPEND(p->arena, kept, previous->version);
+                APPEND(p->arena, kept, previous->name);
         if (!installation_flaw(p, version, installed))
                 saved_sets_retain(p->arena, kept);
 
         if (previous)
                 check_set(p, previous, installed);
-        return save_installed(p, version, installed, pending);
+
+        if (is_rejected(rejected, version, p->facts->revision))
+                return arena_printf(p->arena, "the installed driver, %s, is rejected", name);
+        return save_installed(p, name, installed, pending);
 }

@@ -25,12 +25,12 @@ static const char *sets_folder(Arena *arena) {
         return arena_printf(arena, "%s/saved", state_directory());
 }
 
-const char *saved_set_folder(Arena *arena, const char *version) {
-        return arena_printf(arena, "%s/%s", sets_folder(arena), version);
+const char *saved_set_folder(Arena *arena, const char *name) {
+        return arena_printf(arena, "%s/%s", sets_folder(arena), name);
 }
 
-static const char *path_in_set(Arena *arena, const char *version, const char *file) {
-        return arena_printf(arena, "%s/%s", saved_set_folder(arena, version), file);
+static const char *path_in_set(Arena *arena, const char *name, const char *file) {
+        return arena_printf(arena, "%s/%s", saved_set_folder(arena, name), file);
 }
 
 const SavedPackage *saved_set_find(const SavedSet *set, const char *name) {
@@ -58,15 +58,23 @@ static bool is_well_formed(const SavedSet *set, const char *version) {
         return true;
 }
 
-int saved_set_read(const Root *root, const char *version, SavedSet *ret, Error *error) {
+static const char *revision_of(Arena *arena, const SavedSet *set) {
+        Packages packages = {};
+
+        FOREACH(package, set->packages)
+                APPEND(arena, packages, { .name = package->name, .version = package->version });
+        return packages_revision(arena, packages, set->version);
+}
+
+int saved_set_read(const Root *root, const char *name, SavedSet *ret, Error *error) {
         SavedSet set = {};
         Error cause;
         Bytes text;
 
-        if (!version_is_valid(version))
-                return fail(error, -EINVAL, "%s is no version of the driver", version);
+        if (!name_is_valid(name))
+                return fail(error, -EINVAL, "%s is no version of the driver", name);
 
-        const char *path = path_in_set(root->arena, version, MANIFEST);
+        const char *path = path_in_set(root->arena, name, MANIFEST);
         int r = root_read(root, path, MANIFEST_MAX, &text);
         if (r < 0)
                 return fail(error, r, "cannot read %s: %s", path, describe_errno(r));
@@ -74,8 +82,11 @@ int saved_set_read(const Root *root, const char *version, SavedSet *ret, Error *
         r = codec_parse(root->arena, &set_schema, FORMAT, text, &set, &cause);
         if (r < 0)
                 return fail(error, r, "cannot read %s: %s", path, cause.message);
-        if (!is_well_formed(&set, version))
+        if (!is_well_formed(&set, name_version(root->arena, name)))
                 return fail(error, -EBADMSG, "%s is damaged", path);
+
+        set.name = name;
+        set.revision = revision_of(root->arena, &set);
 
         *ret = set;
         return 0;
@@ -85,7 +96,7 @@ bool saved_set_is_complete(const Root *root, const SavedSet *set) {
         FOREACH(package, set->packages) {
                 struct stat st;
 
-                int r = root_stat(root, path_in_set(root->arena, set->version, package->file), &st);
+                int r = root_stat(root, path_in_set(root->arena, set->name, package->file), &st);
                 if (r < 0 || (uint64_t) st.st_size != package->size)
                         return false;
         }
@@ -101,13 +112,13 @@ static Strings names_in(const Root *root, const char *folder) {
 
 SavedSets saved_sets(const Root *root) {
         const Root quiet = root_unrecorded(root, root->arena);
-        Strings versions = names_in(&quiet, sets_folder(root->arena));
+        Strings names = names_in(&quiet, sets_folder(root->arena));
         SavedSets sets = {};
 
-        FOREACH(version, versions) {
+        FOREACH(name, names) {
                 SavedSet set;
 
-                int r = saved_set_read(&quiet, *version, &set, &(Error){});
+                int r = saved_set_read(&quiet, *name, &set, &(Error){});
                 if (r >= 0 && saved_set_is_complete(&quiet, &set))
                         APPEND(root->arena, sets, set);
         }
@@ -115,7 +126,7 @@ SavedSets saved_sets(const Root *root) {
 }
 
 int saved_set_write(Arena *arena, const SavedSet *set, Error *error) {
-        const char *path = path_in_set(arena, set->version, MANIFEST);
+        const char *path = path_in_set(arena, set->name, MANIFEST);
 
         /* The files have to outlast a power cut before the list of them does. */
         int r = tree_sync(sets_folder(arena));
@@ -128,20 +139,20 @@ int saved_set_write(Arena *arena, const SavedSet *set, Error *error) {
         return 0;
 }
 
-static void remove_set(Arena *arena, const char *version) {
-        unlink(path_in_set(arena, version, MANIFEST));
-        tree_remove(saved_set_folder(arena, version));
+static void remove_set(Arena *arena, const char *name) {
+        unlink(path_in_set(arena, name, MANIFEST));
+        tree_remove(saved_set_folder(arena, name));
 }
 
-void saved_set_tidy(Arena *arena, const char *version) {
+void saved_set_tidy(Arena *arena, const char *name) {
         const Root *root = &(Root){ .arena = arena };
-        Strings files = names_in(root, saved_set_folder(arena, version));
+        Strings files = names_in(root, saved_set_folder(arena, name));
         Strings listed = {};
         SavedSet set;
 
-        int r = saved_set_read(root, version, &set, &(Error){});
+        int r = saved_set_read(root, name, &set, &(Error){});
         if (r == -ENOENT)
-                remove_set(arena, version);
+                remove_set(arena, name);
         if (r < 0)
                 return;
 
@@ -151,16 +162,16 @@ void saved_set_tidy(Arena *arena, const char *version) {
 
         FOREACH(file, files)
                 if (!strings_contain(listed, *file))
-                        unlink(path_in_set(arena, version, *file));
+                        unlink(path_in_set(arena, name, *file));
 }
 
-void saved_sets_retain(Arena *arena, Strings versions) {
+void saved_sets_retain(Arena *arena, Strings names) {
         Strings found = names_in(&(Root){ .arena = arena }, sets_folder(arena));
 
-        FOREACH(version, found)
-                if (!strings_contain(versions, *version))
-                        remove_set(arena, *version);
+        FOREACH(name, found)
+                if (!strings_contain(names, *name))
+                        remove_set(arena, *name);
 
-        if (versions.n == 0)
+        if (names.n == 0)
                 rmdir(sets_folder(arena));
 }

@@ -1,11 +1,11 @@
 #pragma once
 
 /* A saved set on disk: saved/VERSION in the state directory, with the packages' files and set.json. That file is
- * written last, so a folder without it is no set. */
+ * written last, so a folder without it is no set. A second revision of a version is in saved/REVISION. */
 
 #include "base/codec.h"
 #include "base/root.h"
-#include "core/diagnose/packages.h"
+#include "core/diagnose/revision.h"
 
 typedef struct SavedPackage {
         const char *name, *version;
@@ -45,17 +45,21 @@ typedef struct SavedSet {
         /* What the last dry run of a rollback found, and the pending_stamp() for which that holds. */
         const char *obstacle;
         uint64_t checked;
+
+        /* Not in set.json. */
+        const char *name; /* of its folder */
+        const char *revision;
 } SavedSet;
 
 typedef LIST(SavedSet) SavedSets;
 
 extern const Schema saved_package_schema;
 
-const char *saved_set_folder(Arena *arena, const char *version);
+const char *saved_set_folder(Arena *arena, const char *name);
 const SavedPackage *saved_set_find(const SavedSet *set, const char *name);
 
 /* It reads only set.json. */
-int saved_set_read(const Root *root, const char *version, SavedSet *ret, Error *error);
+int saved_set_read(const Root *root, const char *name, SavedSet *ret, Error *error);
 /* Whether each file is there, in its size. */
 bool saved_set_is_complete(const Root *root, const SavedSet *set);
 /* The complete ones. Whatever cannot be read adds nothing. */
@@ -63,6 +67,6 @@ SavedSets saved_sets(const Root *root);
 
 int saved_set_write(Arena *arena, const SavedSet *set, Error *error);
 /* Removes the files that set.json does not list, and the whole folder if there is no set in it. */
-void saved_set_tidy(Arena *arena, const char *version);
-/* Removes the sets of all other versions. */
-void saved_sets_retain(Arena *arena, Strings versions);
+void saved_set_tidy(Arena *arena, const char *name);
+/* Removes the sets in all other folders. */
+void saved_sets_retain(Arena *arena, Strings names);

@@ -1,14 +1,11 @@
-#include <fcntl.h>
-
+#include "host/packages/way-back.h"
 #include "base/paths.h"
 #include "host/observe.h"
+#include "host/packages/package-run.h"
 #include "host/packages/pending.h"
 #include "host/packages/transaction.h"
 #include "host/packages/way-back-plan.h"
-#include "host/packages/way-back.h"
 #include "host/packages/zypper.h"
-
-#define LOG_MAX (16 * MEBIBYTE)
 
 void probe_way_back(const Probe *p) {
         SavedSets sets = saved_sets(p->root);
@@ -16,6 +13,7 @@ void probe_way_back(const Probe *p) {
         FOREACH(set, sets) {
                 Saved saved = {
                         .version = set->version,
+                        .revision = set->revision,
                         .time = set->time,
                         .needs_reboot = !back_serves_kernel(p, set, p->facts->disk.release),
                         .objection = back_kernel_objection(p, set),
@@ -50,42 +48,25 @@ static void drop_downloads(const Root *root) {
                 unlink(*file);
 }
 
-static Status explain_failure(Arena *arena, const BackReply *reply, const char *log, Error *error) {
-        Bytes output = { "", 0 };
-
-        file_read(arena, log, LOG_MAX, &output);
-        if (output.size == 0)
-                return fail(error, STATUS_FAILED, "%s", reply->error);
-
-        return fail(error, STATUS_FAILED, "%s: \"%s\"; all of the output is in %s", reply->error,
-                    package_complaint(arena, output.data), log);
-}
-
 static Status install_set(const Probe *p, const SavedSet *set, Error *error) {
+        PackageRun run;
+
         BackReply reply = back_helper_ask(p->arena, set->manager, "list", &(BackRequest){}, PACKAGE_QUERY_TIMEOUT);
         if (reply.outcome != HELPER_DONE)
                 return fail(error, STATUS_REFUSED, "%s", reply.error);
 
-        BackRequest request = back_request(p, set, reply.installed);
-        request.log = arena_printf(p->arena, "%s/rollback.log", state_directory());
-
         drop_downloads(p->root);
 
-        _cleanup_(closep) int log = open(request.log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-        if (log < 0)
-                return fail(error, STATUS_REFUSED, "cannot write %s: %m", request.log);
+        int r = package_run_prepare(p->arena, "rollback", &run, error);
+        if (r < 0)
+                return STATUS_REFUSED;
+
+        BackRequest request = back_request(p, set, reply.installed);
+        request.log = run.log;
+        request.marker = run.marker;
 
         reply = back_helper_ask(p->arena, set->manager, "restore", &request, USEC_INFINITY);
-        switch (reply.outcome) {
-        case HELPER_DONE:
-                return STATUS_DONE;
-        case HELPER_LOCKED:
-                return fail(error, STATUS_DEFERRED, "%s", reply.error);
-        case HELPER_REFUSED:
-                return fail(error, STATUS_REFUSED, "%s", reply.error);
-        default:
-                return explain_failure(p->arena, &reply, request.log, error);
-        }
+        return package_run_finish(p->arena, &run, reply.outcome, reply.error, error);
 }
 
 /* The package manager's word is not enough: this is what the next job and the next boot will meet. */
@@ -110,7 +91,18 @@ static Status confirm(const Root *root, const SavedSet *set, Error *error) {
         return STATUS_DONE;
 }
 
-static Status restore(const Root *root, const char *version, Error *error) {
+/* Reads the set that the name leads to. With none, the error is that of the folder with this name. */
+static int read_set(const Probe *p, const char *name, SavedSet *ret, Error *error) {
+        const Saved *saved = driver_find_saved(p->facts, name);
+        SavedSets sets = saved_sets(p->root);
+
+        FOREACH(set, sets)
+                if (saved && streq(set->version, saved->version) && streq(set->revision, saved->revision))
+                        name = set->name;
+        return saved_set_read(p->root, name, ret, error);
+}
+
+static Status restore(const Root *root, const char *name, Error *error) {
         DriverFacts driver = observe_driver_files(root);
         const Probe *p = &(Probe){ root, root->arena, &driver };
         SavedSet set;
@@ -123,7 +115,7 @@ static Status restore(const Root *root, const char *version, Error *error) {
         if (r < 0)
                 return STATUS_DEFERRED;
 
-        r = saved_set_read(root, version, &set, error);
+        r = read_set(p, name, &set, error);
         if (r < 0)
                 return STATUS_REFUSED;
 
@@ -139,19 +131,19 @@ static Status restore(const Root *root, const char *version, Error *error) {
         if (status != STATUS_DONE)
                 return status;
 
-        /* The version that was left is nothing to go back to. */
-        saved_sets_retain(root->arena, strings_of(root->arena, ARGV(version)));
+        /* The driver that was left is nothing to go back to. */
+        saved_sets_retain(root->arena, strings_of(root->arena, ARGV(set.name)));
         return STATUS_DONE;
 }
 
-Status way_back_restore(const char *version, Error *error) {
+Status way_back_restore(const char *name, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Error cause = {};
 
-        Status status = restore(&(Root){ .arena = arena }, version, &cause);
+        Status status = restore(&(Root){ .arena = arena }, name, &cause);
         if (status == STATUS_DEFERRED)
                 return fail(error, status, "%s", cause.message);
         if (status != STATUS_DONE)
-                return fail(error, status, "Cannot go back to driver %s: %s", version, cause.message);
+                return fail(error, status, "Cannot go back to driver %s: %s", name, cause.message);
         return STATUS_DONE;
 }

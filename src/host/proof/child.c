@@ -71,6 +71,9 @@ int child_ask(Arena *arena, const DriverFacts *driver, const ChildTask *task, vo
 
         if (startswith(last, "{"))
                 return decode(arena, last, task->schema, ret, error);
+
+        if (task->ret_call)
+                *task->ret_call = last;
         if (exit.timed_out)
                 return fail(error, -ETIME, "%s did not return within %s", last,
                             timespan_format(arena, command.timeout));

@@ -10,8 +10,9 @@
 
 typedef struct ChildTask {
         const char *name;
-        Strings variables;    /* they replace this process's own of those names */
-        const Schema *schema; /* of the answer */
+        Strings variables;     /* they replace this process's own of those names */
+        const Schema *schema;  /* of the answer */
+        const char **ret_call; /* if not NULL, gets the call that the child never came back from */
 } ChildTask;
 
 /* It blocks. -ETIME if the child hung. */

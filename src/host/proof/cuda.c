@@ -20,6 +20,10 @@ typedef struct Run {
         GpuProof proof;
 } Run;
 
+bool cuda_call_precedes_context(const char *call) {
+        return matches(call, "cuInit cuDeviceGetCount cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent");
+}
+
 static int check(Run *run, const char *call, CUresult code) {
         const char *name = NULL;
 
@@ -28,6 +32,7 @@ static int check(Run *run, const char *call, CUresult code) {
 
         cuGetErrorName(code, &name);
         run->proof.detail = arena_printf(run->arena, "%s gave error %u (%s)", call, code, or_else(name, "unknown"));
+        run->proof.no_context = cuda_call_precedes_context(call);
 
         if (code == CUDA_ERROR_SYSTEM_NOT_READY || code == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
                 run->proof.result = PROOF_NOT_READY;
@@ -125,7 +130,9 @@ static int load(Run *run, ProofResult on_failure) {
 
         int r = library_load("libcuda.so.1", symbols, ELEMENTSOF(symbols), &error);
         if (r < 0)
-                run->proof = (GpuProof){ .result = on_failure, .detail = arena_strdup(run->arena, error.message) };
+                run->proof = (GpuProof){ .result = on_failure,
+                                         .detail = arena_strdup(run->arena, error.message),
+                                         .no_context = true };
         return r;
 }
 
@@ -135,6 +142,13 @@ GpuProof cuda_start(Arena *arena) {
         if (load(&run, PROOF_NOT_READY) >= 0)
                 CHECKED(&run, cuInit, 0);
         return run.proof;
+}
+
+static bool has_context_elsewhere(Arena *arena, int count) {
+        for (int i = 1; i < count; i++)
+                if (enter_context(&(Run){ .arena = arena }, i) >= 0)
+                        return true;
+        return false;
 }
 
 GpuProof cuda_run_kernel(Arena *arena) {
@@ -149,10 +163,18 @@ GpuProof cuda_run_kernel(Arena *arena) {
         if (CHECKED(&run, cuDeviceGetCount, &count) < 0)
                 return run.proof;
         if (count == 0)
-                return (GpuProof){ .result = PROOF_ERROR, .detail = "cuDeviceGetCount found no device" };
+                return (GpuProof){ .result = PROOF_ERROR,
+                                   .detail = "cuDeviceGetCount found no device",
+                                   .no_context = true };
 
-        for (int i = 0; i < count; i++)
-                if (try_device(&run, i) < 0)
-                        break;
+        for (int i = 0; i < count; i++) {
+                if (try_device(&run, i) >= 0)
+                        continue;
+
+                /* If all GPUs are tried in one process, the others may work. */
+                if (run.proof.no_context && (i > 0 || has_context_elsewhere(arena, count)))
+                        run.proof.no_context = false;
+                break;
+        }
         return run.proof;
 }

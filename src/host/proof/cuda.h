@@ -6,3 +6,5 @@
 GpuProof cuda_run_kernel(Arena *arena);
 /* Only cuInit. A libcuda that cannot be loaded is PROOF_NOT_READY here. */
 GpuProof cuda_start(Arena *arena);
+/* Whether no program gets a context if that call fails. */
+bool cuda_call_precedes_context(const char *call);

@@ -60,7 +60,8 @@ static GpuProof proof_without_answer(Arena *arena, int r, const Error *error) {
 }
 
 static void run_kernel(Arena *arena, const DriverFacts *driver, GpuProof *gpu) {
-        ChildTask task = { .name = "kernel", .schema = &gpu_proof_schema };
+        const char *call = NULL;
+        ChildTask task = { .name = "kernel", .schema = &gpu_proof_schema, .ret_call = &call };
         GpuProof answer = {};
         Error error;
 
@@ -74,6 +75,7 @@ static void run_kernel(Arena *arena, const DriverFacts *driver, GpuProof *gpu) {
 
         gpu->result = answer.result;
         gpu->detail = answer.detail;
+        gpu->no_context = answer.no_context || cuda_call_precedes_context(call);
 }
 
 /* Each process that has initialised CUDA holds a reference on nvidia-uvm. */
@@ -108,9 +110,19 @@ Proof prove(Arena *arena, const DriverFacts *driver, bool beside_jobs) {
         };
 
         proof = inventory_judge(arena, &inventory, occasion);
-        for (size_t i = 0; i < proof.n; i++)
-                if (proof.items[i].result == PROOF_PASSED)
-                        run_kernel(arena, driver, proof.items + i);
+        occasion.beside_jobs = false;
+        Proof without_busy = inventory_judge(arena, &inventory, occasion);
+
+        for (size_t i = 0; i < proof.n; i++) {
+                GpuProof *gpu = proof.items + i;
+
+                if (gpu->result == PROOF_PASSED)
+                        run_kernel(arena, driver, gpu);
+
+                /* A job may have the GPU for itself, or all of its memory. */
+                if (without_busy.items[i].result == PROOF_BUSY)
+                        gpu->no_context = false;
+        }
         return proof;
 }
 

@@ -33,10 +33,16 @@ static int read_role(Arena *arena, sd_bus *bus, const char *object, Unit *unit) 
         }
 }
 
+/* To end it would be to stop the unit, and with it others' logins or jobs. */
+static void mark_indispensable(const Unit *unit, uint32_t main_pid, Usage *usage) {
+        FOREACH(user, usage->users)
+                if (user->pid == main_pid && unit->role != ROLE_WORK)
+                        user->indispensable = true;
+}
+
 /* With KillMode=process or none, stopping a service leaves all but its main process running. */
-static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, Usage *usage) {
+static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, uint32_t main_pid, Usage *usage) {
         _cleanup_(freep) char *kill_mode = NULL;
-        uint32_t main_pid;
 
         int r = sd_bus_get_property_string(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "KillMode", NULL,
                                            &kill_mode);
@@ -44,11 +50,6 @@ static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, Usa
                 return r;
         if (!matches(kill_mode, "process none"))
                 return 0;
-
-        r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "MainPID", NULL, 'u',
-                                        &main_pid);
-        if (r < 0)
-                return r;
 
         /* A service that uses the driver itself has to stop anyway, and the others are its workers. */
         FOREACH(user, usage->users)
@@ -69,6 +70,8 @@ static bool runs_container(const Usage *usage, const Unit *unit) {
 }
 
 int launched_ask_systemd(Arena *arena, sd_bus *bus, const char *object, Unit *unit, Usage *usage) {
+        uint32_t main_pid;
+
         if (!endswith(unit->name, ".service"))
                 return 0;
         if (value_of(&driver_services, unit->name) >= 0)
@@ -81,7 +84,13 @@ int launched_ask_systemd(Arena *arena, sd_bus *bus, const char *object, Unit *un
         if (r < 0)
                 return r;
 
-        return mark_survivors(bus, object, unit, usage);
+        r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "MainPID", NULL, 'u',
+                                        &main_pid);
+        if (r < 0)
+                return r;
+
+        mark_indispensable(unit, main_pid, usage);
+        return mark_survivors(bus, object, unit, main_pid, usage);
 }
 
 void launched_mark(Usage *usage) {
@@ -93,7 +102,7 @@ void launched_mark(Usage *usage) {
                 if (!unit)
                         continue;
 
-                if (unit->role != ROLE_WORK || !unit->active)
+                if (unit->role != ROLE_WORK || !unit->active || unit->transient)
                         user->launched = true;
         }
 }

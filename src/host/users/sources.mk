@@ -1,4 +1,5 @@
 liblockstep_a_SOURCES += \
+	src/host/users/bystanders.c src/host/users/bystanders.h \
 	src/host/users/cgroup.c src/host/users/cgroup.h \
 	src/host/users/conmon.c src/host/users/conmon.h \
 	src/host/users/containers.c src/host/users/containers.h \

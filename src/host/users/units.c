@@ -159,7 +159,15 @@ static int read_inactive_unit(Arena *arena, sd_bus *bus, const char *object, Uni
 }
 
 static int read_active_unit(Arena *arena, sd_bus *bus, const char *object, Unit *unit, Usage *usage) {
-        int r = unit_read_dependants(arena, bus, object, unit);
+        int is_transient;
+
+        int r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, object, UNIT_INTERFACE, "Transient", NULL, 'b',
+                                            &is_transient);
+        if (r < 0)
+                return r;
+        unit->transient = is_transient;
+
+        r = unit_read_dependants(arena, bus, object, unit);
         if (r < 0)
                 return r;
 

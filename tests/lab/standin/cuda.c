@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Stands in for libcuda. Its traits: 802, 803, 999, wrong, hang and crash. It logs each launch beside them. */
+/* Stands in for libcuda. Its traits: 802, 803, 999, init-crash, no-context, wrong, hang and crash. It logs each launch
+ * beside them. */
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -23,6 +24,8 @@ static const char *visible(void) {
 CUresult cuInit(unsigned flags) {
         int fd = lab_open_device();
 
+        if (lab_says(visible(), "init-crash"))
+                raise(SIGKILL);
         if (fd == LAB_NO_DRIVER)
                 return 100;
         if (fd == LAB_MISMATCH || lab_says(visible(), "803"))
@@ -56,7 +59,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
         *context = NULL;
-        return CUDA_SUCCESS;
+        return lab_says(visible(), "no-context") ? 999 : CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {

@@ -1,4 +1,5 @@
 #include "core/fleet/slurm/scheduler.h"
+#include "base/private.h"
 #include "core/fleet/fence.h"
 #include "core/fleet/slurm/access.h"
 #include "core/fleet/slurm/drain.h"
@@ -54,7 +55,10 @@ static Progress close_node(Decision *d) {
         return drain_ensure(d, SLURM_REASON_REPAIR);
 }
 
-static Progress end_job(Decision *d, const SlurmJob *job, const char *name) {
+static Progress end_job(Decision *d, const SlurmJob *job, const char *description) {
+        /* PrivateData= may hide it from other users. */
+        const char *name = text_private(d->arena, "a job.", description);
+
         if (job->completing)
                 return wait_because(d, "Waiting for Slurm to clean up after %s.", name);
 
@@ -141,7 +145,8 @@ static const char *objection(Arena *arena, const Facts *f, const Record *r) {
 
         FOREACH(job, f->slurm->jobs)
                 if (slurm_job_is_affected(f->slurm, job, r->attempt.remedy))
-                        return arena_printf(arena, "job %s is still here", job->id);
+                        return text_private(arena, "a job is still here.",
+                                            arena_printf(arena, "job %s is still here", job->id));
         return NULL;
 }
 

@@ -1,5 +1,6 @@
 """The gate's questions to apt."""
 import os
+import shlex
 import shutil
 from typing import List, Tuple
 
@@ -103,10 +104,6 @@ def download(request: Message) -> Message:
     return {"files": [cached_path(version) for version in versions]}
 
 
-def database_stamp() -> int:
-    return os.stat(apt_pkg.config.find_file("Dir::State::status")).st_mtime_ns
-
-
 def check_unlocked() -> None:
     """apt reports a lock that is held like any other error."""
     for name in ("lock-frontend", "lock"):
@@ -117,11 +114,14 @@ def check_unlocked() -> None:
         os.close(descriptor)
 
 
-def run_dpkg(manager: apt_pkg.PackageManager) -> None:
+def run_dpkg(manager: apt_pkg.PackageManager, marker: str) -> None:
     apt_pkg.config.set("CommandLine::AsString", "gpu-lockstep")
     apt_pkg.config.set("Dpkg::Use-Pty", "false")
     apt_pkg.config.set("Dpkg::Options::", "--force-confdef")
     apt_pkg.config.set("Dpkg::Options::", "--force-confold")
+
+    # By dpkg itself, since one of apt's hooks may still stop the install before anything has changed.
+    apt_pkg.config.set("Dpkg::Options::", f"--pre-invoke=touch {shlex.quote(marker)}")
 
     # dpkg takes the inner lock itself.
     apt_pkg.pkgsystem_unlock_inner()
@@ -136,21 +136,16 @@ def run_dpkg(manager: apt_pkg.PackageManager) -> None:
 def install(request: Message) -> Message:
     apt_pkg.init()
     check_unlocked()
-    stamp = database_stamp()
-    archive = open_archive(request)
-    plan = Plan(archive, request)
 
-    # It is installed already: the power went before the result of the last install was read.
-    if not plan.changed:
-        return {}
-    check_same(plan.changes(), request)
-
-    check_unlocked()
     with apt_pkg.SystemLock():
-        if database_stamp() != stamp:
-            raise Locked("another program has just changed packages")
-        manager, _ = fetch(archive)
-        run_dpkg(manager)
+        archive = open_archive(request)
+        plan = Plan(archive, request)
+
+        # Otherwise it is installed already, by a run that has left no result.
+        if plan.changed:
+            check_same(plan.changes(), request)
+            manager, _ = fetch(archive)
+            run_dpkg(manager, request["marker"])
     return {}
 
 

@@ -1,5 +1,4 @@
 """dpkg itself does the restoring: apt refuses to work on much of what a failed install leaves."""
-import fcntl
 import hashlib
 import os
 import shutil
@@ -10,9 +9,8 @@ from typing import Dict, FrozenSet, Iterator, List, Optional, Tuple
 import apt_pkg
 
 from back_system import ask, attempt, change, Package, Plan, Problem, System
-from protocol import Failure, Locked
+from protocol import Failure
 
-FRONTEND_LOCK = "/var/lib/dpkg/lock-frontend"
 FIELDS = ["Package", "Architecture", "Multi-Arch", "Version", "Installed-Size", "Status", "Provides", "Pre-Depends",
           "Depends", "Conflicts", "Breaks", "Replaces"]
 SHOW_FORMAT = "--showformat=" + "\\t".join(f"${{{field}}}" for field in FIELDS) + "\\n"
@@ -203,23 +201,16 @@ class Dpkg(System):
                 change("apt-mark", mark, "--", *sorted(marked))
 
     def apply(self, plan: Plan, automatic: FrozenSet[str]) -> bool:
-        with open(FRONTEND_LOCK, "a") as lock:
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                raise Locked(f"a package manager holds {FRONTEND_LOCK}") from error
-            os.environ["DPKG_FRONTEND_LOCKED"] = "1"
+        if plan.remove and not change(*DPKG, "--remove", *(package.label for package in plan.remove)):
+            return False
 
-            if plan.remove and not change(*DPKG, "--remove", *(package.label for package in plan.remove)):
+        for packages in (plan.install, self.overshadowed(plan)):
+            if packages and not change(*DPKG, "--unpack", *(package.path for package in packages)):
                 return False
 
-            for packages in (plan.install, self.overshadowed(plan)):
-                if packages and not change(*DPKG, "--unpack", *(package.path for package in packages)):
-                    return False
-
-            # This also finishes what a cut-off install left of other packages, whose failure is not the rollback's.
-            change("dpkg", "--force-confdef,confold", "--configure", "--pending")
-            self.mark(plan.install, automatic)
+        # This also finishes what a cut-off install left of other packages, whose failure is not the rollback's.
+        change("dpkg", "--force-confdef,confold", "--configure", "--pending")
+        self.mark(plan.install, automatic)
 
         whole = {package.file_name for package in self.query() if package.whole}
         return all(package.file_name in whole for package in plan.install)

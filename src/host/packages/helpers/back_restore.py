@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import List, Optional, Set
 
 from back_system import change, MEBIBYTE, Package, Plan, Problem, require_room, sha256, System
-from protocol import Failure, InstallFailure, Locked, Message
+from protocol import Failure, InstallFailure, leave_marker, Locked, Message
 
 # For the package database, the scripts and a module's build.
 MARGIN = 64 * MEBIBYTE
@@ -154,17 +154,24 @@ def remove_strays(system: System, plan: Plan, request: Message) -> None:
         change("ldconfig")
 
 
+def check_unchanged(system: System, request: Message) -> None:
+    """The request says what to remove, and was made before we had the lock."""
+    planned_for = {(entry["name"], entry["version"]) for entry in request["installed"]}
+    if planned_for != {(package.name, package.version) for package in system.installed}:
+        raise Locked("another program has just changed packages")
+
+
 def restore(system: System, request: Message) -> Message:
+    check_unchanged(system, request)
     plan = make_plan(system, request)
     check_room(system, plan)
     automatic = frozenset(entry["name"] for entry in request["packages"] if entry["automatic"])
 
+    leave_marker(request["marker"])
     try:
         if not system.apply(plan, automatic):
             raise Failure("not all of the saved packages could be installed")
         remove_strays(system, plan, request)
-    except Locked:
-        raise
     except Failure as failure:
         raise InstallFailure(failure) from failure
 

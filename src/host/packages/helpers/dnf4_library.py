@@ -11,7 +11,8 @@ import libdnf.transaction
 
 import dnf5_locks
 from dnf_library import ALL, complaint, Jobs, Library, Package, Transaction
-from protocol import InstallFailure, Message
+from locks import lock_dnf4
+from protocol import InstallFailure, leave_marker, Message
 
 SIGNATURE_GOOD = 0
 SIGNATURE_NEEDS_KEY = 1
@@ -27,6 +28,14 @@ class AcceptKeys(dnf.callback.KeyImport):  # type: ignore
 
 class ShowOutput(dnf.callback.TransactionProgress):  # type: ignore
     """dnf collects what the packages' scripts print, and passes it only to a display."""
+
+    def __init__(self, marker: str) -> None:
+        super().__init__()
+        self.marker = marker
+
+    def progress(self, *details: Any) -> None:
+        """rpm calls this before each script and each package, and not during dnf's test of the transaction."""
+        leave_marker(self.marker)
 
     def scriptout(self, output: Optional[bytes]) -> None:
         sys.stdout.buffer.write(output or b"")
@@ -63,6 +72,8 @@ class Dnf4(Library):
         self.base = base = dnf.Base()
 
         configure(base, request)
+        if request["marker"]:
+            lock_dnf4()
         if request["log"] and hasattr(base, "setup_loggers"):
             base.setup_loggers()
 
@@ -186,11 +197,11 @@ class Dnf4(Library):
             raise complaint(error)
         return [self.cached_path(package) for package in packages]
 
-    def commit(self) -> None:
+    def commit(self, marker: str) -> None:
         # For dnf's history.
         self.base.args = ["gpu-lockstep"]
         try:
-            self.base.do_transaction(ShowOutput())
+            self.base.do_transaction(ShowOutput(marker))
         except dnf.exceptions.Error as error:
             raise InstallFailure(error)
 

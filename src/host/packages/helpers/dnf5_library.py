@@ -10,7 +10,7 @@ from libdnf5.conf import Option
 from libdnf5.rpm import PackageQuery, PackageSet
 
 from dnf_library import complaint, Jobs, Library, Package, Transaction
-from protocol import Failure, InstallFailure, Locked, Message
+from protocol import Failure, InstallFailure, leave_marker, Locked, Message
 
 # These rules are the plan's, whatever dnf.conf says.
 PLAN_SETTINGS = {
@@ -230,15 +230,18 @@ class Dnf5(Library):
                 raise complaint(" ".join(self.transaction.get_gpg_signature_problems()))
         return [package.handle.get_package_path() for package in self.describe().incoming]
 
-    def commit(self) -> None:
+    def commit(self, marker: str) -> None:
         transaction = self.transaction
 
         # For dnf's history.
         transaction.set_description("gpu-lockstep")
+        leave_marker(marker)
         result = transaction.run()
 
         if result == transaction.TransactionRunResult_ERROR_LOCK:
             raise Locked("another program holds dnf's transaction lock")
         if result != transaction.TransactionRunResult_SUCCESS:
             causes = [transaction.transaction_result_to_string(result), *transaction.get_transaction_problems()]
+            if result == transaction.TransactionRunResult_ERROR_CHECK:
+                raise Failure(" ".join(causes))
             raise InstallFailure(" ".join(causes))

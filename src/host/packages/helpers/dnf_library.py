@@ -96,5 +96,5 @@ class Library(ABC):
         """Downloads the packages, checks their signatures, and returns their paths in the cache."""
 
     @abstractmethod
-    def commit(self) -> None:
+    def commit(self, marker: str) -> None:
         """Only an InstallFailure means that packages may be half changed."""

@@ -54,13 +54,13 @@ def install(open_library: Opener, request: Message) -> Message:
     with closing(open_library(request, False)) as library:
         changes = Plan(library, request).changes()
 
-        # It is installed already: the power went before the result of the last install was read.
+        # It is installed already, by a run that has left no result.
         if not changes:
             return {}
 
         check_same(changes, request)
         library.fetch()
-        library.commit()
+        library.commit(request["marker"])
         return {}
 
 

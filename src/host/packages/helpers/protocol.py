@@ -1,7 +1,10 @@
 """What the helpers share. They have to run on Python 3.6, which is RHEL 8's and SLES 15's.
 
 A helper takes a verb as its argument and one JSON object on standard input, and prints one JSON object. helper.h has
-the members. A package is asked for as one of:
+the members. Each reply names its outcome. A verb that changes packages takes the package manager's lock before it
+reads what is installed, and makes the request's marker before the first change.
+
+A package is asked for as one of:
 
     NAME                the newest version that the automatic tool would take
     NAME=VERSION        that version
@@ -95,9 +98,13 @@ def check_same(changes: Iterable[Change], request: Message) -> None:
         raise Failure(f"it is no longer the upgrade that was simulated, and differs in {names}")
 
 
+def leave_marker(path: str) -> None:
+    open(path, "a").close()
+
+
 def answer(load: Callable[[], Verbs], request: Message) -> Message:
     try:
-        return load()[sys.argv[1]](request)
+        return {"outcome": "done", **load()[sys.argv[1]](request)}
     except Failure as failure:
         return {"outcome": failure.outcome, "error": " ".join(str(failure).split()).rstrip(".")}
     except Exception as error:

@@ -8,6 +8,7 @@ from functools import partial
 from back_restore import check, restore
 from back_save import save
 from back_system import System
+from locks import lock_dnf, lock_dpkg
 from protocol import Message, missing_package, serve, Verbs
 
 
@@ -30,10 +31,22 @@ def list_installed(system: System, request: Message) -> Message:
     return {"installed": [{"name": package.name, "version": package.version} for package in system.installed]}
 
 
+def lock(manager: str) -> None:
+    """Our caller holds zypper's."""
+    if manager == "apt":
+        lock_dpkg()
+    elif manager == "dnf":
+        lock_dnf()
+
+
 def load() -> Verbs:
-    system = open_system(sys.argv[2])
+    verb, manager = sys.argv[1:]
+    if verb == "restore":
+        lock(manager)
+
+    system = open_system(manager)
     verbs = {"list": list_installed, "save": save, "check": check, "restore": restore}
-    return {name: partial(verb, system) for name, verb in verbs.items()}
+    return {name: partial(function, system) for name, function in verbs.items()}
 
 
 serve(load)

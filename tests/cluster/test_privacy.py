@@ -1,0 +1,56 @@
+"""What only root may read reaches nothing that others can. tests/node/test_shared_host.py has the other users."""
+import json
+import subprocess
+
+import pytest
+
+from lab.common import stop, wait_for
+
+SECRET = "s3cr3t"
+SHORT_TIMEOUT = "[Repair]\nValidateTimeout=1s"
+
+
+def hook(phase, status):
+    return lambda rig: rig.hook("site", phase, f"echo token={SECRET}; exit {status}")
+
+
+def process(rig):
+    rig.host.add_process(50, SECRET, maps=f"/home/{SECRET}/libcuda.so.{rig.target}")
+
+
+def public_texts(rig):
+    files = [path for path in (rig.folder / "run").iterdir() if path.is_file() and path.stat().st_mode & 0o004]
+    assert rig.folder / "run/story.json" in files
+    return {"files": [path.read_text() for path in files], "node": rig.node(), "events": rig.events(),
+            "slots": rig.plane.slots(), "signals": (rig.folder / "signals").read_text()}
+
+
+@pytest.mark.parametrize("arrange, state, code", [
+    (hook("may-start", 75), "waiting", "hook-waiting"),
+    (hook("drain", 1), "waiting", "back-off"),
+    (hook("validate", 1), "failed", "repair-failed"),
+    (process, "waiting", "process"),
+], ids=["a hook that waits", "a hook that backs out", "a hook that fails", "a process"])
+def test_others_get_the_kind_of_blocker(rig, arrange, state, code):
+    arrange(rig)
+    rig.start(SHORT_TIMEOUT)
+    with open(rig.folder / "signals", "w") as signals:
+        monitor = subprocess.Popen(["dbus-monitor", "--system", "type=signal"], env=rig.environment, stdout=signals)
+    try:
+        wait_for("the monitor", (rig.folder / "signals").read_text)
+        rig.upgrade()
+        assert rig.ctl("repair").returncode == 0
+        status = rig.await_state(state, SECRET)
+        wait_for("the Node", lambda: rig.node()["metadata"]["annotations"].get("gpu-lockstep.io/blockers") == code)
+        wait_for("the signal", lambda: code in (rig.folder / "signals").read_text())
+        wait_for("the Event", lambda: len(rig.events()) > 2)
+    finally:
+        stop(monitor)
+
+    public = public_texts(rig)
+    assert {name: text for name, text in public.items() if SECRET in json.dumps(text)} == {}
+    assert code in (rig.folder / "run/story.json").read_text()
+
+    assert SECRET in status["blockers"][0]["message"] and SECRET in rig.log()
+    assert SECRET in (rig.folder / "run/story-private.json").read_text()
+    assert "\\x02" not in json.dumps(status) + rig.log() + rig.ctl("history").stdout
