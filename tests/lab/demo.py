@@ -96,7 +96,7 @@ def keep(node: Node, version: str) -> None:
     print(f"    {shlex.join(node.guest.ssh)}\n"
           f"    {programs.kubernetes('kubectl')} --kubeconfig {node.plane.admin_kubeconfig} get pods\n"
           f"To break it again, on the node: dpkg -i /lab/standin/deb/{driver.other(version)}/*.deb\n"
-          f"Going back rejects driver {driver.NEW}. To have it loaded again: lockstepctl approve {driver.NEW}", flush=True)
+          f"Going back rejects the newer driver. To load it again: lockstepctl approve {driver.NEW}", flush=True)
     await_interrupt()
 
 

@@ -190,7 +190,8 @@ def finish_deb_host(guest: Guest) -> None:
 
 def approve(guest: Guest, version: str) -> None:
     """Tests go back and forth between two versions, and going back rejects the newer one."""
-    guest.run(f"grep -qsF {version} /var/lib/gpu-lockstep/rejections.json && lockstepctl approve {version}", check=False)
+    if guest.succeeds(f"grep -qsF {version} /var/lib/gpu-lockstep/rejections.json"):
+        guest.run(f"lockstepctl approve {version}", check=False)
 
 
 def install(guest: Guest, version: str) -> None:

@@ -1,4 +1,5 @@
 """What the tests of rollouts share: a gated host, a bad driver, and mishaps in the middle of an install."""
+from pathlib import PurePosixPath
 from typing import Any
 
 from .driver import APT, loaded, NEW, OLD
@@ -6,6 +7,8 @@ from .guest import Guest
 
 SAVED = "/var/lib/gpu-lockstep/saved"
 TRAITS = "/etc/lab-gpus"
+REPOSITORIES = PurePosixPath("/lab/standin/deb")
+REVISED = "/srv/revised"
 # The module's package runs depmod last, so this finds the packages unpacked and not yet configured.
 DEPMOD = "/usr/local/sbin/depmod"
 SCRIPT_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin"
@@ -19,13 +22,13 @@ def gate(guest: Guest, settings: str = "") -> None:
 def publish(guest: Guest, *versions: str) -> None:
     """Like Ubuntu's, the repository then has no other version."""
     guest.write("/etc/apt/sources.list", "".join(
-        f"deb [trusted=yes] file:/lab/standin/deb/{version} ./\n" for version in versions))
+        f"deb [trusted=yes] file:{REPOSITORIES / version} ./\n" for version in versions))
     guest.run(f"{APT} update")
 
 
 def add_revision(guest: Guest) -> None:
-    """The old driver as revision 2, for publish(guest, "revised")."""
-    guest.run(f"""mkdir /lab/standin/deb/revised; cd /lab/standin/deb/revised; cp ../{OLD}/*.deb .
+    """The old driver as revision 2, for publish(guest, REVISED)."""
+    guest.run(f"""mkdir {REVISED}; cd {REVISED}; cp {REPOSITORIES}/{OLD}/*.deb .
         for package in *.deb; do
             dpkg-deb --raw-extract $package tree
             sed -i 's/{OLD}-1/{OLD}-2/' tree/DEBIAN/control

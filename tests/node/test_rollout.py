@@ -5,7 +5,7 @@ import pytest
 
 from lab.driver import APT, loaded, NEW, OLD
 from lab.rollout import (add_revision, assert_rolled_back, await_end, cut_power_when_stalled, during, gate, installed,
-                         last_id, publish, SAVED, spoil, stall, TRAITS)
+                         last_id, publish, REVISED, SAVED, spoil, stall, TRAITS)
 
 pytestmark = pytest.mark.slow
 
@@ -139,7 +139,7 @@ def test_a_new_revision_is_loaded_and_one_that_fails_is_rejected_alone(guest):
     guest.hook("picky", "validate", f"dpkg-query -W libnvidia-compute | grep -q {OLD}-1")
     gate(guest, "[Repair]\nValidateTimeout=30s")
 
-    status = offer(guest, "revised")
+    status = offer(guest, REVISED)
     assert status["last_repair"]["result"] == "rolled-back" and installed(guest) == {f"installed {OLD}-1"}
     assert [rejected["version"] for rejected in status["rejected"]] == [f"{OLD}-2"]
     assert guest.log().count("Loading driver") == 2

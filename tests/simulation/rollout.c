@@ -1,5 +1,6 @@
 /* The rollout in the API server and the versions on offer. Promises 8 and 9 are checked here. */
 
+#include "core/repair/rejection.h"
 #include "fleet.h"
 
 static void store(Fleet *f, Rollout rollout) {
@@ -171,7 +172,10 @@ void rollout_promises_on_save(Machine *m, const Record *before, const Record *af
 
         if (after->trial.passed && !before->trial.passed)
                 check_soak(m, after->trial.version);
-        if (on_disk && after->rollback.to && !m->on_disk.rollback.to)
+
+        /* A rollback from a driver that was rejected before says nothing new, and may cross an approval. */
+        bool goes_back = on_disk && after->rollback.to && !m->on_disk.rollback.to;
+        if (goes_back && !rejection_find(&m->on_disk, after->rollback.from))
                 strings_add(arena, &m->failed_here, after->rollback.from);
 }
 

@@ -74,6 +74,11 @@ def test_they_hold_when(case):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_they_hold_when_slurm_fails_to_answer_before_the_host_is_probed():
+    done = simulate(186165912647855, 1, "--slurm")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_a_seed_gives_the_same_run_again():
     assert len(simulate(7, 1, "--verbose").stdout) > 1000
     assert simulate(7, 1, "--verbose").stdout == simulate(7, 1, "--verbose").stdout

@@ -71,7 +71,8 @@ static void settle(Decision *d) {
                 return;
 
         /* This host is no node of Slurm any more. All was put back, or Slurm never answered and nothing was written. */
-        if (!slurm_known(f) && !f->in_slurm && (state->recheck_at > 0 || !state->node)) {
+        bool has_left = f->host_probed && !f->in_slurm;
+        if (!slurm_known(f) && has_left && (state->recheck_at > 0 || !state->node)) {
                 *state = (SlurmState){};
                 return;
         }
