@@ -54,6 +54,8 @@ def lab(tmp_path_factory):
         rpm(lab / kernel, "vdo", f"8.{number}", fields=f"Requires: kmod-kvdo >= 8.{number}")
         if number > 0:
             add_module(lab / kernel, OLD, kernel)
+    rpm(lab / "revised", "nvidia-driver-cuda-libs", OLD, library(OLD), release=2)
+    rpm(lab / "clashing", "nvidia-driver-cuda-libs", OLD, {f"boot/vmlinuz-{release(KERNELS[0])}": b"x"}, release=3)
     for kernel in KERNELS[:2]:
         add_kernel(lab / f"{kernel}-64k", kernel, "kernel-64k-core")
     for version in ("1", "2"):
@@ -99,6 +101,25 @@ def test_a_driver_release_does_not_fail_the_other_upgrades(host):
     assert upgrade(host) == NEW
     assert versions(host, "nvidia-driver", "nvidia-settings") == [NEW, NEW]
     assert host.run("rpm -qa --qf '%{VERSION}\\n' 'kmod-nvidia*'") == NEW
+
+
+def test_a_new_revision_of_one_package_is_an_upgrade_with_a_way_back(host):
+    publish(host, OLD, "revised")
+    pending = survey(host, rollback="auto")
+    assert pending["revision"].startswith(f"{OLD}-2@") and not pending["no_way_back"]
+    assert host.run("gate install") == "done"
+
+    # The probe and the survey give it the same name.
+    survey(host, rollback="auto")
+    assert host.run(f"ls {STATE}/saved").split() == [OLD, pending["revision"]]
+    assert host.run(f"way-back restore {OLD}-1") == "done"
+    assert host.run("rpm -q --qf %{RELEASE} nvidia-driver-cuda-libs") == "1"
+
+
+def test_an_install_that_fails_rpms_test_has_not_begun(host):
+    publish(host, OLD, "clashing")
+    assert not survey(host)["objection"]
+    assert host.run("gate install").startswith("refused\nThe install did not begin")
 
 
 def test_a_deferred_kernel_does_not_fail_the_other_upgrades(host):

@@ -75,10 +75,10 @@ def deb(repository: Path, name: str, version: str, files: Files = {}, fields: st
 
 
 def rpm(repository: Path, name: str, version: str, files: Files = {}, fields: str = "",
-        scripts: str = f"%posttrans\n{INDEX}") -> None:
+        scripts: str = f"%posttrans\n{INDEX}", release: int = 1) -> None:
     work = Path(f"{repository}.work")
     lay_out(work / name, files)
-    spec = write(work / f"{name}.spec", RPM_SPEC.format(
+    spec = write(work / f"{name}.spec", RPM_SPEC.replace("Release: 1", f"Release: {release}").format(
         name=name, version=version, header=f"Provides: /bin/sh\n{fields}", scripts=scripts,
         files="\n".join(f"/{name}" for name in files), install=f"cp -a {work / name}/. %{{buildroot}}"))
     run("rpmbuild", "-bb", *(f"--define={macro}" for macro in (

@@ -93,8 +93,11 @@ Progress step_prove(Decision *d) {
                 return PROGRESS_DONE;
         }
 
-        const char *cause = SENTENCES(d->arena, join_remarks(d->arena, failures), PROOF_ADVICE);
-        if (attempt->baseline.passed.n == 0 && attempt->baseline.failed.n > 0 && has_no_context)
+        const char *cause = join_remarks(d->arena, failures);
+        if (has_no_context)
+                cause = SENTENCES(d->arena, cause, PROOF_ADVICE);
+
+        if (has_no_context && attempt->baseline.passed.n == 0 && attempt->baseline.failed.n > 0)
                 return attempt_fail(d, "CUDA failed before the install too, so driver %s is not blamed. %s",
                                     attempt->target, cause);
         if (may_pass)
