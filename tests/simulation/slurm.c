@@ -97,8 +97,9 @@ void slurm_start_slurmd(Machine *m, void *boot_id) {
                 node->drained = true;
                 if (!node->reason || m->fleet->slurm_is_recent) {
                         node->reason = TOO_FEW_GPUS;
-                        /* Only a daemon that had seen that drain could know of it now. */
-                        if (!streq(m->on_disk.slurm.their_reason, HAND_REASON))
+                        /* Only a daemon that was looking after the node could know of that drain now. */
+                        if (!streq(m->on_disk.slurm.their_reason, HAND_REASON) ||
+                            !streq(m->daemon.record.slurm.their_reason, HAND_REASON))
                                 slurm->drained_by_hand_at = 0;
                 }
         } else

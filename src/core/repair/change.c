@@ -94,8 +94,10 @@ Progress step_reboot(Decision *d) {
         r->attempt.reboot_asked = true;
         r->reboot_boot_id = d->f->boot_id;
         r->reboot_was_required = d->f->driver->reboot_required == ANSWER_YES;
-        if (verdict_is_failing(d->f->diagnosis->verdict) || d->f->diagnosis->bridged)
-                r->reboot_target = r->attempt.target;
+
+        /* A reboot of a healthy host is spent on no version, and must not count for the last one's. */
+        bool is_for_driver = verdict_is_failing(d->f->diagnosis->verdict) || d->f->diagnosis->bridged;
+        r->reboot_target = is_for_driver ? r->attempt.target : NULL;
 
         return operation_start(d, OPERATION_REBOOT);
 }
