@@ -30,6 +30,7 @@ def test_dnf_upgrade_is_repaired(guest):
 def test_bare_rpm_is_followed_and_a_cut_off_run_is_not(guest):
     before = driver.loaded(guest)
     target = driver.other(before)
+    driver.approve(guest, target)
 
     # What a run leaves that is cut off between installing the new package and erasing the old.
     guest.run(f"rpm -i --force /lab/standin/rpm/{target}/*/*.rpm", timeout=600)

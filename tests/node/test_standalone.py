@@ -177,6 +177,7 @@ def test_a_failing_nvidia_smi_is_quoted(guest, body, says):
 @pytest.mark.slow
 def test_a_report_of_a_live_host_gives_the_same_diagnosis(guest):
     target = other(loaded(guest))
+    driver.approve(guest, target)
     guest.run("systemctl stop gpu-lockstep")
     install(guest, target)
 
@@ -193,6 +194,7 @@ def test_a_report_of_a_live_host_gives_the_same_diagnosis(guest):
 @pytest.mark.slow
 def test_a_run_installer_is_followed_to_its_end(guest):
     target, before = other(loaded(guest)), loaded(guest)
+    driver.approve(guest, target)
     guest.write("/tmp/nvidia-installer", f"""#!/bin/sh -e
         dpkg-deb --fsys-tarfile /lab/standin/deb/{target}/libnvidia-compute.deb | tar -C / -xh
         rm /usr/lib/x86_64-linux-gnu/lib*.so.{before}; ldconfig; sleep 8

@@ -75,8 +75,13 @@ def test_they_hold_when(case):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_they_hold_when_slurm_fails_to_answer_before_the_host_is_probed():
-    done = simulate(186165912647855, 1, "--slurm")
+@pytest.mark.parametrize("seed, kind", [
+    pytest.param(186165912647855, "--slurm", id="a read fails before the host is probed"),
+    pytest.param(55673147244903, "--lock", id="a person's reason is replaced unseen"),
+    pytest.param(111457565769141, "--slurm", id="a person's reason is replaced on a node that is down"),
+])
+def test_they_hold_in_slurm_when(seed, kind):
+    done = simulate(seed, 1, kind)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -34,7 +34,7 @@ static void note_reason(Decision *d) {
         /* Slurm may append to a reason. */
         if (state->their_reason && startswith(node->reason, state->their_reason))
                 return;
-        if (!is_theirs && slurm_reason_is_for_gpus(node->reason))
+        if (slurm_reason_is_for_gpus(node->reason) && (state->their_reason || !is_theirs))
                 return;
 
         state->their_reason = is_theirs ? arena_strdup(d->arena, node->reason) : NULL;

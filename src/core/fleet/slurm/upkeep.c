@@ -93,7 +93,13 @@ static void settle(Decision *d) {
                 return;
         }
 
-        *state = (SlurmState){ .involved = true, .node = state->node, .recheck_at = f->now + LATE_WRITES };
+        /* Slurm may have replaced a person's reason since our last read, and the next look must not lift that drain. */
+        *state = (SlurmState){
+                .involved = true,
+                .node = state->node,
+                .their_reason = state->their_reason,
+                .recheck_at = f->now + LATE_WRITES,
+        };
         wake_on(d, state->recheck_at);
 }
 
