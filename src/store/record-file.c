@@ -114,22 +114,23 @@ static const Schema lock_schema = SCHEMA(STRING(url), STRING(group), STRING(id),
 #undef SELF
 
 #define SELF Record
-static const Schema record_schema = SCHEMA(
-        ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
-        OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
-        STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
-        NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
-        OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
-        BOOL(reboot_was_required), BOOL(module_was_loaded), BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working),
-        OBJECTS(rejections, rejection_schema), STRING(installed), STRING_AS("installed_revision", revision),
-        STRINGS(approved), STRING(way_back), OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema),
-        OBJECT(bridge, bridge_schema), OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
-        NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
-        NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
-        NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
-        NUMBER_AS("validate_began", deadlines[DEADLINE_VALIDATE]),
-        NUMBER_AS("partitions_began", deadlines[DEADLINE_PARTITIONS]),
-        NUMBER_AS("gpus_began", deadlines[DEADLINE_GPUS]));
+static const Schema record_schema =
+        SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
+               OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
+               STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
+               NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
+               OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
+               BOOL(reboot_was_required), BOOL(module_was_loaded), STRING(last_loaded), STRING(loaded_revision),
+               BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working), OBJECTS(rejections, rejection_schema),
+               STRING(installed), STRING_AS("installed_revision", revision), STRINGS(approved), STRING(way_back),
+               OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema), OBJECT(bridge, bridge_schema),
+               OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
+               NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
+               NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
+               NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
+               NUMBER_AS("validate_began", deadlines[DEADLINE_VALIDATE]),
+               NUMBER_AS("partitions_began", deadlines[DEADLINE_PARTITIONS]),
+               NUMBER_AS("gpus_began", deadlines[DEADLINE_GPUS]));
 #undef SELF
 
 #define SELF Record
@@ -217,6 +218,16 @@ static bool is_coherent(const Record *r) {
         return steps_state_at(attempt->steps, attempt->cursor) == r->state;
 }
 
+/* Before revision 3, only the state shows that a rejected driver has failed. */
+static void note_failed_driver(Record *r) {
+        FOREACH(rejection, r->rejections)
+                if (r->state == STATE_FAILED && streq(rejection->version, r->attempt.target) &&
+                    !rejection->by_request) {
+                        rejection->has_failed = true;
+                        r->repair.blamed = rejection->version;
+                }
+}
+
 int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
         _cleanup_json_ Json *json = NULL;
         Envelope envelope = {};
@@ -239,10 +250,8 @@ int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
         if (envelope.revision < 2)
                 record_from_revision_1(arena, &record, envelope.attempt);
 
-        /* It does not say which versions have failed, so any that nobody asked to reject may have. */
         if (envelope.revision < 3)
-                FOREACH(rejection, record.rejections)
-                        rejection->has_failed = !rejection->by_request;
+                note_failed_driver(&record);
 
         if (!is_coherent(&record))
                 return fail(error, -EBADMSG, "its parts contradict each other");

@@ -18,6 +18,12 @@ def process(rig):
     rig.host.add_process(50, SECRET, maps=f"/home/{SECRET}/libcuda.so.{rig.target}")
 
 
+def process_in_a_pod(rig):
+    rig.add_pod("bare", bare=True)
+    uid = rig.pods()["bare"]["metadata"]["uid"]
+    rig.host.add_process(50, SECRET, f"/kubepods/besteffort/pod{uid}/{'ab' * 32}", holds="/dev/nvidia0")
+
+
 def public_texts(rig):
     files = [path for path in (rig.folder / "run").iterdir() if path.is_file() and path.stat().st_mode & 0o004]
     assert rig.folder / "run/story.json" in files
@@ -54,3 +60,11 @@ def test_others_get_the_kind_of_blocker(rig, arrange, state, code):
     assert SECRET in status["blockers"][0]["message"] and SECRET in rig.log()
     assert SECRET in (rig.folder / "run/story-private.json").read_text()
     assert "\\x02" not in json.dumps(status) + rig.log() + rig.ctl("history").stdout
+
+
+def test_a_pods_blocker_does_not_name_its_process(rig):
+    process_in_a_pod(rig)
+    rig.upgrade()
+    rig.start()
+    assert rig.await_state("waiting", "a process of it uses the driver")["blockers"][0]["code"] == "bare-pod"
+    assert SECRET not in (rig.folder / "run/story.json").read_text() and SECRET in json.dumps(rig.plan()[1]["pods"])

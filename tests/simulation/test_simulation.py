@@ -24,8 +24,7 @@ MUTATIONS = {
                                "FOREACH(early, d->actions) jobs_want(runner, early, d->f); {}"),
     "the rejection": ("repair/rejection.c", "const Pending *pending = &driver->pending;", "return NULL; {}"),
     "refusing to load a rejected driver": (
-        "repair/rejection.c", "bool is_loaded = driver_is_in_step(driver) && !record->attempt.module_is_outdated;",
-        "return NULL; {}"),
+        "repair/rejection.c", "if (!driver_is_in_step(driver))", "return NULL; {}"),
     "telling an unknown result from one that has not begun": (
         "repair/change.c", "if (has_not_begun && attempt->stage != STAGE_COMMITTED) {",
         "has_not_begun |= outcome->status == STATUS_UNKNOWN; {}"),

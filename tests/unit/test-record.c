@@ -120,19 +120,22 @@ START_TEST(the_history_opens_whole_and_stays_bounded) {
 }
 END_TEST
 
-START_TEST(a_rejection_of_revision_2_has_failed_unless_it_was_asked_for) {
-        static const char text[] = "{\"format\": 1, \"revision\": 2, \"state\": \"idle\", \"rejections\": ["
-                                   "{\"version\": \"535.1\", \"reason\": \"it failed validation\"},"
-                                   "{\"version\": \"535.2\", \"reason\": \"a rumour\", \"by_request\": true}]}";
+START_TEST(revision_2_shows_only_by_its_state_which_driver_has_failed) {
+        static const char text[] =
+                "{\"format\": 1, \"revision\": 2, \"state\": \"failed\", \"repair\": {\"id\": \"a\"},"
+                "\"attempt\": {\"target\": \"535.1\"}, \"rejections\": ["
+                "{\"version\": \"535.1\", \"reason\": \"the reload failed\"},"
+                "{\"version\": \"535.2\", \"reason\": \"somebody went back to 535.1\"}]}";
         Record record;
 
         ck_assert(record_parse(scratch, (Bytes){ text, strlen(text) }, &record, &(Error){}) >= 0);
         ck_assert(record.rejections.items[0].has_failed && !record.rejections.items[1].has_failed);
+        ASSERT_TEXT("what a retry may load", record.repair.blamed, "535.1");
 }
 END_TEST
 
 void suite_record(TCase *tc) {
-        tcase_add_test(tc, a_rejection_of_revision_2_has_failed_unless_it_was_asked_for);
+        tcase_add_test(tc, revision_2_shows_only_by_its_state_which_driver_has_failed);
         tcase_add_test(tc, the_history_opens_whole_and_stays_bounded);
         tcase_add_test(tc, format_1_opens_whole);
         tcase_add_test(tc, a_stopped_container_is_found_after_a_restart);

@@ -1,3 +1,4 @@
+#include "core/repair/guard.h"
 #include "core/repair/rejection.h"
 #include "suites.h"
 #include "world.h"
@@ -455,7 +456,92 @@ START_TEST(a_revision_that_a_person_has_gone_back_from_is_rejected) {
 }
 END_TEST
 
+START_TEST(a_rejected_revision_that_somebody_installs_is_rolled_back_with_nobody_stopped) {
+        World w = world_with_revision();
+
+        w.bad_revision = NEW_REVISION;
+        world_run_with_reboots(&w);
+        w.has_pod = true;
+        w.revision = NEW_REVISION;
+        w.pending.changes.n = 0;
+        world_run_with_reboots(&w);
+
+        ASSERT_TEXT("installed", w.revision, OLD_REVISION);
+        ck_assert(w.rollbacks == 2 && w.reloads == 2 && w.has_pod && world_is_as_found(&w));
+}
+END_TEST
+
+START_TEST(a_host_that_runs_a_rejected_revision_takes_the_next) {
+        World w = world_with_revision();
+
+        world_ask(&w, (Request){ .verb = VERB_REJECT, .version = OLD_REVISION });
+        w.in_cluster = w.has_pod = false;
+        w.install_death = DIES_BEFORE;
+        while (!w.record.attempt.operation.id)
+                world_step(&w);
+
+        Facts facts = world_facts(&w);
+        ASSERT_SAYS("guard", guard_objection(scratch, &facts, &w.record), NULL);
+        world_run_with_reboots(&w);
+        ASSERT_TEXT("loaded", w.loaded_revision, NEW_REVISION);
+}
+END_TEST
+
+START_TEST(a_host_keeps_a_rejected_driver_whose_module_is_away_for_a_moment) {
+        World w = world_with_way_back(true);
+
+        world_run_with_reboots(&w);
+        world_ask(&w, (Request){ .verb = VERB_REJECT, .version = NEW_DRIVER });
+        world_step(&w);
+        if (_i == 0)
+                world_boot(&w);
+
+        usec_t then = w.uptime;
+        w.loaded = NULL;
+        world_step(&w);
+        w.uptime = then + USEC_PER_SEC;
+        w.loaded = NEW_DRIVER;
+        world_run_with_reboots(&w);
+        ck_assert(w.rollbacks == 0 && streq(w.loaded, NEW_DRIVER));
+}
+END_TEST
+
+START_TEST(a_bad_driver_that_is_first_loaded_after_a_boot_is_rolled_back) {
+        World w = world_with_way_back(false);
+
+        w.pending.changes.n = 0;
+        world_run(&w, USEC_PER_MINUTE);
+        w.bad_version = w.installed = NEW_DRIVER;
+        world_boot(&w);
+        w.loaded = NULL;
+        world_run_with_reboots(&w);
+        assert_is_back(&w);
+}
+END_TEST
+
+START_TEST(the_fleet_learns_whether_a_driver_has_failed) {
+        World w = world_with_way_back(true);
+
+        w.bad_version = _i == 0 ? NEW_DRIVER : NULL;
+        world_run_with_reboots(&w);
+        if (_i == 1)
+                world_ask(&w, (Request){ .verb = VERB_ROLLBACK });
+        world_run_with_reboots(&w);
+
+        World other = world_with_way_back(true);
+        other.rollout = w.rollout;
+        other.rollout_revision = w.rollout_revision;
+        world_run(&other, USEC_PER_MINUTE);
+        ck_assert(other.record.rejections.n == 1 && other.record.rejections.items[0].has_failed == (_i == 0));
+}
+END_TEST
+
 void suite_rollback(TCase *tc) {
+        tcase_add_test(tc, a_rejected_revision_that_somebody_installs_is_rolled_back_with_nobody_stopped);
+        tcase_add_test(tc, a_host_that_runs_a_rejected_revision_takes_the_next);
+        tcase_add_loop_test(tc, a_host_keeps_a_rejected_driver_whose_module_is_away_for_a_moment, 0, 2);
+        tcase_add_test(tc, a_bad_driver_that_is_first_loaded_after_a_boot_is_rolled_back);
+        tcase_add_loop_test(tc, the_fleet_learns_whether_a_driver_has_failed, 0, 2);
         ADD_TABLE(tc, an_install_that_left_no_result_keeps_its_way_back, deaths);
         tcase_add_loop_test(tc, a_good_install_that_left_no_result_goes_on, 0, 2);
         tcase_add_test(tc, an_install_that_has_not_begun_gives_the_node_back);

@@ -215,7 +215,8 @@ static Status patch_node(World *w, const NodePatch *patch) {
 }
 
 static Status roll_back(World *w) {
-        bool ends_mismatch = streq(w->loaded, w->on_disk.rollback.to);
+        bool ends_mismatch =
+                streq(w->loaded, w->on_disk.rollback.to) || streq(w->loaded_revision, w->on_disk.rollback.to);
 
         ck_assert_msg(ends_mismatch || !w->in_cluster || (w->node.unschedulable && w->has_slot && !w->has_pod),
                       "a rollback on a node that is not drained");
@@ -255,8 +256,11 @@ static Status install(World *w) {
                 return STATUS_REFUSED;
 
         w->unfinished = w->install_fails || death == DIES_HALFWAY;
-        if (death == DIES_HALFWAY)
+        if (death == DIES_HALFWAY) {
+                /* Somebody kills it, after it has hung for long. */
+                w->uptime += USEC_PER_DAY;
                 return STATUS_UNKNOWN;
+        }
 
         w->installed = w->pending.version;
         w->revision = w->pending.revision;

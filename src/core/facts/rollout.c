@@ -10,7 +10,7 @@
 
 #define SELF FleetRejection
 static const Schema rejection_schema =
-        SCHEMA(STRING(id), STRING(version), STRING(reason), STRING(node), BOOL(approved));
+        SCHEMA(STRING(id), STRING(version), STRING(reason), STRING(node), BOOL(has_failed), BOOL(approved));
 #undef SELF
 
 #define SELF Canary

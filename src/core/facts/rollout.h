@@ -13,8 +13,9 @@
 typedef struct FleetRejection {
         const char *id; /* tells it from an earlier rejection of the same version */
         const char *version, *reason;
-        const char *node; /* on which the version failed; NULL if a person rejected it for the fleet */
-        bool approved;    /* it stays listed, since a rejection that is merely missing is written again */
+        const char *node; /* on which it failed or was rolled back; NULL if a person rejected it for the fleet */
+        bool has_failed;
+        bool approved; /* it stays listed, since a rejection that is merely missing is written again */
 } FleetRejection;
 
 typedef struct Canary {

@@ -15,7 +15,7 @@ static Rejection copy_of(Arena *arena, const FleetRejection *fleet) {
                 .reason = fleet->reason,
                 .for_fleet = true,
                 .fleet_id = fleet->id,
-                .has_failed = fleet->node,
+                .has_failed = fleet->has_failed,
         };
 
         if (fleet->node)
@@ -63,7 +63,12 @@ void rejections_tell_fleet(Decision *d, Rollout *rollout) {
                 if (!own->for_fleet || (known && !known->approved))
                         continue;
 
-                FleetRejection fleet = { .id = own->fleet_id, .version = own->version, .reason = own->reason };
+                FleetRejection fleet = {
+                        .id = own->fleet_id,
+                        .version = own->version,
+                        .reason = own->reason,
+                        .has_failed = own->has_failed,
+                };
                 if (!own->fleet_id) {
                         fleet.id = arena_printf(d->arena, "%s-%s", d->f->fresh_id, own->version);
                         fleet.node = d->f->cluster.node_name;

@@ -26,6 +26,7 @@ typedef struct PodPlan {
         Turn turn;
         const Pod *pod;
         const Budget *budget; /* that its eviction uses up, or NULL */
+        bool names_process;   /* the reason does, so it is private */
         bool migrates;        /* KubeVirt moves it instead of ending it */
         bool held_by_dry_run; /* the answer to one is why it blocks */
 } PodPlan;

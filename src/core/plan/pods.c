@@ -91,6 +91,7 @@ static void plan_agent(const Planner *p, PodPlan *entry, const char *evidence) {
                        arena_printf(p->arena, "a GPU Operator operand, stopped by the label %s", label));
         else if (evidence) {
                 decide(entry, POD_EVICT, evidence);
+                entry->names_process = true;
                 entry->turn = TURN_AGENT;
                 pod_protect(p, entry);
         } else if (pod->kind == POD_DAEMON_SET)
@@ -120,6 +121,7 @@ static void plan_workload(const Planner *p, PodPlan *entry, const char *evidence
         const Pod *pod = entry->pod;
 
         decide(entry, POD_EVICT, or_else(pod->gpu_request, or_else(evidence, "a reboot drains the node")));
+        entry->names_process = evidence && !pod->gpu_request;
 
         if (pod->terminating && p->f->now >= pod_overdue_at(pod)) {
                 plan_overdue(p, entry, evidence);

@@ -13,7 +13,9 @@ void pod_hold_up(const Planner *p, PodPlan *entry, PodAction action, BlockerType
                 return;
         }
 
-        plan_block_advising(p, type, object, advice, "Pod %s has to go (%s), but it %s.", object, entry->reason, why);
+        const char *reason = entry->names_process ? "a process of it uses the driver" : entry->reason;
+
+        plan_block_advising(p, type, object, advice, "Pod %s has to go (%s), but it %s.", object, reason, why);
         entry->action = action;
         entry->reason = arena_printf(p->arena, "%s, but it %s", entry->reason, why);
 }

@@ -13,7 +13,7 @@
 DEFINE_NAMES(bridge_status_names, "down", "changing", "up", "failed");
 
 static bool has_failed_module(const Decision *d) {
-        const Rejection *rejection = rejection_find(&d->next, d->f->driver->loaded);
+        const Rejection *rejection = rejection_covering(&d->next, d->f->driver->loaded, d->next.loaded_revision);
 
         return rejection && rejection->has_failed;
 }

@@ -10,6 +10,7 @@
 #include "core/repair/rollback.h"
 #include "core/repair/steps.h"
 
+#define DEATHS_MAX 3
 #define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
 
 Progress change_await_back_off(Decision *d) {
@@ -127,6 +128,10 @@ Progress step_change_live(Decision *d) {
 
 /* After a pause, the steps look at the host again, and start another operation if that is still due. */
 static Progress try_again(Decision *d, const Outcome *outcome) {
+        /* It may have hung for long before it was killed. The next step needs time, but not again and again. */
+        if (outcome->status == STATUS_UNKNOWN && d->next.cache.deaths++ < DEATHS_MAX)
+                deadline_restart(d, DEADLINE_DRAIN);
+
         d->next.cache.deferrals++;
         d->next.repair.setback = outcome->detail;
         d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
@@ -177,6 +182,8 @@ static Progress on_loaded(Decision *d, const Outcome *outcome) {
 
         if (outcome->status == STATUS_DONE) {
                 r->attempt.module_is_outdated = false;
+                if (r->attempt.operation.type != OPERATION_REFRESH)
+                        r->loaded_revision = NULL;
                 return steps_advance(d);
         }
 

@@ -40,6 +40,7 @@ static void notice_boot(Decision *d) {
         r->attempt.operation.id = NULL;
         r->attempt.module_is_outdated = false;
         r->module_was_loaded = false;
+        r->loaded_revision = NULL;
         deadline_stop(d, DEADLINE_SHUTDOWN);
         deadlines_restart_all(d);
 }
@@ -56,6 +57,26 @@ static void notice_pause_end(Decision *d) {
                 record_resume(r);
 }
 
+static void notice_module(Decision *d) {
+        const DriverFacts *driver = d->f->driver;
+        Record *r = &d->next;
+
+        if (driver->loaded && !r->attempt.id) {
+                r->module_was_loaded = true;
+                if (!streq(driver->loaded, r->last_loaded))
+                        r->last_loaded = arena_strdup(d->arena, driver->loaded);
+        }
+        if (d->f->diagnosis->verdict == VERDICT_UNKNOWN)
+                return;
+
+        if (!driver->loaded)
+                r->attempt.module_is_outdated = false;
+        if (r->loaded_revision && !streq(name_version(d->arena, r->loaded_revision), driver->loaded))
+                r->loaded_revision = NULL;
+        if (!r->loaded_revision && driver_is_in_step(driver))
+                r->loaded_revision = arena_strdup(d->arena, driver->revision);
+}
+
 static void notice_driver(Decision *d) {
         const Facts *f = d->f;
 
@@ -64,11 +85,8 @@ static void notice_driver(Decision *d) {
         if (!f->driver)
                 return;
 
-        if (f->driver->loaded && !d->next.attempt.id)
-                d->next.module_was_loaded = true;
+        notice_module(d);
         if (f->diagnosis->verdict != VERDICT_UNKNOWN) {
-                if (!f->driver->loaded)
-                        d->next.attempt.module_is_outdated = false;
                 rejection_note_installed(d->arena, &d->next, f->driver);
                 rollback_notice_driver(d);
         }

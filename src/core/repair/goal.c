@@ -71,7 +71,7 @@ static bool rollback_is_live(const Facts *f, const Record *r) {
 
         if (remedy_disturbs(r->attempt.remedy) || !saved || saved->needs_reboot)
                 return false;
-        return streq(f->driver->loaded, r->rollback.to);
+        return streq(f->driver->loaded, r->rollback.to) || streq(r->loaded_revision, r->rollback.to);
 }
 
 static void aim_at_rollback(Arena *arena, const Facts *f, const Record *r, Goal *goal) {

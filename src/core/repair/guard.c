@@ -76,7 +76,7 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
                 return describe_change(arena, f->diagnosis);
 
         const Rejection *rejection = rejection_of_incoming(r, f->driver);
-        if (rejection && r->attempt.operation.type != OPERATION_ROLLBACK)
+        if (rejection && operation_loads(r->attempt.operation.type))
                 return arena_printf(arena, "driver %s has been rejected", rejection->version);
 
         switch (r->attempt.operation.type) {

@@ -31,7 +31,15 @@ static const char *explain_pending(const Decision *d) {
 /* As after a soak that failed with no way back, or a failure on another node. */
 static const char *explain_installed(const Decision *d) {
         const Record *r = &d->next;
-        const Rejection *rejection = rejection_covering(r, d->f->driver->loaded, d->f->driver->revision);
+        const Rejection *rejection = rejection_covering(r, d->f->driver->loaded, r->loaded_revision);
+        const Rejection *incoming = rejection_of_incoming(r, d->f->driver);
+
+        /* A revision, which the next boot would load. */
+        if (incoming && d->f->driver->loaded) {
+                Blocker blocker = blocker_of_rejection(d->arena, r, incoming);
+
+                return blocker_explain(d->arena, &blocker);
+        }
 
         if (!rejection || !rejection->for_fleet)
                 return "";
@@ -56,7 +64,7 @@ static Blockers blockers_by_person(const Decision *d, Goal goal) {
 
         if (r->paused)
                 APPEND(d->arena, blockers, blocker_of_pause(d->arena, r));
-        if (rejection && !goal.options.rollback_to)
+        if (rejection && !goal.options.upgrade && goal.remedy != REMEDY_REFRESH)
                 APPEND(d->arena, blockers, blocker_of_rejection(d->arena, r, rejection));
         else if (module_was_removed(d))
                 APPEND(d->arena, blockers,

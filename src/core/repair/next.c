@@ -38,7 +38,7 @@ static void add_change(Arena *arena, const Goal *goal, Strings *parts) {
         };
 
         if (goal->options.upgrade)
-                APPEND(arena, *parts, arena_printf(arena, "install driver %s", goal->target));
+                APPEND(arena, *parts, arena_printf(arena, "install driver %s", goal->name));
         if (changes[goal->remedy])
                 APPEND(arena, *parts, changes[goal->remedy]);
 }

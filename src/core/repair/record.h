@@ -344,6 +344,7 @@ typedef struct Cache {
         size_t slots_seen;
         usec_t yield_until;   /* uptime; see yield_to_quicker_nodes() */
         unsigned deferrals;   /* of operations, by the guard or an inhibitor */
+        unsigned deaths;      /* of operations that have left no result */
         usec_t pinned_since;  /* uptime */
         usec_t recheck_since; /* uptime of the first in a row of probes whose result may pass by itself */
 
@@ -376,6 +377,8 @@ typedef struct Record {
         const char *reboot_target, *reboot_boot_id;
         bool reboot_was_required; /* by the system, which has not stopped asking since */
 
+        const char *last_loaded;     /* the version that ran last outside an attempt, in any boot */
+        const char *loaded_revision; /* the one that was installed when the module was first seen; NULL if not known */
         bool module_was_loaded; /* in this boot, and no attempt has begun since; if it is gone, a person has removed it
                                  */
 
@@ -414,6 +417,10 @@ void record_find_slurm(const Record *record, bool has_slurmd, Facts *f);
 
 static inline bool operation_installs(OperationType type) {
         return type == OPERATION_UPGRADE || type == OPERATION_ROLLBACK;
+}
+
+static inline bool operation_loads(OperationType type) {
+        return type == OPERATION_LOAD || type == OPERATION_RELOAD || type == OPERATION_REBOOT;
 }
 
 /* Whether the attempt has come through validation. */

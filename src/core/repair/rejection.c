@@ -21,11 +21,19 @@ const Rejection *rejection_of_pending(const Record *record, const DriverFacts *d
         return rejection_covering(record, pending->version, pending->revision);
 }
 
-const Rejection *rejection_of_incoming(const Record *record, const DriverFacts *driver) {
-        const Rejection *rejection = rejection_covering(record, driver_library_version(driver), driver->revision);
-        bool is_loaded = driver_is_in_step(driver) && !record->attempt.module_is_outdated;
+static const Rejection *find_rejection_of_incoming(const Record *record, const DriverFacts *driver) {
+        if (!driver_is_in_step(driver))
+                return rejection_covering(record, driver_library_version(driver), driver->revision);
 
-        if (!rejection || is_loaded)
+        /* That version runs already, but perhaps in another revision. */
+        if (record->loaded_revision && !streq(record->loaded_revision, driver->revision))
+                return rejection_find(record, driver->revision);
+        return NULL;
+}
+
+const Rejection *rejection_of_incoming(const Record *record, const DriverFacts *driver) {
+        const Rejection *rejection = find_rejection_of_incoming(record, driver);
+        if (!rejection)
                 return NULL;
 
         /* A retry is a person's word that the cause was another. */

@@ -2,6 +2,10 @@
 #include "base/sentence.h"
 #include "core/repair/attempt.h"
 #include "core/repair/rejection.h"
+#include "core/repair/steps.h"
+
+/* After a boot, udev may be about to load the module. A host that runs a rejected driver keeps it. */
+#define BOOT_GRACE USEC_PER_MINUTE
 
 static bool is_rejected(const Record *r, const Saved *saved) {
         return rejection_covering(r, saved->version, saved->revision);
@@ -53,7 +57,7 @@ static bool has_lost_its_reason(const Record *r, const Facts *f) {
         return !driver_is_installed(f->driver, r->rollback.from);
 }
 
-static bool may_go_back_unasked(const Decision *d) {
+static bool may_go_back_unasked(Decision *d) {
         const Record *r = &d->next;
         const Facts *f = d->f;
 
@@ -61,7 +65,12 @@ static bool may_go_back_unasked(const Decision *d) {
                 return false;
         if (f->settings.mode == MODE_REPORT || f->settings.rollback == ROLLBACK_NO || f->settings.error)
                 return false;
-        return !driver_find_saved(f->driver, r->way_back)->objection;
+        if (driver_find_saved(f->driver, r->way_back)->objection)
+                return false;
+
+        if (f->driver->loaded)
+                return true;
+        return !r->module_was_loaded && await_uptime(d, f->started + BOOT_GRACE) == PROGRESS_DONE;
 }
 
 void rollback_notice_driver(Decision *d) {
@@ -75,7 +84,7 @@ void rollback_notice_driver(Decision *d) {
                 return;
         if (r->rollback.to && has_lost_its_reason(r, d->f))
                 r->rollback = (Rollback){};
-        if (rollback_is_due(r) || d->f->diagnosis->remedy == REMEDY_NONE)
+        if (rollback_is_due(r) || d->f->diagnosis->verdict == VERDICT_ABSENT || d->f->driver->operator_root)
                 return;
 
         const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
@@ -144,6 +153,11 @@ static Progress turn_back(Decision *d, Rollback rollback) {
         const char *cause = rollback.cause;
 
         r->rollback = rollback;
+
+        /* A load has not closed the host, so the rollback queues as any repair does. */
+        if (!remedy_disturbs(attempt->remedy))
+                return attempt_back_out(d, "%s", cause);
+
         d->notice = arena_printf(d->arena, "Going back to driver %s. %s", r->rollback.to, cause);
         r->statistics.cause = cause;
         r->repair.setback = NULL;
@@ -177,12 +191,8 @@ static const char *way_back_of_attempt(const Decision *d) {
         const Record *r = &d->next;
         const Install *install = &r->attempt.install;
 
-        if (!target_is_from_gate(d)) {
-                /* Only an attempt that has closed the host can turn back. */
-                bool may_go_back = remedy_disturbs(r->attempt.remedy) && d->f->settings.rollback != ROLLBACK_NO;
-
-                return may_go_back ? r->way_back : NULL;
-        }
+        if (!target_is_from_gate(d))
+                return d->f->settings.rollback == ROLLBACK_NO ? NULL : r->way_back;
 
         if (install->no_way_back || rejection_covering(r, name_version(d->arena, install->from), install->from))
                 return NULL;
@@ -213,7 +223,8 @@ static const char *newcomer(const Decision *d) {
                 return attempt->install.to;
 
         /* The target of a lost record is no version. */
-        if (!attempt->from || streq(attempt->from, attempt->target) || !version_is_valid(attempt->target))
+        const char *before = or_else(attempt->from, d->next.last_loaded);
+        if (!before || streq(before, attempt->target) || !version_is_valid(attempt->target))
                 return NULL;
         return attempt->target;
 }
@@ -249,7 +260,10 @@ Progress attempt_refuse_rejected(Decision *d) {
         const Record *r = &d->next;
         const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
 
-        if (!rejection || rollback_is_due(r))
+        /* Other packages are about to replace it, or the attempt loads nothing. */
+        if (!rejection || rollback_is_due(r) || attempt_will_install(&r->attempt))
+                return PROGRESS_DONE;
+        if (r->attempt.remedy == REMEDY_REFRESH && driver_is_in_step(d->f->driver))
                 return PROGRESS_DONE;
 
         const char *cause = rejection_describe_installed(d->arena, rejection);

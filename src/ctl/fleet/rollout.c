@@ -82,6 +82,7 @@ static int reject(Arena *arena, Rollout *rollout, const void *userdata, Error *e
         /* The nodes know a rejection by its id, and one of them may have lifted it for itself. */
         if (old && !old->approved) {
                 rejection.id = old->id;
+                rejection.has_failed = old->has_failed;
                 rejection.reason = or_else(rejection.reason, old->reason);
         }
         rejection.reason = or_else(rejection.reason, "no reason given");
