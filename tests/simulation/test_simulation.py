@@ -15,6 +15,7 @@ RARE_SEEDS = {
     "somebody goes back to the version that a failed attempt installed": 154147658272076,
     "a power cut in an install leaves no saved packages": 108294163800946,
     "a reboot on request follows one for a version that is pending again": 55673147191554,
+    "an evicted pod ends unseen between two repairs": 67990913382383,
     "an approval meets a damaged rollout": 11694,
     "a host is switched off for its reboot when the fleet is judged": 32372,
 }
