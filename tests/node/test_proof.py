@@ -9,6 +9,8 @@ from lab.node import running_node
 
 pytestmark = pytest.mark.slow
 
+# The test of the gate leaves saved packages behind.
+NO_ROLLBACK = "[Packages]\nRollback=no"
 TRAITS = "/etc/lab-gpus"
 
 
@@ -73,7 +75,7 @@ def test_a_gpu_that_failed_before_a_gated_install_does_not_count(node, guest):
 ])
 def test_a_host_whose_cuda_fails_is_not_given_back(node, guest, trait, says):
     target = other(loaded(guest))
-    guest.configure("ValidateTimeout=40s")
+    guest.configure(f"ValidateTimeout=40s\n{NO_ROLLBACK}")
     set_traits(guest, f"{target} GPU-1 {trait}")
     install(guest, target)
 
@@ -86,7 +88,7 @@ def test_a_host_whose_cuda_fails_is_not_given_back(node, guest, trait, says):
 
 def test_a_hung_proof_ends_at_its_deadline(node, guest):
     target = other(loaded(guest))
-    guest.configure("")
+    guest.configure(NO_ROLLBACK)
     set_traits(guest, f"{target} GPU-0 hang")
     install(guest, target)
 

@@ -536,7 +536,20 @@ START_TEST(the_fleet_learns_whether_a_driver_has_failed) {
 }
 END_TEST
 
+START_TEST(only_a_person_goes_back_further_than_the_driver_that_ran_last) {
+        World w = world_new(true);
+
+        w.saved = "530.1";
+        w.bad_version = NEW_DRIVER;
+        world_run_until(&w, STATE_FAILED);
+        world_run(&w, USEC_PER_MINUTE);
+        ASSERT_SAYS("advice", w.reason, "To go back to driver 530.1: lockstepctl rollback");
+        ck_assert_uint_eq(w.rollbacks, 0);
+}
+END_TEST
+
 void suite_rollback(TCase *tc) {
+        tcase_add_test(tc, only_a_person_goes_back_further_than_the_driver_that_ran_last);
         tcase_add_test(tc, a_rejected_revision_that_somebody_installs_is_rolled_back_with_nobody_stopped);
         tcase_add_test(tc, a_host_that_runs_a_rejected_revision_takes_the_next);
         tcase_add_loop_test(tc, a_host_keeps_a_rejected_driver_whose_module_is_away_for_a_moment, 0, 2);

@@ -57,13 +57,24 @@ static bool has_lost_its_reason(const Record *r, const Facts *f) {
         return !driver_is_installed(f->driver, r->rollback.from);
 }
 
+/* Saved packages outlive the gate, and may be several upgrades old by now. Only a person may go back that far. */
+static const char *way_back_unasked(const Decision *d, const char *ran_last) {
+        const Record *r = &d->next;
+
+        if (!r->way_back || d->f->settings.rollback == ROLLBACK_NO)
+                return NULL;
+        if (!streq(name_version(d->arena, r->way_back), ran_last) && !rejection_find(r, ran_last))
+                return NULL;
+        return r->way_back;
+}
+
 static bool may_go_back_unasked(Decision *d) {
         const Record *r = &d->next;
         const Facts *f = d->f;
 
-        if (r->state > STATE_WAITING || r->paused || !r->way_back || settings_are_being_read(f))
+        if (r->state > STATE_WAITING || r->paused || settings_are_being_read(f))
                 return false;
-        if (f->settings.mode == MODE_REPORT || f->settings.rollback == ROLLBACK_NO || f->settings.error)
+        if (f->settings.mode == MODE_REPORT || f->settings.error || !way_back_unasked(d, r->last_loaded))
                 return false;
         if (driver_find_saved(f->driver, r->way_back)->objection)
                 return false;
@@ -192,7 +203,7 @@ static const char *way_back_of_attempt(const Decision *d) {
         const Install *install = &r->attempt.install;
 
         if (!target_is_from_gate(d))
-                return d->f->settings.rollback == ROLLBACK_NO ? NULL : r->way_back;
+                return way_back_unasked(d, or_else(r->attempt.from, r->last_loaded));
 
         if (install->no_way_back || rejection_covering(r, name_version(d->arena, install->from), install->from))
                 return NULL;
