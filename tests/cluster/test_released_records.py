@@ -53,9 +53,11 @@ def set_up(scene, folder):
         replacements[then["slot_uid"]] = created["metadata"]["uid"]
     set_up_host(scene, then)
 
-    # Timeouts count from this uptime, which has to be one of this boot.
+    # Timeouts count from these uptimes, which have to be of this boot.
     record = load(folder / "record.json", replacements)
-    record["entered"] = int(time.monotonic() * 1e6)
+    for key, uptime in record.items():
+        if key == "entered" or (key.endswith("_began") and uptime):
+            record[key] = int(time.monotonic() * 1e6)
     write(scene.record_path, json.dumps(record))
     return record
 
