@@ -320,6 +320,12 @@ static void approve(Machine *m, const char *reason) {
         bool for_fleet = strstr(reason, "lockstepctl fleet approve") && chance(m->fleet, 70);
         const char *version = strstr(reason, "To load it after all") ? m->installed : m->published;
 
+        /* In `failed`, the reason stays as it is, and goes on to say what follows an approval. */
+        if (m->daemon.record.state == STATE_FAILED && !rejection_find(&m->daemon.record, version)) {
+                daemon_request(m, (Request){ .verb = VERB_RETRY });
+                return;
+        }
+
         if (!for_fleet)
                 daemon_request(m, (Request){ .verb = VERB_APPROVE, .version = version });
         else if (m->fleet->rollout->damage)

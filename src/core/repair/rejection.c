@@ -61,6 +61,10 @@ const char *rejection_describe_installed(Arena *arena, const Rejection *rejectio
                             rejection->version, rejection->reason);
 }
 
+const char *rejection_advise_approval(Arena *arena, const Rejection *rejection) {
+        return arena_printf(arena, "To load it after all: lockstepctl approve %s", rejection->version);
+}
+
 void rejection_add(Arena *arena, Record *record, Rejection rejection) {
         const Rejection *earlier = rejection_find(record, rejection.version);
         Rejection merged = earlier && !rejection.by_request ? *earlier : rejection;

@@ -16,6 +16,7 @@ const Rejection *rejection_of_incoming(const Record *record, const DriverFacts *
 /* Why it stays behind the gate, and how to let it through. */
 const char *rejection_explain(Arena *arena, const Rejection *rejection);
 const char *rejection_describe_installed(Arena *arena, const Rejection *rejection);
+const char *rejection_advise_approval(Arena *arena, const Rejection *rejection);
 
 /* An earlier reason stands, unless this one is a person's. */
 void rejection_add(Arena *arena, Record *record, Rejection rejection);

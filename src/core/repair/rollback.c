@@ -282,5 +282,9 @@ Progress attempt_refuse_rejected(Decision *d) {
                 return attempt_back_out(d, "%s", cause);
 
         d->next.attempt.target = d->f->diagnosis->versions.libraries;
+
+        /* A retry alone would only end here again. */
+        if (!way_back_of_attempt(d))
+                cause = SENTENCES(d->arena, cause, rejection_advise_approval(d->arena, rejection));
         return turn_back_or_fail(d, rejection->version, cause);
 }

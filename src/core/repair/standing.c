@@ -90,9 +90,7 @@ Blocker blocker_of_rejection(Arena *arena, const Record *record, const Rejection
         if (request_is_accepted(arena, record, VERB_ROLLBACK))
                 way_out = arena_printf(arena, "To go back to driver %s: lockstepctl rollback", record->way_back);
 
-        blocker.advice =
-                SENTENCES(arena, way_out,
-                          arena_printf(arena, "To load it after all: lockstepctl approve %s", rejection->version));
+        blocker.advice = SENTENCES(arena, way_out, rejection_advise_approval(arena, rejection));
         return blocker;
 }
 
