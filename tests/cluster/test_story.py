@@ -154,8 +154,8 @@ CASES = {
                                    says="lockstepctl resume && lockstepctl retry"),
     "a retry that is paused": Case(then(FAILED, "failed", pause, lambda rig: rig.ctl("retry")), "failed", ["paused"],
                                    rollout="halted", says="lockstepctl disarm && lockstepctl resume"),
-    "a cancel": Case(then(FAILED, "failed", lambda rig: rig.ctl("cancel", "--wait")), "idle", ["paused"],
-                     rollout="idle"),
+    "a cancel": Case(then(FAILED, "failed", lambda rig: rig.ctl("cancel", "--wait")), "idle",
+                     ["paused", "driver-rejected"], rollout="idle"),
 }
 
 

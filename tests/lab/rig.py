@@ -267,7 +267,7 @@ class Rig:
             self.operation = argument
             with suppress(OSError):
                 slots = [s for s in self.plane.slots() if s["data"]["node"] == self.name and "deadline" in s["data"]]
-                if self.pids or not self.is_cordoned() or len(slots) != 1:
+                if argument != "load" and (self.pids or not self.is_cordoned() or len(slots) != 1):
                     self.broken_promises.append(f"a reload with users {self.pids}, slots {slots}, node {self.node()}")
             return self.on_order()
         return {"status": "done"}

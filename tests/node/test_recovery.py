@@ -134,14 +134,15 @@ def test_a_failed_validation_outlasts_a_reboot_and_its_cause(node, guest, target
     guest.hook("burn-in", "validate", "echo ECC errors on GPU 0; exit 1")
     kill_once_in(guest, "failed")
     install(guest, target)
-    assert_failed_honestly(node, "ECC errors on GPU 0")
+    assert_failed_honestly(node, "burn-in exited 1")
+    assert "ECC errors" in guest.ctl("status")["reason"] and "ECC errors" not in str(node.plane.slots())
 
     boot = guest.boot_id()
     guest.configure("")
     guest.run("test -s /var/tmp/killed; rm /etc/gpu-lockstep/hooks.d/burn-in; systemd-run --on-active=1 reboot")
     guest.await_boot(after=boot)
     time.sleep(15)
-    assert_failed_honestly(node, "ECC errors on GPU 0")
+    assert_failed_honestly(node, "burn-in exited 1")
     assert guest.succeeds("nvidia-smi") and "has failed" in guest.out("cat /etc/motd.d/gpu-lockstep")
     assert guest.ctl("retry --wait")["result"] == "repaired"
 
