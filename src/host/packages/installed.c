@@ -83,11 +83,12 @@ static void put_stanza(Arena *arena, Stanzas *stanzas, const Stanza *new) {
         APPEND(arena, *stanzas, *new);
 }
 
-/* dpkg writes each change to a journal, and its status file only now and then. One that is killed leaves the status
- * file as it was. */
+/* The driver's packages that dpkg has, in any state but removed. It writes each change to a journal, and its status
+ * file only now and then, so one that is killed leaves the status file as it was. */
 static Stanzas driver_stanzas(const Probe *p) {
         Stanzas stanzas = read_stanzas(p, DPKG_STATUS);
         Strings journal = root_glob(p->root, DPKG_JOURNAL);
+        Stanzas present = {};
 
         strings_sort(journal);
         FOREACH(path, journal) {
@@ -96,7 +97,11 @@ static Stanzas driver_stanzas(const Probe *p) {
                 FOREACH(stanza, changed)
                         put_stanza(p->arena, &stanzas, stanza);
         }
-        return stanzas;
+
+        FOREACH(stanza, stanzas)
+                if (stanza->state && !matches(stanza->state, "config-files not-installed"))
+                        APPEND(p->arena, present, *stanza);
+        return present;
 }
 
 static bool is_fabric_manager_package(const char *name) {
@@ -108,9 +113,6 @@ static Packages read_dpkg_database(const Probe *p, bool has_fabric_manager) {
         Packages installed = {};
 
         FOREACH(package, stanzas) {
-                if (!package->state || matches(package->state, "config-files not-installed"))
-                        continue;
-
                 if (matches(package->state, "unpacked half-* triggers-*")) {
                         APPEND(p->arena, p->facts->unfinished_packages,
                                arena_printf(p->arena, "%s (%s)", package->name, package->state));
@@ -298,7 +300,7 @@ static const char *package_by_version(const Probe *p, const char *path, const ch
                 globs = "*nvidia*dkms*";
 
         FOREACH(package, stanzas)
-                if (matches(package->name, globs) && streq(package->version, version))
+                if (matches(package->name, globs) && streq(version_find(p->arena, package->version), version))
                         return package->name;
         return NULL;
 }
