@@ -114,6 +114,7 @@ struct Machine {
         /* What only the promises know */
         bool administrators_cordon, operand_off, may_leave_failed, probed_healthy, released, reboot_requested;
         bool operator_is_replacement; /* of a pod that ended in this repair, whichever repair had evicted it */
+        const char *ended_operator;   /* the UID of the pod that the present one replaces */
         const char *evicting_attempt, *counted_target, *rebooted_for;
         const char *rejected;  /* the version that a person last went back from, until it is approved */
         Strings failed_here;   /* the versions that it has rolled back from or failed the soak of, until approved */

@@ -121,8 +121,10 @@ static void end_pod(Machine *m, void *uid) {
                         put_pod(m, place_of(pod), NULL);
                         if (place_of(pod) == EXPORTER)
                                 after(m, 0, SECONDS(3), run_exporter, NULL);
-                        if (place_of(pod) == OPERATOR)
+                        if (place_of(pod) == OPERATOR) {
                                 m->operator_is_replacement = m->on_disk.state != STATE_IDLE;
+                                m->ended_operator = uid;
+                        }
                         run_operator(m);
                 }
 }

@@ -43,13 +43,6 @@ static bool is_cordoned_for_repair(const Machine *m) {
         return mark && m->node->unschedulable && !matches(mark, CORDON_FENCE " " CORDON_HOLD) && !m->released;
 }
 
-static bool is_on_node(const Machine *m, const Pod *pod) {
-        FOREACH(other, m->pods)
-                if (streq(other->uid, pod->uid))
-                        return true;
-        return false;
-}
-
 static void check_disturbance(Machine *m, const Action *action) {
         const Record *r = &m->daemon.record;
 
@@ -78,10 +71,6 @@ static void check_disturbance(Machine *m, const Action *action) {
 
                 promise(m, is_listed, 5, "it evicts a pod that will come back before that is on disk");
                 promise(m, m->on_disk.attempt.node.returning.pods.n == 1, 5, "it evicts the pod that came back");
-
-                /* An earlier repair's eviction has just ended it, and no list shows that yet. */
-                if (!is_on_node(m, action->pod))
-                        m->operator_is_replacement = true;
         }
 
         if (!streq(m->counted_target, r->attempt.target))
@@ -99,8 +88,10 @@ static void check_relief(const Machine *m, const Pod *pod) {
 
 /* Only the replacement of a pod that tolerates the cordon may, and not the pod that was there first. */
 static bool may_go_down(const Machine *m, const Pod *pod) {
+        /* An earlier repair's eviction may have ended that one, while the daemon's list still showed it. */
         if (pod->tolerates_cordon)
-                return m->operator_is_replacement;
+                return m->operator_is_replacement ||
+                       strings_contain(m->on_disk.attempt.node.returning.pods, m->ended_operator);
         return pod->failing || pod->kind == POD_DAEMON_SET;
 }
 

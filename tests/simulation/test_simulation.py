@@ -16,6 +16,7 @@ RARE_SEEDS = {
     "a power cut in an install leaves no saved packages": 108294163800946,
     "a reboot on request follows one for a version that is pending again": 55673147191554,
     "an evicted pod ends unseen between two repairs": 67990913382383,
+    "a pod that is ending has gone unseen between two repairs": 76678812294045,
     "a driver is rejected between its install and its reload": 220926605226388,
     "an approval meets a damaged rollout": 11694,
     "a host is switched off for its reboot when the fleet is judged": 32372,
