@@ -79,6 +79,7 @@ def test_they_hold_when(case):
 
 @pytest.mark.parametrize("seed, kind", [
     pytest.param(186165912647855, "--slurm", id="a read fails before the host is probed"),
+    pytest.param(76678812268147, "--lock", id="the way back is rejected before the retry of a rollback"),
     pytest.param(55673147244903, "--lock", id="a person's reason is replaced unseen"),
     pytest.param(111457565769141, "--slurm", id="a person's reason is replaced on a node that is down"),
 ])

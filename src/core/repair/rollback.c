@@ -48,6 +48,8 @@ static bool has_lost_its_reason(const Record *r, const Facts *f) {
                 return false;
         if (!is_under_way && !rejection_find(r, r->rollback.from))
                 return true;
+        if (rejection_find(r, r->rollback.to))
+                return true;
 
         /* Packages that are half installed may show any version. */
         if (r->rollback.installed || f->diagnosis->remedy == REMEDY_MANUAL || !f->diagnosis->versions.libraries)
