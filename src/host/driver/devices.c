@@ -246,14 +246,21 @@ static void remove_stale_links(const Root *root) {
         }
 }
 
+static int require_majors(const Root *root, Majors *ret, Error *error) {
+        int r = kernel_majors(root, ret);
+        if (r < 0)
+                return fail(error, r, "cannot read /proc/devices: %s", describe_errno(r));
+        return 0;
+}
+
 int devices_refresh(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Root *root = &(Root){ .arena = arena };
         Majors majors;
 
-        int r = kernel_majors(root, &majors);
+        int r = require_majors(root, &majors, error);
         if (r < 0)
-                return fail(error, r, "cannot read /proc/devices: %s", describe_errno(r));
+                return r;
 
         r = add_missing_nodes(root, majors, error);
         if (r < 0)
@@ -275,9 +282,9 @@ int devices_link(Error *error) {
         const Root *root = &(Root){ .arena = arena };
         Majors majors;
 
-        int r = kernel_majors(root, &majors);
+        int r = require_majors(root, &majors, error);
         if (r < 0)
-                return fail(error, r, "cannot read /proc/devices: %s", describe_errno(r));
+                return r;
 
         Strings paths = node_paths(root);
         FOREACH(path, paths) {
