@@ -10,7 +10,7 @@
 #include "core/repair/rollback.h"
 #include "core/repair/steps.h"
 
-#define DEATHS_MAX 3
+#define EXTENSIONS_MAX 3
 #define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
 
 Progress change_await_back_off(Decision *d) {
@@ -128,9 +128,11 @@ Progress step_change_live(Decision *d) {
 
 /* After a pause, the steps look at the host again, and start another operation if that is still due. */
 static Progress try_again(Decision *d, const Outcome *outcome) {
-        /* It may have hung for long before it was killed. The next step needs time, but not again and again. */
-        if (outcome->status == STATUS_UNKNOWN && d->next.cache.deaths++ < DEATHS_MAX)
+        /* An operation with no result may have hung until the deadline, so the first few get a new one. */
+        if (outcome->status == STATUS_UNKNOWN && d->next.cache.extensions < EXTENSIONS_MAX) {
+                d->next.cache.extensions++;
                 deadline_restart(d, DEADLINE_DRAIN);
+        }
 
         d->next.cache.deferrals++;
         d->next.repair.setback = outcome->detail;

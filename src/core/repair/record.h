@@ -344,7 +344,7 @@ typedef struct Cache {
         size_t slots_seen;
         usec_t yield_until;   /* uptime; see yield_to_quicker_nodes() */
         unsigned deferrals;   /* of operations, by the guard or an inhibitor */
-        unsigned deaths;      /* of operations that have left no result */
+        unsigned extensions;  /* of the deadline, after operations that have left no result */
         usec_t pinned_since;  /* uptime */
         usec_t recheck_since; /* uptime of the first in a row of probes whose result may pass by itself */
 
