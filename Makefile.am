@@ -42,9 +42,10 @@ dkms-override.inc: src/host/driver/dkms-override.bash
 	$(AM_V_GEN)$(to_c_string) $< >$@
 
 # Not in config.h, and replaced only when it differs: a new commit recompiles just the two files that print it.
+# Two makes may run in one folder, so there is no temporary file for them to share.
 version.h: FORCE
-	@echo "#define VERSION_LINE PACKAGE_STRING \" (commit $$($(srcdir)/tools/version commit))\"" >$@.new
-	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+	@line="#define VERSION_LINE PACKAGE_STRING \" (commit $$($(srcdir)/tools/version commit))\""; \
+	echo "$$line" | cmp -s - $@ || echo "$$line" >$@
 .PHONY: FORCE
 FORCE:
 
