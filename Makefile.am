@@ -38,7 +38,7 @@ manifest.inc: src/ctl/manifest.yaml
 	$(AM_V_GEN)$(to_c_string) $< >$@
 kernel.inc: src/host/proof/kernel.ptx
 	$(AM_V_GEN)$(to_c_string) $< >$@
-dkms-override.inc: src/host/driver/dkms-override.bash
+dkms-override.inc: src/host/upgrade/dkms-override.bash
 	$(AM_V_GEN)$(to_c_string) $< >$@
 
 # Not in config.h, and replaced only when it differs: a new commit recompiles just the two files that print it.
@@ -124,7 +124,7 @@ uninstall-local:
 
 CLEANFILES = $(BUILT_SOURCES) $(systemdsystemunit_DATA)
 EXTRA_DIST = LICENSE src/ctl/manifest.yaml src/host/proof/kernel.ptx units/gpu-lockstep.service.in
-EXTRA_DIST += src/host/driver/dkms-override.bash units/gpu-lockstep-unbridge.service.in
+EXTRA_DIST += src/host/upgrade/dkms-override.bash units/gpu-lockstep-unbridge.service.in
 EXTRA_DIST += tools/version rpm/gpu-lockstep.spec.in \
 	debian/changelog.in \
 	debian/control \

@@ -5,8 +5,8 @@ liblockstep_a_SOURCES += \
 	src/base/clock.c src/base/clock.h \
 	src/base/codec.c src/base/codec.h \
 	src/base/error.c src/base/error.h \
-	src/base/file.c src/base/file.h \
 	src/base/file-context.c src/base/file-context.h \
+	src/base/file.c src/base/file.h \
 	src/base/http.c src/base/http.h \
 	src/base/json.c src/base/json.h \
 	src/base/log.c src/base/log.h \
@@ -16,9 +16,9 @@ liblockstep_a_SOURCES += \
 	src/base/process.c src/base/process.h \
 	src/base/root.c src/base/root.h \
 	src/base/sentence.c src/base/sentence.h \
-	src/base/text.c src/base/text.h \
 	src/base/text-escape.c \
 	src/base/text-nearest.c \
+	src/base/text.c src/base/text.h \
 	src/base/timer.c src/base/timer.h \
 	src/base/yaml.c src/base/yaml.h \
 	src/base/zone.c src/base/zone.h

@@ -9,33 +9,30 @@ liblockstep_a_SOURCES += \
 	src/core/facts/settings.h \
 	src/core/facts/slurm.c src/core/facts/slurm.h \
 	src/core/facts/usage.c src/core/facts/usage.h \
-	src/core/fleet/annotation.c src/core/fleet/annotation.h \
-	src/core/fleet/cordon.c src/core/fleet/cordon.h \
 	src/core/fleet/drain-hooks.c src/core/fleet/drain-hooks.h \
-	src/core/fleet/dry-run.c src/core/fleet/dry-run.h \
-	src/core/fleet/evict.c src/core/fleet/evict.h \
 	src/core/fleet/fence.c src/core/fleet/fence.h \
-	src/core/fleet/gpu-operator.c src/core/fleet/gpu-operator.h \
-	src/core/fleet/kubernetes.c src/core/fleet/kubernetes.h \
+	src/core/fleet/kubernetes/annotation.c src/core/fleet/kubernetes/annotation.h \
+	src/core/fleet/kubernetes/cordon.c src/core/fleet/kubernetes/cordon.h \
+	src/core/fleet/kubernetes/dry-run.c src/core/fleet/kubernetes/dry-run.h \
+	src/core/fleet/kubernetes/evict.c src/core/fleet/kubernetes/evict.h \
+	src/core/fleet/kubernetes/gpu-operator.c src/core/fleet/kubernetes/gpu-operator.h \
+	src/core/fleet/kubernetes/node.c src/core/fleet/kubernetes/node.h \
+	src/core/fleet/kubernetes/plugins.c src/core/fleet/kubernetes/plugins.h \
+	src/core/fleet/kubernetes/publish.c src/core/fleet/kubernetes/publish.h \
+	src/core/fleet/kubernetes/relief.c src/core/fleet/kubernetes/relief.h \
+	src/core/fleet/kubernetes/reopen.c src/core/fleet/kubernetes/reopen.h \
+	src/core/fleet/kubernetes/scheduler.c src/core/fleet/kubernetes/scheduler.h \
+	src/core/fleet/kubernetes/slots.c src/core/fleet/kubernetes/slots.h \
+	src/core/fleet/kubernetes/versions.c src/core/fleet/kubernetes/versions.h \
 	src/core/fleet/lock.c src/core/fleet/lock.h \
-	src/core/fleet/node.c src/core/fleet/node.h \
-	src/core/fleet/plugins.c src/core/fleet/plugins.h \
-	src/core/fleet/publish.c src/core/fleet/publish.h \
 	src/core/fleet/queue.c src/core/fleet/queue.h \
 	src/core/fleet/registry.c \
-	src/core/fleet/rejections.c src/core/fleet/rejections.h \
-	src/core/fleet/relief.c src/core/fleet/relief.h \
-	src/core/fleet/reopen.c src/core/fleet/reopen.h \
-	src/core/fleet/rollout.c src/core/fleet/rollout.h \
-	src/core/fleet/slots.c src/core/fleet/slots.h \
 	src/core/fleet/slurm/access.c src/core/fleet/slurm/access.h \
 	src/core/fleet/slurm/drain.c src/core/fleet/slurm/drain.h \
 	src/core/fleet/slurm/queue.c src/core/fleet/slurm/queue.h \
 	src/core/fleet/slurm/reservations.c src/core/fleet/slurm/reservations.h \
 	src/core/fleet/slurm/scheduler.c src/core/fleet/slurm/scheduler.h \
 	src/core/fleet/slurm/upkeep.c src/core/fleet/slurm/upkeep.h \
-	src/core/fleet/versions.c src/core/fleet/versions.h \
-	src/core/fleet/waves.c src/core/fleet/waves.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
 	src/core/plan/budgets.c src/core/plan/budgets.h \
 	src/core/plan/canaries.c src/core/plan/canaries.h \
@@ -48,7 +45,6 @@ liblockstep_a_SOURCES += \
 	src/core/plan/protections.c src/core/plan/protections.h \
 	src/core/plan/slurm.c src/core/plan/slurm.h \
 	src/core/repair/attempt.c src/core/repair/attempt.h \
-	src/core/repair/bridge.c src/core/repair/bridge.h \
 	src/core/repair/change.c src/core/repair/change.h \
 	src/core/repair/clear.c src/core/repair/clear.h \
 	src/core/repair/coordinator.h \
@@ -56,7 +52,6 @@ liblockstep_a_SOURCES += \
 	src/core/repair/decide.c src/core/repair/decide.h \
 	src/core/repair/decision.c src/core/repair/decision.h \
 	src/core/repair/failed.c \
-	src/core/repair/gate.c src/core/repair/gate.h \
 	src/core/repair/goal.c src/core/repair/goal.h \
 	src/core/repair/gpu-setup.c src/core/repair/gpu-setup.h \
 	src/core/repair/guard.c src/core/repair/guard.h \
@@ -70,13 +65,10 @@ liblockstep_a_SOURCES += \
 	src/core/repair/planning.c src/core/repair/planning.h \
 	src/core/repair/prove.c src/core/repair/prove.h \
 	src/core/repair/record.c src/core/repair/record.h \
-	src/core/repair/rejection.c src/core/repair/rejection.h \
 	src/core/repair/request.c src/core/repair/request.h \
 	src/core/repair/restore.c src/core/repair/restore.h \
-	src/core/repair/rollback.c src/core/repair/rollback.h \
 	src/core/repair/route.c src/core/repair/route.h \
 	src/core/repair/scheduler.h \
-	src/core/repair/soak.c src/core/repair/soak.h \
 	src/core/repair/standing.c src/core/repair/standing.h \
 	src/core/repair/states.h \
 	src/core/repair/statistics.c src/core/repair/statistics.h \
@@ -86,4 +78,16 @@ liblockstep_a_SOURCES += \
 	src/core/repair/waiting.c \
 	src/core/repair/workloads.c src/core/repair/workloads.h \
 	src/core/runner/jobs.c src/core/runner/jobs.h \
-	src/core/runner/runner.c src/core/runner/runner.h
+	src/core/runner/runner.c src/core/runner/runner.h \
+	src/core/upgrade/ages.c src/core/upgrade/ages.h \
+	src/core/upgrade/bridge.c src/core/upgrade/bridge.h \
+	src/core/upgrade/choice.c src/core/upgrade/choice.h \
+	src/core/upgrade/fleet-rejections.c src/core/upgrade/fleet-rejections.h \
+	src/core/upgrade/gate.c src/core/upgrade/gate.h \
+	src/core/upgrade/judge.c \
+	src/core/upgrade/offers.c src/core/upgrade/offers.h \
+	src/core/upgrade/rejection.c src/core/upgrade/rejection.h \
+	src/core/upgrade/rollback.c src/core/upgrade/rollback.h \
+	src/core/upgrade/rollout.c src/core/upgrade/rollout.h \
+	src/core/upgrade/soak.c src/core/upgrade/soak.h \
+	src/core/upgrade/waves.c src/core/upgrade/waves.h

@@ -4,9 +4,9 @@
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
 #include "host/observe.h"
-#include "host/packages/dnf-automatic.h"
-#include "host/packages/helper.h"
-#include "host/packages/pending.h"
+#include "host/upgrade/dnf-automatic.h"
+#include "host/upgrade/helper.h"
+#include "host/upgrade/pending.h"
 
 #define START_SERVICE "Run: systemctl enable --now gpu-lockstep"
 #define RELOAD_SERVICE "Fix it, then run: systemctl reload gpu-lockstep"

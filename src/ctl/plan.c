@@ -4,7 +4,7 @@
 #include "core/diagnose/packages.h"
 #include "core/plan/pods.h"
 #include "core/repair/goal.h"
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"
 #include "ctl/schemas.h"

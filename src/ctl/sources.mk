@@ -21,6 +21,7 @@ lockstepctl_SOURCES += \
 	src/ctl/fleet/read.c \
 	src/ctl/fleet/request.c \
 	src/ctl/fleet/rollout.c \
+	src/ctl/fleet/schema.c src/ctl/fleet/schema.h \
 	src/ctl/fleet/slurm.c \
 	src/ctl/fleet/summary.c \
 	src/ctl/follower.c src/ctl/follower.h \

@@ -2,7 +2,7 @@
 #include <systemd/sd-id128.h>
 
 #include "base/log.h"
-#include "core/fleet/rollout.h"
+#include "core/upgrade/rollout.h"
 #include "daemon/bus/object.h"
 #include "daemon/launch.h"
 #include "daemon/manager.h"

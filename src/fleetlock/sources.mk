@@ -1,1 +1,2 @@
-liblockstep_a_SOURCES += src/fleetlock/client.c src/fleetlock/client.h
+liblockstep_a_SOURCES += \
+	src/fleetlock/client.c src/fleetlock/client.h

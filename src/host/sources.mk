@@ -2,6 +2,7 @@ include src/host/bridge/sources.mk
 include src/host/driver/sources.mk
 include src/host/packages/sources.mk
 include src/host/proof/sources.mk
+include src/host/upgrade/sources.mk
 include src/host/users/sources.mk
 
 liblockstep_a_SOURCES += \
@@ -12,4 +13,5 @@ liblockstep_a_SOURCES += \
 	src/host/probe.c src/host/probe.h \
 	src/host/processes.c src/host/processes.h \
 	src/host/report.c src/host/report.h \
+	src/host/room.c src/host/room.h \
 	src/host/slurmd.c src/host/slurmd.h

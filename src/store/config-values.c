@@ -1,6 +1,7 @@
 #include "store/config-values.h"
 #include "core/diagnose/driver.h"
 #include "core/facts/settings.h"
+#include "core/upgrade/choice.h"
 #include "store/spelling.h"
 
 /* Every decision searches the calendar, so it has to stay small. The message in limit_calendar() has this number. */

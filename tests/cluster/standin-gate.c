@@ -1,6 +1,6 @@
 #include "standin-gate.h"
 #include "base/codec.h"
-#include "core/diagnose/choice.h"
+#include "core/upgrade/choice.h"
 #include "host/observe.h"
 
 #define FORMAT 1

@@ -4,7 +4,7 @@
 
 #include "base/paths.h"
 #include "base/process.h"
-#include "core/diagnose/choice.h"
+#include "core/upgrade/choice.h"
 #include "daemon/worker/outside.h"
 #include "daemon/worker/worker.h"
 #include "host/hooks.h"

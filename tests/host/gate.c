@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "host/observe.h"
-#include "host/packages/gate.h"
+#include "host/upgrade/gate.h"
 
 static int install(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();

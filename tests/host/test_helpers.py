@@ -5,7 +5,7 @@ import pytest
 
 from lab.common import SOURCE
 
-HELPERS = sorted((SOURCE / "src/host/packages/helpers").glob("*.py"))
+HELPERS = sorted((SOURCE / "src/host/upgrade/helpers").glob("*.py"))
 
 NEWER_NAMES = {
     "__future__", "dataclasses", "Final", "Literal", "Protocol", "TypedDict", "cached_property", "nullcontext",

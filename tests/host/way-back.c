@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 #include "host/observe.h"
-#include "host/packages/manager.h"
-#include "host/packages/way-back.h"
+#include "host/upgrade/manager.h"
+#include "host/upgrade/way-back.h"
 
 static Change change_parse(Arena *arena, const char *text) {
         Strings words = text_split(arena, text, ",");

@@ -102,7 +102,7 @@ class ScratchHost:
         self.folder = folder
         self.holder = subprocess.Popen(
             [*SUDO, "unshare", "--mount", "--pid", "--net", "--fork", "sh", "-ec", SET_UP, "-", folder, lab,
-             SOURCE / "src/host/packages/helpers", BUILD],
+             SOURCE / "src/host/upgrade/helpers", BUILD],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.pid = self.holder.stdout.readline().strip()
         if not self.pid:

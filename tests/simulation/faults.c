@@ -1,4 +1,4 @@
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 #include "fleet.h"
 
 static void end_transaction(Machine *m, void *unused) {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 #include "fleet.h"
 
 /* No fact is newer than its probe. */

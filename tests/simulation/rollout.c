@@ -1,6 +1,6 @@
 /* The rollout in the API server and the versions on offer. Promises 8 and 9 are checked here. */
 
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 #include "fleet.h"
 
 static void store(Fleet *f, Rollout rollout) {

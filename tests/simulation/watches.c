@@ -1,6 +1,6 @@
 /* What a daemon knows of the cluster. It follows the rules of kube/cluster.c. */
 
-#include "core/fleet/rollout.h"
+#include "core/upgrade/rollout.h"
 #include "fleet.h"
 
 /* A list that no watch keeps current is made again after a back-off. */

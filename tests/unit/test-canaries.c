@@ -1,4 +1,4 @@
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 #include "host/driver/xid.h"
 #include "suites.h"
 #include "world.h"

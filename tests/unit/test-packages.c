@@ -2,10 +2,10 @@
 
 #include "base/json.h"
 #include "core/diagnose/revision.h"
-#include "host/packages/dnf-automatic.h"
-#include "host/packages/helper.h"
-#include "host/packages/manager.h"
-#include "host/packages/pending.h"
+#include "host/upgrade/dnf-automatic.h"
+#include "host/upgrade/helper.h"
+#include "host/upgrade/manager.h"
+#include "host/upgrade/pending.h"
 #include "suites.h"
 
 #define K9 "6.8.0-9-generic"

@@ -1,5 +1,5 @@
 #include "core/repair/guard.h"
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 #include "suites.h"
 #include "world.h"
 

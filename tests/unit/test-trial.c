@@ -1,12 +1,12 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
-#include "host/driver/build-inputs.h"
-#include "host/driver/build-trial.h"
 #include "host/driver/build.h"
 #include "host/driver/modinfo.h"
-#include "host/packages/room.h"
-#include "host/packages/support.h"
+#include "host/room.h"
+#include "host/upgrade/build-inputs.h"
+#include "host/upgrade/support.h"
+#include "host/upgrade/test-build.h"
 #include "suites.h"
 
 #define RELEASE "6.8.0-9-generic"

@@ -1,8 +1,6 @@
 liblockstep_a_SOURCES += \
-	src/core/diagnose/ages.c src/core/diagnose/ages.h \
 	src/core/diagnose/answer.h \
 	src/core/diagnose/bridge.c src/core/diagnose/bridge.h \
-	src/core/diagnose/choice.c src/core/diagnose/choice.h \
 	src/core/diagnose/circumstances.c src/core/diagnose/circumstances.h \
 	src/core/diagnose/diagnosis.c src/core/diagnose/diagnosis.h \
 	src/core/diagnose/driver.c src/core/diagnose/driver.h \
@@ -14,9 +12,7 @@ liblockstep_a_SOURCES += \
 	src/core/diagnose/gpus.c src/core/diagnose/gpus.h \
 	src/core/diagnose/health.c src/core/diagnose/health.h \
 	src/core/diagnose/module-faults.c \
-	src/core/diagnose/offers.c src/core/diagnose/offers.h \
 	src/core/diagnose/packages.c src/core/diagnose/packages.h \
 	src/core/diagnose/proof-schema.c src/core/diagnose/proof-schema.h \
 	src/core/diagnose/proof.c src/core/diagnose/proof.h \
-	src/core/diagnose/revision.c src/core/diagnose/revision.h \
-	src/core/diagnose/upgrade.c
+	src/core/diagnose/revision.c src/core/diagnose/revision.h

@@ -1,5 +1,7 @@
 #include "core/facts/facts.h"
 
+DEFINE_NAMES(rollback_mode_names, "auto", "required", "no");
+
 DEFINE_NAMES(status_names, "unknown", "running", "done", "failed", "deferred", "refused");
 
 const Outcome *facts_outcome(const Facts *f, ActionType type, const char *target) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/diagnose/answer.h"
-#include "core/diagnose/choice.h"
 #include "core/facts/calendar.h"
 #include "core/facts/selector.h"
 
@@ -10,6 +9,9 @@
 typedef enum Mode { MODE_AUTO, MODE_REPORT } Mode;
 typedef enum Reboot { REBOOT_NEVER, REBOOT_WHEN_NEEDED, REBOOT_ALWAYS } Reboot;
 typedef enum Upgrades { UPGRADES_FOLLOW, UPGRADES_GATE } Upgrades;
+typedef enum RollbackMode { ROLLBACK_AUTO, ROLLBACK_REQUIRED, ROLLBACK_NO } RollbackMode;
+
+extern const Names rollback_mode_names;
 
 typedef struct Limit {
         uint64_t number;

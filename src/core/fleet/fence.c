@@ -1,5 +1,5 @@
 #include "core/fleet/fence.h"
-#include "core/fleet/node.h"
+#include "core/fleet/kubernetes/node.h"
 #include "core/repair/steps.h"
 
 static bool is_allowed(const Decision *d) {

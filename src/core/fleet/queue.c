@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "core/fleet/queue.h"
-#include "core/fleet/waves.h"
+#include "core/upgrade/waves.h"
 
 /* A node that has had to wait claims after a random delay, which twice as many nodes draw for each step that it is
  * longer. So only a few are ever within a round trip of the first, whether two nodes wait or five thousand. */

@@ -1,10 +1,10 @@
 #include "core/fleet/drain-hooks.h"
-#include "core/fleet/kubernetes.h"
+#include "core/fleet/kubernetes/scheduler.h"
+#include "core/fleet/kubernetes/slots.h"
 #include "core/fleet/lock.h"
-#include "core/fleet/rollout.h"
-#include "core/fleet/slots.h"
 #include "core/fleet/slurm/reservations.h"
 #include "core/fleet/slurm/scheduler.h"
+#include "core/upgrade/rollout.h"
 
 /* The hooks' jobs end before a pod is evicted, and the restore hooks run before the node is uncordoned. */
 static const Scheduler *const all_schedulers[] = {

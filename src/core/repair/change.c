@@ -6,9 +6,9 @@
 #include "core/repair/clear.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"
-#include "core/repair/rejection.h"
-#include "core/repair/rollback.h"
 #include "core/repair/steps.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
 
 #define EXTENSIONS_MAX 3
 #define DEFERRAL_PAUSE (2 * USEC_PER_SEC)

@@ -4,14 +4,14 @@
 #include "core/repair/attempt.h"
 #include "core/repair/change.h"
 #include "core/repair/deadline.h"
-#include "core/repair/gate.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
-#include "core/repair/rejection.h"
-#include "core/repair/rollback.h"
 #include "core/repair/route.h"
 #include "core/repair/steps.h"
 #include "core/repair/undo.h"
+#include "core/upgrade/gate.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
 
 /* How much longer than DrainTimeout= we wait for the facts that say what is in the way. */
 #define REASON_PATIENCE USEC_PER_MINUTE

@@ -1,18 +1,18 @@
 #include "core/repair/decide.h"
 #include "core/repair/attempt.h"
-#include "core/repair/bridge.h"
 #include "core/repair/deadline.h"
-#include "core/repair/gate.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
-#include "core/repair/rejection.h"
 #include "core/repair/request.h"
-#include "core/repair/rollback.h"
-#include "core/repair/soak.h"
 #include "core/repair/standing.h"
 #include "core/repair/states.h"
 #include "core/repair/statistics.h"
 #include "core/repair/steps.h"
+#include "core/upgrade/bridge.h"
+#include "core/upgrade/gate.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
+#include "core/upgrade/soak.h"
 
 #define FIRST_RECHECK (5 * USEC_PER_SEC)
 #define LONGEST_RECHECK (10 * USEC_PER_MINUTE)

@@ -1,9 +1,9 @@
 #include "core/repair/attempt.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
-#include "core/repair/rollback.h"
 #include "core/repair/standing.h"
 #include "core/repair/states.h"
+#include "core/upgrade/rollback.h"
 
 static void leave_failed(Decision *d) {
         Repair *repair = &d->next.repair;

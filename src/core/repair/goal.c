@@ -1,8 +1,8 @@
 #include "core/repair/goal.h"
 #include "core/plan/canaries.h"
-#include "core/repair/rejection.h"
-#include "core/repair/rollback.h"
 #include "core/repair/steps.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
 
 static bool system_asks_for_reboot(const Facts *f) {
         return f->settings.follow_reboot_required && f->driver->reboot_required == ANSWER_YES;

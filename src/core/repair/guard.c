@@ -3,7 +3,7 @@
 #include "core/diagnose/findings.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
-#include "core/repair/rejection.h"
+#include "core/upgrade/rejection.h"
 
 static const char *describe_change(Arena *arena, const Diagnosis *diagnosis) {
         return arena_printf(arena, "the verdict is now %s, with the remedy %s",

@@ -1,9 +1,9 @@
 #include "core/repair/attempt.h"
-#include "core/repair/gate.h"
-#include "core/repair/rejection.h"
 #include "core/repair/standing.h"
 #include "core/repair/states.h"
 #include "core/repair/workloads.h"
+#include "core/upgrade/gate.h"
+#include "core/upgrade/rejection.h"
 
 static bool needs_person(const Decision *d, Goal goal) {
         if (goal.options.rollback_to)

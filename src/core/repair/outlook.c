@@ -1,5 +1,5 @@
 #include "core/repair/outlook.h"
-#include "core/repair/gate.h"
+#include "core/upgrade/gate.h"
 
 DEFINE_NAMES(outlook_names, "unknown", "settled", "busy", "needs-person");
 

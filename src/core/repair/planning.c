@@ -1,10 +1,10 @@
 #include "core/repair/planning.h"
 #include "core/plan/canaries.h"
 #include "core/repair/attempt.h"
-#include "core/repair/bridge.h"
 #include "core/repair/hooks.h"
 #include "core/repair/outside.h"
 #include "core/repair/steps.h"
+#include "core/upgrade/bridge.h"
 
 /* A process that opens the device just after the scan looks like a pin, for a moment. That is no reason to reboot. */
 #define PIN_PATIENCE (30 * USEC_PER_SEC)

@@ -1,8 +1,8 @@
 #include "core/repair/prove.h"
 #include "base/sentence.h"
 #include "core/repair/attempt.h"
-#include "core/repair/rollback.h"
 #include "core/repair/steps.h"
+#include "core/upgrade/rollback.h"
 
 #define TRIES 2
 #define RECHECK (5 * USEC_PER_SEC)

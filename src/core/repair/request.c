@@ -1,7 +1,7 @@
 #include "core/repair/request.h"
 #include "core/repair/attempt.h"
-#include "core/repair/rejection.h"
-#include "core/repair/rollback.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
 
 #define REJECTIONS_MAX 1000
 

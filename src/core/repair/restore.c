@@ -3,9 +3,9 @@
 #include "core/diagnose/revision.h"
 #include "core/repair/attempt.h"
 #include "core/repair/outside.h"
-#include "core/repair/soak.h"
 #include "core/repair/undo.h"
 #include "core/repair/workloads.h"
+#include "core/upgrade/soak.h"
 
 Progress step_start_workloads(Decision *d) {
         return workloads_start(d);

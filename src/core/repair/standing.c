@@ -1,7 +1,7 @@
 #include "core/repair/standing.h"
 #include "base/sentence.h"
-#include "core/repair/rejection.h"
-#include "core/repair/rollback.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
 
 bool request_is_accepted(Arena *arena, const Record *record, Verb verb) {
         Record trial = *record;

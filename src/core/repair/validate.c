@@ -6,10 +6,10 @@
 #include "core/repair/hooks.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
-#include "core/repair/rejection.h"
-#include "core/repair/rollback.h"
 #include "core/repair/validate.h"
 #include "core/repair/workloads.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
 
 #define OPERATIONS_MAX 3
 #define RECHECK (2 * USEC_PER_SEC)

@@ -2,17 +2,17 @@
 
 #include "core/diagnose/findings.h"
 #include "core/repair/attempt.h"
-#include "core/repair/bridge.h"
 #include "core/repair/change.h"
 #include "core/repair/deadline.h"
-#include "core/repair/gate.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
-#include "core/repair/rollback.h"
 #include "core/repair/states.h"
 #include "core/repair/undo.h"
 #include "core/repair/workloads.h"
+#include "core/upgrade/bridge.h"
+#include "core/upgrade/gate.h"
+#include "core/upgrade/rollback.h"
 
 /* The package log counts in whole seconds, and a service is stopped a little before its package is logged. */
 #define UPGRADE_SLACK (2 * USEC_PER_SEC)

@@ -1,6 +1,6 @@
 #include "core/runner/runner.h"
 #include "core/repair/decide.h"
-#include "core/repair/soak.h"
+#include "core/upgrade/soak.h"
 
 /* Each decision reads every pod. Made again for each pod that goes, a drain would cost the square of its size. */
 #define PAUSE_PER_POD (USEC_PER_MSEC / 2)

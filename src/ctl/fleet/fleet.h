@@ -2,8 +2,9 @@
 
 /* lockstepctl fleet. command.c reads the command line, and each other file has one job below. */
 
-#include "core/fleet/versions.h"
+#include "core/fleet/kubernetes/versions.h"
 #include "ctl/ctl.h"
+#include "ctl/fleet/schema.h"
 #include "ctl/schemas.h"
 #include "kube/blocking-client.h"
 #include "slurm/client.h"

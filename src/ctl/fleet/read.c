@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "core/fleet/publish.h"
+#include "core/fleet/kubernetes/publish.h"
 #include "ctl/fleet/fleet.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/private.h"
 #include "base/sentence.h"
-#include "core/fleet/publish.h"
+#include "core/fleet/kubernetes/publish.h"
 #include "core/repair/request.h"
 #include "core/repair/standing.h"
 #include "daemon/status/announce.h"

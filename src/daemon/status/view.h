@@ -2,10 +2,10 @@
 
 /* What the daemon shows to the outside. It keeps the last verdict and reason while new facts are on their way. */
 
-#include "core/repair/bridge.h"
 #include "core/repair/decision.h"
 #include "core/repair/notice.h"
 #include "core/repair/outlook.h"
+#include "core/upgrade/bridge.h"
 
 typedef struct View {
         Arena *arena;

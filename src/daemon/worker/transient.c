@@ -4,11 +4,11 @@
 #include "base/private.h"
 #include "core/repair/gpu-setup.h"
 #include "host/bridge/setup.h"
-#include "host/bridge/tend.h"
+#include "host/bridge/sync.h"
 #include "host/hooks.h"
 #include "host/observe.h"
-#include "host/packages/gate.h"
 #include "host/proof/prove.h"
+#include "host/upgrade/gate.h"
 #include "store/record-file.h"
 
 static const char *result_path(Arena *arena, const char *name) {

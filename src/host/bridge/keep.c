@@ -7,9 +7,9 @@
 #include "host/bridge/kept.h"
 #include "host/bridge/originals.h"
 #include "host/driver/smi.h"
-#include "host/packages/pending.h"
-#include "host/packages/room.h"
 #include "host/packages/transaction.h"
+#include "host/room.h"
+#include "host/upgrade/pending.h"
 
 /* Copying stops well short of a full disk, which would harm the host's jobs and its next upgrade. */
 #define RESERVE (1024 * MEBIBYTE)

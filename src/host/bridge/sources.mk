@@ -6,4 +6,4 @@ liblockstep_a_SOURCES += \
 	src/host/bridge/span.c src/host/bridge/span.h \
 	src/host/bridge/specs.c src/host/bridge/specs.h \
 	src/host/bridge/state.c src/host/bridge/state.h \
-	src/host/bridge/tend.c src/host/bridge/tend.h
+	src/host/bridge/sync.c src/host/bridge/sync.h

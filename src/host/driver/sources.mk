@@ -1,9 +1,6 @@
 liblockstep_a_SOURCES += \
 	src/host/driver/boot-entry.c src/host/driver/boot-entry.h \
 	src/host/driver/boot.c src/host/driver/boot.h \
-	src/host/driver/build-inputs.c src/host/driver/build-inputs.h \
-	src/host/driver/build-reuse.c src/host/driver/build-reuse.h \
-	src/host/driver/build-trial.c src/host/driver/build-trial.h \
 	src/host/driver/build.c src/host/driver/build.h \
 	src/host/driver/cdi-regenerate.c \
 	src/host/driver/cdi.c src/host/driver/cdi.h \

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "host/packages/manager.h"
 #include "host/packages/zypper.h"
+#include "host/upgrade/manager.h"
 
 #define PID_TEXT_MAX 32
 

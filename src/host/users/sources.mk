@@ -7,8 +7,8 @@ liblockstep_a_SOURCES += \
 	src/host/users/device-set.c src/host/users/device-set.h \
 	src/host/users/docker.c src/host/users/docker.h \
 	src/host/users/launched.c src/host/users/launched.h \
-	src/host/users/podman.c src/host/users/podman.h \
 	src/host/users/podman-run.c src/host/users/podman-run.h \
+	src/host/users/podman.c src/host/users/podman.h \
 	src/host/users/services.c src/host/users/services.h \
 	src/host/users/subject.c src/host/users/subject.h \
 	src/host/users/systemd-link.c src/host/users/systemd-link.h \

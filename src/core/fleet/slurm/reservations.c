@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "core/fleet/slots.h"
+#include "core/fleet/kubernetes/slots.h"
 #include "core/fleet/slurm/access.h"
 #include "core/fleet/slurm/queue.h"
 #include "core/fleet/slurm/reservations.h"

@@ -1,0 +1,45 @@
+#include "core/fleet/kubernetes/annotation.h"
+#include "core/fleet/kubernetes/node.h"
+#include "core/repair/request.h"
+
+static const char *answer_request(Decision *d, const char *text) {
+        Strings armed = options_list(d->arena, d->next.repair.options);
+        Request request;
+        Error error;
+
+        int r = request_parse(text, &request, &error);
+        if (r >= 0)
+                r = request_apply(d->arena, &d->next, &request, d->f->fresh_id, &error);
+        if (r < 0)
+                return arena_printf(d->arena, "refused. %s", error.message);
+
+        const char *inheritance = request_inheritance(d->arena, &request, armed);
+        if (inheritance)
+                return arena_printf(d->arena, "taken. %s", inheritance);
+        return "taken.";
+}
+
+void annotation_take_request(Decision *d) {
+        const Node *node = d->f->cluster.node;
+
+        if (!node)
+                return;
+
+        /* Remembered until it is gone, so that a failed removal does not repeat it. */
+        const char *text = label_get(node->annotations, ANNOTATION_REQUEST);
+        if (text && !streq(text, d->next.request_taken))
+                d->notice =
+                        arena_printf(d->arena, "The request \"%s\" on the Node was %s", text, answer_request(d, text));
+        d->next.request_taken = text;
+}
+
+void annotation_remove_request(Decision *d) {
+        if (!d->f->cluster.node || !d->next.request_taken)
+                return;
+
+        /* With a notice, it was taken in this very decision. */
+        if (d->notice)
+                wake_at(d, d->f->uptime);
+        else if (!d->f->record_unsaved)
+                edit_annotation(d, ANNOTATION_REQUEST, NULL);
+}

@@ -1,0 +1,135 @@
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "base/private.h"
+#include "core/diagnose/revision.h"
+#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/publish.h"
+#include "core/fleet/kubernetes/versions.h"
+#include "core/repair/outlook.h"
+
+const char *camel_case(Arena *arena, const char *code) {
+        Strings words = text_split(arena, code, "-");
+
+        FOREACH(word, words)
+                *word = arena_printf(arena, "%c%s", toupper((unsigned char) **word), *word + 1);
+        return strings_join(arena, words, "");
+}
+
+static Condition condition_for(Arena *arena, const Diagnosis *diagnosis) {
+        /* No driver is no fault, and must not set off the alarms of a node without a GPU. */
+        Condition condition = { "Unknown", "DriverAbsent", diagnosis_headline(arena, diagnosis) };
+
+        if (diagnosis->verdict == VERDICT_OK) {
+                condition.status = "True";
+                condition.reason = "DriverHealthy";
+        } else if (verdict_is_failing(diagnosis->verdict))
+                condition.status = "False";
+
+        if (diagnosis->findings.n > 0) {
+                condition.reason = camel_case(arena, diagnosis->findings.items[0].code);
+                condition.message = diagnosis->findings.items[0].message;
+        }
+
+        condition.message = text_printable(arena, condition.message);
+        return condition;
+}
+
+static void publish_condition(Decision *d, const Node *node) {
+        if (!d->f->diagnosis)
+                return;
+
+        Condition now = condition_for(d->arena, d->f->diagnosis);
+        if (d->next.state == STATE_FAILED && d->f->diagnosis->verdict == VERDICT_OK)
+                now = (Condition){ "False", REASON_REPAIR_FAILED,
+                                   "The repair of the driver failed. To see why: lockstepctl status" };
+
+        bool flips = !streq(now.status, node->condition.status);
+
+        if (flips || !streq(now.reason, node->condition.reason) || !streq(now.message, node->condition.message))
+                want(d, (Action){ .type = ACTION_SET_CONDITION, .condition = now, .condition_flips = flips });
+}
+
+static void publish_versions(Decision *d, const Node *node) {
+        const Facts *f = d->f;
+        NodeVersions versions = {};
+
+        /* What was last said stands through a package run. The annotation has to be there from the start, though:
+         * without it, this would pass for an older daemon. */
+        bool is_known = f->diagnosis && f->diagnosis->verdict != VERDICT_UNKNOWN;
+        if (!is_known && label_get(node->annotations, ANNOTATION_VERSIONS))
+                return;
+
+        if (f->diagnosis) {
+                versions.loaded = f->diagnosis->versions.loaded;
+                versions.installed = f->diagnosis->versions.libraries;
+                if (pending_waits(&f->driver->pending))
+                        versions.pending = pending_name(&f->driver->pending);
+        }
+
+        /* The packages that have just been installed are pending until the next survey. */
+        if (f->driver && driver_is_installed(f->driver, versions.pending))
+                versions.pending = NULL;
+
+        edit_annotation(d, ANNOTATION_VERSIONS, node_versions_format(d->arena, &versions));
+}
+
+static void publish_bridge(Decision *d) {
+        const Facts *f = d->f;
+        const char *since = NULL;
+
+        if (!f->diagnosis || f->diagnosis->verdict == VERDICT_UNKNOWN)
+                return;
+
+        if (f->diagnosis->bridged)
+                since = arena_printf(d->arena, "%" PRIu64, f->driver->bridge.since / USEC_PER_SEC);
+        edit_annotation(d, ANNOTATION_BRIDGED_SINCE, since);
+}
+
+static void publish_outlook(Decision *d) {
+        Outlook outlook = outlook_of(d);
+
+        if (outlook == OUTLOOK_SETTLED)
+                edit_annotation(d, ANNOTATION_OUTLOOK, NULL);
+        else if (outlook != OUTLOOK_UNKNOWN)
+                edit_annotation(d, ANNOTATION_OUTLOOK, name_of(&outlook_names, outlook));
+}
+
+static void publish_blockers(Decision *d) {
+        if (!d->reason || d->is_interlude)
+                return;
+
+        const char *codes = strings_join(d->arena, blockers_codes(d->arena, d->blockers), ",");
+        edit_annotation(d, ANNOTATION_BLOCKERS, or_else(codes, NULL));
+}
+
+static bool patch_is_empty(const NodePatch *patch) {
+        return patch->unschedulable == ANSWER_UNKNOWN && patch->labels.n == 0 && patch->annotations.n == 0;
+}
+
+void publish(Decision *d) {
+        const Node *node = d->f->cluster.node;
+
+        if (!node)
+                return;
+
+        edit_label(d, LABEL_STATE, name_of(&state_names, d->next.state));
+        if (streq(d->reason, ""))
+                edit_annotation(d, ANNOTATION_REASON, NULL);
+        else if (d->reason)
+                edit_annotation(d, ANNOTATION_REASON,
+                                text_printable(d->arena, text_for_anybody(d->arena, or_else(d->brief, d->reason))));
+        publish_blockers(d);
+        publish_versions(d, node);
+        publish_bridge(d);
+        publish_outlook(d);
+
+        /* The condition would change the version under a patch, so it waits its turn. */
+        if (patch_is_empty(&d->patch)) {
+                publish_condition(d, node);
+                return;
+        }
+
+        d->patch.if_version = node->version;
+        want(d, (Action){ .type = ACTION_PATCH_NODE, .patch = d->patch, .needs_record = d->patch_needs_record });
+}

@@ -1,0 +1,235 @@
+#include <inttypes.h>
+
+#include "core/repair/hooks.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/soak.h"
+
+#define LOOKS_PER_SOAK 10
+#define SHORTEST_INTERVAL (2 * USEC_PER_SEC)
+#define LONGEST_INTERVAL USEC_PER_MINUTE
+
+void soak_begin(Decision *d) {
+        Trial *trial = &d->next.trial;
+
+        trial->boot_id = d->f->boot_id;
+        trial->began = 0;
+        trial->began_on = 0;
+}
+
+void soak_abandon(Record *record) {
+        record->trial.boot_id = NULL;
+        record->trial.began = 0;
+        record->trial.began_on = 0;
+}
+
+static void fail_soak(Decision *d, const char *evidence) {
+        Record *r = &d->next;
+        const Trial trial = TAKE(r->trial, (Trial){});
+        const char *cause = arena_printf(d->arena, "Driver %s failed its soak. %s", trial.version, evidence);
+
+        rejection_add(d->arena, r,
+                      (Rejection){ .version = trial.version,
+                                   .reason = "it failed its soak",
+                                   .for_fleet = true,
+                                   .has_failed = true });
+        d->notice = cause;
+
+        if (trial.previous)
+                r->rollback = (Rollback){ .from = trial.version, .to = trial.previous, .cause = cause };
+}
+
+static usec_t soak_end(const Decision *d) {
+        return d->next.trial.began + MIN(d->f->settings.soak, USEC_INFINITY - d->next.trial.began);
+}
+
+/* Whether something that was last looked at then has to be looked at again now. The last look is at the soak's end. */
+static bool look_is_due(Decision *d, usec_t last) {
+        usec_t interval = MIN(MAX(d->f->settings.soak / LOOKS_PER_SOAK, SHORTEST_INTERVAL), LONGEST_INTERVAL);
+        usec_t next = last + interval;
+
+        if (last < soak_end(d))
+                next = MIN(next, soak_end(d));
+        return await_uptime(d, next) == PROGRESS_DONE;
+}
+
+static Action xid_reading(const Decision *d) {
+        return (Action){ .type = ACTION_READ_XIDS, .target = arena_printf(d->arena, "%" PRIu64, d->next.trial.began) };
+}
+
+static const Outcome *xid_outcome(const Decision *d) {
+        return facts_outcome(d->f, ACTION_READ_XIDS, xid_reading(d).target);
+}
+
+/* Each of these is done once it has seen all of the soak, and has moved if it has failed the soak. */
+
+static Progress watch_xids(Decision *d) {
+        const Outcome *outcome = xid_outcome(d);
+
+        if (outcome && outcome->last_status == STATUS_REFUSED) {
+                fail_soak(d, arena_printf(d->arena, "The kernel logged \"%s\".", outcome->detail));
+                return PROGRESS_MOVED;
+        }
+
+        if (look_is_due(d, outcome ? outcome->time : d->next.trial.began))
+                want(d, xid_reading(d));
+
+        if (outcome && outcome->last_status == STATUS_DONE && outcome->time >= soak_end(d))
+                return PROGRESS_DONE;
+        return PROGRESS_WAITING;
+}
+
+static Progress watch_verdict(Decision *d) {
+        const Facts *f = d->f;
+
+        if (!f->diagnosis)
+                return PROGRESS_WAITING;
+
+        if (verdict_is_failing(f->diagnosis->verdict)) {
+                fail_soak(d, diagnosis_explain_errors(d->arena, f->diagnosis));
+                return PROGRESS_MOVED;
+        }
+
+        if (look_is_due(d, f->driver_seen))
+                want(d, (Action){ .type = ACTION_PROBE_DRIVER });
+
+        if (f->diagnosis->verdict == VERDICT_OK && f->driver_seen >= soak_end(d))
+                return PROGRESS_DONE;
+        return PROGRESS_WAITING;
+}
+
+static Progress watch_hooks(Decision *d) {
+        const Outcome *outcome = hooks_outcome(d->f, HOOK_VALIDATE);
+        bool has_ended = outcome && outcome->time >= soak_end(d);
+
+        if (!hooks_have(&d->f->hooks, HOOK_VALIDATE))
+                return PROGRESS_DONE;
+        if (has_ended && outcome->last_status == STATUS_DONE)
+                return PROGRESS_DONE;
+
+        /* They get as long as they do in validation. */
+        if (has_ended && outcome->failures > 1 && outcome->time - soak_end(d) >= d->f->settings.validate_timeout) {
+                fail_soak(d, arena_printf(d->arena, "The validate hooks did not pass: %s.", outcome->detail));
+                return PROGRESS_MOVED;
+        }
+
+        want(d, hooks_action(d, HOOK_VALIDATE));
+        return PROGRESS_WAITING;
+}
+
+static void notice_boot(Decision *d) {
+        Trial *trial = &d->next.trial;
+        bool was_stopped = TAKE(trial->service_stopped, false);
+
+        if (streq(trial->boot_id, d->f->boot_id))
+                return;
+
+        /* A shutdown in good order is somebody's plan. */
+        if (was_stopped || trial->began == 0)
+                soak_begin(d);
+        else
+                fail_soak(d, "The host went down without a shutdown.");
+}
+
+static bool has_other_version(const Decision *d) {
+        const Diagnosis *diagnosis = d->f->diagnosis;
+
+        if (!diagnosis || diagnosis->verdict == VERDICT_UNKNOWN)
+                return false;
+        return !driver_is_installed(d->f->driver, d->next.trial.version);
+}
+
+static void pass_soak(Decision *d) {
+        Trial *trial = &d->next.trial;
+
+        soak_abandon(&d->next);
+        trial->passed = true;
+        if (d->f->settings.soak > 0)
+                d->notice = arena_printf(d->arena, "Driver %s has passed its soak.", trial->version);
+}
+
+/* After a boot, the module may have yet to be loaded. */
+static Progress start_clock(Decision *d) {
+        const Facts *f = d->f;
+        Trial *trial = &d->next.trial;
+
+        if (trial->began > 0)
+                return PROGRESS_DONE;
+        if (!f->diagnosis || f->diagnosis->verdict != VERDICT_OK)
+                return PROGRESS_WAITING;
+
+        trial->began = f->uptime;
+        trial->began_on = f->now;
+        return PROGRESS_DONE;
+}
+
+static void watch_running_soak(Decision *d) {
+        /* The policy has Soak=, so nothing passes while that is unknown. */
+        bool knows_length = settings_are_whole(d->f);
+
+        /* The validation that has just ended is all that is asked for. */
+        if (knows_length && d->f->settings.soak == 0 && d->next.trial.validated) {
+                if (d->f->diagnosis && d->f->diagnosis->verdict == VERDICT_OK) {
+                        pass_soak(d);
+                        return;
+                }
+        }
+
+        Progress verdict = watch_verdict(d);
+        if (verdict == PROGRESS_MOVED)
+                return;
+
+        Progress xids = watch_xids(d);
+        if (!knows_length || verdict != PROGRESS_DONE || xids != PROGRESS_DONE)
+                return;
+
+        if (watch_hooks(d) == PROGRESS_DONE)
+                pass_soak(d);
+}
+
+void soak_watch(Decision *d) {
+        Record *r = &d->next;
+
+        if (!r->trial.version)
+                return;
+
+        if (has_other_version(d) || r->rollback.to) {
+                r->trial = (Trial){};
+                return;
+        }
+        if (!trial_soaks(&r->trial))
+                return;
+
+        /* A repair takes the jobs away and may reboot, so the soak begins again after it. */
+        if (r->attempt.id) {
+                soak_begin(d);
+                return;
+        }
+
+        notice_boot(d);
+        if (trial_soaks(&r->trial) && start_clock(d) == PROGRESS_DONE)
+                watch_running_soak(d);
+}
+
+void soak_explain(Decision *d) {
+        const Trial *trial = &d->next.trial;
+
+        if (trial->began == 0 || !streq(d->reason, ""))
+                return;
+
+        const Outcome *xids = xid_outcome(d);
+        const Outcome *hooks = hooks_outcome(d->f, HOOK_VALIDATE);
+        const char *soak = arena_printf(d->arena, "This node is a canary of driver %s", trial->version);
+
+        if (xids && xids->last_status == STATUS_FAILED)
+                wait_because(d, "%s, and cannot read the kernel's log: %s.", soak, xids->detail);
+        else if (hooks && hooks->failures > 0)
+                wait_because(d, "%s, and waits for the validate hooks to pass: %s.", soak, hooks->detail);
+        else if (settings_are_whole(d->f))
+                wait_because(d, "%s, and is watched for Soak=%s.", soak,
+                             timespan_format(d->arena, d->f->settings.soak));
+        else if (settings_are_being_read(d->f))
+                /* As after each of our own writes to the Node. The last reason stands meanwhile. */
+                d->reason = NULL;
+        else
+                wait_because(d, "%s, and cannot pass until its settings can be read.", soak);
+}

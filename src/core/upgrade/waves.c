@@ -1,0 +1,255 @@
+#include "core/upgrade/waves.h"
+#include "core/plan/canaries.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/soak.h"
+
+/* A round ends after so many nodes at most, and this width is the last. So a wave's size has a bound. */
+#define ROUND_MAX 32
+#define WIDTH_MAX 65536
+
+/* A canary's Node is looked for after this share of the time that the state has lasted. */
+#define LOOKUP_DIVISOR 10
+#define SHORTEST_LOOKUP (5 * USEC_PER_SEC)
+#define LONGEST_LOOKUP (5 * USEC_PER_MINUTE)
+
+bool node_is_canary(const Facts *f, const char *version) {
+        const Wave *wave = own_wave(f, version);
+        const Canary *canary = wave ? wave_find_canary(wave, f->cluster.node_name) : NULL;
+
+        return canary && !canary->passed;
+}
+
+static bool goal_is_rolled_out(const Decision *d) {
+        return options_take_pending(d->goal.options) && upgrade_is_rolled_out(d->f);
+}
+
+uint64_t wave_limit(const Decision *d) {
+        if (!goal_is_rolled_out(d) || d->f->settings.canaries == 0)
+                return UINT64_MAX;
+
+        const Wave *wave = own_wave(d->f, d->goal.name);
+        return wave_has_passed(wave) ? wave->width : UINT64_MAX;
+}
+
+static Wave wave_or_new(const Rollout *rollout, const char *pool, const char *version) {
+        const Wave *wave = rollout_find_wave(rollout, pool, version);
+
+        return wave ? *wave : (Wave){ .pool = pool, .version = version };
+}
+
+static bool wave_has_seat(const Decision *d, const Wave *wave) {
+        return !wave_has_passed(wave) && wave->canaries.n < canaries_needed(&d->f->settings);
+}
+
+/* Adds this node, or brings its entry up to date. */
+static void put_canary(Decision *d, Rollout *rollout, const char *version, bool passed) {
+        const ClusterFacts *c = &d->f->cluster;
+        const Canary self = { .node = c->node_name, .uid = c->node->uid, .passed = passed };
+        const Wave before = wave_or_new(rollout, d->f->settings.pool, version);
+        const Canary *old = wave_find_canary(&before, c->node_name);
+        Wave wave = before;
+
+        if (old && old->passed == passed && streq(old->uid, self.uid))
+                return;
+
+        wave.canaries = (Canaries){};
+        FOREACH(canary, before.canaries)
+                APPEND(d->arena, wave.canaries, canary == old ? self : *canary);
+        if (!old)
+                APPEND(d->arena, wave.canaries, self);
+
+        rollout_put_wave(d->arena, rollout, wave);
+}
+
+/* Whether nothing but a seat or a slot keeps this node from upgrading. */
+static bool is_ready_to_upgrade(const Decision *d) {
+        if (d->next.state != STATE_WAITING || !goal_is_rolled_out(d))
+                return false;
+        return d->is_ready || d->next.cache.queue == QUEUE_SLOT_ONLY;
+}
+
+/* The version for which this node may keep a seat, or NULL. One that cannot go ahead leaves its seat to another. */
+static const char *version_to_vouch_for(const Decision *d) {
+        const Record *r = &d->next;
+
+        if (r->rollback.to)
+                return NULL;
+        if (r->attempt.wave.version)
+                return r->attempt.wave.version;
+        if (is_ready_to_upgrade(d))
+                return d->goal.name;
+        return r->trial.version;
+}
+
+static void take_seat(Decision *d, Rollout *rollout) {
+        if (!is_ready_to_upgrade(d) || !d->is_ready || d->f->settings.canaries == 0)
+                return;
+
+        Wave wave = wave_or_new(rollout, d->f->settings.pool, d->goal.name);
+        if (wave_has_seat(d, &wave) && !wave_find_canary(&wave, d->f->cluster.node_name))
+                put_canary(d, rollout, d->goal.name, /* passed= */ false);
+}
+
+/* The version that this node runs and could be watched on, or NULL. */
+static const char *version_in_service(const Decision *d) {
+        const Diagnosis *diagnosis = d->f->diagnosis;
+        const Record *r = &d->next;
+
+        if (r->attempt.id || r->rollback.to || r->paused)
+                return NULL;
+        if (!diagnosis || !diagnosis_is_whole(diagnosis) || rejection_covering(r, r->installed, r->revision))
+                return NULL;
+        if (r->revision && own_wave(d->f, r->revision))
+                return r->revision;
+        return diagnosis->versions.loaded;
+}
+
+/* A pool whose nodes all have the version already would otherwise never pass it, and hold up the pools after it. */
+static void volunteer(Decision *d, Rollout *rollout) {
+        const char *version = version_in_service(d);
+        const Wave *wave = rollout_find_wave(rollout, d->f->settings.pool, version);
+
+        if (!wave || is_ready_to_upgrade(d))
+                return;
+
+        const Canary *own = wave_find_canary(wave, d->f->cluster.node_name);
+        if (own ? own->passed : !wave_has_seat(d, wave))
+                return;
+
+        if (!streq(d->next.trial.version, version))
+                d->next.trial = (Trial){ .version = version };
+        if (own)
+                return;
+
+        /* What it saw before this wave began says nothing to it. */
+        d->next.trial.passed = false;
+        d->next.trial.validated = false;
+        put_canary(d, rollout, version, /* passed= */ false);
+}
+
+/* The soak runs for as long as the seat is there. */
+static void report_soak(Decision *d, Rollout *rollout) {
+        Trial *trial = &d->next.trial;
+
+        if (!trial->version)
+                return;
+
+        if (!node_is_canary(d->f, trial->version)) {
+                soak_abandon(&d->next);
+                return;
+        }
+
+        if (!trial->passed && !trial_soaks(trial)) {
+                soak_begin(d);
+                wake_at(d, d->f->uptime);
+        }
+        put_canary(d, rollout, trial->version, trial->passed);
+}
+
+static bool node_is_gone(Decision *d, const Canary *canary, size_t n_canaries) {
+        const Outcome *outcome = facts_outcome(d->f, ACTION_FIND_NODE, canary->uid);
+
+        if (outcome && outcome->status == STATUS_DONE && !streq(outcome->detail, canary->uid))
+                return true;
+
+        /* Every node that waits asks, and may do so for days. */
+        usec_t last = outcome ? outcome->time : d->next.entered;
+        usec_t waited = last - MIN(d->next.entered, last);
+        usec_t interval = MIN(MAX(waited / LOOKUP_DIVISOR, SHORTEST_LOOKUP), LONGEST_LOOKUP) * n_canaries;
+
+        if (await_uptime(d, last + interval) == PROGRESS_DONE)
+                want(d, (Action){ .type = ACTION_FIND_NODE, .target = canary->uid, .node_name = canary->node });
+        return false;
+}
+
+/* Only a deleted Node loses its seat. One that is merely silent may be so because of the driver. */
+static void replace_deleted_canaries(Decision *d, Rollout *rollout, const char *version) {
+        const Wave *wave = own_wave(d->f, version);
+
+        if (!wave || wave_has_passed(wave) || wave_find_canary(wave, d->f->cluster.node_name))
+                return;
+
+        FOREACH(canary, wave->canaries)
+                if (!canary->passed && node_is_gone(d, canary, wave->canaries.n))
+                        rollout_dismiss_canary(d->arena, rollout, canary->node, NULL);
+}
+
+/* The nodes of that pool volunteer only for a wave that is there. */
+static void call_for_canaries(Decision *d, Rollout *rollout, const char *version) {
+        const char *pool = pool_to_wait_for(d->f, version);
+
+        if (pool && !rollout_find_wave(rollout, pool, version))
+                rollout_put_wave(d->arena, rollout, (Wave){ .pool = pool, .version = version });
+}
+
+static void open_waves(Decision *d, Rollout *rollout) {
+        const Rollout before = *rollout;
+        uint64_t needed = canaries_needed(&d->f->settings);
+
+        FOREACH(wave, before.waves) {
+                if (!streq(wave->pool, d->f->settings.pool) || wave_has_passed(wave))
+                        continue;
+                if (wave_count_passed(wave) < needed)
+                        continue;
+
+                Wave opened = *wave;
+                opened.width = 2 * needed;
+                rollout_put_wave(d->arena, rollout, opened);
+        }
+}
+
+static bool can_widen(const Settings *settings, const Wave *wave) {
+        if (wave->width >= WIDTH_MAX)
+                return false;
+        return settings->max_unavailable.percent || wave->width < settings->max_unavailable.number;
+}
+
+/* A node counts only for the round in which it began, so no write that is repeated can count it twice. */
+static void report_upgrade(Decision *d, Rollout *rollout) {
+        const Trial *trial = &d->next.trial;
+        const char *name = d->f->cluster.node_name;
+        const Wave *before = rollout_find_wave(rollout, d->f->settings.pool, trial->version);
+
+        if (!wave_has_passed(before) || before->width != trial->width)
+                return;
+        if (!can_widen(&d->f->settings, before) || strings_contain(before->finished, name))
+                return;
+
+        Wave wave = *before;
+        wave.finished = (Strings){};
+
+        if (before->finished.n + 1 >= MIN(wave.width, ROUND_MAX))
+                wave.width *= 2;
+        else {
+                strings_extend(d->arena, &wave.finished, before->finished);
+                APPEND(d->arena, wave.finished, name);
+        }
+        rollout_put_wave(d->arena, rollout, wave);
+}
+
+void waves_edit(Decision *d, Rollout *rollout) {
+        /* They choose the pool, and say how many canaries it has. */
+        if (!settings_are_whole(d->f))
+                return;
+
+        /* With no reason yet, facts are on their way, and what this node is about is not known. */
+        if (!d->reason)
+                return;
+
+        if (d->f->settings.upgrades == UPGRADES_GATE) {
+                take_seat(d, rollout);
+                volunteer(d, rollout);
+        } else
+                d->next.trial = (Trial){};
+
+        report_soak(d, rollout);
+        report_upgrade(d, rollout);
+        rollout_dismiss_canary(d->arena, rollout, d->f->cluster.node_name, version_to_vouch_for(d));
+        open_waves(d, rollout);
+
+        if (d->next.state == STATE_WAITING && goal_is_rolled_out(d)) {
+                call_for_canaries(d, rollout, d->goal.name);
+                replace_deleted_canaries(d, rollout, d->goal.name);
+        } else
+                replace_deleted_canaries(d, rollout, version_in_service(d));
+}

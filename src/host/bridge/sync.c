@@ -1,0 +1,281 @@
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "base/log.h"
+#include "base/paths.h"
+#include "core/diagnose/bridge.h"
+#include "host/bridge/keep.h"
+#include "host/bridge/span.h"
+#include "host/bridge/specs.h"
+#include "host/bridge/state.h"
+#include "host/bridge/sync.h"
+#include "host/driver/cdi.h"
+#include "host/driver/kernel.h"
+#include "host/driver/reload.h"
+#include "host/observe.h"
+
+#define LOCK_FILE BRIDGE_PATH ".lock"
+
+/* Returns the descriptor that holds it. */
+static int take_lock(Error *error) {
+        mkdir_parents(LOCK_FILE);
+
+        _cleanup_(closep) int fd = open(LOCK_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+        if (fd < 0 || flock(fd, LOCK_EX) < 0)
+                return fail(error, negative_errno(), LOCK_FILE " cannot be locked: %m");
+        return TAKE_FD(fd);
+}
+
+static int take_all_down(Arena *arena, Error *error) {
+        int r = bridge_take_down(arena, error);
+        if (r < 0)
+                return r;
+
+        return bridge_forget(error);
+}
+
+static bool is_own_module(const DriverFacts *driver) {
+        return driver->loaded && driver->platform == PLATFORM_HOST && !driver->operator_root;
+}
+
+/* A version that cannot be read must not pass for a module that is gone, whose kept files would be deleted. */
+static int check_loaded_is_known(const DriverFacts *driver, Error *error) {
+        if (driver->loaded)
+                return 0;
+
+        FOREACH(file, driver->unreadable)
+                if (matches(file->path, "/sys/module/nvidia/version /proc/driver/nvidia/version"))
+                        return fail(error, -EIO, "%s cannot be read: %s", file->path, file->cause);
+        return 0;
+}
+
+/* After an upgrade the kept files are the only copy of the loaded driver, so they stay even if they are damaged. */
+static void tend_kept(const Probe *p, BridgeState *state) {
+        DriverFacts *driver = p->facts;
+        Error error;
+
+        if (streq(state->order, BRIDGE_DISCARD)) {
+                state->keep_failure = "it has failed and is rejected";
+                state->damaged = false;
+                kept_retain(NULL);
+                return;
+        }
+
+        kept_retain(is_own_module(driver) ? driver->loaded : NULL);
+        if (!is_own_module(driver))
+                return;
+
+        kept_remove_unsafe(p->root, driver->loaded);
+        if (driver_is_in_step(driver) && driver->unfinished_packages.n == 0) {
+                state->keep_failure = NULL;
+                if (keep_driver(p, &error) < 0)
+                        state->keep_failure = arena_strdup(p->arena, error.message);
+        }
+
+        int r = kept_read(p->root, driver->loaded, &(KeptSet){}, &error);
+        state->damaged = r < 0 && r != -ENOENT;
+}
+
+/* After a failure, state->tested says whether the bridge works all the same. Jobs depend on one that is up, so it is
+ * tested only once, and is given up only on evidence that it no longer helps. A failed update is no such evidence. */
+static int put_up(const Probe *p, BridgeState *state, KeptSet *set, Error *error) {
+        bool was_up = p->facts->bridge.version && state->tested && root_exists(p->root, BRIDGE_PATH "/lib");
+
+        state->tested = false;
+        if (!is_own_module(p->facts))
+                return fail(error, -ENOENT, "%s", bridge_objection(p->arena, p->facts));
+
+        int r = kept_read(p->root, p->facts->loaded, set, error);
+        if (r == -ENOENT && state->keep_failure)
+                error_format(error, "%s, since %s", error->message, state->keep_failure);
+        if (r == -ESTALE || (r < 0 && !was_up))
+                return r;
+
+        p->facts->kept.version = p->facts->loaded;
+        const char *objection = bridge_objection(p->arena, p->facts);
+        if (objection)
+                return fail(error, -EINVAL, "%s", objection);
+
+        if (r >= 0)
+                r = bridge_put_up(p, set, error);
+        if (r >= 0 && !was_up)
+                r = bridge_test(p, set, error);
+
+        state->tested = r >= 0 || (was_up && bridge_comes_first(p->root, &(Error){}));
+        return r;
+}
+
+static void note_wait(const DriverFacts *driver, BridgeState *state) {
+        if (driver_is_in_step(driver))
+                state->since = 0;
+        else if (state->since == 0)
+                state->since = driver->upgrade.summary ? driver->upgrade.began : state->tended;
+}
+
+int bridge_tend(const char *order, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena, .cache = arena_printf(arena, "%s/modules", runtime_directory()) };
+        KeptSet set = {};
+
+        _cleanup_(closep) int lock = take_lock(error);
+        if (lock < 0)
+                return lock;
+
+        DriverFacts driver = observe_driver_files(root);
+        const Probe *p = &(Probe){ root, arena, &driver };
+        BridgeState state = bridge_state_read(p);
+        bool wants_up = startswith(order, "up");
+
+        /* Its ldconfig could undo ours, and the files may be of two versions. */
+        if (driver.transaction.sign && wants_up)
+                return fail(error, -EAGAIN, "%s", driver.transaction.sign);
+
+        int r = check_loaded_is_known(&driver, error);
+        if (r < 0 && wants_up)
+                return r;
+
+        bool is_settled = r >= 0 && !driver.transaction.sign;
+
+        state.order = order;
+        state.loaded = driver.loaded;
+        state.tended = clock_now(CLOCK_REALTIME);
+        state.failure = NULL;
+
+        if (is_settled) {
+                note_wait(&driver, &state);
+                tend_kept(p, &state);
+        }
+
+        if (wants_up && put_up(p, &state, &set, error) < 0)
+                state.failure = arena_strdup(arena, error->message);
+
+        if (!wants_up || !state.tested) {
+                state.tested = false;
+
+                r = take_all_down(arena, error);
+                if (r < 0)
+                        return r;
+        }
+
+        /* What is put off until the package run has ended leaves it outdated. */
+        state.stamp = is_settled ? bridge_stamp(p) : 0;
+
+        /* A spec that another program wrote just before the stamp was taken would otherwise go unnoticed. */
+        if (state.tested && set.version)
+                specs_redirect(arena, &set, error);
+        return bridge_state_write(arena, &state, error);
+}
+
+static int regenerate_specs(const Root *root, Error *error) {
+        DriverFacts driver = observe_driver_files(root);
+
+        FOREACH(spec, driver.cdi_specs) {
+                if (spec->foreign)
+                        continue;
+
+                log_info("Regenerating %s, which %s.", spec->path, spec->detail);
+
+                int r = cdi_regenerate(spec->path, arena_printf(root->arena, "%s/cdi", state_directory()), error);
+                if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+int bridge_regenerate_specs(Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+        KeptSet set;
+        Error cause;
+
+        _cleanup_(closep) int lock = take_lock(error);
+        if (lock < 0)
+                return lock;
+
+        /* A spec that we have redirected would no longer be ours once it is regenerated. */
+        int r = specs_put_back(arena, error);
+        if (r >= 0)
+                r = regenerate_specs(root, error);
+
+        /* The next tending reports a failure of this. */
+        const char *version = bridge_link_version(root);
+        if (version && kept_read(root, version, &set, &cause) >= 0)
+                specs_redirect(arena, &set, &cause);
+        return r;
+}
+
+int bridge_mend(Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+        DriverFacts driver = {};
+
+        _cleanup_(closep) int lock = take_lock(error);
+        if (lock < 0)
+                return lock;
+
+        probe_loaded(&(Probe){ root, arena, &driver });
+        int r = check_loaded_is_known(&driver, error);
+        if (r < 0)
+                return r;
+
+        if (driver.loaded && streq(bridge_link_version(root), driver.loaded))
+                return 0;
+
+        kept_retain(driver.loaded);
+        if (!root_exists(root, BRIDGE_LINKER_FILE))
+                return 0;
+
+        log_info("Removing what the bridge has left.");
+        r = bridge_take_down(arena, error);
+        if (r < 0)
+                return r;
+
+        /* If this fails, the file stays, and it is tried again when the module is loaded. */
+        r = regenerate_specs(root, error);
+        if (r < 0)
+                return r;
+
+        return bridge_forget(error);
+}
+
+int bridge_end(Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        _cleanup_(closep) int lock = take_lock(error);
+        if (lock < 0)
+                return lock;
+
+        return take_all_down(arena, error);
+}
+
+int bridge_remove(Error *error) {
+        int r = bridge_end(error);
+
+        kept_retain(NULL);
+        return r;
+}
+
+int bridge_unload_modules(Arena *arena, Strings *names, Error *error) {
+        Error cause;
+
+        _cleanup_(closep) int lock = take_lock(error);
+        if (lock < 0)
+                return -EBUSY;
+
+        /* Beforehand, since any process may load the new module as soon as the old one is gone. */
+        const char *version = bridge_link_version(&(Root){ .arena = arena });
+        bridge_unlink();
+
+        int r = modules_unload(arena, names, error);
+        if (r == -EBUSY) {
+                if (version && bridge_link(arena, version, &cause) < 0)
+                        log_warning("The bridge is down: %s.", cause.message);
+                return r;
+        }
+
+        if (take_all_down(arena, &cause) < 0)
+                log_warning("Not all of the bridge could be removed: %s.", cause.message);
+        if (r >= 0)
+                kept_retain(NULL);
+        return r;
+}

@@ -1,0 +1,316 @@
+#include <endian.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/codec.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "host/driver/build.h"
+#include "host/room.h"
+#include "host/upgrade/build-inputs.h"
+#include "host/upgrade/test-build.h"
+
+#define FORMAT 1
+#define UNIT "gpu-lockstep-trial.service"
+#define DKMS_TREE "/var/lib/dkms"
+#define BUILD_TIMEOUT (2 * USEC_PER_HOUR)
+#define TOOL_TIMEOUT (10 * USEC_PER_MINUTE)
+#define LOG_MAX (256 * MEBIBYTE)
+#define SIGNATURE_MAGIC "~Module signature appended~\n"
+
+/* result.json. It is written last, so it vouches for the modules. */
+typedef struct Result {
+        uint64_t inputs;
+        const char *failure; /* NULL if it was built */
+} Result;
+
+#define SELF Result
+static const Schema result_schema = SCHEMA(NUMBER(inputs), STRING(failure));
+#undef SELF
+
+/* The end of a signed module. The signature lies just before it. */
+typedef struct SignatureTrailer {
+        uint8_t unused[8];
+        uint32_t length; /* big-endian */
+        char magic[sizeof SIGNATURE_MAGIC - 1];
+} SignatureTrailer;
+
+static const char *const unit_properties[] = {
+        "Description=Trial build of the NVIDIA driver by gpu-lockstep",
+        "PartOf=gpu-lockstep-survey.service",
+        /* The jobs come first. */
+        "Nice=19",
+        "CPUWeight=10",
+        "IOWeight=10",
+        "OOMScoreAdjust=1000",
+        /* DKMS and NVIDIA's dkms.conf start as many compilers as nproc says, and nproc obeys this. */
+        "Environment=OMP_THREAD_LIMIT=8",
+        /* It changes nothing. */
+        "ProtectSystem=strict",
+        "ProtectHome=read-only",
+        "PrivateTmp=yes",
+        "PrivateDevices=yes",
+        "PrivateNetwork=yes",
+        /* As in the install. */
+        ("Environment=LC_ALL=C PATH=" SYSTEM_PATH),
+        /* With no program to sign with, DKMS does not make a key either. */
+        "Environment=sign_file=/dev/null",
+};
+
+static const char *path_in(Arena *arena, const TrialBuild *build, const char *name) {
+        return arena_printf(arena, "%s/%s/%s", build->folder, build->release, name);
+}
+
+const char *trial_build_modules(Arena *arena, const TrialBuild *build) {
+        return path_in(arena, build, "module");
+}
+
+static const char *log_path(Arena *arena, const TrialBuild *build) {
+        return path_in(arena, build, "make.log");
+}
+
+/* Stands for DKMS's tree while the build runs. */
+static const char *private_tree(Arena *arena, const TrialBuild *build) {
+        return path_in(arena, build, "dkms");
+}
+
+static const char *version_folder(Arena *arena, const TrialBuild *build) {
+        return arena_printf(arena, "%s/%s/%s", private_tree(arena, build), build->name, build->version);
+}
+
+static bool result_load(Arena *arena, const TrialBuild *build, uint64_t inputs, Result *ret) {
+        Result result = {};
+        Bytes text;
+
+        if (file_read(arena, path_in(arena, build, "result.json"), MEBIBYTE, &text) < 0)
+                return false;
+        if (codec_parse(arena, &result_schema, FORMAT, text, &result, &(Error){}) < 0)
+                return false;
+        if (result.inputs != inputs)
+                return false;
+
+        /* That is how a person asks for another try. */
+        if (access(log_path(arena, build), F_OK) < 0)
+                return false;
+
+        *ret = result;
+        return true;
+}
+
+bool trial_build_is_current(Arena *arena, const TrialBuild *build) {
+        uint64_t inputs = build_inputs_stamp(&(Root){ .arena = arena }, build->release);
+        Result result;
+
+        return result_load(arena, build, inputs, &result) && !result.failure;
+}
+
+/* The private tree is mounted over DKMS's own, since a module has the paths of its source files in it. The host's other
+ * DKMS modules stay in sight, since the build may look for them. */
+static Strings mount_properties(Arena *arena, const TrialBuild *build) {
+        Strings others = root_glob(&(Root){ .arena = arena }, DKMS_TREE "/*");
+        Strings properties = {};
+
+        APPEND(arena, properties, arena_printf(arena, "BindPaths=%s:" DKMS_TREE, private_tree(arena, build)));
+        FOREACH(other, others)
+                if (!streq(path_basename(*other), build->name) && !matches(*other, "*/mok.*"))
+                        APPEND(arena, properties, arena_printf(arena, "BindReadOnlyPaths=-%s", *other));
+        return properties;
+}
+
+static Command build_command(Arena *arena, const TrialBuild *build, const char *dkms) {
+        Strings words = strings_of(arena, ARGV("systemd-run", "--quiet", "--pipe", "--collect", ("--unit=" UNIT)));
+        Strings properties = mount_properties(arena, build);
+
+        FOREACH_ELEMENT(property, unit_properties)
+                APPEND(arena, properties, *property);
+        APPEND(arena, properties, arena_printf(arena, "RuntimeMaxSec=%" PRIu64, BUILD_TIMEOUT / USEC_PER_SEC));
+
+        FOREACH(property, properties)
+                APPEND(arena, words, arena_printf(arena, "--property=%s", *property));
+
+        strings_extend(
+                arena, &words,
+                strings_of(arena, ARGV("--wait", dkms, "build", "--dkmstree", DKMS_TREE, "--sourcetree", build->sources,
+                                       "-m", build->name, "-v", build->version, "-k", build->release)));
+        return (Command){ .argv = strings_argv(arena, words), .timeout = BUILD_TIMEOUT + TOOL_TIMEOUT };
+}
+
+int module_unsign(const char *path) {
+        _cleanup_(closep) int fd = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0)
+                return negative_errno();
+
+        for (;;) {
+                SignatureTrailer trailer;
+
+                off_t end = lseek(fd, -(off_t) sizeof trailer, SEEK_END);
+                if (end < 0 || read(fd, &trailer, sizeof trailer) != sizeof trailer)
+                        return -EBADMSG;
+                if (memcmp(trailer.magic, SIGNATURE_MAGIC, sizeof trailer.magic) != 0)
+                        return 0;
+                if (be32toh(trailer.length) > end)
+                        return -EBADMSG;
+
+                if (ftruncate(fd, end - be32toh(trailer.length)) < 0)
+                        return negative_errno();
+        }
+}
+
+static int module_decompress(const char *path, Error *error) {
+        if (endswith(path, ".xz"))
+                return program_run(ARGV("xz", "--decompress", path), TOOL_TIMEOUT, error);
+        if (endswith(path, ".gz"))
+                return program_run(ARGV("gzip", "--decompress", path), TOOL_TIMEOUT, error);
+        if (endswith(path, ".zst"))
+                return program_run(ARGV("zstd", "--decompress", "--rm", path), TOOL_TIMEOUT, error);
+        return 0;
+}
+
+/* Undoes what DKMS did after make, since the install will do that again, with the host's own key. */
+static int keep_modules(Arena *arena, const TrialBuild *build, Error *error) {
+        const Root *root = &(Root){ .arena = arena };
+        const char *kept = trial_build_modules(arena, build);
+
+        Strings built =
+                root_glob(root, arena_printf(arena, "%s/%s/*/module", version_folder(arena, build), build->release));
+        if (built.n != 1)
+                return fail(error, -ENOENT, "DKMS reports success, and has left no modules");
+        if (rename(built.items[0], kept) < 0)
+                return fail(error, negative_errno(), "cannot move %s: %m", built.items[0]);
+
+        Strings files = root_glob(root, arena_printf(arena, "%s/*", kept));
+        FOREACH(file, files) {
+                int r = module_decompress(*file, error);
+                if (r < 0)
+                        return r;
+        }
+
+        files = root_glob(root, arena_printf(arena, "%s/*.ko", kept));
+        FOREACH(file, files) {
+                int r = module_unsign(*file);
+                if (r < 0)
+                        return fail(error, r, "cannot read %s: %s", *file, describe_errno(r));
+        }
+
+        int r = tree_sync(kept);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", kept, describe_errno(r));
+        return 0;
+}
+
+/* make's output, and then DKMS's own. */
+static const char *log_text(Arena *arena, const TrialBuild *build, const Exit *exit) {
+        const char *pattern = arena_printf(arena, "%s/build/make.log", version_folder(arena, build));
+        Bytes make = { "", 0 };
+
+        if (file_read(arena, pattern, LOG_MAX, &make) == -ENOENT) {
+                pattern = arena_printf(arena, "%s/*/*/log/make.log", version_folder(arena, build));
+
+                Strings logs = root_glob(&(Root){ .arena = arena }, pattern);
+                if (logs.n > 0)
+                        file_read(arena, logs.items[0], LOG_MAX, &make);
+        }
+        return arena_printf(arena, "%s\n%s", make.data, exit->output);
+}
+
+/* In quotes, and without the build's folder, which the host does not have. */
+static const char *first_error(Arena *arena, const TrialBuild *build, const char *log, const Exit *exit) {
+        const char *folder = arena_printf(arena, DKMS_TREE "/%s/%s/build/", build->name, build->version);
+        Strings lines = text_split(arena, text_replace(arena, log, folder, ""), "\n");
+        const char *line = build_first_error(arena, lines);
+
+        return arena_printf(arena, "\"%s\"", or_else(line, text_excerpt(arena, exit->output)));
+}
+
+/* Gives DKMS's verdict. An error means that there is none, and -EOPNOTSUPP that DKMS could not even be started. */
+static int compile(Arena *arena, const TrialBuild *build, const char **ret_failure, Error *error) {
+        const char *dkms = program_find(arena, "dkms");
+        usec_t began = clock_now(CLOCK_MONOTONIC);
+        Exit exit = { .output = "" };
+
+        if (!dkms)
+                return fail(error, -EOPNOTSUPP, "dkms is not installed");
+
+        int ended = program_ask(arena, build_command(arena, build, dkms), &exit, error);
+        const char *log = log_text(arena, build, &exit);
+
+        int r = file_replace(log_path(arena, build), log, 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", log_path(arena, build), describe_errno(r));
+
+        if (ended >= 0) {
+                *ret_failure = NULL;
+                return keep_modules(arena, build, error);
+        }
+
+        if (clock_now(CLOCK_MONOTONIC) - began >= BUILD_TIMEOUT) {
+                *ret_failure = arena_printf(arena, "it did not end within %s", timespan_format(arena, BUILD_TIMEOUT));
+                return 0;
+        }
+
+        /* DKMS 3.2 only warns of a kernel that the source excludes. */
+        if (strstr(exit.output, "Error!") || strstr(exit.output, "BUILD_EXCLUSIVE")) {
+                *ret_failure = first_error(arena, build, log, &exit);
+                return 0;
+        }
+
+        if (access(version_folder(arena, build), F_OK) >= 0)
+                return fail(error, -EINTR, "it was cut off, as the journal of " UNIT " may explain");
+        if (ended == -EPROTO)
+                error_format(error, "systemd-run %s", exit_describe(arena, &exit));
+        return -EOPNOTSUPP;
+}
+
+static int build_anew(Arena *arena, const TrialBuild *build, Result *result, Error *error) {
+        const char *path = path_in(arena, build, "result.json");
+        const char *tree = private_tree(arena, build);
+
+        /* One may have outlived a survey that was killed. */
+        program_run(ARGV("systemctl", "stop", UNIT), TOOL_TIMEOUT, &(Error){});
+        unlink(path);
+        tree_remove(path_in(arena, build, ""));
+
+        int r = room_check(arena, (Demands){ &(Demand){ tree, build->room }, 1 }, error);
+        if (r < 0)
+                return r;
+
+        r = mkdir_parents(arena_printf(arena, "%s/", tree));
+        if (r < 0)
+                return fail(error, r, "cannot make %s: %s", tree, describe_errno(r));
+
+        log_info("Building driver %s for kernel %s on trial.", build->version, build->release);
+        r = compile(arena, build, &result->failure, error);
+        tree_remove(tree);
+        if (r < 0)
+                return r;
+
+        r = file_replace(path, codec_format(arena, &result_schema, FORMAT, result), 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", path, describe_errno(r));
+        return 0;
+}
+
+const char *trial_build_run(Arena *arena, const TrialBuild *build) {
+        /* Taken first, so that a change during the build makes its result out of date. */
+        Result result = { .inputs = build_inputs_stamp(&(Root){ .arena = arena }, build->release) };
+        Error error;
+
+        if (!result_load(arena, build, result.inputs, &result)) {
+                int r = build_anew(arena, build, &result, &error);
+                if (r == -EOPNOTSUPP) {
+                        log_warning("Going on without a trial build: %s.", error.message);
+                        return NULL;
+                }
+                if (r < 0)
+                        return arena_printf(arena, "The trial build of driver %s for kernel %s has no result: %s.",
+                                            build->version, build->release, error.message);
+        }
+
+        if (!result.failure)
+                return NULL;
+        return arena_printf(arena,
+                            "Driver %s does not build for kernel %s: %s. The log is %s; if you remove it, the build is "
+                            "repeated within half an hour.",
+                            build->version, build->release, result.failure, log_path(arena, build));
+}
