@@ -230,9 +230,9 @@ static void examine_gate(Doctor *d) {
                 doctor_note(d, "gate", HEALTH_WARNING,
                             "Set Upgrades=follow, unless you want the driver's packages saved for a rollback.", "%s",
                             refusal);
-        else if (driver.pending.objection)
+        else if (driver.pending.blocker)
                 doctor_note(d, "gate", HEALTH_WARNING, "The driver gets no upgrade until that is fixed.", "%s",
-                            driver.pending.objection);
+                            driver.pending.blocker);
         else
                 doctor_note(d, "gate", HEALTH_OK, NULL, "%s's automatic runs leave the driver to us.",
                             driver.pending.manager);

@@ -8,7 +8,7 @@
 #include "store/story.h"
 
 /* Why trying would do harm or tell nothing, or NULL. */
-static const char *find_obstacle(const Invocation *in, const DriverFacts *driver) {
+static const char *find_blocker(const Invocation *in, const DriverFacts *driver) {
         if (driver->transaction.sign)
                 return arena_printf(in->arena, "packages are being changed (%s)", driver->transaction.sign);
         if (driver_awaits_persistenced(driver))
@@ -58,9 +58,9 @@ static VerifyOutput verify(const Invocation *in) {
         Diagnosis diagnosis = diagnose(in->arena, &driver);
         VerifyOutput output = { .result = VERIFY_UNKNOWN };
 
-        const char *obstacle = find_obstacle(in, &driver);
-        if (obstacle)
-                output.message = arena_printf(in->arena, "CUDA was not tried: %s.", obstacle);
+        const char *blocker = find_blocker(in, &driver);
+        if (blocker)
+                output.message = arena_printf(in->arena, "CUDA was not tried: %s.", blocker);
         else
                 output = conclude(in->arena, prove(in->arena, &driver, in->busy));
 

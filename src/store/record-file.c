@@ -49,8 +49,8 @@ static const Schema attempt_schema =
                NUMBER(cursor), ENUM(stage, stage_names), STRING_AS("order", operation.id),
                ENUM_AS("order_remedy", operation.type, operation_names), NUMBER_AS("orders", operation.serial),
                ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
-               OBJECT(baseline, baseline_schema), STRING(doubts), STRING(counted_for), BOOL(reboot_asked),
-               BOOL(module_is_outdated), BOOL(lost), STRING_AS("node_uid", node.uid),
+               OBJECT(baseline, baseline_schema), STRING_AS("doubts", warnings), STRING(counted_for),
+               BOOL(reboot_asked), BOOL(module_is_outdated), BOOL(lost), STRING_AS("node_uid", node.uid),
                BOOL_AS("cordon_seen", node.cordon_seen), BOOL_AS("recreation_planned", node.recreation_planned),
                OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
                BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
@@ -61,9 +61,9 @@ static const Schema attempt_schema =
 
 #define SELF Repair
 static const Schema repair_schema =
-        SCHEMA(STRING(id), BOOL(requested), BOOL(cancel), BOOL(retry), OBJECT(options, options_schema), STRING(setback),
-               NUMBER(setbacks), NUMBER(not_before), STRING(blamed), BOOL(pinned), STRINGS(first_jobs),
-               BOOL(first_jobs_listed));
+        SCHEMA(STRING(id), BOOL(requested), BOOL(cancel), BOOL(retry), OBJECT(options, options_schema),
+               STRING_AS("setback", error), NUMBER_AS("setbacks", errors), NUMBER(not_before), STRING(blamed),
+               BOOL(pinned), STRINGS(first_jobs), BOOL(first_jobs_listed));
 #undef SELF
 
 #define SELF StateTime
@@ -93,8 +93,8 @@ static const Schema rejection_schema =
 static const Schema rollback_schema = SCHEMA(STRING(from), STRING(to), STRING(cause), BOOL(installed));
 #undef SELF
 
-#define SELF Trial
-static const Schema trial_schema =
+#define SELF Soak
+static const Schema soak_schema =
         SCHEMA(STRING(version), STRING(previous), BOOL(validated), NUMBER(width), STRING(boot_id), NUMBER(began),
                NUMBER(began_on), BOOL(service_stopped), BOOL(passed));
 #undef SELF
@@ -123,7 +123,7 @@ static const Schema record_schema =
                BOOL(reboot_was_required), BOOL(module_was_loaded), STRING(last_loaded), STRING(loaded_revision),
                BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working), OBJECTS(rejections, rejection_schema),
                STRING(installed), STRING_AS("installed_revision", revision), STRINGS(approved), STRING(way_back),
-               OBJECT(rollback, rollback_schema), OBJECT(trial, trial_schema), OBJECT(bridge, bridge_schema),
+               OBJECT(rollback, rollback_schema), OBJECT_AS("trial", soak, soak_schema), OBJECT(bridge, bridge_schema),
                OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
                NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
                NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),

@@ -7,12 +7,12 @@ static const Schema user_schema =
         SCHEMA(NUMBER(pid), STRING(comm), ENUM(use, use_names), STRING(path), STRING(pod_uid), STRING(container),
                STRING(machine), STRING(unit), BOOL(slurm), NUMBER(started), STRING(engine), STRING(container_name),
                BOOL(removed_when_stopped), BOOL(launched), BOOL(indispensable), BOOL(needs_login),
-               ENUM(hindrance, hindrance_names), STRING(hindrance_detail), NUMBER(container_uid),
+               ENUM(stop_blocker, stop_blocker_names), STRING(stop_blocker_detail), NUMBER(container_uid),
                STRING(container_owner), STRING(container_unit), STRINGS(podman_options));
 #undef SELF
 
 #define SELF LoadedModule
-static const Schema loaded_module_schema = SCHEMA(STRING(name), NUMBER(references), STRING(load_objection));
+static const Schema loaded_module_schema = SCHEMA(STRING(name), NUMBER(references), STRING(load_blocker));
 #undef SELF
 
 #define SELF Unit
@@ -92,13 +92,13 @@ static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to
 #define SELF Pending
 static const Schema pending_schema =
         SCHEMA(BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema),
-               STRING(version), STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel), STRING(objection),
+               STRING(version), STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel), STRING(blocker),
                STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back), STRING(manager));
 #undef SELF
 
 #define SELF Saved
 static const Schema saved_schema =
-        SCHEMA(STRING(version), NUMBER(time), BOOL(needs_reboot), STRING(objection), STRING(revision));
+        SCHEMA(STRING(version), NUMBER(time), BOOL(needs_reboot), STRING(blocker), STRING(revision));
 #undef SELF
 
 #define SELF Kept
@@ -107,7 +107,7 @@ static const Schema kept_schema = SCHEMA(STRING(version), STRING(absence), BOOL(
 
 #define SELF Bridge
 static const Schema bridge_schema = SCHEMA(STRING(version), NUMBER(since), BOOL(lacks_fabric_manager), BOOL(outdated),
-                                           STRING(order), NUMBER(tended), STRING(failure));
+                                           STRING(order), NUMBER(synced), STRING(failure));
 #undef SELF
 
 #define SELF HookRefusal

@@ -134,7 +134,7 @@ static void fuzz_packages(const Root *root, Bytes input) {
         APPEND(arena, market.gated, { .name = "libnvidia-compute-535", .version = "535.1-1" });
 
         Selection selection = market_select(arena, &market, &(Choice){ .version = "5[4-9]*" }, &(Ages){});
-        market_order(arena, &market, or_else(selection.take, host.version));
+        market_request(arena, &market, or_else(selection.take, host.version));
         upgrade_judge(arena, &host, &(Pending){ .changes = reply.changes });
 }
 

@@ -56,6 +56,6 @@ int main(int argc, char **argv) {
         else
                 FOREACH(saved, driver.saved)
                         printf("%s %s\n", saved->version,
-                               or_else(saved->objection, saved->needs_reboot ? "reboot" : "ok"));
+                               or_else(saved->blocker, saved->needs_reboot ? "reboot" : "ok"));
         return 0;
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/fleet/lock.h"
+#include "core/upgrade/choice.h"
 #include "fleet.h"
 #include "store/record-file.h"
 
@@ -84,8 +85,8 @@ static Status perform_on_host(Machine *m, const Action *action) {
                 return m->service ? STATUS_DONE : STATUS_FAILED;
         case ACTION_RUN_HOOKS:
                 return hooks_run(m, action->target);
-        case ACTION_TEND_BRIDGE:
-                host_tend_bridge(m, action->target);
+        case ACTION_SYNC_BRIDGE:
+                host_sync_bridge(m, action->target);
                 return STATUS_DONE;
         case ACTION_READ_XIDS:
                 return m->xid_at > strtoull(action->target, NULL, 10) ? STATUS_REFUSED : STATUS_DONE;
@@ -278,7 +279,7 @@ static int effect_save(const Record *record, void *userdata) {
                 return -EIO;
 
         if (next.state != d->record.state) {
-                trace(m, "is %s (%s)", name_of(&state_names, next.state), or_else(next.repair.setback, ""));
+                trace(m, "is %s (%s)", name_of(&state_names, next.state), or_else(next.repair.error, ""));
                 d->reason[0] = '\0';
         }
 

@@ -119,7 +119,7 @@ struct Machine {
         const char *rejected;  /* the version that a person last went back from, until it is approved */
         Strings failed_here;   /* the versions that it has rolled back from or failed the soak of, until approved */
         Strings approved_here; /* those that a person has let it have, whatever the fleet says */
-        Strings seated_for;    /* those of which the rollout has listed it as a canary */
+        Strings canary_for;    /* those of which the rollout has listed it as a canary */
         Strings vouched_for;   /* those that it has soaked */
         usec_t well_since;     /* it has run its version since then with no Xid and no power cut */
         unsigned evicting_attempts;
@@ -212,7 +212,7 @@ bool host_is_healthy(const Machine *machine);
 bool host_runs_jobs(const Machine *machine);
 const DriverFacts *host_driver(Arena *arena, const Machine *machine);
 const Usage *host_usage(Arena *arena, const Machine *machine);
-void host_tend_bridge(Machine *machine, const char *order);
+void host_sync_bridge(Machine *machine, const char *order);
 void host_power_off(Machine *machine, void *unused);
 void host_boot(Machine *machine, void *unused);
 void host_start_operation(Machine *machine, const char *operation);

@@ -21,7 +21,7 @@ static bool is_due_to_be_kept(const Machine *m) {
         return m->fleet->settings.bridge && streq(m->loaded, m->installed) && !streq(m->kept, m->loaded);
 }
 
-void host_tend_bridge(Machine *m, const char *order) {
+void host_sync_bridge(Machine *m, const char *order) {
         if (is_due_to_be_kept(m))
                 m->kept = m->loaded;
 
@@ -166,7 +166,7 @@ static const char *run_guard(const Machine *m) {
         record_find_slurm(&m->on_disk, m->fleet->has_slurm, &facts);
         if (facts.in_slurm)
                 facts.slurm = &slurm;
-        return guard_objection(f->arena, &facts, &m->on_disk);
+        return guard_blocker(f->arena, &facts, &m->on_disk);
 }
 
 static bool dies(Machine *m) {

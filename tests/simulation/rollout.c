@@ -38,7 +38,7 @@ static void check_only_own_word(Machine *m, const Rollout *before, const Wave *w
 
                 if (!earlier) {
                         promise(m, streq(canary->node, m->name), 9, "it makes %s a canary", canary->node);
-                        strings_add(m->fleet->arena, &m->seated_for, wave->version);
+                        strings_add(m->fleet->arena, &m->canary_for, wave->version);
                 }
                 if (!canary->passed || (earlier && earlier->passed))
                         continue;
@@ -170,8 +170,8 @@ static void check_soak(Machine *m, const char *version) {
 void rollout_promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
         Arena *arena = m->fleet->arena;
 
-        if (after->trial.passed && !before->trial.passed)
-                check_soak(m, after->trial.version);
+        if (after->soak.passed && !before->soak.passed)
+                check_soak(m, after->soak.version);
 
         /* A rollback from a driver that was rejected before says nothing new, and may cross an approval. */
         bool goes_back = on_disk && after->rollback.to && !m->on_disk.rollback.to;
@@ -203,7 +203,7 @@ void rollout_promises_on_install(Machine *m) {
 
         /* A canary that has passed, and was taken back by hand, keeps its seat. */
         if (m->on_disk.attempt.wave.canary || strings_contain(m->vouched_for, version))
-                promise(m, strings_contain(m->seated_for, version), 9, "it takes itself for a canary of %s", version);
+                promise(m, strings_contain(m->canary_for, version), 9, "it takes itself for a canary of %s", version);
         else if (settings->canaries > 0) {
                 promise(m, count_vouching(m, m->pool, version) >= settings->canaries, 9,
                         "it installs %s, for which too few canaries have vouched", version);

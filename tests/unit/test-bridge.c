@@ -121,9 +121,9 @@ START_TEST(a_bridge_that_fails_holds_up_no_repair_and_is_not_tried_without_pause
         w.settings.bridge = true;
         w.pod_is_job = false;
         w.installed = NEW_DRIVER;
-        w.tendings = 0;
+        w.syncs = 0;
         world_run_to_result(&w);
-        ck_assert(w.reloads == 1 && w.tendings <= 2);
+        ck_assert(w.reloads == 1 && w.syncs <= 2);
 }
 END_TEST
 

@@ -3,7 +3,7 @@
 #include "world.h"
 
 static const struct {
-        const char *name, *version, *objection, *cdi_spec;
+        const char *name, *version, *blocker, *cdi_spec;
         bool needs_reboot;
         Reboot setting;
         unsigned evictions, reloads, reboots;
@@ -22,7 +22,7 @@ static const struct {
 START_TEST(what_is_pending_is_installed_or_waits) {
         World w = world_behind_gate(cases[_i].version);
 
-        w.pending.objection = cases[_i].objection;
+        w.pending.blocker = cases[_i].blocker;
         w.cdi_spec = cases[_i].cdi_spec;
         w.pending.needs_reboot = cases[_i].needs_reboot;
         w.settings.reboot = cases[_i].setting;

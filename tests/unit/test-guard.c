@@ -39,11 +39,11 @@ START_TEST(the_guard_objects) {
                 APPEND(scratch, f.cluster.pods,
                        { "ml", "train", "2", "2", .kind = POD_CONTROLLED, .gpu_request = "asks" });
 
-        const char *objection = guard_objection(scratch, &f, &w.record);
+        const char *blocker = guard_blocker(scratch, &f, &w.record);
         if (changes[_i].want)
-                ASSERT_SAYS(changes[_i].want, objection, changes[_i].want);
+                ASSERT_SAYS(changes[_i].want, blocker, changes[_i].want);
         else
-                ASSERT_TEXT("nothing has changed", objection, NULL);
+                ASSERT_TEXT("nothing has changed", blocker, NULL);
 }
 END_TEST
 
@@ -55,9 +55,9 @@ START_TEST(a_host_that_may_be_a_node_is_not_reloaded_undrained) {
                 world_step(&w);
 
         Facts f = world_facts(&w);
-        ASSERT_TEXT("standalone", guard_objection(scratch, &f, &w.record), NULL);
+        ASSERT_TEXT("standalone", guard_blocker(scratch, &f, &w.record), NULL);
         f.in_cluster = ANSWER_UNKNOWN;
-        ASSERT_SAYS("unknown", guard_objection(scratch, &f, &w.record), "was not drained");
+        ASSERT_SAYS("unknown", guard_blocker(scratch, &f, &w.record), "was not drained");
 }
 END_TEST
 

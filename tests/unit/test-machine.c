@@ -10,7 +10,7 @@ static void settle(World *w) {
                 world_step(w);
 }
 
-static void assert_whole(const World *w) {
+static void assert_healthy(const World *w) {
         ck_assert_msg(w->record.state == STATE_IDLE && streq(w->loaded, w->installed) && world_is_as_found(w),
                       "not whole, in %s: %s", name_of(&state_names, w->record.state), w->reason);
 }
@@ -34,7 +34,7 @@ START_TEST(a_repair_goes_through_its_states) {
         ASSERT_TEXT("states", strings_join(scratch, states, " "),
                     _i ? "waiting draining quiescing reloading validating restoring idle" :
                          "waiting quiescing reloading validating restoring idle");
-        assert_whole(&w);
+        assert_healthy(&w);
         ck_assert(w.reloads == 1 && w.record.last.result == RESULT_REPAIRED);
 }
 END_TEST
@@ -44,7 +44,7 @@ START_TEST(a_crash_after_any_step) {
 
         world_restart_daemon(&w);
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
         ck_assert(w.reloads == 1 && w.evictions == 1);
 }
 END_TEST
@@ -54,7 +54,7 @@ START_TEST(a_reboot_after_any_step) {
 
         world_boot(&w);
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -67,7 +67,7 @@ START_TEST(a_full_disk_and_then_a_crash_after_any_step) {
         w.disk_full = false;
         world_restart_daemon(&w);
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -78,7 +78,7 @@ START_TEST(an_outage_after_any_step) {
         settle(&w);
         w.api_down = false;
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -90,7 +90,7 @@ START_TEST(a_second_upgrade_after_any_step) {
         w.installed = "535.3";
         w.transaction = false;
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -117,7 +117,7 @@ START_TEST(a_user_that_cannot_be_removed_changes_nothing) {
 
         w.stranger = false;
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -135,7 +135,7 @@ START_TEST(three_attempts_that_evict_and_no_more) {
         w.unload_refused = false;
         world_ask(&w, (Request){ .verb = VERB_RETRY });
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -150,7 +150,7 @@ START_TEST(a_service_that_cannot_start_on_the_old_module_is_remembered) {
 
         w.unload_refused = false;
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -172,7 +172,7 @@ START_TEST(a_failure_stays_until_a_retry_validates) {
 
         world_ask(&w, (Request){ .verb = VERB_RETRY });
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -223,7 +223,7 @@ START_TEST(a_timed_pause_ends_by_itself) {
         world_run(&w, USEC_PER_HOUR);
         ck_assert(w.reloads == 0 && w.record.state == STATE_IDLE);
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -244,7 +244,7 @@ START_TEST(a_repair_waits_for_its_window) {
         }
         ck_assert(w.uptime >= 3 * USEC_PER_HOUR && w.uptime < 3 * USEC_PER_HOUR + USEC_PER_MINUTE);
         world_run_until(&w, STATE_IDLE);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -300,7 +300,7 @@ START_TEST(a_service_that_a_cancel_could_not_start_is_started_once_it_can_be) {
 
         w.loaded = w.installed;
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -313,7 +313,7 @@ START_TEST(a_retry_whose_slot_was_released_queues_anew) {
         w.installed = "535.3";
         world_ask(&w, (Request){ .verb = VERB_RETRY });
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 
@@ -345,7 +345,7 @@ START_TEST(a_workload_that_a_cancel_left_dead_is_started_once_the_driver_works) 
                 world_ask(&w, (Request){ .verb = VERB_RESUME });
         settle(&w);
 
-        assert_whole(&w);
+        assert_healthy(&w);
         ck_assert_msg(w.model_runs == !leftovers[_i].stopped_by_hand && w.record.undo.n == 0, "%s", leftovers[_i].name);
 }
 END_TEST
@@ -434,7 +434,7 @@ START_TEST(a_hold_after_any_step_keeps_only_the_cordon) {
         w.node.labels = (Labels){};
         world_ask(&w, (Request){ .verb = VERB_RESUME });
         settle(&w);
-        assert_whole(&w);
+        assert_healthy(&w);
 }
 END_TEST
 

@@ -193,11 +193,10 @@ START_TEST(a_transaction_is_judged) {
         }
 
         upgrade_judge(scratch, &host, &pending);
-        ASSERT_SAYS(
-                transactions[_i].name,
-                or_else(pending.objection,
-                        arena_printf(scratch, "%s %s", pending.needs_reboot ? "reboot" : "reload", pending.version)),
-                transactions[_i].want);
+        ASSERT_SAYS(transactions[_i].name,
+                    or_else(pending.blocker, arena_printf(scratch, "%s %s", pending.needs_reboot ? "reboot" : "reload",
+                                                          pending.version)),
+                    transactions[_i].want);
 }
 END_TEST
 
@@ -309,7 +308,7 @@ START_TEST(format_1_of_the_survey_is_read_and_written) {
         ck_assert(!pending.brings_kernel);
         ASSERT_TEXT("manager", pending.manager, "apt");
         ASSERT_TEXT("version", pending.version, "550.127.05");
-        ASSERT_TEXT("objection", pending.objection, NULL);
+        ASSERT_TEXT("objection", pending.blocker, NULL);
         ASSERT_TEXT("requests", strings_join(scratch, pending.requests, " "), "a=2");
         ASSERT_TEXT("changes", changes_text(pending.changes), "a 1>2, new >3, gone 4>");
 
@@ -330,7 +329,7 @@ static const struct {
         { "cut short", "]}", "" },
         { "a newer format", "\"format\": 1", "\"format\": 2" },
         { "no stamp", "\"stamp\": STAMP,", "" },
-        { "an objection that is no text", "\"objection\": null", "\"objection\": 1" },
+        { "a blocker that is no text", "\"objection\": null", "\"objection\": 1" },
         { "a change that is no object", "\"changes\": [", "\"changes\": [1," },
 };
 

@@ -25,7 +25,7 @@ static void run_a_while(World *w) {
 static const struct {
         const char *says;
         bool paused, blackout, held, stranger;
-} obstacles[] = {
+} blockers[] = {
         { "lockstepctl resume", .paused = true },
         { "lockstepctl retry --now", .blackout = true },
         { LABEL_HOLD "=True", .held = true },
@@ -35,17 +35,17 @@ static const struct {
 START_TEST(a_retry_waits_for_what_a_repair_would) {
         World w = failed_world();
 
-        w.stranger = obstacles[_i].stranger;
-        if (obstacles[_i].paused)
+        w.stranger = blockers[_i].stranger;
+        if (blockers[_i].paused)
                 world_ask(&w, (Request){ .verb = VERB_PAUSE });
-        if (obstacles[_i].blackout)
+        if (blockers[_i].blackout)
                 blackouts_parse(scratch, "1970-01-01..2999-01-01", &w.settings.calendar.blackouts);
-        if (obstacles[_i].held)
+        if (blockers[_i].held)
                 APPEND(scratch, w.node.labels, { LABEL_HOLD, "True" });
 
         world_ask(&w, (Request){ .verb = VERB_RETRY });
         run_a_while(&w);
-        ASSERT_SAYS("reason", w.reason, obstacles[_i].says);
+        ASSERT_SAYS("reason", w.reason, blockers[_i].says);
         ck_assert(w.record.state == STATE_FAILED && w.reloads == 1 && w.persistenced && w.node.unschedulable);
 
         w.stranger = false;
@@ -143,7 +143,7 @@ START_TEST(an_annotation_is_read_as_it_was_meant) {
 END_TEST
 
 void suite_requests(TCase *tc) {
-        ADD_TABLE(tc, a_retry_waits_for_what_a_repair_would, obstacles);
+        ADD_TABLE(tc, a_retry_waits_for_what_a_repair_would, blockers);
         tcase_add_test(tc, a_retry_does_not_overtake_a_cancel);
         tcase_add_loop_test(tc, a_repair_is_not_lost_to_a_cancel, 0, 2);
         tcase_add_test(tc, a_retry_takes_the_option_that_it_is_told_to);

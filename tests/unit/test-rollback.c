@@ -53,14 +53,14 @@ END_TEST
 
 static const struct {
         const char *says;
-        const char *saved, *objection, *no_way_back;
+        const char *saved, *blocker, *no_way_back;
         RollbackMode mode;
         bool rollback_fails, old_is_bad;
 } dead_ends[] = {
         { "not rolled back: Rollback=no", .mode = ROLLBACK_NO, .saved = OLD_DRIVER },
         { "not rolled back: the packages of " OLD_DRIVER " are not saved", .saved = NULL },
         { "not rolled back: the disk is full", .saved = OLD_DRIVER, .no_way_back = "the disk is full" },
-        { "would not work: its kernel is gone", .saved = OLD_DRIVER, .objection = "its kernel is gone" },
+        { "would not work: its kernel is gone", .saved = OLD_DRIVER, .blocker = "its kernel is gone" },
         { "to " OLD_DRIVER " has failed. it said no", .saved = OLD_DRIVER, .rollback_fails = true },
         { "has failed. Driver " OLD_DRIVER " did not pass", .saved = OLD_DRIVER, .old_is_bad = true },
 };
@@ -70,7 +70,7 @@ START_TEST(with_no_way_back_it_fails_and_says_why) {
 
         w.settings.rollback = dead_ends[_i].mode;
         w.saved = dead_ends[_i].saved;
-        w.saved_objection = dead_ends[_i].objection;
+        w.saved_blocker = dead_ends[_i].blocker;
         w.pending.no_way_back = dead_ends[_i].no_way_back;
         w.rollback_fails = dead_ends[_i].rollback_fails;
         w.bad_version = NEW_DRIVER;
@@ -481,7 +481,7 @@ START_TEST(a_host_that_runs_a_rejected_revision_takes_the_next) {
                 world_step(&w);
 
         Facts facts = world_facts(&w);
-        ASSERT_SAYS("guard", guard_objection(scratch, &facts, &w.record), NULL);
+        ASSERT_SAYS("guard", guard_blocker(scratch, &facts, &w.record), NULL);
         world_run_with_reboots(&w);
         ASSERT_TEXT("loaded", w.loaded_revision, NEW_REVISION);
 }

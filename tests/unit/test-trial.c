@@ -48,22 +48,22 @@ static const struct {
         const char *version;
         const char *list_folder, *list;
         const char *license, *alias; /* of the new module; with no license there is none yet */
-        const char *objection;
+        const char *blocker;
 } supports[] = {
-        { "a branch that drops Volta", V100, "590.44.01", .objection = "branch 580 is the last" },
+        { "a branch that drops Volta", V100, "590.44.01", .blocker = "branch 580 is the last" },
         { "the last branch for Volta", V100, "580.95.05", .license = "NVIDIA" },
-        { "a downgrade to before Blackwell", B200, "550.120", .objection = "newer than that branch" },
-        { "Debian's list", A100, "590.44.01", "nvidia-driver", LEGACY_A100, .objection = "branch 580 is the last" },
-        { "Ubuntu's list", A100, "590.44.01", "nvidia-kernel-common-590", LEGACY_A100, .objection = "branch 580" },
-        { "the list of another branch", A100, "590.44.01", "nvidia-kernel-common-570", LEGACY_A100, .objection = NULL },
-        { "a damaged list", A100, "590.44.01", "nvidia-driver", "{\"chips\": [", .objection = NULL },
-        { "a GPU that nobody lists", UNKNOWN_GPU, "590.44.01", "nvidia-driver", LEGACY_A100, .objection = NULL },
-        { "the open module on Volta", V100, "580.95.05", .license = "Dual MIT/GPL", .objection = "from Turing on" },
-        { "the proprietary module on Blackwell", B200, "580.95.05", .license = "NVIDIA", .objection = "only the open" },
-        { "a flavour that is not known yet", B200, "580.95.05", .objection = NULL },
+        { "a downgrade to before Blackwell", B200, "550.120", .blocker = "newer than that branch" },
+        { "Debian's list", A100, "590.44.01", "nvidia-driver", LEGACY_A100, .blocker = "branch 580 is the last" },
+        { "Ubuntu's list", A100, "590.44.01", "nvidia-kernel-common-590", LEGACY_A100, .blocker = "branch 580" },
+        { "the list of another branch", A100, "590.44.01", "nvidia-kernel-common-570", LEGACY_A100, .blocker = NULL },
+        { "a damaged list", A100, "590.44.01", "nvidia-driver", "{\"chips\": [", .blocker = NULL },
+        { "a GPU that nobody lists", UNKNOWN_GPU, "590.44.01", "nvidia-driver", LEGACY_A100, .blocker = NULL },
+        { "the open module on Volta", V100, "580.95.05", .license = "Dual MIT/GPL", .blocker = "from Turing on" },
+        { "the proprietary module on Blackwell", B200, "580.95.05", .license = "NVIDIA", .blocker = "only the open" },
+        { "a flavour that is not known yet", B200, "580.95.05", .blocker = NULL },
         { "aliases that have it", A100, "580.95.05", .license = "NVIDIA", .alias = "pci:v000010DEd*" },
         { "aliases that lack it", A100, "580.95.05", .license = "NVIDIA", .alias = "pci:v000010DEd00002330*",
-          .objection = "aliases do not list it" },
+          .blocker = "aliases do not list it" },
 };
 
 START_TEST(the_new_driver_has_to_support_the_gpus) {
@@ -89,8 +89,8 @@ START_TEST(the_new_driver_has_to_support_the_gpus) {
                 module = put_bytes("/nvidia.ko", modinfo_stub(scratch, &info));
         }
 
-        const char *objection = support_objection(&(Probe){ &root, scratch, &facts }, &root, row->version, module);
-        ASSERT_SAYS(row->name, objection, row->objection);
+        const char *blocker = support_blocker(&(Probe){ &root, scratch, &facts }, &root, row->version, module);
+        ASSERT_SAYS(row->name, blocker, row->blocker);
         ASSERT_TEXT("the host's facts", facts.gpus.items[0].listed.source, "/old/supported-gpus.json");
 }
 END_TEST

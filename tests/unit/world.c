@@ -1,6 +1,7 @@
 #include "world.h"
 #include "core/diagnose/bridge.h"
 #include "core/repair/gpu-setup.h"
+#include "core/upgrade/choice.h"
 #include "store/record-file.h"
 #include "suites.h"
 
@@ -40,7 +41,7 @@ static void add_bridge_facts(const World *w, DriverFacts *driver) {
                 .version = w->bridge,
                 .outdated = streq(w->loaded, w->installed) && !w->kept && !streq(w->bridge_order, BRIDGE_DISCARD),
                 .order = w->bridge_order,
-                .tended = w->tended,
+                .synced = w->synced,
                 .failure = startswith(w->bridge_order, "up") ? w->bridge_failure : NULL,
         };
 }
@@ -76,7 +77,7 @@ static const DriverFacts *driver_facts(const World *w) {
         driver->cdi_spec = w->cdi_spec;
         if (w->saved)
                 APPEND(scratch, driver->saved,
-                       { w->saved, .objection = w->saved_objection, .revision = w->saved_revision });
+                       { w->saved, .blocker = w->saved_blocker, .revision = w->saved_revision });
         if (w->unfinished) {
                 APPEND(scratch, driver->unfinished_packages, "nvidia-dkms");
                 driver->unfinished_fix = "dpkg --configure -a";
@@ -342,7 +343,7 @@ static Status run_proof(World *w) {
         return w->proof_dies ? STATUS_FAILED : STATUS_DONE;
 }
 
-static Status tend_bridge(World *w, const char *order) {
+static Status sync_bridge(World *w, const char *order) {
         if (streq(order, BRIDGE_DISCARD))
                 w->kept = NULL;
         else if (streq(w->loaded, w->installed))
@@ -350,8 +351,8 @@ static Status tend_bridge(World *w, const char *order) {
 
         w->bridge = startswith(order, "up") && !w->bridge_failure ? w->kept : NULL;
         w->bridge_order = order;
-        w->tended = w->uptime + w->clock_offset;
-        w->tendings++;
+        w->synced = w->uptime + w->clock_offset;
+        w->syncs++;
         return STATUS_DONE;
 }
 
@@ -406,8 +407,8 @@ static Status perform(World *w, const Action *a) {
                 w->pending.version = or_else(w->next_release, w->pending.version);
                 w->surveys++;
                 return STATUS_DONE;
-        case ACTION_TEND_BRIDGE:
-                return tend_bridge(w, a->target);
+        case ACTION_SYNC_BRIDGE:
+                return sync_bridge(w, a->target);
         case ACTION_CARRY_SETTINGS:
                 return carry_settings(w, a->target);
         case ACTION_READ_XIDS:

@@ -29,11 +29,11 @@ typedef struct World {
         bool only_next_kernel, reboot_required, inhibited, going_down;
         usec_t clock_offset;
         Pending pending;
-        const char *cdi_spec;                /* with no nvidia-ctk */
-        const char *saved, *saved_objection; /* the version whose packages are saved */
-        const char *bad_version;             /* on which nvidia-smi fails */
-        const char *next_release;            /* that the next survey finds */
-        const char *xid;                     /* in the kernel's log */
+        const char *cdi_spec;              /* with no nvidia-ctk */
+        const char *saved, *saved_blocker; /* the version whose packages are saved */
+        const char *bad_version;           /* on which nvidia-smi fails */
+        const char *next_release;          /* that the next survey finds */
+        const char *xid;                   /* in the kernel's log */
         const char *revision, *saved_revision, *loaded_revision, *bad_revision;
         Death install_death; /* of the next install's unit */
         bool install_fails, install_refused, rollback_fails, unfinished;
@@ -51,7 +51,7 @@ typedef struct World {
 
         bool keeps; /* the driver's files, as a live host does */
         const char *kept, *bridge, *bridge_order, *bridge_failure;
-        usec_t tended;
+        usec_t synced;
         uint64_t power_limit; /* 0 for the default */
         bool has_mig, has_mig_parted, checkpoint_fails, restore_dies;
         const char *pod_name; /* NULL for "train" */
@@ -66,7 +66,7 @@ typedef struct World {
         usec_t timer;
         Proof proof;
         bool daemon_runs;
-        unsigned ids, evictions, reloads, reboots, proofs, builds, rollbacks, surveys, tendings;
+        unsigned ids, evictions, reloads, reboots, proofs, builds, rollbacks, surveys, syncs;
         const char *reason;
         const char *said; /* the first blocker of the last decision that had one */
 } World;

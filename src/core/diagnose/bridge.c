@@ -8,7 +8,7 @@ bool bridge_is_in_use(const DriverFacts *driver) {
         return !driver_is_in_step(driver);
 }
 
-const char *bridge_objection(Arena *arena, const DriverFacts *driver) {
+const char *bridge_blocker(Arena *arena, const DriverFacts *driver) {
         if (!driver->loaded)
                 return "the nvidia module is not loaded";
         if (!driver_is_kept(driver))
@@ -33,7 +33,7 @@ static bool has_stale_files(const DriverFacts *driver) {
 }
 
 bool bridge_carries_jobs(Arena *arena, const DriverFacts *driver) {
-        if (!bridge_is_in_use(driver) || bridge_objection(arena, driver))
+        if (!bridge_is_in_use(driver) || bridge_blocker(arena, driver))
                 return false;
         return !driver->smi.failure && !has_stale_files(driver) && !gpus_are_all_lost(driver);
 }
@@ -66,11 +66,11 @@ void findings_add_bridge_faults(Arena *arena, const DriverFacts *driver, Diagnos
                 return;
         }
 
-        const char *objection = bridge_objection(arena, driver);
-        if (objection && bridge_is_in_use(driver))
-                finding_add(arena, d, FINDING_BRIDGE_BROKEN, "The bridge is up, but does not help: %s.", objection);
+        const char *blocker = bridge_blocker(arena, driver);
+        if (blocker && bridge_is_in_use(driver))
+                finding_add(arena, d, FINDING_BRIDGE_BROKEN, "The bridge is up, but does not help: %s.", blocker);
 
-        if (!objection && driver->bridge.failure) {
+        if (!blocker && driver->bridge.failure) {
                 Finding *finding =
                         finding_add(arena, d, FINDING_BRIDGE_BROKEN,
                                     "The bridge stays up, but could not be updated: %s.", driver->bridge.failure);

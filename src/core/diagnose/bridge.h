@@ -18,7 +18,7 @@ static inline bool driver_is_kept(const DriverFacts *driver) {
 /* Whether new processes get other libraries through the bridge than the installed ones. */
 bool bridge_is_in_use(const DriverFacts *driver);
 /* Why a bridge would not let new jobs start, as a clause; or NULL. */
-const char *bridge_objection(Arena *arena, const DriverFacts *driver);
+const char *bridge_blocker(Arena *arena, const DriverFacts *driver);
 /* Whether new jobs start in spite of a mismatch. */
 bool bridge_carries_jobs(Arena *arena, const DriverFacts *driver);
 

@@ -40,8 +40,8 @@ static const char *pending_describe(Arena *arena, const Pending *pending, const 
 }
 
 static const char *pending_advise(Arena *arena, const Pending *pending) {
-        if (pending->objection)
-                return pending->objection;
+        if (pending->blocker)
+                return pending->blocker;
         if (pending->too_young)
                 return arena_printf(arena, "MinAge= holds it back until %s.",
                                     timestamp_format(arena, pending->ripe_at));

@@ -99,7 +99,7 @@ const Module *module_to_build(const DriverFacts *driver) {
 static Remedy remedy_in_step(const DriverFacts *driver) {
         if (gpus_are_all_lost(driver))
                 return REMEDY_MANUAL;
-        if (driver->uvm_loaded == ANSWER_NO && uvm_objection(driver))
+        if (driver->uvm_loaded == ANSWER_NO && uvm_blocker(driver))
                 return REMEDY_MANUAL;
         if (needs_refresh(driver))
                 return REMEDY_REFRESH;
@@ -261,7 +261,7 @@ const char *diagnosis_list_faults(Arena *arena, const Diagnosis *diagnosis) {
         return strings_join(arena, messages, " ");
 }
 
-const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis) {
+const char *next_boot_blocker(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis) {
         const Module *next = &driver->next;
 
         if (needs_person(driver))

@@ -51,14 +51,14 @@ Remedy remedy_for_outdated_module(const DriverFacts *driver);
 const Module *module_to_build(const DriverFacts *driver);
 
 /* Why the driver would not work after a reboot, or NULL. */
-const char *next_boot_objection(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis);
+const char *next_boot_blocker(Arena *arena, const DriverFacts *driver, const Diagnosis *diagnosis);
 
 static inline bool verdict_is_failing(Verdict verdict) {
         return verdict == VERDICT_MISMATCH || verdict == VERDICT_BROKEN;
 }
 
 /* Whether the installed driver is the one that runs, and works. */
-static inline bool diagnosis_is_whole(const Diagnosis *diagnosis) {
+static inline bool diagnosis_is_healthy(const Diagnosis *diagnosis) {
         return diagnosis->verdict == VERDICT_OK && !diagnosis->bridged;
 }
 

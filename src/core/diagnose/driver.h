@@ -116,7 +116,7 @@ typedef struct Pending {
         const char *version;  /* of the driver afterwards */
         const char *revision; /* likewise, if the version stays and the driver's own packages change; else NULL */
         bool needs_reboot, brings_kernel;
-        const char *objection; /* NULL if it resolves, is safe and has been downloaded */
+        const char *blocker; /* NULL if it resolves, is safe and has been downloaded */
 
         const char *choice;      /* that it was surveyed for, as choice_format() gives it */
         usec_t ripe_at;          /* wall clock at which MinAge= next lets a version through; 0 if it holds none back */
@@ -127,9 +127,9 @@ typedef struct Pending {
 /* The packages of one version of the driver, as they were installed here. A rollback installs them again. */
 typedef struct Saved {
         const char *version;
-        usec_t time;           /* wall clock */
-        bool needs_reboot;     /* the running kernel would have no module of that version */
-        const char *objection; /* why they would not give a working driver today, or NULL */
+        usec_t time;         /* wall clock */
+        bool needs_reboot;   /* the running kernel would have no module of that version */
+        const char *blocker; /* why they would not give a working driver today, or NULL */
         const char *revision;
 } Saved;
 
@@ -145,10 +145,10 @@ typedef struct Bridge {
         usec_t since;              /* wall clock at which the installed ones first differed from the module */
         bool lacks_fabric_manager; /* the one that fits the loaded module no longer runs */
 
-        /* Of the last tending, which also keeps the files. */
+        /* Of the last sync, which also keeps the files. */
         bool outdated;       /* something that it depends on has changed since */
         const char *order;   /* NULL if there has been none for this module */
-        usec_t tended;       /* wall clock */
+        usec_t synced;       /* wall clock */
         const char *failure; /* why the bridge did not go up or could not be updated, as a clause */
 } Bridge;
 
@@ -240,7 +240,7 @@ const char *driver_incoming_version(const DriverFacts *driver);
 const char *version_find(Arena *arena, const char *text);
 
 static inline bool pending_waits(const Pending *pending) {
-        return pending->changes.n > 0 || pending->objection;
+        return pending->changes.n > 0 || pending->blocker;
 }
 
 /* "535.216.03" gives 535. */

@@ -57,7 +57,7 @@ static void add_mismatch(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
         finding->advice = remedy_advice(arena, driver, d->remedy);
         if (d->remedy == REMEDY_NONE)
                 finding->severity = SEVERITY_INFO;
-        else if (!driver->bridge.version && !bridge_objection(arena, driver) && !driver->bridge.failure)
+        else if (!driver->bridge.version && !bridge_blocker(arena, driver) && !driver->bridge.failure)
                 finding->advice =
                         SENTENCES(arena, "To let new jobs start meanwhile: lockstepctl bridge", finding->advice);
 

@@ -37,7 +37,7 @@ bool module_fits(const DriverFacts *driver, const Module *module) {
         return siblings_fit(driver, module) && module_serves_gpus(driver, module);
 }
 
-bool uvm_objection(const DriverFacts *driver) {
+bool uvm_blocker(const DriverFacts *driver) {
         if (driver->vgpu)
                 return false;
         if (driver->uvm_refusal || driver->modules_locked)

@@ -9,7 +9,7 @@ bool module_fits(const DriverFacts *driver, const Module *module);
 bool sibling_is_needed(const DriverFacts *driver, const Sibling *sibling);
 
 /* Whether something keeps nvidia-uvm from being loaded now. */
-bool uvm_objection(const DriverFacts *driver);
+bool uvm_blocker(const DriverFacts *driver);
 /* It is not loaded, and a job that is not root's could not load it. */
 bool uvm_is_unreachable(const DriverFacts *driver);
 

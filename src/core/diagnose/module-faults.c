@@ -237,7 +237,7 @@ static void add_uvm(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
                         arena, d, FINDING_UVM_UNAVAILABLE,
                         "Every CUDA program needs nvidia-uvm. It is not loaded, and kernel.modules_disabled is 1.");
                 finding->advice = "Name it in /etc/modules-load.d, then reboot.";
-        } else if (uvm_is_unreachable(driver) && !uvm_objection(driver)) {
+        } else if (uvm_is_unreachable(driver) && !uvm_blocker(driver)) {
                 finding = finding_add(arena, d, FINDING_UVM_UNAVAILABLE,
                                       "Every CUDA program needs nvidia-uvm. It is not loaded, and there is no setuid "
                                       "nvidia-modprobe through which a job could load it.");

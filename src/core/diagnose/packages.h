@@ -70,5 +70,5 @@ const char *package_exact_pattern(Arena *arena, const char *name);
 /* Why the surveyed host can have no gate, and what happens there instead; or NULL. */
 const char *gate_refusal(Arena *arena, const Pending *pending);
 
-/* Judges the pending changes: fills in the version that they bring, whether they need a reboot, and any objection. */
+/* Judges the pending changes: fills in the version that they bring, whether they need a reboot, and any blocker. */
 void upgrade_judge(Arena *arena, const Installation *host, Pending *pending);

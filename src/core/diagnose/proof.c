@@ -55,18 +55,18 @@ const char *proof_describe(Arena *arena, const GpuProof *gpu) {
         return arena_printf(arena, "CUDA %s on %s: %s.", what, name_gpu(gpu), gpu->detail);
 }
 
-Strings proof_list_doubts(Arena *arena, Proof proof, Baseline baseline) {
-        Strings doubts = {};
+Strings proof_list_warnings(Arena *arena, Proof proof, Baseline baseline) {
+        Strings warnings = {};
 
         FOREACH(gpu, proof) {
                 if (proof_has_failed(gpu) && covers(baseline.failed, gpu->uuid))
-                        APPEND(arena, doubts,
+                        APPEND(arena, warnings,
                                arena_printf(arena, "%s It failed before the install too.", proof_describe(arena, gpu)));
                 else if (gpu->result != PROOF_PASSED)
-                        APPEND(arena, doubts, proof_describe(arena, gpu));
+                        APPEND(arena, warnings, proof_describe(arena, gpu));
 
                 FOREACH(warning, gpu->warnings)
-                        APPEND(arena, doubts, arena_printf(arena, "Of %s: %s.", name_gpu(gpu), *warning));
+                        APPEND(arena, warnings, arena_printf(arena, "Of %s: %s.", name_gpu(gpu), *warning));
         }
-        return doubts;
+        return warnings;
 }

@@ -50,4 +50,4 @@ bool proof_counts_against_driver(const GpuProof *gpu, Baseline baseline);
 /* "CUDA fails on GPU-1: cuInit gave error 803 (CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)." */
 const char *proof_describe(Arena *arena, const GpuProof *gpu);
 /* A sentence for each GPU that has not passed, and for each warning. */
-Strings proof_list_doubts(Arena *arena, Proof proof, Baseline baseline);
+Strings proof_list_warnings(Arena *arena, Proof proof, Baseline baseline);

@@ -16,7 +16,7 @@ typedef enum ActionType {
         ACTION_SURVEY,    /* the target is "gate", or "follow" to lift it */
         ACTION_PROVE,
         ACTION_READ_XIDS,   /* the target is an uptime; STATUS_REFUSED quotes one since then that blames the driver */
-        ACTION_TEND_BRIDGE, /* and the kept files; the target is "down" or BRIDGE_DISCARD, or begins with "up" */
+        ACTION_SYNC_BRIDGE, /* and the kept files; the target is "down" or BRIDGE_DISCARD, or begins with "up" */
         ACTION_CARRY_SETTINGS, /* the detail is what was read, or with STATUS_REFUSED what could not be restored */
         ACTION_RUN_OPERATION,
 

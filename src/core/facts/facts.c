@@ -23,7 +23,7 @@ bool slurm_membership(const Settings *settings, bool has_slurmd, const Hooks *ho
         return has_slurmd && !hooks_declare(hooks, HOOK_DRAIN);
 }
 
-bool settings_are_whole(const Facts *f) {
+bool settings_are_complete(const Facts *f) {
         const ClusterFacts *c = &f->cluster;
 
         if (!f->host_probed || f->settings.error)

@@ -46,7 +46,7 @@ Answer cluster_membership(const Settings *settings, const Kubelet *kubelet);
 /* Whether it falls to us to drain this host in Slurm. */
 bool slurm_membership(const Settings *settings, bool has_slurmd, const Hooks *hooks);
 /* Whether the settings are all there: the cluster's policy may still change them. */
-bool settings_are_whole(const Facts *f);
+bool settings_are_complete(const Facts *f);
 /* The source that the fleet's settings wait for: the Node, whose labels choose the pool, and then the policy. */
 const Source *settings_source(const Facts *f);
 /* Whether a source has neither answered nor failed yet: one of the settings', or any. */

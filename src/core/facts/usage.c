@@ -10,7 +10,7 @@ DEFINE_NAMES(partition_kind_names, "mig", "virtual-functions", "mediated");
 
 DEFINE_NAMES(unit_role_names, "work", "launcher", "access");
 
-DEFINE_NAMES(hindrance_names, "none", "shared-unit", "access-unit", "transient-unit", "removed", "pod-unit",
+DEFINE_NAMES(stop_blocker_names, "none", "shared-unit", "access-unit", "transient-unit", "removed", "pod-unit",
              "no-user-systemd", "logged-out", "unit-unknown");
 
 /* Never nvidia-mig-manager.service: starting it can stop the kubelet or reboot. */
@@ -147,7 +147,7 @@ bool user_is_service(const User *user) {
 }
 
 static const char *container_handle(Arena *arena, const User *user) {
-        if (!user->engine || user->hindrance != HINDRANCE_NONE)
+        if (!user->engine || user->stop_blocker != STOP_BLOCKER_NONE)
                 return NULL;
         /* Its unit makes it again, even after --rm. */
         if (user->container_unit)

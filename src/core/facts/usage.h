@@ -13,19 +13,19 @@ extern const Names use_names;
 #define ENGINE_PODMAN "podman"
 
 /* Why a container of Podman's is not stopped on its own account. */
-typedef enum Hindrance {
-        HINDRANCE_NONE,
-        HINDRANCE_SHARED_UNIT,     /* its unit started it, and is not known to be only for that */
-        HINDRANCE_ACCESS_UNIT,     /* see ROLE_ACCESS */
-        HINDRANCE_TRANSIENT_UNIT,  /* which is gone once it has stopped */
-        HINDRANCE_REMOVED,         /* by --rm, and its unit would not make it again */
-        HINDRANCE_POD_UNIT,        /* it has no unit, but its pod has; the detail names one */
-        HINDRANCE_NO_USER_SYSTEMD, /* it is rootless, and not under its owner's instance of systemd */
-        HINDRANCE_LOGGED_OUT,      /* it needs that instance, which may end with it */
-        HINDRANCE_UNIT_UNKNOWN,    /* the detail says why */
-} Hindrance;
+typedef enum StopBlocker {
+        STOP_BLOCKER_NONE,
+        STOP_BLOCKER_SHARED_UNIT,     /* its unit started it, and is not known to be only for that */
+        STOP_BLOCKER_ACCESS_UNIT,     /* see ROLE_ACCESS */
+        STOP_BLOCKER_TRANSIENT_UNIT,  /* which is gone once it has stopped */
+        STOP_BLOCKER_REMOVED,         /* by --rm, and its unit would not make it again */
+        STOP_BLOCKER_POD_UNIT,        /* it has no unit, but its pod has; the detail names one */
+        STOP_BLOCKER_NO_USER_SYSTEMD, /* it is rootless, and not under its owner's instance of systemd */
+        STOP_BLOCKER_LOGGED_OUT,      /* it needs that instance, which may end with it */
+        STOP_BLOCKER_UNIT_UNKNOWN,    /* the detail says why */
+} StopBlocker;
 
-extern const Names hindrance_names;
+extern const Names stop_blocker_names;
 
 typedef struct User {
         uint64_t pid;
@@ -45,8 +45,8 @@ typedef struct User {
 
         /* Only for Podman's. */
         bool needs_login; /* to start again after a reboot, since its owner does not linger */
-        Hindrance hindrance;
-        const char *hindrance_detail;
+        StopBlocker stop_blocker;
+        const char *stop_blocker_detail;
         uint64_t container_uid;
         const char *container_owner; /* that user's name */
         const char *container_unit;  /* the service that runs it, or NULL */
@@ -55,8 +55,8 @@ typedef struct User {
 
 typedef struct LoadedModule {
         const char *name;
-        uint64_t references;        /* other than those of the modules on top of it */
-        const char *load_objection; /* why modprobe could not load it again, or NULL */
+        uint64_t references;      /* other than those of the modules on top of it */
+        const char *load_blocker; /* why modprobe could not load it again, or NULL */
 } LoadedModule;
 
 typedef enum UnitRole {

@@ -29,7 +29,7 @@ static bool is_wanted(const Decision *d) {
 bool fence_is_over(const Decision *d) {
         if (d->next.fence_lifted)
                 return true;
-        if (!d->f->settings.fence && settings_are_whole(d->f))
+        if (!d->f->settings.fence && settings_are_complete(d->f))
                 return true;
 
         /* In the middle of a repair, a driver that seems to work has yet to be validated. */
@@ -57,7 +57,7 @@ static bool attempt_has_cordon(const Attempt *attempt) {
         return attempt->node.uid && !step_is_current(attempt, STEP_LIFT_FENCE);
 }
 
-void fence_tend(Decision *d) {
+void fence_sync(Decision *d) {
         const Node *node = d->f->cluster.node;
         Record *r = &d->next;
 
@@ -94,7 +94,7 @@ static Blocker blocker_of_hold(const Decision *d) {
         return blocker;
 }
 
-void hold_tend(Decision *d) {
+void hold_sync(Decision *d) {
         const Node *node = d->f->cluster.node;
 
         if (!node || attempt_has_cordon(&d->next.attempt) || d->next.fenced)

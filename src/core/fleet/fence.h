@@ -11,5 +11,5 @@ bool fence_is_over(const Decision *d);
 /* Whether our cordon is to outlast the attempt that ends now. */
 bool fence_stays(const Decision *d);
 /* After each decision that keeps the state. They leave the cordon alone while an attempt has it. */
-void fence_tend(Decision *d);
-void hold_tend(Decision *d);
+void fence_sync(Decision *d);
+void hold_sync(Decision *d);

@@ -171,7 +171,7 @@ static bool is_needed(const Decision *d) {
         return r->state == STATE_WAITING && r->lock.recheck_at == 0 && (d->wants_lock || !d->reason);
 }
 
-static void tend(Decision *d) {
+static void reconcile(Decision *d) {
         const LockState *lock = &d->next.lock;
 
         if (!lock->url || is_needed(d))
@@ -190,7 +190,7 @@ const Coordinator lock_coordinator = {
         .loss = loss,
         .release = release,
         .recover = recover,
-        .tend = tend,
+        .reconcile = reconcile,
 };
 
 const char *explain_held_slot(const Decision *d) {

@@ -69,7 +69,7 @@ static bool container_ends_with_its_unit(const Planner *p, const User *user) {
         if (may_stop_container(p, user, user_handle(p->arena, user)))
                 return true;
 
-        bool comes_back = user->hindrance == HINDRANCE_NONE || user->hindrance == HINDRANCE_SHARED_UNIT;
+        bool comes_back = user->stop_blocker == STOP_BLOCKER_NONE || user->stop_blocker == STOP_BLOCKER_SHARED_UNIT;
         return comes_back && is_in_stop_units(p, user->container_unit);
 }
 
@@ -127,28 +127,28 @@ static void add_stop(Arena *arena, Stops *stops, Stop stop) {
         APPEND(arena, *stops, stop);
 }
 
-static const char *explain_hindrance(Arena *arena, const User *user) {
-        switch (user->hindrance) {
-        case HINDRANCE_SHARED_UNIT:
+static const char *explain_stop_blocker(Arena *arena, const User *user) {
+        switch (user->stop_blocker) {
+        case STOP_BLOCKER_SHARED_UNIT:
                 return arena_printf(arena, "%s started it, and may have other work.", user->container_unit);
-        case HINDRANCE_ACCESS_UNIT:
+        case STOP_BLOCKER_ACCESS_UNIT:
                 return "Its unit gives access to the host, so it is never stopped.";
-        case HINDRANCE_TRANSIENT_UNIT:
+        case STOP_BLOCKER_TRANSIENT_UNIT:
                 return "Its unit is transient, so it could not be started again.";
-        case HINDRANCE_POD_UNIT:
+        case STOP_BLOCKER_POD_UNIT:
                 return arena_printf(arena, "No unit runs it, but it shares a pod with %s, so a stop could delete it.",
-                                    user->hindrance_detail);
-        case HINDRANCE_NO_USER_SYSTEMD:
+                                    user->stop_blocker_detail);
+        case STOP_BLOCKER_NO_USER_SYSTEMD:
                 return arena_printf(arena,
                                     "It runs outside user@%" PRIu64 ".service, so it could not be started again.",
                                     user->container_uid);
-        case HINDRANCE_LOGGED_OUT:
+        case STOP_BLOCKER_LOGGED_OUT:
                 return arena_printf(arena, "%s has logged out and does not linger, so it may not start again.",
                                     user->container_owner);
-        case HINDRANCE_UNIT_UNKNOWN:
-                return arena_printf(arena, "Cannot tell whether a unit runs it: %s.", user->hindrance_detail);
-        case HINDRANCE_NONE:
-        case HINDRANCE_REMOVED:
+        case STOP_BLOCKER_UNIT_UNKNOWN:
+                return arena_printf(arena, "Cannot tell whether a unit runs it: %s.", user->stop_blocker_detail);
+        case STOP_BLOCKER_NONE:
+        case STOP_BLOCKER_REMOVED:
                 break;
         }
 
@@ -169,10 +169,10 @@ static const char *advice_for_container(const Planner *p, const User *user, cons
                 return arena_printf(arena, "StopContainers=%s always stops it, and starts it again. " RESTART_ONCE,
                                     user_container_name(arena, user));
 
-        const char *reason = explain_hindrance(arena, user);
+        const char *reason = explain_stop_blocker(arena, user);
         if (!reason)
                 return UNTIL_EXIT;
-        if (user->hindrance == HINDRANCE_SHARED_UNIT && !unit_is_users(user->container_unit))
+        if (user->stop_blocker == STOP_BLOCKER_SHARED_UNIT && !unit_is_users(user->container_unit))
                 return arena_printf(arena, "%s " UNTIL_EXIT " To stop and start the whole service, set StopUnits=%s.",
                                     reason, user->container_unit);
         return arena_printf(arena, "%s " UNTIL_EXIT, reason);
@@ -318,14 +318,14 @@ static void plan_modules(const Planner *p) {
 
         FOREACH(module, p->f->usage->modules) {
                 APPEND(p->arena, p->plan->modules, module->name);
-                if (module->load_objection)
+                if (module->load_blocker)
                         plan_block_advising(
                                 p, BLOCKER_MODULE_NOT_RELOADABLE, module->name,
                                 arena_printf(p->arena,
                                              "Install it so that modprobe finds it, or unload it yourself: rmmod %s",
                                              module->name),
                                 "The module %s depends on nvidia, and could not be loaded again after a reload: %s.",
-                                module->name, module->load_objection);
+                                module->name, module->load_blocker);
         }
 }
 

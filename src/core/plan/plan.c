@@ -74,9 +74,9 @@ static void plan_reboot(const Planner *p) {
         if (p->plan->upgrade && f->driver->pending.brings_kernel)
                 return;
 
-        const char *objection = next_boot_objection(p->arena, f->driver, f->diagnosis);
-        if (objection)
-                plan_block(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "%s", objection);
+        const char *blocker = next_boot_blocker(p->arena, f->driver, f->diagnosis);
+        if (blocker)
+                plan_block(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "%s", blocker);
 }
 
 static bool loads_from_disk(const Planner *p) {
@@ -115,9 +115,9 @@ static void plan_rollback(const Planner *p) {
         if (!saved)
                 plan_block(p, BLOCKER_ROLLBACK_NOT_READY, "packages", "The packages of driver %s are no longer saved.",
                            version);
-        else if (saved->objection)
+        else if (saved->blocker)
                 plan_block(p, BLOCKER_ROLLBACK_NOT_READY, "packages", "The saved driver %s would not work: %s.",
-                           version, saved->objection);
+                           version, saved->blocker);
 }
 
 static void plan_specs_without_generator(const Planner *p) {
@@ -142,8 +142,8 @@ static void plan_driver(const Planner *p) {
 
         if (p->plan->rollback)
                 plan_rollback(p);
-        else if (p->plan->upgrade && driver->pending.objection)
-                plan_block(p, BLOCKER_UPGRADE_NOT_READY, "packages", "%s", driver->pending.objection);
+        else if (p->plan->upgrade && driver->pending.blocker)
+                plan_block(p, BLOCKER_UPGRADE_NOT_READY, "packages", "%s", driver->pending.blocker);
 
         if (p->plan->remedy == REMEDY_REBOOT)
                 plan_reboot(p);

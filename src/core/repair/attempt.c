@@ -15,7 +15,7 @@ void attempt_aim(Decision *d) {
         attempt->from = or_else(attempt->from, d->f->diagnosis->versions.loaded);
         attempt->target = or_else(d->f->diagnosis->versions.libraries, attempt->target);
         attempt->result = RESULT_NONE;
-        attempt->doubts = NULL;
+        attempt->warnings = NULL;
         attempt->counted_for = NULL;
         attempt->reboot_asked = false;
 }
@@ -99,12 +99,12 @@ static Progress fail_because(Decision *d, const char *cause) {
 
         r->attempt.operation.id = NULL;
         r->attempt.stage = STAGE_COMMITTED;
-        r->repair.setback = cause;
+        r->repair.error = cause;
         /* These were meant for that moment, and a retry may come days later. */
         r->repair.options.now = false;
         r->attempt.jobs_overdue = false;
 
-        repair_report(d, RESULT_FAILED, r->repair.setback);
+        repair_report(d, RESULT_FAILED, r->repair.error);
         return move_to(d, STATE_FAILED);
 }
 
@@ -118,7 +118,7 @@ Progress attempt_back_out(Decision *d, const char *format, ...) {
         if (d->next.attempt.stage == STAGE_COMMITTED)
                 return fail_because(d, cause);
 
-        d->next.repair.setback = cause;
+        d->next.repair.error = cause;
         return attempt_restore(d, RESULT_BACKED_OUT);
 }
 
@@ -135,8 +135,8 @@ Progress attempt_fail(Decision *d, const char *format, ...) {
 void repair_back_off(Decision *d) {
         Repair *repair = &d->next.repair;
 
-        repair->setbacks++;
-        repair->not_before = d->f->uptime + back_off(repair->setbacks, FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        repair->errors++;
+        repair->not_before = d->f->uptime + back_off(repair->errors, FIRST_BACK_OFF, LONGEST_BACK_OFF);
 }
 
 void repair_report(Decision *d, Result result, const char *message) {

@@ -16,7 +16,7 @@
 Progress change_await_back_off(Decision *d) {
         if (d->next.state < STATE_UPGRADING || await_uptime(d, d->next.repair.not_before) == PROGRESS_DONE)
                 return PROGRESS_DONE;
-        return wait_because(d, "Not yet: %s.", or_else(d->next.repair.setback, "the last operation has just ended"));
+        return wait_because(d, "Not yet: %s.", or_else(d->next.repair.error, "the last operation has just ended"));
 }
 
 static Progress await_no_user(Decision *d, OperationType operation) {
@@ -46,7 +46,7 @@ Progress step_install(Decision *d) {
                 attempt->install = (Install){
                         .from = arena_strdup(d->arena, from),
                         .to = to,
-                        .no_way_back = rollback_obstacle(d->arena, d->f, from),
+                        .no_way_back = rollback_blocker(d->arena, d->f, from),
                 };
 
         attempt->module_is_outdated = name_is_revision(to);
@@ -135,7 +135,7 @@ static Progress try_again(Decision *d, const Outcome *outcome) {
         }
 
         d->next.cache.deferrals++;
-        d->next.repair.setback = outcome->detail;
+        d->next.repair.error = outcome->detail;
         d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
         return PROGRESS_DONE;
 }

@@ -34,7 +34,7 @@ static void drop_install(Decision *d) {
         attempt_drop_step(d->arena, attempt, STEP_ROLL_BACK);
         if (d->next.state != STATE_UPGRADING)
                 attempt_drop_step(d->arena, attempt, STEP_CONFIRM_INSTALL);
-        else if (!diagnosis_is_whole(d->f->diagnosis))
+        else if (!diagnosis_is_healthy(d->f->diagnosis))
                 attempt_commit(d);
 }
 
@@ -156,7 +156,7 @@ static Progress change_remedy(Decision *d) {
 /* Such a module blocks the reload until a person has unloaded it, and must not be asked for afterwards. */
 static void forget_unloadable_modules(Decision *d) {
         FOREACH(module, d->f->usage->modules)
-                if (module->load_objection)
+                if (module->load_blocker)
                         d->next.attempt.modules = strings_without(d->arena, d->next.attempt.modules, module->name);
 }
 
@@ -179,9 +179,9 @@ Progress step_check_plan(Decision *d) {
         if (d->goal.remedy != r->attempt.remedy)
                 return change_remedy(d);
 
-        const Blocker *obstacle = planning_obstacle(d);
-        if (obstacle && planning_reaction(d, obstacle) == REACTION_BACK_OUT)
-                return attempt_back_out(d, "%s", blocker_quote(d->arena, obstacle, obstacle->message));
+        const Blocker *blocker = planning_blocker(d);
+        if (blocker && planning_reaction(d, blocker) == REACTION_BACK_OUT)
+                return attempt_back_out(d, "%s", blocker_quote(d->arena, blocker, blocker->message));
         return PROGRESS_DONE;
 }
 
@@ -213,16 +213,16 @@ static Progress await_survey(Decision *d) {
 }
 
 /* With all that are like it, so that no job goes unnamed. */
-static void list_obstacle(Decision *d, const Blocker *obstacle) {
+static void list_blocker(Decision *d, const Blocker *worst) {
         FOREACH(blocker, d->plan.blockers)
-                if (blocker == obstacle || (blocker->type == obstacle->type && blocker_traits(blocker)->is_job))
+                if (blocker == worst || (blocker->type == worst->type && blocker_traits(blocker)->is_job))
                         APPEND(d->arena, d->blockers, *blocker);
 }
 
 Progress step_await_blockers(Decision *d) {
-        const Blocker *obstacle = planning_obstacle(d);
+        const Blocker *blocker = planning_blocker(d);
 
-        if (!obstacle) {
+        if (!blocker) {
                 Progress p = await_survey(d);
                 if (p != PROGRESS_DONE)
                         return p;
@@ -232,9 +232,9 @@ Progress step_await_blockers(Decision *d) {
                 return PROGRESS_DONE;
         }
 
-        list_obstacle(d, obstacle);
-        wait_explaining(d, obstacle);
-        if (planning_reaction(d, obstacle) == REACTION_DEFER)
+        list_blocker(d, blocker);
+        wait_explaining(d, blocker);
+        if (planning_reaction(d, blocker) == REACTION_DEFER)
                 return attempt_defer(d);
 
         attempt_end_deferral(d);

@@ -24,13 +24,13 @@ typedef struct Coordinator {
         StepFunction release;
 
         /* For the guard: why the record's operation may not go ahead, or NULL. */
-        const char *(*objection)(Arena *arena, const Facts *f, const Record *record);
+        const char *(*blocker)(Arena *arena, const Facts *f, const Record *record);
         /* Finds the slot of an attempt whose record was lost. */
         StepFunction recover;
         /* Before each decision: takes what other hosts have found out. */
         void (*listen)(Decision *d);
         /* After each decision that keeps the state: reports a failure, and gives up slots that are not needed. */
-        void (*tend)(Decision *d);
+        void (*reconcile)(Decision *d);
 } Coordinator;
 
 typedef struct Coordinators {

@@ -116,7 +116,7 @@ static Progress cancel(Decision *d, const char *cause) {
         r->rollback = (Rollback){};
         r->repair.cancel = false;
         r->repair.retry = false;
-        r->repair.setback = arena_printf(
+        r->repair.error = arena_printf(
                 d->arena,
                 "The repair has ended, since %s. Repairs are now paused on this host. To go on: lockstepctl resume",
                 cause);
@@ -258,10 +258,10 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
 
         recheck_driver(&d);
         bridge_keep_up(&d);
-        gate_tend(&d);
-        TELL_ALL(coordinators, tend, &d);
+        gate_sync(&d);
+        TELL_ALL(coordinators, reconcile, &d);
         soak_explain(&d);
         adapt_advice(&d);
-        TELL_ALL(schedulers, tend, &d);
+        TELL_ALL(schedulers, reconcile, &d);
         return d;
 }

@@ -11,7 +11,7 @@ static void leave_failed(Decision *d) {
         attempt_aim(d);
         TELL_ALL(schedulers, reset, d);
         repair->retry = false;
-        repair->setback = NULL;
+        repair->error = NULL;
         repair->not_before = 0;
 }
 
@@ -26,7 +26,7 @@ static Progress start_over(Decision *d) {
 static Progress give_back_and_start_over(Decision *d, const char *why) {
         leave_failed(d);
         d->next.repair.requested = true;
-        d->next.repair.setback = why;
+        d->next.repair.error = why;
         return attempt_restore(d, RESULT_BACKED_OUT);
 }
 
@@ -38,7 +38,7 @@ static bool retry_disturbs(const Decision *d) {
                 return true;
 
         /* A driver that works needs only its validation, unless a person asks for a reboot. */
-        return !diagnosis_is_whole(d->f->diagnosis) || d->goal.options.reboot;
+        return !diagnosis_is_healthy(d->f->diagnosis) || d->goal.options.reboot;
 }
 
 static bool retry_changes_host(const Decision *d) {

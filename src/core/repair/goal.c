@@ -29,7 +29,7 @@ static bool upgrade_is_due(const Facts *f, const Record *r) {
                 return attempt_will_upgrade(&r->attempt);
 
         /* One that cannot be made must not keep a reboot waiting. */
-        if (pending->objection || canaries_hold_upgrade(f))
+        if (pending->blocker || canaries_hold_upgrade(f))
                 return !r->repair.options.reboot && !system_asks_for_reboot(f);
         return true;
 }

@@ -10,7 +10,7 @@ static const char *describe_change(Arena *arena, const Diagnosis *diagnosis) {
                             name_of(&verdict_names, diagnosis->verdict), name_of(&remedy_names, diagnosis->remedy));
 }
 
-static const char *version_objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *version_blocker(Arena *arena, const Facts *f, const Record *r) {
         const char *libraries = f->diagnosis->versions.libraries;
 
         if (!streq(libraries, r->attempt.target))
@@ -18,7 +18,7 @@ static const char *version_objection(Arena *arena, const Facts *f, const Record 
         return NULL;
 }
 
-static const char *load_objection(Arena *arena, const Facts *f, const Record *r, Remedy remedy) {
+static const char *load_blocker(Arena *arena, const Facts *f, const Record *r, Remedy remedy) {
         if (remedy_due(f, r) != remedy)
                 return describe_change(arena, f->diagnosis);
         if (remedy == REMEDY_REFRESH)
@@ -27,16 +27,16 @@ static const char *load_objection(Arena *arena, const Facts *f, const Record *r,
         if (f->driver->disk.signature_passes != ANSWER_YES)
                 return "the kernel may refuse the module's signature";
         if (remedy == REMEDY_RELOAD)
-                return version_objection(arena, f, r);
+                return version_blocker(arena, f, r);
         return NULL;
 }
 
-static const char *upgrade_objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *upgrade_blocker(Arena *arena, const Facts *f, const Record *r) {
         const Pending *pending = &f->driver->pending;
 
-        if (!diagnosis_is_whole(f->diagnosis))
+        if (!diagnosis_is_healthy(f->diagnosis))
                 return describe_change(arena, f->diagnosis);
-        if (pending->objection || pending->too_young || !streq(pending->version, r->attempt.target))
+        if (pending->blocker || pending->too_young || !streq(pending->version, r->attempt.target))
                 return "other packages are pending now";
         if (rejection_of_pending(r, f->driver))
                 return arena_printf(arena, "driver %s has been rejected", pending_name(pending));
@@ -49,10 +49,10 @@ static const char *without_full_stop(Arena *arena, const char *sentence) {
         return sentence;
 }
 
-static const char *reboot_objection(Arena *arena, const Facts *f, const Record *r) {
-        const char *objection = version_objection(arena, f, r);
-        if (objection)
-                return objection;
+static const char *reboot_blocker(Arena *arena, const Facts *f, const Record *r) {
+        const char *other_version = version_blocker(arena, f, r);
+        if (other_version)
+                return other_version;
 
         Goal goal = goal_for(arena, f, r);
         if (goal.remedy != REMEDY_REBOOT)
@@ -71,7 +71,7 @@ static const char *reboot_objection(Arena *arena, const Facts *f, const Record *
         return NULL;
 }
 
-static const char *driver_objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *driver_blocker(Arena *arena, const Facts *f, const Record *r) {
         if (f->diagnosis->verdict == VERDICT_UNKNOWN)
                 return describe_change(arena, f->diagnosis);
 
@@ -81,15 +81,15 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
 
         switch (r->attempt.operation.type) {
         case OPERATION_REFRESH:
-                return load_objection(arena, f, r, REMEDY_REFRESH);
+                return load_blocker(arena, f, r, REMEDY_REFRESH);
         case OPERATION_LOAD:
-                return load_objection(arena, f, r, REMEDY_LOAD);
+                return load_blocker(arena, f, r, REMEDY_LOAD);
         case OPERATION_RELOAD:
-                return load_objection(arena, f, r, REMEDY_RELOAD);
+                return load_blocker(arena, f, r, REMEDY_RELOAD);
         case OPERATION_UPGRADE:
-                return upgrade_objection(arena, f, r);
+                return upgrade_blocker(arena, f, r);
         case OPERATION_REBOOT:
-                return reboot_objection(arena, f, r);
+                return reboot_blocker(arena, f, r);
         case OPERATION_BUILD:
                 if (f->diagnosis->remedy != REMEDY_BUILD)
                         return describe_change(arena, f->diagnosis);
@@ -103,7 +103,7 @@ static const char *driver_objection(Arena *arena, const Facts *f, const Record *
         }
 }
 
-static const char *usage_objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *usage_blocker(Arena *arena, const Facts *f, const Record *r) {
         const Usage *usage = f->usage;
         const User *user = operation_find_user(f, &r->attempt, r->attempt.operation.type);
         bool may_lose_partitions = r->attempt.partitions > 0 || r->repair.options.reboot;
@@ -114,7 +114,7 @@ static const char *usage_objection(Arena *arena, const Facts *f, const Record *r
                 return arena_printf(arena, "%s cannot be read", usage->unreadable.items[0]);
 
         FOREACH(module, usage->modules)
-                if (module->load_objection && r->attempt.remedy == REMEDY_RELOAD)
+                if (module->load_blocker && r->attempt.remedy == REMEDY_RELOAD)
                         return arena_printf(arena, "the module %s could not be loaded again", module->name);
 
         if (usage->partitions.n > 0 && !may_lose_partitions)
@@ -128,20 +128,20 @@ bool guard_needs_users(const Attempt *attempt) {
         return attempt->operation.type == OPERATION_RELOAD || attempt->operation.type == OPERATION_REBOOT;
 }
 
-const char *guard_objection(Arena *arena, const Facts *f, const Record *r) {
-        const char *objection = driver_objection(arena, f, r);
-        if (objection || !guard_needs_users(&r->attempt))
-                return objection;
+const char *guard_blocker(Arena *arena, const Facts *f, const Record *r) {
+        const char *blocker = driver_blocker(arena, f, r);
+        if (blocker || !guard_needs_users(&r->attempt))
+                return blocker;
 
         assert(f->usage);
 
-        objection = usage_objection(arena, f, r);
-        if (objection)
-                return objection;
+        blocker = usage_blocker(arena, f, r);
+        if (blocker)
+                return blocker;
 
-        objection = ASK_ALL(schedulers, objection, arena, f, r);
-        if (objection)
-                return objection;
+        blocker = ASK_ALL(schedulers, blocker, arena, f, r);
+        if (blocker)
+                return blocker;
 
-        return ASK_ALL(coordinators, objection, arena, f, r);
+        return ASK_ALL(coordinators, blocker, arena, f, r);
 }

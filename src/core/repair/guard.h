@@ -6,6 +6,6 @@
 #include "core/repair/goal.h"
 
 /* Why the record's operation may not go ahead, or NULL. */
-const char *guard_objection(Arena *arena, const Facts *f, const Record *record);
+const char *guard_blocker(Arena *arena, const Facts *f, const Record *record);
 /* Otherwise it needs only the driver's facts. */
 bool guard_needs_users(const Attempt *attempt);

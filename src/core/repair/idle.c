@@ -132,7 +132,7 @@ static Progress start_repair(Decision *d) {
                 r->reboot_was_required = false;
 
         Goal goal = goal_for(d->arena, f, r);
-        if (goal.remedy == REMEDY_NONE && settings_are_whole(f))
+        if (goal.remedy == REMEDY_NONE && settings_are_complete(f))
                 r->attempts = 0;
 
         const char *reason = reason_to_rest(d, goal);

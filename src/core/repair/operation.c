@@ -23,7 +23,7 @@ static Progress want_operation(Decision *d, bool is_new) {
 
         /* An inhibitor can last for many tries, and is named once. */
         if (operation->type == OPERATION_REBOOT && d->next.cache.deferrals > 0)
-                return wait_because(d, "Not yet: %s.", d->next.repair.setback);
+                return wait_because(d, "Not yet: %s.", d->next.repair.error);
         return wait_because(d, "%s driver %s.", doing[operation->type], d->next.attempt.target);
 }
 

@@ -173,16 +173,16 @@ static int rank_of(const Decision *d, const Blocker *blocker) {
         return 2;
 }
 
-const Blocker *planning_obstacle(const Decision *d) {
-        const Blocker *obstacle = NULL;
+const Blocker *planning_blocker(const Decision *d) {
+        const Blocker *worst = NULL;
 
         FOREACH(blocker, d->plan.blockers) {
                 if (!blocker_binds(d, blocker))
                         continue;
-                if (!obstacle || rank_of(d, blocker) < rank_of(d, obstacle))
-                        obstacle = blocker;
+                if (!worst || rank_of(d, blocker) < rank_of(d, worst))
+                        worst = blocker;
         }
-        return obstacle;
+        return worst;
 }
 
 static bool attempt_waits_for_jobs(const Decision *d) {

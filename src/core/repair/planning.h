@@ -21,5 +21,5 @@ typedef enum Reaction {
 /* Whether the blocker matters to an attempt that has begun. */
 bool blocker_binds(const Decision *d, const Blocker *blocker);
 /* The one in d->plan that matters most, or NULL. */
-const Blocker *planning_obstacle(const Decision *d);
+const Blocker *planning_blocker(const Decision *d);
 Reaction planning_reaction(const Decision *d, const Blocker *blocker);

@@ -30,7 +30,7 @@ Progress step_take_baseline(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
         /* On a driver that is broken already, a failure would excuse the new one. */
-        if (!should_prove(d->f) || !attempt_will_upgrade(attempt) || !diagnosis_is_whole(d->f->diagnosis))
+        if (!should_prove(d->f) || !attempt_will_upgrade(attempt) || !diagnosis_is_healthy(d->f->diagnosis))
                 return PROGRESS_DONE;
 
         if (await_proof(d, "before the install") != PROGRESS_DONE)
@@ -71,7 +71,7 @@ Progress step_prove(Decision *d) {
 
         const Outcome *outcome = facts_outcome(d->f, ACTION_PROVE, NULL);
         if (outcome->last_status != STATUS_DONE) {
-                attempt->doubts = arena_printf(d->arena, "CUDA was not tried: %s.", outcome->detail);
+                attempt->warnings = arena_printf(d->arena, "CUDA was not tried: %s.", outcome->detail);
                 return PROGRESS_DONE;
         }
 
@@ -89,7 +89,8 @@ Progress step_prove(Decision *d) {
         }
 
         if (failures.n == 0) {
-                attempt->doubts = join_remarks(d->arena, proof_list_doubts(d->arena, d->f->proof, attempt->baseline));
+                attempt->warnings =
+                        join_remarks(d->arena, proof_list_warnings(d->arena, d->f->proof, attempt->baseline));
                 return PROGRESS_DONE;
         }
 

@@ -56,7 +56,7 @@ Record record_after_loss(const char *id, const char *cause, usec_t now) {
         return (Record){
                 .state = STATE_FAILED,
                 .since = now,
-                .repair = { .id = id, .setback = cause },
+                .repair = { .id = id, .error = cause },
                 .attempt = { .id = id, .target = "unknown", .stage = STAGE_COMMITTED, .lost = true },
         };
 }

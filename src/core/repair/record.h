@@ -202,7 +202,7 @@ typedef struct Attempt {
         uint64_t partitions; /* likewise, if something is to restore them */
         Strings modules;     /* that were loaded, in the order of unloading */
         Baseline baseline;
-        const char *doubts; /* what the proof left open, for the result */
+        const char *warnings; /* what the proof left open, for the result */
 
         GpuSetup setup; /* as it was before the change of the driver */
         bool setup_is_read;
@@ -228,9 +228,9 @@ typedef struct Repair {
         bool requested;
         bool cancel, retry; /* asked for, and not acted on yet */
         Options options;
-        bool pinned;         /* the module would not unload */
-        const char *setback; /* why the last step or attempt did not succeed */
-        uint64_t setbacks;
+        bool pinned;       /* the module would not unload */
+        const char *error; /* why the last step or attempt did not succeed */
+        uint64_t errors;
         usec_t not_before;  /* uptime at which the back-off after a setback ends */
         const char *blamed; /* the driver that this repair has failed on, which a person's retry may load again */
 
@@ -284,7 +284,7 @@ typedef struct Rollback {
 } Rollback;
 
 /* A version that this host runs, and may have to vouch for to its fleet. */
-typedef struct Trial {
+typedef struct Soak {
         const char *version;  /* NULL if there is none */
         const char *previous; /* to go back to if it fails its soak; NULL if there is no way back */
         bool validated;       /* by the repair that installed it, just before its soak */
@@ -296,7 +296,7 @@ typedef struct Trial {
         usec_t began_on;      /* wall clock, for people */
         bool service_stopped; /* in good order, as at a shutdown; it is not set after a crash */
         bool passed;
-} Trial;
+} Soak;
 
 /* What a person has said about the bridge. It outweighs Bridge= until another version is loaded. */
 typedef struct BridgeRequest {
@@ -401,7 +401,7 @@ typedef struct Record {
 
         const char *way_back; /* the saved version or revision to which a request for a rollback would lead, or NULL */
         Rollback rollback;
-        Trial trial;
+        Soak soak;
         BridgeRequest bridge;
         SlurmState slurm;
         LockState lock;

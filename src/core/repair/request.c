@@ -84,7 +84,7 @@ static int apply_repair(Arena *arena, Record *r, Options options, const char *fr
         if (r->paused)
                 return fail(error, -EBUSY, "Repairs are paused on this host (%s). To go on: lockstepctl resume",
                             r->pause_reason);
-        if (r->state == STATE_WAITING && r->attempts >= ATTEMPTS_MAX && r->repair.setbacks > 0)
+        if (r->state == STATE_WAITING && r->attempts >= ATTEMPTS_MAX && r->repair.errors > 0)
                 return fail(error, -EBUSY, "%d attempts have not fixed it. To try again: lockstepctl retry",
                             ATTEMPTS_MAX);
         if (check_not_cancelled(r, error) < 0)
@@ -111,7 +111,7 @@ static int apply_retry(Record *r, Options options, Error *error) {
 
         options_arm(&r->repair.options, options);
         r->attempts = 0;
-        r->repair.setbacks = 0;
+        r->repair.errors = 0;
         r->repair.not_before = 0;
         r->reboot_boot_id = NULL;
         r->repair.retry = r->state == STATE_FAILED;

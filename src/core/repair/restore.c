@@ -46,24 +46,24 @@ static const char *describe_success(const Decision *d) {
         const char *from = name_is_revision(name) ? attempt->install.from : attempt->from;
 
         /* What the proof has left open may be that CUDA fails. */
-        const char *works = attempt->doubts ? "" : ", and works";
+        const char *works = attempt->warnings ? "" : ", and works";
 
         if (attempt->result == RESULT_ROLLED_BACK)
                 return arena_printf(d->arena, "Driver %s is back%s. %s", name, works, d->next.rollback.cause);
         if (from && !streq(from, name))
                 return arena_printf(d->arena, "Driver %s has replaced %s%s.", name, from, works);
-        return arena_printf(d->arena, "Driver %s %s.", name, attempt->doubts ? "is loaded" : "works");
+        return arena_printf(d->arena, "Driver %s %s.", name, attempt->warnings ? "is loaded" : "works");
 }
 
 static const char *result_message(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
         if (!result_is_validated(attempt->result))
-                return d->next.repair.setback;
+                return d->next.repair.error;
 
         const char *message = describe_success(d);
-        if (attempt->doubts)
-                message = SENTENCES(d->arena, message, arena_printf(d->arena, "Warning: %s", attempt->doubts));
+        if (attempt->warnings)
+                message = SENTENCES(d->arena, message, arena_printf(d->arena, "Warning: %s", attempt->warnings));
         if (attempt->unset)
                 message = SENTENCES(d->arena, message, arena_printf(d->arena, "Warning: %s", attempt->unset));
         return message;
@@ -77,13 +77,13 @@ static bool outlasts_attempt(const Decision *d, UndoKind kind) {
         return undo_is_workload(kind) && !workloads_have_driver(d);
 }
 
-static void begin_trial(Decision *d) {
+static void note_new_version(Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
         if (attempt->result != RESULT_REPAIRED || !streq(validated_name(d), attempt->wave.version))
                 return;
 
-        d->next.trial = (Trial){
+        d->next.soak = (Soak){
                 .version = attempt->wave.version,
                 .previous = attempt->install.no_way_back ? NULL : attempt->install.from,
                 .validated = true,
@@ -125,7 +125,7 @@ Progress step_finish(Decision *d) {
                 if (!outlasts_attempt(d, kind))
                         undo_drop(d->arena, r, kind, NULL);
 
-        begin_trial(d);
+        note_new_version(d);
         if (result_is_validated(result)) {
                 r->attempts = 0;
                 r->rollback = (Rollback){};

@@ -32,7 +32,7 @@ typedef struct Scheduler {
         StepFunction reopen;       /* undoes all of that */
 
         /* For the guard: why the host is not clear for the record's operation, or NULL. */
-        const char *(*objection)(Arena *arena, const Facts *f, const Record *record);
+        const char *(*blocker)(Arena *arena, const Facts *f, const Record *record);
         /* Whether `reopen` is what brings MIG instances back, so that validation must not wait for them. */
         bool (*restores_partitions)(const Decision *d);
 
@@ -44,7 +44,7 @@ typedef struct Scheduler {
 
         /* Before each decision, to take requests; and after one that keeps the state, to show it. */
         void (*listen)(Decision *d);
-        void (*tend)(Decision *d);
+        void (*reconcile)(Decision *d);
 } Scheduler;
 
 typedef struct Schedulers {

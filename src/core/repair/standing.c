@@ -4,13 +4,13 @@
 #include "core/upgrade/rollback.h"
 
 bool request_is_accepted(Arena *arena, const Record *record, Verb verb) {
-        Record trial = *record;
+        Record copy = *record;
 
-        return request_apply(arena, &trial, &(Request){ .verb = verb }, "trial", &(Error){}) >= 0;
+        return request_apply(arena, &copy, &(Request){ .verb = verb }, "trial", &(Error){}) >= 0;
 }
 
 const char *repair_command(Arena *arena, const Record *record) {
-        Record trial = *record;
+        Record copy = *record;
 
         /* A cancel ends in a pause. */
         if (record_is_being_cancelled(record))
@@ -20,8 +20,8 @@ const char *repair_command(Arena *arena, const Record *record) {
         if (record->paused && record->repair.retry)
                 return "lockstepctl disarm && lockstepctl resume && lockstepctl retry";
 
-        record_resume(&trial);
-        const char *command = request_is_accepted(arena, &trial, VERB_REPAIR) ? REPAIR_COMMAND : "lockstepctl retry";
+        record_resume(&copy);
+        const char *command = request_is_accepted(arena, &copy, VERB_REPAIR) ? REPAIR_COMMAND : "lockstepctl retry";
 
         if (record->paused)
                 return arena_printf(arena, "lockstepctl resume && %s", command);
@@ -68,7 +68,7 @@ bool reason_repeats(Arena *arena, const char *reason, Blockers blockers, const D
 
 Blocker blocker_of_failure(Arena *arena, const Record *record) {
         Blocker blocker =
-                blocker_make(BLOCKER_REPAIR_FAILED, "host", or_else(record->repair.setback, "The repair failed."));
+                blocker_make(BLOCKER_REPAIR_FAILED, "host", or_else(record->repair.error, "The repair failed."));
 
         if (!record->rollback.to && request_is_accepted(arena, record, VERB_ROLLBACK))
                 blocker.advice = SENTENCES(arena, blocker.advice,

@@ -23,7 +23,7 @@ Progress validate_await_operation(Decision *d) {
                 return operation_wait(d);
 
         operation_forget(d);
-        repair->setback = outcome->status == STATUS_DONE ? NULL : outcome->detail;
+        repair->error = outcome->status == STATUS_DONE ? NULL : outcome->detail;
         repair->not_before = d->f->uptime + poll_interval(d, RECHECK);
         return PROGRESS_DONE;
 }
@@ -87,13 +87,13 @@ Progress validate_time_out(Decision *d) {
 }
 
 /* What keeps the driver from counting as whole, or NULL. */
-static const char *find_flaw(const Decision *d) {
+static const char *find_error(const Decision *d) {
         const Diagnosis *diagnosis = d->f->diagnosis;
         const Attempt *attempt = &d->next.attempt;
         uint64_t gpus = driver_working_gpus(d->f->driver);
         bool is_still_stale = attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE;
 
-        if (!diagnosis_is_whole(diagnosis) || is_still_stale)
+        if (!diagnosis_is_healthy(diagnosis) || is_still_stale)
                 return diagnosis_explain_errors(d->arena, diagnosis);
         if (attempt->module_is_outdated)
                 return "The loaded module is still that of the earlier packages.";
@@ -120,19 +120,19 @@ Progress step_check_driver(Decision *d) {
         const Repair *repair = &d->next.repair;
         Remedy remedy = d->f->diagnosis->remedy;
 
-        const char *flaw = find_flaw(d);
-        if (!flaw)
+        const char *error = find_error(d);
+        if (!error)
                 return PROGRESS_DONE;
 
         if (remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH) {
                 if (may_start_operation(d) && await_uptime(d, repair->not_before) == PROGRESS_DONE)
                         return operation_start(d, operation_for_remedy(remedy));
-                if (repair->setback)
-                        flaw = SENTENCES(d->arena, flaw, arena_printf(d->arena, "%s.", repair->setback));
+                if (repair->error)
+                        error = SENTENCES(d->arena, error, arena_printf(d->arena, "%s.", repair->error));
         }
 
         poll_driver(d, RECHECK);
-        return wait_because(d, "%s", flaw);
+        return wait_because(d, "%s", error);
 }
 
 /* Services and hooks need the module and its device nodes. */
@@ -191,7 +191,7 @@ Progress step_validate_hooks(Decision *d) {
 Progress step_accept_driver(Decision *d) {
         Attempt *attempt = &d->next.attempt;
 
-        assert(diagnosis_is_whole(d->f->diagnosis));
+        assert(diagnosis_is_healthy(d->f->diagnosis));
 
         attempt->target = d->f->driver->loaded;
         attempt->result = driver_is_installed(d->f->driver, d->next.rollback.to) ? RESULT_ROLLED_BACK : RESULT_REPAIRED;

@@ -23,7 +23,7 @@ static void on_initramfs_rebuilt(Decision *d, const Outcome *outcome) {
                 return;
 
         const char *cause = outcome->status == STATUS_DONE ? "rebuilding it did not help" : outcome->detail;
-        d->next.repair.setback = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
+        d->next.repair.error = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
         repair_back_off(d);
 }
 
@@ -35,7 +35,7 @@ static void on_built(Decision *d, const Outcome *outcome) {
         r->statistics.remedy = d->f->diagnosis->remedy;
 
         if (d->f->diagnosis->remedy == REMEDY_BUILD) {
-                r->repair.setback = arena_printf(d->arena, "The module was not built: %s.", outcome->detail);
+                r->repair.error = arena_printf(d->arena, "The module was not built: %s.", outcome->detail);
                 repair_back_off(d);
         }
 }
@@ -94,7 +94,7 @@ static Progress drop_repair(Decision *d, const char *reason) {
                 return repair_finish(d, result, message);
 
         /* What an earlier attempt could not start again gets one more try. */
-        d->next.repair.setback = message;
+        d->next.repair.error = message;
         return attempt_restore(d, result);
 }
 
@@ -120,13 +120,13 @@ static Progress choose_goal(Decision *d) {
 
 static Progress await_another_try(Decision *d) {
         const Record *r = &d->next;
-        const char *setback = or_else(r->repair.setback, "The last one was given up.");
+        const char *error = or_else(r->repair.error, "The last one was given up.");
 
         if (r->attempts >= ATTEMPTS_MAX && streq(r->attempts_target, d->goal.target))
                 return wait_blocked(d, BLOCKER_ATTEMPTS_SPENT, "host", "%" PRIu64 " attempts have not fixed it. %s",
-                                    r->attempts, setback);
+                                    r->attempts, error);
         if (await_uptime(d, r->repair.not_before) != PROGRESS_DONE)
-                return wait_blocked(d, BLOCKER_BACK_OFF, "host", "%s", setback);
+                return wait_blocked(d, BLOCKER_BACK_OFF, "host", "%s", error);
         return PROGRESS_DONE;
 }
 

@@ -50,7 +50,7 @@ static usec_t pause_after(const Job *job) {
         /* Thousands of nodes share one controller, or one server. */
         if (job->type == ACTION_CALL_SLURM || job->type == ACTION_CALL_LOCK)
                 return back_off(job->runs, FIRST_BACK_OFF, LONGEST_BACK_OFF);
-        if (job->type == ACTION_SURVEY || job->type == ACTION_TEND_BRIDGE)
+        if (job->type == ACTION_SURVEY || job->type == ACTION_SYNC_BRIDGE)
                 return USEC_PER_SEC;
 
         /* A server that alters what we write, or a unit that something starts again, must not make us spin. Short at

@@ -127,10 +127,10 @@ void runner_run(Runner *runner, Arena *arena) {
 void runner_note_stop(Runner *runner) {
         Record next = *runner->record;
 
-        if (!trial_soaks(&next.trial))
+        if (!soak_is_running(&next.soak))
                 return;
 
-        next.trial.service_stopped = true;
+        next.soak.service_stopped = true;
         save(runner, &next);
 }
 
@@ -200,7 +200,7 @@ static bool may_change_driver(const Runner *runner, ActionType type) {
         case ACTION_START_UNIT:
         case ACTION_RUN_OPERATION:
         case ACTION_SURVEY:
-        case ACTION_TEND_BRIDGE:
+        case ACTION_SYNC_BRIDGE:
                 return true;
         default:
                 return false;

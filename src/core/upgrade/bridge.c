@@ -27,7 +27,7 @@ static bool is_wanted(const Decision *d) {
                 return false;
 
         /* A policy that cannot be read now must not take the bridge away from the jobs. */
-        if (!settings_are_whole(f) && f->driver->bridge.version)
+        if (!settings_are_complete(f) && f->driver->bridge.version)
                 return true;
         return f->settings.bridge;
 }
@@ -46,11 +46,11 @@ static bool is_due(const Decision *d) {
 
         if (bridge->outdated || !streq(or_else(bridge->order, ORDER_DOWN), order_for(d)))
                 return true;
-        return bridge->failure && d->f->now >= bridge->tended + RETRY;
+        return bridge->failure && d->f->now >= bridge->synced + RETRY;
 }
 
 static const Outcome *lasting_failure(const Decision *d) {
-        const Outcome *outcome = facts_outcome(d->f, ACTION_TEND_BRIDGE, order_for(d));
+        const Outcome *outcome = facts_outcome(d->f, ACTION_SYNC_BRIDGE, order_for(d));
 
         return outcome && outcome->failures >= TRIES ? outcome : NULL;
 }
@@ -95,7 +95,7 @@ void bridge_notice_driver(Decision *d) {
                 *request = (BridgeRequest){ .requests = request->requests };
 }
 
-static bool may_tend(const Decision *d) {
+static bool may_sync(const Decision *d) {
         State state = d->next.state;
 
         if (!d->f->driver || d->f->diagnosis->verdict == VERDICT_UNKNOWN || d->next.attempt.operation.id)
@@ -106,13 +106,13 @@ static bool may_tend(const Decision *d) {
 }
 
 void bridge_keep_up(Decision *d) {
-        if (!may_tend(d))
+        if (!may_sync(d))
                 return;
 
         if (is_due(d))
-                want(d, (Action){ .type = ACTION_TEND_BRIDGE, .target = order_for(d) });
+                want(d, (Action){ .type = ACTION_SYNC_BRIDGE, .target = order_for(d) });
         else if (d->f->driver->bridge.failure)
-                wake_on(d, d->f->driver->bridge.tended + RETRY);
+                wake_on(d, d->f->driver->bridge.synced + RETRY);
 }
 
 Progress bridge_await(Decision *d) {

@@ -8,7 +8,7 @@
 #define SURVEY_RETRY (30 * USEC_PER_MINUTE)
 
 static usec_t next_survey(const Pending *pending) {
-        usec_t next = pending->surveyed + (pending->objection ? SURVEY_RETRY : SURVEY_INTERVAL);
+        usec_t next = pending->surveyed + (pending->blocker ? SURVEY_RETRY : SURVEY_INTERVAL);
 
         if (pending->ripe_at > pending->surveyed)
                 return MIN(next, pending->ripe_at);
@@ -87,7 +87,7 @@ static void keep_gate(Decision *d) {
 static bool may_lift(const Facts *f) {
         if (f->settings.error)
                 return false;
-        return f->settings.upgrades_set_by_host || settings_are_whole(f);
+        return f->settings.upgrades_set_by_host || settings_are_complete(f);
 }
 
 static void lift_gate(Decision *d) {
@@ -102,7 +102,7 @@ static void lift_gate(Decision *d) {
                              error);
 }
 
-void gate_tend(Decision *d) {
+void gate_sync(Decision *d) {
         if (!may_survey(d))
                 return;
 

@@ -13,4 +13,4 @@ bool survey_is_running(const Facts *f);
 const Outcome *gate_survey_outcome(const Facts *f);
 
 /* After each decision that keeps the state. */
-void gate_tend(Decision *d);
+void gate_sync(Decision *d);

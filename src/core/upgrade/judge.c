@@ -74,7 +74,7 @@ static const char *change_driver_version(const Judge *j, const Change *change) {
         return version_find(j->arena, change->to);
 }
 
-/* Sets the pending version. Like the other judge_*() functions, it returns an objection or NULL. */
+/* Sets the pending version. Like the other judge_*() functions, it returns a blocker or NULL. */
 static const char *judge_incoming_version(const Judge *j) {
         const Change *previous = NULL;
 
@@ -272,19 +272,19 @@ void upgrade_judge(Arena *arena, const Installation *host, Pending *pending) {
 
         j.after = installed_after(&j);
 
-        const char *objection = judge_incoming_version(&j);
+        const char *blocker = judge_incoming_version(&j);
         pending->revision = incoming_revision(&j);
-        if (pending->changes.n == 0 || pending->objection)
+        if (pending->changes.n == 0 || pending->blocker)
                 return;
 
-        /* This runs even after another objection, because it fills in facts that the status shows. */
-        const char *kernel_objection = judge_kernels(&j);
+        /* This runs even after another blocker, because it fills in facts that the status shows. */
+        const char *kernel_blocker = judge_kernels(&j);
 
-        if (!objection)
-                objection = judge_left_behind(&j);
-        if (!objection)
-                objection = judge_removals(&j);
-        if (!objection)
-                objection = kernel_objection;
-        pending->objection = objection;
+        if (!blocker)
+                blocker = judge_left_behind(&j);
+        if (!blocker)
+                blocker = judge_removals(&j);
+        if (!blocker)
+                blocker = kernel_blocker;
+        pending->blocker = blocker;
 }

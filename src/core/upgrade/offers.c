@@ -178,7 +178,7 @@ Selection market_select(Arena *arena, const Market *market, const Choice *choice
         }
 
         if (must_move && !selection.held)
-                selection.objection = explain_absence(arena, market, choice, versions);
+                selection.blocker = explain_absence(arena, market, choice, versions);
         return selection;
 }
 
@@ -187,7 +187,8 @@ static const char *exactly(Arena *arena, const char *name, const char *version) 
 }
 
 /* For a package that has the driver's version. */
-static void order_part(Arena *arena, const Market *market, const Package *package, const char *version, Order *order) {
+static void order_part(Arena *arena, const Market *market, const Package *package, const char *version,
+                       PackageRequest *order) {
         const Offer *offer = offer_for(arena, market, package->name, version);
         if (offer) {
                 Strings *list = offer->automatic ? &order->required : &order->pins;
@@ -211,7 +212,7 @@ static void order_part(Arena *arena, const Market *market, const Package *packag
 }
 
 /* Whether the driver's packages are replaced by those of another name, with no transitional ones between them. */
-static bool order_renames(const Order *order) {
+static bool order_renames(const PackageRequest *order) {
         FOREACH(request, order->required)
                 if (strchr(*request, '>'))
                         return true;
@@ -219,7 +220,7 @@ static bool order_renames(const Order *order) {
 }
 
 /* Kernels, precompiled modules and the like: their dependencies say which of their versions fit the driver's. */
-static void order_followers(Arena *arena, const Market *market, const char *version, Order *order) {
+static void order_followers(Arena *arena, const Market *market, const char *version, PackageRequest *order) {
         bool renames = order_renames(order);
 
         FOREACH(package, market->gated) {
@@ -239,7 +240,7 @@ static void order_followers(Arena *arena, const Market *market, const char *vers
 }
 
 /* A dependency would pull in the newest version of a part that is not installed yet, even from another branch. */
-static void pin_new_parts(Arena *arena, const Market *market, const char *version, Order *order) {
+static void pin_new_parts(Arena *arena, const Market *market, const char *version, PackageRequest *order) {
         Strings names = {};
 
         FOREACH(offer, market->offers)
@@ -256,8 +257,8 @@ static void pin_new_parts(Arena *arena, const Market *market, const char *versio
         }
 }
 
-Order market_order(Arena *arena, const Market *market, const char *version) {
-        Order order = { .downgrade = is_newer(market->installed, version) };
+PackageRequest market_request(Arena *arena, const Market *market, const char *version) {
+        PackageRequest order = { .downgrade = is_newer(market->installed, version) };
 
         FOREACH(package, market->gated)
                 if (has_driver_version(arena, market, package))

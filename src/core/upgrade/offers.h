@@ -29,21 +29,21 @@ typedef struct Selection {
         const char *held; /* a version that would be taken, if it were not rejected or too young */
         bool too_young;   /* why it is held */
         usec_t ripe_at;
-        const char *objection;
+        const char *blocker;
 } Selection;
 
 /* Requests are "NAME", "NAME=VERSION", or either after "OLD>" to replace another package. */
-typedef struct Order {
+typedef struct PackageRequest {
         Strings required;
         Strings optional; /* left out where they do not resolve */
         Strings pins;     /* "NAME=VERSION": the only version to take, if that package is needed; or "NAME=none" */
         bool downgrade;
-} Order;
+} PackageRequest;
 
 /* Every version of the driver that has a package on offer, newest first. */
 Strings market_versions(Arena *arena, const Market *market);
 Selection market_select(Arena *arena, const Market *market, const Choice *choice, const Ages *ages);
 /* For the installed version too, which gives the changes that keep it. */
-Order market_order(Arena *arena, const Market *market, const char *version);
+PackageRequest market_request(Arena *arena, const Market *market, const char *version);
 /* Whether the choice lets the gate install that version now. */
 bool choice_permits(const Choice *choice, const Ages *ages, const char *version);

@@ -78,7 +78,7 @@ static bool may_go_back_unasked(Decision *d) {
                 return false;
         if (f->settings.mode == MODE_REPORT || f->settings.error || !way_back_unasked(d, r->last_loaded))
                 return false;
-        if (driver_find_saved(f->driver, r->way_back)->objection)
+        if (driver_find_saved(f->driver, r->way_back)->blocker)
                 return false;
 
         if (f->driver->loaded)
@@ -149,7 +149,7 @@ int rollback_request(Arena *arena, Record *r, Error *error) {
         return 0;
 }
 
-const char *rollback_obstacle(Arena *arena, const Facts *f, const char *name) {
+const char *rollback_blocker(Arena *arena, const Facts *f, const char *name) {
         if (f->settings.rollback == ROLLBACK_NO)
                 return "Rollback=no";
         if (f->driver->pending.no_way_back)
@@ -173,11 +173,11 @@ static Progress turn_back(Decision *d, Rollback rollback) {
 
         d->notice = arena_printf(d->arena, "Going back to driver %s. %s", r->rollback.to, cause);
         r->statistics.cause = cause;
-        r->repair.setback = NULL;
+        r->repair.error = NULL;
         r->repair.not_before = 0;
 
         attempt->stage = STAGE_COMMITTED;
-        attempt->doubts = NULL;
+        attempt->warnings = NULL;
         /* A rollback has a reboot of its own. */
         attempt->reboot_asked = false;
         attempt_retarget(d, name_version(d->arena, r->rollback.to));
@@ -221,9 +221,9 @@ static Progress turn_back_or_fail(Decision *d, const char *name, const char *cau
         if (!target_is_from_gate(d))
                 return attempt_fail(d, "%s", cause);
 
-        const char *obstacle = or_else(install->no_way_back, arena_printf(d->arena, "%s is rejected", install->from));
-        return attempt_fail(
-                d, "%s", SENTENCES(d->arena, cause, arena_printf(d->arena, "It was not rolled back: %s.", obstacle)));
+        const char *blocker = or_else(install->no_way_back, arena_printf(d->arena, "%s is rejected", install->from));
+        return attempt_fail(d, "%s",
+                            SENTENCES(d->arena, cause, arena_printf(d->arena, "It was not rolled back: %s.", blocker)));
 }
 
 /* The driver that the attempt brings in, or NULL if the host has run that one before. */

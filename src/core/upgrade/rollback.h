@@ -18,7 +18,7 @@ Rollback rollback_on_offer(const Record *record);
 int rollback_request(Arena *arena, Record *record, Error *error);
 
 /* Why an install that begins now could not be rolled back to that driver, as a clause; or NULL. */
-const char *rollback_obstacle(Arena *arena, const Facts *f, const char *name);
+const char *rollback_blocker(Arena *arena, const Facts *f, const char *name);
 
 /* What is wrong with the driver that the attempt's install has left. */
 const char *attempt_explain_install(const Decision *d);

@@ -11,7 +11,7 @@ static const Rejection *find_untold(const Record *record) {
 }
 
 bool rollout_is_needed(const Settings *settings, const Record *record) {
-        return settings->upgrades == UPGRADES_GATE || record->trial.version || find_untold(record);
+        return settings->upgrades == UPGRADES_GATE || record->soak.version || find_untold(record);
 }
 
 static bool rollout_is_readable(const Facts *f) {
@@ -92,7 +92,7 @@ static Progress release(Decision *d) {
         return wait_for_write(d, arena_printf(d->arena, "Rejecting driver %s for the fleet", untold->version));
 }
 
-static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const ClusterFacts *c = &f->cluster;
 
         if (!r->attempt.node.uid || r->attempt.operation.type != OPERATION_UPGRADE)
@@ -112,7 +112,7 @@ static const char *objection(Arena *arena, const Facts *f, const Record *r) {
 }
 
 /* All edits are one write, so a canary that has failed gives up its seat only together with its rejection. */
-static void tend(Decision *d) {
+static void reconcile(Decision *d) {
         const Rollout *current = &d->f->cluster.rollout;
 
         if (!rollout_is_readable(d->f) || d->next.attempt.lost)
@@ -138,6 +138,6 @@ const Coordinator rollout_coordinator = {
         .enlist = enlist,
         .loss = loss,
         .release = release,
-        .objection = objection,
-        .tend = tend,
+        .blocker = blocker,
+        .reconcile = reconcile,
 };

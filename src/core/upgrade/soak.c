@@ -9,37 +9,37 @@
 #define LONGEST_INTERVAL USEC_PER_MINUTE
 
 void soak_begin(Decision *d) {
-        Trial *trial = &d->next.trial;
+        Soak *soak = &d->next.soak;
 
-        trial->boot_id = d->f->boot_id;
-        trial->began = 0;
-        trial->began_on = 0;
+        soak->boot_id = d->f->boot_id;
+        soak->began = 0;
+        soak->began_on = 0;
 }
 
 void soak_abandon(Record *record) {
-        record->trial.boot_id = NULL;
-        record->trial.began = 0;
-        record->trial.began_on = 0;
+        record->soak.boot_id = NULL;
+        record->soak.began = 0;
+        record->soak.began_on = 0;
 }
 
 static void fail_soak(Decision *d, const char *evidence) {
         Record *r = &d->next;
-        const Trial trial = TAKE(r->trial, (Trial){});
-        const char *cause = arena_printf(d->arena, "Driver %s failed its soak. %s", trial.version, evidence);
+        const Soak soak = TAKE(r->soak, (Soak){});
+        const char *cause = arena_printf(d->arena, "Driver %s failed its soak. %s", soak.version, evidence);
 
         rejection_add(d->arena, r,
-                      (Rejection){ .version = trial.version,
+                      (Rejection){ .version = soak.version,
                                    .reason = "it failed its soak",
                                    .for_fleet = true,
                                    .has_failed = true });
         d->notice = cause;
 
-        if (trial.previous)
-                r->rollback = (Rollback){ .from = trial.version, .to = trial.previous, .cause = cause };
+        if (soak.previous)
+                r->rollback = (Rollback){ .from = soak.version, .to = soak.previous, .cause = cause };
 }
 
 static usec_t soak_end(const Decision *d) {
-        return d->next.trial.began + MIN(d->f->settings.soak, USEC_INFINITY - d->next.trial.began);
+        return d->next.soak.began + MIN(d->f->settings.soak, USEC_INFINITY - d->next.soak.began);
 }
 
 /* Whether something that was last looked at then has to be looked at again now. The last look is at the soak's end. */
@@ -53,7 +53,7 @@ static bool look_is_due(Decision *d, usec_t last) {
 }
 
 static Action xid_reading(const Decision *d) {
-        return (Action){ .type = ACTION_READ_XIDS, .target = arena_printf(d->arena, "%" PRIu64, d->next.trial.began) };
+        return (Action){ .type = ACTION_READ_XIDS, .target = arena_printf(d->arena, "%" PRIu64, d->next.soak.began) };
 }
 
 static const Outcome *xid_outcome(const Decision *d) {
@@ -70,7 +70,7 @@ static Progress watch_xids(Decision *d) {
                 return PROGRESS_MOVED;
         }
 
-        if (look_is_due(d, outcome ? outcome->time : d->next.trial.began))
+        if (look_is_due(d, outcome ? outcome->time : d->next.soak.began))
                 want(d, xid_reading(d));
 
         if (outcome && outcome->last_status == STATUS_DONE && outcome->time >= soak_end(d))
@@ -117,14 +117,14 @@ static Progress watch_hooks(Decision *d) {
 }
 
 static void notice_boot(Decision *d) {
-        Trial *trial = &d->next.trial;
-        bool was_stopped = TAKE(trial->service_stopped, false);
+        Soak *soak = &d->next.soak;
+        bool was_stopped = TAKE(soak->service_stopped, false);
 
-        if (streq(trial->boot_id, d->f->boot_id))
+        if (streq(soak->boot_id, d->f->boot_id))
                 return;
 
         /* A shutdown in good order is somebody's plan. */
-        if (was_stopped || trial->began == 0)
+        if (was_stopped || soak->began == 0)
                 soak_begin(d);
         else
                 fail_soak(d, "The host went down without a shutdown.");
@@ -135,39 +135,39 @@ static bool has_other_version(const Decision *d) {
 
         if (!diagnosis || diagnosis->verdict == VERDICT_UNKNOWN)
                 return false;
-        return !driver_is_installed(d->f->driver, d->next.trial.version);
+        return !driver_is_installed(d->f->driver, d->next.soak.version);
 }
 
 static void pass_soak(Decision *d) {
-        Trial *trial = &d->next.trial;
+        Soak *soak = &d->next.soak;
 
         soak_abandon(&d->next);
-        trial->passed = true;
+        soak->passed = true;
         if (d->f->settings.soak > 0)
-                d->notice = arena_printf(d->arena, "Driver %s has passed its soak.", trial->version);
+                d->notice = arena_printf(d->arena, "Driver %s has passed its soak.", soak->version);
 }
 
 /* After a boot, the module may have yet to be loaded. */
 static Progress start_clock(Decision *d) {
         const Facts *f = d->f;
-        Trial *trial = &d->next.trial;
+        Soak *soak = &d->next.soak;
 
-        if (trial->began > 0)
+        if (soak->began > 0)
                 return PROGRESS_DONE;
         if (!f->diagnosis || f->diagnosis->verdict != VERDICT_OK)
                 return PROGRESS_WAITING;
 
-        trial->began = f->uptime;
-        trial->began_on = f->now;
+        soak->began = f->uptime;
+        soak->began_on = f->now;
         return PROGRESS_DONE;
 }
 
 static void watch_running_soak(Decision *d) {
         /* The policy has Soak=, so nothing passes while that is unknown. */
-        bool knows_length = settings_are_whole(d->f);
+        bool knows_length = settings_are_complete(d->f);
 
         /* The validation that has just ended is all that is asked for. */
-        if (knows_length && d->f->settings.soak == 0 && d->next.trial.validated) {
+        if (knows_length && d->f->settings.soak == 0 && d->next.soak.validated) {
                 if (d->f->diagnosis && d->f->diagnosis->verdict == VERDICT_OK) {
                         pass_soak(d);
                         return;
@@ -189,14 +189,14 @@ static void watch_running_soak(Decision *d) {
 void soak_watch(Decision *d) {
         Record *r = &d->next;
 
-        if (!r->trial.version)
+        if (!r->soak.version)
                 return;
 
         if (has_other_version(d) || r->rollback.to) {
-                r->trial = (Trial){};
+                r->soak = (Soak){};
                 return;
         }
-        if (!trial_soaks(&r->trial))
+        if (!soak_is_running(&r->soak))
                 return;
 
         /* A repair takes the jobs away and may reboot, so the soak begins again after it. */
@@ -206,30 +206,30 @@ void soak_watch(Decision *d) {
         }
 
         notice_boot(d);
-        if (trial_soaks(&r->trial) && start_clock(d) == PROGRESS_DONE)
+        if (soak_is_running(&r->soak) && start_clock(d) == PROGRESS_DONE)
                 watch_running_soak(d);
 }
 
 void soak_explain(Decision *d) {
-        const Trial *trial = &d->next.trial;
+        const Soak *soak = &d->next.soak;
 
-        if (trial->began == 0 || !streq(d->reason, ""))
+        if (soak->began == 0 || !streq(d->reason, ""))
                 return;
 
         const Outcome *xids = xid_outcome(d);
         const Outcome *hooks = hooks_outcome(d->f, HOOK_VALIDATE);
-        const char *soak = arena_printf(d->arena, "This node is a canary of driver %s", trial->version);
+        const char *canary = arena_printf(d->arena, "This node is a canary of driver %s", soak->version);
 
         if (xids && xids->last_status == STATUS_FAILED)
-                wait_because(d, "%s, and cannot read the kernel's log: %s.", soak, xids->detail);
+                wait_because(d, "%s, and cannot read the kernel's log: %s.", canary, xids->detail);
         else if (hooks && hooks->failures > 0)
-                wait_because(d, "%s, and waits for the validate hooks to pass: %s.", soak, hooks->detail);
-        else if (settings_are_whole(d->f))
-                wait_because(d, "%s, and is watched for Soak=%s.", soak,
+                wait_because(d, "%s, and waits for the validate hooks to pass: %s.", canary, hooks->detail);
+        else if (settings_are_complete(d->f))
+                wait_because(d, "%s, and is watched for Soak=%s.", canary,
                              timespan_format(d->arena, d->f->settings.soak));
         else if (settings_are_being_read(d->f))
                 /* As after each of our own writes to the Node. The last reason stands meanwhile. */
                 d->reason = NULL;
         else
-                wait_because(d, "%s, and cannot pass until its settings can be read.", soak);
+                wait_because(d, "%s, and cannot pass until its settings can be read.", canary);
 }

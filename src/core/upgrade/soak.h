@@ -11,6 +11,6 @@ void soak_watch(Decision *d);
 /* After it: says what an idle host waits for. */
 void soak_explain(Decision *d);
 
-static inline bool trial_soaks(const Trial *trial) {
-        return trial->boot_id;
+static inline bool soak_is_running(const Soak *soak) {
+        return soak->boot_id;
 }

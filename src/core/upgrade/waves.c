@@ -37,7 +37,7 @@ static Wave wave_or_new(const Rollout *rollout, const char *pool, const char *ve
         return wave ? *wave : (Wave){ .pool = pool, .version = version };
 }
 
-static bool wave_has_seat(const Decision *d, const Wave *wave) {
+static bool wave_needs_canary(const Decision *d, const Wave *wave) {
         return !wave_has_passed(wave) && wave->canaries.n < canaries_needed(&d->f->settings);
 }
 
@@ -78,15 +78,15 @@ static const char *version_to_vouch_for(const Decision *d) {
                 return r->attempt.wave.version;
         if (is_ready_to_upgrade(d))
                 return d->goal.name;
-        return r->trial.version;
+        return r->soak.version;
 }
 
-static void take_seat(Decision *d, Rollout *rollout) {
+static void become_canary(Decision *d, Rollout *rollout) {
         if (!is_ready_to_upgrade(d) || !d->is_ready || d->f->settings.canaries == 0)
                 return;
 
         Wave wave = wave_or_new(rollout, d->f->settings.pool, d->goal.name);
-        if (wave_has_seat(d, &wave) && !wave_find_canary(&wave, d->f->cluster.node_name))
+        if (wave_needs_canary(d, &wave) && !wave_find_canary(&wave, d->f->cluster.node_name))
                 put_canary(d, rollout, d->goal.name, /* passed= */ false);
 }
 
@@ -97,7 +97,7 @@ static const char *version_in_service(const Decision *d) {
 
         if (r->attempt.id || r->rollback.to || r->paused)
                 return NULL;
-        if (!diagnosis || !diagnosis_is_whole(diagnosis) || rejection_covering(r, r->installed, r->revision))
+        if (!diagnosis || !diagnosis_is_healthy(diagnosis) || rejection_covering(r, r->installed, r->revision))
                 return NULL;
         if (r->revision && own_wave(d->f, r->revision))
                 return r->revision;
@@ -113,37 +113,37 @@ static void volunteer(Decision *d, Rollout *rollout) {
                 return;
 
         const Canary *own = wave_find_canary(wave, d->f->cluster.node_name);
-        if (own ? own->passed : !wave_has_seat(d, wave))
+        if (own ? own->passed : !wave_needs_canary(d, wave))
                 return;
 
-        if (!streq(d->next.trial.version, version))
-                d->next.trial = (Trial){ .version = version };
+        if (!streq(d->next.soak.version, version))
+                d->next.soak = (Soak){ .version = version };
         if (own)
                 return;
 
         /* What it saw before this wave began says nothing to it. */
-        d->next.trial.passed = false;
-        d->next.trial.validated = false;
+        d->next.soak.passed = false;
+        d->next.soak.validated = false;
         put_canary(d, rollout, version, /* passed= */ false);
 }
 
 /* The soak runs for as long as the seat is there. */
 static void report_soak(Decision *d, Rollout *rollout) {
-        Trial *trial = &d->next.trial;
+        Soak *soak = &d->next.soak;
 
-        if (!trial->version)
+        if (!soak->version)
                 return;
 
-        if (!node_is_canary(d->f, trial->version)) {
+        if (!node_is_canary(d->f, soak->version)) {
                 soak_abandon(&d->next);
                 return;
         }
 
-        if (!trial->passed && !trial_soaks(trial)) {
+        if (!soak->passed && !soak_is_running(soak)) {
                 soak_begin(d);
                 wake_at(d, d->f->uptime);
         }
-        put_canary(d, rollout, trial->version, trial->passed);
+        put_canary(d, rollout, soak->version, soak->passed);
 }
 
 static bool node_is_gone(Decision *d, const Canary *canary, size_t n_canaries) {
@@ -206,11 +206,11 @@ static bool can_widen(const Settings *settings, const Wave *wave) {
 
 /* A node counts only for the round in which it began, so no write that is repeated can count it twice. */
 static void report_upgrade(Decision *d, Rollout *rollout) {
-        const Trial *trial = &d->next.trial;
+        const Soak *soak = &d->next.soak;
         const char *name = d->f->cluster.node_name;
-        const Wave *before = rollout_find_wave(rollout, d->f->settings.pool, trial->version);
+        const Wave *before = rollout_find_wave(rollout, d->f->settings.pool, soak->version);
 
-        if (!wave_has_passed(before) || before->width != trial->width)
+        if (!wave_has_passed(before) || before->width != soak->width)
                 return;
         if (!can_widen(&d->f->settings, before) || strings_contain(before->finished, name))
                 return;
@@ -229,7 +229,7 @@ static void report_upgrade(Decision *d, Rollout *rollout) {
 
 void waves_edit(Decision *d, Rollout *rollout) {
         /* They choose the pool, and say how many canaries it has. */
-        if (!settings_are_whole(d->f))
+        if (!settings_are_complete(d->f))
                 return;
 
         /* With no reason yet, facts are on their way, and what this node is about is not known. */
@@ -237,10 +237,10 @@ void waves_edit(Decision *d, Rollout *rollout) {
                 return;
 
         if (d->f->settings.upgrades == UPGRADES_GATE) {
-                take_seat(d, rollout);
+                become_canary(d, rollout);
                 volunteer(d, rollout);
         } else
-                d->next.trial = (Trial){};
+                d->next.soak = (Soak){};
 
         report_soak(d, rollout);
         report_upgrade(d, rollout);

@@ -77,14 +77,14 @@ static void show_rollback(View *view, const Record *r) {
         view->rollback.cause = copy(view, r->rollback.cause);
 }
 
-static void show_soak(View *view, const Trial *trial, const Settings *settings) {
-        if (!trial->boot_id || trial->began_on == 0)
+static void show_soak(View *view, const Soak *soak, const Settings *settings) {
+        if (!soak->boot_id || soak->began_on == 0)
                 return;
 
-        view->soak_version = copy(view, trial->version);
-        view->soak_since = trial->began_on;
+        view->soak_version = copy(view, soak->version);
+        view->soak_since = soak->began_on;
         if (settings->soak < USEC_INFINITY)
-                view->soak_until = trial->began_on + settings->soak;
+                view->soak_until = soak->began_on + settings->soak;
 }
 
 static void show_bridge(View *view, const View *old, const Decision *d) {
@@ -226,7 +226,7 @@ View view_next(const View *old, const Decision *d, const Diagnosis *early, Warni
         show_window(&view, d->f);
         show_pending(&view, old, d->f->driver);
         show_rollback(&view, &d->next);
-        show_soak(&view, &d->next.trial, &d->f->settings);
+        show_soak(&view, &d->next.soak, &d->f->settings);
         show_bridge(&view, old, d);
         show_wait(&view, old, d);
 

@@ -46,7 +46,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
         facts.diagnosis = &diagnosis;
         facts.in_cluster = cluster_membership(&facts.settings, &kubelet);
         if (!guard_needs_users(&record->attempt))
-                return guard_objection(arena, &facts, record);
+                return guard_blocker(arena, &facts, record);
 
         if (record->attempt.node.uid) {
                 cluster = cluster_read(&(ClusterAccess){
@@ -67,7 +67,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
         facts.usage = &usage;
         facts.now = clock_now(CLOCK_REALTIME);
         facts.zone = zone_read(arena, facts.settings.time_zone, facts.now);
-        return arena_strdup(arena, guard_objection(arena, &facts, record));
+        return arena_strdup(arena, guard_blocker(arena, &facts, record));
 }
 
 static Reply rebuild_initramfs(Arena *arena, const DriverFacts *driver) {
@@ -196,9 +196,9 @@ static Reply carry_out(Arena *arena, const char *id) {
                         log_warning("Going on without a shutdown inhibitor: %s.", error.message);
         }
 
-        const char *objection = run_guard(arena, &record, &driver);
-        if (objection)
-                return (Reply){ .status = STATUS_DEFERRED, .detail = objection };
+        const char *blocker = run_guard(arena, &record, &driver);
+        if (blocker)
+                return (Reply){ .status = STATUS_DEFERRED, .detail = blocker };
 
         /* The host is drained, and what is installed next has to be judged as it is. */
         if (operation_installs(type) && remedy_disturbs(record.attempt.remedy) && bridge_end(&error) < 0)

@@ -114,7 +114,7 @@ int transient_run_bridge(const char *order) {
         else if (streq(order, "remove"))
                 r = bridge_remove(&error);
         else
-                r = bridge_tend(order, &error);
+                r = bridge_sync(order, &error);
 
         if (r < 0)
                 log_warning("Cannot bring the bridge and the kept files up to date: %s.", error.message);

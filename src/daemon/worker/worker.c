@@ -107,7 +107,7 @@ static Reply run_proof(Arena *arena) {
         return transient_run(arena, "proof", &transient, /* once= */ false, STATUS_FAILED);
 }
 
-static Reply tend_bridge(Arena *arena, const char *order) {
+static Reply sync_bridge(Arena *arena, const char *order) {
         const Transient transient = {
                 .unit = "gpu-lockstep-bridge.service",
                 .description = "Upkeep of the kept NVIDIA driver and its bridge by gpu-lockstep",
@@ -165,8 +165,8 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
                 return survey(arena, target, arguments);
         case ACTION_READ_XIDS:
                 return read_xids(arena, target);
-        case ACTION_TEND_BRIDGE:
-                return tend_bridge(arena, target);
+        case ACTION_SYNC_BRIDGE:
+                return sync_bridge(arena, target);
         case ACTION_CARRY_SETTINGS:
                 return carry_settings(arena, target);
         case ACTION_PROVE:

@@ -11,8 +11,9 @@
 #define STATE_FILE BRIDGE_PATH ".json"
 
 #define SELF BridgeState
-static const Schema state_schema = SCHEMA(NUMBER(stamp), STRING(order), NUMBER(tended), STRING(loaded), BOOL(tested),
-                                          STRING(failure), STRING(keep_failure), BOOL(damaged), NUMBER(since));
+static const Schema state_schema =
+        SCHEMA(NUMBER(stamp), STRING_AS("order", order), NUMBER_AS("tended", synced), STRING(loaded), BOOL(tested),
+               STRING(failure), STRING(keep_failure), BOOL(damaged), NUMBER(since));
 #undef SELF
 
 BridgeState bridge_state_read(const Probe *p) {
@@ -119,7 +120,7 @@ void probe_bridge(const Probe *p) {
 
         probe_bridge_link(p);
         bridge->order = state.order;
-        bridge->tended = state.tended;
+        bridge->synced = state.synced;
         bridge->failure = state.failure;
 
         if (!facts->loaded || facts->operator_root) {

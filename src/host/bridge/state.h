@@ -1,6 +1,6 @@
 #pragma once
 
-/* What the last tending of the bridge left, for the probes to read. It is in /run, like the bridge. */
+/* What the last sync of the bridge left, for the probes to read. It is in /run, like the bridge. */
 
 #include "host/probe.h"
 
@@ -10,7 +10,7 @@
 typedef struct BridgeState {
         uint64_t stamp;           /* bridge_stamp() afterwards */
         const char *order;        /* that was carried out */
-        usec_t tended;            /* wall clock */
+        usec_t synced;            /* wall clock */
         const char *loaded;       /* the module that the rest is about */
         bool tested;              /* the bridge has passed its test */
         const char *failure;      /* why it is not up although it was asked for, or could not be updated */
@@ -23,7 +23,7 @@ typedef struct BridgeState {
 BridgeState bridge_state_read(const Probe *p);
 int bridge_state_write(Arena *arena, const BridgeState *state, Error *error);
 
-/* It changes with all that a tending depends on. */
+/* It changes with all that a sync depends on. */
 uint64_t bridge_stamp(const Probe *p);
 /* The version to which the bridge's link leads, or NULL. */
 const char *bridge_link_version(const Root *root);

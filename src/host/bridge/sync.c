@@ -50,7 +50,7 @@ static int check_loaded_is_known(const DriverFacts *driver, Error *error) {
 }
 
 /* After an upgrade the kept files are the only copy of the loaded driver, so they stay even if they are damaged. */
-static void tend_kept(const Probe *p, BridgeState *state) {
+static void sync_kept(const Probe *p, BridgeState *state) {
         DriverFacts *driver = p->facts;
         Error error;
 
@@ -83,7 +83,7 @@ static int put_up(const Probe *p, BridgeState *state, KeptSet *set, Error *error
 
         state->tested = false;
         if (!is_own_module(p->facts))
-                return fail(error, -ENOENT, "%s", bridge_objection(p->arena, p->facts));
+                return fail(error, -ENOENT, "%s", bridge_blocker(p->arena, p->facts));
 
         int r = kept_read(p->root, p->facts->loaded, set, error);
         if (r == -ENOENT && state->keep_failure)
@@ -92,9 +92,9 @@ static int put_up(const Probe *p, BridgeState *state, KeptSet *set, Error *error
                 return r;
 
         p->facts->kept.version = p->facts->loaded;
-        const char *objection = bridge_objection(p->arena, p->facts);
-        if (objection)
-                return fail(error, -EINVAL, "%s", objection);
+        const char *blocker = bridge_blocker(p->arena, p->facts);
+        if (blocker)
+                return fail(error, -EINVAL, "%s", blocker);
 
         if (r >= 0)
                 r = bridge_put_up(p, set, error);
@@ -109,10 +109,10 @@ static void note_wait(const DriverFacts *driver, BridgeState *state) {
         if (driver_is_in_step(driver))
                 state->since = 0;
         else if (state->since == 0)
-                state->since = driver->upgrade.summary ? driver->upgrade.began : state->tended;
+                state->since = driver->upgrade.summary ? driver->upgrade.began : state->synced;
 }
 
-int bridge_tend(const char *order, Error *error) {
+int bridge_sync(const char *order, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Root *root = &(Root){ .arena = arena, .cache = arena_printf(arena, "%s/modules", runtime_directory()) };
         KeptSet set = {};
@@ -138,12 +138,12 @@ int bridge_tend(const char *order, Error *error) {
 
         state.order = order;
         state.loaded = driver.loaded;
-        state.tended = clock_now(CLOCK_REALTIME);
+        state.synced = clock_now(CLOCK_REALTIME);
         state.failure = NULL;
 
         if (is_settled) {
                 note_wait(&driver, &state);
-                tend_kept(p, &state);
+                sync_kept(p, &state);
         }
 
         if (wants_up && put_up(p, &state, &set, error) < 0)
@@ -197,7 +197,7 @@ int bridge_regenerate_specs(Error *error) {
         if (r >= 0)
                 r = regenerate_specs(root, error);
 
-        /* The next tending reports a failure of this. */
+        /* The next sync reports a failure of this. */
         const char *version = bridge_link_version(root);
         if (version && kept_read(root, version, &set, &cause) >= 0)
                 specs_redirect(arena, &set, &cause);

@@ -7,7 +7,7 @@
 
 /* Keeps the loaded driver if it is the installed one, and drops any other. Then it puts the bridge up if the order
  * begins with "up", and takes it down otherwise. Why it cannot go up or be updated is stored, and is no error here. */
-int bridge_tend(const char *order, Error *error);
+int bridge_sync(const char *order, Error *error);
 
 /* Regenerates the stale CDI specs, with the bridge up or down. The loaded driver has to be the installed one. */
 int bridge_regenerate_specs(Error *error);

@@ -344,7 +344,7 @@ ModprobeChoice modprobe_choose(const Probe *p, const char *release) {
         return choice;
 }
 
-static const char *load_objection(const Probe *p, struct kmod_ctx *context, const char *name, const char *release) {
+static const char *load_blocker(const Probe *p, struct kmod_ctx *context, const char *name, const char *release) {
         if (!context)
                 return arena_printf(p->arena, "the module indexes of kernel %s cannot be read", release);
 
@@ -370,5 +370,5 @@ void modprobe_check_holders(const Probe *p, const char *release, Usage *usage) {
 
         FOREACH(module, usage->modules)
                 if (!streq(module->name, "nvidia"))
-                        module->load_objection = load_objection(p, context, module->name, release);
+                        module->load_blocker = load_blocker(p, context, module->name, release);
 }

@@ -92,7 +92,7 @@ void judge_signature(const Probe *p, const Modinfo *info, Module *module) {
         judge_signer(p, info, enforcement, module);
 }
 
-const char *signature_objection(const Probe *p, const char *path) {
+const char *signature_blocker(const Probe *p, const char *path) {
         Module module = {};
         Modinfo info;
 
@@ -147,7 +147,7 @@ static const char *dkms_certificate(const Probe *p) {
         return "/var/lib/dkms/mok.pub";
 }
 
-const char *signature_objection_to_dkms(const Probe *p) {
+const char *signature_blocker_to_dkms(const Probe *p) {
         bool known;
         const char *enforcement = signature_enforcement(p, &known);
         const char *certificate = dkms_certificate(p);

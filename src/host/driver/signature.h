@@ -7,6 +7,6 @@
 void judge_signature(const Probe *p, const Modinfo *info, Module *module);
 
 /* Before an upgrade: why the running kernel would refuse a package's module, or NULL. The path is on this machine. */
-const char *signature_objection(const Probe *p, const char *path);
+const char *signature_blocker(const Probe *p, const char *path);
 /* The same for the module that DKMS would build and sign. */
-const char *signature_objection_to_dkms(const Probe *p);
+const char *signature_blocker_to_dkms(const Probe *p);

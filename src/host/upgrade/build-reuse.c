@@ -17,7 +17,7 @@ static const char *override_path(Arena *arena) {
         return arena_printf(arena, "%s/dkms-override", runtime_directory());
 }
 
-static int override_write(Arena *arena, const TrialBuild *build) {
+static int override_write(Arena *arena, const TestBuild *build) {
         const char *path = override_path(arena);
         const char *text = arena_printf(arena, "trial_builds=%s\ntrial_sources=%s\n\n%s", build->folder, build->sources,
                                         override_text);
@@ -40,7 +40,7 @@ static int override_write(Arena *arena, const TrialBuild *build) {
         return 0;
 }
 
-void build_reuse_offer(Arena *arena, const TrialBuild *build) {
+void build_reuse_offer(Arena *arena, const TestBuild *build) {
         const char *link = arena_printf(arena, "/etc/dkms/%s-%s-%s.conf", build->name, build->version, build->release);
 
         if (override_fd < 0) {

@@ -9,6 +9,6 @@
 #include "host/upgrade/test-build.h"
 
 /* If that fails, DKMS compiles. */
-void build_reuse_offer(Arena *arena, const TrialBuild *build);
+void build_reuse_offer(Arena *arena, const TestBuild *build);
 /* Takes back every offer, even those of an earlier boot. */
 void build_reuse_withdraw(void);

@@ -53,7 +53,7 @@ static const char *judge_arrival(const Survey *survey, const char *wanted, const
 /* What would be pending if that version were taken. */
 static Pending resolve_version(const Survey *survey, const Market *market, Pending pending, const char *version) {
         Arena *arena = survey->probe->arena;
-        HelperRequest request = { .order = market_order(arena, market, version) };
+        HelperRequest request = { .order = market_request(arena, market, version) };
 
         FOREACH(package, survey->deferral.kept)
                 APPEND(arena, request.keep, arena_printf(arena, "%s=%s", package->name, package->version));
@@ -61,7 +61,7 @@ static Pending resolve_version(const Survey *survey, const Market *market, Pendi
         HelperReply reply = helper_ask(arena, survey->manager, "resolve", request, PACKAGE_QUERY_TIMEOUT);
         if (reply.outcome != HELPER_DONE) {
                 pending.version = version;
-                pending.objection = arena_printf(arena, "The upgrade does not resolve: %s.", reply.error);
+                pending.blocker = arena_printf(arena, "The upgrade does not resolve: %s.", reply.error);
                 return pending;
         }
         if (reply.changes.n == 0)
@@ -70,8 +70,8 @@ static Pending resolve_version(const Survey *survey, const Market *market, Pendi
         pending.requests = reply.requests;
         pending.changes = reply.changes;
         judge(survey, &pending);
-        if (!pending.objection)
-                pending.objection = judge_arrival(survey, version, pending.version);
+        if (!pending.blocker)
+                pending.blocker = judge_arrival(survey, version, pending.version);
         return pending;
 }
 
@@ -90,7 +90,7 @@ static Pending resolve_selection(const Survey *survey, const Market *market, Pen
         Pending whole = resolve_version(survey, market, pending, or_else(selection.take, market->installed));
         bool may_be_behind = survey->choice->version || selection.held;
 
-        if (!selection.take || !may_be_behind || !whole.objection || !whole.brings_kernel)
+        if (!selection.take || !may_be_behind || !whole.blocker || !whole.brings_kernel)
                 return whole;
 
         Market rest = without_kernels(survey->probe->arena, market);
@@ -108,7 +108,7 @@ static Market without_revisions(Arena *arena, const Market *market) {
 }
 
 static bool is_ready(const Pending *pending) {
-        return pending->changes.n > 0 && !pending->objection;
+        return pending->changes.n > 0 && !pending->blocker;
 }
 
 /* Only the whole transaction shows which revision it brings. So MinAge= and the rejections are applied to it here, and
@@ -155,8 +155,8 @@ bool survey_resolve(Survey *survey, Pending *pending) {
 
         Selection selection = market_select(p->arena, &market, survey->choice, &survey->ages);
         pending->ripe_at = selection.ripe_at;
-        if (selection.objection) {
-                pending->objection = selection.objection;
+        if (selection.blocker) {
+                pending->blocker = selection.blocker;
                 return false;
         }
 

@@ -16,6 +16,6 @@ typedef struct Survey {
 } Survey;
 
 Market survey_market(const Survey *survey);
-/* Chooses a version, then resolves and judges the changes. Whatever goes wrong becomes the objection. Returns whether
+/* Chooses a version, then resolves and judges the changes. Whatever goes wrong becomes the blocker. Returns whether
  * they are to be installed, as opposed to only reported. */
 bool survey_resolve(Survey *survey, Pending *pending);

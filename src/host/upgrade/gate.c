@@ -96,7 +96,7 @@ static int take_offers(Survey *survey, const HelperReply *reply, Error *error) {
         return survey->manager->gate(p->arena, &survey->deferral, error);
 }
 
-/* Downloads the upgrade and tries it. Returns an objection, or NULL. */
+/* Downloads the upgrade and tries it. Returns a blocker, or NULL. */
 static const char *prepare(const Survey *survey, Pending *pending) {
         Arena *arena = survey->probe->arena;
         HelperRequest request = helper_request_for(arena, pending);
@@ -120,8 +120,8 @@ static void save_way_back(const Probe *p, const Choice *choice, Packages install
                 return;
 
         pending->no_way_back = cause;
-        if (choice->rollback == ROLLBACK_REQUIRED && !pending->objection)
-                pending->objection =
+        if (choice->rollback == ROLLBACK_REQUIRED && !pending->blocker)
+                pending->blocker =
                         arena_printf(p->arena, "Rollback=required, and there would be no way back: %s.", cause);
 }
 
@@ -149,9 +149,9 @@ static int survey_packages(Survey *survey, Pending *pending, Error *error) {
                         return r;
 
                 if (is_ready)
-                        pending->objection = prepare(survey, pending);
+                        pending->blocker = prepare(survey, pending);
         } else
-                pending->objection =
+                pending->blocker =
                         arena_printf(p->arena, "Cannot ask %s for upgrades: %s.", survey->manager->name, reply.error);
 
         /* The last upgrade's downloads can be part of the way back, so they go only after it is saved. */

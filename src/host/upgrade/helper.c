@@ -13,7 +13,7 @@ static const Schema request_schema =
                STRINGS(deferred), STRINGS(keep), OBJECTS(changes, pending_change_schema));
 #undef SELF
 
-#define SELF Order
+#define SELF PackageRequest
 static const Schema order_schema = SCHEMA(STRINGS(required), STRINGS(optional), STRINGS(pins), BOOL(downgrade));
 #undef SELF
 

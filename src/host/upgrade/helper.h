@@ -16,7 +16,7 @@ typedef struct HelperRequest {
         Strings names;    /* for "offers": globs for the driver's packages */
         Strings deferred; /* for "offers" and "rehearse": globs for the gated packages */
 
-        Order order;
+        PackageRequest order;
         Strings keep;    /* for "resolve": "NAME=VERSION" of kernel packages that have to stay */
         Changes changes; /* for "download" and "install": what the order has to lead to */
 } HelperRequest;

@@ -15,7 +15,7 @@ typedef struct PendingFile {
         usec_t surveyed, since;
         const char *manager, *version, *revision;
         bool needs_reboot, brings_kernel;
-        const char *objection;
+        const char *blocker;
         Strings requests;
         Changes changes;
         const char *choice;
@@ -29,10 +29,10 @@ const Schema pending_change_schema = SCHEMA(STRING(name), STRING(from), STRING(t
 #undef SELF
 
 #define SELF PendingFile
-static const Schema file_schema = SCHEMA(NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager),
-                                         STRING(version), STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel),
-                                         STRING(objection), STRINGS(requests), OBJECTS(changes, pending_change_schema),
-                                         STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
+static const Schema file_schema = SCHEMA(
+        NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager), STRING(version), STRING(revision),
+        BOOL(needs_reboot), BOOL(brings_kernel), STRING_AS("objection", blocker), STRINGS(requests),
+        OBJECTS(changes, pending_change_schema), STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
 #undef SELF
 
 static const char *pending_path(Arena *arena) {
@@ -84,7 +84,7 @@ void probe_pending(const Probe *p) {
                 .revision = file.revision,
                 .needs_reboot = file.needs_reboot,
                 .brings_kernel = file.brings_kernel,
-                .objection = file.objection,
+                .blocker = file.blocker,
                 .choice = file.choice,
                 .ripe_at = file.ripe_at,
                 .too_young = file.too_young,
@@ -104,7 +104,7 @@ int pending_write(const Pending *pending, uint64_t stamp, Error *error) {
                 .revision = pending->revision,
                 .needs_reboot = pending->needs_reboot,
                 .brings_kernel = pending->brings_kernel,
-                .objection = pending->objection,
+                .blocker = pending->blocker,
                 .requests = pending->requests,
                 .changes = pending->changes,
                 .choice = pending->choice,

@@ -33,8 +33,8 @@ static Root unpacked_root(Arena *arena) {
         return (Root){ .arena = arena, .folder = contents_tree(arena, FOLDER) };
 }
 
-static TrialBuild trial_of(const Root *unpacked, const char *source, const char *version, const char *release) {
-        return (TrialBuild){
+static TestBuild test_build_of(const Root *unpacked, const char *source, const char *version, const char *release) {
+        return (TestBuild){
                 .folder = BUILDS,
                 .sources = root_outer_path(unpacked, "/usr/src"),
                 .name = source,
@@ -95,7 +95,7 @@ static uint64_t initramfs_size(const Root *root) {
 }
 
 /* Nothing that the upgrade removes is counted: the new files are written while the old ones are still there. */
-static const char *room_objection(const Upcoming *u) {
+static const char *room_blocker(const Upcoming *u) {
         Arena *arena = u->p->arena;
         uint64_t initramfs = initramfs_size(u->p->root);
         Demands demands = {};
@@ -126,7 +126,7 @@ static void forget_other_kernels(const Upcoming *u) {
                         tree_remove(*folder);
 }
 
-static const char *build_objection(const Upcoming *u) {
+static const char *build_blocker(const Upcoming *u) {
         if (!u->source)
                 return NULL;
 
@@ -138,13 +138,13 @@ static const char *build_objection(const Upcoming *u) {
 
         forget_other_kernels(u);
         FOREACH(release, u->kernels) {
-                TrialBuild build = trial_of(&u->unpacked, u->source, u->pending->version, *release);
+                TestBuild build = test_build_of(&u->unpacked, u->source, u->pending->version, *release);
 
                 build.room = BUILD_GROWTH * source_size(u);
 
-                const char *objection = trial_build_run(u->p->arena, &build);
-                if (objection)
-                        return objection;
+                const char *blocker = test_build_run(u->p->arena, &build);
+                if (blocker)
+                        return blocker;
         }
         return NULL;
 }
@@ -169,24 +169,24 @@ static const char *new_module(const Upcoming *u) {
 }
 
 /* The installed version is the diagnosis's to judge. */
-static const char *gpu_objection(const Upcoming *u) {
+static const char *gpu_blocker(const Upcoming *u) {
         if (streq(u->pending->version, driver_library_version(u->p->facts)))
                 return NULL;
-        return support_objection(u->p, &u->unpacked, u->pending->version, new_module(u));
+        return support_blocker(u->p, &u->unpacked, u->pending->version, new_module(u));
 }
 
-static const char *key_objection(const Upcoming *u) {
+static const char *key_blocker(const Upcoming *u) {
         if (u->source)
-                return signature_objection_to_dkms(u->p);
+                return signature_blocker_to_dkms(u->p);
 
         const char *module = new_module(u);
-        return module ? signature_objection(u->p, module) : NULL;
+        return module ? signature_blocker(u->p, module) : NULL;
 }
 
 const char *prepare_trial(const Probe *p, Packages installed, const Pending *pending) {
         /* The GPUs are judged twice: the list may spare a build, and the built module tells its flavour and aliases. */
         static const char *(*const checks[])(const Upcoming *) = {
-                gpu_objection, key_objection, room_objection, build_objection, gpu_objection,
+                gpu_blocker, key_blocker, room_blocker, build_blocker, gpu_blocker,
         };
         Upcoming u = { .p = p, .pending = pending, .unpacked = unpacked_root(p->arena) };
         Error error;
@@ -205,9 +205,9 @@ const char *prepare_trial(const Probe *p, Packages installed, const Pending *pen
         u.kernels = kernels_to_build_for(p, pending);
 
         FOREACH_ELEMENT(check, checks) {
-                const char *objection = (*check)(&u);
-                if (objection)
-                        return objection;
+                const char *blocker = (*check)(&u);
+                if (blocker)
+                        return blocker;
         }
         return NULL;
 }
@@ -228,16 +228,16 @@ void prepare_before_install(const Pending *pending) {
         /* All are compared before the first offer, which is itself a change of DKMS's settings. */
         Strings folders = root_glob(&(Root){ .arena = arena }, BUILDS "/*");
         FOREACH(folder, folders) {
-                TrialBuild build = trial_of(&unpacked, source, pending->version, path_basename(*folder));
+                TestBuild build = test_build_of(&unpacked, source, pending->version, path_basename(*folder));
 
-                if (trial_build_is_current(arena, &build))
+                if (test_build_is_current(arena, &build))
                         APPEND(arena, releases, build.release);
                 else
                         log_info("Not reusing the trial build for kernel %s: it is out of date.", build.release);
         }
 
         FOREACH(release, releases) {
-                TrialBuild build = trial_of(&unpacked, source, pending->version, *release);
+                TestBuild build = test_build_of(&unpacked, source, pending->version, *release);
 
                 build_reuse_offer(arena, &build);
         }

@@ -5,7 +5,7 @@
 #include "core/diagnose/packages.h"
 #include "host/probe.h"
 
-/* In the survey, after the download. Returns an objection, or NULL. */
+/* In the survey, after the download. Returns a blocker, or NULL. */
 const char *prepare_trial(const Probe *p, Packages installed, const Pending *pending);
 /* Just before the install: lets it use the trial's build. And after it, whatever came of it. */
 void prepare_before_install(const Pending *pending);

@@ -41,7 +41,7 @@ static const Gpu *unfit_gpu(const DriverFacts *facts, const Module *module) {
         return found;
 }
 
-const char *support_objection(const Probe *p, const Root *unpacked, const char *version, const char *module_path) {
+const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const char *module_path) {
         DriverFacts facts = facts_by_new_list(p, unpacked, version);
         Module module = { .version = version, .open = facts.disk.open };
         Modinfo info;

@@ -58,28 +58,28 @@ static const char *const unit_properties[] = {
         "Environment=sign_file=/dev/null",
 };
 
-static const char *path_in(Arena *arena, const TrialBuild *build, const char *name) {
+static const char *path_in(Arena *arena, const TestBuild *build, const char *name) {
         return arena_printf(arena, "%s/%s/%s", build->folder, build->release, name);
 }
 
-const char *trial_build_modules(Arena *arena, const TrialBuild *build) {
+const char *test_build_modules(Arena *arena, const TestBuild *build) {
         return path_in(arena, build, "module");
 }
 
-static const char *log_path(Arena *arena, const TrialBuild *build) {
+static const char *log_path(Arena *arena, const TestBuild *build) {
         return path_in(arena, build, "make.log");
 }
 
 /* Stands for DKMS's tree while the build runs. */
-static const char *private_tree(Arena *arena, const TrialBuild *build) {
+static const char *private_tree(Arena *arena, const TestBuild *build) {
         return path_in(arena, build, "dkms");
 }
 
-static const char *version_folder(Arena *arena, const TrialBuild *build) {
+static const char *version_folder(Arena *arena, const TestBuild *build) {
         return arena_printf(arena, "%s/%s/%s", private_tree(arena, build), build->name, build->version);
 }
 
-static bool result_load(Arena *arena, const TrialBuild *build, uint64_t inputs, Result *ret) {
+static bool result_load(Arena *arena, const TestBuild *build, uint64_t inputs, Result *ret) {
         Result result = {};
         Bytes text;
 
@@ -98,7 +98,7 @@ static bool result_load(Arena *arena, const TrialBuild *build, uint64_t inputs, 
         return true;
 }
 
-bool trial_build_is_current(Arena *arena, const TrialBuild *build) {
+bool test_build_is_current(Arena *arena, const TestBuild *build) {
         uint64_t inputs = build_inputs_stamp(&(Root){ .arena = arena }, build->release);
         Result result;
 
@@ -107,7 +107,7 @@ bool trial_build_is_current(Arena *arena, const TrialBuild *build) {
 
 /* The private tree is mounted over DKMS's own, since a module has the paths of its source files in it. The host's other
  * DKMS modules stay in sight, since the build may look for them. */
-static Strings mount_properties(Arena *arena, const TrialBuild *build) {
+static Strings mount_properties(Arena *arena, const TestBuild *build) {
         Strings others = root_glob(&(Root){ .arena = arena }, DKMS_TREE "/*");
         Strings properties = {};
 
@@ -118,7 +118,7 @@ static Strings mount_properties(Arena *arena, const TrialBuild *build) {
         return properties;
 }
 
-static Command build_command(Arena *arena, const TrialBuild *build, const char *dkms) {
+static Command build_command(Arena *arena, const TestBuild *build, const char *dkms) {
         Strings words = strings_of(arena, ARGV("systemd-run", "--quiet", "--pipe", "--collect", ("--unit=" UNIT)));
         Strings properties = mount_properties(arena, build);
 
@@ -168,9 +168,9 @@ static int module_decompress(const char *path, Error *error) {
 }
 
 /* Undoes what DKMS did after make, since the install will do that again, with the host's own key. */
-static int keep_modules(Arena *arena, const TrialBuild *build, Error *error) {
+static int keep_modules(Arena *arena, const TestBuild *build, Error *error) {
         const Root *root = &(Root){ .arena = arena };
-        const char *kept = trial_build_modules(arena, build);
+        const char *kept = test_build_modules(arena, build);
 
         Strings built =
                 root_glob(root, arena_printf(arena, "%s/%s/*/module", version_folder(arena, build), build->release));
@@ -200,7 +200,7 @@ static int keep_modules(Arena *arena, const TrialBuild *build, Error *error) {
 }
 
 /* make's output, and then DKMS's own. */
-static const char *log_text(Arena *arena, const TrialBuild *build, const Exit *exit) {
+static const char *log_text(Arena *arena, const TestBuild *build, const Exit *exit) {
         const char *pattern = arena_printf(arena, "%s/build/make.log", version_folder(arena, build));
         Bytes make = { "", 0 };
 
@@ -215,7 +215,7 @@ static const char *log_text(Arena *arena, const TrialBuild *build, const Exit *e
 }
 
 /* In quotes, and without the build's folder, which the host does not have. */
-static const char *first_error(Arena *arena, const TrialBuild *build, const char *log, const Exit *exit) {
+static const char *first_error(Arena *arena, const TestBuild *build, const char *log, const Exit *exit) {
         const char *folder = arena_printf(arena, DKMS_TREE "/%s/%s/build/", build->name, build->version);
         Strings lines = text_split(arena, text_replace(arena, log, folder, ""), "\n");
         const char *line = build_first_error(arena, lines);
@@ -224,7 +224,7 @@ static const char *first_error(Arena *arena, const TrialBuild *build, const char
 }
 
 /* Gives DKMS's verdict. An error means that there is none, and -EOPNOTSUPP that DKMS could not even be started. */
-static int compile(Arena *arena, const TrialBuild *build, const char **ret_failure, Error *error) {
+static int compile(Arena *arena, const TestBuild *build, const char **ret_failure, Error *error) {
         const char *dkms = program_find(arena, "dkms");
         usec_t began = clock_now(CLOCK_MONOTONIC);
         Exit exit = { .output = "" };
@@ -262,7 +262,7 @@ static int compile(Arena *arena, const TrialBuild *build, const char **ret_failu
         return -EOPNOTSUPP;
 }
 
-static int build_anew(Arena *arena, const TrialBuild *build, Result *result, Error *error) {
+static int build_anew(Arena *arena, const TestBuild *build, Result *result, Error *error) {
         const char *path = path_in(arena, build, "result.json");
         const char *tree = private_tree(arena, build);
 
@@ -291,7 +291,7 @@ static int build_anew(Arena *arena, const TrialBuild *build, Result *result, Err
         return 0;
 }
 
-const char *trial_build_run(Arena *arena, const TrialBuild *build) {
+const char *test_build_run(Arena *arena, const TestBuild *build) {
         /* Taken first, so that a change during the build makes its result out of date. */
         Result result = { .inputs = build_inputs_stamp(&(Root){ .arena = arena }, build->release) };
         Error error;

@@ -62,7 +62,7 @@ static const char *kernel_to_remove(const Probe *p, const SavedSet *set) {
         return NULL;
 }
 
-const char *back_kernel_objection(const Probe *p, const SavedSet *set) {
+const char *back_kernel_blocker(const Probe *p, const SavedSet *set) {
         const char *next = p->facts->next.release;
         const char *running = p->facts->disk.release;
         const char *reason = "none was saved for it";

@@ -234,7 +234,7 @@ static const char *kernel_lack(const Probe *p, const SavedSet *set, const Pendin
         /* With DKMS, the upgrade has been judged to bring that kernel's headers. */
         if (set->modules == MODULES_BUILT && pending->brings_kernel)
                 return NULL;
-        return back_kernel_objection(p, set);
+        return back_kernel_blocker(p, set);
 }
 
 /* Whether the set has another revision than the installed one, and is whole. */
@@ -282,9 +282,9 @@ static const char *save_installed(const Probe *p, const char *name, Packages ins
         if (is_saved && upgrade_has_begun(p->arena, &old, installed))
                 return kernel_lack(p, &old, pending);
 
-        const char *flaw = installation_flaw(p, version, installed);
-        if (flaw)
-                return flaw;
+        const char *error = installation_flaw(p, version, installed);
+        if (error)
+                return error;
 
         SavedSet set = describe(p, version, installed, pending);
         set.name = name;
@@ -312,7 +312,7 @@ static void check_set(const Probe *p, SavedSet *set, Packages installed) {
                 return;
         }
 
-        set->obstacle = reply.error;
+        set->blocker = reply.error;
         set->checked = stamp;
 
         int r = saved_set_write(p->arena, set, &error);

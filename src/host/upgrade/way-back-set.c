@@ -18,7 +18,7 @@ const Schema saved_package_schema = SCHEMA(STRING(name), STRING(version), STRING
 static const Schema set_schema =
         SCHEMA(STRING(version), STRING(manager), NUMBER(time), NUMBER(stamp), OBJECTS(packages, saved_package_schema),
                ENUM(modules, module_source_names), STRINGS(kernels), STRING(bare_kernel), STRING(upgrade_version),
-               OBJECTS(upgrade, pending_change_schema), STRING(obstacle), NUMBER(checked));
+               OBJECTS(upgrade, pending_change_schema), STRING(blocker), NUMBER(checked));
 #undef SELF
 
 static const char *sets_folder(Arena *arena) {

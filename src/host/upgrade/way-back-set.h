@@ -43,7 +43,7 @@ typedef struct SavedSet {
         Changes upgrade;
 
         /* What the last dry run of a rollback found, and the pending_stamp() for which that holds. */
-        const char *obstacle;
+        const char *blocker;
         uint64_t checked;
 
         /* Not in set.json. */

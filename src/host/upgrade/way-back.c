@@ -16,11 +16,11 @@ void probe_way_back(const Probe *p) {
                         .revision = set->revision,
                         .time = set->time,
                         .needs_reboot = !back_serves_kernel(p, set, p->facts->disk.release),
-                        .objection = back_kernel_objection(p, set),
+                        .blocker = back_kernel_blocker(p, set),
                 };
 
-                if (!saved.objection && set->obstacle && set->checked == pending_stamp(p->root))
-                        saved.objection = set->obstacle;
+                if (!saved.blocker && set->blocker && set->checked == pending_stamp(p->root))
+                        saved.blocker = set->blocker;
                 APPEND(p->arena, p->facts->saved, saved);
         }
 }
@@ -119,9 +119,9 @@ static Status restore(const Root *root, const char *name, Error *error) {
         if (r < 0)
                 return STATUS_REFUSED;
 
-        const char *objection = back_kernel_objection(p, &set);
-        if (objection)
-                return fail(error, STATUS_REFUSED, "%s", objection);
+        const char *blocker = back_kernel_blocker(p, &set);
+        if (blocker)
+                return fail(error, STATUS_REFUSED, "%s", blocker);
 
         Status status = install_set(p, &set, error);
         if (status != STATUS_DONE)

@@ -64,7 +64,7 @@ static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, uin
 
 static bool runs_container(const Usage *usage, const Unit *unit) {
         FOREACH(user, usage->users)
-                if (streq(user->container_unit, unit->name) && user->hindrance != HINDRANCE_SHARED_UNIT)
+                if (streq(user->container_unit, unit->name) && user->stop_blocker != STOP_BLOCKER_SHARED_UNIT)
                         return true;
         return false;
 }

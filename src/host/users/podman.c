@@ -168,37 +168,37 @@ static const char *find_unit_of_pod(Survey *survey, const Conmon *conmon) {
         return NULL;
 }
 
-static Hindrance hindrance_in_service(const Custody *custody, const Conmon *conmon) {
+static StopBlocker stop_blocker_in_service(const Custody *custody, const Conmon *conmon) {
         if (custody->relation == RELATION_UNCLEAR)
-                return HINDRANCE_SHARED_UNIT;
+                return STOP_BLOCKER_SHARED_UNIT;
         if (unit_role_by_name(custody->service.name) == ROLE_ACCESS)
-                return HINDRANCE_ACCESS_UNIT;
+                return STOP_BLOCKER_ACCESS_UNIT;
         if (custody->service.is_transient)
-                return HINDRANCE_TRANSIENT_UNIT;
+                return STOP_BLOCKER_TRANSIENT_UNIT;
         if (conmon->removes && custody->service.only_starts)
-                return HINDRANCE_REMOVED;
-        return HINDRANCE_NONE;
+                return STOP_BLOCKER_REMOVED;
+        return STOP_BLOCKER_NONE;
 }
 
 static void judge(Survey *survey, const Conmon *conmon, User *user) {
         Custody custody = find_custody(survey, conmon);
 
         if (custody.failure) {
-                user->hindrance = HINDRANCE_UNIT_UNKNOWN;
-                user->hindrance_detail = custody.failure;
+                user->stop_blocker = STOP_BLOCKER_UNIT_UNKNOWN;
+                user->stop_blocker_detail = custody.failure;
                 return;
         }
         if (custody.relation != RELATION_NONE) {
                 user->container_unit = custody.service.name;
-                user->hindrance = hindrance_in_service(&custody, conmon);
+                user->stop_blocker = stop_blocker_in_service(&custody, conmon);
                 return;
         }
 
-        user->hindrance_detail = find_unit_of_pod(survey, conmon);
-        if (user->hindrance_detail)
-                user->hindrance = HINDRANCE_POD_UNIT;
+        user->stop_blocker_detail = find_unit_of_pod(survey, conmon);
+        if (user->stop_blocker_detail)
+                user->stop_blocker = STOP_BLOCKER_POD_UNIT;
         else if (conmon->uid != 0 && !is_under_its_owner(conmon))
-                user->hindrance = HINDRANCE_NO_USER_SYSTEMD;
+                user->stop_blocker = STOP_BLOCKER_NO_USER_SYSTEMD;
 }
 
 static const char *login_name(const Root *root, uint64_t uid) {
@@ -242,8 +242,8 @@ static void describe(Survey *survey, const Conmon *conmon, User *user) {
         judge(survey, conmon, user);
 
         user->needs_login = needs_login(survey->root, user);
-        if (user->hindrance == HINDRANCE_NONE && user->needs_login && has_logged_out(survey->root, conmon->uid))
-                user->hindrance = HINDRANCE_LOGGED_OUT;
+        if (user->stop_blocker == STOP_BLOCKER_NONE && user->needs_login && has_logged_out(survey->root, conmon->uid))
+                user->stop_blocker = STOP_BLOCKER_LOGGED_OUT;
 }
 
 static void add_unit(const Survey *survey, const char *name, Usage *usage) {

@@ -43,7 +43,7 @@ Progress dry_runs_await(Decision *d) {
         return p;
 }
 
-void dry_runs_tend(Decision *d) {
+void dry_runs_sync(Decision *d) {
         FOREACH(entry, d->plan.pods) {
                 if (!entry->held_by_dry_run)
                         continue;

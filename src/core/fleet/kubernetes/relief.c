@@ -61,7 +61,7 @@ static bool evict_stuck_pods(Decision *d, const Plan *plan) {
         return evicted;
 }
 
-void relief_tend(Decision *d) {
+void relief_sync(Decision *d) {
         Cache *cache = &d->next.cache;
 
         if (!waits_broken(d) || !has_candidate(d->f))

@@ -7,4 +7,4 @@
 #include "core/repair/decision.h"
 
 /* After each decision that keeps the state. */
-void relief_tend(Decision *d);
+void relief_sync(Decision *d);

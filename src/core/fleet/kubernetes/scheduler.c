@@ -93,7 +93,7 @@ static bool is_in_the_way(const PodPlan *entry, OperationType operation) {
         return entry->turn != TURN_AGENT || !operation_installs(operation);
 }
 
-static const char *pod_objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *pod_blocker(Arena *arena, const Facts *f, const Record *r) {
         Plan plan = { .remedy = r->attempt.remedy };
         Planner planner = { arena, f, r->repair.options, &plan };
 
@@ -108,7 +108,7 @@ static const char *pod_objection(Arena *arena, const Facts *f, const Record *r) 
         return NULL;
 }
 
-static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const ClusterFacts *c = &f->cluster;
         const Source *const sources[] = { &c->node_source, &c->policy_source, &c->pod_source };
 
@@ -124,7 +124,7 @@ static const char *objection(Arena *arena, const Facts *f, const Record *r) {
                 return "the Node is not the one that was drained";
         if (!node->unschedulable)
                 return "the node is not cordoned";
-        return pod_objection(arena, f, r);
+        return pod_blocker(arena, f, r);
 }
 
 /* The MIG manager is an operand, and so is paused until the Node is given back. */
@@ -198,13 +198,13 @@ static void wake_for_pods(Decision *d) {
         }
 }
 
-static void tend(Decision *d) {
+static void reconcile(Decision *d) {
         wake_for_pods(d);
-        dry_runs_tend(d);
-        relief_tend(d);
+        dry_runs_sync(d);
+        relief_sync(d);
         annotation_remove_request(d);
-        fence_tend(d);
-        hold_tend(d);
+        fence_sync(d);
+        hold_sync(d);
         publish(d);
 }
 
@@ -220,11 +220,11 @@ const Scheduler kubernetes_scheduler = {
         .pause_agents = pause_agents,
         .evict_agents = evict_agents,
         .reopen = node_reopen,
-        .objection = objection,
+        .blocker = blocker,
         .restores_partitions = restores_partitions,
         .keep_closed = keep_closed,
         .reset = reset,
         .recover = recover,
         .listen = listen,
-        .tend = tend,
+        .reconcile = reconcile,
 };

@@ -100,7 +100,7 @@ static Progress release(Decision *d) {
         return PROGRESS_DONE;
 }
 
-static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const Source *source = &f->cluster.slot_source;
 
         if (!r->attempt.node.uid)
@@ -140,7 +140,7 @@ static Progress recover(Decision *d) {
                         d->arena, "The Node's marks will show what to undo, once the cluster can be read%s.", cause);
 
                 return wait_blocked(d, BLOCKER_REPAIR_FAILED, "host", "%s",
-                                    SENTENCES(d->arena, d->next.repair.setback, wait));
+                                    SENTENCES(d->arena, d->next.repair.error, wait));
         }
 
         FOREACH(slot, c->slots)
@@ -151,7 +151,7 @@ static Progress recover(Decision *d) {
 
 static void show_failure(Decision *d) {
         const Slot *slot = slot_held(d->f, &d->next.attempt);
-        const char *failure = text_for_anybody(d->arena, d->next.repair.setback);
+        const char *failure = text_for_anybody(d->arena, d->next.repair.error);
 
         if (d->next.state == STATE_FAILED && slot && !slot->failure)
                 want(d, update_of((Slot){ .name = slot->name, .uid = slot->uid, .failure = failure }));
@@ -174,7 +174,7 @@ static void delete_strays(Decision *d) {
         }
 }
 
-static void tend(Decision *d) {
+static void reconcile(Decision *d) {
         /* Until a lost record has been rebuilt, our own slot looks like a stray one. */
         if (!d->f->cluster.slot_source.known || d->next.attempt.lost)
                 return;
@@ -192,7 +192,7 @@ const Coordinator slots_coordinator = {
         .commit = pin,
         .renew = renew,
         .release = release,
-        .objection = objection,
+        .blocker = blocker,
         .recover = recover,
-        .tend = tend,
+        .reconcile = reconcile,
 };

@@ -120,7 +120,7 @@ static Progress release(Decision *d) {
         return PROGRESS_DONE;
 }
 
-static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const char *slot = r->attempt.slurm.slot;
 
         /* The scheduler has objected if Slurm cannot be read. */
@@ -151,7 +151,7 @@ static const char *needed_slot(const Decision *d) {
         return own && (r->slurm.slot_kept_for || is_claim) ? own->name : NULL;
 }
 
-static void tend(Decision *d) {
+static void reconcile(Decision *d) {
         Record *r = &d->next;
         const char *reason = d->reason;
 
@@ -179,7 +179,7 @@ const Coordinator reservations_coordinator = {
         .commit = commit,
         .renew = renew,
         .release = release,
-        .objection = objection,
+        .blocker = blocker,
         .recover = recover,
-        .tend = tend,
+        .reconcile = reconcile,
 };

@@ -132,7 +132,7 @@ static Progress reopen(Decision *d) {
         return PROGRESS_DONE;
 }
 
-static const char *objection(Arena *arena, const Facts *f, const Record *r) {
+static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         if (!f->in_slurm)
                 return NULL;
         if (!r->attempt.slurm.drains)
@@ -177,7 +177,7 @@ static Progress recover(Decision *d) {
         return PROGRESS_DONE;
 }
 
-static void tend(Decision *d) {
+static void reconcile(Decision *d) {
         if (drains(d))
                 slurm_poll(d);
         else if (!d->next.attempt.lost)
@@ -194,9 +194,9 @@ const Scheduler slurm_scheduler = {
         .close = close_node,
         .evacuate = evacuate,
         .reopen = reopen,
-        .objection = objection,
+        .blocker = blocker,
         .keep_closed = keep_closed,
         .reset = reset,
         .recover = recover,
-        .tend = tend,
+        .reconcile = reconcile,
 };
