@@ -6,7 +6,7 @@
 #include "store/reply.h"
 
 DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
-             "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "sync-bridge",
+             "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "tend-bridge",
              "carry-settings", "run-operation", "observe-slurm", "call-slurm", "call-lock");
 
 #define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
