@@ -19,8 +19,7 @@ static Assignments in_force(Arena *arena, Assignments all, const Key *key) {
         Assignments kept = {};
 
         FOREACH(assignment, all) {
-                /* A key that has moved is the same setting in both sections. */
-                if (assignment->key->offset != key->offset)
+                if (assignment->key != key)
                         continue;
                 if (replaces(assignment, kept))
                         kept = (Assignments){};
@@ -58,10 +57,6 @@ static void show(const Invocation *in, Assignments all, Strings warnings) {
         ConfigOutput output = { .warnings = warnings };
 
         FOREACH(key, config_keys) {
-                /* Scripts rely on those rows. */
-                if (key->has_moved && !in->json)
-                        continue;
-
                 Assignments kept = in_force(in->arena, all, key);
 
                 FOREACH(assignment, kept)
@@ -95,7 +90,7 @@ static int log_errors(const Settings *settings) {
         return settings->errors.n > 0 ? -EINVAL : 0;
 }
 
-/* Logs its errors, and appends to the two lists. */
+/* Logs its errors, and appends to the lists. That of the assignments may be NULL. */
 static int check_layer(Arena *arena, Layer *layer, Assignments *assignments, Strings *warnings) {
         Settings settings = config_trace(arena, (Labels){}, (Labels){}, (Layers){ layer, 1 }, assignments);
 
@@ -119,67 +114,10 @@ static int check_host_file(const Invocation *in) {
         return EXIT_SUCCESS;
 }
 
-static const char *warn_of_new_key(Arena *arena, const Assignment *line) {
-        const char *name = line->key->name;
-
-        FOREACH(key, config_keys)
-                if (key->has_moved && streq(key->name, name))
-                        return arena_printf(arena,
-                                            "%s:%zu: older daemons know %s= only in [%s], and start no repair while it "
-                                            "is in [%s]. If any node runs one, move it there.",
-                                            line->origin, line->line, name, key->section, line->key->section);
-
-        return arena_printf(arena,
-                            "%s:%zu: older daemons do not know %s=, and start no repair while it is in the policy. If "
-                            "any node runs one, write -%s= instead.",
-                            line->origin, line->line, name, name);
-}
-
-/* Returns why the first release would not take the line, or NULL. */
-static const char *warn_of_older_daemons(Arena *arena, const Assignment *line) {
-        const Key *key = line->key;
-
-        if (key->is_new)
-                return line->optional ? NULL : warn_of_new_key(arena, line);
-
-        if (key->type == &windows_type && matches(line->value, "*:??:??*"))
-                return arena_printf(arena,
-                                    "%s:%zu: older daemons start no repair while Window= has seconds. If any node runs "
-                                    "one, leave them out.",
-                                    line->origin, line->line);
-        if (line->respelled)
-                return arena_printf(arena,
-                                    "%s:%zu: older daemons may refuse or misread this spelling. If any node runs one, "
-                                    "write %s=%s under [%s].",
-                                    line->origin, line->line, key->name, line->value, key->section);
-        return NULL;
-}
-
-static Strings policy_warnings(Arena *arena, Labels policy, Assignments assignments) {
-        Strings warnings = {};
-
-        FOREACH(line, assignments) {
-                const char *warning = warn_of_older_daemons(arena, line);
-
-                if (warning)
-                        APPEND(arena, warnings, warning);
-        }
-
-        const char *cycle = policy_find_cycle(arena, policy);
-        if (cycle)
-                APPEND(arena, warnings, cycle);
-
-        bool has_pools = config_trace(arena, policy, (Labels){}, (Layers){}, NULL).pool_label;
-        if (policy.n > 1 && !has_pools)
-                APPEND(arena, warnings, "PoolLabel= is not set, so every node is in the pool " DEFAULT_POOL ".");
-        return warnings;
-}
-
 /* The first file is the one for all nodes. Each further one is a pool's, and has its name. */
 static int check_policy_files(const Invocation *in) {
-        Assignments all = {};
+        Assignments common = {};
         Strings warnings = {};
-        size_t n_common = 0;
         bool has_errors = false;
         Labels policy = {};
 
@@ -193,19 +131,24 @@ static int check_policy_files(const Invocation *in) {
                                          "%s: give the file for all nodes first, and then one POOL.conf for each pool.",
                                          *path);
 
-                int r = check_layer(in->arena, &layer, &all, &warnings);
+                int r = check_layer(in->arena, &layer, is_first ? &common : NULL, &warnings);
                 if (r < 0)
                         has_errors = true;
 
-                if (is_first)
-                        n_common = all.n;
                 APPEND(in->arena, policy, { .key = key, .value = or_else(layer.text.data, "") });
         }
         if (has_errors)
                 return EXIT_USAGE;
 
-        strings_extend(in->arena, &warnings, policy_warnings(in->arena, policy, all));
-        show(in, (Assignments){ all.items, n_common }, warnings);
+        const char *cycle = policy_find_cycle(in->arena, policy);
+        if (cycle)
+                APPEND(in->arena, warnings, cycle);
+
+        bool has_pools = config_trace(in->arena, policy, (Labels){}, (Layers){}, NULL).pool_label;
+        if (policy.n > 1 && !has_pools)
+                APPEND(in->arena, warnings, "PoolLabel= is not set, so every node is in the pool " DEFAULT_POOL ".");
+
+        show(in, common, warnings);
         return EXIT_SUCCESS;
 }
 

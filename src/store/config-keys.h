@@ -2,8 +2,10 @@
 
 /* Every key of the configuration. */
 
+#include "base/text.h"
 #include "core/facts/settings.h"
-#include "store/config-values.h"
+
+#define LIST_SEPARATORS WHITESPACE ",;"
 
 /* Where a key may be set. */
 typedef enum Scope {
@@ -15,15 +17,24 @@ typedef enum Scope {
         SCOPE_NO_KUBERNETES, /* only in the files of a host that is no such node */
 } Scope;
 
-typedef struct Key {
+typedef struct Key Key;
+
+typedef struct ValueType {
+        /* NULL if parse() reads every way to write the value. */
+        const char *(*normalize)(Arena *arena, const char *value);
+        /* Returns what was expected instead, or NULL. */
+        const char *(*parse)(Arena *arena, const char *value, void *target);
+        /* Returns a sentence that follows "Key=value", or NULL. A type need not have it. */
+        const char *(*warn)(Arena *arena, const Key *key, const char *value);
+} ValueType;
+
+struct Key {
         const char *section, *name;
         const char *fallback; /* the default, as one would write it; NULL for a list, which a further line adds to */
         const ValueType *type;
         size_t offset, size; /* in Settings */
         Scope scope;
-        bool is_new;    /* the first release does not know it, and refuses a policy that has it without a "-" */
-        bool has_moved; /* another section has the same setting now */
-} Key;
+};
 
 typedef struct Keys {
         const Key *items;

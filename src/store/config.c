@@ -1,7 +1,11 @@
+/* Settings come in layers, and a later one overrides an earlier one: the defaults, the cluster's policy for all
+ * nodes, the policy for this node's pool, the host's file, and its drop-ins. All have systemd's syntax.
+ *
+ * Parsing never stops at a bad line. It takes every good one and lists the others, because a host with a mistake in
+ * its settings has to go on reporting, and has to finish a repair that is under way. */
+
 #include "store/config.h"
 #include "base/error.h"
-#include "store/config-doubts.h"
-#include "store/spelling.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\u00a0"
@@ -39,7 +43,7 @@ static int unknown_section(Parser *p) {
 }
 
 static int unknown_key(Parser *p, const char *name) {
-        const char *hint = "";
+        const Key *meant = NULL;
         Strings names = {};
 
         FOREACH(key, config_keys)
@@ -47,10 +51,13 @@ static int unknown_key(Parser *p, const char *name) {
 
         const char *nearest = text_nearest(p->arena, name, names);
         FOREACH(key, config_keys)
-                if (streq(key->name, nearest) && !key->has_moved &&
-                    (isempty(hint) || strcaseeq(key->section, p->section)))
-                        hint = arena_printf(p->arena, "; did you mean %s= in [%s]", key->name, key->section);
-        return fail(&p->error, -EINVAL, "unknown key %s= in [%s]%s", name, p->section, hint);
+                if (streq(key->name, nearest) && (!meant || strcaseeq(key->section, p->section)))
+                        meant = key;
+
+        if (!meant)
+                return fail(&p->error, -EINVAL, "unknown key %s= in [%s]", name, p->section);
+        return fail(&p->error, -EINVAL, "unknown key %s= in [%s]; did you mean %s= in [%s]", name, p->section,
+                    meant->name, meant->section);
 }
 
 static bool section_exists(const char *section) {
@@ -60,7 +67,11 @@ static bool section_exists(const char *section) {
         return false;
 }
 
-static const Key *key_find(const char *section, const char *name) {
+static const Key *key_find(Arena *arena, const char *section, const char *name) {
+        /* Files that were written for 0.1.0 have these there. */
+        if (strcaseeq(section, "Kubernetes") && matches(text_lower(arena, name), "fence waitforjobs draintimeout"))
+                section = "Repair";
+
         FOREACH(key, config_keys)
                 if (strcaseeq(key->section, section) && strcaseeq(key->name, name))
                         return key;
@@ -89,24 +100,61 @@ static int check_scope(Parser *p, const Key *key) {
         return 0;
 }
 
-static const char *plain_spelling(Arena *arena, const Key *key, const char *value) {
-        value = spelling_unquote(arena, value);
+/* Returns what follows the closing quote, or NULL if no quoted text begins here. */
+static const char *take_quoted(Arena *arena, const char *text, const char **ret) {
+        static const struct {
+                const char *open, *close;
+        } quotes[] = {
+                { "\"", "\"" },
+                { "'", "'" },
+                { "\u201c", "\u201d" },
+                { "\u2018", "\u2019" },
+        };
 
-        if (isempty(value) || !key->type->respell)
-                return value;
-        return key->type->respell(arena, value);
+        FOREACH_ELEMENT(quote, quotes) {
+                const char *inside = startswith(text, quote->open);
+                const char *end = inside ? strstr(inside, quote->close) : NULL;
+
+                if (end) {
+                        *ret = arena_strndup(arena, inside, (size_t) (end - inside));
+                        return end + strlen(quote->close);
+                }
+        }
+        return NULL;
 }
 
-static void note_doubt(const Parser *p, const Key *key, const char *value) {
-        const char *doubt = key_doubt(p->arena, key, value);
+/* Removes each pair of quotes that begins a word. */
+static const char *unquote(Arena *arena, const char *value) {
+        Strings parts = {};
 
-        if (doubt && p->settings->warnings.n < ERRORS_MAX)
+        while (*value) {
+                const char *part;
+                const char *rest = take_quoted(arena, value, &part);
+
+                if (!rest) {
+                        rest = value + strcspn(value, LIST_SEPARATORS);
+                        rest += strspn(rest, LIST_SEPARATORS);
+                        part = arena_strndup(arena, value, (size_t) (rest - value));
+                }
+
+                APPEND(arena, parts, part);
+                value = rest;
+        }
+        return text_trim(arena, strings_join(arena, parts, ""));
+}
+
+static void report_warning(const Parser *p, const Key *key, const char *value) {
+        if (!key->type->warn || p->settings->warnings.n >= ERRORS_MAX)
+                return;
+
+        const char *warning = key->type->warn(p->arena, key, value);
+        if (warning)
                 APPEND(p->arena, p->settings->warnings,
-                       arena_printf(p->arena, "%s:%zu: %s=%s %s.", p->layer->origin, p->line, key->name, value, doubt));
+                       arena_printf(p->arena, "%s:%zu: %s=%s %s.", p->layer->origin, p->line, key->name, value,
+                                    warning));
 }
 
-/* The name and the value are as they were written. */
-static int assign(Parser *p, const Key *key, const char *name, const char *written, bool optional) {
+static int assign(Parser *p, const Key *key, const char *written) {
         assert(key->offset + key->size <= sizeof(Settings));
 
         int r = check_scope(p, key);
@@ -122,7 +170,10 @@ static int assign(Parser *p, const Key *key, const char *name, const char *writt
         if (matches(written, "[#;]* *[[:blank:]][#;]*"))
                 return fail(&p->error, -EINVAL, "a comment needs a line of its own, not the end of %s=", key->name);
 
-        const char *value = plain_spelling(p->arena, key, written);
+        const char *value = unquote(p->arena, written);
+        if (!isempty(value) && key->type->normalize)
+                value = key->type->normalize(p->arena, value);
+
         void *target = (char *) p->settings + key->offset;
         if (isempty(value)) {
                 /* An empty value restores the default. */
@@ -131,21 +182,15 @@ static int assign(Parser *p, const Key *key, const char *name, const char *writt
                 const char *expected = key->type->parse(p->arena, value, target);
                 if (expected)
                         return fail(&p->error, -EINVAL, "%s= has to be %s, not \"%s\"", key->name, expected, written);
-                note_doubt(p, key, value);
+                report_warning(p, key, value);
         }
 
         if (target == &p->settings->upgrades)
                 p->settings->upgrades_set_by_host = is_hosts_own(p->layer);
 
-        bool is_plain = streq(p->section, key->section) && streq(name, key->name) && streq(written, value);
         if (p->assignments)
                 APPEND(p->arena, *p->assignments,
-                       { .key = key,
-                         .value = value,
-                         .origin = p->layer->origin,
-                         .line = p->line,
-                         .respelled = !is_plain,
-                         .optional = optional });
+                       { .key = key, .value = value, .origin = p->layer->origin, .line = p->line });
         return 0;
 }
 
@@ -169,9 +214,9 @@ static int parse_statement(Parser *p, const char *line) {
         if (!p->section)
                 return fail(&p->error, -EINVAL, "%s= stands before any [Section]", name);
 
-        const Key *key = key_find(p->section, name);
+        const Key *key = key_find(p->arena, p->section, name);
         if (key)
-                return assign(p, key, name, text_trim(p->arena, equals + 1), optional);
+                return assign(p, key, text_trim(p->arena, equals + 1));
         if (optional)
                 return 0;
         if (!section_exists(p->section))
@@ -179,7 +224,7 @@ static int parse_statement(Parser *p, const char *line) {
         return unknown_key(p, name);
 }
 
-/* Line 0 stands for the whole file. */
+/* Line 0 stands for the file itself. */
 static void report_error(const Parser *p, size_t line_number, const char *message) {
         Strings *errors = &p->settings->errors;
         const char *place = p->layer->origin;

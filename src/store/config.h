@@ -26,11 +26,9 @@ typedef LIST(Layer) Layers;
 /* A line that was taken. */
 typedef struct Assignment {
         const Key *key;
-        const char *value; /* in its plain spelling */
+        const char *value; /* normalized */
         const char *origin;
         size_t line;
-        bool respelled; /* its section, its key or its value was written in another way */
-        bool optional;  /* written -Key= */
 } Assignment;
 
 typedef LIST(Assignment) Assignments;

@@ -128,15 +128,13 @@ MOVED = {"Fence": "yes", "WaitForJobs": "1h", "DrainTimeout": "5min"}
 
 
 @pytest.mark.parametrize("section", ["Repair", "Kubernetes"])
-def test_config_keeps_the_rows_of_the_keys_that_have_moved(tmp_path, section):
+def test_config_shows_a_key_that_has_moved_once(tmp_path, section):
     text = f"[{section}]\n" + "".join(f"{key}={value}\n" for key, value in MOVED.items())
     Host(tmp_path).write("etc/gpu-lockstep/gpu-lockstep.conf", text)
     rows = Host(tmp_path).ask("config")[1]["settings"]
-    for shown in "Repair", "Kubernetes":
-        assert {s["key"]: s["value"] for s in rows if s["section"] == shown and s["key"] in MOVED} == MOVED
-
-    warnings = check_policy(tmp_path, all=text)
-    assert ["only in [Kubernetes]" in warning for warning in warnings] == ([True] * 3 if section == "Repair" else [])
+    assert [(s["section"], s["key"], s["value"]) for s in rows if s["key"] in MOVED] == [
+        ("Repair", key, value) for key, value in MOVED.items()]
+    assert check_policy(tmp_path, all=text) == []
 
 
 def test_config_gives_the_source_of_each_value(tmp_path):
@@ -170,30 +168,28 @@ def check_policy(folder, **files):
     return warnings
 
 
-def test_config_warns_of_each_key_that_the_first_release_refuses(tmp_path):
-    known = """Mode Reboot FollowRebootRequired Window Blackout TimeZone RepairWhenIdle StopUnits StopContainers
-        ValidateTimeout Upgrades Fence WaitForJobs WaitForPods DrainTimeout EvictBarePods DeleteEmptyDirData
-        MaxUnavailable PoolLabel HaltAfterFailures TextfileDirectory""".split()
+@pytest.mark.parametrize("dash", ["", "-"])
+def test_a_policy_may_have_every_key_but_the_hosts_own(tmp_path, dash):
     settings = [s for s in Host(tmp_path).ask("config")[1]["settings"]
-                if s["key"] not in ("Enabled", "Kubeconfig", "NodeName", "Pool", "LockURL", "LockID")
-                and not (s["key"] in MOVED and s["section"] == "Repair")]
-    new = [s["key"] for s in settings if s["key"] not in known]
-    assert {"Version", "Canaries"} < set(new)
-
-    warnings = check_policy(tmp_path, all="".join(f"[{s['section']}]\n{s['key']}=\n" for s in settings))
-    assert [re.search(r"all.conf:\d+: .* write -(\w+)=", warning)[1] for warning in warnings] == new
-    assert check_policy(tmp_path, all="".join(f"[{s['section']}]\n-{s['key']}=\n" for s in settings)) == []
+                if s["key"] not in ("Enabled", "Kubeconfig", "NodeName", "Pool", "LockURL", "LockID")]
+    assert {"Version", "Canaries"} < {s["key"] for s in settings}
+    text = "".join(f"[{s['section']}]\n{dash}{s['key']}={s['value']}\n" for s in settings)
+    assert check_policy(tmp_path, all=text) == []
 
 
-@pytest.mark.parametrize("text, says", [
-    ("[repair]\nmode=Report", "write Mode=report under [Repair]"),
-    ("[Repair]\nReboot=no", "write Reboot=never"),
-    ("[Repair]\nWindow=2:00:30-3:00", "has seconds"),
-    ("[Repair]\nValidateTimeout=10M", "months"),
-])
-def test_config_warns_of_a_spelling_that_older_daemons_refuse_and_of_a_slip(tmp_path, text, says):
-    warning, = check_policy(tmp_path, all=text)
-    assert says in warning
+def test_config_shows_the_same_for_a_file_as_people_type_it(tmp_path):
+    def shown(text):
+        done = lockstepctl("config", "--policy", write(tmp_path / "a.conf", text))
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    assert shown("[repair]\r\nmode = Report\r\nReboot=no\r\nStopUnits='a', b\r\nWindow=2:00:30 \u2013 3:00") == shown(
+        "[Repair]\nMode=report\nReboot=never\nStopUnits=a b\nWindow=2:00:30-3:00\n")
+
+
+def test_config_warns_of_a_likely_mistake(tmp_path):
+    warning, = check_policy(tmp_path, all="[Repair]\nValidateTimeout=10M")
+    assert "months" in warning
 
 
 def test_config_reports_every_error_of_a_file(tmp_path):
@@ -209,7 +205,7 @@ def test_config_reports_every_error_of_a_file(tmp_path):
     ({"all": "", "a": "a default", "default": "c"}, None),
 ])
 def test_config_warns_of_a_cycle_of_pools(tmp_path, after, says):
-    files = {name: f"[Fleet]\n-After={pools}\n" for name, pools in after.items()}
+    files = {name: f"[Fleet]\nAfter={pools}\n" for name, pools in after.items()}
     files["all"] += "PoolLabel=pool\n"
     assert [says in warning for warning in check_policy(tmp_path, **files)] == ([True] if says else [])
 

@@ -97,6 +97,7 @@ static const struct {
         { "Repair", "Window", "Mon .. Fri 02:00:00-04:59:59", "Mon..Fri 02:00:00-04:59:59" },
         { "Repair", "Blackout", "2026-12-24 .. 2027-01-02;2027-05-01", "2026-12-24..2027-01-02,2027-05-01" },
         { "Repair", "StopUnits", "Model@A; b", "Model@A b" },
+        { "Repair", "StopUnits", "a \t b", "a b" },
         { "Repair", "StopContainers", "''", "" },
         { "Packages", "Upgrades", "GATE", "gate" },
         { "Packages", "Version", "\"580.*\"", "580.*" },
@@ -119,7 +120,7 @@ START_TEST(a_value_is_read_as_it_was_meant) {
         Assignment plain = read_line(values[_i].section, values[_i].key, values[_i].plain);
 
         ASSERT_TEXT(values[_i].typed, typed.value, values[_i].plain);
-        ck_assert_msg(typed.respelled && !plain.respelled, "%s", values[_i].typed);
+        ASSERT_TEXT(values[_i].plain, plain.value, values[_i].plain);
 }
 END_TEST
 
@@ -134,7 +135,7 @@ END_TEST
 
 static const struct {
         const char *text, *warning;
-} slips[] = {
+} likely_mistakes[] = {
         { "[Repair]\nValidateTimeout=10M", "FILE:2: ValidateTimeout=10M counts in months, which makes 304d" },
         { "[Repair]\nDrainTimeout=0", "gives up at once" },
         { "[Packages]\nMinAge=7", "counts in seconds" },
@@ -143,12 +144,13 @@ static const struct {
         { "[Packages]\nMinAge=1month", NULL },
 };
 
-START_TEST(a_slip_gets_a_warning) {
-        Settings s = merge("", slips[_i].text);
+START_TEST(a_likely_mistake_gets_a_warning) {
+        Settings s = merge("", likely_mistakes[_i].text);
 
         ASSERT_TEXT("error", s.error, NULL);
-        ASSERT_SAYS(slips[_i].text, (s.warnings.n > 0 ? s.warnings.items[0] : NULL), slips[_i].warning);
-        ck_assert_uint_eq(s.warnings.n, slips[_i].warning != NULL);
+        ASSERT_SAYS(likely_mistakes[_i].text, (s.warnings.n > 0 ? s.warnings.items[0] : NULL),
+                    likely_mistakes[_i].warning);
+        ck_assert_uint_eq(s.warnings.n, likely_mistakes[_i].warning != NULL);
 }
 END_TEST
 
@@ -201,15 +203,26 @@ START_TEST(a_host_without_kubernetes_has_the_fleets_keys) {
 }
 END_TEST
 
-static const char *const sections_of_moved_keys[] = { "Repair", "Kubernetes" };
+static const char *const sections_of_moved_keys[] = { "Repair", "Kubernetes", "kubernetes" };
 
 START_TEST(a_key_that_has_moved_works_in_both_sections) {
-        const char *keys = "Fence=yes\nWaitForJobs=1h\nDrainTimeout=1s";
+        const char *keys = "fence=yes\n-WaitForJobs=1h\nDrainTimeout=1s";
         Settings s = merge("[Repair]\nDrainTimeout=2s\n[Kubernetes]\nWaitForJobs=2s",
                            arena_printf(scratch, "[%s]\n%s", sections_of_moved_keys[_i], keys));
 
         ASSERT_TEXT("error", s.error, NULL);
         ck_assert(s.fence && s.wait_for_jobs == USEC_PER_HOUR && s.drain_timeout == USEC_PER_SEC);
+}
+END_TEST
+
+START_TEST(a_policy_may_have_a_dash_before_a_key) {
+        Settings s = merge("[Repair]\n-Verify=no\n-Unknown=1\n[Fleet]\n-Canaries=2\n-Soak=1h", "");
+
+        ASSERT_TEXT("error", s.error, NULL);
+        ck_assert(!s.verify);
+        ck_assert_uint_eq(s.canaries, 2);
+        ck_assert_uint_eq(s.soak, USEC_PER_HOUR);
+        ASSERT_SAYS("a wrong value", merge("[Fleet]\n-Canaries=x", "").error, "Canaries= has to be");
 }
 END_TEST
 
@@ -279,10 +292,11 @@ void suite_config(TCase *tc) {
         tcase_add_test(tc, all_mistakes_are_named_at_once);
         ADD_TABLE(tc, a_value_is_read_as_it_was_meant, values);
         tcase_add_test(tc, a_window_may_have_seconds);
-        ADD_TABLE(tc, a_slip_gets_a_warning, slips);
+        ADD_TABLE(tc, a_likely_mistake_gets_a_warning, likely_mistakes);
         ADD_TABLE(tc, a_version_is_exact_or_a_branch, versions);
         tcase_add_test(tc, a_rollout_is_set_in_the_policy);
         ADD_TABLE(tc, a_host_without_kubernetes_has_the_fleets_keys, without_kubernetes);
         ADD_TABLE(tc, a_key_that_has_moved_works_in_both_sections, sections_of_moved_keys);
+        tcase_add_test(tc, a_policy_may_have_a_dash_before_a_key);
         tcase_add_test(tc, the_host_wins_over_the_policy);
 }
