@@ -79,13 +79,13 @@ liblockstep_a_SOURCES += \
 	src/core/repair/workloads.c src/core/repair/workloads.h \
 	src/core/runner/jobs.c src/core/runner/jobs.h \
 	src/core/runner/runner.c src/core/runner/runner.h \
-	src/core/upgrade/ages.c src/core/upgrade/ages.h \
 	src/core/upgrade/bridge.c src/core/upgrade/bridge.h \
 	src/core/upgrade/choice.c src/core/upgrade/choice.h \
 	src/core/upgrade/fleet-rejections.c src/core/upgrade/fleet-rejections.h \
 	src/core/upgrade/gate.c src/core/upgrade/gate.h \
-	src/core/upgrade/judge.c \
+	src/core/upgrade/judge.c src/core/upgrade/judge.h \
 	src/core/upgrade/offers.c src/core/upgrade/offers.h \
+	src/core/upgrade/packages.c src/core/upgrade/packages.h \
 	src/core/upgrade/rejection.c src/core/upgrade/rejection.h \
 	src/core/upgrade/rollback.c src/core/upgrade/rollback.h \
 	src/core/upgrade/rollout.c src/core/upgrade/rollout.h \

@@ -4,6 +4,7 @@
 
 #include "core/repair/decide.h"
 #include "core/repair/undo.h"
+#include "core/upgrade/judge.h"
 #include "host/driver/libraries.h"
 #include "host/observe.h"
 #include "host/packages/transaction.h"

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "core/diagnose/revision.h"
+#include "core/upgrade/judge.h"
 #include "host/upgrade/dnf-automatic.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/manager.h"

@@ -1,5 +1,3 @@
-#include <inttypes.h>
-
 #include "core/diagnose/packages.h"
 
 /* These can match PACKAGE_DRIVER_NAMES, but are released apart from the driver. */
@@ -10,96 +8,13 @@
         "nvidia-gpu-firmware *nvidia-ml-dev nvidia-opencl-dev nvidia-visual-profiler *-repo-* "             \
         "*nvidia-fs *nvidia-fs-* nvidia-gds* nvidia-peer-memory* kernel-firmware-nvidia"
 
-/* The release of a SUSE package, such as 160000.1.1, looks like a version of the driver. */
-#define BRANCH_MAX 9999
-
-#define BUILDS_MODULE "*nvidia*dkms* akmod-nvidia*"
-#define ESSENTIAL                                                                                             \
-        "libnvidia-compute* libnvidia-ml1 libnvidia-ml libcuda1* nvidia-driver-cuda-libs nvidia-driver-NVML " \
-        "xorg-x11-drv-nvidia*-cuda-libs nvidia-fabric*manager nvidia-fabric*manager-[0-9]* "                  \
-        "firmware-nvidia-gsp nvidia-kmod-common"
-
-#define RPM_KERNELS "kernel kernel-core kernel-modules* kernel-devel* kernel-uki* kernel-64k*"
 /* Names with a kernel's release in them, such as linux-image-6.8.0-9-generic. */
 #define PER_KERNEL "*-[0-9].[0-9]*.[0-9]*-[0-9]* *-[0-9].[0-9]*.[0-9]*+*"
-#define LINUX_WITHOUT_KERNEL                                                                               \
-        "linux-base* linux-firmware* linux-libc-dev* linux-sound-* linux-*-common linux-doc* linux-perf* " \
-        "linux-cpupower linux-kbuild-* linux-compiler-* linux-source*"
-
-/* How a pattern is spelled. */
-typedef struct Syntax {
-        const char *number;
-        const char *optional_number; /* with the dash before it */
-        const char *special;         /* characters that need brackets to stand for themselves */
-        const char *end;
-} Syntax;
-
-static const Syntax regex_syntax = {
-        .number = "[0-9]+",
-        .optional_number = "(-[0-9]+)?",
-        .special = ".+",
-        .end = "(:|$)",
-};
-
-static const Syntax glob_syntax = {
-        .number = "[0-9]*",
-        .optional_number = "*",
-        .special = "",
-        .end = "",
-};
 
 bool package_moves_with_driver(const char *name) {
         if (matches(name, LOOKALIKES))
                 return false;
         return matches(name, PACKAGE_DRIVER_NAMES);
-}
-
-static bool package_builds_module(const char *name) {
-        /* Ubuntu's metapackage for precompiled modules is nvidia-headless-no-dkms-550. */
-        if (strstr(name, "-no-dkms"))
-                return false;
-        return package_moves_with_driver(name) && matches(name, BUILDS_MODULE);
-}
-
-bool package_is_essential(const char *name) {
-        return package_builds_module(name) || matches(name, ESSENTIAL);
-}
-
-uint64_t package_branch(Arena *arena, const char *name) {
-        Strings words = text_split(arena, name, "-:");
-
-        if (!package_moves_with_driver(name))
-                return 0;
-
-        FOREACH(word, words)
-                if (matches(*word, "[1-9][0-9][0-9]"))
-                        return version_branch(*word);
-        return 0;
-}
-
-const char *package_rename(Arena *arena, const char *name, uint64_t branch) {
-        uint64_t old = package_branch(arena, name);
-
-        if (old == 0)
-                return name;
-
-        const char *old_word = arena_printf(arena, "-%" PRIu64, old);
-        const char *found = strstr(name, old_word);
-        if (!found)
-                return name;
-
-        const char *new_word = branch > 0 ? arena_printf(arena, "-%" PRIu64, branch) : "";
-        return arena_printf(arena, "%.*s%s%s", (int) (found - name), name, new_word, found + strlen(old_word));
-}
-
-const char *package_driver_version(Arena *arena, const char *version) {
-        if (!version)
-                return NULL;
-
-        const char *found = version_find(arena, text_replace(arena, version, "_k", "-k"));
-        if (!found || version_branch(found) > BRANCH_MAX)
-                return NULL;
-        return found;
 }
 
 bool package_is_multiversion(const char *name) {
@@ -108,123 +23,6 @@ bool package_is_multiversion(const char *name) {
         return matches(name, "*nvidia*-kmp-* kernel-firmware-nvidia-gsp*");
 }
 
-bool package_is_rpm_kernel(const char *name) {
-        return matches(name, RPM_KERNELS);
-}
-
 bool package_is_per_kernel(const char *name) {
         return matches(name, PER_KERNEL);
-}
-
-const char *release_stem(Arena *arena, const char *release) {
-        static const char *const tags[] = { ".el", ".fc", ".amzn" };
-
-        assert(release);
-
-        FOREACH_ELEMENT(tag, tags) {
-                const char *found = strstr(release, *tag);
-                if (found)
-                        return arena_strndup(arena, release, (size_t) (found - release));
-        }
-        return release;
-}
-
-bool package_belongs_to_kernel(Arena *arena, const Package *package, const char *release) {
-        const char *stem = release_stem(arena, release);
-
-        if (package_is_rpm_kernel(package->name))
-                return streq(release_stem(arena, package->version), stem);
-        return endswith(package->name, arena_printf(arena, "-%s", stem));
-}
-
-/* Whether an upgrade of this package can install a new kernel. With dpkg, only a metapackage's can. */
-static bool package_brings_kernels(const char *name) {
-        if (package_is_rpm_kernel(name))
-                return true;
-        if (matches(name, PER_KERNEL " " LINUX_WITHOUT_KERNEL))
-                return false;
-        return matches(name, "linux-*");
-}
-
-const Package *package_find(Packages packages, const char *name) {
-        FOREACH(package, packages)
-                if (streq(package->name, name))
-                        return package;
-        return NULL;
-}
-
-bool packages_build_modules(Packages packages) {
-        FOREACH(package, packages)
-                if (package_builds_module(package->name))
-                        return true;
-        return false;
-}
-
-/* rpm can have several versions of one name installed. */
-static void add_once(Arena *arena, Packages *packages, const Package *package) {
-        if (!package_find(*packages, package->name))
-                APPEND(arena, *packages, *package);
-}
-
-Packages packages_gated(Arena *arena, Packages installed) {
-        Packages gated = {};
-
-        FOREACH(package, installed)
-                if (package_moves_with_driver(package->name))
-                        add_once(arena, &gated, package);
-
-        if (gated.n == 0 || packages_build_modules(installed))
-                return gated;
-
-        FOREACH(package, installed)
-                if (package_brings_kernels(package->name))
-                        add_once(arena, &gated, package);
-        return gated;
-}
-
-const char *gate_refusal(Arena *arena, const Pending *pending) {
-        static const char refusal[] = "Upgrades=gate is refused on this host. Only a lock keeps a package out of "
-                                      "zypper's automatic updates, and a lock would block your own commands too. "
-                                      "The driver's upgrades are followed instead.";
-
-        if (!streq(pending->manager, "zypper"))
-                return NULL;
-        if (!pending->no_way_back)
-                return refusal;
-        return arena_printf(arena, "%s There would be no way back from the next one: %s.", refusal,
-                            pending->no_way_back);
-}
-
-const char *package_pattern(Arena *arena, const char *name, bool regex) {
-        const Syntax *syntax = regex ? &regex_syntax : &glob_syntax;
-        const char *end = name + strcspn(name, ":"); /* without the architecture */
-        Strings parts = {};
-
-        while (name < end) {
-                size_t dash = *name == '-' ? 1 : 0;
-                size_t digits = strspn(name + dash, "0123456789");
-
-                if (digits > 0) {
-                        APPEND(arena, parts, dash > 0 ? syntax->optional_number : syntax->number);
-                        name += dash + digits;
-                        continue;
-                }
-
-                if (strchr(syntax->special, *name))
-                        APPEND(arena, parts, arena_printf(arena, "[%c]", *name));
-                else
-                        APPEND(arena, parts, arena_strndup(arena, name, 1));
-                name++;
-        }
-
-        APPEND(arena, parts, syntax->end);
-        return strings_join(arena, parts, "");
-}
-
-const char *package_exact_pattern(Arena *arena, const char *name) {
-        const char *pattern = arena_strndup(arena, name, strcspn(name, ":"));
-
-        pattern = text_replace(arena, pattern, ".", "[.]");
-        pattern = text_replace(arena, pattern, "+", "[+]");
-        return arena_printf(arena, "%s%s", pattern, regex_syntax.end);
 }

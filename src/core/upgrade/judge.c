@@ -1,5 +1,4 @@
-/* Whether a transaction that waits behind the gate is safe to install. */
-
+#include "core/upgrade/judge.h"
 #include "core/diagnose/revision.h"
 
 typedef struct Judge {

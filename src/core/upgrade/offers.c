@@ -1,5 +1,44 @@
 #include "core/upgrade/offers.h"
 
+/* A clock before 2024 has not been set yet. */
+#define EARLIEST_WALL (1704067200 * USEC_PER_SEC)
+
+/* Within a boot, setting the clock changes no age. Across boots, only the wall clock can tell. */
+static usec_t time_between(Moment then, Moment now) {
+        if (streq(then.boot_id, now.boot_id) && now.uptime >= then.uptime)
+                return now.uptime - then.uptime;
+
+        /* At least this boot has passed. */
+        if (then.wall < EARLIEST_WALL || now.wall < then.wall)
+                return now.uptime;
+        return now.wall - then.wall;
+}
+
+static const Age *age_of(const Ages *ages, const char *version) {
+        FOREACH(known, ages->versions)
+                if (streq(known->version, version))
+                        return known;
+        return NULL;
+}
+
+void ages_advance(Arena *arena, Ages *ages, Moment now, Strings on_offer) {
+        usec_t passed = time_between(ages->at, now);
+
+        ages->at = now;
+        FOREACH(known, ages->versions)
+                known->age = MIN(known->age + passed, USEC_INFINITY - 1);
+
+        FOREACH(version, on_offer)
+                if (!age_of(ages, *version))
+                        APPEND(arena, ages->versions, { .version = *version });
+}
+
+usec_t ages_find(const Ages *ages, const char *version) {
+        const Age *known = age_of(ages, version);
+
+        return known ? known->age : 0;
+}
+
 static bool is_newer(const char *version, const char *than) {
         assert(version);
         assert(than);
@@ -187,11 +226,11 @@ static const char *exactly(Arena *arena, const char *name, const char *version) 
 }
 
 /* For a package that has the driver's version. */
-static void order_part(Arena *arena, const Market *market, const Package *package, const char *version,
-                       PackageRequest *order) {
+static void request_part(Arena *arena, const Market *market, const Package *package, const char *version,
+                         PackageRequest *request) {
         const Offer *offer = offer_for(arena, market, package->name, version);
         if (offer) {
-                Strings *list = offer->automatic ? &order->required : &order->pins;
+                Strings *list = offer->automatic ? &request->required : &request->pins;
 
                 APPEND(arena, *list, exactly(arena, offer->name, offer->version));
                 return;
@@ -200,28 +239,28 @@ static void order_part(Arena *arena, const Market *market, const Package *packag
         if (!streq(version, market->installed) && !package->held)
                 offer = renamed_offer_for(arena, market, package->name, version);
         if (offer) {
-                const char *request = exactly(arena, offer->name, offer->version);
+                const char *successor = exactly(arena, offer->name, offer->version);
 
-                APPEND(arena, order->required, arena_printf(arena, "%s>%s", package->name, request));
+                APPEND(arena, request->required, arena_printf(arena, "%s>%s", package->name, successor));
                 return;
         }
 
         /* It stays, unless another package obsoletes it. Whether it may stay is judged later. */
-        APPEND(arena, order->pins, exactly(arena, package->name, package->version));
-        APPEND(arena, order->optional, package->name);
+        APPEND(arena, request->pins, exactly(arena, package->name, package->version));
+        APPEND(arena, request->optional, package->name);
 }
 
 /* Whether the driver's packages are replaced by those of another name, with no transitional ones between them. */
-static bool order_renames(const PackageRequest *order) {
-        FOREACH(request, order->required)
-                if (strchr(*request, '>'))
+static bool request_renames(const PackageRequest *request) {
+        FOREACH(wish, request->required)
+                if (strchr(*wish, '>'))
                         return true;
         return false;
 }
 
 /* Kernels, precompiled modules and the like: their dependencies say which of their versions fit the driver's. */
-static void order_followers(Arena *arena, const Market *market, const char *version, PackageRequest *order) {
-        bool renames = order_renames(order);
+static void request_followers(Arena *arena, const Market *market, const char *version, PackageRequest *request) {
+        bool renames = request_renames(request);
 
         FOREACH(package, market->gated) {
                 if (has_driver_version(arena, market, package))
@@ -229,18 +268,18 @@ static void order_followers(Arena *arena, const Market *market, const char *vers
 
                 const char *renamed = package_rename(arena, package->name, version_branch(version));
                 if (renames && !streq(renamed, package->name))
-                        APPEND(arena, order->optional, arena_printf(arena, "%s>%s", package->name, renamed));
+                        APPEND(arena, request->optional, arena_printf(arena, "%s>%s", package->name, renamed));
                 else if (package_moves_with_driver(package->name))
-                        APPEND(arena, order->optional, package->name);
+                        APPEND(arena, request->optional, package->name);
                 else
-                        APPEND(arena, order->required, package->name);
+                        APPEND(arena, request->required, package->name);
         }
 
-        strings_extend(arena, &order->optional, market->tied);
+        strings_extend(arena, &request->optional, market->tied);
 }
 
 /* A dependency would pull in the newest version of a part that is not installed yet, even from another branch. */
-static void pin_new_parts(Arena *arena, const Market *market, const char *version, PackageRequest *order) {
+static void pin_new_parts(Arena *arena, const Market *market, const char *version, PackageRequest *request) {
         Strings names = {};
 
         FOREACH(offer, market->offers)
@@ -251,20 +290,20 @@ static void pin_new_parts(Arena *arena, const Market *market, const char *versio
                 const Offer *offer = offer_for(arena, market, *name, version);
 
                 if (offer)
-                        APPEND(arena, order->pins, exactly(arena, *name, offer->version));
+                        APPEND(arena, request->pins, exactly(arena, *name, offer->version));
                 else if (package_is_essential(*name) || package_branch(arena, *name) > 0)
-                        APPEND(arena, order->pins, exactly(arena, *name, "none"));
+                        APPEND(arena, request->pins, exactly(arena, *name, "none"));
         }
 }
 
 PackageRequest market_request(Arena *arena, const Market *market, const char *version) {
-        PackageRequest order = { .downgrade = is_newer(market->installed, version) };
+        PackageRequest request = { .downgrade = is_newer(market->installed, version) };
 
         FOREACH(package, market->gated)
                 if (has_driver_version(arena, market, package))
-                        order_part(arena, market, package, version, &order);
+                        request_part(arena, market, package, version, &request);
 
-        order_followers(arena, market, version, &order);
-        pin_new_parts(arena, market, version, &order);
-        return order;
+        request_followers(arena, market, version, &request);
+        pin_new_parts(arena, market, version, &request);
+        return request;
 }

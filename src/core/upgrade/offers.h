@@ -1,10 +1,39 @@
 #pragma once
 
-/* Which version of the driver to take of those on offer, and what to ask the package manager for to get it. */
+/* Which version of the driver to take of those on offer, and what to ask the package manager for to get it.
+ *
+ * A survey begins with the package manager's offers, which make a Market together with what is installed.
+ * market_select() takes the newest version that fits Version=, has been on offer for MinAge= and is not rejected. This
+ * is where a rejected driver stays out: the daemon passes its rejections in the Choice. market_request() then names the
+ * packages of that version. The package manager resolves the request into changes, and judge.h says whether they are
+ * safe. The survey itself is src/host/upgrade/gate.c. */
 
-#include "core/diagnose/packages.h"
-#include "core/upgrade/ages.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "core/upgrade/choice.h"
+#include "core/upgrade/packages.h"
+
+typedef struct Moment {
+        usec_t wall;
+        usec_t uptime; /* CLOCK_BOOTTIME */
+        const char *boot_id;
+} Moment;
+
+typedef struct Age {
+        const char *version;
+        usec_t age;
+} Age;
+
+/* How long each version of the driver has been on offer to this host, for MinAge=. */
+typedef struct Ages {
+        Moment at;
+        LIST(Age) versions;
+} Ages;
+
+/* Brings the ages to that moment, and adds the versions that are new. One that is withdrawn keeps its age. */
+void ages_advance(Arena *arena, Ages *ages, Moment now, Strings on_offer);
+/* 0 for a version that was never seen. */
+usec_t ages_find(const Ages *ages, const char *version);
 
 /* A version of a package that the administrator's pins, holds and origins allow, and that is not installed. */
 typedef struct Offer {

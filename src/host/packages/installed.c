@@ -2,7 +2,6 @@
 #include "base/process.h"
 #include "core/diagnose/revision.h"
 #include "host/driver/fabric.h"
-#include "host/packages/zypper.h"
 
 #define DKMS_TREE "/var/lib/dkms/"
 #define DPKG_STATUS "/var/lib/dpkg/status"
@@ -147,6 +146,16 @@ static Strings rpm_driver_packages(const Probe *p) {
         if (installed.n > 0)
                 root_note(p->root, note, strings_join(p->arena, installed, "\n"));
         return installed;
+}
+
+bool zypper_manages(const Root *root) {
+        if (!root_exists(root, "/usr/bin/zypper"))
+                return false;
+
+        /* Either can be installed beside the other, as a tool to build images with. */
+        if (root_exists(root, "/usr/bin/dnf"))
+                return root_glob(root, "/etc/zypp/repos.d/*.repo").n > 0;
+        return true;
 }
 
 static const char *duplicates_fix(const Probe *p, const char *name) {

@@ -1,11 +1,22 @@
+/* Whether a package manager or a module's build is at work, and how to keep the package managers out.
+ *
+ * Each shows it in another way. dpkg, rpm, dnf 5 and akmods hold a lock on a file. dnf 4 and all programs built on
+ * libzypp write their PID into one, where it stays after a crash. DKMS and NVIDIA's installer are known only by their
+ * processes. A probe tests all of these and takes none. */
+
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/sysmacros.h>
 
+#include "base/log.h"
+#include "host/packages/installed.h"
 #include "host/packages/transaction.h"
-#include "host/packages/zypper.h"
 #include "host/processes.h"
 
+/* It holds the PID of the program that has the lock, and is empty otherwise. */
+#define ZYPP_PID_FILE "/run/zypp.pid"
+#define PID_TEXT_MAX 32
 #define DNF_PID_FILE "/var/lib/dnf/rpmdb_lock.pid"
 /* The kernel cuts a process's name at 15 bytes. */
 #define BUILDERS "dkms akmods akmodsbuild nvidia-installe"
@@ -32,6 +43,85 @@ static const struct {
 
 /* A process loses its lock when it closes any descriptor of the file, so it must not probe one that it holds. */
 static bool holding_locks;
+
+/* A program that was killed leaves its PID in the file, and that may be anybody's by now. Names do not help: YaST,
+ * PackageKit and Salt take the lock too. */
+static bool may_run_libzypp(const Root *root, uint64_t pid) {
+        Strings lines = {};
+
+        int r = root_grep(root, arena_printf(root->arena, "/proc/%" PRIu64 "/maps", pid), "*/libzypp*", &lines);
+        if (errno_is_absent(r) || r == -ESRCH)
+                return false;
+        return r < 0 || lines.n > 0;
+}
+
+/* The PID of the program of libzypp's that has the lock, or 0. */
+static uint64_t zypp_lock_holder(const Root *root) {
+        const Root quiet = root_unrecorded(root, root->arena);
+        const char *line;
+        uint64_t pid;
+
+        int r = root_read_line(&quiet, ZYPP_PID_FILE, &line);
+        if (r < 0)
+                return 0;
+
+        r = parse_number(line, &pid);
+        if (r < 0)
+                return 0;
+
+        return may_run_libzypp(&quiet, pid) ? pid : 0;
+}
+
+/* libzypp reads and writes the file only under this lock, which it holds for a moment. */
+static int open_pid_file(void) {
+        _cleanup_(closep) int fd = open(ZYPP_PID_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+        if (fd < 0)
+                return negative_errno();
+        if (fcntl(fd, F_SETLKW, &(struct flock){ .l_type = F_WRLCK }) < 0)
+                return negative_errno();
+        return TAKE_FD(fd);
+}
+
+/* Through the descriptor, since closing another one of the file would drop the lock. */
+static uint64_t read_pid(int fd) {
+        char text[PID_TEXT_MAX] = "";
+
+        if (pread(fd, text, sizeof text - 1, 0) < 0)
+                return 0;
+        return strtoull(text, NULL, 10);
+}
+
+/* libzypp takes any process with that PID for the holder, so it must not stay in the file. */
+static void zypp_unlock(void) {
+        _cleanup_(closep) int fd = open_pid_file();
+
+        if (fd < 0 || read_pid(fd) != (uint64_t) getpid())
+                return;
+        if (ftruncate(fd, 0) < 0)
+                log_warning("Cannot empty " ZYPP_PID_FILE ": %m.");
+}
+
+int zypp_lock(Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+
+        if (!zypper_manages(root))
+                return 0;
+
+        _cleanup_(closep) int fd = open_pid_file();
+        if (fd < 0)
+                return fail(error, fd, "cannot open " ZYPP_PID_FILE ": %s", describe_errno(fd));
+
+        uint64_t holder = read_pid(fd);
+        if (may_run_libzypp(root, holder))
+                return fail(error, -EBUSY, "a package manager (PID %" PRIu64 ") holds " ZYPP_PID_FILE, holder);
+
+        if (ftruncate(fd, 0) < 0 || dprintf(fd, "%d\n", getpid()) < 0)
+                return fail(error, negative_errno(), "cannot write " ZYPP_PID_FILE ": %m");
+
+        atexit(zypp_unlock);
+        return 0;
+}
 
 /* Whether "MAJOR:MINOR:INODE" from /proc/locks is this file. */
 static bool is_same_file(Arena *arena, const char *listed, const struct stat *st) {

@@ -10,3 +10,5 @@ void probe_transaction(const Probe *p);
 
 /* Keeps package managers out until this process ends. -EBUSY if one is at work. */
 int transaction_lock(Error *error);
+/* The same for libzypp's programs alone. Without zypper it does nothing. */
+int zypp_lock(Error *error);

@@ -3,7 +3,7 @@
 /* offers.json: what one survey has to know of the surveys before it. */
 
 #include "base/error.h"
-#include "core/upgrade/ages.h"
+#include "core/upgrade/offers.h"
 
 typedef struct GateMemory {
         Ages ages;

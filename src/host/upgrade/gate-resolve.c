@@ -1,4 +1,5 @@
 #include "host/upgrade/gate-resolve.h"
+#include "core/upgrade/judge.h"
 #include "host/packages/installed.h"
 #include "host/upgrade/helper.h"
 

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "host/packages/installed.h"
 #include "host/upgrade/manager.h"
 
 #define ERROR_LINES \
@@ -61,3 +62,17 @@ int rpm_list(Arena *arena, Packages *ret, Error *error) {
         *ret = packages;
         return 0;
 }
+
+static int zypper_list(Arena *arena, Packages *ret, Error *error) {
+        if (zypper_manages(&(Root){ .arena = arena }))
+                return rpm_list(arena, ret, error);
+
+        *ret = (Packages){};
+        return 0;
+}
+
+/* It has no gate. SUSE's automatic updates run plain zypper, and only a lock would keep the driver out of them. */
+const PackageManager zypper_manager = {
+        .name = "zypper",
+        .list = zypper_list,
+};

@@ -2,7 +2,7 @@
 
 /* What can be tried of a downloaded upgrade with nobody disturbed, so that a driver that cannot work costs no drain. */
 
-#include "core/diagnose/packages.h"
+#include "core/upgrade/packages.h"
 #include "host/probe.h"
 
 /* In the survey, after the download. Returns a blocker, or NULL. */

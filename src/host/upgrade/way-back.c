@@ -2,7 +2,6 @@
 #include "base/paths.h"
 #include "host/observe.h"
 #include "host/packages/transaction.h"
-#include "host/packages/zypper.h"
 #include "host/upgrade/package-run.h"
 #include "host/upgrade/pending.h"
 #include "host/upgrade/way-back-plan.h"

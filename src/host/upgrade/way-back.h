@@ -2,8 +2,8 @@
 
 /* The way back: the installed driver's packages, saved before an upgrade since archives drop old versions. */
 
-#include "core/diagnose/packages.h"
 #include "core/facts/action.h"
+#include "core/upgrade/packages.h"
 #include "host/probe.h"
 
 /* In each survey: saves what is installed, unless that is saved already. Returns why there would be no way back from

@@ -1,0 +1,27 @@
+#pragma once
+
+/* Whether a transaction that waits behind the gate is safe to install.
+ *
+ * The survey asks the package manager which changes the chosen version would take, and has them judged before it
+ * downloads anything. They are not safe if they mix two versions of the driver, leave an essential part at the old one,
+ * remove a package that is no part of the driver, or leave the next boot's kernel without a module. The first such
+ * cause becomes the pending upgrade's blocker. A blocker rejects no version: the next survey judges again. */
+
+#include "core/upgrade/packages.h"
+
+/* A kernel that is installed now. */
+typedef struct Kernel {
+        const char *release;
+        const char *module_package; /* that lists its nvidia module, if any does */
+        bool has_module, has_headers;
+} Kernel;
+
+/* The host that a transaction would change. */
+typedef struct Installation {
+        Packages packages;
+        const char *version; /* of the libraries */
+        Kernel running, next;
+} Installation;
+
+/* Judges the pending changes: fills in the version that they bring, whether they need a reboot, and any blocker. */
+void upgrade_judge(Arena *arena, const Installation *host, Pending *pending);
