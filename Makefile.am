@@ -154,6 +154,7 @@ tests_simulation_simulate_SOURCES = \
 	tests/simulation/slurm.c \
 	tests/simulation/slurm-promises.c \
 	tests/simulation/watches.c
+tests_simulation_simulate_LDADD = libdaemon.a $(LDADD)
 tests_cluster_standin_daemon_SOURCES = tests/cluster/standin-worker.c tests/cluster/standin-gate.c \
 	tests/cluster/standin-gate.h
 tests_cluster_standin_daemon_LDADD = libdaemon.a $(LDADD)
@@ -167,7 +168,7 @@ if HAVE_CHECK
 TESTS = tests/unit/unit-tests
 check_PROGRAMS += tests/unit/unit-tests
 tests_unit_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS)
-tests_unit_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS)
+tests_unit_unit_tests_LDADD = liblockstep.a libdaemon.a $(LDADD) $(CHECK_LIBS)
 tests_unit_unit_tests_SOURCES = \
 	tests/unit/main.c \
 	tests/unit/suites.h \

@@ -77,6 +77,7 @@ liblockstep_a_SOURCES += \
 	src/core/repair/validate.c src/core/repair/validate.h \
 	src/core/repair/waiting.c \
 	src/core/repair/workloads.c src/core/repair/workloads.h \
+	src/core/runner/actions.h \
 	src/core/runner/jobs.c src/core/runner/jobs.h \
 	src/core/runner/runner.c src/core/runner/runner.h \
 	src/core/upgrade/bridge.c src/core/upgrade/bridge.h \

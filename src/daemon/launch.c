@@ -1,34 +1,10 @@
 #include "daemon/launch.h"
 #include "base/child.h"
 #include "base/log.h"
-#include "daemon/worker/worker.h"
+#include "daemon/actions.h"
+#include "daemon/worker/transient.h"
 #include "kube/writes.h"
 #include "store/reply.h"
-
-DEFINE_NAMES(work_names, "observe-driver", "observe-usage", "stop-unit", "start-unit", "stop-container",
-             "start-container", "end-process", "run-hooks", "survey", "prove", "read-xids", "tend-bridge",
-             "carry-settings", "run-operation", "observe-slurm", "call-slurm", "call-lock");
-
-#define PROBE_TIMEOUT (5 * USEC_PER_MINUTE)
-#define CHANGE_TIMEOUT (20 * USEC_PER_MINUTE)
-
-static usec_t timeout_of(const Action *action) {
-        if (action_is_probe(action->type) || action->type == ACTION_READ_XIDS || !action_is_on_host(action->type))
-                return PROBE_TIMEOUT;
-
-        /* These have deadlines for each of their parts. */
-        if (action->type == ACTION_RUN_HOOKS || action->type == ACTION_SURVEY || action->type == ACTION_PROVE)
-                return USEC_INFINITY;
-
-        if (action->type != ACTION_RUN_OPERATION)
-                return CHANGE_TIMEOUT;
-
-        /* An install has none on purpose, and a build has its own. */
-        int operation = value_of(&operation_names, action->arguments.items[0]);
-        if (operation_installs(operation) || operation == OPERATION_BUILD)
-                return USEC_INFINITY;
-        return CHANGE_TIMEOUT;
-}
 
 static void on_write(Status status, const char *detail, usec_t retry_after, void *userdata) {
         job_finish(userdata, status, detail, retry_after);
@@ -38,7 +14,8 @@ static Reply reply_from(Arena *arena, const Job *job, const Exit *exit) {
         Reply reply = {};
 
         if (exit->timed_out) {
-                const char *who = job->type == ACTION_RUN_OPERATION ? OPERATION_UNIT : "it";
+                const ActionInfo *info = &action_table[job->type];
+                const char *who = info->unit.name ? transient_name(arena, &info->unit) : "it";
 
                 return (Reply){ .status = STATUS_FAILED,
                                 .detail = arena_printf(arena, "%s has not ended in time", who) };
@@ -51,7 +28,7 @@ static Reply reply_from(Arena *arena, const Job *job, const Exit *exit) {
         return (Reply){ .status = STATUS_FAILED, .detail = detail };
 }
 
-static void start_worker(Manager *m, Job *job, const Action *action, const Facts *f);
+static void start_worker(Manager *m, Job *job, Action action, const Facts *f);
 
 /* The mismatch is shown at once. For the runner it stays one probe, which ends with all of the facts. */
 static void probe_in_full(Manager *m, Job *job, const DriverFacts *early, Arena *arena) {
@@ -59,7 +36,7 @@ static void probe_in_full(Manager *m, Job *job, const DriverFacts *early, Arena 
 
         APPEND(arena, action.arguments, PROBE_IN_FULL);
         job->handle = child_free(job->handle);
-        start_worker(m, job, &action, &(Facts){ .settings = m->configuration.settings });
+        start_worker(m, job, action, &(Facts){ .settings = m->configuration.settings });
 
         m->early_diagnosis = diagnose_early_mismatch(arena, early);
         arena_replace(&m->early_arena, arena);
@@ -71,8 +48,8 @@ static void on_worker(const Exit *exit, void *userdata) {
         Manager *m = job->runner->userdata;
         ActionType type = job->type;
 
-        /* The operation goes on in its unit, so losing its worker says nothing about it. */
-        if (type == ACTION_RUN_OPERATION && exit->status != 0 && !exit->timed_out) {
+        /* It goes on in its unit, so losing its worker says nothing about it. */
+        if (action_table[type].runs_once && exit->status != 0 && !exit->timed_out) {
                 job_lose(job);
                 return;
         }
@@ -94,38 +71,30 @@ static void on_worker(const Exit *exit, void *userdata) {
                 triggers_arm(m->triggers);
 }
 
-static const char *const *worker_argv(Arena *arena, const Action *action, const Facts *f) {
-        const char *target = or_else(action->target, "");
-        Strings arguments = action->arguments;
+static void start_worker(Manager *m, Job *job, Action action, const Facts *f) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        if (action->type == ACTION_PROBE_DRIVER && f->settings.follow_reboot_required)
-                target = WITH_REBOOT_REQUEST;
-        if (action->type == ACTION_PROBE_SLURM) {
-                target = or_else(f->slurm_node.recorded, "");
-                arguments = strings_of(arena, ARGV(f->slurm_node.configured));
-        }
-        if (action->type == ACTION_PROBE_USAGE)
-                arguments = f->settings.stop_units;
+        if (action_table[action.type].prepare)
+                action_table[action.type].prepare(arena, f, &action);
+
+        const Work work = { &(Root){ .arena = arena }, action.type, or_else(action.target, ""), action.arguments };
+        const ActionInfo info = action_info(&work);
 
         /* This very program and not the one on disk, which may have been upgraded to another format. */
-        Strings words = strings_of(arena, ARGV("/proc/self/exe", "--work", name_of(&work_names, action->type), target));
-        strings_extend(arena, &words, arguments);
-        return strings_argv(arena, words);
-}
+        Strings words = strings_of(arena, ARGV("/proc/self/exe", "--work", info.name, work.target));
+        strings_extend(arena, &words, work.arguments);
 
-static void start_worker(Manager *m, Job *job, const Action *action, const Facts *f) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
         const Command command = {
-                .argv = worker_argv(arena, action, f),
+                .argv = strings_argv(arena, words),
                 .environment = (const char *const *) environ,
-                .timeout = timeout_of(action),
+                .timeout = info.timeout,
                 .errors = ERRORS_INHERIT,
         };
         Child *worker;
 
         int r = child_start(m->event, &command, on_worker, job, &worker);
         if (r < 0) {
-                Status status = job->type == ACTION_RUN_OPERATION ? STATUS_DEFERRED : STATUS_FAILED;
+                Status status = info.runs_once ? STATUS_DEFERRED : STATUS_FAILED;
 
                 job_finish(job, status, arena_printf(arena, "cannot start a worker: %s", strerror(-r)), 0);
                 return;
@@ -139,7 +108,7 @@ void launch_start(Manager *m, Job *job, const Action *action, const Facts *f) {
                 log_info("Pod %s/%s: %s", action->pod->namespace, action->pod->name, action->why);
 
         if (action_runs_in_worker(action->type))
-                start_worker(m, job, action, f);
+                start_worker(m, job, *action, f);
         else
                 job->handle = write_start(m->cluster, action, on_write, job);
 }

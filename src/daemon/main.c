@@ -6,14 +6,15 @@
 
 #include "base/log.h"
 #include "base/zone.h"
-#include "core/repair/gpu-setup.h"
+#include "daemon/actions.h"
 #include "daemon/manager.h"
 #include "daemon/reload-systemd.h"
-#include "daemon/worker/operation.h"
 #include "daemon/worker/outside.h"
 #include "daemon/worker/transient.h"
 #include "daemon/worker/worker.h"
+#include "host/bridge/sync.h"
 #include "host/proof/prove.h"
+#include "store/reply.h"
 #include "version.h"
 
 #define EXIT_USAGE 2
@@ -64,18 +65,6 @@ static int serve(void) {
         return 0;
 }
 
-static int serve_as_worker(ActionType type, const char *target, Strings arguments) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-
-        /* Started as /proc/self/exe, it would be called "exe". */
-        prctl(PR_SET_NAME, "lockstep-worker");
-
-        Reply reply = work(arena, type, target, arguments);
-        if (puts(reply_format(arena, &reply)) < 0 || fflush(stdout) != 0)
-                return negative_errno();
-        return 0;
-}
-
 static int exit_status(int r) {
         return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -104,33 +93,73 @@ static int run_for_person(const char *option) {
         return EXIT_SUCCESS;
 }
 
-static int leave_fleet(void) {
+/* --work NAME TARGET [ARGUMENT...] */
+static int run_as_worker(const char *name, const char *target, Strings arguments) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
+        Work work = { .root = &(Root){ .arena = arena }, .target = target, .arguments = arguments };
 
-        return outside_leave(&(Root){ .arena = arena });
+        while (work.type < _ACTION_TYPE_MAX && !streq(action_table[work.type].name, name))
+                work.type++;
+        if (work.type == _ACTION_TYPE_MAX || !action_runs_in_worker(work.type))
+                return refuse_arguments();
+
+        /* Started as /proc/self/exe, it would be called "exe". */
+        prctl(PR_SET_NAME, "lockstep-worker");
+
+        Reply reply = worker_run(&work);
+        if (puts(reply_format(arena, &reply)) < 0 || fflush(stdout) != 0)
+                return EXIT_FAILURE;
+        return EXIT_SUCCESS;
 }
 
-static int run_in_transient_unit(const char *option, const char *argument) {
-        if (streq(option, "--order"))
-                return exit_status(operation_carry_out(argument));
-        if (streq(option, "--hooks") && value_of(&hook_phase_names, argument) >= 0)
-                return exit_status(transient_run_hooks(argument));
-        if (streq(option, "--survey") && matches(argument, "gate follow"))
-                return exit_status(transient_run_survey(argument));
-        if (streq(option, "--prove") && streq(argument, PROOF_OF_ALL))
-                return exit_status(transient_run_proof());
-        if (streq(option, "--bridge") && matches(argument, "up-* down discard mend remove"))
-                return exit_status(transient_run_bridge(argument));
-        if (streq(option, "--settings") &&
-            matches(argument, SETTINGS_READ " " SETTINGS_READ_WITH_MIG " " SETTINGS_RESTORE))
-                return exit_status(transient_run_settings(argument));
+static int run_in_transient_unit(const char *option, const char *target) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Work work = { .root = &(Root){ .arena = arena }, .target = target };
+
+        while (work.type < _ACTION_TYPE_MAX && !streq(action_table[work.type].unit.option, option))
+                work.type++;
+        if (work.type == _ACTION_TYPE_MAX)
+                return refuse_arguments();
+
+        ActionInfo info = action_info(&work);
+        if (!matches(target, info.unit.targets))
+                return refuse_arguments();
+
+        Reply reply = info.run(&work);
+
+        int r = transient_write_result(&info.unit, target, &reply);
+        if (info.unit.has_exit_status)
+                return reply.status == STATUS_DONE ? EXIT_SUCCESS : EXIT_FAILURE;
+        return exit_status(r);
+}
+
+static int change_bridge(int (*change)(Error *error)) {
+        Error error;
+
+        int r = change(&error);
+        if (r < 0)
+                log_warning("Cannot bring the bridge and the kept files up to date: %s.", error.message);
+        return r;
+}
+
+/* The first four are for the packages' scripts and for a boot, when no daemon runs. */
+static int run_with_argument(const char *option, const char *argument) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        if (streq(option, "--bridge") && streq(argument, "mend"))
+                return exit_status(change_bridge(bridge_mend));
+        if (streq(option, "--bridge") && streq(argument, "remove"))
+                return exit_status(change_bridge(bridge_remove));
         if (streq(option, "--fleet") && streq(argument, "leave"))
-                return exit_status(leave_fleet());
+                return exit_status(outside_leave(&(Root){ .arena = arena }));
         if (streq(option, "--systemd") && streq(argument, "reload"))
                 return exit_status(reload_systemd_if_safe());
-        if (streq(option, PROOF_CHILD_OPTION))
+
+        if (streq(option, PROOF_CHILD_OPTION)) {
                 prove_as_child(argument);
-        return refuse_arguments();
+                return refuse_arguments();
+        }
+        return run_in_transient_unit(option, argument);
 }
 
 int main(int argc, char **argv) {
@@ -144,13 +173,9 @@ int main(int argc, char **argv) {
         if (argc == 2)
                 return run_for_person(argv[1]);
         if (argc == 3)
-                return run_in_transient_unit(argv[1], argv[2]);
-
-        /* --work TYPE TARGET [ARGUMENT...] */
-        int type = value_of(&work_names, argv[2]);
-        if (!streq(argv[1], "--work") || type < 0)
+                return run_with_argument(argv[1], argv[2]);
+        if (!streq(argv[1], "--work"))
                 return refuse_arguments();
 
-        Strings arguments = { (const char **) argv + 4, (size_t) argc - 4 };
-        return exit_status(serve_as_worker(type, argv[3], arguments));
+        return run_as_worker(argv[2], argv[3], (Strings){ (const char **) argv + 4, (size_t) argc - 4 });
 }

@@ -1,4 +1,5 @@
 libdaemon_a_SOURCES += \
+	src/daemon/actions.c src/daemon/actions.h \
 	src/daemon/bus/methods.c src/daemon/bus/methods.h \
 	src/daemon/bus/object.c src/daemon/bus/object.h \
 	src/daemon/bus/polkit.c src/daemon/bus/polkit.h \
@@ -20,7 +21,6 @@ libdaemon_a_SOURCES += \
 	src/daemon/worker/logind.c src/daemon/worker/logind.h \
 	src/daemon/worker/operation.c src/daemon/worker/operation.h \
 	src/daemon/worker/outside.c src/daemon/worker/outside.h \
-	src/daemon/worker/probe.c \
 	src/daemon/worker/systemd.c src/daemon/worker/systemd.h \
 	src/daemon/worker/transient.c src/daemon/worker/transient.h \
 	src/daemon/worker/worker.h

@@ -5,10 +5,10 @@
 #include "base/paths.h"
 #include "base/process.h"
 #include "core/upgrade/choice.h"
-#include "daemon/worker/outside.h"
 #include "daemon/worker/worker.h"
 #include "host/hooks.h"
 #include "standin-gate.h"
+#include "store/reply.h"
 
 static Reply survey(const Root *root, const char *gate, const char *upgrades, Strings arguments) {
         const char *choice = NULL;
@@ -23,10 +23,15 @@ static Reply survey(const Root *root, const char *gate, const char *upgrades, St
         return (Reply){ .status = STATUS_DONE };
 }
 
-Reply work(Arena *arena, ActionType type, const char *target, Strings arguments) {
+Reply worker_run(const Work *work) {
+        Arena *arena = work->root->arena;
+        ActionType type = work->type;
+        const char *target = work->target;
+        Strings arguments = work->arguments;
         const Root *root = &(Root){ .arena = arena, .folder = getenv("STANDIN_ROOT") };
         const char *program = getenv("STANDIN_PROGRAM");
         const char *gate = getenv("STANDIN_GATE");
+        const Work in_folder = { root, type, target, arguments };
         Error error = {};
         Reply reply;
         Exit exit;
@@ -34,14 +39,14 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         if (!root->folder || !program)
                 abort();
         if (type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE) {
-                reply = work_probe(root, type, target, arguments);
+                reply = action_table[type].run(&in_folder);
                 if (gate && type == ACTION_PROBE_DRIVER)
                         standin_gate_probe(arena, gate, &reply.driver);
                 return reply;
         }
 
         if (!action_is_on_host(type))
-                return work_outside(root, type, target, arguments);
+                return action_table[type].run(&in_folder);
         if (gate && type == ACTION_SURVEY)
                 return survey(root, gate, target, arguments);
 
@@ -52,10 +57,9 @@ Reply work(Arena *arena, ActionType type, const char *target, Strings arguments)
         }
 
         const char *what = type == ACTION_RUN_OPERATION ? arguments.items[0] : target;
-        if (process_run(
-                    arena,
-                    &(Command){ .argv = ARGV(program, name_of(&work_names, type), what), .timeout = USEC_PER_MINUTE },
-                    &exit) < 0 ||
+        if (process_run(arena,
+                        &(Command){ .argv = ARGV(program, action_table[type].name, what), .timeout = USEC_PER_MINUTE },
+                        &exit) < 0 ||
             reply_parse(arena, exit.output, &reply, &error) < 0)
                 abort();
         return reply;

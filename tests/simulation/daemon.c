@@ -84,7 +84,7 @@ static Status perform_on_host(Machine *m, const Action *action) {
                 m->service = m->loaded;
                 return m->service ? STATUS_DONE : STATUS_FAILED;
         case ACTION_RUN_HOOKS:
-                return hooks_run(m, action->target);
+                return hooks_simulate(m, action->target);
         case ACTION_SYNC_BRIDGE:
                 host_sync_bridge(m, action->target);
                 return STATUS_DONE;

@@ -234,7 +234,7 @@ ClusterFacts watches_read(Arena *arena, const Machine *machine);
 
 /* hooks.c */
 Hooks hooks_found(const Machine *machine);
-Status hooks_run(Machine *machine, const char *phase);
+Status hooks_simulate(Machine *machine, const char *phase);
 void hooks_start_batch_job(Machine *machine);
 
 /* slurm.c */

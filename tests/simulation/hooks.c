@@ -23,7 +23,7 @@ void hooks_start_batch_job(Machine *m) {
         after(m, SECONDS(10), SECONDS(400), end_batch_job, (void *) m->boot_id);
 }
 
-Status hooks_run(Machine *m, const char *phase) {
+Status hooks_simulate(Machine *m, const char *phase) {
         if (streq(phase, "restore")) {
                 m->batch_closed = false;
                 hooks_start_batch_job(m);

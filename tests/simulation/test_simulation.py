@@ -7,6 +7,7 @@ from lab.common import run, SOURCE, write
 from lab.host import BUILD
 
 SEEDS = 500
+LIBRARIES = ["json-c", "libcurl", "libkmod", "libselinux", "libsystemd", "yaml-0.1"]
 KINDS = {"kubernetes": [], "slurm": ["--slurm"], "fleetlock": ["--lock"]}
 RARE_SEEDS = {
     "an evicted pod outlasts the attempt that evicted it": 152366863648652,
@@ -99,10 +100,10 @@ def test_they_break_without(part, tmp_path):
     text = (SOURCE / "src/core" / name).read_text()
     assert text.count(old) == 1
 
-    libraries = run("pkgconf", "--cflags", "--libs", "json-c", "libselinux", "libsystemd").stdout.split()
+    libraries = run("pkgconf", "--cflags", "--libs", *LIBRARIES).stdout.split()
     run("gcc", "-fsanitize=address,undefined", "-include", BUILD / "config.h", f"-I{SOURCE}/src",
         write(tmp_path / name, text.replace(old, new.format(old))), *BUILD.glob("tests/simulation/*.o"),
-        "-o", tmp_path / "out", BUILD / "liblockstep.a", *libraries)
+        "-o", tmp_path / "out", BUILD / "libdaemon.a", BUILD / "liblockstep.a", *libraries)
 
     done = simulate(0, 10 * SEEDS, *kind, program=tmp_path / "out")
     print(done.stdout)

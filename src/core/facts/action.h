@@ -4,6 +4,7 @@
 
 #include "core/facts/cluster.h"
 
+/* Each has a row in the table of actions, in daemon/actions.c. */
 typedef enum ActionType {
         ACTION_PROBE_DRIVER,
         ACTION_PROBE_USAGE,
@@ -37,23 +38,6 @@ typedef enum ActionType {
         _ACTION_TYPE_MAX,
 } ActionType;
 
-static inline bool action_is_probe(ActionType type) {
-        return type == ACTION_PROBE_DRIVER || type == ACTION_PROBE_USAGE;
-}
-
-static inline bool action_is_on_host(ActionType type) {
-        return type <= ACTION_RUN_OPERATION;
-}
-
-/* The others are writes to Kubernetes, which the daemon makes itself. */
-static inline bool action_runs_in_worker(ActionType type) {
-        return type <= ACTION_CALL_LOCK;
-}
-
-static inline bool action_is_for_slurm(ActionType type) {
-        return type == ACTION_PROBE_SLURM || type == ACTION_CALL_SLURM;
-}
-
 /* The arguments are the server's URL, the group and our ID. */
 #define LOCK_TAKE "take"
 #define LOCK_FREE "free"
@@ -69,6 +53,11 @@ typedef struct NodePatch {
 typedef struct RolloutWrite {
         const char *text, *if_revision;
 } RolloutWrite;
+
+/* The targets of ACTION_CARRY_SETTINGS. */
+#define SETTINGS_READ "read"
+#define SETTINGS_READ_WITH_MIG "read-with-mig"
+#define SETTINGS_RESTORE "restore"
 
 /* Arguments of a start. */
 #define START_IF_FAILED "if-failed" /* what runs, or what a person has stopped, stays as it is */
@@ -116,6 +105,7 @@ typedef struct Outcome {
         const char *detail; /* why it last failed; or the UID of the slot, or the count */
         usec_t time;        /* uptime at its last end */
         Status last_status; /* stands while it runs again; STATUS_UNKNOWN if it has never ended */
+        bool is_on_host;
 } Outcome;
 
 typedef LIST(Outcome) Outcomes;

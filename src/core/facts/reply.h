@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.h"
 #include "core/diagnose/driver.h"
 #include "core/diagnose/proof.h"
 #include "core/facts/action.h"
@@ -18,3 +19,7 @@ typedef struct Reply {
         bool has_slurmd; /* likewise, and with that of Slurm */
         SlurmFacts slurm;
 } Reply;
+
+static inline Reply reply_of(Arena *arena, Status status, const Error *error) {
+        return (Reply){ .status = status, .detail = arena_strdup(arena, error->message) };
+}

@@ -60,7 +60,7 @@ Progress wait_for_outcome(Decision *d, const Outcome *outcome, const char *what)
                 return wait_because(d, "%s keeps failing: %s.", what, outcome->detail);
 
         /* In the cluster, one failure is mostly a conflict with another writer. On the host, a try can take minutes. */
-        if (outcome && outcome->last_status == STATUS_FAILED && action_is_on_host(outcome->type))
+        if (outcome && outcome->last_status == STATUS_FAILED && outcome->is_on_host)
                 return wait_because(d, "%s has failed, and is tried again: %s.", what, outcome->detail);
         return wait_because(d, "%s.", what);
 }

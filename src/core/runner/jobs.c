@@ -45,13 +45,17 @@ static usec_t pause_after(const Job *job) {
                 return back_off(job->failures, first, LONGEST_BACK_OFF);
         }
 
-        if (action_is_probe(job->type) || job->type == ACTION_PROBE_SLURM)
+        switch (action_table[job->type].pace) {
+        case PACE_AT_ONCE:
                 return 0;
-        /* Thousands of nodes share one controller, or one server. */
-        if (job->type == ACTION_CALL_SLURM || job->type == ACTION_CALL_LOCK)
-                return back_off(job->runs, FIRST_BACK_OFF, LONGEST_BACK_OFF);
-        if (job->type == ACTION_SURVEY || job->type == ACTION_SYNC_BRIDGE)
+        case PACE_SLOW:
                 return USEC_PER_SEC;
+        case PACE_SHARED_SERVER:
+                /* Thousands of nodes share one controller, or one server. */
+                return back_off(job->runs, FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        case PACE_QUICK:
+                break;
+        }
 
         /* A server that alters what we write, or a unit that something starts again, must not make us spin. Short at
          * first, since the cordon comes right after another write to the Node. */
@@ -83,25 +87,12 @@ void job_lose(Job *job) {
         runner_schedule(job->runner);
 }
 
-/* A survey touches neither the driver nor its users, and its download may take an hour. */
-static bool is_exclusive(ActionType type) {
-        return action_is_on_host(type) && type != ACTION_SURVEY;
-}
-
 static bool is_in_the_way(const Job *job, const Action *action) {
-        if (!job->in_flight)
-                return false;
+        Lane lane = action_table[action->type].lane;
 
-        /* One at a time on the host: our own nvidia-smi would count as a user, or load the module again. */
-        if (is_exclusive(action->type))
-                return is_exclusive(job->type);
-        /* What is read beside a write may be from before it or after it. */
-        if (action_is_for_slurm(action->type))
-                return action_is_for_slurm(job->type);
-
-        if (job->type != action->type)
+        if (!job->in_flight || action_table[job->type].lane != lane)
                 return false;
-        return action->type == ACTION_SURVEY || action->type == ACTION_CALL_LOCK || streq(job->target, action->target);
+        return lane != LANE_CLUSTER || (job->type == action->type && streq(job->target, action->target));
 }
 
 void jobs_want(Runner *runner, const Action *action, const Facts *f) {
@@ -122,7 +113,8 @@ void jobs_want(Runner *runner, const Action *action, const Facts *f) {
                 return;
         }
 
-        if (action->type == ACTION_CALL_SLURM)
+        /* Already now: Slurm takes a write before it answers. */
+        if (action_table[action->type].makes_stale & FACTS_SLURM)
                 runner->slurm = NULL;
 
         job->status = STATUS_RUNNING;
@@ -141,6 +133,7 @@ void jobs_report(const Runner *runner, Arena *arena, Facts *f) {
                         .failures = job->failures,
                         .detail = arena_strdup(arena, job->detail),
                         .time = job->ended,
+                        .is_on_host = action_is_on_host(job->type),
                 };
 
                 APPEND(arena, f->outcomes, outcome);

@@ -1,12 +1,12 @@
 #pragma once
 
-/* The one table of actions that run or have run: no duplicates, and a back-off after a failure. What came of them goes
+/* The jobs are the actions that run or have run: no duplicates, and a back-off after a failure. What came of them goes
  * back to the next decision as facts. */
 
 #include <sys/queue.h>
 
-#include "core/facts/facts.h"
 #include "core/repair/record.h"
+#include "core/runner/actions.h"
 
 typedef struct Runner Runner;
 

@@ -192,30 +192,37 @@ static void note_probe(Probed *probed, const Job *job, Arena *arena) {
         probed->ended = job->ended;
 }
 
-static bool may_change_driver(const Runner *runner, ActionType type) {
-        switch (type) {
-        case ACTION_RUN_HOOKS:
-        case ACTION_CARRY_SETTINGS:
-                return runner->record->state == STATE_VALIDATING;
-        case ACTION_START_UNIT:
-        case ACTION_RUN_OPERATION:
-        case ACTION_SURVEY:
-        case ACTION_SYNC_BRIDGE:
-                return true;
-        default:
-                return false;
+static void take_driver(const Job *job, const Reply *reply, Arena *arena) {
+        Runner *runner = job->runner;
+
+        note_probe(&runner->driver_probe, job, arena);
+        runner->driver = NULL;
+        runner->diagnosis = diagnose(arena, &reply->driver);
+        runner->probe_is_requested = false;
+
+        if (reply->status == STATUS_DONE) {
+                runner->driver = &reply->driver;
+                take_host(runner, reply);
         }
 }
 
-static void take_outside_reply(const Job *job, const Reply *reply, Arena *arena) {
+static void take_usage(const Job *job, const Reply *reply, Arena *arena) {
         Runner *runner = job->runner;
 
-        if (job->type != ACTION_PROBE_SLURM) {
-                arena_free(arena);
-                return;
-        }
+        note_probe(&runner->usage_probe, job, arena);
+        runner->usage = NULL;
+        runner->usage_is_new = true;
 
+        if (reply->status == STATUS_DONE) {
+                runner->usage = &reply->usage;
+                take_host(runner, reply);
+        }
+}
+
+static void take_slurm(const Job *job, const Reply *reply, Arena *arena) {
+        Runner *runner = job->runner;
         SlurmFacts *slurm = NEW(arena, SlurmFacts);
+
         if (reply->status == STATUS_DONE) {
                 *slurm = reply->slurm;
                 runner->has_slurmd = reply->has_slurmd;
@@ -227,42 +234,30 @@ static void take_outside_reply(const Job *job, const Reply *reply, Arena *arena)
 }
 
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
+        const ActionInfo *info = &action_table[job->type];
         Runner *runner = job->runner;
-        bool probed = action_is_probe(job->type) && reply->status == STATUS_DONE;
 
         assert(action_runs_in_worker(job->type));
 
         job_finish(job, reply->status, reply->detail, 0);
-        if (!action_is_on_host(job->type)) {
-                take_outside_reply(job, reply, arena);
-                return;
-        }
 
-        if (probed)
-                take_host(runner, reply);
-
-        if (job->type == ACTION_PROBE_DRIVER) {
-                note_probe(&runner->driver_probe, job, arena);
-                runner->driver = probed ? &reply->driver : NULL;
-                runner->diagnosis = diagnose(arena, &reply->driver);
-                runner->probe_is_requested = false;
-                return;
-        }
-
-        if (job->type == ACTION_PROVE) {
-                arena_replace(&runner->proof_arena, arena);
+        if (info->reads == FACTS_DRIVER)
+                take_driver(job, reply, arena);
+        else if (info->reads == FACTS_USAGE)
+                take_usage(job, reply, arena);
+        else if (info->reads == FACTS_SLURM)
+                take_slurm(job, reply, arena);
+        else if (info->reads == FACTS_PROOF) {
                 runner->proof = reply->proof;
-                /* A child that hangs in the kernel is a user from now on. */
+                arena_replace(&runner->proof_arena, arena);
+        } else
+                arena_free(arena);
+
+        if (info->makes_stale & FACTS_USAGE)
                 runner_invalidate_usage(runner);
-                return;
-        }
-
-        /* Anything else either is a new probe of the users, or has made the last one void. */
-        note_probe(&runner->usage_probe, job, arena);
-        runner->usage = probed ? &reply->usage : NULL;
-        runner->usage_is_new = true;
-
-        if (may_change_driver(runner, job->type))
+        if (info->makes_stale & FACTS_DRIVER)
+                runner_invalidate_driver(runner);
+        if (info->makes_stale & FACTS_DRIVER_IN_VALIDATION && runner->record->state == STATE_VALIDATING)
                 runner_invalidate_driver(runner);
 }
 

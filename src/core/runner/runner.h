@@ -3,7 +3,6 @@
 /* The service's loop: gather facts, decide, save, act. It has no I/O or clock but through its effects, so the daemon
  * and the simulation run this same code. Whatever happens outside only updates facts and schedules one round. */
 
-#include "core/facts/reply.h"
 #include "core/repair/decision.h"
 #include "core/repair/request.h"
 #include "core/runner/jobs.h"

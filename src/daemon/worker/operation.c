@@ -24,10 +24,6 @@
 #include "store/config.h"
 #include "store/record-file.h"
 
-static Reply reply_of(Arena *arena, Status status, const Error *error) {
-        return (Reply){ .status = status, .detail = arena_strdup(arena, error->message) };
-}
-
 /* The slowest reads come first and the users last, which leaves them the least time to change. */
 static const char *run_guard(Arena *arena, const Record *record, DriverFacts *ret_driver) {
         const Root *root = &(Root){ .arena = arena };
@@ -163,7 +159,7 @@ static Reply reboot(Arena *arena, const char *id, const DriverFacts *driver) {
 
         log_info("Asking logind to reboot into kernel %s.", driver->next.release);
         /* Beforehand: the shutdown may end this unit before logind's answer is read. */
-        transient_finish("order", id, STATUS_DONE, NULL);
+        transient_write_result(&action_table[ACTION_RUN_OPERATION].unit, id, &(Reply){ .status = STATUS_DONE });
 
         int r = logind_reboot(&error);
         if (r < 0 && r != -ESHUTDOWN)
@@ -171,13 +167,15 @@ static Reply reboot(Arena *arena, const char *id, const DriverFacts *driver) {
         return (Reply){ .status = STATUS_DONE };
 }
 
-static Reply carry_out(Arena *arena, const char *id) {
+Reply operation_run(const Work *work) {
+        Arena *arena = work->root->arena;
+        const char *id = work->target;
         _cleanup_(closep) int inhibitor = -1;
         DriverFacts driver;
         Record record;
         Error error;
 
-        if (record_load(&(Root){ .arena = arena }, &record, &error) < 0)
+        if (record_load(work->root, &record, &error) < 0)
                 return reply_of(arena, STATUS_DEFERRED, &error);
 
         /* An install takes the lock itself, and so does akmods. */
@@ -217,14 +215,11 @@ static Reply carry_out(Arena *arena, const char *id) {
                 return roll_back(arena, record.rollback.to);
         case OPERATION_REBOOT:
                 return reboot(arena, id, &driver);
-        default:
+        case OPERATION_LOAD:
+        case OPERATION_RELOAD:
                 return load(arena, &record, &driver);
+        case OPERATION_NONE:
+                break;
         }
-}
-
-int operation_carry_out(const char *id) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        Reply reply = carry_out(arena, id);
-
-        return transient_finish("order", id, reply.status, reply.detail);
+        return (Reply){ .status = STATUS_DEFERRED, .detail = "the record has no operation" };
 }

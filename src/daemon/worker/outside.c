@@ -6,6 +6,8 @@
 #include "slurm/read.h"
 #include "store/record-file.h"
 
+#define WRONG_ARGUMENTS "the worker was given the wrong arguments"
+
 static SlurmClient client_for(const Root *root, const Slurmd *slurmd) {
         return (SlurmClient){ root->arena, slurmd->programs, or_else(slurmd->configuration, getenv("SLURM_CONF")) };
 }
@@ -24,40 +26,55 @@ static int call_slurm(const Root *root, const SlurmCall *call, const char **ret_
         return slurm_call(&client, call, ret_detail, error);
 }
 
-static int call_lock(const char *verb, Strings arguments, Error *error) {
-        if (arguments.n != 3)
-                return fail(error, -EINVAL, "the worker was given the wrong arguments");
-
-        const FleetLock lock = { arguments.items[0], arguments.items[1], arguments.items[2] };
-        return streq(verb, LOCK_TAKE) ? fleetlock_take(&lock, error) : fleetlock_free(&lock, error);
+void outside_prepare_slurm_probe(Arena *arena, const Facts *f, Action *action) {
+        action->target = f->slurm_node.recorded;
+        action->arguments = strings_of(arena, ARGV(f->slurm_node.configured));
 }
 
-Reply work_outside(const Root *root, ActionType type, const char *target, Strings arguments) {
+Reply outside_probe_slurm(const Work *work) {
+        SlurmName name = { .recorded = or_else(work->target, NULL) };
+
+        if (work->arguments.n > 0)
+                name.configured = work->arguments.items[0];
+
+        return (Reply){
+                .status = STATUS_DONE,
+                .has_slurmd = slurmd_find(work->root).present,
+                .slurm = outside_read_slurm(work->root, name),
+        };
+}
+
+static Reply reply_of_failure(const Work *work, int r, const Error *error) {
+        return reply_of(work->root->arena, r == -EBUSY ? STATUS_REFUSED : STATUS_FAILED, error);
+}
+
+Reply outside_call_slurm(const Work *work) {
         Reply reply = { .status = STATUS_DONE };
         SlurmCall call;
         Error error;
-        int r;
 
-        if (type == ACTION_PROBE_SLURM) {
-                SlurmName name = { or_else(target, NULL), arguments.n > 0 ? arguments.items[0] : NULL };
+        if (slurm_call_from_words(work->arguments, &call) < 0)
+                return (Reply){ .status = STATUS_FAILED, .detail = WRONG_ARGUMENTS };
 
-                reply.has_slurmd = slurmd_find(root).present;
-                reply.slurm = outside_read_slurm(root, name);
-                return reply;
-        }
-
-        if (type == ACTION_CALL_LOCK)
-                r = call_lock(target, arguments, &error);
-        else if (slurm_call_from_words(arguments, &call) < 0)
-                r = fail(&error, -EINVAL, "the worker was given the wrong arguments");
-        else
-                r = call_slurm(root, &call, &reply.detail, &error);
-
-        if (r < 0) {
-                reply.status = r == -EBUSY ? STATUS_REFUSED : STATUS_FAILED;
-                reply.detail = arena_strdup(root->arena, error.message);
-        }
+        int r = call_slurm(work->root, &call, &reply.detail, &error);
+        if (r < 0)
+                return reply_of_failure(work, r, &error);
         return reply;
+}
+
+Reply outside_call_lock(const Work *work) {
+        Strings arguments = work->arguments;
+        Error error;
+
+        if (arguments.n != 3)
+                return (Reply){ .status = STATUS_FAILED, .detail = WRONG_ARGUMENTS };
+
+        const FleetLock lock = { arguments.items[0], arguments.items[1], arguments.items[2] };
+
+        int r = streq(work->target, LOCK_TAKE) ? fleetlock_take(&lock, &error) : fleetlock_free(&lock, &error);
+        if (r < 0)
+                return reply_of_failure(work, r, &error);
+        return (Reply){ .status = STATUS_DONE };
 }
 
 /* The other hosts still have to stay away from that driver. */

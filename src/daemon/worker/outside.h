@@ -1,13 +1,14 @@
 #pragma once
 
-#include "base/root.h"
-#include "core/facts/reply.h"
-
 /* The worker's calls to Slurm and to a FleetLock server. */
 
-/* For an action that runs in the worker, and is not on the host. A probe of Slurm has the node's recorded name for its
- * target, and the configured one, if any, for its argument. */
-Reply work_outside(const Root *root, ActionType type, const char *target, Strings arguments);
+#include "core/runner/actions.h"
+
+/* For the table of actions. */
+void outside_prepare_slurm_probe(Arena *arena, const Facts *f, Action *action);
+Reply outside_probe_slurm(const Work *work);
+Reply outside_call_slurm(const Work *work);
+Reply outside_call_lock(const Work *work);
 
 SlurmFacts outside_read_slurm(const Root *root, SlurmName name);
 

@@ -1,19 +1,15 @@
 #pragma once
 
-/* Work in a transient unit, and the file through which its result comes back to a daemon that may have restarted. */
+/* An action in a transient unit. Its result comes back through a file, since the daemon may have restarted meanwhile.
+ * The file's first line is the action's target, which says whose result it is. */
 
-#include "daemon/worker/systemd.h"
-#include "store/reply.h"
+#include "core/runner/actions.h"
 
-/* In the worker. `name` names the file, and the unit's argument says whose result is in it. With `once`, a result that
- * is there already stands; otherwise the work is done again. Without any result, the status is `fallback`. */
-Reply transient_run(Arena *arena, const char *name, const Transient *transient, bool once, Status fallback);
+/* In the worker: starts the unit, or adopts one that is there already, and waits for its result. */
+Reply transient_await(const ActionInfo *info, const Work *work);
 /* In the unit. */
-int transient_finish(const char *name, const char *argument, Status status, const char *detail);
+int transient_write_result(const ActionUnit *unit, const char *target, const Reply *reply);
 
-/* What the units run. Each leaves its result. */
-int transient_run_hooks(const char *phase);
-int transient_run_survey(const char *upgrades);
-int transient_run_proof(void);
-int transient_run_bridge(const char *order);
-int transient_run_settings(const char *what);
+static inline const char *transient_name(Arena *arena, const ActionUnit *unit) {
+        return arena_printf(arena, "gpu-lockstep-%s.service", unit->name);
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/runner/actions.h"
+
+/* Without this argument, a probe of the driver may answer STATUS_DEFERRED: there is a mismatch, and the rest will take
+ * a while. */
+#define PROBE_IN_FULL "in-full"
+
+/* The row of its type, specialized for that very action. */
+ActionInfo action_info(const Work *work);
