@@ -45,15 +45,15 @@ liblockstep_a_SOURCES += \
 	src/core/plan/protections.c src/core/plan/protections.h \
 	src/core/plan/slurm.c src/core/plan/slurm.h \
 	src/core/repair/attempt.c src/core/repair/attempt.h \
-	src/core/repair/change.c src/core/repair/change.h \
-	src/core/repair/clear.c src/core/repair/clear.h \
+	src/core/repair/change.c \
+	src/core/repair/clear.c \
 	src/core/repair/coordinator.h \
 	src/core/repair/deadline.c src/core/repair/deadline.h \
 	src/core/repair/decide.c src/core/repair/decide.h \
 	src/core/repair/decision.c src/core/repair/decision.h \
 	src/core/repair/failed.c \
 	src/core/repair/goal.c src/core/repair/goal.h \
-	src/core/repair/gpu-setup.c src/core/repair/gpu-setup.h \
+	src/core/repair/gpu-setup.c \
 	src/core/repair/guard.c src/core/repair/guard.h \
 	src/core/repair/hooks.c src/core/repair/hooks.h \
 	src/core/repair/idle.c \
@@ -63,27 +63,25 @@ liblockstep_a_SOURCES += \
 	src/core/repair/outlook.c src/core/repair/outlook.h \
 	src/core/repair/outside.h \
 	src/core/repair/planning.c src/core/repair/planning.h \
-	src/core/repair/prove.c src/core/repair/prove.h \
 	src/core/repair/record.c src/core/repair/record.h \
 	src/core/repair/request.c src/core/repair/request.h \
-	src/core/repair/restore.c src/core/repair/restore.h \
-	src/core/repair/route.c src/core/repair/route.h \
+	src/core/repair/restore.c \
 	src/core/repair/scheduler.h \
 	src/core/repair/standing.c src/core/repair/standing.h \
-	src/core/repair/states.h \
-	src/core/repair/statistics.c src/core/repair/statistics.h \
 	src/core/repair/steps.c src/core/repair/steps.h \
 	src/core/repair/undo.c src/core/repair/undo.h \
-	src/core/repair/validate.c src/core/repair/validate.h \
+	src/core/repair/validate.c \
 	src/core/repair/waiting.c \
 	src/core/repair/workloads.c src/core/repair/workloads.h \
 	src/core/runner/actions.h \
 	src/core/runner/jobs.c src/core/runner/jobs.h \
 	src/core/runner/runner.c src/core/runner/runner.h \
+	src/core/upgrade/blame.c \
 	src/core/upgrade/bridge.c src/core/upgrade/bridge.h \
 	src/core/upgrade/choice.c src/core/upgrade/choice.h \
 	src/core/upgrade/fleet-rejections.c src/core/upgrade/fleet-rejections.h \
 	src/core/upgrade/gate.c src/core/upgrade/gate.h \
+	src/core/upgrade/install.c \
 	src/core/upgrade/judge.c src/core/upgrade/judge.h \
 	src/core/upgrade/offers.c src/core/upgrade/offers.h \
 	src/core/upgrade/packages.c src/core/upgrade/packages.h \
@@ -91,4 +89,5 @@ liblockstep_a_SOURCES += \
 	src/core/upgrade/rollback.c src/core/upgrade/rollback.h \
 	src/core/upgrade/rollout.c src/core/upgrade/rollout.h \
 	src/core/upgrade/soak.c src/core/upgrade/soak.h \
+	src/core/upgrade/upgrade.c src/core/upgrade/upgrade.h \
 	src/core/upgrade/waves.c src/core/upgrade/waves.h

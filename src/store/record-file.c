@@ -2,7 +2,6 @@
 
 #include "base/codec.h"
 #include "base/paths.h"
-#include "core/repair/route.h"
 #include "core/repair/steps.h"
 #include "store/record-file.h"
 #include "store/record-revision.h"

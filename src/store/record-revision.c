@@ -1,5 +1,4 @@
 #include "store/record-revision.h"
-#include "core/repair/route.h"
 #include "core/repair/steps.h"
 
 AttemptFlags record_to_revision_1(const Record *record) {

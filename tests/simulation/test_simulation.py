@@ -30,7 +30,7 @@ MUTATIONS = {
     "refusing to load a rejected driver": (
         "upgrade/rejection.c", "if (!driver_is_in_step(driver))", "return NULL; {}"),
     "telling an unknown result from one that has not begun": (
-        "repair/change.c", "if (has_not_begun && attempt->stage != STAGE_COMMITTED) {",
+        "upgrade/install.c", "if (has_not_begun && attempt->stage != STAGE_COMMITTED) {",
         "has_not_begun |= outcome->status == STATUS_UNKNOWN; {}"),
     "the relief of budgets": ("fleet/kubernetes/relief.c", "Cache *cache = &d->next.cache;", "return; {}"),
     "knowing a replacement": ("plan/pods.c", "return strings_contain(returning.controllers, pod->controller_uid);",

@@ -1,6 +1,6 @@
 #include "world.h"
 #include "core/diagnose/bridge.h"
-#include "core/repair/gpu-setup.h"
+#include "core/repair/steps.h"
 #include "core/upgrade/choice.h"
 #include "store/record-file.h"
 #include "suites.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-/* How an attempt begins, is counted and ends. */
+/* How an attempt begins, is counted and ends, and the figures that it leaves for the history. */
 
 #include "core/repair/decision.h"
 
@@ -25,19 +25,25 @@ Progress attempt_defer(Decision *d);
 void attempt_end_deferral(Decision *d);
 bool attempt_is_deferred(const Decision *d);
 
-/* Drops the remaining steps, and gives the host back as it is. The repair's setback is the message of that result. */
+/* Drops the remaining steps, and gives the host back as it is. The repair's error is the message of that result. */
 Progress attempt_restore(Decision *d, Result result);
 /* The same, to be tried again later. If the attempt is committed, it fails instead. */
 Progress attempt_back_out(Decision *d, const char *format, ...) _printf_(2, 3);
 /* Moves to `failed`, with the host closed and the slot held. */
 Progress attempt_fail(Decision *d, const char *format, ...) _printf_(2, 3);
 
-/* Puts off the next attempt, for longer after each setback. */
+/* Puts off the next attempt, for longer after each error. */
 void repair_back_off(Decision *d);
 /* Publishes how an attempt or a request ended. */
 void repair_report(Decision *d, Result result, const char *message);
 /* The same, and forgets the repair. */
 Progress repair_finish(Decision *d, Result result, const char *message);
+
+/* When its eviction is asked for, which costs one write of the record and not one for each. False if it was
+ * asked for before. */
+bool statistics_add_moved(Decision *d, const char *uid, const char *name);
+/* On leaving the state that the record was in. If the attempt has ended with that, its result takes the figures. */
+void statistics_leave_state(Decision *d, const Record *before);
 
 static inline bool reboot_has_happened(const Decision *d) {
         return d->next.attempt.reboot_asked && !streq(d->next.reboot_boot_id, d->f->boot_id);

@@ -1,74 +1,19 @@
-#include "core/repair/change.h"
+/* The steps that change the driver. Each starts an operation, which runs in a unit of its own, and it is that
+ * operation's result that completes the step. The second half of this file takes those results. */
+
 #include "base/private.h"
 #include "core/diagnose/findings.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
-#include "core/repair/clear.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"
 #include "core/repair/steps.h"
-#include "core/upgrade/rejection.h"
-#include "core/upgrade/rollback.h"
-
-#define EXTENSIONS_MAX 3
-#define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
+#include "core/upgrade/upgrade.h"
 
 Progress change_await_back_off(Decision *d) {
         if (d->next.state < STATE_UPGRADING || await_uptime(d, d->next.repair.not_before) == PROGRESS_DONE)
                 return PROGRESS_DONE;
         return wait_because(d, "Not yet: %s.", or_else(d->next.repair.error, "the last operation has just ended"));
-}
-
-static Progress await_no_user(Decision *d, OperationType operation) {
-        const User *user = operation_find_user(d->f, &d->next.attempt, operation);
-
-        if (!user && d->f->usage->unreadable.n == 0)
-                return PROGRESS_DONE;
-
-        poll_usage(d, USER_POLL);
-        if (user)
-                return wait_because(d, "Waiting for the last users to go: %s.",
-                                    text_private(d->arena, "a process.", user_describe(d->arena, user)));
-        return PROGRESS_WAITING;
-}
-
-Progress step_install(Decision *d) {
-        const DriverFacts *driver = d->f->driver;
-        Attempt *attempt = &d->next.attempt;
-        const char *to = pending_name(&driver->pending);
-        const char *from = name_is_revision(to) ? driver->revision : d->f->diagnosis->versions.libraries;
-
-        if (await_no_user(d, OPERATION_UPGRADE) != PROGRESS_DONE)
-                return PROGRESS_WAITING;
-
-        /* A try that has left no result may have changed what is installed, and what it noted stands. */
-        if (!attempt->install.to && from && !streq(from, to))
-                attempt->install = (Install){
-                        .from = arena_strdup(d->arena, from),
-                        .to = to,
-                        .no_way_back = rollback_blocker(d->arena, d->f, from),
-                };
-
-        attempt->module_is_outdated = name_is_revision(to);
-        return operation_start(d, OPERATION_UPGRADE);
-}
-
-Progress step_roll_back(Decision *d) {
-        if (await_no_user(d, OPERATION_ROLLBACK) != PROGRESS_DONE)
-                return PROGRESS_WAITING;
-
-        /* Beforehand: after a power cut, nothing would show how far it had got. */
-        attempt_commit(d);
-        d->next.attempt.module_is_outdated = name_is_revision(d->next.rollback.to);
-        return operation_start(d, OPERATION_ROLLBACK);
-}
-
-/* It is reached only once the steps before it have passed again, on the driver that is now installed. Until then, the
- * state stays `upgrading`. */
-Progress step_confirm_install(Decision *d) {
-        assert(!d->plan.upgrade);
-
-        return PROGRESS_DONE;
 }
 
 Progress step_rebuild_initramfs(Decision *d) {
@@ -80,7 +25,7 @@ Progress step_rebuild_initramfs(Decision *d) {
 }
 
 Progress step_reload(Decision *d) {
-        if (await_no_user(d, OPERATION_RELOAD) != PROGRESS_DONE)
+        if (operation_await_no_user(d, OPERATION_RELOAD) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
         return operation_start(d, OPERATION_RELOAD);
 }
@@ -88,7 +33,7 @@ Progress step_reload(Decision *d) {
 Progress step_reboot(Decision *d) {
         Record *r = &d->next;
 
-        if (await_no_user(d, OPERATION_REBOOT) != PROGRESS_DONE)
+        if (operation_await_no_user(d, OPERATION_REBOOT) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
         /* Counted before logind is asked: once it agrees, we may be killed before the next write reaches the disk. */
@@ -124,58 +69,6 @@ Progress step_change_live(Decision *d) {
         if (installs)
                 return operation_start(d, goal.options.rollback_to ? OPERATION_ROLLBACK : OPERATION_UPGRADE);
         return operation_start(d, operation_for_remedy(attempt->remedy));
-}
-
-/* After a pause, the steps look at the host again, and start another operation if that is still due. */
-static Progress try_again(Decision *d, const Outcome *outcome) {
-        /* An operation with no result may have hung until the deadline, so the first few get a new one. */
-        if (outcome->status == STATUS_UNKNOWN && d->next.cache.extensions < EXTENSIONS_MAX) {
-                d->next.cache.extensions++;
-                deadline_restart(d, DEADLINE_DRAIN);
-        }
-
-        d->next.cache.deferrals++;
-        d->next.repair.error = outcome->detail;
-        d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
-        return PROGRESS_DONE;
-}
-
-static Progress on_installed(Decision *d, const Outcome *outcome) {
-        Attempt *attempt = &d->next.attempt;
-        bool has_not_begun = outcome->status == STATUS_DEFERRED || outcome->status == STATUS_REFUSED;
-
-        /* Only the proof that no try has begun lets the attempt forget its way back, and give the host back. */
-        if (has_not_begun && attempt->stage != STAGE_COMMITTED) {
-                attempt->install = (Install){};
-                attempt->module_is_outdated = false;
-                if (outcome->status == STATUS_REFUSED)
-                        return attempt_back_out(d, "%s.", outcome->detail);
-                return try_again(d, outcome);
-        }
-
-        attempt_commit(d);
-        if (outcome->status == STATUS_UNKNOWN || outcome->status == STATUS_DEFERRED)
-                return try_again(d, outcome);
-
-        deadline_restart(d, DEADLINE_DRAIN);
-
-        Progress p = steps_advance(d);
-        if (outcome->status == STATUS_DONE)
-                return p;
-        if (outcome->status == STATUS_REFUSED)
-                return attempt_blame_driver(d, "its install failed", "The install was cut off, and cannot go on. %s.",
-                                            outcome->detail);
-
-        return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, attempt_explain_install(d));
-}
-
-static Progress on_rolled_back(Decision *d, const Outcome *outcome) {
-        if (outcome->status != STATUS_DONE)
-                return attempt_fail(d, "%s.", outcome->detail);
-
-        d->next.rollback.installed = true;
-        deadline_restart(d, DEADLINE_DRAIN);
-        return steps_advance(d);
 }
 
 /* After a reload, a load or a refresh. */
@@ -247,14 +140,14 @@ Progress change_await_operation(Decision *d) {
         operation_forget(d);
 
         if (type == OPERATION_UPGRADE)
-                return on_installed(d, outcome);
+                return install_take_result(d, outcome);
 
         /* Each of the others can be done again, whatever part of it has been. */
         if (outcome->status == STATUS_UNKNOWN || outcome->status == STATUS_DEFERRED)
-                return try_again(d, outcome);
+                return operation_try_again(d, outcome);
 
         if (type == OPERATION_ROLLBACK)
-                return on_rolled_back(d, outcome);
+                return install_take_rollback_result(d, outcome);
         if (type != OPERATION_INITRAMFS && type != OPERATION_REBOOT)
                 return on_loaded(d, outcome);
         if (outcome->status != STATUS_DONE)

@@ -1,17 +1,16 @@
-#include "core/repair/clear.h"
+/* The steps that get everybody off the driver: the schedulers close the host and move their work, and then containers,
+ * processes and units are stopped. Each decision makes the plan again, so a step acts on the users as they are now.
+ * Whatever is stopped is on the undo list first. */
+
 #include "base/private.h"
 #include "core/plan/host.h"
 #include "core/repair/attempt.h"
-#include "core/repair/change.h"
 #include "core/repair/deadline.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
-#include "core/repair/route.h"
 #include "core/repair/steps.h"
 #include "core/repair/undo.h"
-#include "core/upgrade/gate.h"
-#include "core/upgrade/rejection.h"
-#include "core/upgrade/rollback.h"
+#include "core/upgrade/upgrade.h"
 
 /* How much longer than DrainTimeout= we wait for the facts that say what is in the way. */
 #define REASON_PATIENCE USEC_PER_MINUTE
@@ -26,50 +25,16 @@ static Progress await_policy(Decision *d) {
         return await_source(d, settings_source(d->f));
 }
 
-/* Nothing waits behind the gate any more, or it was installed and a power cut has left no result. */
-static void drop_install(Decision *d) {
-        Attempt *attempt = &d->next.attempt;
-
-        attempt_drop_step(d->arena, attempt, STEP_INSTALL);
-        attempt_drop_step(d->arena, attempt, STEP_ROLL_BACK);
-        if (d->next.state != STATE_UPGRADING)
-                attempt_drop_step(d->arena, attempt, STEP_CONFIRM_INSTALL);
-        else if (!diagnosis_is_healthy(d->f->diagnosis))
-                attempt_commit(d);
-}
-
-/* As after a power cut in its middle, or a build that made no module and reported success. */
-static bool install_left_no_driver(const Decision *d) {
-        const Diagnosis *diagnosis = d->f->diagnosis;
-        const Install *install = &d->next.attempt.install;
-        const char *libraries = diagnosis->versions.libraries;
-
-        if (!install->to || d->next.rollback.to || d->next.state != STATE_UPGRADING)
-                return false;
-        if (libraries && !streq(libraries, install->from) && !streq(libraries, name_version(d->arena, install->to)))
-                return false;
-
-        if (diagnosis->verdict == VERDICT_ABSENT)
-                return true;
-
-        Remedy remedy = remedy_due(d->f, &d->next);
-        return remedy == REMEDY_MANUAL || remedy == REMEDY_BUILD;
-}
-
 static Progress follow_goal(Decision *d) {
         const Facts *f = d->f;
         const Attempt *attempt = &d->next.attempt;
 
-        if (install_left_no_driver(d)) {
-                attempt_retarget(d, name_version(d->arena, attempt->install.to));
-                return attempt_blame_driver(d, "its install left no driver that works",
-                                            "The install of driver %s left no driver that works. %s",
-                                            attempt->install.to, attempt_explain_install(d));
-        }
+        Progress p = install_check_driver(d);
+        if (p != PROGRESS_DONE)
+                return p;
 
         d->goal = goal_for(d->arena, f, &d->next);
-        if (attempt_will_install(attempt) && !d->goal.options.upgrade)
-                drop_install(d);
+        install_follow_goal(d);
 
         if (remedy_disturbs(d->goal.remedy)) {
                 attempt_retarget(d, or_else(d->goal.target, attempt->target));
@@ -197,21 +162,6 @@ static void note_partitions(Decision *d) {
                 attempt->partitions = MAX(attempt->partitions, d->f->usage->partitions.n);
 }
 
-/* The wait for jobs may have taken days, and an install that is refused after the evictions has cost them in vain. */
-static Progress await_survey(Decision *d) {
-        const Attempt *attempt = &d->next.attempt;
-        const Outcome *outcome = gate_survey_outcome(d->f);
-
-        if (!step_is_current(attempt, STEP_AWAIT_BLOCKERS) || !attempt_will_upgrade(attempt) || gate_is_surveyed(d))
-                return PROGRESS_DONE;
-        if (outcome && outcome->failures > 1)
-                return attempt_back_out(d, "The packages behind the gate cannot be surveyed again: %s.",
-                                        outcome->detail);
-
-        wait_because(d, "Surveying the packages behind the gate again.");
-        return attempt_defer(d);
-}
-
 /* With all that are like it, so that no job goes unnamed. */
 static void list_blocker(Decision *d, const Blocker *worst) {
         FOREACH(blocker, d->plan.blockers)
@@ -223,7 +173,7 @@ Progress step_await_blockers(Decision *d) {
         const Blocker *blocker = planning_blocker(d);
 
         if (!blocker) {
-                Progress p = await_survey(d);
+                Progress p = gate_await_new_survey(d);
                 if (p != PROGRESS_DONE)
                         return p;
 

@@ -1,3 +1,9 @@
+/* One decision, from the facts and the record to the next record and the actions that are wanted.
+ *
+ * It first takes in what has happened: a boot, other hosts' rejections, a new verdict, requests. Then it runs the
+ * current state, unless a cancel comes first. If the state stays, it lastly reconciles what does not depend on the
+ * state: the upgrade's gate and bridge, the slots, and what the schedulers show. */
+
 #include "core/repair/decide.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
@@ -5,14 +11,8 @@
 #include "core/repair/outside.h"
 #include "core/repair/request.h"
 #include "core/repair/standing.h"
-#include "core/repair/states.h"
-#include "core/repair/statistics.h"
 #include "core/repair/steps.h"
-#include "core/upgrade/bridge.h"
-#include "core/upgrade/gate.h"
-#include "core/upgrade/rejection.h"
-#include "core/upgrade/rollback.h"
-#include "core/upgrade/soak.h"
+#include "core/upgrade/upgrade.h"
 
 #define FIRST_RECHECK (5 * USEC_PER_SEC)
 #define LONGEST_RECHECK (10 * USEC_PER_MINUTE)
@@ -29,18 +29,14 @@ static void notice_boot(Decision *d) {
                 r->repair.pinned = false;
         }
 
-        /* As for any install that has left no result. */
-        if (r->attempt.operation.id && r->attempt.operation.type == OPERATION_UPGRADE)
-                attempt_commit(d);
+        upgrade_notice_boot(d);
 
         /* Uptimes of another boot mean nothing, and an operation has died with it. The steps find out the rest. */
         r->boot_id = d->f->boot_id;
         r->entered = d->f->uptime;
         r->repair.not_before = 0;
         r->attempt.operation.id = NULL;
-        r->attempt.module_is_outdated = false;
         r->module_was_loaded = false;
-        r->loaded_revision = NULL;
         deadline_stop(d, DEADLINE_SHUTDOWN);
         deadlines_restart_all(d);
 }
@@ -57,42 +53,24 @@ static void notice_pause_end(Decision *d) {
                 record_resume(r);
 }
 
-static void notice_module(Decision *d) {
+static void notice_driver(Decision *d) {
         const DriverFacts *driver = d->f->driver;
         Record *r = &d->next;
 
-        if (driver->loaded && !r->attempt.id) {
+        if (r->attempt.id) {
+                r->module_was_loaded = false;
+                return;
+        }
+        if (!driver)
+                return;
+
+        if (driver->loaded) {
                 r->module_was_loaded = true;
                 if (!streq(driver->loaded, r->last_loaded))
                         r->last_loaded = arena_strdup(d->arena, driver->loaded);
         }
-        if (d->f->diagnosis->verdict == VERDICT_UNKNOWN)
-                return;
-
-        if (!driver->loaded)
-                r->attempt.module_is_outdated = false;
-        if (r->loaded_revision && !streq(name_version(d->arena, r->loaded_revision), driver->loaded))
-                r->loaded_revision = NULL;
-        if (!r->loaded_revision && driver_is_in_step(driver))
-                r->loaded_revision = arena_strdup(d->arena, driver->revision);
-}
-
-static void notice_driver(Decision *d) {
-        const Facts *f = d->f;
-
-        if (d->next.attempt.id)
-                d->next.module_was_loaded = false;
-        if (!f->driver)
-                return;
-
-        notice_module(d);
-        if (f->diagnosis->verdict != VERDICT_UNKNOWN) {
-                rejection_note_installed(d->arena, &d->next, f->driver);
-                rollback_notice_driver(d);
-        }
-        bridge_notice_driver(d);
-        if (f->diagnosis->verdict == VERDICT_OK && f->driver->smi.path && !d->next.attempt.id)
-                d->next.gpus_working = driver_working_gpus(f->driver);
+        if (d->f->diagnosis->verdict == VERDICT_OK && driver->smi.path)
+                r->gpus_working = driver_working_gpus(driver);
 }
 
 static Progress recover_attempt(Decision *d) {
@@ -239,7 +217,7 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
         notice_pause_end(&d);
         TELL_ALL(coordinators, listen, &d);
         notice_driver(&d);
-        soak_watch(&d);
+        upgrade_listen(&d);
         TELL_ALL(schedulers, listen, &d);
 
         Progress p = run(&d);
@@ -257,10 +235,8 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
                 wake_on(&d, calendar_next_edge(&f->settings.calendar, f->zone, f->now));
 
         recheck_driver(&d);
-        bridge_keep_up(&d);
-        gate_sync(&d);
+        upgrade_reconcile(&d);
         TELL_ALL(coordinators, reconcile, &d);
-        soak_explain(&d);
         adapt_advice(&d);
         TELL_ALL(schedulers, reconcile, &d);
         return d;

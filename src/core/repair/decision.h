@@ -75,6 +75,9 @@ Progress await_reboot_request(Decision *d);
 Progress await_usage(Decision *d);
 Progress await_source(Decision *d, const Source *source);
 
+/* How often the users are probed while we wait for one to go. */
+#define USER_POLL (250 * USEC_PER_MSEC)
+
 /* For what sends no event, such as a process's end: often at first, and seldom in a long wait. */
 void poll_driver(Decision *d, usec_t shortest);
 void poll_usage(Decision *d, usec_t shortest);

@@ -1,9 +1,11 @@
+/* The state `failed`: the host stays closed, and keeps its slot, until a person asks for a retry or a cancel. */
+
 #include "core/repair/attempt.h"
+#include "core/repair/decide.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
 #include "core/repair/standing.h"
-#include "core/repair/states.h"
-#include "core/upgrade/rollback.h"
+#include "core/upgrade/upgrade.h"
 
 static void leave_failed(Decision *d) {
         Repair *repair = &d->next.repair;

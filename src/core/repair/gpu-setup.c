@@ -1,7 +1,9 @@
-#include "core/repair/gpu-setup.h"
+/* The steps of RestoreSettings=. A reload or a reboot makes the GPUs forget their settings and their MIG layout. */
+
 #include "core/diagnose/bridge.h"
 #include "core/plan/host.h"
 #include "core/repair/attempt.h"
+#include "core/repair/steps.h"
 
 #define TRIES 2
 

@@ -4,6 +4,7 @@
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/upgrade/rejection.h"
+#include "core/upgrade/upgrade.h"
 
 static const char *describe_change(Arena *arena, const Diagnosis *diagnosis) {
         return arena_printf(arena, "the verdict is now %s, with the remedy %s",
@@ -28,18 +29,6 @@ static const char *load_blocker(Arena *arena, const Facts *f, const Record *r, R
                 return "the kernel may refuse the module's signature";
         if (remedy == REMEDY_RELOAD)
                 return version_blocker(arena, f, r);
-        return NULL;
-}
-
-static const char *upgrade_blocker(Arena *arena, const Facts *f, const Record *r) {
-        const Pending *pending = &f->driver->pending;
-
-        if (!diagnosis_is_healthy(f->diagnosis))
-                return describe_change(arena, f->diagnosis);
-        if (pending->blocker || pending->too_young || !streq(pending->version, r->attempt.target))
-                return "other packages are pending now";
-        if (rejection_of_pending(r, f->driver))
-                return arena_printf(arena, "driver %s has been rejected", pending_name(pending));
         return NULL;
 }
 
@@ -87,7 +76,9 @@ static const char *driver_blocker(Arena *arena, const Facts *f, const Record *r)
         case OPERATION_RELOAD:
                 return load_blocker(arena, f, r, REMEDY_RELOAD);
         case OPERATION_UPGRADE:
-                return upgrade_blocker(arena, f, r);
+                if (!diagnosis_is_healthy(f->diagnosis))
+                        return describe_change(arena, f->diagnosis);
+                return install_blocker(arena, f, r);
         case OPERATION_REBOOT:
                 return reboot_blocker(arena, f, r);
         case OPERATION_BUILD:
@@ -98,9 +89,10 @@ static const char *driver_blocker(Arena *arena, const Facts *f, const Record *r)
                 return r->rollback.to ? NULL : "the record has no rollback";
         case OPERATION_INITRAMFS:
                 return NULL;
-        default:
-                return "the record has no operation";
+        case OPERATION_NONE:
+                break;
         }
+        return "the record has no operation";
 }
 
 static const char *usage_blocker(Arena *arena, const Facts *f, const Record *r) {

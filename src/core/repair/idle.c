@@ -1,9 +1,11 @@
+/* The state `idle`: starts a repair if one is due, and otherwise says why not. */
+
 #include "core/repair/attempt.h"
+#include "core/repair/decide.h"
 #include "core/repair/standing.h"
-#include "core/repair/states.h"
 #include "core/repair/workloads.h"
-#include "core/upgrade/gate.h"
 #include "core/upgrade/rejection.h"
+#include "core/upgrade/upgrade.h"
 
 static bool needs_person(const Decision *d, Goal goal) {
         if (goal.options.rollback_to)
@@ -11,44 +13,6 @@ static bool needs_person(const Decision *d, Goal goal) {
         if (goal.remedy == REMEDY_MANUAL)
                 return true;
         return d->f->diagnosis->remedy == REMEDY_REBOOT && !reboot_is_allowed(&d->f->settings, goal.options);
-}
-
-/* Why the version that is on offer stays behind the gate, or "". */
-static const char *explain_pending(const Decision *d) {
-        const Pending *pending = &d->f->driver->pending;
-        const Rejection *rejection = rejection_of_pending(&d->next, d->f->driver);
-
-        if (rejection)
-                return rejection_explain(d->arena, rejection);
-        if (pending_waits(pending) && pending->too_young)
-                return arena_printf(d->arena,
-                                    "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
-                                    "To take it sooner, lower that setting.",
-                                    pending_name(pending), timespan_format(d->arena, d->f->settings.min_age));
-        return "";
-}
-
-/* As after a soak that failed with no way back, or a failure on another node. */
-static const char *explain_installed(const Decision *d) {
-        const Record *r = &d->next;
-        const Rejection *rejection = rejection_covering(r, d->f->driver->loaded, r->loaded_revision);
-        const Rejection *incoming = rejection_of_incoming(r, d->f->driver);
-
-        /* A revision, which the next boot would load. */
-        if (incoming && d->f->driver->loaded) {
-                Blocker blocker = blocker_of_rejection(d->arena, r, incoming);
-
-                return blocker_explain(d->arena, &blocker);
-        }
-
-        if (!rejection || !rejection->for_fleet)
-                return "";
-
-        const char *reason = arena_printf(d->arena, "This host runs driver %s, which is rejected (%s).",
-                                          rejection->version, rejection->reason);
-        if (!request_is_accepted(d->arena, r, VERB_ROLLBACK))
-                return reason;
-        return arena_printf(d->arena, "%s To go back to %s: lockstepctl rollback", reason, r->way_back);
 }
 
 /* Whoever has removed it is in the middle of something. */
@@ -74,7 +38,7 @@ static Blockers blockers_by_person(const Decision *d, Goal goal) {
 
 const char *reason_to_rest(const Decision *d, Goal goal) {
         if (goal.remedy == REMEDY_NONE)
-                return or_else(explain_pending(d), explain_installed(d));
+                return upgrade_explain_rest(d);
         if (needs_person(d, goal) && !rejection_of_incoming(&d->next, d->f->driver))
                 return diagnosis_explain(d->arena, d->f->diagnosis);
 

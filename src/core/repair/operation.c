@@ -1,7 +1,12 @@
 #include <inttypes.h>
 
+#include "base/private.h"
 #include "core/plan/pods.h"
+#include "core/repair/deadline.h"
 #include "core/repair/operation.h"
+
+#define EXTENSIONS_MAX 3
+#define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
 
 static Progress want_operation(Decision *d, bool is_new) {
         static const char *const doing[] = {
@@ -63,6 +68,19 @@ void operation_forget(Decision *d) {
         d->next.attempt.operation.id = NULL;
 }
 
+Progress operation_try_again(Decision *d, const Outcome *outcome) {
+        /* An operation with no result may have hung until the deadline, so the first few get a new one. */
+        if (outcome->status == STATUS_UNKNOWN && d->next.cache.extensions < EXTENSIONS_MAX) {
+                d->next.cache.extensions++;
+                deadline_restart(d, DEADLINE_DRAIN);
+        }
+
+        d->next.cache.deferrals++;
+        d->next.repair.error = outcome->detail;
+        d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
+        return PROGRESS_DONE;
+}
+
 Progress operation_yield_to_cancel(const Decision *d) {
         assert(!d->next.attempt.operation.id);
 
@@ -86,4 +104,17 @@ const User *operation_find_user(const Facts *f, const Attempt *attempt, Operatio
                         return user;
         }
         return NULL;
+}
+
+Progress operation_await_no_user(Decision *d, OperationType operation) {
+        const User *user = operation_find_user(d->f, &d->next.attempt, operation);
+
+        if (!user && d->f->usage->unreadable.n == 0)
+                return PROGRESS_DONE;
+
+        poll_usage(d, USER_POLL);
+        if (user)
+                return wait_because(d, "Waiting for the last users to go: %s.",
+                                    text_private(d->arena, "a process.", user_describe(d->arena, user)));
+        return PROGRESS_WAITING;
 }

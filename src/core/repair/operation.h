@@ -13,6 +13,8 @@ Progress operation_wait(Decision *d);
  * verdict, which may last. */
 Progress operation_await_verdict(Decision *d);
 void operation_forget(Decision *d);
+/* After a pause, the steps look at the host again, and start another operation if that is still due. */
+Progress operation_try_again(Decision *d, const Outcome *outcome);
 /* Once an operation has ended: a cancel that has waited for it comes before any further step. */
 Progress operation_yield_to_cancel(const Decision *d);
 
@@ -20,3 +22,4 @@ Progress operation_yield_to_cancel(const Decision *d);
 OperationType operation_for_remedy(Remedy remedy);
 /* The first user that has to be gone before that operation, or NULL. */
 const User *operation_find_user(const Facts *f, const Attempt *attempt, OperationType type);
+Progress operation_await_no_user(Decision *d, OperationType operation);

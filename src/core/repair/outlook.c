@@ -1,5 +1,5 @@
 #include "core/repair/outlook.h"
-#include "core/upgrade/gate.h"
+#include "core/upgrade/upgrade.h"
 
 DEFINE_NAMES(outlook_names, "unknown", "settled", "busy", "needs-person");
 
@@ -52,15 +52,6 @@ static Outlook outlook_of_wait(const Decision *d) {
         return OUTLOOK_BUSY;
 }
 
-/* A survey that only repeats the last is no news, so that it costs no write to the Node. */
-static Outlook outlook_of_survey(const Decision *d) {
-        const Pending *pending = &d->f->driver->pending;
-
-        if (pending->gated && streq(pending->choice, gate_choice(d)))
-                return OUTLOOK_UNKNOWN;
-        return OUTLOOK_BUSY;
-}
-
 static Outlook outlook_of_idle(const Decision *d) {
         const Facts *f = d->f;
         const Record *r = &d->next;
@@ -76,8 +67,9 @@ static Outlook outlook_of_idle(const Decision *d) {
 
         bool is_failing = verdict_is_failing(f->diagnosis->verdict);
         bool awaits_survey = f->settings.upgrades == UPGRADES_GATE && !gate_is_surveyed(d);
+        /* A survey that only repeats the last is no news, so that it costs no write to the Node. */
         if (awaits_survey && !is_failing)
-                return outlook_of_survey(d);
+                return gate_repeats_survey(d) ? OUTLOOK_UNKNOWN : OUTLOOK_BUSY;
 
         /* An idle host that has something to do is paused, only reports, or has a fault that no repair fixes. */
         Goal goal = goal_for(d->arena, f, r);

@@ -4,7 +4,7 @@
 #include "core/repair/hooks.h"
 #include "core/repair/outside.h"
 #include "core/repair/steps.h"
-#include "core/upgrade/bridge.h"
+#include "core/upgrade/upgrade.h"
 
 /* A process that opens the device just after the scan looks like a pin, for a moment. That is no reason to reboot. */
 #define PIN_PATIENCE (30 * USEC_PER_SEC)

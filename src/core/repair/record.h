@@ -40,7 +40,7 @@ typedef enum Stage {
         STAGE_COMMITTED, /* the old driver is gone: it goes on, or fails */
 } Stage;
 
-/* record.c has a name for each, and steps.c a row. */
+/* In the order of running. steps.c has a name and a row for each. */
 typedef enum Step {
         STEP_CHECK_HOST,
         STEP_CLOSE,

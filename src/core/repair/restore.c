@@ -1,11 +1,14 @@
-#include "core/repair/restore.h"
+/* The steps that give the host back. They are the same after a success, a back-out and a cancel: each undoes only what
+ * the undo list has. None of them changes the driver. */
+
 #include "base/sentence.h"
 #include "core/diagnose/revision.h"
 #include "core/repair/attempt.h"
 #include "core/repair/outside.h"
+#include "core/repair/steps.h"
 #include "core/repair/undo.h"
 #include "core/repair/workloads.h"
-#include "core/upgrade/soak.h"
+#include "core/upgrade/upgrade.h"
 
 Progress step_start_workloads(Decision *d) {
         return workloads_start(d);
@@ -29,20 +32,9 @@ Progress step_lift_fence(Decision *d) {
         return wait_because(d, "Lifting the drain of Fence=, which takes Slurm's controller.");
 }
 
-/* The driver that has passed validation, by its revision if only that has changed. */
-static const char *validated_name(const Decision *d) {
-        const Record *r = &d->next;
-
-        if (r->attempt.result == RESULT_ROLLED_BACK)
-                return or_else(r->rollback.to, r->attempt.target);
-        if (r->revision && streq(r->attempt.install.to, r->revision))
-                return r->revision;
-        return r->attempt.target;
-}
-
 static const char *describe_success(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
-        const char *name = validated_name(d);
+        const char *name = upgrade_validated_name(d);
         const char *from = name_is_revision(name) ? attempt->install.from : attempt->from;
 
         /* What the proof has left open may be that CUDA fails. */
@@ -77,22 +69,6 @@ static bool outlasts_attempt(const Decision *d, UndoKind kind) {
         return undo_is_workload(kind) && !workloads_have_driver(d);
 }
 
-static void note_new_version(Decision *d) {
-        const Attempt *attempt = &d->next.attempt;
-
-        if (attempt->result != RESULT_REPAIRED || !streq(validated_name(d), attempt->wave.version))
-                return;
-
-        d->next.soak = (Soak){
-                .version = attempt->wave.version,
-                .previous = attempt->install.no_way_back ? NULL : attempt->install.from,
-                .validated = true,
-                .width = attempt->wave.width,
-        };
-        if (attempt->wave.canary)
-                soak_begin(d);
-}
-
 /* A stale initramfs is left to a repair of its own. With Mode=report, only the request can lead to that one. */
 static bool request_may_outlast_attempt(const Decision *d) {
         const Record *r = &d->next;
@@ -125,10 +101,9 @@ Progress step_finish(Decision *d) {
                 if (!outlasts_attempt(d, kind))
                         undo_drop(d->arena, r, kind, NULL);
 
-        note_new_version(d);
         if (result_is_validated(result)) {
                 r->attempts = 0;
-                r->rollback = (Rollback){};
+                upgrade_finish(d);
         }
         if (refreshes)
                 return finish_and_refresh(d, result, message);

@@ -1,7 +1,7 @@
 #include "core/repair/standing.h"
 #include "base/sentence.h"
 #include "core/upgrade/rejection.h"
-#include "core/upgrade/rollback.h"
+#include "core/upgrade/upgrade.h"
 
 bool request_is_accepted(Arena *arena, const Record *record, Verb verb) {
         Record copy = *record;

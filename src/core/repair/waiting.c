@@ -1,18 +1,20 @@
+/* The state `waiting`: a repair is wanted, and nobody has been disturbed. The list at the end of this file has all that
+ * must hold before an attempt begins, with the cheap checks first and the slot last. The only changes in this state are
+ * those that stop nobody: building the module, and rebuilding the initramfs. */
+
 #include <inttypes.h>
 
 #include "core/diagnose/findings.h"
 #include "core/repair/attempt.h"
-#include "core/repair/change.h"
 #include "core/repair/deadline.h"
+#include "core/repair/decide.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
-#include "core/repair/states.h"
+#include "core/repair/steps.h"
 #include "core/repair/undo.h"
 #include "core/repair/workloads.h"
-#include "core/upgrade/bridge.h"
-#include "core/upgrade/gate.h"
-#include "core/upgrade/rollback.h"
+#include "core/upgrade/upgrade.h"
 
 /* The package log counts in whole seconds, and a service is stopped a little before its package is logged. */
 #define UPGRADE_SLACK (2 * USEC_PER_SEC)
@@ -64,26 +66,6 @@ static Progress start_leftovers(Decision *d) {
         if (d->f->diagnosis->verdict != VERDICT_OK)
                 return PROGRESS_DONE;
         return workloads_start(d);
-}
-
-/* Only the survey can say that there is nothing to install. */
-static Progress await_survey(Decision *d) {
-        const Facts *f = d->f;
-
-        /* A rollback needs none, but one that runs may be changing what is saved. */
-        if (rollback_is_due(&d->next)) {
-                if (survey_is_running(f))
-                        return wait_because(d, "The rollback waits for the survey of the packages to end.");
-                return PROGRESS_DONE;
-        }
-
-        if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->remedy != REMEDY_NONE)
-                return PROGRESS_DONE;
-        if (gate_is_surveyed(d))
-                return PROGRESS_DONE;
-
-        d->is_interlude = true;
-        return wait_because(d, "Surveying the packages behind the gate.");
 }
 
 static Progress drop_repair(Decision *d, const char *reason) {
@@ -256,10 +238,10 @@ static Progress begin_attempt(Decision *d) {
 /* These have no cursor. All of them have to pass in one decision, since any may have ceased to hold meanwhile. */
 Progress run_waiting(Decision *d) {
         static const StepFunction sequence[] = {
-                await_operation,   await_verdict, bridge_await,         await_reboot_request,
-                start_leftovers,   await_survey,  choose_goal,          await_another_try,
-                await_load_grace,  await_turn,    planning_await_start, build_module,
-                rebuild_initramfs, acquire_slot,  await_recent_probe,   begin_attempt,
+                await_operation,   await_verdict,     bridge_await,         await_reboot_request,
+                start_leftovers,   gate_await_survey, choose_goal,          await_another_try,
+                await_load_grace,  await_turn,        planning_await_start, build_module,
+                rebuild_initramfs, acquire_slot,      await_recent_probe,   begin_attempt,
         };
 
         return RUN_IN_ORDER(d, sequence);

@@ -105,7 +105,7 @@ static bool may_sync(const Decision *d) {
         return state < STATE_QUIESCING || state > STATE_RESTORING;
 }
 
-void bridge_keep_up(Decision *d) {
+void bridge_reconcile(Decision *d) {
         if (!may_sync(d))
                 return;
 

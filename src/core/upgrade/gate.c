@@ -1,7 +1,19 @@
+/* The gate, for Upgrades=gate. It keeps automatic upgrades away from the driver's packages, so that we choose the
+ * moment.
+ *
+ * The survey is one action that does all of the work on the host (host/upgrade/gate.c). It puts the gate up, picks a
+ * version for the Choice that we hand it, and judges the transaction. It then downloads the packages, makes a test
+ * build and saves the way back. What it finds comes back as the driver's `pending` facts. The Choice has the rejected
+ * versions, so a new rejection makes the survey run again.
+ *
+ * This file says when to survey, and when the pending packages become the goal of a repair. */
+
 #include "core/upgrade/gate.h"
+#include "core/plan/canaries.h"
+#include "core/repair/attempt.h"
 #include "core/repair/steps.h"
 #include "core/upgrade/choice.h"
-#include "core/upgrade/rollback.h"
+#include "core/upgrade/rejection.h"
 
 /* dnf's lists are refreshed by the survey itself, and a mirror that was half published sends no event. */
 #define SURVEY_INTERVAL (6 * USEC_PER_HOUR)
@@ -15,7 +27,8 @@ static usec_t next_survey(const Pending *pending) {
         return next;
 }
 
-const char *gate_choice(const Decision *d) {
+/* The text of the Choice that a survey has to be for. */
+static const char *gate_choice(const Decision *d) {
         const Settings *settings = &d->f->settings;
         Choice choice = { .version = settings->version, .min_age = settings->min_age, .rollback = settings->rollback };
 
@@ -24,11 +37,7 @@ const char *gate_choice(const Decision *d) {
         return choice_format(d->arena, &choice);
 }
 
-const Outcome *gate_survey_outcome(const Facts *f) {
-        return facts_outcome(f, ACTION_SURVEY, "gate");
-}
-
-bool survey_is_running(const Facts *f) {
+static bool survey_is_running(const Facts *f) {
         FOREACH(outcome, f->outcomes)
                 if (outcome->type == ACTION_SURVEY && outcome->status == STATUS_RUNNING)
                         return true;
@@ -44,6 +53,12 @@ bool gate_is_surveyed(const Decision *d) {
         if (!streq(pending->choice, gate_choice(d)))
                 return false;
         return f->now >= pending->surveyed && f->now < next_survey(pending);
+}
+
+bool gate_repeats_survey(const Decision *d) {
+        const Pending *pending = &d->f->driver->pending;
+
+        return pending->gated && streq(pending->choice, gate_choice(d));
 }
 
 static bool may_survey(const Decision *d) {
@@ -102,7 +117,7 @@ static void lift_gate(Decision *d) {
                              error);
 }
 
-void gate_sync(Decision *d) {
+void gate_reconcile(Decision *d) {
         if (!may_survey(d))
                 return;
 
@@ -110,4 +125,74 @@ void gate_sync(Decision *d) {
                 keep_gate(d);
         else if (d->f->driver->pending.gated)
                 lift_gate(d);
+}
+
+/* Only the survey can say that there is nothing to install. */
+Progress gate_await_survey(Decision *d) {
+        const Facts *f = d->f;
+
+        /* A rollback needs none, but one that runs may be changing what is saved. */
+        if (rollback_is_due(&d->next)) {
+                if (survey_is_running(f))
+                        return wait_because(d, "The rollback waits for the survey of the packages to end.");
+                return PROGRESS_DONE;
+        }
+
+        if (f->settings.upgrades != UPGRADES_GATE || f->diagnosis->remedy != REMEDY_NONE)
+                return PROGRESS_DONE;
+        if (gate_is_surveyed(d))
+                return PROGRESS_DONE;
+
+        d->is_interlude = true;
+        return wait_because(d, "Surveying the packages behind the gate.");
+}
+
+/* The wait for jobs may have taken days, and an install that is refused after the evictions has cost them in vain. */
+Progress gate_await_new_survey(Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+        const Outcome *outcome = facts_outcome(d->f, ACTION_SURVEY, "gate");
+
+        if (!step_is_current(attempt, STEP_AWAIT_BLOCKERS) || !attempt_will_upgrade(attempt) || gate_is_surveyed(d))
+                return PROGRESS_DONE;
+        if (outcome && outcome->failures > 1)
+                return attempt_back_out(d, "The packages behind the gate cannot be surveyed again: %s.",
+                                        outcome->detail);
+
+        wait_because(d, "Surveying the packages behind the gate again.");
+        return attempt_defer(d);
+}
+
+bool gate_has_upgrade_due(const Facts *f, const Record *r, bool reboot_is_wanted) {
+        const Pending *pending = &f->driver->pending;
+
+        if (f->settings.upgrades != UPGRADES_GATE)
+                return false;
+        if (!pending_waits(pending) || pending->too_young || rejection_of_pending(r, f->driver))
+                return false;
+        if (r->attempt.remedy != REMEDY_NONE)
+                return attempt_will_upgrade(&r->attempt);
+
+        /* One that cannot be made must not keep a reboot waiting. */
+        if (pending->blocker || canaries_hold_upgrade(f))
+                return !reboot_is_wanted;
+        return true;
+}
+
+void gate_aim(Arena *arena, const Facts *f, Goal *goal) {
+        const Pending *pending = &f->driver->pending;
+
+        goal->options.upgrade = true;
+        goal->target = or_else(pending->version, goal->target);
+        goal->name = or_else(pending->revision, goal->target);
+        goal->cause = arena_printf(arena, "Packages of driver %s were waiting behind the gate.", goal->name);
+
+        bool changes_driver = !streq(goal->name, f->driver->loaded);
+
+        if (pending->needs_reboot || (changes_driver && !driver_can_reload(f->driver)))
+                goal->remedy = REMEDY_REBOOT;
+        else if (!changes_driver)
+                /* With the driver as it is, no process can meet a mismatch, so nobody has to go. */
+                goal->remedy = REMEDY_REFRESH;
+        else
+                goal->remedy = REMEDY_RELOAD;
 }

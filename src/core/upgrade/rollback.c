@@ -1,7 +1,11 @@
+/* Going back to saved packages. The survey saves the installed driver's packages before an upgrade. The way back is the
+ * newest of those sets that is neither installed nor rejected.
+ *
+ * A rollback in the record is the goal of any repair, until it has passed validation or is cancelled. Four things put
+ * one there: an attempt that blames its driver (blame.c), a soak that fails (soak.c), and, in this file, a person's
+ * request or a rejected driver that somebody has installed. install.c has the step that carries it out. */
+
 #include "core/upgrade/rollback.h"
-#include "base/sentence.h"
-#include "core/repair/attempt.h"
-#include "core/repair/steps.h"
 #include "core/upgrade/rejection.h"
 
 /* After a boot, udev may be about to load the module. A host that runs a rejected driver keeps it. */
@@ -59,8 +63,7 @@ static bool has_lost_its_reason(const Record *r, const Facts *f) {
         return !driver_is_installed(f->driver, r->rollback.from);
 }
 
-/* Saved packages outlive the gate, and may be several upgrades old by now. Only a person may go back that far. */
-static const char *way_back_unasked(const Decision *d, const char *ran_last) {
+const char *way_back_unasked(const Decision *d, const char *ran_last) {
         const Record *r = &d->next;
 
         if (!r->way_back || d->f->settings.rollback == ROLLBACK_NO)
@@ -149,144 +152,38 @@ int rollback_request(Arena *arena, Record *r, Error *error) {
         return 0;
 }
 
-const char *rollback_blocker(Arena *arena, const Facts *f, const char *name) {
-        if (f->settings.rollback == ROLLBACK_NO)
-                return "Rollback=no";
-        if (f->driver->pending.no_way_back)
-                return f->driver->pending.no_way_back;
-        if (!driver_find_saved(f->driver, name))
-                return arena_printf(arena, "the packages of %s are not saved", name);
-        return NULL;
+static bool rollback_takes_reboot(const Facts *f, const Record *r) {
+        const Saved *saved = driver_find_saved(f->driver, r->rollback.to);
+
+        /* On a host that is out of service anyway, the packages go back even if the reboot has to wait for a person. */
+        if (r->attempt.stage == STAGE_COMMITTED && !reboot_is_allowed(&f->settings, r->repair.options))
+                return false;
+
+        if (saved && saved->needs_reboot)
+                return true;
+        return f->diagnosis->remedy == REMEDY_REBOOT || !driver_can_reload(f->driver);
 }
 
-/* The host is still closed, and the attempt keeps its slot, its undo list and its baseline. */
-static Progress turn_back(Decision *d, Rollback rollback) {
-        Record *r = &d->next;
-        Attempt *attempt = &r->attempt;
-        const char *cause = rollback.cause;
+/* The module that it goes back to is still loaded, so the saved packages end the mismatch, and nobody has to go. */
+static bool rollback_is_live(const Facts *f, const Record *r) {
+        const Saved *saved = driver_find_saved(f->driver, r->rollback.to);
 
-        r->rollback = rollback;
-
-        /* A load has not closed the host, so the rollback queues as any repair does. */
-        if (!remedy_disturbs(attempt->remedy))
-                return attempt_back_out(d, "%s", cause);
-
-        d->notice = arena_printf(d->arena, "Going back to driver %s. %s", r->rollback.to, cause);
-        r->statistics.cause = cause;
-        r->repair.error = NULL;
-        r->repair.not_before = 0;
-
-        attempt->stage = STAGE_COMMITTED;
-        attempt->warnings = NULL;
-        /* A rollback has a reboot of its own. */
-        attempt->reboot_asked = false;
-        attempt_retarget(d, name_version(d->arena, r->rollback.to));
-        return attempt_begin_steps(d, /* installs= */ true);
+        if (remedy_disturbs(r->attempt.remedy) || !saved || saved->needs_reboot)
+                return false;
+        return streq(f->driver->loaded, r->rollback.to) || streq(r->loaded_revision, r->rollback.to);
 }
 
-const char *attempt_explain_install(const Decision *d) {
-        const Install *install = &d->next.attempt.install;
+void rollback_aim(Arena *arena, const Facts *f, const Record *r, Goal *goal) {
+        goal->options.upgrade = true;
+        goal->options.rollback_to = r->rollback.to;
+        goal->name = r->rollback.to;
+        goal->target = name_version(arena, r->rollback.to);
+        goal->cause = r->rollback.cause;
 
-        /* The cause is shown long after the host has gone back, when the advice would mislead. */
-        if (install->to && !install->no_way_back)
-                return diagnosis_list_faults(d->arena, d->f->diagnosis);
-        return diagnosis_explain_errors(d->arena, d->f->diagnosis);
-}
-
-static bool target_is_from_gate(const Decision *d) {
-        const Attempt *attempt = &d->next.attempt;
-
-        return attempt->install.to && streq(name_version(d->arena, attempt->install.to), attempt->target);
-}
-
-/* Where the attempt can turn back to, or NULL. */
-static const char *way_back_of_attempt(const Decision *d) {
-        const Record *r = &d->next;
-        const Install *install = &r->attempt.install;
-
-        if (!target_is_from_gate(d))
-                return way_back_unasked(d, or_else(r->attempt.from, r->last_loaded));
-
-        if (install->no_way_back || rejection_covering(r, name_version(d->arena, install->from), install->from))
-                return NULL;
-        return install->from;
-}
-
-static Progress turn_back_or_fail(Decision *d, const char *name, const char *cause) {
-        const Install *install = &d->next.attempt.install;
-        const char *way_back = way_back_of_attempt(d);
-
-        if (way_back && !streq(way_back, name))
-                return turn_back(d, (Rollback){ .from = name, .to = way_back, .cause = cause });
-        if (!target_is_from_gate(d))
-                return attempt_fail(d, "%s", cause);
-
-        const char *blocker = or_else(install->no_way_back, arena_printf(d->arena, "%s is rejected", install->from));
-        return attempt_fail(d, "%s",
-                            SENTENCES(d->arena, cause, arena_printf(d->arena, "It was not rolled back: %s.", blocker)));
-}
-
-/* The driver that the attempt brings in, or NULL if the host has run that one before. */
-static const char *newcomer(const Decision *d) {
-        const Attempt *attempt = &d->next.attempt;
-
-        if (d->next.rollback.to)
-                return NULL;
-        if (target_is_from_gate(d))
-                return attempt->install.to;
-
-        /* The target of a lost record is no version. */
-        const char *before = or_else(attempt->from, d->next.last_loaded);
-        if (!before || streq(before, attempt->target) || !version_is_valid(attempt->target))
-                return NULL;
-        return attempt->target;
-}
-
-Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) {
-        const char *name = newcomer(d);
-        va_list arguments;
-
-        va_start(arguments, format);
-        const char *cause = arena_vprintf(d->arena, format, arguments);
-        va_end(arguments);
-
-        /* A driver that worked here before is not to blame if it fails now. */
-        if (!name)
-                return attempt_fail(d, "%s", cause);
-
-        /* A host that goes back frees its slot, so only the rejection keeps the next one from trying. */
-        Rejection rejection = {
-                .version = name,
-                .reason = reason,
-                .for_fleet = target_is_from_gate(d) || way_back_of_attempt(d),
-                .has_failed = true,
-        };
-        rejection_add(d->arena, &d->next, rejection);
-
-        Progress p = turn_back_or_fail(d, name, cause);
-        if (d->next.state == STATE_FAILED)
-                d->next.repair.blamed = name;
-        return p;
-}
-
-Progress attempt_refuse_rejected(Decision *d) {
-        const Record *r = &d->next;
-        const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
-
-        /* Other packages are about to replace it, or the attempt loads nothing. */
-        if (!rejection || rollback_is_due(r) || attempt_will_install(&r->attempt))
-                return PROGRESS_DONE;
-        if (r->attempt.remedy == REMEDY_REFRESH && driver_is_in_step(d->f->driver))
-                return PROGRESS_DONE;
-
-        const char *cause = rejection_describe_installed(d->arena, rejection);
-        if (r->attempt.stage != STAGE_COMMITTED || r->rollback.to)
-                return attempt_back_out(d, "%s", cause);
-
-        d->next.attempt.target = d->f->diagnosis->versions.libraries;
-
-        /* A retry alone would only end here again. */
-        if (!way_back_of_attempt(d))
-                cause = SENTENCES(d->arena, cause, rejection_advise_approval(d->arena, rejection));
-        return turn_back_or_fail(d, rejection->version, cause);
+        if (rollback_is_live(f, r))
+                goal->remedy = REMEDY_REFRESH;
+        else if (rollback_takes_reboot(f, r))
+                goal->remedy = REMEDY_REBOOT;
+        else
+                goal->remedy = REMEDY_RELOAD;
 }

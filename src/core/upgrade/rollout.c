@@ -1,6 +1,7 @@
 #include "core/upgrade/rollout.h"
 #include "core/plan/canaries.h"
 #include "core/upgrade/fleet-rejections.h"
+#include "core/upgrade/soak.h"
 #include "core/upgrade/waves.h"
 
 static const Rejection *find_untold(const Record *record) {
@@ -112,7 +113,7 @@ static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
 }
 
 /* All edits are one write, so a canary that has failed gives up its seat only together with its rejection. */
-static void reconcile(Decision *d) {
+static void write_edits(Decision *d) {
         const Rollout *current = &d->f->cluster.rollout;
 
         if (!rollout_is_readable(d->f) || d->next.attempt.lost)
@@ -130,6 +131,11 @@ static void reconcile(Decision *d) {
         const char *text = rollout_format(d->arena, &next);
         if (!streq(text, rollout_format(d->arena, current)))
                 want(d, (Action){ .type = ACTION_WRITE_ROLLOUT, .rollout = { text, current->revision } });
+}
+
+static void reconcile(Decision *d) {
+        write_edits(d);
+        soak_explain(d);
 }
 
 const Coordinator rollout_coordinator = {

@@ -3,7 +3,6 @@
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
-#include "core/repair/statistics.h"
 #include "core/repair/undo.h"
 
 static const Outcome *eviction_of(const Decision *d, const PodPlan *entry) {

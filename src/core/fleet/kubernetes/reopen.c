@@ -7,8 +7,8 @@
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
+#include "core/repair/steps.h"
 #include "core/repair/undo.h"
-#include "core/repair/validate.h"
 
 #define EVICTION_TRIES 3
 

@@ -1,0 +1,165 @@
+/* The steps that install packages: the new driver's from behind the gate, or the saved ones in a rollback. Both run as
+ * an operation on the drained host, and the reload or the reboot follows in the same attempt.
+ *
+ * Before an install begins, the attempt notes which driver it replaces, and whether it could go back to that. It
+ * forgets this only on proof that the install has not begun. An install that fails, or that leaves no driver, is blamed
+ * on the new version: see blame.c. */
+
+#include "core/repair/attempt.h"
+#include "core/repair/deadline.h"
+#include "core/repair/operation.h"
+#include "core/repair/steps.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/upgrade.h"
+
+/* Why an install that begins now could not be rolled back to that driver, as a clause; or NULL. */
+static const char *rollback_blocker(Arena *arena, const Facts *f, const char *name) {
+        if (f->settings.rollback == ROLLBACK_NO)
+                return "Rollback=no";
+        if (f->driver->pending.no_way_back)
+                return f->driver->pending.no_way_back;
+        if (!driver_find_saved(f->driver, name))
+                return arena_printf(arena, "the packages of %s are not saved", name);
+        return NULL;
+}
+
+/* What is wrong with the driver that the install has left. */
+static const char *explain_install(const Decision *d) {
+        const Install *install = &d->next.attempt.install;
+
+        /* The cause is shown long after the host has gone back, when the advice would mislead. */
+        if (install->to && !install->no_way_back)
+                return diagnosis_list_faults(d->arena, d->f->diagnosis);
+        return diagnosis_explain_errors(d->arena, d->f->diagnosis);
+}
+
+const char *install_blocker(Arena *arena, const Facts *f, const Record *r) {
+        const Pending *pending = &f->driver->pending;
+
+        if (pending->blocker || pending->too_young || !streq(pending->version, r->attempt.target))
+                return "other packages are pending now";
+        if (rejection_of_pending(r, f->driver))
+                return arena_printf(arena, "driver %s has been rejected", pending_name(pending));
+        return NULL;
+}
+
+Progress step_install(Decision *d) {
+        const DriverFacts *driver = d->f->driver;
+        Attempt *attempt = &d->next.attempt;
+        const char *to = pending_name(&driver->pending);
+        const char *from = name_is_revision(to) ? driver->revision : d->f->diagnosis->versions.libraries;
+
+        if (operation_await_no_user(d, OPERATION_UPGRADE) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        /* A try that has left no result may have changed what is installed, and what it noted stands. */
+        if (!attempt->install.to && from && !streq(from, to))
+                attempt->install = (Install){
+                        .from = arena_strdup(d->arena, from),
+                        .to = to,
+                        .no_way_back = rollback_blocker(d->arena, d->f, from),
+                };
+
+        attempt->module_is_outdated = name_is_revision(to);
+        return operation_start(d, OPERATION_UPGRADE);
+}
+
+Progress step_roll_back(Decision *d) {
+        if (operation_await_no_user(d, OPERATION_ROLLBACK) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        /* Beforehand: after a power cut, nothing would show how far it had got. */
+        attempt_commit(d);
+        d->next.attempt.module_is_outdated = name_is_revision(d->next.rollback.to);
+        return operation_start(d, OPERATION_ROLLBACK);
+}
+
+/* It is reached only once the steps before it have passed again, on the driver that is now installed. Until then, the
+ * state stays `upgrading`. */
+Progress step_confirm_install(Decision *d) {
+        assert(!d->plan.upgrade);
+
+        return PROGRESS_DONE;
+}
+
+Progress install_take_result(Decision *d, const Outcome *outcome) {
+        Attempt *attempt = &d->next.attempt;
+        bool has_not_begun = outcome->status == STATUS_DEFERRED || outcome->status == STATUS_REFUSED;
+
+        /* Only the proof that no try has begun lets the attempt forget its way back, and give the host back. */
+        if (has_not_begun && attempt->stage != STAGE_COMMITTED) {
+                attempt->install = (Install){};
+                attempt->module_is_outdated = false;
+                if (outcome->status == STATUS_REFUSED)
+                        return attempt_back_out(d, "%s.", outcome->detail);
+                return operation_try_again(d, outcome);
+        }
+
+        attempt_commit(d);
+        if (outcome->status == STATUS_UNKNOWN || outcome->status == STATUS_DEFERRED)
+                return operation_try_again(d, outcome);
+
+        deadline_restart(d, DEADLINE_DRAIN);
+
+        Progress p = steps_advance(d);
+        if (outcome->status == STATUS_DONE)
+                return p;
+        if (outcome->status == STATUS_REFUSED)
+                return attempt_blame_driver(d, "its install failed", "The install was cut off, and cannot go on. %s.",
+                                            outcome->detail);
+
+        return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, explain_install(d));
+}
+
+Progress install_take_rollback_result(Decision *d, const Outcome *outcome) {
+        if (outcome->status != STATUS_DONE)
+                return attempt_fail(d, "%s.", outcome->detail);
+
+        d->next.rollback.installed = true;
+        deadline_restart(d, DEADLINE_DRAIN);
+        return steps_advance(d);
+}
+
+/* As after a power cut in its middle, or a build that made no module and reported success. */
+static bool install_left_no_driver(const Decision *d) {
+        const Diagnosis *diagnosis = d->f->diagnosis;
+        const Install *install = &d->next.attempt.install;
+        const char *libraries = diagnosis->versions.libraries;
+
+        if (!install->to || d->next.rollback.to || d->next.state != STATE_UPGRADING)
+                return false;
+        if (libraries && !streq(libraries, install->from) && !streq(libraries, name_version(d->arena, install->to)))
+                return false;
+
+        if (diagnosis->verdict == VERDICT_ABSENT)
+                return true;
+
+        Remedy remedy = remedy_due(d->f, &d->next);
+        return remedy == REMEDY_MANUAL || remedy == REMEDY_BUILD;
+}
+
+Progress install_check_driver(Decision *d) {
+        const char *name = d->next.attempt.install.to;
+
+        if (!install_left_no_driver(d))
+                return PROGRESS_DONE;
+
+        attempt_retarget(d, name_version(d->arena, name));
+        return attempt_blame_driver(d, "its install left no driver that works",
+                                    "The install of driver %s left no driver that works. %s", name, explain_install(d));
+}
+
+void install_follow_goal(Decision *d) {
+        Attempt *attempt = &d->next.attempt;
+
+        if (!attempt_will_install(attempt) || d->goal.options.upgrade)
+                return;
+
+        /* Nothing waits behind the gate any more, or it was installed and a power cut has left no result. */
+        attempt_drop_step(d->arena, attempt, STEP_INSTALL);
+        attempt_drop_step(d->arena, attempt, STEP_ROLL_BACK);
+        if (d->next.state != STATE_UPGRADING)
+                attempt_drop_step(d->arena, attempt, STEP_CONFIRM_INSTALL);
+        else if (!diagnosis_is_healthy(d->f->diagnosis))
+                attempt_commit(d);
+}

@@ -1,0 +1,120 @@
+#include "core/upgrade/upgrade.h"
+#include "core/repair/attempt.h"
+#include "core/repair/standing.h"
+#include "core/upgrade/bridge.h"
+#include "core/upgrade/gate.h"
+#include "core/upgrade/rejection.h"
+#include "core/upgrade/rollback.h"
+#include "core/upgrade/soak.h"
+
+void upgrade_notice_boot(Decision *d) {
+        Record *r = &d->next;
+
+        /* As for any install that has left no result. */
+        if (r->attempt.operation.id && r->attempt.operation.type == OPERATION_UPGRADE)
+                attempt_commit(d);
+
+        r->attempt.module_is_outdated = false;
+        r->loaded_revision = NULL;
+}
+
+/* A module shows only its version. Its revision is the one that was installed when we first saw it loaded. */
+static void note_loaded_revision(Decision *d) {
+        const DriverFacts *driver = d->f->driver;
+        Record *r = &d->next;
+
+        if (!driver->loaded)
+                r->attempt.module_is_outdated = false;
+        if (r->loaded_revision && !streq(name_version(d->arena, r->loaded_revision), driver->loaded))
+                r->loaded_revision = NULL;
+        if (!r->loaded_revision && driver_is_in_step(driver))
+                r->loaded_revision = arena_strdup(d->arena, driver->revision);
+}
+
+void upgrade_listen(Decision *d) {
+        const Facts *f = d->f;
+
+        if (f->driver && f->diagnosis->verdict != VERDICT_UNKNOWN) {
+                note_loaded_revision(d);
+                rejection_note_installed(d->arena, &d->next, f->driver);
+                rollback_notice_driver(d);
+        }
+        if (f->driver)
+                bridge_notice_driver(d);
+
+        soak_watch(d);
+}
+
+void upgrade_reconcile(Decision *d) {
+        bridge_reconcile(d);
+        gate_reconcile(d);
+}
+
+/* Why the version that is on offer stays behind the gate, or "". */
+static const char *explain_pending(const Decision *d) {
+        const Pending *pending = &d->f->driver->pending;
+        const Rejection *rejection = rejection_of_pending(&d->next, d->f->driver);
+
+        if (rejection)
+                return rejection_explain(d->arena, rejection);
+        if (pending_waits(pending) && pending->too_young)
+                return arena_printf(d->arena,
+                                    "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
+                                    "To take it sooner, lower that setting.",
+                                    pending_name(pending), timespan_format(d->arena, d->f->settings.min_age));
+        return "";
+}
+
+/* As after a soak that failed with no way back, or a failure on another node. */
+static const char *explain_installed(const Decision *d) {
+        const Record *r = &d->next;
+        const Rejection *rejection = rejection_covering(r, d->f->driver->loaded, r->loaded_revision);
+        const Rejection *incoming = rejection_of_incoming(r, d->f->driver);
+
+        /* A revision, which the next boot would load. */
+        if (incoming && d->f->driver->loaded) {
+                Blocker blocker = blocker_of_rejection(d->arena, r, incoming);
+
+                return blocker_explain(d->arena, &blocker);
+        }
+
+        if (!rejection || !rejection->for_fleet)
+                return "";
+
+        const char *reason = arena_printf(d->arena, "This host runs driver %s, which is rejected (%s).",
+                                          rejection->version, rejection->reason);
+        if (!request_is_accepted(d->arena, r, VERB_ROLLBACK))
+                return reason;
+        return arena_printf(d->arena, "%s To go back to %s: lockstepctl rollback", reason, r->way_back);
+}
+
+const char *upgrade_explain_rest(const Decision *d) {
+        return or_else(explain_pending(d), explain_installed(d));
+}
+
+const char *upgrade_validated_name(const Decision *d) {
+        const Record *r = &d->next;
+
+        if (r->attempt.result == RESULT_ROLLED_BACK)
+                return or_else(r->rollback.to, r->attempt.target);
+        if (r->revision && streq(r->attempt.install.to, r->revision))
+                return r->revision;
+        return r->attempt.target;
+}
+
+void upgrade_finish(Decision *d) {
+        const Attempt *attempt = &d->next.attempt;
+
+        d->next.rollback = (Rollback){};
+        if (attempt->result != RESULT_REPAIRED || !streq(upgrade_validated_name(d), attempt->wave.version))
+                return;
+
+        d->next.soak = (Soak){
+                .version = attempt->wave.version,
+                .previous = attempt->install.no_way_back ? NULL : attempt->install.from,
+                .validated = true,
+                .width = attempt->wave.width,
+        };
+        if (attempt->wave.canary)
+                soak_begin(d);
+}
