@@ -1,8 +1,11 @@
 #pragma once
 
+#include <dirent.h>
 #include <sys/types.h>
 
 #include "base/arena.h"
+
+DEFINE_CLEANUP(DIR *, closedir)
 
 /* Bytes with a NUL after them, so that they can be used as text. */
 typedef struct Bytes {

@@ -36,6 +36,27 @@ const char *program_find_in(Arena *arena, const char *name, const char *search_p
         return NULL;
 }
 
+static bool environment_has(Strings variables, const char *assignment) {
+        size_t length = strcspn(assignment, "=") + 1;
+
+        FOREACH(variable, variables)
+                if (strncmp(*variable, assignment, length) == 0)
+                        return true;
+        return false;
+}
+
+const char *const *environment_inherit(Arena *arena, Strings own, const char *except) {
+        Strings variables = {};
+
+        strings_extend(arena, &variables, own);
+
+        /* Programs disagree on which of two values wins, so pass only one. */
+        for (char **variable = environ; *variable; variable++)
+                if (!matches(*variable, except) && !environment_has(variables, *variable))
+                        APPEND(arena, variables, *variable);
+        return strings_argv(arena, variables);
+}
+
 /* libcurl opens its sockets without O_CLOEXEC, and they carry the node's credential. */
 static void close_other_descriptors(void) {
 #ifdef SYS_close_range

@@ -30,6 +30,9 @@ typedef struct Exit {
 const char *program_find(Arena *arena, const char *name);
 const char *program_find_in(Arena *arena, const char *name, const char *search_path);
 
+/* These assignments, and those of our own variables that they do not replace and that do not match the globs. */
+const char *const *environment_inherit(Arena *arena, Strings own, const char *except);
+
 /* Starts the command in a process group of its own. Returns the pipe that carries its output. */
 int process_spawn(const Command *command, pid_t *ret_pid);
 /* Kills the group and reaps its leader, unless that is stuck in the kernel. */

@@ -1,4 +1,3 @@
-#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
@@ -8,8 +7,6 @@
 #define LINKS_MAX 40
 #define LINE_FILE_MAX MEBIBYTE
 #define TEXT_MAX (64 * MEBIBYTE)
-
-DEFINE_CLEANUP(DIR *, closedir)
 
 const char *root_outer_path(const Root *root, const char *resolved) {
         if (root_is_live(root))

@@ -75,7 +75,7 @@ Kubelet kubelet_find(const Root *root) {
                 if (path)
                         kubelet.kubeconfig = path;
 
-                root_keep_text(root, arena_printf(root->arena, "/proc/%" PRIu64 "/comm", process->pid), process->comm);
+                root_keep_text(root, process_path(root->arena, process->pid, "comm"), process->comm);
         }
 
         FOREACH_ELEMENT(path, kubeconfigs) {

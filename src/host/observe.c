@@ -20,9 +20,6 @@
 #include "host/packages/transaction.h"
 #include "host/upgrade/pending.h"
 #include "host/upgrade/way-back.h"
-#include "host/users/docker.h"
-#include "host/users/podman.h"
-#include "host/users/units.h"
 #include "host/users/users.h"
 
 #define NEEDS_RESTARTING_TIMEOUT (2 * USEC_PER_MINUTE)

@@ -17,8 +17,12 @@ typedef enum Scope {
         SCOPE_ANY,
 } Scope;
 
+const char *process_path(Arena *arena, uint64_t pid, const char *name) {
+        return arena_printf(arena, "/proc/%" PRIu64 "/%s", pid, name);
+}
+
 static int read_comm(const Root *root, uint64_t pid, const char **ret) {
-        return root_read_line(root, arena_printf(root->arena, "/proc/%" PRIu64 "/comm", pid), ret);
+        return root_read_line(root, process_path(root->arena, pid, "comm"), ret);
 }
 
 int process_read(const Root *root, uint64_t pid, Process *ret) {
@@ -29,7 +33,7 @@ int process_read(const Root *root, uint64_t pid, Process *ret) {
         if (r < 0)
                 return r;
 
-        const char *path = arena_printf(root->arena, "/proc/%" PRIu64 "/status", pid);
+        const char *path = process_path(root->arena, pid, "status");
         root_grep(root, path, "Uid:* PPid:* NSpid:* State:*", &lines);
         FOREACH(line, lines) {
                 const char *first = text_word(root->arena, *line, 1);
@@ -62,7 +66,7 @@ Strings process_arguments(const Root *root, uint64_t pid) {
         Strings arguments = {};
         Bytes line = {};
 
-        root_read(root, arena_printf(root->arena, "/proc/%" PRIu64 "/cmdline", pid), MEBIBYTE, &line);
+        root_read(root, process_path(root->arena, pid, "cmdline"), MEBIBYTE, &line);
         for (size_t i = 0; i < line.size; i += strlen(line.data + i) + 1)
                 APPEND(root->arena, arguments, line.data + i);
         return arguments;
@@ -120,15 +124,14 @@ bool daemon_is_running(const Root *root, const char *name) {
                 return false;
 
         /* Read again, so that a report has it. */
-        r = root_read_line(root, arena_printf(root->arena, "/proc/%" PRIu64 "/comm", processes.items[0].pid), &comm);
-        return r >= 0;
+        return read_comm(root, processes.items[0].pid, &comm) >= 0;
 }
 
 /* What follows the name in /proc/PID/stat, or "" if the process is gone. */
 static const char *read_stat_fields(const Root *root, uint64_t pid) {
         Bytes text;
 
-        if (root_read(root, arena_printf(root->arena, "/proc/%" PRIu64 "/stat", pid), MEBIBYTE, &text) < 0)
+        if (root_read(root, process_path(root->arena, pid, "stat"), MEBIBYTE, &text) < 0)
                 return "";
 
         /* The name may have anything in it, but it is the last thing in parentheses. */

@@ -23,6 +23,18 @@ int processes_of_anybody(const Root *root, const char *globs, Processes *ret);
 /* Under any user and in any container, as NVIDIA's daemons may be. The kernel cuts a name to 15 bytes. */
 bool daemon_is_running(const Root *root, const char *name);
 
+/* "/proc/PID/NAME" */
+const char *process_path(Arena *arena, uint64_t pid, const char *name);
+
+/* Whether a read under /proc/PID failed, other than because the process went away. */
+static inline bool process_read_failed(int r) {
+        if (r >= 0)
+                return false;
+
+        /* EINVAL: the mounts of a process that is exiting. */
+        return !errno_is_absent(r) && r != -ESRCH && r != -EINVAL;
+}
+
 /* All but the arguments. */
 int process_read(const Root *root, uint64_t pid, Process *ret);
 Strings process_arguments(const Root *root, uint64_t pid);

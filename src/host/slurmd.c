@@ -1,8 +1,6 @@
-#include <inttypes.h>
-
+#include "host/slurmd.h"
 #include "core/facts/usage.h"
 #include "host/processes.h"
-#include "host/slurmd.h"
 
 /* slurmd's short options that take no value. */
 #define SLURMD_FLAGS "bcCDGhMsvVZ"
@@ -27,15 +25,11 @@ static const char *option_value(const Process *process, char option) {
         return NULL;
 }
 
-static const char *path_in_proc(const Root *root, const Process *process, const char *name) {
-        return arena_printf(root->arena, "/proc/%" PRIu64 "/%s", process->pid, name);
-}
-
 static const char *configuration_of(const Root *root, const Process *process) {
         const char *path = option_value(process, 'f');
         Bytes variables = {};
 
-        root_read(root, path_in_proc(root, process, "environ"), MEBIBYTE, &variables);
+        root_read(root, process_path(root->arena, process->pid, "environ"), MEBIBYTE, &variables);
         for (size_t i = 0; !path && i < variables.size; i += strlen(variables.data + i) + 1)
                 path = startswith(variables.data + i, "SLURM_CONF=");
 
@@ -45,7 +39,7 @@ static const char *configuration_of(const Root *root, const Process *process) {
 static const char *programs_of(const Root *root, const Process *process) {
         const char *program;
 
-        if (root_readlink(root, path_in_proc(root, process, "exe"), &program) < 0)
+        if (root_readlink(root, process_path(root->arena, process->pid, "exe"), &program) < 0)
                 return NULL;
 
         const char *end = strstr(program, "/sbin/slurm");

@@ -1,11 +1,16 @@
 #pragma once
 
-/* The kept files of one version of the driver: a folder with lib, bin, firmware, modules and other, and kept.json.
- * That file is written last, and a file that it does not list is not kept. */
+/* The kept files of the loaded driver, which outlast the upgrade of its packages. Each version has a folder with
+ * lib, bin, firmware, modules and other, and the list kept.json. The list is written last, and a file that it does
+ * not name is not kept.
+ *
+ * The files are found through the linker's cache, the firmware's folders and the CDI specs. No package manager is
+ * asked, so the .run installer's driver is kept too. They are hard links where that is safe, and copies otherwise. */
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/root.h"
+#include "host/probe.h"
 
 /* Beside the driver's own files, so that hard links to them can be made. */
 #define KEPT_PARENT "/usr/lib/gpu-lockstep"
@@ -28,14 +33,14 @@ const char *kept_folder(Arena *arena, const char *version);
 /* The first file whose name matches the globs, or NULL. */
 const KeptFile *kept_find(const KeptSet *set, const char *globs);
 
-/* A file that anybody but root could change, or that would run with its owner's rights, must not be kept. */
-bool kept_mode_is_safe(const struct stat *st);
-
 /* Fails unless every file is as it was kept: with -ENOENT if there is no list, -EBADMSG if the list is damaged, and
  * -EIO if something cannot be read. Only -ESTALE shows that a file is gone or has changed. */
 int kept_read(const Root *root, const char *version, KeptSet *ret, Error *error);
-int kept_write(Arena *arena, const KeptSet *set, Error *error);
 /* A hard link would keep an old setuid program within reach after its upgrade. */
 void kept_remove_unsafe(const Root *root, const char *version);
 /* Removes the files of every other version; with NULL, all. */
 void kept_retain(const char *version);
+
+/* Keeps the files of the loaded driver, which has to be the installed one. It adds to what is kept already, and never
+ * replaces a kept file: in the middle of an upgrade, a program of that name may be the new one. */
+int keep_driver(const Probe *p, Error *error);

@@ -25,8 +25,9 @@ static const KeptFile *find_kept(const KeptSet *set, const char *path) {
         return NULL;
 }
 
-/* As text, which leaves all else in a spec of either format just as its writer made it. */
-const char *spec_redirected(Arena *arena, const char *text, const KeptSet *set) {
+/* Makes each hostPath of a kept file lead over the bridge. It edits the text, which leaves all else in a spec of either
+ * format just as its writer made it. */
+static const char *spec_redirected(Arena *arena, const char *text, const KeptSet *set) {
         Strings parts = {};
         const char *key;
 
@@ -71,8 +72,10 @@ static int record_write(const char *record, const char *original, Error *error) 
         return 0;
 }
 
-/* Gives what to put back for a spec that now has this text: "" if it is our copy, and NULL if it is not ours. */
-static int record_read(Arena *arena, const char *path, const char *text, const char **ret_original, Error *error) {
+/* For a spec that now has this text. *ret_original is the text to put back, which is that same one unless we have
+ * redirected the spec. */
+static int record_read(Arena *arena, const char *path, const char *text, const char **ret_original, bool *ret_is_copy,
+                       Error *error) {
         const char *record = record_path(arena, RECORDS, path, text);
         Bytes original = {};
 
@@ -80,7 +83,8 @@ static int record_read(Arena *arena, const char *path, const char *text, const c
         if (r < 0 && r != -ENOENT)
                 return fail(error, r, "%s cannot be read: %s", record, describe_errno(r));
 
-        *ret_original = original.data;
+        *ret_original = or_else(original.data, text);
+        *ret_is_copy = r >= 0 && original.size == 0;
         return 0;
 }
 
@@ -166,12 +170,13 @@ static int redirect_in_place(const Root *root, const char *path, const KeptSet *
         Arena *arena = root->arena;
         const char *text = read_spec(arena, path);
         const char *original = NULL;
+        bool is_copy = false;
 
-        int r = record_read(arena, path, text, &original, error);
+        int r = record_read(arena, path, text, &original, &is_copy, error);
         if (r < 0)
                 return r;
 
-        if (streq(original, "")) {
+        if (is_copy) {
                 APPEND(arena, found->copies, path);
                 return 0;
         }
@@ -181,7 +186,7 @@ static int redirect_in_place(const Root *root, const char *path, const KeptSet *
         const char *redirected = spec_redirected(arena, text, set);
         if (streq(redirected, text))
                 return 0;
-        return write_ours(arena, path, redirected, or_else(original, text), path, error);
+        return write_ours(arena, path, redirected, original, path, error);
 }
 
 /* Under the same name, so that nvidia-cdi-refresh.service writes over it and not beside it. */
@@ -238,19 +243,20 @@ int specs_redirect(Arena *arena, const KeptSet *set, Error *error) {
 static int put_back(Arena *arena, const char *path, Error *error) {
         const char *text = read_spec(arena, path);
         const char *original = NULL;
+        bool is_copy = false;
 
-        int r = record_read(arena, path, text, &original, error);
+        int r = record_read(arena, path, text, &original, &is_copy, error);
         if (r < 0)
                 return r;
 
-        if (streq(original, "")) {
+        if (is_copy) {
                 if (unlink(path) < 0)
                         return fail(error, negative_errno(), "%s cannot be removed: %m", path);
                 return 0;
         }
 
         /* Also in a spec that is not ours: it names that folder only because we had set the kernel's path. */
-        original = cdi_without_bridge_firmware(arena, or_else(original, text));
+        original = cdi_without_bridge_firmware(arena, original);
         if (streq(original, text))
                 return 0;
         return cdi_write(path, original, path, error);

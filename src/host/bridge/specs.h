@@ -8,6 +8,3 @@
 
 int specs_redirect(Arena *arena, const KeptSet *set, Error *error);
 int specs_put_back(Arena *arena, Error *error);
-
-/* The text with every hostPath of a kept file leading over the bridge. Exported for the tests. */
-const char *spec_redirected(Arena *arena, const char *text, const KeptSet *set);

@@ -12,7 +12,7 @@
 
 #define SELF BridgeState
 static const Schema state_schema =
-        SCHEMA(NUMBER(stamp), STRING_AS("order", order), NUMBER_AS("tended", synced), STRING(loaded), BOOL(tested),
+        SCHEMA(NUMBER(stamp), STRING_AS("order", request), NUMBER_AS("tended", synced), STRING(loaded), BOOL(tested),
                STRING(failure), STRING(keep_failure), BOOL(damaged), NUMBER(since));
 #undef SELF
 
@@ -119,7 +119,7 @@ void probe_bridge(const Probe *p) {
         BridgeState state = bridge_state_read(p);
 
         probe_bridge_link(p);
-        bridge->order = state.order;
+        bridge->order = state.request;
         bridge->synced = state.synced;
         bridge->failure = state.failure;
 

@@ -6,10 +6,10 @@
 
 #define BRIDGE_LINKER_FILE "/etc/ld.so.conf.d/00-gpu-lockstep-bridge.conf"
 
-/* bridge.json. The names of these members are its keys. */
+/* bridge.json. state.c has its keys. */
 typedef struct BridgeState {
         uint64_t stamp;           /* bridge_stamp() afterwards */
-        const char *order;        /* that was carried out */
+        const char *request;      /* that was carried out */
         usec_t synced;            /* wall clock */
         const char *loaded;       /* the module that the rest is about */
         bool tested;              /* the bridge has passed its test */

@@ -1,22 +1,235 @@
+/* The bridge is the link BRIDGE_PATH to the kept files, and three things that lead through that link: a file in
+ * /etc/ld.so.conf.d, the kernel's firmware path, and the CDI specs. Removing the link alone ends it for new
+ * processes, since the linker then falls back on its default folders. So the link is removed before the rest, and it
+ * is in /run, which a boot empties.
+ *
+ * The file in /etc/ld.so.conf.d is written before the link and removed last. By it, the next boot knows that
+ * something may be left to clean up.
+ *
+ * Each exported function takes the lock, and does only what is still missing, so it can run again after a crash. */
+
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "base/file-context.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "base/process.h"
 #include "core/diagnose/bridge.h"
-#include "host/bridge/keep.h"
-#include "host/bridge/span.h"
+#include "host/bridge/kept.h"
 #include "host/bridge/specs.h"
 #include "host/bridge/state.h"
 #include "host/bridge/sync.h"
 #include "host/driver/cdi.h"
+#include "host/driver/devices.h"
 #include "host/driver/kernel.h"
+#include "host/driver/libraries.h"
+#include "host/driver/modinfo.h"
 #include "host/driver/reload.h"
+#include "host/driver/smi.h"
 #include "host/observe.h"
+#include "host/probe.h"
+#include "host/proof/prove.h"
+
+/* The kernel looks there before its usual folders, and forgets it at a boot. */
+#define FIRMWARE_PARAMETER "/sys/module/firmware_class/parameters/path"
+#define FIRMWARE_FOLDER BRIDGE_PATH "/firmware"
+
+#define SMI_MISMATCH 18
+#define TOOL_TIMEOUT (2 * USEC_PER_MINUTE)
+
+#define LINKER_TEXT                                                                                                    \
+        "# The bridge of gpu-lockstep: the libraries of the loaded NVIDIA module. See gpu-lockstepd(8).\n" BRIDGE_PATH \
+        "/lib\n"
 
 #define LOCK_FILE BRIDGE_PATH ".lock"
 
-/* Returns the descriptor that holds it. */
+/* -X leaves the links of all other libraries alone. */
+static int update_linker_cache(Error *error) {
+        int r = program_run(ARGV("ldconfig", "-X"), TOOL_TIMEOUT, error);
+        if (r < 0)
+                return r;
+
+        /* Every confined program reads it, and not every policy runs our ldconfig in the domain that labels it. */
+        file_context_apply(LINKER_CACHE, LINKER_CACHE);
+        return 0;
+}
+
+static const char *firmware_folder(Arena *arena) {
+        const char *folder = "";
+
+        root_read_line(&(Root){ .arena = arena }, FIRMWARE_PARAMETER, &folder);
+        return or_else(folder, "");
+}
+
+static int set_firmware_folder(const char *folder, Error *error) {
+        _cleanup_(closep) int fd = open(FIRMWARE_PARAMETER, O_WRONLY | O_TRUNC | O_CLOEXEC);
+
+        /* With its NUL, since a write of no bytes would not empty it. */
+        int r = fd < 0 ? negative_errno() : fd_write_all(fd, folder, strlen(folder) + 1);
+        if (r < 0)
+                return fail(error, r, FIRMWARE_PARAMETER " cannot be written: %s", describe_errno(r));
+        return 0;
+}
+
+static int offer_firmware(Arena *arena, const KeptSet *set, Error *error) {
+        const char *folder = firmware_folder(arena);
+
+        if (!kept_find(set, "firmware/*") || streq(folder, FIRMWARE_FOLDER))
+                return 0;
+        if (!isempty(folder))
+                return fail(error, -EBUSY,
+                            "the module needs its kept firmware, but " FIRMWARE_PARAMETER " is set to %s", folder);
+        return set_firmware_folder(FIRMWARE_FOLDER, error);
+}
+
+/* Those of modprobe.d, which insmod does not read. */
+static Strings module_options(Arena *arena, const char *path) {
+        _cleanup_(kmod_unrefp) struct kmod_ctx *context = must(kmod_new(NULL, NULL));
+        _cleanup_(kmod_module_unrefp) struct kmod_module *module = NULL;
+
+        if (kmod_module_new_from_path(context, path, &module) < 0)
+                return (Strings){};
+        return text_split(arena, or_else(kmod_module_get_options(module), ""), " ");
+}
+
+/* Once the installed nvidia-uvm is another version's, no job can load it any more. */
+static int load_uvm(const Probe *p, const KeptSet *set, Error *error) {
+        const KeptFile *file = kept_find(set, "modules/*");
+
+        if (p->facts->uvm_loaded != ANSWER_NO || p->facts->vgpu || p->facts->uvm_refusal)
+                return 0;
+        if (!file)
+                return fail(error, -ENOENT, "nvidia-uvm is not loaded, and that of driver %s was not kept",
+                            set->version);
+
+        const char *path = arena_printf(p->arena, "%s/%s", kept_folder(p->arena, set->version), file->name);
+        Strings words = strings_of(p->arena, ARGV("insmod", path));
+
+        strings_extend(p->arena, &words, module_options(p->arena, path));
+        int r = program_run(strings_argv(p->arena, words), TOOL_TIMEOUT, error);
+        if (r < 0 && !root_exists(p->root, "/sys/module/nvidia_uvm"))
+                return r;
+
+        return devices_refresh(error);
+}
+
+static int bridge_link(Arena *arena, const char *version, Error *error) {
+        if (streq(bridge_link_version(&(Root){ .arena = arena }), version))
+                return 0;
+
+        unlink(BRIDGE_PATH);
+
+        int r = symlink_install(kept_folder(arena, version), BRIDGE_PATH);
+        if (r < 0)
+                return fail(error, r, "the link " BRIDGE_PATH " cannot be made: %s", strerror(-r));
+        return 0;
+}
+
+/* ldconfig is run no more often than needed, since a package's own run of it could collide with ours. */
+static bool cache_is_current(const Root *root) {
+        struct stat cache, list;
+
+        if (root_stat(root, LINKER_CACHE, &cache) < 0 || root_stat(root, BRIDGE_PATH "/kept.json", &list) < 0)
+                return false;
+        if (usec_from_timespec(cache.st_mtim) <= usec_from_timespec(list.st_mtim))
+                return false;
+        return bridge_comes_first(root, &(Error){});
+}
+
+static int tell_linker(const Probe *p, const KeptSet *set, Error *error) {
+        /* This comes first, so that whatever a power cut leaves is cleaned up at the boot. */
+        int r = root_exists(p->root, BRIDGE_LINKER_FILE) ? 0 : file_install(BRIDGE_LINKER_FILE, LINKER_TEXT, 0644);
+        if (r < 0)
+                return fail(error, r, BRIDGE_LINKER_FILE " cannot be written: %s", describe_errno(r));
+
+        r = bridge_link(p->arena, set->version, error);
+        if (r < 0)
+                return r;
+
+        if (cache_is_current(p->root))
+                return 0;
+
+        r = update_linker_cache(error);
+        if (r < 0)
+                return r;
+
+        return bridge_comes_first(p->root, error) ? 0 : -EEXIST;
+}
+
+/* Does what is still missing. After a failure, part of it may be up. */
+static int bring_up(const Probe *p, const KeptSet *set, Error *error) {
+        int r = load_uvm(p, set, error);
+        if (r < 0)
+                return r;
+
+        r = tell_linker(p, set, error);
+        if (r < 0)
+                return r;
+
+        r = offer_firmware(p->arena, set, error);
+        if (r < 0)
+                return r;
+
+        return specs_redirect(p->arena, set, error);
+}
+
+static int test_smi(const Probe *p, const KeptSet *set, Error *error) {
+        Exit exit;
+
+        if (!kept_find(set, "bin/nvidia-smi"))
+                return 0;
+
+        int r = smi_list_gpus(p, BRIDGE_SMI, &exit);
+        if (r < 0)
+                return fail(error, r, BRIDGE_SMI " cannot be run: %s", describe_errno(r));
+
+        /* A fault that the GPUs had before the upgrade is not the bridge's. */
+        bool is_as_before = (uint64_t) exit.status == set->smi_status && exit.status != SMI_MISMATCH;
+        if (exit.status != 0 && !is_as_before)
+                return fail(error, -EIO, "the kept nvidia-smi %s", exit_describe(p->arena, &exit));
+        return 0;
+}
+
+/* Whether a job that starts now would get libraries that answer as they did before the upgrade. */
+static int test_bridge(const Probe *p, const KeptSet *set, Error *error) {
+        if (driver_awaits_persistenced(p->facts))
+                return fail(error, -EBUSY, "it cannot be tested until nvidia-persistenced runs");
+
+        int r = test_smi(p, set, error);
+        if (r < 0)
+                return r;
+
+        if (p->facts->vgpu || !kept_find(set, "lib/libcuda.so.*"))
+                return 0;
+        return prove_cuda_starts(p->arena, p->facts, error);
+}
+
+/* All but the file in /etc/ld.so.conf.d. */
+static int take_down(Arena *arena, Error *error) {
+        const Root *root = &(Root){ .arena = arena };
+        Error cause;
+
+        unlink(BRIDGE_PATH);
+
+        /* No failure keeps the later parts from being undone. The last one is reported. */
+        int result = specs_put_back(arena, error);
+
+        if (streq(firmware_folder(arena), FIRMWARE_FOLDER) && set_firmware_folder("", &cause) < 0)
+                result = fail(error, -EIO, "%s", cause.message);
+
+        if (linker_lists_bridge(root) && update_linker_cache(&cause) < 0)
+                result = fail(error, -EIO, "%s", cause.message);
+        return result;
+}
+
+static int remove_linker_file(Error *error) {
+        if (access(BRIDGE_LINKER_FILE, F_OK) == 0 && unlink(BRIDGE_LINKER_FILE) < 0)
+                return fail(error, negative_errno(), BRIDGE_LINKER_FILE " cannot be removed: %m");
+        return 0;
+}
+
+/* Returns the descriptor that holds the lock. */
 static int take_lock(Error *error) {
         mkdir_parents(LOCK_FILE);
 
@@ -27,11 +240,11 @@ static int take_lock(Error *error) {
 }
 
 static int take_all_down(Arena *arena, Error *error) {
-        int r = bridge_take_down(arena, error);
+        int r = take_down(arena, error);
         if (r < 0)
                 return r;
 
-        return bridge_forget(error);
+        return remove_linker_file(error);
 }
 
 static bool is_own_module(const DriverFacts *driver) {
@@ -54,7 +267,7 @@ static void sync_kept(const Probe *p, BridgeState *state) {
         DriverFacts *driver = p->facts;
         Error error;
 
-        if (streq(state->order, BRIDGE_DISCARD)) {
+        if (streq(state->request, BRIDGE_DISCARD)) {
                 state->keep_failure = "it has failed and is rejected";
                 state->damaged = false;
                 kept_retain(NULL);
@@ -78,7 +291,7 @@ static void sync_kept(const Probe *p, BridgeState *state) {
 
 /* After a failure, state->tested says whether the bridge works all the same. Jobs depend on one that is up, so it is
  * tested only once, and is given up only on evidence that it no longer helps. A failed update is no such evidence. */
-static int put_up(const Probe *p, BridgeState *state, KeptSet *set, Error *error) {
+static int bring_up_and_test(const Probe *p, BridgeState *state, KeptSet *set, Error *error) {
         bool was_up = p->facts->bridge.version && state->tested && root_exists(p->root, BRIDGE_PATH "/lib");
 
         state->tested = false;
@@ -97,24 +310,25 @@ static int put_up(const Probe *p, BridgeState *state, KeptSet *set, Error *error
                 return fail(error, -EINVAL, "%s", blocker);
 
         if (r >= 0)
-                r = bridge_put_up(p, set, error);
+                r = bring_up(p, set, error);
         if (r >= 0 && !was_up)
-                r = bridge_test(p, set, error);
+                r = test_bridge(p, set, error);
 
         state->tested = r >= 0 || (was_up && bridge_comes_first(p->root, &(Error){}));
         return r;
 }
 
-static void note_wait(const DriverFacts *driver, BridgeState *state) {
+static void note_mismatch_time(const DriverFacts *driver, BridgeState *state) {
         if (driver_is_in_step(driver))
                 state->since = 0;
         else if (state->since == 0)
                 state->since = driver->upgrade.summary ? driver->upgrade.began : state->synced;
 }
 
-int bridge_sync(const char *order, Error *error) {
+int bridge_sync(const char *request, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root *root = &(Root){ .arena = arena, .cache = arena_printf(arena, "%s/modules", runtime_directory()) };
+        const Root *root =
+                &(Root){ .arena = arena, .cache = arena_printf(arena, "%s/" MODULE_CACHE, runtime_directory()) };
         KeptSet set = {};
 
         _cleanup_(closep) int lock = take_lock(error);
@@ -124,7 +338,7 @@ int bridge_sync(const char *order, Error *error) {
         DriverFacts driver = observe_driver_files(root);
         const Probe *p = &(Probe){ root, arena, &driver };
         BridgeState state = bridge_state_read(p);
-        bool wants_up = startswith(order, "up");
+        bool wants_up = startswith(request, "up");
 
         /* Its ldconfig could undo ours, and the files may be of two versions. */
         if (driver.transaction.sign && wants_up)
@@ -136,17 +350,17 @@ int bridge_sync(const char *order, Error *error) {
 
         bool is_settled = r >= 0 && !driver.transaction.sign;
 
-        state.order = order;
+        state.request = request;
         state.loaded = driver.loaded;
         state.synced = clock_now(CLOCK_REALTIME);
         state.failure = NULL;
 
         if (is_settled) {
-                note_wait(&driver, &state);
+                note_mismatch_time(&driver, &state);
                 sync_kept(p, &state);
         }
 
-        if (wants_up && put_up(p, &state, &set, error) < 0)
+        if (wants_up && bring_up_and_test(p, &state, &set, error) < 0)
                 state.failure = arena_strdup(arena, error->message);
 
         if (!wants_up || !state.tested) {
@@ -226,7 +440,7 @@ int bridge_mend(Error *error) {
                 return 0;
 
         log_info("Removing what the bridge has left.");
-        r = bridge_take_down(arena, error);
+        r = take_down(arena, error);
         if (r < 0)
                 return r;
 
@@ -235,7 +449,7 @@ int bridge_mend(Error *error) {
         if (r < 0)
                 return r;
 
-        return bridge_forget(error);
+        return remove_linker_file(error);
 }
 
 int bridge_end(Error *error) {
@@ -264,7 +478,7 @@ int bridge_unload_modules(Arena *arena, Strings *names, Error *error) {
 
         /* Beforehand, since any process may load the new module as soon as the old one is gone. */
         const char *version = bridge_link_version(&(Root){ .arena = arena });
-        bridge_unlink();
+        unlink(BRIDGE_PATH);
 
         int r = modules_unload(arena, names, error);
         if (r == -EBUSY) {

@@ -1,7 +1,6 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "host/proof/cuda.h"
 #include "host/proof/library.h"
 
 /* More blocks than any GPU has multiprocessors. */

@@ -3,6 +3,9 @@
 /* NVIDIA's libraries, loaded at run time. Only the proof's child does that, since any call may crash or hang. */
 
 #include "base/error.h"
+#include "core/diagnose/gpu-settings.h"
+#include "core/diagnose/health.h"
+#include "core/diagnose/proof.h"
 #include "host/proof/nvidia-calls.h"
 #include "host/proof/nvidia-types.h"
 
@@ -24,3 +27,16 @@ int library_load(const char *name, const Symbol *symbols, size_t n_symbols, Erro
 /* Prints the name of the call that comes next, so that the parent can say which one crashed or hung. */
 void library_announce(const char *call);
 #define CALL(name, ...) (library_announce(#name), name(__VA_ARGS__))
+
+/* Runs the kernel on each device that CUDA shows, up to the first failure. The UUID is left out. */
+GpuProof cuda_run_kernel(Arena *arena);
+/* Only cuInit. A libcuda that cannot be loaded is PROOF_NOT_READY here. */
+GpuProof cuda_start(Arena *arena);
+/* Whether no program gets a context if that call fails. The parent asks this too. */
+bool cuda_call_precedes_context(const char *call);
+
+/* Lists the GPUs, with their MIG instances in their place. */
+Inventory nvml_take_inventory(Arena *arena);
+GpuSetup nvml_read_settings(Arena *arena);
+/* Returns the settings that it could not set, each with the cause. */
+GpuSetup nvml_write_settings(Arena *arena, const GpuSetup *setup);

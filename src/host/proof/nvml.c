@@ -1,14 +1,32 @@
-#include "host/proof/nvml.h"
+/* What a child does with NVML: it takes the inventory of the GPUs and their health, and it reads and sets their
+ * settings. Drivers and GPUs differ in the calls that they have. A call that is missing or fails leaves that one
+ * fact unknown, and is no failure of the inventory. */
+
 #include "host/proof/library.h"
 
 NVML_CALLS(DEFINE_POINTER)
 NVML_OPTIONAL_CALLS(DEFINE_POINTER)
+NVML_SETTING_CALLS(DEFINE_POINTER)
 
-/* Whether the driver has that call, and the GPU answers it. */
-#define ANSWERS(name, ...) ((name) && CALL(name, __VA_ARGS__) == NVML_SUCCESS)
+/* For the calls that a driver may lack. */
+#define TRY(name, ...) ((name) ? CALL(name, __VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
+#define ANSWERS(name, ...) (TRY(name, __VA_ARGS__) == NVML_SUCCESS)
 
 static const char *describe(Arena *arena, const char *call, nvmlReturn_t code) {
         return arena_printf(arena, "%s gave error %u (%s)", call, code, nvmlErrorString(code));
+}
+
+/* Returns why it cannot be used, or NULL. */
+static const char *open_nvml(Arena *arena) {
+        static const Symbol symbols[] = { NVML_CALLS(SYMBOL) NVML_OPTIONAL_CALLS(OPTIONAL_SYMBOL)
+                                                  NVML_SETTING_CALLS(OPTIONAL_SYMBOL) };
+        Error error;
+
+        if (library_load("libnvidia-ml.so.1", symbols, ELEMENTSOF(symbols), &error) < 0)
+                return arena_strdup(arena, error.message);
+
+        nvmlReturn_t code = CALL(nvmlInit_v2);
+        return code == NVML_SUCCESS ? NULL : describe(arena, "nvmlInit_v2", code);
 }
 
 /* With no room for their list, NVML only says whether there are any. */
@@ -134,19 +152,13 @@ static bool awaits_attestation(void) {
 }
 
 Inventory nvml_take_inventory(Arena *arena) {
-        static const Symbol symbols[] = { NVML_CALLS(SYMBOL) NVML_OPTIONAL_CALLS(OPTIONAL_SYMBOL) };
-        Inventory inventory = {};
+        Inventory inventory = { .failure = open_nvml(arena) };
         unsigned count;
-        Error error;
 
-        if (library_load("libnvidia-ml.so.1", symbols, ELEMENTSOF(symbols), &error) < 0)
-                return (Inventory){ .failure = arena_strdup(arena, error.message) };
+        if (inventory.failure)
+                return inventory;
 
-        nvmlReturn_t code = CALL(nvmlInit_v2);
-        if (code != NVML_SUCCESS)
-                return (Inventory){ .failure = describe(arena, "nvmlInit_v2", code) };
-
-        code = CALL(nvmlDeviceGetCount_v2, &count);
+        nvmlReturn_t code = CALL(nvmlDeviceGetCount_v2, &count);
         if (code != NVML_SUCCESS)
                 return (Inventory){ .failure = describe(arena, "nvmlDeviceGetCount_v2", code) };
         if (count == 0)
@@ -157,4 +169,142 @@ Inventory nvml_take_inventory(Arena *arena) {
 
         inventory.awaits_attestation = awaits_attestation();
         return inventory;
+}
+
+/* The readers of settings return false if the GPU has the default, or does not have that setting. */
+static bool read_persistence(nvmlDevice_t device, GpuSetting *setting) {
+        nvmlEnableState_t mode;
+
+        if (!ANSWERS(nvmlDeviceGetPersistenceMode, device, &mode))
+                return false;
+
+        setting->value = mode;
+        return mode == NVML_FEATURE_ENABLED;
+}
+
+static bool read_compute_mode(nvmlDevice_t device, GpuSetting *setting) {
+        nvmlComputeMode_t mode;
+
+        if (!ANSWERS(nvmlDeviceGetComputeMode, device, &mode))
+                return false;
+
+        setting->value = mode;
+        return mode != NVML_COMPUTEMODE_DEFAULT;
+}
+
+static bool read_power_limit(nvmlDevice_t device, GpuSetting *setting) {
+        unsigned limit, usual;
+
+        if (!ANSWERS(nvmlDeviceGetPowerManagementLimit, device, &limit))
+                return false;
+
+        setting->value = limit;
+        return !ANSWERS(nvmlDeviceGetPowerManagementDefaultLimit, device, &usual) || limit != usual;
+}
+
+static bool is_default_clock(nvmlDevice_t device, nvmlClockType_t type, unsigned clock) {
+        unsigned usual;
+
+        return ANSWERS(nvmlDeviceGetDefaultApplicationsClock, device, type, &usual) && clock == usual;
+}
+
+static bool read_clocks(nvmlDevice_t device, GpuSetting *setting) {
+        unsigned graphics, memory;
+
+        if (!ANSWERS(nvmlDeviceGetApplicationsClock, device, NVML_CLOCK_GRAPHICS, &graphics))
+                return false;
+        if (!ANSWERS(nvmlDeviceGetApplicationsClock, device, NVML_CLOCK_MEM, &memory))
+                return false;
+
+        setting->value = graphics;
+        setting->memory_clock = memory;
+        return !is_default_clock(device, NVML_CLOCK_GRAPHICS, graphics) ||
+               !is_default_clock(device, NVML_CLOCK_MEM, memory);
+}
+
+static bool (*const readers[])(nvmlDevice_t device, GpuSetting *setting) = {
+        [GPU_PERSISTENCE_MODE] = read_persistence,
+        [GPU_COMPUTE_MODE] = read_compute_mode,
+        [GPU_POWER_LIMIT] = read_power_limit,
+        [GPU_APPLICATION_CLOCKS] = read_clocks,
+};
+
+static void read_gpu(Arena *arena, unsigned index, GpuSetup *setup) {
+        char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+        nvmlDevice_t device;
+
+        /* A GPU that is lost has no settings left. */
+        if (CALL(nvmlDeviceGetHandleByIndex_v2, index, &device) != NVML_SUCCESS)
+                return;
+        if (CALL(nvmlDeviceGetUUID, device, uuid, sizeof uuid) != NVML_SUCCESS)
+                return;
+
+        for (GpuSettingType type = 0; type < ELEMENTSOF(readers); type++) {
+                GpuSetting setting = { .uuid = arena_strdup(arena, uuid), .type = type };
+
+                if (readers[type](device, &setting))
+                        APPEND(arena, setup->settings, setting);
+        }
+}
+
+GpuSetup nvml_read_settings(Arena *arena) {
+        GpuSetup setup = { .failure = open_nvml(arena) };
+        unsigned count;
+
+        if (setup.failure)
+                return setup;
+
+        nvmlReturn_t code = CALL(nvmlDeviceGetCount_v2, &count);
+        if (code != NVML_SUCCESS)
+                return (GpuSetup){ .failure = describe(arena, "NVML", code) };
+
+        for (unsigned i = 0; i < count; i++)
+                read_gpu(arena, i, &setup);
+        return setup;
+}
+
+static nvmlReturn_t write_setting(const GpuSetting *setting) {
+        unsigned value = (unsigned) setting->value;
+        GpuSetting now = {};
+        nvmlDevice_t device;
+
+        nvmlReturn_t code = TRY(nvmlDeviceGetHandleByUUID, or_else(setting->uuid, ""), &device);
+        if (code != NVML_SUCCESS)
+                return code;
+
+        /* A service or a hook of the administrator's may have set it already. */
+        readers[setting->type](device, &now);
+        if (now.value == setting->value && now.memory_clock == setting->memory_clock)
+                return NVML_SUCCESS;
+
+        switch (setting->type) {
+        case GPU_PERSISTENCE_MODE:
+                return TRY(nvmlDeviceSetPersistenceMode, device, value);
+        case GPU_COMPUTE_MODE:
+                return TRY(nvmlDeviceSetComputeMode, device, value);
+        case GPU_POWER_LIMIT:
+                return TRY(nvmlDeviceSetPowerManagementLimit, device, value);
+        case GPU_APPLICATION_CLOCKS:
+                return TRY(nvmlDeviceSetApplicationsClocks, device, (unsigned) setting->memory_clock, value);
+        }
+        return NVML_ERROR_FUNCTION_NOT_FOUND;
+}
+
+GpuSetup nvml_write_settings(Arena *arena, const GpuSetup *setup) {
+        GpuSetup unset = { .failure = open_nvml(arena) };
+
+        if (unset.failure)
+                return unset;
+
+        FOREACH(setting, setup->settings) {
+                GpuSetting result = *setting;
+
+                nvmlReturn_t code = write_setting(setting);
+                if (code == NVML_SUCCESS)
+                        continue;
+
+                result.failure = describe(arena, "NVML", code);
+                APPEND(arena, unset.settings, result);
+        }
+        return unset;
 }

@@ -1,13 +1,96 @@
+/* Any call into NVIDIA's libraries may crash or hang, so each task runs in a child with a deadline. The child prints
+ * the name of each call before it makes it, and at the end one line of JSON. So its last line is either the answer,
+ * or the call that it never came back from.
+ *
+ * The proof asks one child for NVML's inventory, and then one for each GPU or MIG instance to run the kernel. */
+
+#include <stdio.h>
 #include <sys/prctl.h>
 
+#include "base/codec.h"
+#include "base/process.h"
 #include "base/root.h"
+#include "core/diagnose/driver.h"
 #include "core/diagnose/proof-schema.h"
-#include "host/proof/cuda.h"
-#include "host/proof/nvml.h"
+#include "host/proof/library.h"
 #include "host/proof/prove.h"
-#include "host/proof/settings.h"
+
+/* Without nvidia-persistenced, each child wakes every GPU, which takes seconds. */
+#define TIMEOUT_BASE (30 * USEC_PER_SEC)
+#define TIMEOUT_PER_GPU (5 * USEC_PER_SEC)
 
 #define SETTINGS_VARIABLE "LOCKSTEP_GPU_SETTINGS"
+
+typedef struct ChildTask {
+        const char *name;
+        Strings variables;     /* they replace this process's own of those names */
+        const Schema *schema;  /* of the answer */
+        const char **ret_call; /* if not NULL, gets the call that the child never came back from */
+} ChildTask;
+
+/* In the child. */
+_Noreturn static void child_answer(const Schema *schema, const void *answer) {
+        _cleanup_json_ Json *json = codec_encode(schema, answer);
+
+        printf("\n%s\n", json_format(json, false));
+        fflush(stdout);
+
+        /* Without the libraries' exit handlers, which could still crash. */
+        _exit(EXIT_SUCCESS);
+}
+
+static const char *const *child_environment(Arena *arena, Strings own) {
+        Strings variables = {};
+
+        strings_extend(arena, &variables, own);
+        /* A kernel from the cache would leave the driver's compiler untried. */
+        APPEND(arena, variables, "CUDA_CACHE_DISABLE=1");
+        /* Through MPS we would start a server, which stays on the GPU. */
+        APPEND(arena, variables, "CUDA_MPS_PIPE_DIRECTORY=/nonexistent");
+        return environment_inherit(arena, variables, "CUDA_VISIBLE_DEVICES=*");
+}
+
+static int decode(Arena *arena, const char *line, const Schema *schema, void *ret, Error *error) {
+        _cleanup_json_ Json *json = NULL;
+
+        int r = json_parse((Bytes){ line, strlen(line) }, &json, error);
+        if (r < 0)
+                return r;
+        return codec_decode(arena, schema, json, ret, error);
+}
+
+/* It blocks. -ETIME if the child hung. */
+static int child_ask(Arena *arena, const DriverFacts *driver, const ChildTask *task, void *ret, Error *error) {
+        const Command command = {
+                .argv = ARGV("/proc/self/exe", PROOF_CHILD_OPTION, task->name),
+                .environment = child_environment(arena, task->variables),
+                .timeout = TIMEOUT_BASE + driver->gpus.n * TIMEOUT_PER_GPU,
+                .errors = ERRORS_DISCARD,
+                /* As any job does, it may load nvidia-uvm, but only the one that goes with the loaded module. */
+                .no_modules = !driver->loaded || !streq(driver->loaded, driver->disk.version),
+        };
+        Exit exit;
+
+        int r = process_run(arena, &command, &exit);
+        if (r < 0)
+                return fail(error, r, "cannot start a process: %s", strerror(-r));
+
+        /* The last line is the answer, or else the call that it never came back from. */
+        Strings lines = text_split(arena, exit.output, "\n");
+        const char *last = lines.n > 0 ? lines.items[lines.n - 1] : "the proof's process";
+
+        if (startswith(last, "{"))
+                return decode(arena, last, task->schema, ret, error);
+
+        if (task->ret_call)
+                *task->ret_call = last;
+        if (exit.timed_out)
+                return fail(error, -ETIME, "%s did not return within %s", last,
+                            timespan_format(arena, command.timeout));
+        if (exit.status > EXIT_SIGNAL_BASE)
+                return fail(error, -EPROTO, "%s crashed (%s)", last, strsignal(exit.status - EXIT_SIGNAL_BASE));
+        return fail(error, -EPROTO, "%s exited %d", last, exit.status);
+}
 
 #define SELF GpuHealth
 static const Schema health_schema = SCHEMA(STRING(uuid), STRING(failure), ENUM(busy, answer_names), BOOL(prohibited),

@@ -5,7 +5,6 @@
 #include "core/diagnose/driver.h"
 #include "core/diagnose/gpu-settings.h"
 #include "core/diagnose/proof.h"
-#include "host/proof/child.h"
 
 /* It blocks. The children get this process's environment, and so the libcuda that a job started here would get. */
 Proof prove(Arena *arena, const DriverFacts *driver, bool beside_jobs);
@@ -17,6 +16,9 @@ int prove_cuda_starts(Arena *arena, const DriverFacts *driver, Error *error);
 GpuSetup child_read_settings(Arena *arena, const DriverFacts *driver, const char *library_path);
 /* Returns those that could not be set. */
 GpuSetup child_write_settings(Arena *arena, const DriverFacts *driver, const GpuSetup *setup);
+
+/* A child is this program again, with that option and one argument, which main() passes to prove_as_child(). */
+#define PROOF_CHILD_OPTION "--proof-child"
 
 /* Returns only if it does not know that task. */
 void prove_as_child(const char *task);

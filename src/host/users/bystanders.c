@@ -29,13 +29,13 @@ static bool comes_back(const Root *root, const Process *process, const User *use
 }
 
 /* Who owns the process, if a reboot would lose its work. Otherwise NULL. */
-static const char *owner_of_work(const Root *root, const char *pid, const Process *process) {
+static const char *owner_of_work(const Root *root, const Process *process) {
         User user = {};
         Bytes cgroups;
 
         if (process->is_zombie || matches(process->comm, SESSION_PROGRAMS))
                 return NULL;
-        if (root_read(root, arena_printf(root->arena, "/proc/%s/cgroup", pid), MEBIBYTE, &cgroups) < 0)
+        if (root_read(root, process_path(root->arena, process->pid, "cgroup"), MEBIBYTE, &cgroups) < 0)
                 return NULL;
 
         cgroup_trace(root->arena, cgroups.data, &user);
@@ -61,7 +61,7 @@ int bystanders_find(const Root *root, Bystanders *ret) {
                 if (parse_number(*text, &pid) < 0 || process_read(root, pid, &process) < 0)
                         continue;
 
-                const char *owner = owner_of_work(root, *text, &process);
+                const char *owner = owner_of_work(root, &process);
                 if (owner && !has_started_us(root, pid))
                         APPEND(root->arena, bystanders, { .process = process, .owner = owner });
         }

@@ -1,6 +1,5 @@
-#include <inttypes.h>
-
 #include "host/users/cgroup.h"
+#include "host/processes.h"
 
 #define HEX "0123456789abcdef"
 #define CONTAINER_ID_LENGTH 64
@@ -180,7 +179,7 @@ Cgroup cgroup_parse(Arena *arena, const char *text) {
 Cgroup cgroup_of_process(const Root *root, uint64_t pid) {
         Bytes text;
 
-        if (root_read(root, arena_printf(root->arena, "/proc/%" PRIu64 "/cgroup", pid), MEBIBYTE, &text) < 0)
+        if (root_read(root, process_path(root->arena, pid, "cgroup"), MEBIBYTE, &text) < 0)
                 return (Cgroup){};
         return cgroup_parse(root->arena, text.data);
 }

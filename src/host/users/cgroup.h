@@ -1,5 +1,8 @@
 #pragma once
 
+/* What the path of a process's cgroup says: its pod, container, virtual machine or unit. Below user@UID.service that
+ * user chooses the names, so no pod and no job of Slurm is believed there. */
+
 #include "base/root.h"
 #include "core/facts/usage.h"
 

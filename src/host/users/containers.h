@@ -1,7 +1,5 @@
 #pragma once
 
-/* Stops and starts a container that no unit runs. */
-
 #include "base/error.h"
 #include "core/facts/usage.h"
 

@@ -1,17 +1,14 @@
-#include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/sysmacros.h>
 
 #include "host/driver/kernel.h"
+#include "host/processes.h"
 #include "host/users/cgroup.h"
 #include "host/users/device-access.h"
-#include "host/users/subject.h"
 #include "host/users/systemd-link.h"
 
 #define SCOPE_INTERFACE "org.freedesktop.systemd1.Scope"
-
-DEFINE_CLEANUP(DIR *, closedir)
 
 /* What systemd knows of a scope's devices. */
 typedef struct Scope {
@@ -146,7 +143,7 @@ static int scan_process(Scan *scan, const char *pid, Error *error) {
         Bytes cgroups;
 
         int r = root_read(&scan->root, arena_printf(arena, "/proc/%s/cgroup", pid), MEBIBYTE, &cgroups);
-        if (scan_failed(r))
+        if (process_read_failed(r))
                 return fail(error, r, "cannot read /proc/%s/cgroup: %s", pid, describe_errno(r));
         if (r < 0)
                 return 0;
@@ -167,7 +164,7 @@ static int scan_process(Scan *scan, const char *pid, Error *error) {
                         break;
 
                 r = scan_nodes(scan, scope, pid, *folder);
-                if (scan_failed(r))
+                if (process_read_failed(r))
                         return fail(error, r, "cannot read %s of process %s: %s", *folder, pid, describe_errno(r));
         }
         return 0;

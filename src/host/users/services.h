@@ -1,11 +1,18 @@
 #pragma once
 
-/* Which service, if any, runs a container of Podman's. systemd and the kernel say so. The container's label
- * PODMAN_SYSTEMD_UNIT does not count: its owner can set that to anything, and it stays when the unit is gone. */
+/* Only the tests need these. users.h has podman_identify(). */
 
 #include "host/processes.h"
-#include "host/users/conmon.h"
-#include "host/users/systemd-link.h"
+#include "host/users/cgroup.h"
+
+typedef struct Conmon {
+        uint64_t pid, uid;
+        const char *id, *name; /* the container's; the name is the one with which it was started */
+        bool removes;          /* the container, once that has stopped */
+        Strings options;       /* Podman's own, which lead it to the container's storage */
+        const char *pod;       /* its ID, or NULL */
+        Cgroup cgroup;
+} Conmon;
 
 typedef struct Service {
         const char *name;   /* see user_unit_name() */
@@ -19,17 +26,10 @@ typedef struct Service {
         bool only_starts; /* a container that is there already */
 } Service;
 
-typedef LIST(Service) Services;
-
 typedef enum Relation {
         RELATION_NONE,    /* at most, it launched the container and left it alone */
         RELATION_UNCLEAR, /* it started the container, and may watch it or do other work */
         RELATION_RUNS,
 } Relation;
 
-/* Appends those that are up. */
-int services_list(const Root *root, SystemdLink *link, Services *services);
-/* Whether the service may have to do with the container. Only then are its details needed. */
-bool service_is_near(const Service *service, const Conmon *conmon);
-int service_read_details(Arena *arena, SystemdLink *link, Service *service);
 Relation service_relation(const Service *service, const Conmon *conmon);

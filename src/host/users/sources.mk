@@ -1,16 +1,9 @@
 liblockstep_a_SOURCES += \
 	src/host/users/bystanders.c src/host/users/bystanders.h \
 	src/host/users/cgroup.c src/host/users/cgroup.h \
-	src/host/users/conmon.c src/host/users/conmon.h \
 	src/host/users/containers.c src/host/users/containers.h \
 	src/host/users/device-access.c src/host/users/device-access.h \
-	src/host/users/device-set.c src/host/users/device-set.h \
-	src/host/users/docker.c src/host/users/docker.h \
-	src/host/users/launched.c src/host/users/launched.h \
-	src/host/users/podman-run.c src/host/users/podman-run.h \
-	src/host/users/podman.c src/host/users/podman.h \
 	src/host/users/services.c src/host/users/services.h \
-	src/host/users/subject.c src/host/users/subject.h \
 	src/host/users/systemd-link.c src/host/users/systemd-link.h \
-	src/host/users/units.c src/host/users/units.h \
+	src/host/users/units.c \
 	src/host/users/users.c src/host/users/users.h

@@ -11,6 +11,9 @@
 #define BOOT_TIME (10 * USEC_PER_MINUTE)
 #define BOOT_PATIENCE (30 * USEC_PER_SEC)
 
+/* name, description, load state, active state, sub-state, followed unit, object, job ID, job type, job object */
+#define LISTED_UNIT "(ssssssouso)"
+
 /* One of systemd's jobs, followed to its end. */
 typedef struct Waiter {
         sd_bus_slot *match;
@@ -259,4 +262,111 @@ int link_change_unit(SystemdLink *link, const char *method, const char *unit, Er
                 return link_fail(link, r, NULL, error);
 
         return link_run_job(link, call, unit, error);
+}
+
+bool unit_state_is_up(const char *state) {
+        return !matches(state, "inactive failed");
+}
+
+/* Sends a ListUnits*() call with the names as its last argument, and appends the reply to the listing. */
+static int list_units(Arena *arena, sd_bus *bus, sd_bus_message *call, Strings names, Listing *listing) {
+        _cleanup_message_ sd_bus_message *reply = NULL;
+
+        int r = bus_append_strings(call, names);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_call(bus, call, 0, NULL, &reply);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_enter_container(reply, 'a', LISTED_UNIT);
+        if (r < 0)
+                return r;
+
+        for (;;) {
+                const char *name, *state, *object;
+                uint32_t job_id;
+
+                r = sd_bus_message_read(reply, LISTED_UNIT, &name, NULL, NULL, &state, NULL, NULL, &object, &job_id,
+                                        NULL, NULL);
+                if (r <= 0)
+                        return r;
+
+                Listed unit = {
+                        .name = arena_strdup(arena, name),
+                        .state = arena_strdup(arena, state),
+                        .object = arena_strdup(arena, object),
+                };
+                APPEND(arena, *listing, unit);
+        }
+}
+
+int units_list_by_names(Arena *arena, sd_bus *bus, Strings names, Listing *listing) {
+        _cleanup_message_ sd_bus_message *call = NULL;
+
+        if (names.n == 0)
+                return 0;
+
+        int r = sd_bus_message_new_method_call(bus, &call, SYSTEMD_MANAGER, "ListUnitsByNames");
+        if (r < 0)
+                return r;
+
+        return list_units(arena, bus, call, names, listing);
+}
+
+int units_list_by_patterns(Arena *arena, sd_bus *bus, Strings patterns, Listing *listing) {
+        _cleanup_message_ sd_bus_message *call = NULL;
+
+        /* With no pattern, it would list every unit. */
+        assert(patterns.n > 0);
+
+        int r = sd_bus_message_new_method_call(bus, &call, SYSTEMD_MANAGER, "ListUnitsByPatterns");
+        if (r < 0)
+                return r;
+
+        /* An empty list of states means any state. */
+        r = sd_bus_message_append(call, "as", 0);
+        if (r < 0)
+                return r;
+
+        return list_units(arena, bus, call, patterns, listing);
+}
+
+int unit_read_strings(Arena *arena, sd_bus *bus, const char *object, const char *interface, const char *property,
+                      Strings *list) {
+        _cleanup_(freep) char **values = NULL;
+
+        int r = sd_bus_get_property_strv(bus, SYSTEMD_BUS_NAME, object, interface, property, NULL, &values);
+        if (r < 0)
+                return r;
+        if (!values)
+                return 0;
+
+        for (char **value = values; *value; value++) {
+                strings_add(arena, list, arena_strdup(arena, *value));
+                free(*value);
+        }
+        return 0;
+}
+
+int unit_read_dependants(Arena *arena, sd_bus *bus, const char *object, Unit *unit) {
+        static const char *const properties[] = { "RequiredBy", "BoundBy", "ConsistsOf" };
+        Listing listing = {};
+        Strings names = {};
+
+        FOREACH_ELEMENT(property, properties) {
+                int r = unit_read_strings(arena, bus, object, UNIT_INTERFACE, *property, &names);
+                if (r < 0)
+                        return r;
+        }
+
+        int r = units_list_by_names(arena, bus, names, &listing);
+        if (r < 0)
+                return r;
+
+        FOREACH(other, listing)
+                if (unit_state_is_up(other->state))
+                        APPEND(arena, unit->dependants, other->name);
+        return 0;
 }

@@ -1,12 +1,15 @@
 #pragma once
 
-/* A connection to the system's instance of systemd, or to a user's. All calls block. */
+/* A connection to the system's instance of systemd, or to a user's, with the calls that list units and run jobs. All
+ * of them block. A user controls their own instance, so it is reached without following links, has to run as that
+ * user, and is cut off at a deadline. */
 
 #include <pthread.h>
 
 #include "base/bus.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "core/facts/usage.h"
 
 #define UNIT_INTERFACE "org.freedesktop.systemd1.Unit"
 #define SERVICE_INTERFACE "org.freedesktop.systemd1.Service"
@@ -39,3 +42,19 @@ int link_fail(const SystemdLink *link, int r, const sd_bus_error *failure, Error
 int link_run_job(SystemdLink *link, sd_bus_message *call, const char *unit, Error *error);
 /* The same for StartUnit and its kin. */
 int link_change_unit(SystemdLink *link, const char *method, const char *unit, Error *error);
+
+typedef struct Listed {
+        const char *name, *state, *object;
+} Listed;
+
+typedef LIST(Listed) Listing;
+
+bool unit_state_is_up(const char *state);
+/* systemd lists only the units that it has in memory. */
+int units_list_by_patterns(Arena *arena, sd_bus *bus, Strings patterns, Listing *listing);
+/* systemd loads any of these units that it does not have in memory. */
+int units_list_by_names(Arena *arena, sd_bus *bus, Strings names, Listing *listing);
+/* Adds the texts of a property to the list. The object is the unit's on the bus. */
+int unit_read_strings(Arena *arena, sd_bus *bus, const char *object, const char *interface, const char *property,
+                      Strings *list);
+int unit_read_dependants(Arena *arena, sd_bus *bus, const char *object, Unit *unit);

@@ -1,120 +1,122 @@
+/* The system's units that a repair may have to stop: NVIDIA's services, those that use the driver, and those that
+ * StopUnits= names.
+ *
+ * A job that was started over ssh or by cron lives in that service's cgroup, and is no part of the service. Such a
+ * user is marked as launched, so that it is ended alone and the service stays. */
+
 #include <systemd/sd-daemon.h>
 #include <systemd/sd-journal.h>
 
 #include "base/bus.h"
-#include "host/users/launched.h"
+#include "core/facts/usage.h"
+#include "host/processes.h"
 #include "host/users/systemd-link.h"
-#include "host/users/units.h"
+#include "host/users/users.h"
 
-/* name, description, load state, active state, sub-state, followed unit, object, job ID, job type, job object */
-#define LISTED_UNIT "(ssssssouso)"
-
-bool unit_state_is_up(const char *state) {
-        return !matches(state, "inactive failed");
-}
-
-/* Sends a ListUnits*() call with the names as its last argument, and appends the reply to the listing. */
-static int list_units(Arena *arena, sd_bus *bus, sd_bus_message *call, Strings names, Listing *listing) {
+static int read_role(Arena *arena, sd_bus *bus, const char *object, Unit *unit) {
         _cleanup_message_ sd_bus_message *reply = NULL;
 
-        int r = bus_append_strings(call, names);
+        int r = sd_bus_call_method(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "GetProcesses", NULL, &reply,
+                                   NULL);
         if (r < 0)
                 return r;
 
-        r = sd_bus_call(bus, call, 0, NULL, &reply);
-        if (r < 0)
-                return r;
-
-        r = sd_bus_message_enter_container(reply, 'a', LISTED_UNIT);
+        r = sd_bus_message_enter_container(reply, 'a', "(sus)");
         if (r < 0)
                 return r;
 
         for (;;) {
-                const char *name, *state, *object;
-                uint32_t job_id;
+                const char *comm = NULL;
+                uint32_t pid;
 
-                r = sd_bus_message_read(reply, LISTED_UNIT, &name, NULL, NULL, &state, NULL, NULL, &object, &job_id,
-                                        NULL, NULL);
+                r = sd_bus_message_read(reply, "(sus)", NULL, &pid, NULL);
                 if (r <= 0)
                         return r;
 
-                Listed unit = {
-                        .name = arena_strdup(arena, name),
-                        .state = arena_strdup(arena, state),
-                        .object = arena_strdup(arena, object),
-                };
-                APPEND(arena, *listing, unit);
+                root_read_line(&(Root){ .arena = arena }, process_path(arena, pid, "comm"), &comm);
+
+                /* The roles are in order of precedence. */
+                UnitRole role = unit_role_by_program(comm);
+                if (role > unit->role)
+                        unit->role = role;
         }
 }
 
-/* systemd loads any of these units that it does not have in memory. */
-static int list_units_by_names(Arena *arena, sd_bus *bus, Strings names, Listing *listing) {
-        _cleanup_message_ sd_bus_message *call = NULL;
-
-        if (names.n == 0)
-                return 0;
-
-        int r = sd_bus_message_new_method_call(bus, &call, SYSTEMD_MANAGER, "ListUnitsByNames");
-        if (r < 0)
-                return r;
-
-        return list_units(arena, bus, call, names, listing);
+/* To end it would be to stop the unit, and with it others' logins or jobs. */
+static void mark_indispensable(const Unit *unit, uint32_t main_pid, Usage *usage) {
+        FOREACH(user, usage->users)
+                if (user->pid == main_pid && unit->role != ROLE_WORK)
+                        user->indispensable = true;
 }
 
-int units_list_by_patterns(Arena *arena, sd_bus *bus, Strings patterns, Listing *listing) {
-        _cleanup_message_ sd_bus_message *call = NULL;
+/* With KillMode=process or none, stopping a service leaves all but its main process running. */
+static int mark_survivors(sd_bus *bus, const char *object, const Unit *unit, uint32_t main_pid, Usage *usage) {
+        _cleanup_(freep) char *kill_mode = NULL;
 
-        /* With no pattern, it would list every unit. */
-        assert(patterns.n > 0);
-
-        int r = sd_bus_message_new_method_call(bus, &call, SYSTEMD_MANAGER, "ListUnitsByPatterns");
+        int r = sd_bus_get_property_string(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "KillMode", NULL,
+                                           &kill_mode);
         if (r < 0)
                 return r;
-
-        /* An empty list of states means any state. */
-        r = sd_bus_message_append(call, "as", 0);
-        if (r < 0)
-                return r;
-
-        return list_units(arena, bus, call, patterns, listing);
-}
-
-int unit_read_strings(Arena *arena, sd_bus *bus, const char *object, const char *interface, const char *property,
-                      Strings *list) {
-        _cleanup_(freep) char **values = NULL;
-
-        int r = sd_bus_get_property_strv(bus, SYSTEMD_BUS_NAME, object, interface, property, NULL, &values);
-        if (r < 0)
-                return r;
-        if (!values)
+        if (!matches(kill_mode, "process none"))
                 return 0;
 
-        for (char **value = values; *value; value++) {
-                strings_add(arena, list, arena_strdup(arena, *value));
-                free(*value);
-        }
+        /* A service that uses the driver itself has to stop anyway, and the others are its workers. */
+        FOREACH(user, usage->users)
+                if (user->pid == main_pid)
+                        return 0;
+
+        FOREACH(user, usage->users)
+                if (user_is_service(user) && streq(user->unit, unit->name))
+                        user->launched = true;
         return 0;
 }
 
-int unit_read_dependants(Arena *arena, sd_bus *bus, const char *object, Unit *unit) {
-        static const char *const properties[] = { "RequiredBy", "BoundBy", "ConsistsOf" };
-        Listing listing = {};
-        Strings names = {};
+static bool runs_container(const Usage *usage, const Unit *unit) {
+        FOREACH(user, usage->users)
+                if (streq(user->container_unit, unit->name) && user->stop_blocker != STOP_BLOCKER_SHARED_UNIT)
+                        return true;
+        return false;
+}
 
-        FOREACH_ELEMENT(property, properties) {
-                int r = unit_read_strings(arena, bus, object, UNIT_INTERFACE, *property, &names);
-                if (r < 0)
-                        return r;
-        }
+/* Tells an active service's role by the programs that run in it, and marks the users that a stop would not reach. The
+ * object is the unit's on the bus. */
+static int read_service(Arena *arena, sd_bus *bus, const char *object, Unit *unit, Usage *usage) {
+        uint32_t main_pid;
 
-        int r = list_units_by_names(arena, bus, names, &listing);
+        if (!endswith(unit->name, ".service"))
+                return 0;
+        if (value_of(&driver_services, unit->name) >= 0)
+                return 0;
+        /* An sshd or a cron in there is the container's, and not the host's. */
+        if (runs_container(usage, unit))
+                return 0;
+
+        int r = read_role(arena, bus, object, unit);
         if (r < 0)
                 return r;
 
-        FOREACH(other, listing)
-                if (unit_state_is_up(other->state))
-                        APPEND(arena, unit->dependants, other->name);
-        return 0;
+        r = sd_bus_get_property_trivial(bus, SYSTEMD_BUS_NAME, object, SERVICE_INTERFACE, "MainPID", NULL, 'u',
+                                        &main_pid);
+        if (r < 0)
+                return r;
+
+        mark_indispensable(unit, main_pid, usage);
+        return mark_survivors(bus, object, unit, main_pid, usage);
+}
+
+/* Marks the users whose service launches jobs, or has ended. Needs the units. */
+static void mark_launched(Usage *usage) {
+        FOREACH(user, usage->users) {
+                if (!user_is_service(user))
+                        continue;
+
+                const Unit *unit = usage_find_unit(usage, user->unit);
+                if (!unit)
+                        continue;
+
+                if (unit->role != ROLE_WORK || !unit->active || unit->transient)
+                        user->launched = true;
+        }
 }
 
 /* When systemd last logged about the unit in this boot, or 0. */
@@ -171,7 +173,7 @@ static int read_active_unit(Arena *arena, sd_bus *bus, const char *object, Unit 
         if (r < 0)
                 return r;
 
-        return launched_ask_systemd(arena, bus, object, unit, usage);
+        return read_service(arena, bus, object, unit, usage);
 }
 
 /* The unit is added even if some of it cannot be read. */
@@ -228,7 +230,7 @@ static int ask_systemd(Arena *arena, Strings globs, Usage *usage) {
         if (r < 0)
                 return r;
 
-        r = list_units_by_names(arena, bus, wanted_names(arena, usage), &listing);
+        r = units_list_by_names(arena, bus, wanted_names(arena, usage), &listing);
         if (r < 0)
                 return r;
 
@@ -271,5 +273,5 @@ void units_scan(const Root *root, Strings globs, Usage *usage) {
         } else
                 infer_from_users(root->arena, usage);
 
-        launched_mark(usage);
+        mark_launched(usage);
 }
