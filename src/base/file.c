@@ -1,3 +1,6 @@
+/* Files on this machine, by their real paths; probes read through root.h instead. A file is replaced by writing
+ * PATH.new and renaming that, so no reader sees half of it. */
+
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>

@@ -1,3 +1,8 @@
+/* HTTP on an sd-event loop, through libcurl's multi interface. libcurl says which sockets and which timeout it waits
+ * for, and we give the loop a source for each. When one fires, libcurl is driven, and the calls that have ended are
+ * reported. A call holds a reference on its Http, so a callback may free its call, or drop the caller's own
+ * reference. */
+
 #include <curl/curl.h>
 #include <fcntl.h>
 #include <sys/epoll.h>

@@ -29,7 +29,7 @@ typedef struct HttpPeer {
 } HttpPeer;
 
 typedef struct HttpReply {
-        long status; /* 0 if no whole reply came; then failure says why, in the same words each time */
+        long status; /* 0 if no complete reply came; then failure says why, in the same words each time */
         const char *failure;
         usec_t retry_after; /* 0 if the server gave none */
         Bytes body;

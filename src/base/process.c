@@ -1,3 +1,7 @@
+/* Runs other programs, with no shell. Each gets a process group of its own, so that a timeout kills its children
+ * too, and inherits only its three standard descriptors. These functions block; child.c runs a command beside the
+ * event loop. */
+
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <poll.h>

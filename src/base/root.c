@@ -1,3 +1,10 @@
+/* Every probe reads through a Root, so the same code diagnoses this machine, a test's folder and an unpacked report.
+ * Under a folder, links are resolved here one part at a time, because the kernel would follow an absolute link out
+ * of it.
+ *
+ * While a report is being made, each path that is touched is recorded as a Sighting. Its content stays empty unless
+ * the reader keeps it, so a report has only what the diagnosis has used. */
+
 #include <limits.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>

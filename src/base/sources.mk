@@ -16,8 +16,6 @@ liblockstep_a_SOURCES += \
 	src/base/process.c src/base/process.h \
 	src/base/root.c src/base/root.h \
 	src/base/sentence.c src/base/sentence.h \
-	src/base/text-escape.c \
-	src/base/text-nearest.c \
 	src/base/text.c src/base/text.h \
 	src/base/timer.c src/base/timer.h \
 	src/base/yaml.c src/base/yaml.h \

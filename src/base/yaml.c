@@ -1,3 +1,7 @@
+/* YAML, read into json-c's objects and written from them, for kubeconfigs and CDI specs. Every scalar is read as a
+ * string. One that had no quotes is marked, so that a spec is written back with the types that it had. Depth and
+ * size are limited, since aliases can expand a small file without bound. */
+
 #include <json_visit.h>
 #include <yaml.h>
 

@@ -1,3 +1,7 @@
+/* A hook is an executable in hooks.d. It is run with the phase as its argument, in every phase unless a comment
+ * "lockstep-phases:" in it names some. Exit status 0 passes, EX_TEMPFAIL means "not yet", and any other is a
+ * failure. Hooks run as root, so one that anybody else could change is refused. */
+
 #include <stdio.h>
 #include <sysexits.h>
 

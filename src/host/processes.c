@@ -1,3 +1,6 @@
+/* Processes, as /proc shows them. A PID can be reused, so a process that is to be ended is named by its PID and its
+ * start time, and that is checked again before each signal. */
+
 #include <inttypes.h>
 #include <signal.h>
 

@@ -2,11 +2,19 @@
 
 /* Calls to the API server. */
 
+#include "base/http.h"
 #include "base/json.h"
-#include "kube/session.h"
+#include "kube/kubeconfig.h"
 
 #define PATCH_MERGE "application/merge-patch+json"
 #define PATCH_STRATEGIC "application/strategic-merge-patch+json"
+
+/* Where the credentials are. The strings have to outlive the client. */
+typedef struct KubeSource {
+        const char *folder; /* the root that the kubeconfig lies under; NULL for this machine */
+        const char *path;   /* NULL if a kubelet was found, but not its kubeconfig */
+        const char *context;
+} KubeSource;
 
 typedef struct Client Client;
 typedef struct Call Call;

@@ -1,13 +1,159 @@
-#include <inttypes.h>
+/* A Cluster is one WatchCache for each list that this node needs: its Node, the policy, the enrolment, the slots,
+ * its pods, the disruption budgets and the rollout. cluster_facts() gives what they have now, and never waits.
+ *
+ * A cache is read only while it has no hold, and is unknown meanwhile. Each has one until the Node's name is known,
+ * and some have another until they are needed. Our own writes hold the caches that they may change, so no decision
+ * is made on what was read before the write. */
 
-#include "kube/claims.h"
+#include <inttypes.h>
+#include <sys/queue.h>
+
 #include "kube/cluster.h"
 #include "kube/objects.h"
+#include "kube/watch-cache.h"
 
 #define POLICY_LIST_PATH POLICY_FOLDER "?fieldSelector=metadata.name%3D" POLICY_NAME
 #define ENROLMENT_LIST_PATH POLICY_FOLDER "?fieldSelector=metadata.name%3D" ENROLMENT_NAME
 #define ROLLOUT_LIST_PATH SLOTS_PATH "?fieldSelector=metadata.name%3D" ROLLOUT_NAME
 #define ALL_SLOTS SLOTS_PATH "?labelSelector=" SLOT_LABEL
+
+/* The group became stable in Kubernetes 1.34. A version that is not served gives 404, as a missing claim does. */
+static const char *const api_versions[] = { "v1", "v1beta2", "v1beta1" };
+
+typedef struct Claim {
+        TAILQ_ENTRY(Claim) link;
+        const Reading *reading;
+        Arena *arena;
+        const char *pod_uid, *namespace, *name;
+        size_t api_version;
+        Answer for_gpu;
+        bool wanted; /* set only during claims_apply() */
+        unsigned failures;
+        Error error; /* once there are failures */
+        Call *call;
+        Timer timer;
+} Claim;
+
+/* Which of the pods' ResourceClaims are for GPUs. They are fetched one by one: a cluster can have very many, and they
+ * cannot be listed by node. */
+typedef struct Claims {
+        const Reading *reading;
+        TAILQ_HEAD(, Claim) list;
+} Claims;
+
+static void claim_failed(Claim *claim, const char *message, usec_t retry_after) {
+        error_format(&claim->error, "%s", message);
+        claim->failures++;
+        if (claim->reading->once)
+                return;
+
+        timer_after(&claim->timer, reading_back_off(claim->reading, claim->failures, retry_after));
+}
+
+static void on_claim(const Response *response, void *userdata) {
+        Claim *claim = userdata;
+        bool not_found = response->status == HTTP_NOT_FOUND;
+
+        claim->call = call_free(claim->call);
+        if (not_found && claim->api_version + 1 < ELEMENTSOF(api_versions)) {
+                claim->api_version++;
+                timer_after(&claim->timer, 0);
+                return;
+        }
+
+        if (not_found)
+                claim->for_gpu = ANSWER_NO;
+        else if (response->error)
+                claim_failed(claim, response->error, response->retry_after);
+        else if (!streq(json_string(response->json, "kind"), "ResourceClaim"))
+                claim_failed(claim, "The API server sent a reply that is not a ResourceClaim", response->retry_after);
+        else
+                claim->for_gpu = answer(claim_is_for_gpu(claim->arena, response->json));
+
+        claim->reading->on_change(claim->reading->userdata);
+}
+
+static void claim_fetch(void *userdata) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Claim *claim = userdata;
+
+        assert(!claim->call);
+        assert(claim->api_version < ELEMENTSOF(api_versions));
+
+        const char *path = arena_printf(arena, "/apis/resource.k8s.io/%s/namespaces/%s/resourceclaims/%s",
+                                        api_versions[claim->api_version], url_escape(arena, claim->namespace),
+                                        url_escape(arena, claim->name));
+
+        claim->call = client_call(claim->reading->client,
+                                  &(Query){ .path = path, .on_response = on_claim, .userdata = claim });
+}
+
+static Claim *claim_get(Claims *claims, const Pod *pod, const char *name) {
+        Claim *claim;
+
+        /* By the pod's UID: a claim's name can be used again for another. */
+        TAILQ_FOREACH(claim, &claims->list, link)
+                if (streq(claim->pod_uid, pod->uid) && streq(claim->name, name))
+                        return claim;
+
+        Arena *arena = arena_new();
+        claim = NEW(arena, Claim);
+        *claim = (Claim){ .reading = claims->reading,
+                          .arena = arena,
+                          .pod_uid = arena_strdup(arena, pod->uid),
+                          .namespace = arena_strdup(arena, pod->namespace),
+                          .name = arena_strdup(arena, name) };
+        timer_init(&claim->timer, claims->reading->event, claim_fetch, claim);
+        timer_after(&claim->timer, 0);
+        TAILQ_INSERT_TAIL(&claims->list, claim, link);
+        return claim;
+}
+
+static void claims_forget_unwanted(Claims *claims) {
+        for (Claim *claim = TAILQ_FIRST(&claims->list), *next; claim; claim = next) {
+                next = TAILQ_NEXT(claim, link);
+                if (claim->wanted) {
+                        claim->wanted = false;
+                        continue;
+                }
+
+                TAILQ_REMOVE(&claims->list, claim, link);
+                call_free(claim->call);
+                timer_done(&claim->timer);
+                arena_free(claim->arena);
+        }
+}
+
+static void claims_apply_to_pod(Claims *claims, Arena *arena, Pod *pod, Source *pod_source) {
+        if (pod->finished || pod->gpu_request)
+                return;
+
+        FOREACH(name, pod->claims) {
+                Claim *claim = claim_get(claims, pod, *name);
+
+                claim->wanted = true;
+                if (claim->for_gpu == ANSWER_YES) {
+                        pod->gpu_request = arena_printf(arena, "its resource claim %s is for an NVIDIA device", *name);
+                        return;
+                }
+                if (claim->for_gpu == ANSWER_UNKNOWN)
+                        *pod_source =
+                                (Source){ .error = claim->failures > 0 ? claim->error.message : pod_source->error };
+        }
+}
+
+/* Fills in the pods' gpu_request where a claim is the reason. Until every claim has been read, the pods are unknown. */
+static void claims_apply(Claims *claims, Arena *arena, ClusterFacts *facts) {
+        if (!facts->pod_source.known)
+                return;
+
+        FOREACH(pod, facts->pods)
+                claims_apply_to_pod(claims, arena, pod, &facts->pod_source);
+
+        claims_forget_unwanted(claims);
+        if (!facts->pod_source.known)
+                facts->pods.n = 0;
+}
 
 enum { NODE, POLICY, ENROLMENT, SLOTS, PODS, BUDGETS, ROLLOUT, N_CACHES };
 
@@ -22,10 +168,11 @@ struct Cluster {
         Call *identity_call;
         Timer identity_timer;
         unsigned identity_failures;
+        bool identity_failed;
         Error identity_error;
 
         WatchCache caches[N_CACHES];
-        Claims *claims;
+        Claims claims;
         bool slots_await_policy; /* SLOTS has one hold until POLICY is read */
         bool reads_enrolment;    /* ENROLMENT has one hold until the policy is first found missing */
         bool rolling;            /* ROLLOUT has one hold while this is not set */
@@ -87,6 +234,7 @@ static void on_identity(const Response *response, void *userdata) {
                              "The credential in %s is that of %s, not of a node; set NodeName= or give --node",
                              c->access.source.path, or_else(user, "nobody"));
 
+        c->identity_failed = true;
         if (!c->reading.once) {
                 c->identity_failures++;
                 timer_after(&c->identity_timer,
@@ -139,7 +287,8 @@ Cluster *cluster_follow(sd_event *event, const ClusterAccess *access, void (*cal
                                 .client = client_new(event, &c->access.source),
                                 .on_change = on_change,
                                 .userdata = c };
-        c->claims = claims_new(&c->reading);
+        c->claims.reading = &c->reading;
+        TAILQ_INIT(&c->claims.list);
 
         watch_cache_init(&c->caches[NODE], &c->reading, NULL, node_from_json);
         watch_cache_init(&c->caches[POLICY], &c->reading, POLICY_LIST_PATH, policy_from_json);
@@ -194,7 +343,7 @@ void cluster_free(Cluster *c) {
         if (!c)
                 return;
 
-        claims_free(c->claims);
+        claims_forget_unwanted(&c->claims);
         FOREACH_ELEMENT(cache, c->caches)
                 watch_cache_done(cache);
         timer_done(&c->identity_timer);
@@ -219,7 +368,7 @@ static const void *only_object(const WatchCache *cache) {
 
 /* Until the Node's name is known, every source is unknown for the same reason. */
 static ClusterFacts facts_without_name(const Cluster *c) {
-        Source source = { .error = or_else(c->identity_error.message, NULL) };
+        Source source = { .error = c->identity_failed ? c->identity_error.message : NULL };
 
         return (ClusterFacts){
                 .node_source = source,
@@ -265,7 +414,7 @@ ClusterFacts cluster_facts(Cluster *c, Arena *arena) {
         for (size_t i = 0; i < n_known(&caches[BUDGETS]); i++)
                 APPEND(arena, facts.budgets, *(const Budget *) caches[BUDGETS].items[i].object);
 
-        claims_apply(c->claims, arena, &facts);
+        claims_apply(&c->claims, arena, &facts);
         return facts;
 }
 

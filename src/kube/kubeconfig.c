@@ -1,3 +1,6 @@
+/* Reads one context of a kubeconfig: the server, its certificate authority, and the credential, which is a client
+ * certificate, a token or an exec plugin. Nothing is run and no connection is made here; client.c does that. */
+
 #include "kube/kubeconfig.h"
 #include "base/yaml.h"
 

@@ -1,6 +1,8 @@
 #pragma once
 
-/* The API's objects, reduced to the fields that decisions use. Each returns a struct of core/facts/cluster.h. */
+/* The API's objects, reduced to the fields that decisions use. Each function returns a struct of
+ * core/facts/cluster.h, and none fails: a field that is missing or of another type reads as empty. This is also
+ * where other projects' conventions are known, such as the autoscalers' marks and the names of device plugins. */
 
 #include "base/json.h"
 #include "core/facts/cluster.h"

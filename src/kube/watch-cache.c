@@ -1,3 +1,9 @@
+/* Kubernetes' list and watch. The cache lists its objects page by page, and then watches from the list's
+ * resourceVersion. A watch that ends cleanly is renewed. After any other end, the objects are unknown until they
+ * have been listed again, with back-off.
+ *
+ * Some proxies let no watch through. If watches keep failing at once, each list stays in use until the next one. */
+
 #include <sys/random.h>
 
 #include "kube/watch-cache.h"

@@ -1,5 +1,11 @@
 #pragma once
 
+/* Slurm, through its own commands, since libslurm's ABI changes with each release. All of this blocks, each command
+ * with a deadline. Only output that is the same from 22.05 on is used, which rules out JSON.
+ *
+ * Slurm has no compare-and-swap. So a call that could undo somebody else's change reads again first, and fails with
+ * -ESTALE if there has been one. */
+
 #include "base/error.h"
 #include "base/process.h"
 #include "core/facts/slurm.h"
@@ -14,5 +20,3 @@ typedef struct SlurmClient {
 } SlurmClient;
 
 bool slurm_is_installed(const SlurmClient *client);
-/* Gives the command's output, without its warnings. */
-int slurm_run(const SlurmClient *client, const char *const *argv, Strings *ret_lines, Error *error);

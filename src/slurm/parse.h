@@ -1,9 +1,10 @@
 #pragma once
 
+/* The output of Slurm's commands. squeue and sinfo are asked for columns that end in "|", and scontrol prints words
+ * such as Key=value. A line that makes no sense is an error: it could be a job. */
+
 #include "base/error.h"
 #include "core/facts/slurm.h"
-
-/* The output of Slurm's commands. A line that makes no sense is an error: it could be a job. */
 
 #define SQUEUE_FORMAT                                                                                   \
         "--Format=JobArrayID:|,JobID:|,State:|,TimeLimit:|,EndTime:|,BatchFlag:|,Requeue:|,UserName:|," \

@@ -1,5 +1,5 @@
 liblockstep_a_SOURCES += \
-	src/slurm/call.c src/slurm/call.h \
+	src/slurm/call.h \
 	src/slurm/client.c src/slurm/client.h \
 	src/slurm/parse.c src/slurm/parse.h \
-	src/slurm/read.c src/slurm/read.h
+	src/slurm/read.h

@@ -1,3 +1,8 @@
+/* A CDI spec lists the files and device nodes that a container gets. NVIDIA's name the driver's files with their
+ * versions, so an upgrade leaves them stale and no container starts. This file reads specs and finds the stale ones;
+ * cdi-regenerate.c updates them. A report gets only the item that is at fault, since the rest of a spec may hold
+ * secrets. */
+
 #include <inttypes.h>
 
 #include "base/yaml.h"

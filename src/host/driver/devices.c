@@ -1,3 +1,7 @@
+/* The driver's nodes in /dev, and their links in /dev/char. A module such as nvidia-uvm may get another major number
+ * each time that it is loaded, and its nodes do not follow. So after a load we correct them, and make the missing
+ * ones as nvidia-modprobe would. */
+
 #include <stdio.h>
 #include <sys/sysmacros.h>
 

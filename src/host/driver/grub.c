@@ -1,8 +1,11 @@
-#include "host/driver/grub.h"
-#include "host/driver/boot-entry.h"
+/* GRUB's menu is grub.cfg, or the entries of the Boot Loader Specification that it reads. The choice is grubenv's
+ * next_entry, or else the default, which may be "saved". grub.cfg is a script, and we only follow its blocks and a
+ * few commands. Often only root can read it; the kernel is then guessed from /etc/default/grub and from the images
+ * in /boot. */
+
+#include "host/driver/boot.h"
 #include "host/driver/initramfs.h"
 #include "host/driver/kernel.h"
-#include "host/driver/systemd-boot.h"
 
 #define MENU_DEPTH_MAX 8
 

@@ -1,6 +1,7 @@
 #pragma once
 
-/* What the running kernel says of itself and of the driver. */
+/* The running system: the kernel's release, the driver's loaded modules and device numbers, and the kind of machine.
+ * On WSL, on a Jetson and in a container, the module is not ours to reload. */
 
 #include "core/facts/usage.h"
 #include "host/probe.h"
@@ -17,6 +18,12 @@ typedef LIST(Major) Majors;
 const char *kernel_release(const Probe *p);
 const char *kernel_boot_id(const Root *root);
 void probe_loaded(const Probe *p);
+
+bool platform_is_jetson(const Root *root);
+/* Whether the module is this system's at all. */
+void probe_platform(const Probe *p);
+/* What a virtual machine's GPUs ask of the driver: a vGPU's guest driver, or confidential computing. Needs the GPUs. */
+void probe_guest(const Probe *p);
 
 /* The driver's character devices. */
 int kernel_majors(const Root *root, Majors *ret);

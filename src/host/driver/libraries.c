@@ -1,8 +1,12 @@
+/* Finds libnvidia-ml and libcuda as the dynamic linker would: first in its cache, whose format is parsed here, and
+ * then in its default folders. No library is loaded. Its version is the one in the name of the file that the links
+ * lead to. CUDA's compat libraries and stubs are not the driver's, and are only noted when they come first. */
+
 #include <elf.h>
 
 #include "core/diagnose/bridge.h"
+#include "host/driver/kernel.h"
 #include "host/driver/libraries.h"
-#include "host/driver/platform.h"
 
 #define CACHE_MAX (64 * MEBIBYTE)
 #define OLD_MAGIC "ld.so-1.7.0"
@@ -145,7 +149,7 @@ static int library_check(const Probe *p, const char *path) {
         if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
                 return -EBADMSG;
 
-        /* The section table is the last thing in the file, so it shows whether the file is whole. */
+        /* The section table is the last thing in the file, so it shows whether the file is complete. */
         bool native = header.e_ident[EI_CLASS] == ELFCLASS64;
         uint64_t end_of_sections = header.e_shoff + (uint64_t) header.e_shnum * header.e_shentsize;
         if (native && end_of_sections > (uint64_t) st.st_size)

@@ -1,9 +1,15 @@
 #pragma once
 
+/* The fields of a module's file, read through libkmod. A stub is a tiny ELF file with only those fields, which reads
+ * back the same. A report has stubs in place of modules, and so has the cache.
+ *
+ * Unpacking a module or an initramfs takes seconds, and the daemon probes often. So its workers leave each other a
+ * stub of what they found, and lockstepctl reads those too. A file that has changed in any way has another ctime,
+ * and so another entry. */
+
 #include <libkmod.h>
 
-#include "base/file.h"
-#include "base/text.h"
+#include "base/root.h"
 
 DEFINE_CLEANUP(struct kmod_ctx *, kmod_unref)
 DEFINE_CLEANUP(struct kmod_module *, kmod_module_unref)
@@ -36,3 +42,9 @@ const char *module_file_stem(Arena *arena, const char *path);
 int modinfo_read(Arena *arena, const char *path, Modinfo *ret);
 /* A module file with these fields and nothing else, for a report. */
 Bytes modinfo_stub(Arena *arena, const Modinfo *info);
+
+/* Names the entry for the file as it is now; call it before reading the file. NULL if the root has no cache. */
+const char *module_cache_entry(const Root *root, const char *path, const char *member);
+/* False if there is none. For a file with no module in it, *ret has no version. */
+bool module_cache_get(Arena *arena, const char *entry, Modinfo *ret);
+void module_cache_put(const Root *root, const char *entry, const Modinfo *info);

@@ -5,16 +5,10 @@
 
 #define MODULE_SUFFIXES(stem) stem ".ko " stem ".ko.xz " stem ".ko.zst " stem ".ko.gz"
 
-typedef struct ModprobeChoice {
-        const char *folder;                            /* that kernel's modules, resolved */
-        const char *path;                              /* NULL if there is no such module */
-        const char *blacklist, *refusal, *uvm_refusal; /* as in DriverFacts */
-        LIST(Sibling) siblings;                        /* with no version yet, and with no path if there is none */
-        bool vgpu;
-} ModprobeChoice;
-
-/* What "modprobe nvidia" would load for that kernel. */
-ModprobeChoice modprobe_choose(const Probe *p, const char *release);
+/* The modules of the running kernel and of the next boot's. Needs the loaded version and the libraries. */
+void probe_modules(const Probe *p, const char *release, const char *next_release);
+/* Whether that kernel's module is large, and not in the cache. */
+bool module_is_slow_to_read(const Probe *p, const char *release);
 /* Notes which of the loaded modules on top of nvidia could not be loaded again, such as one that insmod loaded. */
 void modprobe_check_holders(const Probe *p, const char *release, Usage *usage);
 

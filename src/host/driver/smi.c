@@ -70,7 +70,7 @@ static bool deserves_second_try(const Probe *p, const Exit *exit) {
         return !driver_incoming_version(p->facts) || bridge_is_in_use(p->facts);
 }
 
-static bool failed_for_lack_of_root(const Probe *p, const Exit *exit) {
+static bool needs_root(const Probe *p, const Exit *exit) {
         if (exit->status == 0 || geteuid() == 0)
                 return false;
         if (exit->status == EXIT_NO_PERMISSION)
@@ -93,7 +93,7 @@ int smi_list_gpus(const Probe *p, const char *path, Exit *ret) {
                         return r;
         }
 
-        if (failed_for_lack_of_root(p, ret))
+        if (needs_root(p, ret))
                 return -EACCES;
         return 0;
 }

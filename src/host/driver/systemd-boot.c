@@ -1,5 +1,4 @@
-#include "host/driver/systemd-boot.h"
-#include "host/driver/boot-entry.h"
+#include "host/driver/boot.h"
 
 #define VARIABLE_PATH "/sys/firmware/efi/efivars/%s-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 #define VARIABLE_MAX 4096
