@@ -13,7 +13,7 @@
 static const Schema entry_schema =
         SCHEMA(NUMBER(serial), STRING(id), NUMBER(time), ENUM(result, result_names), STRING(message), STRING(cause),
                ENUM(remedy, remedy_names), STRING(from), STRING(to), NUMBER(pods_moved), STRINGS(pods),
-               OBJECTS(stays, state_time_schema), BOOL(rolled_back));
+               OBJECTS(stays, state_time_schema));
 #undef SELF
 
 #define SELF Total
@@ -21,51 +21,55 @@ static const Schema total_schema = SCHEMA(ENUM(result, result_names), NUMBER(cou
 #undef SELF
 
 #define SELF History
-static const Schema history_schema =
-        SCHEMA(OBJECTS(entries, entry_schema), OBJECTS(totals, total_schema), OBJECTS(rollback_totals, total_schema));
+static const Schema history_schema = SCHEMA(OBJECTS(entries, entry_schema), OBJECTS(totals, total_schema));
 #undef SELF
 
 const char *history_path(Arena *arena) {
         return arena_printf(arena, "%s/history.json", state_directory());
 }
 
-/* Older versions refuse a file with the result rolled-back in it, but they skip a member that they do not know. So
- * such an entry is stored as failed with a flag, and its total in a list of its own. */
 const char *history_format(Arena *arena, const History *history) {
-        History stored = {};
+        return codec_format(arena, &history_schema, FORMAT, history);
+}
 
-        FOREACH(entry, history->entries) {
-                HistoryEntry copy = *entry;
+/* Earlier releases stored a rollback's entry as failed with a flag, and its total in a list of its own. */
+static int read_flagged_rollbacks(Arena *arena, Json *json, History *history, Error *error) {
+        JsonList entries = json_items(arena, json, "entries");
+        JsonList totals = json_items(arena, json, "rollback_totals");
 
-                copy.rolled_back = entry->result == RESULT_ROLLED_BACK;
-                if (copy.rolled_back)
-                        copy.result = RESULT_FAILED;
-                APPEND(arena, stored.entries, copy);
+        assert(entries.n == history->entries.n);
+        for (size_t i = 0; i < entries.n; i++)
+                if (json_true(entries.items[i], "rolled_back"))
+                        history->entries.items[i].result = RESULT_ROLLED_BACK;
+
+        FOREACH(item, totals) {
+                Total total = {};
+
+                int r = codec_decode(arena, &total_schema, *item, &total, error);
+                if (r < 0)
+                        return r;
+                APPEND(arena, history->totals, total);
         }
-
-        FOREACH(total, history->totals)
-                if (total->result == RESULT_ROLLED_BACK)
-                        APPEND(arena, stored.rollback_totals, *total);
-                else
-                        APPEND(arena, stored.totals, *total);
-
-        return codec_format(arena, &history_schema, FORMAT, &stored);
+        return 0;
 }
 
 int history_parse(Arena *arena, Bytes text, History *ret, Error *error) {
+        _cleanup_json_ Json *json = NULL;
         History history = {};
 
-        int r = codec_parse(arena, &history_schema, FORMAT, text, &history, error);
+        int r = codec_open(&history_schema, FORMAT, text, &json, error);
         if (r < 0)
                 return r;
 
-        FOREACH(entry, history.entries)
-                if (entry->rolled_back)
-                        entry->result = RESULT_ROLLED_BACK;
-        FOREACH(total, history.rollback_totals)
-                APPEND(arena, history.totals, *total);
+        r = codec_decode(arena, &history_schema, json, &history, error);
+        if (r < 0)
+                return r;
 
-        *ret = (History){ .entries = history.entries, .totals = history.totals };
+        r = read_flagged_rollbacks(arena, json, &history, error);
+        if (r < 0)
+                return r;
+
+        *ret = history;
         return 0;
 }
 

@@ -20,7 +20,6 @@ typedef struct HistoryEntry {
         uint64_t pods_moved;
         Strings pods; /* the first of them */
         LIST(StateTime) stays;
-        bool rolled_back; /* only in the file; see history_format() */
 } HistoryEntry;
 
 typedef struct Total {
@@ -32,7 +31,6 @@ typedef struct Total {
 typedef struct History {
         LIST(HistoryEntry) entries; /* the oldest first */
         LIST(Total) totals;
-        LIST(Total) rollback_totals; /* likewise */
 } History;
 
 const char *history_path(Arena *arena);

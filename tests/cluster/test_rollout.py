@@ -204,9 +204,6 @@ def test_a_node_is_rolled_back_and_resumed_from_afar(plane, make_crowd):
     assert f"Driver {NEW} is rejected (somebody went back to {OLD})." in crowd.path(name, "log").read_text()
     assert crowd.running(OLD) == {name} and [r["version"] for r in crowd.status(name)["rejected"]] == [NEW]
 
-    # Older daemons have to be able to read it.
-    history = json.loads(crowd.path(name, "history.json").read_text())
-    assert {entry["result"] for entry in history["entries"] + history["totals"]} <= {"repaired", "failed"}
     crowd.restart(name)
     assert json.loads(crowd.ctl(name, "history", "--json").stdout)["repairs"][-1]["result"] == "rolled-back"
     metrics = crowd.path(name, "gpu-lockstep.prom").read_text()
@@ -269,15 +266,3 @@ def test_rejections_that_race_are_all_kept(plane, rig):
     assert sorted(rejection["version"] for rejection in table(plane)["rejected"]) == versions
     assert not plane.slots() and "\x1b" not in fleet(plane)
     assert "longer than 512" in fleet(plane, "reject", NEW, "x" * 513, status=2)
-
-
-def test_an_older_daemon_is_named_and_gets_no_request_that_it_cannot_take(plane, rig):
-    rig.patch(labels={"gpu-lockstep.io/state": "idle"})
-    assert f"An older gpu-lockstep runs on {rig.name}. It ignores canaries" in fleet(plane)
-    for verb in ("rollback", "resume"):
-        assert f"{rig.name} runs an older" in fleet(plane, verb, rig.name, status=1)
-    assert "gpu-lockstep.io/request" not in rig.node()["metadata"].get("annotations", {})
-
-    rig.start()
-    wait_for("its versions", lambda: table(plane)["nodes"][0]["versions"]["loaded"] == OLD)
-    assert table(plane)["warnings"] == []

@@ -193,6 +193,23 @@ def test_a_damaged_history_is_kept_aside(rig):
     assert [path.read_text() for path in rig.folder.glob("state/history.json.*")] == ['{"entries": [']
 
 
+def test_a_rollback_that_an_earlier_release_stored_as_failed_is_read_as_one(rig):
+    write(rig.folder / "state/history.json", json.dumps({
+        "format": 1,
+        "entries": [{"serial": 1, "id": "a", "time": 10 ** 15, "result": "failed", "rolled_back": False},
+                    {"serial": 2, "id": "b", "time": 10 ** 15, "result": "failed", "rolled_back": True}],
+        "totals": [{"result": "failed", "count": 3}], "rollback_totals": [{"result": "rolled-back", "count": 2}]}))
+    rig.upgrade()
+    rig.start()
+    rig.await_result("repaired")
+    rig.await_whole()
+    rig.restart()
+
+    repairs = json.loads(rig.ctl("history", "--json").stdout)["repairs"]
+    assert [repair["result"] for repair in repairs] == ["failed", "rolled-back", "repaired"]
+    assert [metrics(rig)[f'repairs_total{{result="{result}"}}'] for result in ("failed", "rolled-back")] == ["3", "2"]
+
+
 def test_the_bus_plans_with_the_pods(rig):
     rig.add_pod("bare-holder", bare=True)
     rig.upgrade()

@@ -18,7 +18,6 @@ typedef struct Member {
         bool cordoned, ready, counts_as_failed;
         bool gone;
         bool has_request; /* that it has not taken yet */
-        bool is_older;    /* its daemon publishes no versions */
         NodeVersions versions;
         uint64_t bridged_since; /* in seconds; 0 if it is not bridged */
         Outlook outlook;

@@ -16,7 +16,7 @@ typedef struct Event {
         uint64_t version; /* to order them: their times are whole seconds */
 } Event;
 
-/* Follows a request by the Events of its node, which daemons of every version post. */
+/* Follows a request by the Events of its node. */
 typedef struct Pursuit {
         const Invocation *in;
         BlockingClient *api;
@@ -42,7 +42,7 @@ static int read_node(Arena *arena, BlockingClient *api, const char *name, const 
         return 0;
 }
 
-static int check_node(Arena *arena, BlockingClient *api, Verb verb, const char *name, Error *error) {
+static int check_node(Arena *arena, BlockingClient *api, const char *name, Error *error) {
         const Node *node;
 
         int r = read_node(arena, api, name, &node, error);
@@ -51,16 +51,6 @@ static int check_node(Arena *arena, BlockingClient *api, Verb verb, const char *
 
         if (!label_get(node->labels, LABEL_STATE))
                 return fail(error, -ESRCH, "gpu-lockstep has never reported from %s, so nobody would take the request",
-                            name);
-        if (label_get(node->annotations, ANNOTATION_VERSIONS))
-                return 0;
-
-        if (verb == VERB_ROLLBACK)
-                return fail(error, -EOPNOTSUPP, "%s runs an older gpu-lockstep, which cannot roll a driver back", name);
-        if (verb == VERB_RESUME)
-                return fail(error, -EOPNOTSUPP,
-                            "%s runs an older gpu-lockstep, which does not take that request. Run lockstepctl resume "
-                            "on the node itself",
                             name);
         return 0;
 }
@@ -217,7 +207,7 @@ static int pursue(Pursuit *p, Verb verb) {
 }
 
 static int send_request(Pursuit *p, Verb verb, Error *error) {
-        int r = check_node(p->in->arena, p->api, verb, p->node, error);
+        int r = check_node(p->in->arena, p->api, p->node, error);
         if (r < 0)
                 return r;
 

@@ -30,7 +30,7 @@ static const Schema fleet_warning_schema = SCHEMA(STRING(code), STRING(message),
 #define SELF FleetNode
 static const Schema fleet_node_schema =
         SCHEMA(STRING(name), STRING(pool), STRING(verdict), STRING(state), STRING(slot), BOOL(cordoned), BOOL(ready),
-               STRING(reason), OBJECT(versions, node_versions_schema), ENUM(outlook, outlook_names), BOOL(older_daemon),
+               STRING(reason), OBJECT(versions, node_versions_schema), ENUM(outlook, outlook_names),
                NUMBER(bridged_since), STRINGS(blockers));
 #undef SELF
 

@@ -25,7 +25,6 @@ typedef struct FleetNode {
         NodeVersions versions;
         uint64_t bridged_since; /* in seconds; 0 if it is not bridged */
         Outlook outlook;
-        bool older_daemon;
         Strings blockers; /* their codes */
 } FleetNode;
 

@@ -86,22 +86,6 @@ static void warn(Arena *arena, FleetOutput *output, const char *code, bool holds
         APPEND(arena, output->warnings, { .code = code, .message = message, .holds_rollout = holds_rollout });
 }
 
-static void warn_of_older_daemons(const Fleet *fleet, FleetOutput *output) {
-        Arena *arena = fleet->arena;
-        Strings names = {};
-
-        FOREACH(member, fleet->members)
-                if (member->is_older)
-                        APPEND(arena, names, member->name);
-
-        if (names.n > 0)
-                warn(arena, output, "older-daemon", false,
-                     arena_printf(arena,
-                                  "An older gpu-lockstep runs on %s. It ignores canaries, Version= and the fleet's "
-                                  "rejections. Upgrade it there.",
-                                  strings_abridge(arena, names)));
-}
-
 /* A rejection that a node has made is news until a person has confirmed it or lifted it. */
 static void warn_of_rejections(const Fleet *fleet, FleetOutput *output) {
         Arena *arena = fleet->arena;
@@ -182,7 +166,6 @@ static void add_warnings(const Fleet *fleet, FleetOutput *output) {
         FOREACH(pool, output->pools)
                 warn_of_pool(arena, output, pool);
         warn_of_rejections(fleet, output);
-        warn_of_older_daemons(fleet, output);
 }
 
 static FleetNode node_of(const Member *member) {
@@ -198,7 +181,6 @@ static FleetNode node_of(const Member *member) {
                 .versions = member->versions,
                 .bridged_since = member->bridged_since,
                 .outlook = member->outlook,
-                .older_daemon = member->is_older,
                 .blockers = member->blockers,
         };
 }

@@ -50,39 +50,28 @@ static void publish_condition(Decision *d, const Node *node) {
                 want(d, (Action){ .type = ACTION_SET_CONDITION, .condition = now, .condition_flips = flips });
 }
 
-static void publish_versions(Decision *d, const Node *node) {
+static void publish_versions(Decision *d) {
         const Facts *f = d->f;
-        NodeVersions versions = {};
+        NodeVersions versions = {
+                .loaded = f->diagnosis->versions.loaded,
+                .installed = f->diagnosis->versions.libraries,
+        };
 
-        /* What was last said stands through a package run. The annotation has to be there from the start, though:
-         * without it, this would pass for an older daemon. */
-        bool is_known = f->diagnosis && f->diagnosis->verdict != VERDICT_UNKNOWN;
-        if (!is_known && label_get(node->annotations, ANNOTATION_VERSIONS))
-                return;
-
-        if (f->diagnosis) {
-                versions.loaded = f->diagnosis->versions.loaded;
-                versions.installed = f->diagnosis->versions.libraries;
-                if (pending_waits(&f->driver->pending))
-                        versions.pending = pending_name(&f->driver->pending);
-        }
+        if (pending_waits(&f->driver->pending))
+                versions.pending = pending_name(&f->driver->pending);
 
         /* The packages that have just been installed are pending until the next survey. */
-        if (f->driver && driver_is_installed(f->driver, versions.pending))
+        if (driver_is_installed(f->driver, versions.pending))
                 versions.pending = NULL;
 
         edit_annotation(d, ANNOTATION_VERSIONS, node_versions_format(d->arena, &versions));
 }
 
 static void publish_bridge(Decision *d) {
-        const Facts *f = d->f;
         const char *since = NULL;
 
-        if (!f->diagnosis || f->diagnosis->verdict == VERDICT_UNKNOWN)
-                return;
-
-        if (f->diagnosis->bridged)
-                since = arena_printf(d->arena, "%" PRIu64, f->driver->bridge.since / USEC_PER_SEC);
+        if (d->f->diagnosis->bridged)
+                since = arena_printf(d->arena, "%" PRIu64, d->f->driver->bridge.since / USEC_PER_SEC);
         edit_annotation(d, ANNOTATION_BRIDGED_SINCE, since);
 }
 
@@ -120,9 +109,13 @@ void publish(Decision *d) {
                 edit_annotation(d, ANNOTATION_REASON,
                                 text_printable(d->arena, text_for_anybody(d->arena, or_else(d->brief, d->reason))));
         publish_blockers(d);
-        publish_versions(d, node);
-        publish_bridge(d);
         publish_outlook(d);
+
+        /* What was last said stands through a package run. */
+        if (d->f->diagnosis && d->f->diagnosis->verdict != VERDICT_UNKNOWN) {
+                publish_versions(d);
+                publish_bridge(d);
+        }
 
         /* The condition would change the version under a patch, so it waits its turn. */
         if (patch_is_empty(&d->patch)) {

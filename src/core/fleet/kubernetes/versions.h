@@ -1,6 +1,6 @@
 #pragma once
 
-/* What a node tells "lockstepctl fleet", besides its state and its reason. Older daemons set none of these. */
+/* What a node tells "lockstepctl fleet", besides its state and its reason. */
 
 #include "base/arena.h"
 
