@@ -1,5 +1,6 @@
 liblockstep_a_SOURCES += \
 	src/base/arena.c src/base/arena.h \
+	src/base/bus-codec.c src/base/bus-codec.h \
 	src/base/bus.c src/base/bus.h \
 	src/base/child.c src/base/child.h \
 	src/base/clock.c src/base/clock.h \

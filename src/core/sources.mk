@@ -58,7 +58,6 @@ liblockstep_a_SOURCES += \
 	src/core/repair/hooks.c src/core/repair/hooks.h \
 	src/core/repair/idle.c \
 	src/core/repair/next.c src/core/repair/next.h \
-	src/core/repair/notice.c src/core/repair/notice.h \
 	src/core/repair/operation.c src/core/repair/operation.h \
 	src/core/repair/outlook.c src/core/repair/outlook.h \
 	src/core/repair/outside.h \

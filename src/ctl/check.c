@@ -2,7 +2,7 @@
 #include "ctl/output.h"
 #include "ctl/schemas.h"
 #include "host/observe.h"
-#include "store/story.h"
+#include "store/status.h"
 
 /* A driver that has failed its test can still have the verdict ok, since `check` runs no CUDA. */
 static void print_failure(Blockers blockers) {
@@ -14,15 +14,15 @@ static void print_failure(Blockers blockers) {
 int command_check(const Invocation *in) {
         DriverFacts driver = observe_driver(&in->root);
         Diagnosis diagnosis = diagnose(in->arena, &driver);
-        Standing standing = story_load(&in->root).standing;
+        ServiceStatus story = story_load(&in->root);
 
-        findings_adapt(in->arena, &diagnosis, standing.repair_command);
+        findings_adapt(in->arena, &diagnosis, story.repair_command);
 
         if (in->json)
                 print_encoded(&diagnosis_schema, &diagnosis);
         else {
                 print_diagnosis(&diagnosis);
-                print_failure(standing.blockers);
+                print_failure(story.blockers);
                 print_findings(&diagnosis);
         }
 

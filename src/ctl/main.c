@@ -1,18 +1,28 @@
+/* lockstepctl's command line. The options are read first, wherever they stand, into one Invocation. The command is then
+ * looked up here or in the table of verbs, and any option that it does not take is refused. A command logs its errors
+ * and returns an exit status. With --json, those errors become the one object on standard output. */
+
 #include <getopt.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/paths.h"
+#include "base/sentence.h"
 #include "base/zone.h"
 #include "ctl/ctl.h"
-#include "ctl/failure.h"
+#include "ctl/output.h"
+#include "ctl/schemas.h"
 #include "host/proof/prove.h"
 #include "version.h"
 
 /* The options that lift a blocker for one repair. */
 #define REPAIR_OPTIONS "disable-eviction evict-bare-pods delete-emptydir-data evict-jobs now reboot stop-users"
+
+#define GRACE_SECONDS 2
+#define NO_ANSWER "--timeout has passed while waiting for an answer. A request that was sent stands."
 
 typedef struct Subcommand {
         const char *name;
@@ -21,6 +31,7 @@ typedef struct Subcommand {
         size_t min_arguments, max_arguments;
 } Subcommand;
 
+/* All but the verbs. */
 static const Subcommand commands[] = {
         { "status", command_status, "json", 0, 0 },
         { "check", command_check, "json root", 0, 0 },
@@ -36,79 +47,73 @@ static const Subcommand commands[] = {
           SIZE_MAX },
         { "history", command_history, "json", 0, 0 },
         { "wait", command_wait, "json timeout", 0, 0 },
-        { "repair", command_repair, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
-        { "retry", command_retry, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
-        { "rollback", command_rollback, "json wait timeout yes " REPAIR_OPTIONS, 0, 0 },
-        { "bridge", command_bridge, "json timeout", 0, 1 },
-        { "cancel", command_cancel, "json wait timeout", 0, 0 },
-        { "pause", command_pause, "json for", 0, SIZE_MAX },
-        { "resume", command_resume, "json", 0, 0 },
-        { "disarm", command_disarm, "json", 0, 0 },
-        { "reject", command_reject, "json", 1, SIZE_MAX },
-        { "approve", command_approve, "json", 1, 1 },
-        { "release", command_release, "json", 0, 0 },
 };
 
-static const char help[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
-                           "Diagnose and repair a host whose NVIDIA module and libraries differ.\n\n"
-                           "Without the service (these change nothing):\n"
-                           "  check                   Say whether the driver works, and if not, why\n"
-                           "  users                   List the processes that use the driver\n"
-                           "  verify                  Run a small CUDA kernel on each GPU that is free\n"
-                           "  plan                    Show what a repair would do, and what blocks it\n"
-                           "  config [FILE]           Show the settings and their sources, or check FILE\n"
-                           "  doctor                  Test the set-up, and say how to fix it\n"
-                           "  notice                  Print two lines if something is wrong\n"
-                           "  report FILE             Pack what a diagnosis reads into a .tar.gz\n"
-                           "  manifest                Print the YAML that enrols a cluster\n\n"
-                           "With the service:\n"
-                           "  status                  Show the verdict and the state (the default)\n"
-                           "  repair                  Ask for a repair\n"
-                           "  retry                   Leave \"failed\" through a new attempt\n"
-                           "  rollback                Go back to the saved driver, and reject this one\n"
-                           "  bridge [off]            Let new jobs start until the reload\n"
-                           "  cancel                  Undo the repair's changes, and pause this host\n"
-                           "  disarm                  Drop the options that earlier requests armed\n"
-                           "  pause [REASON]          Start no repair on this host\n"
-                           "  resume                  End a pause\n"
-                           "  reject VERSION [REASON] Keep the gate from installing that driver\n"
-                           "  approve VERSION         Lift a rejection\n"
-                           "  release                 Free the slot or lock that a rollback has kept\n"
-                           "  wait                    Wait until the host is healthy, or needs a person\n"
-                           "  history                 Show past repairs\n\n"
-                           "With an administrator's kubeconfig (fleet and fleet release: also in Slurm):\n"
-                           "  fleet                   Show each pool's progress, and each node's state\n"
-                           "  fleet wait              Wait until the rollout ends, or needs a person\n"
-                           "  fleet reject VERSION    Likewise approve: as above, for every node\n"
-                           "  fleet pause REASON      Start no repair in the cluster\n"
-                           "  fleet resume            End that pause\n"
-                           "  fleet repair NODE       Likewise retry, rollback, cancel, disarm and resume\n"
-                           "  fleet release NODE      Go on without a node that will not come back\n\n"
-                           "Options:\n"
-                           "  --json                  Print JSON, for an error too\n"
-                           "  --root DIR              Read the host's files, /proc and /sys from DIR\n"
-                           "  --wait                  Show progress until the attempt has ended\n"
-                           "  --watch                 Follow the fleet, with a progress bar for each pool\n"
-                           "  --timeout TIME          Stop waiting after so long, and exit with 4\n"
-                           "  --yes                   Do not ask before --stop-users or --reboot\n"
-                           "  --for TIME              End the pause after so long\n"
-                           "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
-                           "  --busy                  Verify the GPUs that are in use too\n"
-                           "  --policy                Check FILE [POOL.conf...] as a cluster's policy\n"
-                           "  --slurm                 Ask Slurm, even if there is a kubeconfig\n"
-                           "  --kubeconfig FILE, --context NAME, --node NAME\n"
-                           "                          Use these instead of what would be found\n"
-                           "  -h, --help, --version\n\n"
-                           "For one repair, retry, rollback or plan:\n"
-                           "  --now                   Do not wait for the window\n"
-                           "  --reboot                Reboot, even if a reload would do\n"
-                           "  --stop-users            Stop the units, containers and processes on the driver\n"
-                           "  --evict-jobs            Do not wait for jobs and marked pods\n"
-                           "  --evict-bare-pods       Evict pods that have no controller\n"
-                           "  --delete-emptydir-data  Evict pods that have an emptyDir on disk\n"
-                           "  --disable-eviction      Delete pods, bypassing disruption budgets\n\n"
-                           "Exit status: 0 fine, 1 the command failed, 2 wrong usage or configuration,\n"
-                           "3 a problem was found, 4 it cannot be told now. See lockstepctl(1).\n";
+/* What a verb takes on the command line. */
+static const struct {
+        const char *usage;
+        const char *options;
+        size_t min_arguments, max_arguments;
+} syntaxes[] = {
+        [OPERANDS_NONE] = { "", "", 0, 0 },
+        [OPERANDS_OPTIONS] = { "", "yes " REPAIR_OPTIONS, 0, 0 },
+        [OPERANDS_REASON_AND_END] = { "[REASON]", "for", 0, SIZE_MAX },
+        [OPERANDS_VERSION] = { "VERSION", "", 1, 1 },
+        [OPERANDS_VERSION_AND_REASON] = { "VERSION [REASON]", "", 1, SIZE_MAX },
+        [OPERANDS_BRIDGE] = { "[off]", "timeout", 0, 1 },
+};
+
+static const char help_before_verbs[] = "Usage: lockstepctl [COMMAND] [OPTIONS]\n\n"
+                                        "Diagnose and repair a host whose NVIDIA module and libraries differ.\n\n"
+                                        "Without the service (these change nothing):\n"
+                                        "  check                   Say whether the driver works, and if not, why\n"
+                                        "  users                   List the processes that use the driver\n"
+                                        "  verify                  Run a small CUDA kernel on each GPU that is free\n"
+                                        "  plan                    Show what a repair would do, and what blocks it\n"
+                                        "  config [FILE]           Show the settings and their sources, or check FILE\n"
+                                        "  doctor                  Test the set-up, and say how to fix it\n"
+                                        "  notice                  Print two lines if something is wrong\n"
+                                        "  report FILE             Pack what a diagnosis reads into a .tar.gz\n"
+                                        "  manifest                Print the YAML that enrols a cluster\n\n"
+                                        "With the service:\n"
+                                        "  status                  Show the verdict and the state (the default)\n";
+
+static const char help_after_verbs[] = "  wait                    Wait until the host is healthy, or needs a person\n"
+                                       "  history                 Show past repairs\n\n"
+                                       "With an administrator's kubeconfig (fleet and fleet release: also in Slurm):\n"
+                                       "  fleet                   Show each pool's progress, and each node's state\n"
+                                       "  fleet wait              Wait until the rollout ends, or needs a person\n"
+                                       "  fleet reject VERSION    Likewise approve: as above, for every node\n"
+                                       "  fleet pause REASON      Start no repair in the cluster\n"
+                                       "  fleet resume            End that pause\n"
+                                       "  fleet release NODE      Go on without a node that will not come back\n"
+                                       "  fleet VERB NODE         As on that node. The verbs are:\n";
+
+static const char help_options[] = "Options:\n"
+                                   "  --json                  Print JSON, for an error too\n"
+                                   "  --root DIR              Read the host's files, /proc and /sys from DIR\n"
+                                   "  --wait                  Show progress until the attempt has ended\n"
+                                   "  --watch                 Follow the fleet, with a progress bar for each pool\n"
+                                   "  --timeout TIME          Stop waiting after so long, and exit with 4\n"
+                                   "  --yes                   Do not ask before --stop-users or --reboot\n"
+                                   "  --for TIME              End the pause after so long\n"
+                                   "  --remedy reload|reboot  Plan that remedy, whatever the diagnosis\n"
+                                   "  --busy                  Verify the GPUs that are in use too\n"
+                                   "  --policy                Check FILE [POOL.conf...] as a cluster's policy\n"
+                                   "  --slurm                 Ask Slurm, even if there is a kubeconfig\n"
+                                   "  --kubeconfig FILE, --context NAME, --node NAME\n"
+                                   "                          Use these instead of what would be found\n"
+                                   "  -h, --help, --version\n\n"
+                                   "For one repair, retry, rollback or plan:\n"
+                                   "  --now                   Do not wait for the window\n"
+                                   "  --reboot                Reboot, even if a reload would do\n"
+                                   "  --stop-users            Stop the units, containers and processes on the driver\n"
+                                   "  --evict-jobs            Do not wait for jobs and marked pods\n"
+                                   "  --evict-bare-pods       Evict pods that have no controller\n"
+                                   "  --delete-emptydir-data  Evict pods that have an emptyDir on disk\n"
+                                   "  --disable-eviction      Delete pods, bypassing disruption budgets\n\n"
+                                   "Exit status: 0 fine, 1 the command failed, 2 wrong usage or configuration,\n"
+                                   "3 a problem was found, 4 it cannot be told now. See lockstepctl(1).\n";
 
 static const struct option long_options[] = {
         { "help", no_argument, NULL, 'h' },
@@ -137,6 +142,21 @@ static const struct option long_options[] = {
         {},
 };
 
+static void print_help(Arena *arena) {
+        fputs(help_before_verbs, stdout);
+        for (Verb verb = 0; verb < _VERB_MAX; verb++) {
+                const VerbTraits *traits = verb_traits(verb);
+
+                if (traits->method)
+                        printf("  %-23s %s\n",
+                               arena_printf(arena, "%s %s", traits->name, syntaxes[traits->operands].usage),
+                               traits->help);
+        }
+        fputs(help_after_verbs, stdout);
+        printf("%26s%s\n\n", "", strings_join(arena, verbs_on_node(arena), ", "));
+        fputs(help_options, stdout);
+}
+
 static int set_root(Invocation *in, const char *path) {
         _cleanup_(freep) char *real = realpath(path, NULL);
         struct stat st;
@@ -152,9 +172,9 @@ static int set_root(Invocation *in, const char *path) {
         return 0;
 }
 
-static int set_span(Invocation *in, const char *value) {
-        int r = timespan_parse(value, &in->span);
-        if (r < 0 || in->span == 0)
+static int set_pause_length(Invocation *in, const char *value) {
+        int r = timespan_parse(value, &in->pause_length);
+        if (r < 0 || in->pause_length == 0)
                 return log_error(-EINVAL, "--for has to be a time span such as 2h, not \"%s\".", value);
         return 0;
 }
@@ -206,7 +226,7 @@ static int set_option(Invocation *in, const char *name, const char *value) {
         else if (streq(name, "root"))
                 return set_root(in, value);
         else if (streq(name, "for"))
-                return set_span(in, value);
+                return set_pause_length(in, value);
         else if (streq(name, "timeout"))
                 return set_timeout(in, value);
         else {
@@ -216,11 +236,32 @@ static int set_option(Invocation *in, const char *name, const char *value) {
         return 0;
 }
 
-static const Subcommand *find_command(const char *name) {
+static Subcommand command_of_verb(Arena *arena, const VerbTraits *verb) {
+        const char *waiting = verb->result == RESULT_NONE ? "" : "wait timeout";
+
+        return (Subcommand){
+                .name = verb->name,
+                .run = command_request,
+                .options = arena_printf(arena, "json %s %s", waiting, syntaxes[verb->operands].options),
+                .min_arguments = syntaxes[verb->operands].min_arguments,
+                .max_arguments = syntaxes[verb->operands].max_arguments,
+        };
+}
+
+static int find_command(Invocation *in, const char *name, Subcommand *ret) {
         FOREACH_ELEMENT(command, commands)
-                if (streq(command->name, name))
-                        return command;
-        return NULL;
+                if (streq(command->name, name)) {
+                        *ret = *command;
+                        return 0;
+                }
+
+        int r = verb_from_name(name);
+        if (r < 0)
+                return r;
+
+        in->verb = (Verb) r;
+        *ret = command_of_verb(in->arena, verb_traits(in->verb));
+        return 0;
 }
 
 static int log_unknown_command(Arena *arena, const char *name) {
@@ -228,6 +269,9 @@ static int log_unknown_command(Arena *arena, const char *name) {
 
         FOREACH_ELEMENT(command, commands)
                 APPEND(arena, names, command->name);
+        for (Verb verb = 0; verb < _VERB_MAX; verb++)
+                if (verb_traits(verb)->method)
+                        APPEND(arena, names, verb_traits(verb)->name);
 
         const char *nearest = text_nearest(arena, name, names);
         if (nearest)
@@ -248,24 +292,55 @@ static bool waits(const Invocation *in, const char *command) {
         return streq(command, "fleet") && in->arguments.n > 0 && streq(in->arguments.items[0], "wait");
 }
 
-static int run_command(const Invocation *in, const char *name, Strings given_options) {
-        const Subcommand *command = find_command(name);
-        if (!command)
+/* Made beforehand, since a signal handler cannot allocate. */
+static const char *timeout_json;
+
+static void on_alarm(int number) {
+        fd_write_all(STDERR_FILENO, NO_ANSWER "\n", strlen(NO_ANSWER "\n"));
+        if (timeout_json)
+                fd_write_all(STDOUT_FILENO, timeout_json, strlen(timeout_json));
+        _exit(EXIT_UNKNOWN);
+}
+
+/* The waits watch --timeout themselves. This ends the program a moment later, if it is stuck in a single call. */
+static void arm_timeout(const Invocation *in) {
+        if (in->deadline >= USEC_INFINITY)
+                return;
+
+        if (in->json) {
+                _cleanup_json_ Json *json =
+                        codec_encode(&failure_output_schema, &(FailureOutput){ NO_ANSWER, EXIT_UNKNOWN });
+
+                timeout_json = arena_printf(in->arena, "%s\n", json_format(json, false));
+        }
+
+        usec_t left = in->deadline - MIN(clock_now(CLOCK_MONOTONIC), in->deadline);
+
+        sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_alarm }, NULL);
+        alarm((unsigned) MIN(left / USEC_PER_SEC + GRACE_SECONDS, (usec_t) UINT_MAX));
+}
+
+static int run_command(Invocation *in, const char *name, Strings given_options) {
+        Subcommand command;
+
+        int r = find_command(in, name, &command);
+        if (r < 0)
                 return log_unknown_command(in->arena, name);
 
         /* An option must never be ignored: "repair --root DIR" would repair this machine. */
         FOREACH(option, given_options)
-                if (!matches(*option, command->options))
+                if (!matches(*option, command.options))
                         return log_error(EXIT_USAGE, "%s does not take --%s. See lockstepctl --help.", name, *option);
 
         if (strings_contain(given_options, "timeout") && !waits(in, name))
                 return log_error(EXIT_USAGE, "--timeout needs --wait. See lockstepctl --help.");
 
-        if (in->arguments.n < command->min_arguments || in->arguments.n > command->max_arguments)
-                return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name, describe_arguments(command));
+        if (in->arguments.n < command.min_arguments || in->arguments.n > command.max_arguments)
+                return log_error(EXIT_USAGE, "%s takes %s. See lockstepctl --help.", name,
+                                 describe_arguments(&command));
 
-        failure_arm_timeout(in);
-        return command->run(in);
+        arm_timeout(in);
+        return command.run(in);
 }
 
 /* For what getopt_long() has refused. */
@@ -297,7 +372,10 @@ static int run(Invocation *in, int argc, char **argv) {
                 if (c == 'h' || c == 'V') {
                         if (has_mistake)
                                 continue;
-                        fputs(c == 'h' ? help : VERSION_LINE "\n", stdout);
+                        if (c == 'h')
+                                print_help(in->arena);
+                        else
+                                puts(VERSION_LINE);
                         return EXIT_SUCCESS;
                 }
 
@@ -353,8 +431,9 @@ int main(int argc, char **argv) {
         log_collect_errors(NULL, NULL);
 
         alarm(0);
-        if (in.json && status != EXIT_SUCCESS)
-                failure_print_json(arena, errors, status);
+        if (in.json && status != EXIT_SUCCESS && errors.n > 0)
+                print_encoded(&failure_output_schema,
+                              &(FailureOutput){ sentences_join(arena, errors), (uint64_t) status });
 
         int r = flush_output();
         if (r < 0)

@@ -12,7 +12,7 @@
 #include "host/observe.h"
 #include "kube/eviction.h"
 #include "store/record-file.h"
-#include "store/story.h"
+#include "store/status.h"
 
 static void print_pods(Arena *arena, const Plan *plan) {
         Table table = { .arena = arena };
@@ -95,15 +95,15 @@ static int read_record(const Invocation *in, Record *ret) {
 }
 
 /* The record is NULL for whoever may not read it. */
-static void add_standing(const Invocation *in, const Record *record, Plan *plan) {
-        Story story = story_load(&in->root);
-        Standing standing = story.standing;
+static void add_service_blockers(const Invocation *in, const Record *record, Plan *plan) {
+        ServiceStatus story = story_load(&in->root);
+        Standing standing = { .repair_command = story.repair_command, .blockers = story.blockers };
 
-        if (record) {
-                standing = standing_of(in->arena, record, plan->remedy, story.standing.blockers);
-                /* With no service, an attempt is not going anywhere. */
-                standing.under_way = story.standing.under_way;
-        }
+        if (record)
+                standing = standing_of(in->arena, record, plan->remedy, story.blockers);
+
+        /* Not by the record: with no service, an attempt is not going anywhere. */
+        standing.under_way = state_has_steps(story.state);
         plan_add_standing(in->arena, plan, &standing);
 }
 
@@ -172,7 +172,7 @@ int command_plan(const Invocation *in) {
                 try_evictions(in->arena, &site, &plan);
                 plan = plan_make(in->arena, f, goal.remedy, goal.options);
         }
-        add_standing(in, has_record ? &stored : NULL, &plan);
+        add_service_blockers(in, has_record ? &stored : NULL, &plan);
 
         if (in->json)
                 print_plan_json(&plan, armed);

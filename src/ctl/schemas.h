@@ -5,9 +5,8 @@
 #include "base/codec.h"
 #include "core/diagnose/proof.h"
 #include "core/plan/plan.h"
-#include "core/repair/notice.h"
-#include "core/repair/outlook.h"
-#include "core/upgrade/bridge.h"
+#include "store/history.h"
+#include "store/status.h"
 
 /* check */
 extern const Schema diagnosis_schema;
@@ -50,91 +49,10 @@ typedef struct PlanOutput {
 
 extern const Schema plan_output_schema;
 
-/* status */
-typedef struct PendingOutput {
-        const char *version;
-        usec_t since; /* 0 if no upgrade is pending */
-        usec_t too_young_until;
-        const char *no_way_back;
-} PendingOutput;
+/* status: see store/status.h */
 
-typedef struct RollbackOutput {
-        const char *from, *to; /* `to` is NULL if none is due */
-        const char *cause;
-} RollbackOutput;
-
-typedef struct SoakOutput {
-        const char *version; /* NULL unless this host soaks */
-        usec_t since, until;
-} SoakOutput;
-
-typedef struct BridgeOutput {
-        BridgeStatus status;
-        const char *failure;
-        usec_t since; /* 0 unless jobs start only because of it */
-        const char *nvidia_smi;
-} BridgeOutput;
-
-typedef struct RejectedOutput {
-        const char *version, *reason;
-        bool fleet;
-} RejectedOutput;
-
-typedef LIST(RejectedOutput) RejectedOutputs;
-
-typedef struct LastRepair {
-        const char *id; /* NULL if there has been no repair */
-        const char *result, *message;
-        usec_t time;
-} LastRepair;
-
-typedef struct StatusOutput {
-        Verdict verdict;
-        Remedy remedy;
-        Versions versions;
-        LIST(Finding) findings;
-        const char *state;
-        usec_t since;
-        const char *reason, *repair;
-        bool paused;
-        const char *pause_reason;
-        usec_t next_window;
-        PendingOutput pending;
-        LastRepair last_repair;
-        Blockers blockers;
-        Strings armed, to_start;
-        RejectedOutputs rejected;
-        Warnings warnings;
-        Outlook outlook;
-        const char *way_back;
-        RollbackOutput rollback;
-        SoakOutput soak;
-        BridgeOutput bridge;
-        const char *next;
-} StatusOutput;
-
-Json *status_output_encode(const StatusOutput *status);
-
-/* history. Names stay text, since the service may be of another version than this program. */
-typedef struct StateDuration {
-        const char *state;
-        usec_t length;
-} StateDuration;
-
-typedef struct PastRepair {
-        const char *id;
-        usec_t time;
-        const char *result, *message, *cause, *remedy, *from, *to;
-        uint64_t pods_moved;
-        Strings pods;                  /* the first of them */
-        LIST(StateDuration) durations; /* "seconds" in JSON */
-} PastRepair;
-
-typedef struct HistoryOutput {
-        LIST(PastRepair) repairs;
-} HistoryOutput;
-
-Json *history_output_encode(Arena *arena, const HistoryOutput *history);
+/* history */
+Json *history_to_json(Arena *arena, const History *history);
 
 /* config */
 typedef struct ConfigRow {
@@ -167,12 +85,13 @@ extern const Schema doctor_output_schema;
 
 /* repair, retry, rollback and cancel */
 typedef struct AttemptOutput {
-        const char *repair;           /* its ID */
-        const char *result, *message; /* NULL unless it was seen to end */
+        const char *repair; /* its ID */
+        Result result;      /* none unless it was seen to end */
+        const char *message;
         Strings armed;
 } AttemptOutput;
 
-extern const Schema attempt_output_schema;
+Json *attempt_to_json(const AttemptOutput *attempt);
 
 /* report */
 typedef struct ReportOutput {

@@ -1,17 +1,11 @@
 lockstepctl_SOURCES += \
-	src/ctl/arguments.c src/ctl/arguments.h \
-	src/ctl/attempt.c src/ctl/attempt.h \
-	src/ctl/bridge.c \
 	src/ctl/check.c \
 	src/ctl/config.c \
-	src/ctl/consent.c src/ctl/consent.h \
-	src/ctl/control.c \
 	src/ctl/ctl.h \
-	src/ctl/daemon-state.c src/ctl/daemon-state.h \
+	src/ctl/daemon-state.h \
 	src/ctl/doctor-cluster.c \
 	src/ctl/doctor-fleet.c \
 	src/ctl/doctor.c src/ctl/doctor.h \
-	src/ctl/failure.c src/ctl/failure.h \
 	src/ctl/fleet/command.c \
 	src/ctl/fleet/fleet.h \
 	src/ctl/fleet/follow.c \
@@ -24,17 +18,16 @@ lockstepctl_SOURCES += \
 	src/ctl/fleet/schema.c src/ctl/fleet/schema.h \
 	src/ctl/fleet/slurm.c \
 	src/ctl/fleet/summary.c \
-	src/ctl/follower.c src/ctl/follower.h \
-	src/ctl/history.c \
 	src/ctl/main.c \
 	src/ctl/manifest.c \
 	src/ctl/notice.c \
 	src/ctl/output.c src/ctl/output.h \
 	src/ctl/plan.c \
 	src/ctl/report.c \
+	src/ctl/request.c src/ctl/request.h \
 	src/ctl/schemas.c src/ctl/schemas.h \
+	src/ctl/service.c src/ctl/service.h \
 	src/ctl/site.c src/ctl/site.h \
-	src/ctl/status.c src/ctl/status.h \
+	src/ctl/status.c \
 	src/ctl/users.c \
-	src/ctl/verify.c \
-	src/ctl/wait.c
+	src/ctl/verify.c

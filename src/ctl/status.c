@@ -1,46 +1,20 @@
-#include "ctl/status.h"
+/* The commands that only read from the service: status, wait and history. They show what it says and judge nothing
+ * themselves, so that they cannot disagree with the journal or the metrics. */
+
+#include <stdio.h>
+
+#include "base/log.h"
 #include "core/diagnose/circumstances.h"
-#include "core/repair/standing.h"
 #include "ctl/output.h"
 #include "ctl/schemas.h"
+#include "ctl/service.h"
 
-static void print_status_json(const DaemonState *s) {
-        StatusOutput output = {
-                .verdict = s->diagnosis.verdict,
-                .remedy = s->diagnosis.remedy,
-                .versions = s->diagnosis.versions,
-                .findings = { s->diagnosis.findings.items, s->diagnosis.findings.n },
-                .state = s->state,
-                .since = s->since,
-                .reason = s->reason,
-                .repair = s->repair_id,
-                .paused = s->pause_reason != NULL,
-                .pause_reason = s->pause_reason,
-                .next_window = s->window_opens,
-                .pending = s->pending,
-                .last_repair = s->last,
-                .blockers = s->blockers,
-                .armed = s->armed,
-                .to_start = s->to_start,
-                .rejected = s->rejections,
-                .warnings = s->warnings,
-                .outlook = s->outlook,
-                .way_back = s->way_back,
-                .rollback = s->rollback,
-                .soak = s->soak,
-                .bridge = s->bridge,
-                .next = s->next,
-        };
-
-        print_json(status_output_encode(&output));
-}
-
-static void print_state(Arena *arena, const DaemonState *s) {
-        Colour colour = streq(s->state, "failed") ? COLOUR_BAD : COLOUR_NONE;
-        const char *text = s->state;
+static void print_state(Arena *arena, const ServiceStatus *s) {
+        Colour colour = s->state == STATE_FAILED ? COLOUR_BAD : COLOUR_NONE;
+        const char *text = name_of(&state_names, s->state);
 
         if (s->since > 0)
-                text = arena_printf(arena, "%s since %s", s->state, with_age(arena, s->since));
+                text = arena_printf(arena, "%s since %s", text, with_age(arena, s->since));
         print_field("State", colour, text);
 
         /* Blockers and findings are printed in full below, so a reason that repeats them is left out. */
@@ -50,47 +24,48 @@ static void print_state(Arena *arena, const DaemonState *s) {
         print_field("Next", COLOUR_NONE, s->next);
 }
 
-static void print_pending(Arena *arena, const PendingOutput *pending) {
-        if (pending->since == 0)
+static void print_pending(Arena *arena, const ServiceStatus *s) {
+        if (s->pending.since == 0)
                 return;
 
         print_field("Pending", COLOUR_NONE,
-                    arena_printf(arena, "%s, since %s", or_else(pending->version, "unknown"),
-                                 with_age(arena, pending->since)));
-        if (pending->too_young_until > 0)
+                    arena_printf(arena, "%s, since %s", or_else(s->pending.version, "unknown"),
+                                 with_age(arena, s->pending.since)));
+        if (s->pending.too_young_until > 0)
                 print_field(NULL, COLOUR_NONE,
                             arena_printf(arena, "It is too young for MinAge= until %s.",
-                                         timestamp_format(arena, pending->too_young_until)));
-        if (pending->no_way_back)
-                print_field(NULL, COLOUR_WARNING,
-                            arena_printf(arena, "A rollback from it would not be possible: %s.", pending->no_way_back));
+                                         timestamp_format(arena, s->pending.too_young_until)));
+        if (s->pending.no_way_back)
+                print_field(
+                        NULL, COLOUR_WARNING,
+                        arena_printf(arena, "A rollback from it would not be possible: %s.", s->pending.no_way_back));
 }
 
-static void print_soak(Arena *arena, const SoakOutput *soak) {
-        if (!soak->version)
+static void print_soak(Arena *arena, const ServiceStatus *s) {
+        if (!s->soak.version)
                 return;
 
         print_field("Soak", COLOUR_NONE,
-                    arena_printf(arena, "%s, since %s", soak->version, with_age(arena, soak->since)));
-        if (soak->until > 0)
+                    arena_printf(arena, "%s, since %s", s->soak.version, with_age(arena, s->soak.since)));
+        if (s->soak.until > 0)
                 print_field(NULL, COLOUR_NONE,
                             arena_printf(arena, "This node is a canary. If it stays well, it passes on %s.",
-                                         timestamp_format(arena, soak->until)));
+                                         timestamp_format(arena, s->soak.until)));
 }
 
-static void print_bridge(Arena *arena, const BridgeOutput *bridge) {
-        if (bridge->status == BRIDGE_FAILED)
-                print_field("Bridge", COLOUR_BAD, arena_printf(arena, "failed: %s", bridge->failure));
-        else if (bridge->since > 0)
+static void print_bridge(Arena *arena, const ServiceStatus *s) {
+        if (s->bridge.status == BRIDGE_FAILED)
+                print_field("Bridge", COLOUR_BAD, arena_printf(arena, "failed: %s", s->bridge.failure));
+        else if (s->bridge.since > 0)
                 print_field("Bridge", COLOUR_WARNING,
                             arena_printf(arena, "in use; the reload has been due since %s",
-                                         with_age(arena, bridge->since)));
-        else if (bridge->status != BRIDGE_DOWN)
-                print_field("Bridge", COLOUR_NONE, name_of(&bridge_status_names, bridge->status));
+                                         with_age(arena, s->bridge.since)));
+        else if (s->bridge.status != BRIDGE_DOWN)
+                print_field("Bridge", COLOUR_NONE, name_of(&bridge_status_names, s->bridge.status));
 }
 
-static void print_way_back(Arena *arena, const DaemonState *s) {
-        const RollbackOutput *rollback = &s->rollback;
+static void print_way_back(Arena *arena, const ServiceStatus *s) {
+        const Rollback *rollback = &s->rollback;
 
         if (!rollback->to) {
                 print_field("Way back", COLOUR_NONE, s->way_back);
@@ -102,8 +77,8 @@ static void print_way_back(Arena *arena, const DaemonState *s) {
         print_field(NULL, COLOUR_NONE, rollback->cause);
 }
 
-static void print_rejections(Arena *arena, RejectedOutputs rejections) {
-        FOREACH(rejection, rejections)
+static void print_rejections(Arena *arena, const ServiceStatus *s) {
+        FOREACH(rejection, s->rejected)
                 print_field("Rejected", COLOUR_NONE,
                             arena_printf(arena, "%s%s (%s)", rejection->version,
                                          rejection->fleet ? " in the fleet" : "", rejection->reason));
@@ -122,7 +97,7 @@ static void print_findings_without_referral(Arena *arena, const Diagnosis *diagn
         print_findings(&shown);
 }
 
-static void print_status(Arena *arena, const DaemonState *s) {
+static void print_status_text(Arena *arena, const ServiceStatus *s) {
         Diagnosis shown = s->diagnosis;
 
         if (strings_contain(s->armed, "reboot"))
@@ -133,11 +108,11 @@ static void print_status(Arena *arena, const DaemonState *s) {
         print_armed(arena, s->armed);
         print_field("Paused", COLOUR_WARNING, s->pause_reason);
         print_field("Window", COLOUR_NONE, s->window);
-        print_bridge(arena, &s->bridge);
-        print_pending(arena, &s->pending);
-        print_soak(arena, &s->soak);
+        print_bridge(arena, s);
+        print_pending(arena, s);
+        print_soak(arena, s);
         print_way_back(arena, s);
-        print_rejections(arena, s->rejections);
+        print_rejections(arena, s);
 
         if (s->to_start.n > 0) {
                 print_field("To start", COLOUR_WARNING, strings_join(arena, s->to_start, ", "));
@@ -147,9 +122,10 @@ static void print_status(Arena *arena, const DaemonState *s) {
         FOREACH(warning, s->warnings)
                 print_field("Warning", COLOUR_WARNING, warning->message);
 
-        if (s->last.id && !streq(s->state, "failed")) {
+        if (s->last.id && s->state != STATE_FAILED) {
                 print_field("Last", COLOUR_NONE,
-                            arena_printf(arena, "%s on %s", s->last.result, with_age(arena, s->last.time)));
+                            arena_printf(arena, "%s on %s", name_of(&result_names, s->last.result),
+                                         with_age(arena, s->last.time)));
                 print_field(NULL, COLOUR_NONE, s->last.message);
         }
 
@@ -157,21 +133,143 @@ static void print_status(Arena *arena, const DaemonState *s) {
         print_findings_without_referral(arena, &s->diagnosis);
 }
 
-void status_print(const Invocation *in, const DaemonState *state) {
+static void print_status(const Invocation *in, const ServiceStatus *status) {
         if (in->json)
-                print_status_json(state);
+                print_json(status_to_json(in->arena, status));
         else
-                print_status(in->arena, state);
+                print_status_text(in->arena, status);
 }
 
 int command_status(const Invocation *in) {
         _cleanup_bus_ sd_bus *bus = NULL;
-        DaemonState state;
+        ServiceStatus status;
 
-        int r = daemon_connect_and_read(in->arena, &bus, &state);
+        int r = service_connect_and_read(in->arena, &bus, &status);
         if (r < 0)
                 return EXIT_FAILURE;
 
-        status_print(in, &state);
+        print_status(in, &status);
+        return EXIT_SUCCESS;
+}
+
+static bool is_idle_and_healthy(const ServiceStatus *s) {
+        if (s->state != STATE_IDLE || s->rollback.to)
+                return false;
+
+        /* The other hosts wait for it. */
+        FOREACH(warning, s->warnings)
+                if (streq(warning->code, WARNING_SLOT_HELD))
+                        return false;
+        return !verdict_is_failing(s->diagnosis.verdict);
+}
+
+static bool has_come_to_rest(Follower *f, const ServiceStatus *s) {
+        return s->outlook == OUTLOOK_SETTLED || s->outlook == OUTLOOK_NEEDS_PERSON;
+}
+
+int command_wait(const Invocation *in) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_(follower_done) Follower follower = { .in = in, .is_over = has_come_to_rest };
+        ServiceStatus before;
+
+        int r = service_connect_and_read(in->arena, &bus, &before);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        r = follower_subscribe(&follower, bus);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        int status = follower_wait(&follower, bus);
+        if (status != EXIT_SUCCESS)
+                return status;
+
+        print_status(in, &follower.status);
+
+        /* An upgrade that waits for a person's request does not make the host unwell. */
+        if (is_idle_and_healthy(&follower.status))
+                return EXIT_SUCCESS;
+        return EXIT_PROBLEM;
+}
+
+static const char *format_pods(Arena *arena, const HistoryEntry *repair) {
+        Strings parts = {};
+
+        strings_extend(arena, &parts, repair->pods);
+        if (repair->pods_moved > repair->pods.n)
+                APPEND(arena, parts, arena_printf(arena, "and %zu more", (size_t) repair->pods_moved - repair->pods.n));
+        return strings_join(arena, parts, ", ");
+}
+
+/* In the order of the states. */
+static const char *format_durations(Arena *arena, const HistoryEntry *repair) {
+        Strings parts = {};
+
+        for (State state = 0; state < state_names.n; state++)
+                FOREACH(stay, repair->stays)
+                        if (stay->state == state)
+                                APPEND(arena, parts,
+                                       arena_printf(arena, "%s %s", name_of(&state_names, state),
+                                                    timespan_format(arena, stay->length)));
+        return strings_join(arena, parts, ", ");
+}
+
+static Colour colour_of(Result result) {
+        if (result == RESULT_REPAIRED)
+                return COLOUR_GOOD;
+        if (result == RESULT_FAILED)
+                return COLOUR_BAD;
+        if (result == RESULT_ROLLED_BACK)
+                return COLOUR_WARNING;
+        return COLOUR_NONE;
+}
+
+static void print_repair(Arena *arena, const HistoryEntry *repair) {
+        usec_t whole_seconds = repair->time - repair->time % USEC_PER_SEC;
+
+        print_field("Repair", COLOUR_NONE, arena_printf(arena, "%s, %s", repair->id, with_age(arena, whole_seconds)));
+        print_field("Cause", COLOUR_NONE, repair->cause);
+        if (repair->to)
+                print_field("Remedy", COLOUR_NONE,
+                            arena_printf(arena, "%s, from %s to %s", name_of(&remedy_names, repair->remedy),
+                                         or_else(repair->from, "no module"), repair->to));
+        print_field("Pods", COLOUR_NONE, format_pods(arena, repair));
+        print_field("Time", COLOUR_NONE, format_durations(arena, repair));
+        print_field("Result", colour_of(repair->result), name_of(&result_names, repair->result));
+        print_field(NULL, COLOUR_NONE, repair->message);
+}
+
+static void print_history(Arena *arena, const History *history) {
+        if (history->entries.n == 0)
+                puts("There has been no repair yet.");
+
+        for (size_t i = 0; i < history->entries.n; i++) {
+                if (i > 0)
+                        putchar('\n');
+                print_repair(arena, &history->entries.items[i]);
+        }
+}
+
+int command_history(const Invocation *in) {
+        _cleanup_bus_ sd_bus *bus = NULL;
+        _cleanup_message_ sd_bus_message *reply = NULL;
+        History history;
+
+        int r = service_connect(&bus);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        r = service_ask(bus, "ListHistory", &reply);
+        if (r < 0)
+                return EXIT_FAILURE;
+
+        r = history_read_from_reply(in->arena, reply, &history);
+        if (r < 0)
+                return log_error(EXIT_FAILURE, "Cannot read the service's history: %s.", strerror(-r));
+
+        if (in->json)
+                print_json(history_to_json(in->arena, &history));
+        else
+                print_history(in->arena, &history);
         return EXIT_SUCCESS;
 }

@@ -5,7 +5,7 @@
 #include "ctl/schemas.h"
 #include "host/observe.h"
 #include "host/proof/prove.h"
-#include "store/story.h"
+#include "store/status.h"
 
 /* Why trying would do harm or tell nothing, or NULL. */
 static const char *find_blocker(const Invocation *in, const DriverFacts *driver) {
@@ -64,10 +64,10 @@ static VerifyOutput verify(const Invocation *in) {
         else
                 output = conclude(in->arena, prove(in->arena, &driver, in->busy));
 
-        /* The diagnosis settles a doubt, and explains a failure. */
+        /* The diagnosis settles an unknown result, and explains a failure. */
         if (output.result != VERIFY_PASSED && verdict_is_failing(diagnosis.verdict)) {
                 output.result = VERIFY_FAILED;
-                findings_adapt(in->arena, &diagnosis, story_load(&in->root).standing.repair_command);
+                findings_adapt(in->arena, &diagnosis, story_load(&in->root).repair_command);
                 output.cause = diagnosis_explain_errors(in->arena, &diagnosis);
         }
         return output;

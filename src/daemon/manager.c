@@ -2,13 +2,13 @@
 #include <systemd/sd-id128.h>
 
 #include "base/log.h"
+#include "core/fleet/kubernetes/annotation.h"
+#include "core/fleet/lock.h"
 #include "core/upgrade/rollout.h"
 #include "daemon/bus/object.h"
 #include "daemon/launch.h"
 #include "daemon/manager.h"
 #include "daemon/status/announce.h"
-#include "daemon/status/notify.h"
-#include "daemon/status/warnings.h"
 #include "host/driver/kernel.h"
 #include "host/identity.h"
 #include "store/record-file.h"
@@ -130,7 +130,8 @@ static void update_exports(void *userdata) {
         int metrics_error = m->exports.metrics.error;
         int notice_error = m->exports.notice.error;
 
-        exports_update(&m->exports, &m->view, &m->public_view, &m->storage.history, &m->configuration.settings);
+        exports_update(&m->exports, &m->view.status, &m->public_view.status, &m->storage.history,
+                       &m->configuration.settings);
 
         /* For the warning to come or go. */
         if (m->exports.metrics.error != metrics_error || m->exports.notice.error != notice_error)
@@ -139,31 +140,64 @@ static void update_exports(void *userdata) {
                 timer_after(&m->heartbeat, HEARTBEAT);
 }
 
+static Warnings gather_warnings(const Manager *m, const Decision *d) {
+        Arena *arena = d->arena;
+        const struct {
+                const char *code, *path;
+                int error;
+                const char *consequence;
+        } files[] = {
+                { "record-unsaved", record_path(arena), m->storage.record_error,
+                  "No repair goes on until it can be written, and a restart would lose recent requests." },
+                { "history-unsaved", history_path(arena), m->storage.history_error,
+                  "A restart would lose recent repairs from the history." },
+                { "metrics-unwritten", m->exports.metrics.path, m->exports.metrics.error,
+                  "There are no current metrics." },
+                { "notice-unwritten", m->exports.notice.path, m->exports.notice.error, "There is no notice at login." },
+        };
+        Strings watches = m->cluster ? cluster_watch_errors(m->cluster, arena) : (Strings){};
+        Warnings warnings = {};
+
+        FOREACH_ELEMENT(file, files)
+                if (file->error < 0)
+                        APPEND(arena, warnings,
+                               { file->code, arena_printf(arena, "Cannot write %s: %s. %s", file->path,
+                                                          describe_errno(file->error), file->consequence) });
+        FOREACH(message, watches)
+                APPEND(arena, warnings, { "watch-failing", *message });
+
+        FOREACH(message, d->f->settings.warnings)
+                APPEND(arena, warnings, { WARNING_DOUBTFUL_SETTING, *message });
+
+        const char *held = explain_held_slot(d);
+        if (held)
+                APPEND(arena, warnings, { WARNING_SLOT_HELD, held });
+        return warnings;
+}
+
 static void update_view(Manager *m, const Decision *d) {
         _cleanup_(view_done) View old = m->view;
         _cleanup_(view_done) View old_public = m->public_view;
-        Strings requests = {};
+        Notices notices = {};
 
         if (m->request_notice)
-                APPEND(d->arena, requests, m->request_notice);
+                APPEND(d->arena, notices, { m->request_notice });
         if (d->notice)
-                APPEND(d->arena, requests, d->notice);
+                APPEND(d->arena, notices, { d->notice, annotation_request_was_taken(d) });
 
         const Diagnosis *early = m->early_arena ? &m->early_diagnosis : NULL;
-        Warnings warnings = warnings_gather(d, &m->storage, &m->exports, m->cluster);
+        Warnings warnings = gather_warnings(m, d);
 
         old_public.outdated = old.outdated;
         m->view = view_next(&old, d, early, warnings);
         m->public_view = view_next(&old_public, d, early, warnings);
         arena_replace(&m->early_arena, NULL);
 
-        announce_in_journal(&old, &m->view, requests);
-        announce_in_public(&old_public, &m->public_view, requests, m->cluster);
-        bus_object_emit(m, &old);
+        announce_in_journal(&old.status, &m->view.status, notices);
+        announce_in_public(&old_public.status, &m->public_view.status, notices, m->cluster);
+        bus_object_emit(m, &old.status);
         update_exports(m);
-
-        /* Anybody can read the environment of their unit from systemd. */
-        notify_hooks(m->bus, &old_public, &m->public_view, d);
+        announce_to_hooks(m->bus, &old_public.status, &m->public_view.status, d);
 }
 
 /* With a verdict, so that "systemctl start" followed by "lockstepctl status" shows one. */
@@ -173,7 +207,7 @@ static void notify_ready(Manager *m, usec_t uptime) {
         if (m->ready)
                 return;
 
-        m->ready = m->view.diagnosed || uptime >= deadline;
+        m->ready = m->view.status.diagnosed || uptime >= deadline;
         if (m->ready)
                 sd_notify(false, "READY=1");
         else
@@ -184,7 +218,7 @@ static void answer_queries(Manager *m, const Decision *d) {
         m->queries.driver_began = m->runner.driver_probe.began;
         m->queries.slurm_began = m->runner.slurm_probe.began;
         m->queries.usage_began = m->runner.usage_probe.began;
-        m->queries.blockers = m->view.blockers;
+        m->queries.blockers = m->view.status.blockers;
 
         int missing = queries_answer(&m->queries, d);
         if (missing >= 0)
@@ -239,9 +273,9 @@ void manager_renew_driver(Manager *m) {
 Outlook manager_outlook(const Manager *m) {
         bool is_about_to_probe = triggers_have_hint(m->triggers) || !m->runner.driver;
 
-        if (m->view.state == STATE_IDLE && is_about_to_probe)
+        if (m->view.status.state == STATE_IDLE && is_about_to_probe)
                 return OUTLOOK_UNKNOWN;
-        return m->view.outlook;
+        return m->view.status.outlook;
 }
 
 void manager_query(Manager *m, QueryKind kind, sd_bus_message *call) {
@@ -266,19 +300,8 @@ static int take_request(Manager *m, Arena *arena, const Request *request, Error 
         return fail(error, -EIO, "Cannot write %s: %s. %s", record_path(arena), describe_errno(save_error), effect);
 }
 
-static const char *describe_answer(Arena *arena, int r, const Error *error, const char *inheritance) {
-        if (r == -EIO)
-                return arena_printf(arena, "not saved. %s", error->message);
-        if (r < 0)
-                return arena_printf(arena, "refused. %s", error->message);
-        if (inheritance)
-                return arena_printf(arena, "taken. %s", inheritance);
-        return "taken.";
-}
-
 int manager_request(Manager *m, const Request *request, const char *caller, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const char *inheritance = request_inheritance(arena, request, m->view.armed);
 
         int r = take_request(m, arena, request, error);
         if (r >= 0 && verb_starts_repair(request->verb)) {
@@ -287,9 +310,13 @@ int manager_request(Manager *m, const Request *request, const char *caller, Erro
                 triggers_arm(m->triggers);
         }
 
+        const char *outcome = request_describe_answer(arena, request, m->view.status.armed, r, error);
+        if (r == -EIO)
+                outcome = arena_printf(arena, "not saved. %s", error->message);
+
         /* At once, so that the caller's next question is answered from after its request. */
         m->request_notice = arena_printf(arena, "The request \"%s\" from %s was %s", request_format(arena, request),
-                                         caller, describe_answer(arena, r, error, inheritance));
+                                         caller, outcome);
         run_round(m);
         m->request_notice = NULL;
         return r;
@@ -327,7 +354,8 @@ int manager_new(sd_event *event, Manager **ret) {
         if (r < 0)
                 return r;
 
-        m->view = (View){ .state = m->storage.record.state, .last.serial = m->storage.record.last.serial };
+        m->view.status.state = m->storage.record.state;
+        m->view.status.last.serial = m->storage.record.last.serial;
         m->public_view = m->view;
         m->public_view.is_public = true;
         manager_read_configuration(m);

@@ -1,6 +1,11 @@
 #pragma once
 
-/* The daemon around the runner: it gives the runner its effects, and shows what was decided. */
+/* The daemon around the runner.
+ *
+ * The runner calls back here for all that has an effect: the time, the settings and the cluster as facts, saving the
+ * record, and starting an action. A round is one such pass, and a timer starts it whenever something may have changed.
+ * It ends with a new view, whose differences from the last go to the journal, the bus, the exported files and the
+ * hooks. A request from the bus is saved and followed by a round before its caller gets an answer. */
 
 #include "base/bus.h"
 #include "core/runner/runner.h"

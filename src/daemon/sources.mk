@@ -1,10 +1,8 @@
 libdaemon_a_SOURCES += \
 	src/daemon/actions.c src/daemon/actions.h \
-	src/daemon/bus/methods.c src/daemon/bus/methods.h \
 	src/daemon/bus/object.c src/daemon/bus/object.h \
 	src/daemon/bus/polkit.c src/daemon/bus/polkit.h \
 	src/daemon/bus/queries.c src/daemon/bus/queries.h \
-	src/daemon/bus/values.c src/daemon/bus/values.h \
 	src/daemon/configuration.c src/daemon/configuration.h \
 	src/daemon/launch.c src/daemon/launch.h \
 	src/daemon/main.c \
@@ -12,10 +10,7 @@ libdaemon_a_SOURCES += \
 	src/daemon/reload-systemd.c src/daemon/reload-systemd.h \
 	src/daemon/status/announce.c src/daemon/status/announce.h \
 	src/daemon/status/exports.c src/daemon/status/exports.h \
-	src/daemon/status/metrics.c src/daemon/status/metrics.h \
-	src/daemon/status/notify.c src/daemon/status/notify.h \
 	src/daemon/status/view.c src/daemon/status/view.h \
-	src/daemon/status/warnings.c src/daemon/status/warnings.h \
 	src/daemon/storage.c src/daemon/storage.h \
 	src/daemon/triggers.c src/daemon/triggers.h \
 	src/daemon/worker/logind.c src/daemon/worker/logind.h \

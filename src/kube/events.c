@@ -17,7 +17,9 @@ static void set_involved_node(Json *object, const char *node) {
         json_set_string(object, "uid", node);
 }
 
-void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reason, const char *message) {
+/* With no pod, it is about the Node. */
+static void post(Cluster *cluster, const Pod *pod, bool warning, const char *reason, const char *message,
+                 Labels annotations) {
         const char *node = cluster_node_name(cluster);
         if (!node)
                 return;
@@ -33,6 +35,9 @@ void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reas
                 set_involved_node(object, node);
 
         json_set_string(json_make(event, "metadata"), "generateName", "gpu-lockstep-");
+        FOREACH(annotation, annotations)
+                json_set_string(json_make(event, "metadata.annotations"), annotation->key, annotation->value);
+
         json_set_string(event, "type", warning ? "Warning" : "Normal");
         json_set_string(event, "reason", reason);
         json_set_string(event, "message", text_printable(arena, message));
@@ -45,4 +50,12 @@ void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reas
         const char *namespace = pod ? pod->namespace : "default";
         const char *path = arena_printf(arena, "/api/v1/namespaces/%s/events", url_escape(arena, namespace));
         client_call(cluster_client(cluster), &(Query){ .method = "POST", .path = path, .body = event });
+}
+
+void event_post(Cluster *cluster, const Pod *pod, bool warning, const char *reason, const char *message) {
+        post(cluster, pod, warning, reason, message, (Labels){});
+}
+
+void event_post_on_node(Cluster *cluster, bool warning, const char *reason, const char *message, Labels annotations) {
+        post(cluster, NULL, warning, reason, message, annotations);
 }

@@ -1,4 +1,5 @@
 #include "store/history.h"
+#include "base/bus-codec.h"
 #include "base/paths.h"
 #include "base/private.h"
 #include "store/record-file.h"
@@ -14,6 +15,11 @@ static const Schema entry_schema =
         SCHEMA(NUMBER(serial), STRING(id), NUMBER(time), ENUM(result, result_names), STRING(message), STRING(cause),
                ENUM(remedy, remedy_names), STRING(from), STRING(to), NUMBER(pods_moved), STRINGS(pods),
                OBJECTS(stays, state_time_schema));
+
+/* BUS_HISTORY_ENTRY is these two, around pods_moved, which has only 32 bits there. */
+static const Schema bus_head_schema = SCHEMA(STRING(id), NUMBER(time), ENUM(result, result_names), STRING(message),
+                                             STRING(cause), ENUM(remedy, remedy_names), STRING(from), STRING(to));
+static const Schema bus_tail_schema = SCHEMA(STRINGS(pods), OBJECTS(stays, state_time_schema));
 #undef SELF
 
 #define SELF Total
@@ -85,6 +91,76 @@ int history_load(Arena *arena, History *ret, Error *error) {
                 return fail(error, r, "%s", describe_errno(r));
 
         return history_parse(arena, text, ret, error);
+}
+
+static int append_entry(sd_bus_message *reply, const HistoryEntry *entry) {
+        int r = sd_bus_message_open_container(reply, 'r', BUS_HISTORY_ENTRY);
+        if (r < 0)
+                return r;
+
+        r = bus_append_fields(reply, &bus_head_schema, entry);
+        if (r < 0)
+                return r;
+
+        r = sd_bus_message_append(reply, "u", (uint32_t) entry->pods_moved);
+        if (r < 0)
+                return r;
+
+        r = bus_append_fields(reply, &bus_tail_schema, entry);
+        if (r < 0)
+                return r;
+
+        return sd_bus_message_close_container(reply);
+}
+
+int history_append_to_reply(sd_bus_message *reply, const History *history) {
+        int r = sd_bus_message_open_container(reply, 'a', "(" BUS_HISTORY_ENTRY ")");
+        if (r < 0)
+                return r;
+
+        FOREACH(entry, history->entries) {
+                r = append_entry(reply, entry);
+                if (r < 0)
+                        return r;
+        }
+        return sd_bus_message_close_container(reply);
+}
+
+int history_read_from_reply(Arena *arena, sd_bus_message *reply, History *ret) {
+        History history = {};
+
+        int r = sd_bus_message_enter_container(reply, 'a', "(" BUS_HISTORY_ENTRY ")");
+        if (r < 0)
+                return r;
+
+        while ((r = sd_bus_message_enter_container(reply, 'r', BUS_HISTORY_ENTRY)) > 0) {
+                HistoryEntry entry = {};
+                uint32_t pods_moved;
+
+                r = bus_read_fields(arena, reply, &bus_head_schema, &entry);
+                if (r < 0)
+                        return r;
+
+                r = sd_bus_message_read(reply, "u", &pods_moved);
+                if (r < 0)
+                        return r;
+                entry.pods_moved = pods_moved;
+
+                r = bus_read_fields(arena, reply, &bus_tail_schema, &entry);
+                if (r < 0)
+                        return r;
+
+                r = sd_bus_message_exit_container(reply);
+                if (r < 0)
+                        return r;
+
+                APPEND(arena, history.entries, entry);
+        }
+        if (r < 0)
+                return r;
+
+        *ret = history;
+        return 0;
 }
 
 bool history_has(const History *history, const RepairResult *result) {

@@ -1,7 +1,9 @@
 #pragma once
 
-/* Past attempts: the latest in full, and totals of them all. */
+/* Past attempts: the latest in full, and totals of them all. The daemon adds the record's last result after each save,
+ * and no decision depends on any of it. It is stored as history.json, and lockstepctl reads it over the bus. */
 
+#include "base/bus.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "core/repair/record.h"
@@ -38,6 +40,10 @@ const char *history_format(Arena *arena, const History *history);
 int history_parse(Arena *arena, Bytes text, History *ret, Error *error);
 /* With no file, an empty one. */
 int history_load(Arena *arena, History *ret, Error *error);
+
+/* The reply to ListHistory, which has no totals and no serial numbers. */
+int history_append_to_reply(sd_bus_message *reply, const History *history);
+int history_read_from_reply(Arena *arena, sd_bus_message *reply, History *ret);
 
 bool history_has(const History *history, const RepairResult *result);
 History history_with(Arena *arena, const History *history, const RepairResult *result);

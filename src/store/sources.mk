@@ -6,4 +6,4 @@ liblockstep_a_SOURCES += \
 	src/store/record-file.c src/store/record-file.h \
 	src/store/record-revision.c src/store/record-revision.h \
 	src/store/reply.c src/store/reply.h \
-	src/store/story.c src/store/story.h
+	src/store/status.c src/store/status.h

@@ -1,71 +1,21 @@
 #include "core/repair/request.h"
+#include "base/sentence.h"
 #include "core/repair/attempt.h"
 #include "core/upgrade/rejection.h"
 #include "core/upgrade/rollback.h"
 
 #define REJECTIONS_MAX 1000
 
-DEFINE_NAMES(verb_names, "repair", "retry", "cancel", "pause", "resume", "disarm", "reject", "approve", "rollback",
-             "bridge", "bridge off", "release");
-
-bool verb_starts_repair(Verb verb) {
-        return verb == VERB_REPAIR || verb == VERB_RETRY || verb == VERB_ROLLBACK;
+void record_pause(Record *r, const char *reason, usec_t until) {
+        r->paused = true;
+        r->pause_reason = or_else(reason, "no reason given");
+        r->paused_until = until;
 }
 
-int request_parse(const char *text, Request *ret, Error *error) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-        Strings words = text_split(arena, text_lower(arena, text), WHITESPACE ",");
-        Request request = { .verb = VERB_REPAIR };
-
-        if (words.n == 0 || !matches(words.items[0], "repair reboot retry rollback cancel disarm resume"))
-                return fail(error, -EINVAL, "It has to be repair, reboot, retry, rollback, cancel, disarm or resume.");
-
-        if (streq(words.items[0], "reboot"))
-                request.options.reboot = true;
-        else
-                request.verb = (Verb) value_of(&verb_names, words.items[0]);
-
-        for (size_t i = 1; i < words.n; i++) {
-                bool *option = option_by_name(&request.options, words.items[i] + strspn(words.items[i], "-"));
-
-                if (!option || !verb_starts_repair(request.verb))
-                        return fail(error, -EINVAL, "%s has no option %s.", words.items[0], words.items[i]);
-                *option = true;
-        }
-
-        *ret = request;
-        return 0;
-}
-
-const char *request_format(Arena *arena, const Request *request) {
-        const char *parts[] = { name_of(&verb_names, request->verb),
-                                option_names_format(arena, options_list(arena, request->options)), request->version,
-                                request->reason };
-        Strings words = {};
-
-        FOREACH_ELEMENT(part, parts)
-                if (!isempty(*part))
-                        APPEND(arena, words, *part);
-        return strings_join(arena, words, " ");
-}
-
-bool request_restrains(const Request *request) {
-        Verb verb = request->verb;
-
-        return verb == VERB_PAUSE || verb == VERB_CANCEL || verb == VERB_DISARM || verb == VERB_REJECT;
-}
-
-const char *request_inheritance(Arena *arena, const Request *request, Strings armed) {
-        Strings own = options_list(arena, request->options);
-
-        FOREACH(name, own)
-                armed = strings_without(arena, armed, *name);
-        if (!verb_starts_repair(request->verb) || armed.n == 0)
-                return NULL;
-
-        return arena_printf(arena,
-                            "It adds to options that are armed already: %s. To drop them all: lockstepctl disarm",
-                            option_names_format(arena, armed));
+void record_resume(Record *r) {
+        r->paused = false;
+        r->pause_reason = NULL;
+        r->paused_until = 0;
 }
 
 /* A cancel ends the repair, and would take any later request with it. */
@@ -75,12 +25,12 @@ static int check_not_cancelled(const Record *r, Error *error) {
         return 0;
 }
 
-static int apply_repair(Arena *arena, Record *r, Options options, const char *fresh_id, Error *error) {
+static int apply_repair(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (r->state == STATE_FAILED)
                 return fail(error, -EBUSY,
                             "The last repair failed. Fix the cause that `lockstepctl status` shows, then run: "
                             "lockstepctl %s",
-                            request_format(arena, &(Request){ VERB_RETRY, .options = options }));
+                            request_format(arena, &(Request){ VERB_RETRY, .options = request->options }));
         if (r->paused)
                 return fail(error, -EBUSY, "Repairs are paused on this host (%s). To go on: lockstepctl resume",
                             r->pause_reason);
@@ -90,9 +40,9 @@ static int apply_repair(Arena *arena, Record *r, Options options, const char *fr
         if (check_not_cancelled(r, error) < 0)
                 return -EBUSY;
 
-        options_arm(&r->repair.options, options);
+        options_arm(&r->repair.options, request->options);
         /* The bound is on our own reboots. Each that a person asks for is a new one. */
-        if (options.reboot && !r->attempt.reboot_asked)
+        if (request->options.reboot && !r->attempt.reboot_asked)
                 r->reboot_boot_id = NULL;
 
         r->repair.id = or_else(r->repair.id, fresh_id);
@@ -102,14 +52,14 @@ static int apply_repair(Arena *arena, Record *r, Options options, const char *fr
         return 0;
 }
 
-static int apply_retry(Record *r, Options options, Error *error) {
+static int apply_retry(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (r->state != STATE_FAILED && r->state != STATE_WAITING)
                 return fail(error, -EINVAL, "There is nothing to retry: the state is %s.",
                             name_of(&state_names, r->state));
         if (check_not_cancelled(r, error) < 0)
                 return -EBUSY;
 
-        options_arm(&r->repair.options, options);
+        options_arm(&r->repair.options, request->options);
         r->attempts = 0;
         r->repair.errors = 0;
         r->repair.not_before = 0;
@@ -118,7 +68,7 @@ static int apply_retry(Record *r, Options options, Error *error) {
         return 0;
 }
 
-static int apply_rollback(Arena *arena, Record *r, Options options, const char *fresh_id, Error *error) {
+static int apply_rollback(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (check_not_cancelled(r, error) < 0)
                 return -EBUSY;
         if (state_has_steps(r->state) || r->attempt.operation.id)
@@ -134,13 +84,13 @@ static int apply_rollback(Arena *arena, Record *r, Options options, const char *
 
         /* What was tried for another version does not count against this one. */
         if (r->state != STATE_IDLE)
-                result = apply_retry(r, options, error);
+                result = apply_retry(arena, r, request, fresh_id, error);
         if (result < 0 || r->state == STATE_FAILED)
                 return result;
-        return apply_repair(arena, r, options, fresh_id, error);
+        return apply_repair(arena, r, request, fresh_id, error);
 }
 
-static int apply_cancel(Record *r, const char *fresh_id, Error *error) {
+static int apply_cancel(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (!r->repair.id && !record_is_fenced(r) && !r->rollback.to)
                 return fail(error, -EINVAL,
                             "There is no repair to cancel. To keep one from starting: lockstepctl pause");
@@ -150,7 +100,7 @@ static int apply_cancel(Record *r, const char *fresh_id, Error *error) {
         return 0;
 }
 
-static int apply_reject(Arena *arena, Record *r, const Request *request, Error *error) {
+static int apply_reject(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (!name_is_valid(request->version))
                 return fail(error, -EINVAL, "\"%s\" is not a driver's version, such as 580.95.05.", request->version);
         if (r->rejections.n >= REJECTIONS_MAX)
@@ -161,23 +111,24 @@ static int apply_reject(Arena *arena, Record *r, const Request *request, Error *
         return 0;
 }
 
-static int apply_approve(Arena *arena, Record *r, const char *version, Error *error) {
-        const Rejection *rejection = rejection_find(r, version);
+static int apply_approve(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
+        const Rejection *rejection = rejection_find(r, request->version);
 
         if (!rejection)
                 return fail(error, -ENOENT,
-                            "Driver %s is not rejected here. To list those that are: lockstepctl status", version);
+                            "Driver %s is not rejected here. To list those that are: lockstepctl status",
+                            request->version);
 
         if (rejection->fleet_id) {
                 r->approved = strings_without(arena, r->approved, rejection->fleet_id);
                 APPEND(arena, r->approved, rejection->fleet_id);
         }
 
-        rejection_drop(arena, r, version);
+        rejection_drop(arena, r, request->version);
         return 0;
 }
 
-static int apply_release(Record *r, Error *error) {
+static int apply_release(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (r->state == STATE_FAILED)
                 return fail(error, -EBUSY,
                             "The last repair failed. To give the host back as it is: lockstepctl cancel");
@@ -191,56 +142,208 @@ static int apply_release(Record *r, Error *error) {
         return 0;
 }
 
-void record_pause(Record *r, const char *reason, usec_t until) {
-        r->paused = true;
-        r->pause_reason = or_else(reason, "no reason given");
-        r->paused_until = until;
+static int apply_pause(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
+        record_pause(r, request->reason, request->until);
+        return 0;
 }
 
-void record_resume(Record *r) {
-        r->paused = false;
-        r->pause_reason = NULL;
-        r->paused_until = 0;
+static int apply_resume(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
+        record_resume(r);
+        return 0;
 }
 
-int request_apply(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
-        switch (request->verb) {
-        case VERB_REPAIR:
-                return apply_repair(arena, r, request->options, fresh_id, error);
-        case VERB_RETRY:
-                return apply_retry(r, request->options, error);
-        case VERB_CANCEL:
-                return apply_cancel(r, fresh_id, error);
-        case VERB_REJECT:
-                return apply_reject(arena, r, request, error);
-        case VERB_APPROVE:
-                return apply_approve(arena, r, request->version, error);
+static int apply_disarm(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
+        r->repair.options = (Options){};
+        r->repair.retry = false;
+        return 0;
+}
 
-        case VERB_ROLLBACK:
-                return apply_rollback(arena, r, request->options, fresh_id, error);
+static int apply_bridge(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
+        r->bridge = (BridgeRequest){
+                .wanted = answer(request->verb == VERB_BRIDGE),
+                .requests = r->bridge.requests + 1,
+        };
+        return 0;
+}
 
-        case VERB_BRIDGE:
-        case VERB_BRIDGE_OFF:
-                r->bridge = (BridgeRequest){
-                        .wanted = answer(request->verb == VERB_BRIDGE),
-                        .requests = r->bridge.requests + 1,
-                };
-                return 0;
+/* The actions are in units/io.gpu_lockstep.policy. */
+/* clang-format off */
+static const VerbTraits verbs[_VERB_MAX] = {
+        [VERB_REPAIR] = {
+                "repair", "Repair", "io.gpu_lockstep.repair", OPERANDS_OPTIONS,
+                .result = RESULT_REPAIRED,
+                .on_node = true,
+                .apply = apply_repair,
+                .help = "Ask for a repair",
+        },
+        [VERB_RETRY] = {
+                "retry", "RetryWithOptions", "io.gpu_lockstep.repair", OPERANDS_OPTIONS,
+                .result = RESULT_REPAIRED,
+                .on_node = true,
+                .apply = apply_retry,
+                .help = "Leave \"failed\" through a new attempt",
+        },
+        [VERB_CANCEL] = {
+                "cancel", "Cancel", "io.gpu_lockstep.repair", OPERANDS_NONE,
+                .result = RESULT_CANCELLED,
+                .restrains = true,
+                .on_node = true,
+                .apply = apply_cancel,
+                .help = "Undo the repair's changes, and pause this host",
+        },
+        [VERB_PAUSE] = {
+                "pause", "Pause", "io.gpu_lockstep.pause", OPERANDS_REASON_AND_END,
+                .restrains = true,
+                .apply = apply_pause,
+                .help = "Start no repair on this host",
+                .confirmation = "Repairs are paused on this host.",
+                .is_quiet = true,
+        },
+        [VERB_RESUME] = {
+                "resume", "Resume", "io.gpu_lockstep.pause", OPERANDS_NONE,
+                .on_node = true,
+                .apply = apply_resume,
+                .help = "End a pause",
+                .confirmation = "Repairs may start on this host.",
+                .is_quiet = true,
+        },
+        [VERB_DISARM] = {
+                "disarm", "Disarm", "io.gpu_lockstep.repair", OPERANDS_NONE,
+                .restrains = true,
+                .on_node = true,
+                .apply = apply_disarm,
+                .help = "Drop the options that earlier requests armed",
+        },
+        [VERB_REJECT] = {
+                "reject", "Reject", "io.gpu_lockstep.approve", OPERANDS_VERSION_AND_REASON,
+                .restrains = true,
+                .apply = apply_reject,
+                .help = "Keep the gate from installing that driver",
+        },
+        [VERB_APPROVE] = {
+                "approve", "Approve", "io.gpu_lockstep.approve", OPERANDS_VERSION,
+                .apply = apply_approve,
+                .help = "Lift a rejection",
+        },
+        [VERB_ROLLBACK] = {
+                "rollback", "Rollback", "io.gpu_lockstep.rollback", OPERANDS_OPTIONS,
+                .result = RESULT_ROLLED_BACK,
+                .on_node = true,
+                .apply = apply_rollback,
+                .help = "Go back to the saved driver, and reject this one",
+        },
+        [VERB_BRIDGE] = {
+                "bridge", "SetBridge", "io.gpu_lockstep.bridge", OPERANDS_BRIDGE,
+                .apply = apply_bridge,
+                .help = "Let new jobs start until the reload",
+        },
+        [VERB_BRIDGE_OFF] = {
+                "bridge off",
+                .apply = apply_bridge,
+        },
+        [VERB_RELEASE] = {
+                "release", "Release", "io.gpu_lockstep.approve", OPERANDS_NONE,
+                .apply = apply_release,
+                .help = "Free the slot or lock that a rollback has kept",
+                .confirmation = "The other hosts may go on. They can install the driver that this one went back from, "
+                                "unless it is rejected there.",
+        },
+};
+/* clang-format on */
 
-        case VERB_RELEASE:
-                return apply_release(r, error);
-        case VERB_DISARM:
-                r->repair.options = (Options){};
-                r->repair.retry = false;
-                return 0;
+const VerbTraits *verb_traits(Verb verb) {
+        assert(verb < _VERB_MAX);
+        return &verbs[verb];
+}
 
-        case VERB_PAUSE:
-                record_pause(r, request->reason, request->until);
-                return 0;
+int verb_from_name(const char *name) {
+        for (Verb verb = 0; verb < _VERB_MAX; verb++)
+                if (verbs[verb].method && streq(verbs[verb].name, name))
+                        return (int) verb;
+        return -EINVAL;
+}
 
-        case VERB_RESUME:
-                record_resume(r);
-                return 0;
+int verb_from_method(const char *method) {
+        for (Verb verb = 0; verb < _VERB_MAX; verb++)
+                if (streq(verbs[verb].method, method))
+                        return (int) verb;
+        return -EINVAL;
+}
+
+Strings verbs_on_node(Arena *arena) {
+        Strings names = {};
+
+        FOREACH_ELEMENT(verb, verbs)
+                if (verb->on_node)
+                        APPEND(arena, names, verb->name);
+        return names;
+}
+
+bool verb_starts_repair(Verb verb) {
+        return verb_traits(verb)->operands == OPERANDS_OPTIONS;
+}
+
+int request_parse(const char *text, Request *ret, Error *error) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        Strings words = text_split(arena, text_lower(arena, text), WHITESPACE ",");
+        const char *name = words.n > 0 ? words.items[0] : "";
+        Request request = { .options.reboot = streq(name, "reboot") };
+
+        int verb = request.options.reboot ? VERB_REPAIR : verb_from_name(name);
+        if (verb < 0 || !verbs[verb].on_node)
+                return fail(error, -EINVAL, "It has to be %s or reboot.",
+                            strings_join(arena, verbs_on_node(arena), ", "));
+        request.verb = (Verb) verb;
+
+        for (size_t i = 1; i < words.n; i++) {
+                bool *option = option_by_name(&request.options, words.items[i] + strspn(words.items[i], "-"));
+
+                if (!option || !verb_starts_repair(request.verb))
+                        return fail(error, -EINVAL, "%s has no option %s.", name, words.items[i]);
+                *option = true;
         }
-        return fail(error, -EINVAL, "Unknown request.");
+
+        *ret = request;
+        return 0;
+}
+
+const char *request_format(Arena *arena, const Request *request) {
+        const char *parts[] = { verb_traits(request->verb)->name,
+                                option_names_format(arena, options_list(arena, request->options)), request->version,
+                                request->reason };
+        Strings words = {};
+
+        FOREACH_ELEMENT(part, parts)
+                if (!isempty(*part))
+                        APPEND(arena, words, *part);
+        return strings_join(arena, words, " ");
+}
+
+bool request_restrains(const Request *request) {
+        return verb_traits(request->verb)->restrains;
+}
+
+int request_apply(Arena *arena, Record *record, const Request *request, const char *fresh_id, Error *error) {
+        return verb_traits(request->verb)->apply(arena, record, request, fresh_id, error);
+}
+
+const char *request_inheritance(Arena *arena, const Request *request, Strings armed) {
+        Strings own = options_list(arena, request->options);
+
+        FOREACH(name, own)
+                armed = strings_without(arena, armed, *name);
+        if (!verb_starts_repair(request->verb) || armed.n == 0)
+                return NULL;
+
+        return arena_printf(arena,
+                            "It adds to options that are armed already: %s. To drop them all: lockstepctl disarm",
+                            option_names_format(arena, armed));
+}
+
+const char *request_describe_answer(Arena *arena, const Request *request, Strings armed, int result,
+                                    const Error *error) {
+        if (result < 0)
+                return arena_printf(arena, "refused. %s", error->message);
+
+        return SENTENCES(arena, "taken.", request_inheritance(arena, request, armed));
 }

@@ -1,8 +1,8 @@
 #include "base/log.h"
 #include "base/sentence.h"
-#include "ctl/arguments.h"
 #include "ctl/fleet/fleet.h"
 #include "ctl/output.h"
+#include "ctl/request.h"
 #include "kube/cluster.h"
 #include "kube/policy.h"
 
@@ -47,9 +47,9 @@ static const char *find_kubeconfig(const Invocation *in) {
 
 static int log_failure(const Error *error) {
         /* A message may end with a command, which a full stop would spoil. */
-        bool is_whole = endswith(error->message, ".") || sentence_command(error->message);
+        bool is_closed = endswith(error->message, ".") || sentence_command(error->message);
 
-        return log_error(EXIT_FAILURE, "%s%s", error->message, is_whole ? "" : ".");
+        return log_error(EXIT_FAILURE, "%s%s", error->message, is_closed ? "" : ".");
 }
 
 /* Ends a verb that has changed something for the whole fleet. */
@@ -80,7 +80,7 @@ static int verb_pause(const FleetCommand *c) {
 }
 
 static int verb_request(const FleetCommand *c) {
-        return fleet_request(c->in, c->api, (Verb) value_of(&verb_names, c->verb), c->node);
+        return fleet_request(c->in, c->api, (Verb) verb_from_name(c->verb), c->node);
 }
 
 static int verb_resume(const FleetCommand *c) {
@@ -235,6 +235,7 @@ static int show(const FleetCommand *c) {
         return EXIT_SUCCESS;
 }
 
+/* Besides these, there is each verb that the Node's annotation takes. */
 static const FleetVerb verbs[] = {
         { .name = NULL, .run = show, .operand = TAKES_NODE_OR_NOTHING },
         { .name = "wait", .run = verb_wait, .operand = TAKES_NOTHING },
@@ -242,19 +243,22 @@ static const FleetVerb verbs[] = {
         { .name = "resume", .run = verb_resume, .operand = TAKES_NODE_OR_NOTHING },
         { .name = "reject", .run = verb_reject, .operand = TAKES_VERSION_AND_REASON },
         { .name = "approve", .run = verb_approve, .operand = TAKES_VERSION },
-        { .name = "repair", .run = verb_request, .operand = TAKES_NODE, .takes_options = true },
-        { .name = "retry", .run = verb_request, .operand = TAKES_NODE, .takes_options = true },
-        { .name = "rollback", .run = verb_request, .operand = TAKES_NODE, .takes_options = true },
-        { .name = "cancel", .run = verb_request, .operand = TAKES_NODE },
-        { .name = "disarm", .run = verb_request, .operand = TAKES_NODE },
         { .name = "release", .run = verb_release, .operand = TAKES_NODE },
 };
 
-static const FleetVerb *find_verb(const char *name) {
+static int find_verb(const char *name, FleetVerb *ret) {
         FOREACH_ELEMENT(verb, verbs)
-                if (streq(verb->name, name))
-                        return verb;
-        return NULL;
+                if (streq(verb->name, name)) {
+                        *ret = *verb;
+                        return 0;
+                }
+
+        int r = verb_from_name(name);
+        if (r < 0 || !verb_traits((Verb) r)->on_node)
+                return -EINVAL;
+
+        *ret = (FleetVerb){ name, verb_request, TAKES_NODE, verb_starts_repair((Verb) r) };
+        return 0;
 }
 
 /* The functions below log what is wrong with the command line. */
@@ -290,20 +294,23 @@ static int read_version_operand(FleetCommand *c, Strings rest, bool with_reason)
 }
 
 static int read_operands(FleetCommand *c, Operand operand, Strings rest) {
-        if (operand == TAKES_NODE || operand == TAKES_NODE_OR_NOTHING)
-                return read_node_operand(c, rest, operand == TAKES_NODE_OR_NOTHING);
-        if (c->in->node)
+        if (c->in->node && operand != TAKES_NODE && operand != TAKES_NODE_OR_NOTHING)
                 return log_usage(c->verb, "no --node: it holds for all nodes");
 
         switch (operand) {
+        case TAKES_NOTHING:
+                return rest.n == 0 ? 0 : log_usage(c->verb, "no arguments");
+        case TAKES_NODE:
+        case TAKES_NODE_OR_NOTHING:
+                return read_node_operand(c, rest, operand == TAKES_NODE_OR_NOTHING);
         case TAKES_REASON:
                 c->reason = strings_join(c->in->arena, rest, " ");
                 return rest.n > 0 ? 0 : log_usage(c->verb, "a REASON");
-        case TAKES_NOTHING:
-                return rest.n == 0 ? 0 : log_usage(c->verb, "no arguments");
-        default:
+        case TAKES_VERSION:
+        case TAKES_VERSION_AND_REASON:
                 return read_version_operand(c, rest, operand == TAKES_VERSION_AND_REASON);
         }
+        return -EINVAL;
 }
 
 static int check_options(const Invocation *in, const FleetVerb *verb) {
@@ -348,21 +355,22 @@ static int run_in_slurm(const FleetCommand *c) {
 int command_fleet(const Invocation *in) {
         FleetCommand command = { .in = in };
         Strings rest = {};
+        FleetVerb verb;
 
         if (in->arguments.n > 0) {
                 command.verb = in->arguments.items[0];
                 rest = (Strings){ in->arguments.items + 1, in->arguments.n - 1 };
         }
 
-        const FleetVerb *verb = find_verb(command.verb);
-        if (!verb)
+        int r = find_verb(command.verb, &verb);
+        if (r < 0)
                 return log_error(EXIT_USAGE, "fleet has no verb \"%s\". See lockstepctl --help.", command.verb);
 
-        int r = check_options(in, verb);
+        r = check_options(in, &verb);
         if (r < 0)
                 return EXIT_USAGE;
 
-        r = read_operands(&command, verb->operand, rest);
+        r = read_operands(&command, verb.operand, rest);
         if (r < 0)
                 return EXIT_USAGE;
 
@@ -373,5 +381,5 @@ int command_fleet(const Invocation *in) {
         _cleanup_(blocking_client_close) BlockingClient api = blocking_client_open(&source);
 
         command.api = &api;
-        return verb->run(&command);
+        return verb.run(&command);
 }

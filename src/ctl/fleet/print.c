@@ -67,9 +67,11 @@ static const char *describe_phase(Arena *arena, const FleetPool *pool) {
                 return arena_printf(arena,
                                     "Out of service: %" PRIu64 ". Allowed now: %" PRIu64 ", of at most %" PRIu64 ".",
                                     pool->out, pool->width, pool->max_unavailable);
-        default:
-                return NULL;
+        case POOL_DONE:
+        case POOL_NO_UPGRADE:
+                break;
         }
+        return NULL;
 }
 
 void fleet_print_summary(Arena *arena, const FleetOutput *output) {

@@ -1,10 +1,11 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "ctl/attempt.h"
 #include "ctl/fleet/fleet.h"
 #include "ctl/fleet/poller.h"
 #include "ctl/output.h"
+#include "ctl/request.h"
+#include "kube/events.h"
 #include "kube/objects.h"
 
 #define EVENTS_PATH "/api/v1/namespaces/default/events"
@@ -12,7 +13,10 @@
 #define EVENT_PATIENCE (30 * USEC_PER_SEC)
 
 typedef struct Event {
-        const char *uid, *reason, *message;
+        const char *uid, *message;
+        Answer taken; /* unknown unless it answers a request */
+        Result result;
+        const char *result_message;
         uint64_t version; /* to order them: their times are whole seconds */
 } Event;
 
@@ -22,7 +26,7 @@ typedef struct Pursuit {
         BlockingClient *api;
         const char *node;
         Strings seen; /* the UIDs of Events */
-        bool taken;
+        Answer taken;
         const char *refusal;
         AttemptOutput attempt;
 } Pursuit;
@@ -67,12 +71,20 @@ static int annotate(const Invocation *in, BlockingClient *api, Verb verb, const 
 }
 
 static void *event_from_json(Arena *arena, Json *json) {
+        Json *annotations = json_at(json, "metadata.annotations");
+        const char *reply = json_string(json_member(annotations, EVENT_ANSWER), "");
+        int result = value_of(&result_names, json_string(json_member(annotations, EVENT_RESULT), ""));
         Event *event = NEW(arena, Event);
 
         event->uid = or_else(json_strdup(arena, json, "metadata.uid"), "");
-        event->reason = json_strdup(arena, json, "reason");
         event->message = or_else(json_strdup(arena, json, "message"), "");
         parse_number(json_string(json, "metadata.resourceVersion"), &event->version);
+
+        if (reply)
+                event->taken = answer(streq(reply, EVENT_ANSWER_TAKEN));
+        if (result >= 0)
+                event->result = (Result) result;
+        event->result_message = json_strdup(arena, json_member(annotations, EVENT_RESULT_MESSAGE), "");
         return event;
 }
 
@@ -110,34 +122,19 @@ static int read_new_events(Arena *arena, Pursuit *p, Objects *ret, Error *error)
         return 0;
 }
 
-/* "Result: repaired. The driver ..." */
-static void take_result(Pursuit *p, const Event *event) {
-        Arena *arena = p->in->arena;
-
-        FOREACH(result, result_names) {
-                const char *message = startswith(event->message, arena_printf(arena, "Result: %s. ", *result));
-
-                if (message) {
-                        p->attempt.result = *result;
-                        p->attempt.message = arena_strdup(arena, message);
-                }
-        }
-}
-
 /* The answer may come after the Events that follow from it, since each is sent by itself. */
 static void take_event(Pursuit *p, const Event *event) {
-        if (startswith(event->message, "Result: ")) {
-                take_result(p, event);
+        if (event->result != RESULT_NONE) {
+                p->attempt.result = event->result;
+                p->attempt.message = arena_strdup(p->in->arena, event->result_message);
                 return;
         }
 
-        if (streq(event->reason, "GPUDriverRequest")) {
-                if (strstr(event->message, "on the Node was refused.")) {
-                        p->refusal = arena_strdup(p->in->arena, event->message);
-                        return;
-                }
-                if (strstr(event->message, "on the Node was taken."))
-                        p->taken = true;
+        if (event->taken != ANSWER_UNKNOWN && p->taken != ANSWER_NO)
+                p->taken = event->taken;
+        if (event->taken == ANSWER_NO) {
+                p->refusal = arena_strdup(p->in->arena, event->message);
+                return;
         }
 
         if (!p->in->json)
@@ -173,7 +170,7 @@ static int poll_node(Pursuit *p, Error *error) {
 }
 
 static int pursue(Pursuit *p, Verb verb) {
-        bool leads_to_result = verb != VERB_RESUME && verb != VERB_DISARM;
+        bool leads_to_result = verb_traits(verb)->result != RESULT_NONE;
         Poller poller = poller_start(p->in);
         usec_t last_activity = poller.began;
 
@@ -186,11 +183,11 @@ static int pursue(Pursuit *p, Verb verb) {
                 if (r <= 0)
                         last_activity = poller.began;
 
-                if (p->refusal)
+                if (p->taken == ANSWER_NO)
                         return log_error(EXIT_FAILURE, "%s", p->refusal);
-                if (p->taken && leads_to_result && p->attempt.result)
+                if (p->taken == ANSWER_YES && leads_to_result && p->attempt.result != RESULT_NONE)
                         return attempt_report(p->in, verb, &p->attempt);
-                if (p->taken && !leads_to_result) {
+                if (p->taken == ANSWER_YES && !leads_to_result) {
                         if (p->in->json)
                                 print_message(true, "The node has taken the request.");
                         return EXIT_SUCCESS;

@@ -1,6 +1,23 @@
 #include "daemon/bus/queries.h"
-#include "core/repair/standing.h"
-#include "daemon/bus/values.h"
+#include "core/plan/pods.h"
+#include "store/status.h"
+
+/* The replies, in the order of their values. */
+
+#define SELF Diagnosis
+static const Schema check_schema =
+        SCHEMA(ENUM(verdict, verdict_names), ENUM(remedy, remedy_names), OBJECTS(findings, finding_schema));
+#undef SELF
+
+#define SELF PodPlan
+static const Schema pod_schema =
+        SCHEMA(STRING(namespace), STRING(name), ENUM(action, pod_action_names), STRING(reason));
+#undef SELF
+
+#define SELF Plan
+static const Schema plan_schema = SCHEMA(ENUM(remedy, remedy_names), BOOL(blocked), OBJECTS(pods, pod_schema),
+                                         STRINGS(units), STRINGS(modules), OBJECTS(blockers, blocker_schema));
+#undef SELF
 
 void queries_add(Queries *q, QueryKind kind, sd_bus_message *call) {
         if (q->n >= QUERIES_MAX) {
@@ -43,18 +60,34 @@ static int append_check_answer(sd_bus_message *reply, const Decision *d) {
 
         Diagnosis diagnosis = *d->f->diagnosis;
         findings_adapt(d->arena, &diagnosis, repair_command(d->arena, &d->next));
+        return bus_append_fields(reply, &check_schema, &diagnosis);
+}
 
-        int r = sd_bus_message_append(reply, "ss", name_of(&verdict_names, diagnosis.verdict),
-                                      name_of(&remedy_names, diagnosis.remedy));
-        if (r < 0)
-                return r;
-        return append_findings(reply, &diagnosis);
+static int append_user(sd_bus_message *reply, const User *user) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const char *comm = text_printable(arena, or_else(user->comm, ""));
+        const char *use = name_of(&use_names, user->use);
+        const char *path = text_printable(arena, or_else(user->path, ""));
+        const char *owner = text_printable(arena, or_else(user_owner(arena, user), ""));
+        const char *handle = text_printable(arena, or_else(user_handle(arena, user), ""));
+
+        return sd_bus_message_append(reply, "(usssss)", (uint32_t) user->pid, comm, use, path, owner, handle);
 }
 
 static int append_users_answer(sd_bus_message *reply, const Usage *usage) {
         assert(usage);
 
-        int r = append_users(reply, usage);
+        int r = sd_bus_message_open_container(reply, 'a', "(usssss)");
+        if (r < 0)
+                return r;
+
+        FOREACH(user, usage->users) {
+                r = append_user(reply, user);
+                if (r < 0)
+                        return r;
+        }
+
+        r = sd_bus_message_close_container(reply);
         if (r < 0)
                 return r;
 
@@ -69,7 +102,7 @@ static int append_plan_answer(sd_bus_message *reply, const Decision *d, Blockers
         Standing standing = standing_of(d->arena, &d->next, goal.remedy, blockers);
 
         plan_add_standing(d->arena, &plan, &standing);
-        return append_plan(reply, &plan);
+        return bus_append_fields(reply, &plan_schema, &plan);
 }
 
 static int send_answer(const Queries *q, const WaitingQuery *w, const Decision *d) {

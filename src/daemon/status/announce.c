@@ -4,9 +4,9 @@
 #include "base/private.h"
 #include "base/sentence.h"
 #include "core/fleet/kubernetes/publish.h"
-#include "core/repair/request.h"
-#include "core/repair/standing.h"
+#include "core/repair/hooks.h"
 #include "daemon/status/announce.h"
+#include "daemon/worker/systemd.h"
 #include "kube/events.h"
 
 /* Explained in units/gpu-lockstep.catalog. */
@@ -26,7 +26,7 @@
 
 typedef struct Announcer {
         Arena *arena;
-        const View *old, *now;
+        const ServiceStatus *old, *now;
         Cluster *cluster; /* NULL for the journal */
 } Announcer;
 
@@ -45,17 +45,48 @@ static void say_in_journal(const Announcer *a, int priority, const char *id, con
 }
 
 /* Only what has an Event's reason goes to the cluster. */
-static void say(const Announcer *a, int priority, const char *id, const char *event, const char *message) {
+static void say_annotated(const Announcer *a, int priority, const char *id, const char *event, const char *message,
+                          Labels annotations) {
         if (!a->cluster)
                 say_in_journal(a, priority, id, message);
         else if (event)
-                event_post(a->cluster, NULL, priority <= LOG_WARNING,
-                           arena_printf(a->arena, "GPUDriver%s", camel_case(a->arena, event)),
-                           text_for_anybody(a->arena, message));
+                event_post_on_node(a->cluster, priority <= LOG_WARNING,
+                                   arena_printf(a->arena, "GPUDriver%s", camel_case(a->arena, event)),
+                                   text_for_anybody(a->arena, message), annotations);
 }
 
-static bool had_finding(const View *view, const Finding *finding) {
-        FOREACH(f, view->diagnosis.findings)
+static void say(const Announcer *a, int priority, const char *id, const char *event, const char *message) {
+        say_annotated(a, priority, id, event, message, (Labels){});
+}
+
+static void announce_notice(const Announcer *a, const Notice *notice) {
+        Labels annotations = {};
+
+        if (notice->node_request_taken != ANSWER_UNKNOWN)
+                APPEND(a->arena, annotations,
+                       { EVENT_ANSWER,
+                         notice->node_request_taken == ANSWER_YES ? EVENT_ANSWER_TAKEN : EVENT_ANSWER_REFUSED });
+        say_annotated(a, LOG_NOTICE, MESSAGE_REQUEST, "request", notice->message, annotations);
+}
+
+static bool had_warning(const ServiceStatus *status, const Warning *warning) {
+        FOREACH(other, status->warnings)
+                if (streq(other->message, warning->message))
+                        return true;
+        return false;
+}
+
+/* A NULL message stands for any. */
+static bool had_blocker(const ServiceStatus *status, const Blocker *blocker, const char *message) {
+        FOREACH(b, status->blockers)
+                if (b->type == blocker->type && streq(b->object, blocker->object) &&
+                    (!message || streq(b->message, message)))
+                        return true;
+        return false;
+}
+
+static bool had_finding(const ServiceStatus *status, const Finding *finding) {
+        FOREACH(f, status->diagnosis.findings)
                 if (streq(f->message, finding->message))
                         return true;
         return false;
@@ -107,17 +138,17 @@ static void announce_diagnosis(const Announcer *a) {
 static void announce_blocker(const Announcer *a, const Blocker *blocker) {
         bool is_failure = blocker->type == BLOCKER_REPAIR_FAILED;
         /* A result has an Event of its own, and new words for the same thing need none. */
-        bool is_news = !is_failure && blocker->type != BLOCKER_BACK_OFF && !view_is_blocked_by(a->old, blocker);
+        bool is_news = !is_failure && blocker->type != BLOCKER_BACK_OFF && !had_blocker(a->old, blocker, NULL);
 
         say(a, is_failure ? LOG_ERR : LOG_WARNING, MESSAGE_BLOCKED, is_news ? "blocked" : NULL,
             blocker_explain(a->arena, blocker));
 }
 
 static void announce_wait(const Announcer *a) {
-        const View *now = a->now;
+        const ServiceStatus *now = a->now;
 
         FOREACH(blocker, now->blockers)
-                if (!view_has_blocker(a->old, blocker))
+                if (!had_blocker(a->old, blocker, blocker->message))
                         announce_blocker(a, blocker);
 
         if (isempty(now->reason) || streq(now->reason, a->old->reason))
@@ -126,15 +157,15 @@ static void announce_wait(const Announcer *a) {
                 say(a, now->state == STATE_FAILED ? LOG_ERR : LOG_INFO, MESSAGE_WAIT, NULL, now->reason);
 }
 
-static bool had_rejection(const View *view, const Rejection *rejection) {
-        FOREACH(other, view->rejections)
+static bool had_rejection(const ServiceStatus *status, const RejectedVersion *rejection) {
+        FOREACH(other, status->rejected)
                 if (streq(other->version, rejection->version))
                         return true;
         return false;
 }
 
-static const char *scope_of(const Rejection *rejection) {
-        if (rejection->fleet_id)
+static const char *scope_of(const RejectedVersion *rejection) {
+        if (rejection->fleet)
                 return " in the fleet";
 
         /* One that is meant for the fleet reaches it a moment later, if there is a fleet. */
@@ -142,7 +173,7 @@ static const char *scope_of(const Rejection *rejection) {
 }
 
 static void announce_rejections(const Announcer *a) {
-        FOREACH(rejection, a->now->rejections) {
+        FOREACH(rejection, a->now->rejected) {
                 if (had_rejection(a->old, rejection))
                         continue;
 
@@ -162,26 +193,26 @@ static void announce_rollback(const Announcer *a) {
 }
 
 static void announce_soak(const Announcer *a) {
-        const View *now = a->now;
+        const ServiceStatus *now = a->now;
 
-        if (now->soak_version && now->soak_since != a->old->soak_since)
+        if (now->soak.version && now->soak.since != a->old->soak.since)
                 say(a, LOG_INFO, MESSAGE_SOAK, "soak",
                     arena_printf(a->arena, "This node is a canary for driver %s, and its soak has begun.",
-                                 now->soak_version));
+                                 now->soak.version));
 }
 
 static void announce_bridge(const Announcer *a) {
-        const View *old = a->old, *now = a->now;
+        const ServiceStatus *old = a->old, *now = a->now;
 
-        if (now->bridge == old->bridge && streq(now->bridge_failure, old->bridge_failure))
+        if (now->bridge.status == old->bridge.status && streq(now->bridge.failure, old->bridge.failure))
                 return;
 
-        if (now->bridge == BRIDGE_FAILED)
+        if (now->bridge.status == BRIDGE_FAILED)
                 say(a, LOG_WARNING, MESSAGE_BRIDGE, "bridge-failed",
-                    arena_printf(a->arena, "The bridge has failed: %s.", now->bridge_failure));
-        else if (now->bridge != BRIDGE_CHANGING)
+                    arena_printf(a->arena, "The bridge has failed: %s.", now->bridge.failure));
+        else if (now->bridge.status != BRIDGE_CHANGING)
                 say(a, LOG_NOTICE, MESSAGE_BRIDGE, NULL,
-                    arena_printf(a->arena, "The bridge is %s.", name_of(&bridge_status_names, now->bridge)));
+                    arena_printf(a->arena, "The bridge is %s.", name_of(&bridge_status_names, now->bridge.status)));
 }
 
 static int result_priority(Result result) {
@@ -191,41 +222,52 @@ static int result_priority(Result result) {
         case RESULT_BACKED_OUT:
         case RESULT_ROLLED_BACK:
                 return LOG_WARNING;
-        default:
-                return LOG_NOTICE;
+        case RESULT_NONE:
+        case RESULT_REPAIRED:
+        case RESULT_NOT_NEEDED:
+        case RESULT_NOT_POSSIBLE:
+        case RESULT_CANCELLED:
+                break;
         }
+        return LOG_NOTICE;
 }
 
 static void announce_result(const Announcer *a) {
         const RepairResult *last = &a->now->last;
         const char *result = name_of(&result_names, last->result);
+        const char *message = or_else(last->message, "");
+        Labels annotations = {};
 
-        if (last->serial != a->old->last.serial)
-                say(a, result_priority(last->result), MESSAGE_FINISHED, result,
-                    arena_printf(a->arena, "Result: %s. %s", result, or_else(last->message, "")));
+        if (last->serial == a->old->last.serial)
+                return;
+
+        APPEND(a->arena, annotations, { EVENT_RESULT, result });
+        APPEND(a->arena, annotations, { EVENT_RESULT_MESSAGE, message });
+        say_annotated(a, result_priority(last->result), MESSAGE_FINISHED, result,
+                      arena_printf(a->arena, "Result: %s. %s", result, message), annotations);
 }
 
-static const char *status_line(Arena *arena, const View *view) {
-        const char *line = view->diagnosed ? diagnosis_headline(arena, &view->diagnosis) : "probing the driver";
+static const char *status_line(Arena *arena, const ServiceStatus *status) {
+        const char *line = status->diagnosed ? diagnosis_headline(arena, &status->diagnosis) : "probing the driver";
 
-        if (view->state != STATE_IDLE)
-                line = arena_printf(arena, "%s; %s", line, name_of(&state_names, view->state));
-        if (view->armed.n > 0)
-                line = arena_printf(arena, "%s; armed with %s", line, option_names_format(arena, view->armed));
-        if (view->pause_reason)
+        if (status->state != STATE_IDLE)
+                line = arena_printf(arena, "%s; %s", line, name_of(&state_names, status->state));
+        if (status->armed.n > 0)
+                line = arena_printf(arena, "%s; armed with %s", line, option_names_format(arena, status->armed));
+        if (status->paused)
                 line = arena_printf(arena, "%s; paused", line);
-        return isempty(view->reason) ? line : arena_printf(arena, "%s. %s", line, view->reason);
+        return isempty(status->reason) ? line : arena_printf(arena, "%s. %s", line, status->reason);
 }
 
-static void announce(const View *old, const View *now, Strings requests, Cluster *cluster) {
+static void announce(const ServiceStatus *old, const ServiceStatus *now, Notices notices, Cluster *cluster) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Announcer *a = &(Announcer){ arena, old, now, cluster };
         const char *state = name_of(&state_names, now->state);
 
-        FOREACH(request, requests)
-                say(a, LOG_NOTICE, MESSAGE_REQUEST, "request", *request);
+        FOREACH(notice, notices)
+                announce_notice(a, notice);
         FOREACH(warning, now->warnings)
-                if (!view_has_warning(old, warning))
+                if (!had_warning(old, warning))
                         say(a, LOG_WARNING, MESSAGE_WARNING, warning->code, warning->message);
         if (now->configuration_error && !streq(now->configuration_error, old->configuration_error))
                 say(a, LOG_ERR, MESSAGE_CONFIGURATION, "configuration-error",
@@ -242,15 +284,54 @@ static void announce(const View *old, const View *now, Strings requests, Cluster
         announce_wait(a);
 }
 
-void announce_in_journal(const View *old, const View *now, Strings requests) {
-        announce(old, now, requests, /* cluster= */ NULL);
+void announce_in_journal(const ServiceStatus *old, const ServiceStatus *now, Notices notices) {
+        announce(old, now, notices, /* cluster= */ NULL);
 }
 
-void announce_in_public(const View *old, const View *now, Strings requests, Cluster *cluster) {
+void announce_in_public(const ServiceStatus *old, const ServiceStatus *now, Notices notices, Cluster *cluster) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
         if (cluster)
-                announce(old, now, requests, cluster);
+                announce(old, now, notices, cluster);
         if (!streq(status_line(arena, now), status_line(arena, old)))
                 sd_notifyf(false, "STATUS=%s", status_line(arena, now));
+}
+
+static void launch_hooks(sd_bus *bus, const Decision *d, const char *event, const char *message,
+                         const RepairResult *ended) {
+        Strings variables = hooks_environment(d, ended);
+
+        APPEND(d->arena, variables, arena_printf(d->arena, "LOCKSTEP_EVENT=%s", event));
+        APPEND(d->arena, variables,
+               arena_printf(d->arena, "LOCKSTEP_MESSAGE=%s", text_printable(d->arena, or_else(message, ""))));
+
+        const Transient transient = {
+                .unit = arena_printf(d->arena, "gpu-lockstep-notify-%s-%s.service", event, d->f->fresh_id),
+                .description = "The notify hooks of gpu-lockstep",
+                .option = "--hooks",
+                .argument = "notify",
+                .environment = variables,
+        };
+        systemd_launch(bus, &transient);
+}
+
+/* The event "finished" tells of an attempt that has failed or backed out. */
+static bool is_blocked(const ServiceStatus *status) {
+        FOREACH(blocker, status->blockers)
+                if (blocker->type != BLOCKER_REPAIR_FAILED && blocker->type != BLOCKER_BACK_OFF)
+                        return true;
+        return false;
+}
+
+void announce_to_hooks(sd_bus *bus, const ServiceStatus *old, const ServiceStatus *now, const Decision *d) {
+        if (!hooks_have(&d->f->hooks, HOOK_NOTIFY))
+                return;
+
+        if (now->known_verdict != old->known_verdict &&
+            (verdict_is_failing(now->known_verdict) || verdict_is_failing(old->known_verdict)))
+                launch_hooks(bus, d, "verdict", diagnosis_explain(d->arena, &now->diagnosis), NULL);
+        if (is_blocked(now) && !is_blocked(old))
+                launch_hooks(bus, d, "blocked", now->reason, NULL);
+        if (now->last.serial != old->last.serial)
+                launch_hooks(bus, d, "finished", now->last.message, &d->next.last);
 }

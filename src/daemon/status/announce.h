@@ -1,10 +1,21 @@
 #pragma once
 
-#include "daemon/status/view.h"
-#include "kube/cluster.h"
+/* Tells what has changed between two statuses, and nothing that has not. The journal gets root's status. Anybody can
+ * read the cluster's Events, systemd's status line and the environment of the notify hooks, so those get the public
+ * one. Nothing waits for any of them. */
 
-/* These tell what has changed between two views, and nothing that has not. The requests are sentences on what was asked
- * for meanwhile. */
-void announce_in_journal(const View *old, const View *now, Strings requests);
-/* In systemd's status line and as the cluster's Events, from public views. The cluster may be NULL. */
-void announce_in_public(const View *old, const View *now, Strings requests, Cluster *cluster);
+#include "kube/cluster.h"
+#include "store/status.h"
+
+/* What has happened meanwhile, and shows in no status: what became of a request, or of a soak. */
+typedef struct Notice {
+        const char *message;
+        Answer node_request_taken; /* unknown unless it answers the Node's annotation */
+} Notice;
+
+typedef LIST(Notice) Notices;
+
+void announce_in_journal(const ServiceStatus *old, const ServiceStatus *now, Notices notices);
+/* In systemd's status line, and as Events unless the cluster is NULL. */
+void announce_in_public(const ServiceStatus *old, const ServiceStatus *now, Notices notices, Cluster *cluster);
+void announce_to_hooks(sd_bus *bus, const ServiceStatus *old, const ServiceStatus *now, const Decision *decision);

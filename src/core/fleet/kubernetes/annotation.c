@@ -4,19 +4,13 @@
 
 static const char *answer_request(Decision *d, const char *text) {
         Strings armed = options_list(d->arena, d->next.repair.options);
-        Request request;
+        Request request = {};
         Error error;
 
         int r = request_parse(text, &request, &error);
         if (r >= 0)
                 r = request_apply(d->arena, &d->next, &request, d->f->fresh_id, &error);
-        if (r < 0)
-                return arena_printf(d->arena, "refused. %s", error.message);
-
-        const char *inheritance = request_inheritance(d->arena, &request, armed);
-        if (inheritance)
-                return arena_printf(d->arena, "taken. %s", inheritance);
-        return "taken.";
+        return request_describe_answer(d->arena, &request, armed, r, &error);
 }
 
 void annotation_take_request(Decision *d) {
@@ -31,6 +25,12 @@ void annotation_take_request(Decision *d) {
                 d->notice =
                         arena_printf(d->arena, "The request \"%s\" on the Node was %s", text, answer_request(d, text));
         d->next.request_taken = text;
+}
+
+Answer annotation_request_was_taken(const Decision *d) {
+        if (!d->notice || !startswith(d->notice, "The request "))
+                return ANSWER_UNKNOWN;
+        return answer(!strstr(d->notice, "on the Node was refused."));
 }
 
 void annotation_remove_request(Decision *d) {

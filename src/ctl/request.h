@@ -1,6 +1,9 @@
 #pragma once
 
-#include "base/text.h"
+/* What a request to this host shares with one to the fleet. */
+
+#include "ctl/ctl.h"
+#include "ctl/schemas.h"
 
 /* A package's version, such as 580.95.05-0ubuntu1, is accepted too. Logs the mistake and returns NULL if it is none. */
 const char *argument_version(Arena *arena, const char *argument);
@@ -8,3 +11,6 @@ const char *argument_version(Arena *arena, const char *argument);
 const char *argument_driver(Arena *arena, const char *argument, Strings revisions);
 /* The arguments from that index on, as one printable text. */
 const char *arguments_reason(Arena *arena, Strings arguments, size_t first);
+
+/* Prints what became of a request, and returns the exit status. */
+int attempt_report(const Invocation *in, Verb verb, const AttemptOutput *attempt);
