@@ -23,7 +23,6 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/kubernetes/reopen.c src/core/fleet/kubernetes/reopen.h \
 	src/core/fleet/kubernetes/scheduler.c src/core/fleet/kubernetes/scheduler.h \
 	src/core/fleet/kubernetes/slots.c src/core/fleet/kubernetes/slots.h \
-	src/core/fleet/kubernetes/versions.c src/core/fleet/kubernetes/versions.h \
 	src/core/fleet/lock.c src/core/fleet/lock.h \
 	src/core/fleet/queue.c src/core/fleet/queue.h \
 	src/core/fleet/registry.c \

@@ -1,9 +1,159 @@
+/* The checks of lockstepctl doctor that go beyond this host: Kubernetes, Slurm and FleetLock. Each asks the real server
+ * with the service's own credential and settings, in a way that changes nothing there. */
+
 #include "ctl/doctor.h"
 #include "fleetlock/client.h"
 #include "host/identity.h"
 #include "host/slurmd.h"
+#include "kube/blocking-client.h"
 #include "slurm/call.h"
 #include "slurm/read.h"
+
+#define ENROL "As the cluster's administrator, run: lockstepctl manifest | kubectl apply -f -"
+#define USE_KUBELETS "A kubelet's own credential has this; see Kubeconfig= in gpu-lockstep.conf(5)."
+
+typedef struct Permission {
+        const char *verbs, *group, *resource, *subresource, *namespace, *name;
+        const char *fix;
+} Permission;
+
+/* Asks the API server. Returns 1 if the verb is allowed, 0 if it is not, or an error. */
+static int review_access(BlockingClient *api, const Permission *p, const char *verb, Error *error) {
+        _cleanup_json_ Json *review = must(json_object_new_object());
+        _cleanup_json_ Json *reply = NULL;
+        Json *attributes = json_make(review, "spec.resourceAttributes");
+
+        json_set_string(attributes, "verb", verb);
+        json_set_string(attributes, "group", p->group);
+        json_set_string(attributes, "resource", p->resource);
+        json_set_string(attributes, "subresource", p->subresource);
+        json_set_string(attributes, "namespace", p->namespace);
+        json_set_string(attributes, "name", p->name);
+
+        Query query = {
+                .method = "POST",
+                .path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                .body = review,
+        };
+
+        int r = blocking_client_call(api, query, &reply, error);
+        if (r < 0)
+                return r;
+        return json_true(reply, "status.allowed");
+}
+
+/* "pods/eviction", or "configmaps in NAMESPACE" */
+static const char *describe_resource(Arena *arena, const Permission *p) {
+        const char *text = p->resource;
+
+        if (p->subresource)
+                text = arena_printf(arena, "%s/%s", text, p->subresource);
+        if (p->namespace)
+                text = arena_printf(arena, "%s in %s", text, p->namespace);
+        return text;
+}
+
+static void examine_permission(Doctor *d, BlockingClient *api, const Permission *p) {
+        const char *what = describe_resource(d->arena, p);
+        Strings verbs = text_split(d->arena, p->verbs, " ");
+        Strings denied = {};
+        Error error;
+
+        FOREACH(verb, verbs) {
+                int r = review_access(api, p, *verb, &error);
+                if (r < 0) {
+                        doctor_note(d, "permission", HEALTH_UNKNOWN, "Try again.", "Cannot ask about %s. %s.", what,
+                                    error.message);
+                        return;
+                }
+                if (r == 0)
+                        APPEND(d->arena, denied, *verb);
+        }
+
+        if (denied.n > 0)
+                doctor_note(d, "permission", HEALTH_ERROR, p->fix, "It may not %s %s.",
+                            strings_join(d->arena, denied, ", "), what);
+        else
+                doctor_note(d, "permission", HEALTH_OK, NULL, "It may %s %s.", strings_join(d->arena, verbs, ", "),
+                            what);
+}
+
+static void examine_permissions(Doctor *d) {
+        const ClusterFacts *c = &d->site->facts.cluster;
+        _cleanup_(blocking_client_close) BlockingClient api = blocking_client_open(&d->site->access.source);
+        const Permission permissions[] = {
+                { "patch", "", "nodes", .name = c->node_name, .fix = USE_KUBELETS },
+                { "patch", "", "nodes", .subresource = "status", .name = c->node_name, .fix = USE_KUBELETS },
+                { "create", "", "pods", .subresource = "eviction", .fix = USE_KUBELETS },
+                { "delete", "", "pods", .fix = USE_KUBELETS },
+                { "create", "", "events", .fix = USE_KUBELETS },
+                { "list watch", "", "nodes", .fix = ENROL },
+                { "list watch", "", "configmaps", .namespace = POLICY_NAMESPACE, .name = POLICY_NAME, .fix = ENROL },
+                { "list watch create patch delete", "", "configmaps", .namespace = SLOT_NAMESPACE, .fix = ENROL },
+                { "list watch", "policy", "poddisruptionbudgets", .fix = ENROL },
+                { "get", "resource.k8s.io", "resourceclaims", .fix = ENROL },
+        };
+
+        FOREACH_ELEMENT(permission, permissions)
+                examine_permission(d, &api, permission);
+
+        /* A node may list only its own pods. Not every version of Kubernetes can review such a limited permission, so
+         * this reports whether the real list succeeded. */
+        if (c->pod_source.known)
+                doctor_note(d, "permission", HEALTH_OK, NULL, "It may list this node's pods.");
+        else
+                doctor_note(d, "permission", HEALTH_ERROR, USE_KUBELETS, "%s.", c->pod_source.error);
+}
+
+static void examine_kured(Doctor *d) {
+        FOREACH(pod, d->site->facts.cluster.pods)
+                if (pod->kind == POD_DAEMON_SET && matches(pod->name, "kured-* *-kured-*")) {
+                        doctor_note(d, "kured", HEALTH_WARNING,
+                                    "Keep it off GPU nodes and set FollowRebootRequired=yes; or give it "
+                                    "--annotate-nodes, so that we wait for it.",
+                                    "Pod %s/%s drains and reboots this node by itself, outside our slots.",
+                                    pod->namespace, pod->name);
+                        return;
+                }
+        if (d->site->facts.cluster.pod_source.known)
+                doctor_note(d, "kured", HEALTH_OK, NULL, "It does not run on this node.");
+}
+
+static void examine_enrolment(Doctor *d) {
+        const Facts *f = &d->site->facts;
+
+        if (f->cluster.policy)
+                doctor_note(d, "enrolment", HEALTH_OK, NULL,
+                            "The cluster is enrolled, and this node is in the pool %s.", f->settings.pool);
+        else
+                doctor_note(d, "enrolment", HEALTH_ERROR, ENROL,
+                            "The cluster is not enrolled, or its policy cannot be read, so this node only reports.");
+}
+
+void doctor_examine_cluster(Doctor *d) {
+        const Facts *f = &d->site->facts;
+        const ClusterFacts *c = &f->cluster;
+
+        if (f->in_cluster == ANSWER_NO)
+                doctor_note(d, "cluster", HEALTH_OK, NULL, "This is no Kubernetes node.");
+        else if (!d->site->cluster)
+                doctor_note(d, "cluster", HEALTH_UNKNOWN, "Run it as root, with a configuration that has no mistake.",
+                            "The cluster was not checked.");
+        else if (!c->node_source.known)
+                doctor_note(d, "credentials", HEALTH_ERROR,
+                            "Run it as root; see Kubeconfig= and NodeName= in gpu-lockstep.conf(5).", "%s.",
+                            c->node_source.error);
+        else if (!c->node)
+                doctor_note(d, "credentials", HEALTH_ERROR, "If the Node has another name, set NodeName=.",
+                            "The cluster has no Node %s.", c->node_name);
+        else {
+                doctor_note(d, "credentials", HEALTH_OK, NULL, "%s is accepted, for the Node %s.",
+                            d->site->access.source.path, c->node_name);
+                examine_enrolment(d);
+                examine_permissions(d);
+                examine_kured(d);
+        }
+}
 
 static void examine_unmanaged_slurmd(Doctor *d) {
         if (!slurmd_find(d->root).runs)

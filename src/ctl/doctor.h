@@ -1,6 +1,6 @@
 #pragma once
 
-/* lockstepctl doctor: doctor.c checks the host, doctor-cluster.c Kubernetes, and doctor-fleet.c Slurm and FleetLock. */
+/* lockstepctl doctor: doctor.c checks the host, and doctor-fleet.c checks Kubernetes, Slurm and FleetLock. */
 
 #include "ctl/schemas.h"
 #include "ctl/site.h"

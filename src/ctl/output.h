@@ -1,6 +1,7 @@
 #pragma once
 
-/* Text for people. Everything that goes through here is made printable. */
+/* All that lockstepctl prints as its result. Every text is made printable first. On a terminal it is coloured and
+ * wrapped to 80 columns, and a command gets a line of its own. In a pipe, a message stays on one line. */
 
 #include "base/codec.h"
 #include "core/plan/plan.h"

@@ -4,86 +4,86 @@
 #include "store/record-file.h"
 
 /* From the record, so that a crash between the two writes loses nothing. */
-static void note_ending(Storage *l) {
+static void note_ending(Storage *s) {
         _cleanup_(arena_freep) Arena *scratch = arena_new();
 
-        if (!l->record.last.id || history_has(&l->history, &l->record.last))
+        if (!s->record.last.id || history_has(&s->history, &s->record.last))
                 return;
 
-        History next = history_with(scratch, &l->history, &l->record.last);
+        History next = history_with(scratch, &s->history, &s->record.last);
         const char *text = history_format(scratch, &next);
         Arena *arena = arena_new();
 
-        if (history_parse(arena, (Bytes){ text, strlen(text) }, &l->history, &(Error){}) < 0)
+        if (history_parse(arena, (Bytes){ text, strlen(text) }, &s->history, &(Error){}) < 0)
                 abort();
-        arena_replace(&l->history_arena, arena);
-        l->history_saved = false;
+        arena_replace(&s->history_arena, arena);
+        s->history_saved = false;
 }
 
-Arena *storage_adopt(Storage *l, const Record *record) {
+Arena *storage_adopt(Storage *s, const Record *record) {
         Arena *arena = arena_new();
         const char *text = record_format(arena, record);
         Cache cache = record->cache;
         Error error;
 
-        l->record.cache = cache;
-        if (streq(text, l->record_text))
+        s->record.cache = cache;
+        if (streq(text, s->record_text))
                 return arena;
 
         /* Through its text, so that what runs is exactly what a restart would find. */
-        if (record_parse(arena, (Bytes){ text, strlen(text) }, &l->record, &error) < 0) {
+        if (record_parse(arena, (Bytes){ text, strlen(text) }, &s->record, &error) < 0) {
                 log_at(LOG_CRIT, "The new record does not read back: %s.", error.message);
                 abort();
         }
 
-        l->record.cache = cache;
-        free(l->record_text);
-        l->record_text = must(strdup(text));
-        l->record_saved = false;
-        note_ending(l);
-        return TAKE(l->record_arena, arena);
+        s->record.cache = cache;
+        free(s->record_text);
+        s->record_text = must(strdup(text));
+        s->record_saved = false;
+        note_ending(s);
+        return TAKE(s->record_arena, arena);
 }
 
 /* Before the record, so that the copy lacks no rejection that the record has. */
-static int save_rejections(Storage *l, Arena *arena) {
-        const char *text = rejections_format(arena, &l->record);
+static int save_rejections(Storage *s, Arena *arena) {
+        const char *text = rejections_format(arena, &s->record);
         uint64_t hash = text_hash(text);
 
-        if (hash == l->rejections_hash)
+        if (hash == s->rejections_hash)
                 return 0;
 
         int r = file_replace(rejections_path(arena), text, 0600);
         if (r >= 0)
-                l->rejections_hash = hash;
+                s->rejections_hash = hash;
         return r;
 }
 
-static int save_record(Storage *l, Arena *arena) {
+static int save_record(Storage *s, Arena *arena) {
         /* The next start would take it for damaged. */
-        if (strlen(l->record_text) > RECORD_MAX)
+        if (strlen(s->record_text) > RECORD_MAX)
                 return -EFBIG;
 
-        int r = save_rejections(l, arena);
+        int r = save_rejections(s, arena);
         if (r < 0)
                 return r;
 
-        return file_replace(record_path(arena), l->record_text, 0600);
+        return file_replace(record_path(arena), s->record_text, 0600);
 }
 
-int storage_flush(Storage *l) {
+int storage_flush(Storage *s) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        if (!l->record_saved) {
-                l->record_error = save_record(l, arena);
-                l->record_saved = l->record_error >= 0;
+        if (!s->record_saved) {
+                s->record_error = save_record(s, arena);
+                s->record_saved = s->record_error >= 0;
         }
-        if (!l->record_saved)
-                return l->record_error;
+        if (!s->record_saved)
+                return s->record_error;
 
         /* Nothing depends on it, so its failure holds nothing back. */
-        if (!l->history_saved) {
-                l->history_error = file_replace(history_path(arena), history_format(arena, &l->history), 0600);
-                l->history_saved = l->history_error >= 0;
+        if (!s->history_saved) {
+                s->history_error = file_replace(history_path(arena), history_format(arena, &s->history), 0600);
+                s->history_saved = s->history_error >= 0;
         }
         return 0;
 }
@@ -95,12 +95,12 @@ static int set_aside(const char *path, const char *aside, const Error *cause) {
         return 0;
 }
 
-static int load_history(Storage *l, Arena *arena, const char *fresh_id) {
+static int load_history(Storage *s, Arena *arena, const char *fresh_id) {
         Error error;
 
-        l->history_arena = arena_new();
-        l->history_saved = history_load(l->history_arena, &l->history, &error) >= 0;
-        if (l->history_saved)
+        s->history_arena = arena_new();
+        s->history_saved = history_load(s->history_arena, &s->history, &error) >= 0;
+        if (s->history_saved)
                 return 0;
 
         const char *aside = arena_printf(arena, "%s.%s", history_path(arena), fresh_id);
@@ -154,11 +154,11 @@ static int load_record(Arena *arena, const char *fresh_id, Record *ret) {
         return recover_rejections(arena, fresh_id, ret);
 }
 
-int storage_load(Storage *l, const char *fresh_id) {
+int storage_load(Storage *s, const char *fresh_id) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         Record record;
 
-        int r = load_history(l, arena, fresh_id);
+        int r = load_history(s, arena, fresh_id);
         if (r < 0)
                 return r;
 
@@ -166,12 +166,12 @@ int storage_load(Storage *l, const char *fresh_id) {
         if (r < 0)
                 return r;
 
-        arena_free(storage_adopt(l, &record));
+        arena_free(storage_adopt(s, &record));
         return 0;
 }
 
-void storage_done(Storage *l) {
-        arena_free(l->record_arena);
-        arena_free(l->history_arena);
-        free(l->record_text);
+void storage_done(Storage *s) {
+        arena_free(s->record_arena);
+        arena_free(s->history_arena);
+        free(s->record_text);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-/* The record and the history, in memory and on disk. */
+/* The record and the history, in memory and on disk. Adopting a record and saving it are apart, because the daemon goes
+ * on with a record that it cannot write, and tries again. */
 
 #include "store/history.h"
 

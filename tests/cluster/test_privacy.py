@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from lab.common import stop, wait_for
+from lab.views import events_of
 
 SECRET = "s3cr3t"
 SHORT_TIMEOUT = "[Repair]\nValidateTimeout=1s"
@@ -27,17 +28,17 @@ def process_in_a_pod(rig):
 def public_texts(rig):
     files = [path for path in (rig.folder / "run").iterdir() if path.is_file() and path.stat().st_mode & 0o004]
     assert rig.folder / "run/story.json" in files
-    return {"files": [path.read_text() for path in files], "node": rig.node(), "events": rig.events(),
+    return {"files": [path.read_text() for path in files], "node": rig.node(), "events": events_of(rig),
             "slots": rig.plane.slots(), "signals": (rig.folder / "signals").read_text()}
 
 
-@pytest.mark.parametrize("arrange, state, code", [
-    (hook("may-start", 75), "waiting", "hook-waiting"),
-    (hook("drain", 1), "waiting", "back-off"),
-    (hook("validate", 1), "failed", "repair-failed"),
-    (process, "waiting", "process"),
+@pytest.mark.parametrize("arrange, state, code, event", [
+    (hook("may-start", 75), "waiting", "hook-waiting", "GPUDriverBlocked"),
+    (hook("drain", 1), "waiting", "back-off", "GPUDriverBackedOut"),
+    (hook("validate", 1), "failed", "repair-failed", "GPUDriverFailed"),
+    (process, "waiting", "process", "GPUDriverBlocked"),
 ], ids=["a hook that waits", "a hook that backs out", "a hook that fails", "a process"])
-def test_others_get_the_kind_of_blocker(rig, arrange, state, code):
+def test_others_get_the_kind_of_blocker(rig, arrange, state, code, event):
     arrange(rig)
     rig.start(SHORT_TIMEOUT)
     with open(rig.folder / "signals", "w") as signals:
@@ -49,7 +50,7 @@ def test_others_get_the_kind_of_blocker(rig, arrange, state, code):
         status = rig.await_state(state, SECRET)
         wait_for("the Node", lambda: rig.node()["metadata"]["annotations"].get("gpu-lockstep.io/blockers") == code)
         wait_for("the signal", lambda: code in (rig.folder / "signals").read_text())
-        wait_for("the Event", lambda: len(rig.events()) > 2)
+        wait_for("the Event", lambda: event in dict(rig.events()))
     finally:
         stop(monitor)
 

@@ -65,6 +65,22 @@ def test_fleet_arms_and_disarms(rig):
     assert '"repair --reboot" on the Node was taken. It adds to options that are armed already: --now' in rig.log()
 
 
+def test_fleet_waits_for_the_nodes_answer_and_result(rig):
+    def ask(verb):
+        done = rig.plane.fleet(verb, rig.name, "--wait", "--json", "--timeout=60s")
+        return done.returncode, json.loads(done.stdout)
+
+    rig.upgrade()
+    rig.start("[Repair]\nMode=report")
+    wait_for("the Node's label", lambda: "gpu-lockstep.io/state" in rig.node()["metadata"]["labels"])
+
+    status, reply = ask("retry")
+    assert status == 1 and "nothing to retry" in reply["error"]
+    assert ask("disarm") == (0, {"message": "The node has taken the request."})
+    status, reply = ask("repair")
+    assert (status, reply["result"], reply["message"]) == (0, "repaired", rig.status()["last_repair"]["message"])
+
+
 def test_retry_from_failed_waits_for_a_blackout_until_it_is_told_not_to(rig):
     rig.add_pod("train-holder")
     rig.on_order = lambda: {"status": "failed", "detail": "No"}
@@ -106,7 +122,7 @@ def test_rejections_outlive_the_record(rig, damage):
     assert rig.status()["rejected"] == [{"version": NEW, "reason": "Xid 79", "fleet": False}]
 
     rig.ctl("cancel", "--wait")
-    rig.ctl("resume")
+    assert rig.ctl("resume").returncode == 0
     assert [blocker["code"] for blocker in rig.await_state("idle", "is rejected")["blockers"]] == ["driver-rejected"]
     assert "run-operation" not in rig.calls
 

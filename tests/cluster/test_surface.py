@@ -3,6 +3,7 @@ import json
 import re
 import signal
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
@@ -287,6 +288,27 @@ def test_an_unchanged_module_is_not_unpacked_twice(rig):
     rig.closing.wait(0.1)
     assert "550.11.11" not in call(rig, "Check")
     assert len(list(rig.folder.glob("run/modules/*"))) == len(modules)
+
+
+def test_the_bus_object_is_as_its_man_page_says(rig):
+    def signature(member, direction):
+        return "".join(argument.get("type") for argument in member if argument.get("direction") == direction)
+
+    rig.start()
+    xml = run("busctl", "introspect", "--xml-interface", "io.gpu_lockstep.Manager1", "/io/gpu_lockstep/Manager1",
+              env=rig.environment).stdout
+    interface = ElementTree.fromstring(xml).find("interface[@name='io.gpu_lockstep.Manager1']")
+    page = (SOURCE / "docs/man/io.gpu_lockstep.Manager1.5").read_text()
+    properties, methods, signals = (" ".join(re.findall(r"^\.TP\n(.*)", part, re.M))
+                                    for part in page.split("\n.SH ")[3:6])
+
+    assert {(member.get("name"), member.get("type")) for member in interface.iter("property")} == set(
+        re.findall(r"\\fB(\w+)\\fR ([^, ]+)", properties))
+    assert {(member.get("name"), signature(member, "in"), signature(member, "out"))
+            for member in interface.iter("method")} == set(
+        re.findall(r"\\fB(\w+)\\fR(?: takes ([^, ]+),?)?(?: gives ([^, ]+))?", methods))
+    assert [(member.get("name"), signature(member, None)) for member in interface.iter("signal")] == re.findall(
+        r"\\fB(\w+)\\fR (\S+)", signals)
 
 
 def test_properties_signal_their_changes(rig):

@@ -4,6 +4,7 @@ import re
 import shlex
 from typing import Any
 
+from .common import wait_for
 from .enrolled import EnrolledPlane
 from .host import lockstepctl
 from .rig import Rig
@@ -19,6 +20,18 @@ def keep_folders_on_host(rig: Rig) -> None:
     for name, path in FOLDERS.items():
         (rig.host.root / path).mkdir(parents=True)
         (rig.folder / name).symlink_to(rig.host.root / path)
+
+
+def events_of(rig: Rig) -> list[Any]:
+    """With all their members."""
+    return [event for event in rig.plane.items("/api/v1/namespaces/default/events")
+            if event["source"].get("host") == rig.name]
+
+
+def answers_of(rig: Rig) -> dict[str, str]:
+    """To the requests on its Node, by the UIDs of their Events."""
+    return {event["metadata"]["uid"]: answer for event in events_of(rig)
+            if (answer := event["metadata"].get("annotations", {}).get("gpu-lockstep.io/answer"))}
 
 
 def texts_in(value: Any) -> list[str]:
@@ -72,12 +85,19 @@ def run_advice(plane: EnrolledPlane, rig: Rig, advice: str) -> None:
             plane.kubectl(*words)
             continue
 
+        is_cut_short = "--wait" in words and command == advice.split(" && ")[-1]
+        if is_cut_short:
+            words += ["--timeout=0.2s"]
         if words[0] == "check":
             words += ["--root", str(rig.host.root)]
-        elif words[0] == "fleet" and WAITING_VERBS & set(words):
-            words += ["--wait", "--timeout=5s"]
-        elif "--wait" in words and command == advice.split(" && ")[-1]:
-            words += ["--timeout=0.2s"]
 
+        earlier = answers_of(rig)
         reply = json.loads(lockstepctl(*words, "--json", env=environment).stdout)
-        assert "error" not in reply or "--timeout has passed" in reply["error"], f"{advice}: {reply['error']}"
+        # Only the wait that follows a request which was taken ends with these words.
+        if not (is_cut_short and reply.get("error", "").startswith("--timeout has passed, and the state is")):
+            assert "error" not in reply, f"{advice}: {reply['error']}"
+
+        if words[0] == "fleet" and WAITING_VERBS & set(words):
+            answers = wait_for("the node's answer", lambda: [
+                answer for uid, answer in answers_of(rig).items() if uid not in earlier])
+            assert answers == ["taken"], advice

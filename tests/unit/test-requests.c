@@ -132,6 +132,8 @@ static const struct {
         { "disarm", "disarm" },
         { "disarm --now", NULL },
         { "pause", NULL },
+        { "bridge off", NULL },
+        { "release", NULL },
 };
 
 START_TEST(an_annotation_is_read_as_it_was_meant) {
@@ -139,6 +141,25 @@ START_TEST(an_annotation_is_read_as_it_was_meant) {
 
         int r = request_parse(annotations[_i].text, &request, &(Error){});
         ASSERT_TEXT(annotations[_i].text, (r < 0 ? NULL : request_format(scratch, &request)), annotations[_i].means);
+}
+END_TEST
+
+START_TEST(a_verbs_row_is_complete) {
+        const VerbTraits *verb = verb_traits(_i);
+
+        ck_assert(verb->name && verb->apply);
+        if (_i == VERB_BRIDGE_OFF)
+                return;
+
+        ck_assert(verb->action && verb->help);
+        ck_assert_int_eq(verb_from_name(verb->name), _i);
+        ck_assert_int_eq(verb_from_method(verb->method), _i);
+        if (verb->on_node)
+                ck_assert(verb->operands == OPERANDS_NONE || verb->operands == OPERANDS_OPTIONS);
+
+        /* lockstepctl has words of its own for these. */
+        bool is_special = _i == VERB_DISARM || _i == VERB_REJECT || _i == VERB_APPROVE || _i == VERB_BRIDGE;
+        ck_assert_int_eq(verb->confirmation != NULL, verb->result == RESULT_NONE && !is_special);
 }
 END_TEST
 
@@ -150,4 +171,5 @@ void suite_requests(TCase *tc) {
         tcase_add_test(tc, now_does_not_outlast_a_failure);
         tcase_add_loop_test(tc, a_reboot_is_disarmed_after_any_step, 0, 12);
         ADD_TABLE(tc, an_annotation_is_read_as_it_was_meant, annotations);
+        tcase_add_loop_test(tc, a_verbs_row_is_complete, 0, _VERB_MAX);
 }

@@ -1,3 +1,7 @@
+/* The verbs of lockstepctl fleet. Those for the whole fleet change the policy, the rollout or a slot directly. Those
+ * for one node come from the table of verbs, and go through its Node's annotation. `resume` is either, and `release` is
+ * always the fleet's own, since its node may be gone. */
+
 #include "base/log.h"
 #include "base/sentence.h"
 #include "ctl/fleet/fleet.h"

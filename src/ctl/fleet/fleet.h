@@ -1,20 +1,34 @@
 #pragma once
 
-/* lockstepctl fleet. command.c reads the command line, and each other file has one job below. */
+/* lockstepctl fleet. It runs anywhere, with an administrator's credential, and asks no daemon: read.c reads a Fleet
+ * from the API server, summary.c makes a FleetOutput of it, and print.c prints that. command.c reads the command line,
+ * and the other files are named below. */
 
-#include "core/fleet/kubernetes/versions.h"
+#include "core/fleet/kubernetes/publish.h"
 #include "ctl/ctl.h"
-#include "ctl/fleet/schema.h"
 #include "ctl/schemas.h"
 #include "kube/blocking-client.h"
 #include "slurm/client.h"
 
 #define NOT_ENROLLED "The cluster is not enrolled. Run: lockstepctl manifest | kubectl apply -f -"
 
+typedef enum FleetState {
+        FLEET_IDLE,
+        FLEET_WAITING,
+        FLEET_RUNNING,
+        FLEET_PAUSED,
+        FLEET_HALTED,
+        FLEET_MISCONFIGURED,
+        FLEET_NOT_ENROLLED,
+} FleetState;
+
+extern const Names fleet_state_names;
+
 /* A node, or a slot whose Node is gone. */
 typedef struct Member {
         const char *name, *pool, *verdict, *state, *reason;
-        const Slot *slot;
+        const Slot *slot; /* in Kubernetes */
+        const char *slot_name;
         bool cordoned, ready, counts_as_failed;
         bool gone;
         bool has_request; /* that it has not taken yet */
@@ -24,15 +38,75 @@ typedef struct Member {
         Strings blockers; /* their codes */
 } Member;
 
+typedef LIST(Member) Members;
+
+typedef enum CanaryState {
+        CANARY_UPGRADING,
+        CANARY_SOAKING,
+        CANARY_PASSED,
+        CANARY_FAILED,
+        CANARY_SILENT, /* its Node is not Ready */
+        CANARY_GONE,
+} CanaryState;
+
+typedef enum PoolPhase {
+        POOL_DONE,
+        POOL_NO_UPGRADE, /* its nodes differ, but nothing waits behind a gate */
+        POOL_AFTER,
+        POOL_CANARIES,
+        POOL_UPGRADING,
+        POOL_REJECTED,
+        POOL_HELD, /* by a damaged rollout */
+} PoolPhase;
+
+extern const Names canary_state_names, pool_phase_names;
+
+typedef struct FleetCanary {
+        const char *node;
+        CanaryState state;
+} FleetCanary;
+
+typedef struct FleetPool {
+        const char *name;
+        const char *version; /* that it is going to; NULL if no node has told of any */
+        PoolPhase phase;
+        uint64_t nodes, upgraded, out;
+        LIST(FleetCanary) canaries;
+        uint64_t canaries_wanted, soak_seconds;
+        uint64_t width; /* 0 until the canaries have passed */
+        uint64_t max_unavailable;
+        Strings waits_for;
+} FleetPool;
+
+typedef LIST(FleetPool) FleetPools;
+
+typedef struct FleetWarning {
+        const char *code, *message;
+        bool holds_rollout; /* until a person acts */
+} FleetWarning;
+
+/* What lockstepctl fleet --json prints. */
+typedef struct FleetOutput {
+        FleetState rollout;
+        const char *reason;
+        Members nodes;
+        FleetPools pools;
+        LIST(FleetRejection) rejected;
+        const char *damage;
+        LIST(FleetWarning) warnings;
+} FleetOutput;
+
+extern const Schema fleet_output_schema;
+
 /* What the API server said at one time. */
 typedef struct Fleet {
         Arena *arena;
         const Policy *policy; /* NULL if the cluster is not enrolled */
         Objects slots;
         Rollout rollout;
-        LIST(Member) members; /* those that hold the rollout up come first */
-        uint64_t halt_after;  /* the lowest of any pool */
-        const char *mistake;  /* the first in any node's settings */
+        Members members;     /* those that hold the rollout up come first */
+        uint64_t halt_after; /* the lowest of any pool */
+        const char *mistake; /* the first in any node's settings */
 } Fleet;
 
 static inline bool member_awaits_upgrade(const Member *member) {
@@ -54,12 +128,9 @@ int fleet_approve(Arena *arena, BlockingClient *api, const char *version, Error 
 /* Gives 1 if the node was a canary that had not passed, and 0 if not. */
 int fleet_dismiss_canary(Arena *arena, BlockingClient *api, const char *node, Error *error);
 
-/* pools.c */
-FleetPools fleet_pools(const Fleet *fleet);
-bool pools_have_soaking_canary(FleetPools pools);
-
 /* summary.c. `only_node`, if set, limits the list of nodes. All else is still that of the whole fleet. */
 FleetOutput fleet_summarize(const Fleet *fleet, const char *only_node);
+bool pools_have_soaking_canary(FleetPools pools);
 
 /* print.c */
 void fleet_print(const Invocation *in, const FleetOutput *output);
@@ -72,8 +143,6 @@ void fleet_print_progress(Arena *arena, const FleetOutput *output);
 /* follow.c */
 int fleet_watch(const Invocation *in, BlockingClient *api);
 int fleet_wait(const Invocation *in, BlockingClient *api);
-
-/* request.c: through the Node's annotation. */
 int fleet_request(const Invocation *in, BlockingClient *api, Verb verb, const char *node);
 
 /* slurm.c: the same from Slurm's nodes and reservations. */

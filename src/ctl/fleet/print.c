@@ -1,3 +1,6 @@
+/* Prints the fleet: as JSON, whose keys are public, as a summary with a table of the nodes, or as the shorter progress
+ * of --watch. */
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -7,6 +10,43 @@
 #define BAR_WIDTH 30
 /* So that the progress fits on a screen. */
 #define PROGRESS_NODES_MAX 8
+
+DEFINE_NAMES(fleet_state_names, "idle", "waiting", "running", "paused", "halted", "misconfigured", "not-enrolled");
+DEFINE_NAMES(canary_state_names, "upgrading", "soaking", "passed", "failed", "silent", "gone");
+DEFINE_NAMES(pool_phase_names, "done", "no-upgrade", "after", "canaries", "upgrading", "rejected", "held");
+
+#define SELF FleetCanary
+static const Schema fleet_canary_schema = SCHEMA(STRING(node), ENUM(state, canary_state_names));
+#undef SELF
+
+#define SELF FleetPool
+static const Schema fleet_pool_schema =
+        SCHEMA(STRING(name), STRING(version), ENUM(phase, pool_phase_names), NUMBER(nodes), NUMBER(upgraded),
+               NUMBER(out), OBJECTS(canaries, fleet_canary_schema), NUMBER(canaries_wanted), NUMBER(soak_seconds),
+               NUMBER(width), NUMBER(max_unavailable), STRINGS(waits_for));
+#undef SELF
+
+#define SELF FleetRejection
+static const Schema fleet_rejection_schema = SCHEMA(STRING(version), STRING(reason), STRING(node));
+#undef SELF
+
+#define SELF FleetWarning
+static const Schema fleet_warning_schema = SCHEMA(STRING(code), STRING(message), BOOL(holds_rollout));
+#undef SELF
+
+#define SELF Member
+static const Schema fleet_node_schema =
+        SCHEMA(STRING(name), STRING(pool), STRING(verdict), STRING(state), STRING_AS("slot", slot_name), BOOL(cordoned),
+               BOOL(ready), STRING(reason), OBJECT(versions, node_versions_schema), ENUM(outlook, outlook_names),
+               NUMBER(bridged_since), STRINGS(blockers));
+#undef SELF
+
+#define SELF FleetOutput
+const Schema fleet_output_schema =
+        SCHEMA(ENUM(rollout, fleet_state_names), STRING(reason), OBJECTS(nodes, fleet_node_schema),
+               OBJECTS(pools, fleet_pool_schema), OBJECTS(rejected, fleet_rejection_schema), STRING(damage),
+               OBJECTS(warnings, fleet_warning_schema));
+#undef SELF
 
 static Colour colour_of(FleetState rollout) {
         if (rollout == FLEET_IDLE || rollout == FLEET_RUNNING)
@@ -113,7 +153,7 @@ static const char *format_versions(Arena *arena, const NodeVersions *v) {
         return strings_join(arena, parts, "->");
 }
 
-static const char *format_verdict(Arena *arena, const FleetNode *node) {
+static const char *format_verdict(Arena *arena, const Member *node) {
         uint64_t now = clock_now(CLOCK_REALTIME) / USEC_PER_SEC;
 
         if (node->bridged_since == 0)
@@ -123,12 +163,12 @@ static const char *format_verdict(Arena *arena, const FleetNode *node) {
         return arena_printf(arena, "%s, bridged for %s", node->verdict, timespan_format(arena, age));
 }
 
-static void print_nodes(Arena *arena, FleetNodes nodes) {
+static void print_nodes(Arena *arena, Members nodes) {
         Table table = { .arena = arena };
 
         ADD_ROW(&table, "NODE", "POOL", "VERDICT", "STATE", "SLOT", "DRIVER", "REASON");
         FOREACH(node, nodes)
-                ADD_ROW(&table, node->name, node->pool, format_verdict(arena, node), node->state, node->slot,
+                ADD_ROW(&table, node->name, node->pool, format_verdict(arena, node), node->state, node->slot_name,
                         format_versions(arena, &node->versions), node->reason);
 
         putchar('\n');
@@ -148,12 +188,12 @@ void fleet_print(const Invocation *in, const FleetOutput *output) {
 }
 
 void fleet_print_progress(Arena *arena, const FleetOutput *output) {
-        FleetNodes shown = {};
+        Members shown = {};
 
         fleet_print_summary(arena, output);
 
         FOREACH(node, output->nodes)
-                if (node->slot || node->outlook == OUTLOOK_NEEDS_PERSON)
+                if (node->slot_name || node->outlook == OUTLOOK_NEEDS_PERSON)
                         APPEND(arena, shown, *node);
 
         size_t n_more = shown.n - MIN(shown.n, PROGRESS_NODES_MAX);

@@ -1,5 +1,8 @@
+/* Reads the fleet from the API server: the policy, the slots, the rollout, and every Node that has our state label.
+ * Each Node is turned into a Member as it arrives, from the label, the annotations and the condition that its daemon
+ * has published. A slot whose Node is gone becomes a Member too. */
+
 #include "base/log.h"
-#include "core/fleet/kubernetes/publish.h"
 #include "ctl/fleet/fleet.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"
@@ -105,8 +108,10 @@ static void add_node(Json *json, void *userdata) {
         FOREACH(object, fleet->slots) {
                 const Slot *slot = *object;
 
-                if (streq(slot->node, node->name))
+                if (streq(slot->node, node->name)) {
                         member.slot = slot;
+                        member.slot_name = slot->name;
+                }
         }
         member.counts_as_failed = member.slot && slot_has_failed(member.slot, reader->now);
         member.reason = reason_of(fleet, node, &member);
@@ -131,6 +136,7 @@ static void add_orphaned_slot(Fleet *fleet, const Slot *slot, usec_t now) {
                 .gone = true,
                 .outlook = OUTLOOK_NEEDS_PERSON,
                 .slot = slot,
+                .slot_name = slot->name,
                 .counts_as_failed = slot_has_failed(slot, now),
         };
 

@@ -36,8 +36,8 @@ static const char *state_of(const SlurmNode *node, const Slot *slot) {
         return STATE_UNKNOWN;
 }
 
-static FleetNode node_of(const SlurmMember *member, const Slot *slot, usec_t now) {
-        FleetNode node = {
+static Member node_of(const SlurmMember *member, const Slot *slot, usec_t now) {
+        Member node = {
                 .name = member->node.name,
                 .verdict = "unknown",
                 .state = state_of(&member->node, slot),
@@ -48,7 +48,7 @@ static FleetNode node_of(const SlurmMember *member, const Slot *slot, usec_t now
 
         if (slot) {
                 node.pool = slot->pool;
-                node.slot = slot->name;
+                node.slot_name = slot->name;
                 node.outlook = slot_has_failed(slot, now) ? OUTLOOK_NEEDS_PERSON : OUTLOOK_BUSY;
         }
         return node;
@@ -62,7 +62,7 @@ static SlurmMember find_member(SlurmMembers members, const char *name) {
         return (SlurmMember){ .node.name = name };
 }
 
-static void add_node(const Invocation *in, FleetOutput *output, FleetNode node) {
+static void add_node(const Invocation *in, FleetOutput *output, Member node) {
         if (!in->node || streq(in->node, node.name))
                 APPEND(in->arena, output->nodes, node);
 }
@@ -107,7 +107,7 @@ static void print(Arena *arena, const FleetOutput *output) {
 
         ADD_ROW(&table, "NODE", "STATE", "SLOT", "REASON");
         FOREACH(node, output->nodes)
-                ADD_ROW(&table, node->name, streq(node->state, STATE_UNKNOWN) ? NULL : node->state, node->slot,
+                ADD_ROW(&table, node->name, streq(node->state, STATE_UNKNOWN) ? NULL : node->state, node->slot_name,
                         node->reason);
         putchar('\n');
         print_table(&table);

@@ -5,8 +5,32 @@
 #include "core/diagnose/revision.h"
 #include "core/fleet/kubernetes/node.h"
 #include "core/fleet/kubernetes/publish.h"
-#include "core/fleet/kubernetes/versions.h"
 #include "core/repair/outlook.h"
+
+#define SELF NodeVersions
+const Schema node_versions_schema = SCHEMA(STRING(loaded), STRING(installed), STRING(pending));
+#undef SELF
+
+static const char *version_at(Arena *arena, Json *json, const char *name) {
+        const char *version = json_strdup(arena, json, name);
+
+        return name_is_valid(version) ? version : NULL;
+}
+
+NodeVersions node_versions_parse(Arena *arena, const char *text) {
+        _cleanup_json_ Json *json = NULL;
+        Error error;
+
+        int r = json_parse((Bytes){ text, strlen(text) }, &json, &error);
+        if (r < 0)
+                return (NodeVersions){};
+
+        return (NodeVersions){
+                .loaded = version_at(arena, json, "loaded"),
+                .installed = version_at(arena, json, "installed"),
+                .pending = version_at(arena, json, "pending"),
+        };
+}
 
 const char *camel_case(Arena *arena, const char *code) {
         Strings words = text_split(arena, code, "-");
@@ -64,7 +88,8 @@ static void publish_versions(Decision *d) {
         if (driver_is_installed(f->driver, versions.pending))
                 versions.pending = NULL;
 
-        edit_annotation(d, ANNOTATION_VERSIONS, node_versions_format(d->arena, &versions));
+        _cleanup_json_ Json *json = codec_encode(&node_versions_schema, &versions);
+        edit_annotation(d, ANNOTATION_VERSIONS, arena_strdup(d->arena, json_format(json, false)));
 }
 
 static void publish_bridge(Decision *d) {

@@ -1,6 +1,28 @@
 #pragma once
 
+/* What a node says of itself on its Node, for kubectl and for "lockstepctl fleet". */
+
+#include "base/codec.h"
 #include "core/repair/decision.h"
+
+#define ANNOTATION_VERSIONS "gpu-lockstep.io/versions"
+/* An Outlook's name. It is absent while the node is settled. */
+#define ANNOTATION_OUTLOOK "gpu-lockstep.io/outlook"
+/* In seconds since 1970. It is absent unless the node is bridged. */
+#define ANNOTATION_BRIDGED_SINCE "gpu-lockstep.io/bridged-since"
+
+/* Each is NULL if there is none. */
+typedef struct NodeVersions {
+        const char *loaded;
+        const char *installed; /* the libraries' */
+        const char *pending;   /* behind the gate */
+} NodeVersions;
+
+/* The annotation is this, as one line of JSON. */
+extern const Schema node_versions_schema;
+
+/* What is not a valid version is left out. */
+NodeVersions node_versions_parse(Arena *arena, const char *text);
 
 /* The reason of the Node's condition in the state `failed`, while the driver itself shows no fault. */
 #define REASON_REPAIR_FAILED "RepairFailed"
