@@ -4,8 +4,7 @@
 #include "host/driver/build.h"
 #include "host/driver/modinfo.h"
 #include "host/room.h"
-#include "host/upgrade/build-inputs.h"
-#include "host/upgrade/support.h"
+#include "host/upgrade/prepare.h"
 #include "host/upgrade/test-build.h"
 #include "suites.h"
 

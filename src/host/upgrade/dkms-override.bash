@@ -1,25 +1,26 @@
 # Written by gpu-lockstep for one install. DKMS reads this after the driver's dkms.conf, with its own variables in
-# sight. It replaces make by a copy of the trial build's modules, if make would give the same. gpu-lockstep has just
+# sight. It replaces make by a copy of the test build's modules, if make would give the same. gpu-lockstep has just
 # compared the headers and the toolchain. The source can be compared only now that it is installed.
 # shellcheck shell=bash disable=SC2154,SC2034
 
-trial_is_offered() {
+test_build_is_offered() {
         flock --shared --nonblock --conflict-exit-code 3 "${BASH_SOURCE[0]}" true
         (($? == 3))
 }
 
-trial_is_the_same_build() {
+test_build_is_the_same() {
         # Such scripts may need, or change, more of the build than its modules.
         [[ -z $PRE_BUILD && -z $POST_BUILD ]] || return
         ((${#directive_array[@]} == 0)) || return
         [[ $dkms_tree == /var/lib/dkms && $kernel_source_dir == "/lib/modules/$kernelver/build" ]] || return
         [[ $read_conf_file == */dkms.conf ]] || return
 
-        diff --recursive --brief "$trial_sources/$module-$module_version/" "${read_conf_file%dkms.conf}" &>/dev/null
+        local tested=$test_build_sources/$module-$module_version/
+        diff --recursive --brief "$tested" "${read_conf_file%dkms.conf}" &>/dev/null
 }
 
-trial_copy_command() {
-        local modules=$trial_builds/$kernelver/module index name folder kept
+test_build_copy_command() {
+        local modules=$test_build_folder/$kernelver/module index name folder kept
 
         ((${#BUILT_MODULE_NAME[@]} > 0)) || return
         for index in "${!BUILT_MODULE_NAME[@]}"; do
@@ -37,12 +38,12 @@ trial_copy_command() {
         fi
 
         # DKMS may append arguments for make.
-        echo "echo Reused the trial build of gpu-lockstep. && true"
+        echo "echo Reused the test build of gpu-lockstep. && true"
 }
 
-if trial_is_offered && trial_is_the_same_build && trial_command=$(trial_copy_command); then
-        for trial_index in 0 "${!MAKE[@]}"; do
-                MAKE[trial_index]=$trial_command
+if test_build_is_offered && test_build_is_the_same && test_build_command=$(test_build_copy_command); then
+        for test_build_index in 0 "${!MAKE[@]}"; do
+                MAKE[test_build_index]=$test_build_command
         done
         CLEAN=true
 fi

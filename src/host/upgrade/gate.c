@@ -1,19 +1,283 @@
+/* The survey, and the install of what it has found.
+ *
+ * A survey disturbs nobody. It puts the gate up, asks the package manager what is on offer, and chooses a version
+ * (core/upgrade/offers.h). It has that resolved into changes, judges them (core/upgrade/judge.h), downloads them, tests
+ * them (prepare.h) and saves the way back (way-back.h). The result goes into pending.json, where the daemon's probe
+ * finds it. An upgrade that is not ready is a result too, with a blocker. The survey itself fails only if it cannot
+ * list the packages or write its files.
+ *
+ * The install comes later, in another process. It has the same requests resolved again, and goes on only if they still
+ * lead to the same changes. */
+
 #include <fcntl.h>
 
+#include "base/codec.h"
 #include "base/log.h"
 #include "base/paths.h"
 #include "core/diagnose/revision.h"
+#include "core/upgrade/judge.h"
+#include "core/upgrade/offers.h"
 #include "host/driver/kernel.h"
 #include "host/observe.h"
-#include "host/upgrade/gate-memory.h"
-#include "host/upgrade/gate-resolve.h"
+#include "host/packages/installed.h"
+#include "host/probe.h"
 #include "host/upgrade/gate.h"
+#include "host/upgrade/helper.h"
+#include "host/upgrade/manager.h"
 #include "host/upgrade/package-run.h"
 #include "host/upgrade/pending.h"
 #include "host/upgrade/prepare.h"
+#include "host/upgrade/test-build.h"
 #include "host/upgrade/way-back.h"
 
+#define MEMORY_FORMAT 1
+
 #define DOWNLOAD_TIMEOUT (2 * USEC_PER_HOUR)
+
+/* offers.json: what one survey has to know of the surveys before it. */
+typedef struct GateMemory {
+        Ages ages;
+        Strings tied; /* kept so that they stay deferred while the package manager cannot be asked */
+} GateMemory;
+
+#define SELF Moment
+static const Schema moment_schema = SCHEMA(NUMBER(wall), NUMBER(uptime), STRING(boot_id));
+#undef SELF
+
+#define SELF Age
+static const Schema age_schema = SCHEMA(STRING(version), NUMBER(age));
+#undef SELF
+
+#define SELF GateMemory
+static const Schema memory_schema =
+        SCHEMA(OBJECT_AS("at", ages.at, moment_schema),
+               FIELD_OF("versions", ages.versions, FIELD_LIST, default, &age_schema), STRINGS(tied));
+#undef SELF
+
+static const char *memory_path(Arena *arena) {
+        return arena_printf(arena, "%s/offers.json", state_directory());
+}
+
+static GateMemory start_anew(const char *path, const char *cause) {
+        log_warning("Cannot read %s: %s. MinAge= counts from now for every version.", path, cause);
+        return (GateMemory){};
+}
+
+/* A file that is missing or damaged gives an empty memory, in which every version is new. */
+static GateMemory gate_memory_read(Arena *arena) {
+        const char *path = memory_path(arena);
+        GateMemory memory = {};
+        Error error;
+        Bytes text;
+
+        int r = file_read(arena, path, MEBIBYTE, &text);
+        if (r == -ENOENT)
+                return memory;
+        if (r < 0)
+                return start_anew(path, describe_errno(r));
+
+        r = codec_parse(arena, &memory_schema, MEMORY_FORMAT, text, &memory, &error);
+        if (r < 0)
+                return start_anew(path, error.message);
+        return memory;
+}
+
+static int gate_memory_write(Arena *arena, const GateMemory *memory, Error *error) {
+        const char *path = memory_path(arena);
+
+        int r = file_replace(path, codec_format(arena, &memory_schema, MEMORY_FORMAT, memory), 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", path, describe_errno(r));
+        return 0;
+}
+
+typedef struct Survey {
+        const Probe *probe;
+        const Choice *choice;
+        const PackageManager *manager;
+        Packages installed;
+        Deferral deferral;
+        Offers offers;
+        Ages ages;
+} Survey;
+
+static Kernel kernel_of(const Probe *p, const Module *module) {
+        Kernel kernel = { .release = module->release };
+
+        if (module->path) {
+                kernel.has_module = true;
+                kernel.module_package = package_of_file(p, module->path);
+        }
+
+        if (module->release) {
+                const char *makefile = arena_printf(p->arena, "/lib/modules/%s/build/Makefile", module->release);
+
+                kernel.has_headers = root_exists(p->root, makefile);
+        }
+        return kernel;
+}
+
+static Market survey_market(const Survey *survey) {
+        return (Market){
+                .gated = survey->deferral.gated,
+                .installed = driver_library_version(survey->probe->facts),
+                .offers = survey->offers,
+                .tied = survey->deferral.tied,
+        };
+}
+
+static void judge(const Survey *survey, Pending *pending) {
+        const Probe *p = survey->probe;
+        Installation host = {
+                .packages = survey->installed,
+                .version = driver_library_version(p->facts),
+                .running = kernel_of(p, &p->facts->disk),
+                .next = kernel_of(p, &p->facts->next),
+        };
+
+        upgrade_judge(p->arena, &host, pending);
+}
+
+/* Dependencies can lead to another version than the one that was asked for, as when a package is obsoleted. */
+static const char *judge_arrival(const Survey *survey, const char *wanted, const char *arriving) {
+        if (streq(arriving, wanted))
+                return NULL;
+        if (strverscmp(arriving, wanted) > 0 && choice_permits(survey->choice, &survey->ages, arriving))
+                return NULL;
+
+        return arena_printf(survey->probe->arena, "The packages for driver %s would bring driver %s.", wanted,
+                            arriving);
+}
+
+/* What would be pending if that version were taken. */
+static Pending resolve_version(const Survey *survey, const Market *market, Pending pending, const char *version) {
+        Arena *arena = survey->probe->arena;
+        HelperRequest request = { .order = market_request(arena, market, version) };
+
+        FOREACH(package, survey->deferral.kept)
+                APPEND(arena, request.keep, arena_printf(arena, "%s=%s", package->name, package->version));
+
+        HelperReply reply = helper_ask(arena, survey->manager, "resolve", request, PACKAGE_QUERY_TIMEOUT);
+        if (reply.outcome != HELPER_DONE) {
+                pending.version = version;
+                pending.blocker = arena_printf(arena, "The upgrade does not resolve: %s.", reply.error);
+                return pending;
+        }
+        if (reply.changes.n == 0)
+                return pending;
+
+        pending.requests = reply.requests;
+        pending.changes = reply.changes;
+        judge(survey, &pending);
+        if (!pending.blocker)
+                pending.blocker = judge_arrival(survey, version, pending.version);
+        return pending;
+}
+
+static Market without_kernels(Arena *arena, const Market *market) {
+        Market rest = *market;
+
+        rest.gated = (Packages){};
+        FOREACH(package, market->gated)
+                if (package_moves_with_driver(package->name))
+                        APPEND(arena, rest.gated, *package);
+        return rest;
+}
+
+/* The newest kernel may have a module only for the newest driver. That must not keep a chosen, older one out. */
+static Pending resolve_selection(const Survey *survey, const Market *market, Pending pending, Selection selection) {
+        Pending with_kernels = resolve_version(survey, market, pending, or_else(selection.take, market->installed));
+        bool may_be_behind = survey->choice->version || selection.held;
+
+        if (!selection.take || !may_be_behind || !with_kernels.blocker || !with_kernels.brings_kernel)
+                return with_kernels;
+
+        Market rest = without_kernels(survey->probe->arena, market);
+        return resolve_version(survey, &rest, pending, selection.take);
+}
+
+static Market without_revisions(Arena *arena, const Market *market) {
+        Market rest = *market;
+
+        rest.offers = (Offers){};
+        FOREACH(offer, market->offers)
+                if (!streq(version_find(arena, offer->version), market->installed))
+                        APPEND(arena, rest.offers, *offer);
+        return rest;
+}
+
+static bool is_ready(const Pending *pending) {
+        return pending->changes.n > 0 && !pending->blocker;
+}
+
+/* Only the whole transaction shows which revision it brings. So MinAge= and the rejections are applied to it here, and
+ * not when the version is selected. */
+static bool choose_revision(Survey *survey, const Market *market, Pending *pending, Pending revised) {
+        Arena *arena = survey->probe->arena;
+        const Choice *choice = survey->choice;
+        Ages *ages = &survey->ages;
+
+        ages_advance(arena, ages, ages->at, strings_of(arena, ARGV(revised.revision)));
+
+        usec_t age = ages_find(ages, revised.revision);
+        bool is_rejected = strings_contain(choice->rejected, revised.revision) ||
+                           strings_contain(choice->rejected, revised.version);
+        if (!is_rejected && age >= choice->min_age) {
+                *pending = revised;
+                return is_ready(pending);
+        }
+
+        if (!is_rejected) {
+                usec_t ripe_at = ages->at.wall + choice->min_age - age;
+
+                pending->ripe_at = pending->ripe_at > 0 ? MIN(pending->ripe_at, ripe_at) : ripe_at;
+                revised.ripe_at = pending->ripe_at;
+                revised.too_young = true;
+        }
+
+        /* New kernels need not wait with it. */
+        Market rest = without_revisions(arena, market);
+        Pending others = resolve_version(survey, &rest, *pending, market->installed);
+        bool has_others = is_ready(&others) && !others.revision;
+
+        *pending = has_others ? others : revised;
+        return has_others;
+}
+
+/* Chooses a version, then resolves and judges the changes. Whatever goes wrong becomes the blocker. Returns whether
+ * they are to be installed, as opposed to only reported. */
+static bool survey_resolve(Survey *survey, Pending *pending) {
+        const Probe *p = survey->probe;
+        Market market = survey_market(survey);
+
+        /* An upgrade cannot be judged without these. */
+        if (!market.installed || !p->facts->disk.release)
+                return false;
+
+        Selection selection = market_select(p->arena, &market, survey->choice, &survey->ages);
+        pending->ripe_at = selection.ripe_at;
+        if (selection.blocker) {
+                pending->blocker = selection.blocker;
+                return false;
+        }
+
+        Pending chosen = resolve_selection(survey, &market, *pending, selection);
+        if (chosen.revision)
+                return choose_revision(survey, &market, pending, chosen);
+
+        if (is_ready(&chosen) || selection.take || !selection.held) {
+                *pending = chosen;
+                return is_ready(pending);
+        }
+
+        /* Nothing can be done, so the operator is told of the version that is held back. */
+        *pending = resolve_version(survey, &market, *pending, selection.held);
+        if (pending_waits(pending)) {
+                pending->version = selection.held;
+                pending->too_young = selection.too_young;
+        }
+        return false;
+}
 
 static const PackageManager *const managers[] = { &apt_manager, &zypper_manager, &dnf_manager };
 
@@ -96,7 +360,7 @@ static int take_offers(Survey *survey, const HelperReply *reply, Error *error) {
         return survey->manager->gate(p->arena, &survey->deferral, error);
 }
 
-/* Downloads the upgrade and tries it. Returns a blocker, or NULL. */
+/* Downloads the upgrade and tests it. Returns a blocker, or NULL. */
 static const char *prepare(const Survey *survey, Pending *pending) {
         Arena *arena = survey->probe->arena;
         HelperRequest request = helper_request_for(arena, pending);
@@ -108,7 +372,7 @@ static const char *prepare(const Survey *survey, Pending *pending) {
                                     reply.error);
 
         pending->files = reply.files;
-        return prepare_trial(survey->probe, survey->installed, pending);
+        return prepare_upgrade(survey->probe, pending);
 }
 
 static void save_way_back(const Probe *p, const Choice *choice, Packages installed, Pending *pending) {
@@ -265,7 +529,7 @@ static Status install(Arena *arena, const Pending *pending, Error *error) {
         /* The helper resolves the requests again, and installs them only if the changes are the same. */
         prepare_before_install(pending);
         HelperReply reply = helper_ask(arena, manager, "install", request, USEC_INFINITY);
-        prepare_after_install(pending);
+        build_reuse_withdraw();
         sync_installed_files();
 
         return package_run_finish(arena, &run, reply.outcome, reply.error, error);

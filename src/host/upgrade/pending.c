@@ -9,30 +9,26 @@
         "/var/lib/dpkg/status", "/var/lib/dpkg/updates/[0-9]*", "/var/lib/rpm/Packages* rpmdb.sqlite", \
                 "/usr/lib/sysimage/rpm/Packages* rpmdb.sqlite"
 
-/* pending.json. Its format is released, and the names of these members are its keys. So are those of Change. */
 typedef struct PendingFile {
         uint64_t stamp;
-        usec_t surveyed, since;
-        const char *manager, *version, *revision;
-        bool needs_reboot, brings_kernel;
-        const char *blocker;
-        Strings requests;
-        Changes changes;
-        const char *choice;
-        usec_t ripe_at;
-        bool too_young;
-        const char *no_way_back;
+        Pending pending;
 } PendingFile;
 
+/* The keys of pending.json are released. */
 #define SELF Change
 const Schema pending_change_schema = SCHEMA(STRING(name), STRING(from), STRING(to));
 #undef SELF
 
 #define SELF PendingFile
-static const Schema file_schema = SCHEMA(
-        NUMBER(stamp), NUMBER(surveyed), NUMBER(since), STRING(manager), STRING(version), STRING(revision),
-        BOOL(needs_reboot), BOOL(brings_kernel), STRING_AS("objection", blocker), STRINGS(requests),
-        OBJECTS(changes, pending_change_schema), STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back));
+static const Schema file_schema =
+        SCHEMA(NUMBER(stamp), NUMBER_AS("surveyed", pending.surveyed), NUMBER_AS("since", pending.since),
+               STRING_AS("manager", pending.manager), STRING_AS("version", pending.version),
+               STRING_AS("revision", pending.revision), BOOL_AS("needs_reboot", pending.needs_reboot),
+               BOOL_AS("brings_kernel", pending.brings_kernel), STRING_AS("objection", pending.blocker),
+               FIELD_OF("requests", pending.requests, FIELD_STRINGS, Strings, NULL),
+               FIELD_OF("changes", pending.changes, FIELD_LIST, Changes, &pending_change_schema),
+               STRING_AS("choice", pending.choice), NUMBER_AS("ripe_at", pending.ripe_at),
+               BOOL_AS("too_young", pending.too_young), STRING_AS("no_way_back", pending.no_way_back));
 #undef SELF
 
 static const char *pending_path(Arena *arena) {
@@ -69,49 +65,18 @@ void probe_pending(const Probe *p) {
                 return;
 
         /* The codec leaves a missing name NULL, and the code that uses a change relies on its name. */
-        FOREACH(change, file.changes)
+        FOREACH(change, file.pending.changes)
                 change->name = or_else(change->name, "");
 
-        *pending = (Pending){
-                .gated = true,
-                .current = file.stamp == pending_stamp(p->root),
-                .surveyed = file.surveyed,
-                .since = file.since,
-                .manager = file.manager,
-                .requests = file.requests,
-                .changes = file.changes,
-                .version = file.version,
-                .revision = file.revision,
-                .needs_reboot = file.needs_reboot,
-                .brings_kernel = file.brings_kernel,
-                .blocker = file.blocker,
-                .choice = file.choice,
-                .ripe_at = file.ripe_at,
-                .too_young = file.too_young,
-                .no_way_back = file.no_way_back,
-        };
+        *pending = file.pending;
+        pending->gated = true;
+        pending->current = file.stamp == pending_stamp(p->root);
 }
 
 int pending_write(const Pending *pending, uint64_t stamp, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const char *path = pending_path(arena);
-        PendingFile file = {
-                .stamp = stamp,
-                .surveyed = pending->surveyed,
-                .since = pending->since,
-                .manager = pending->manager,
-                .version = pending->version,
-                .revision = pending->revision,
-                .needs_reboot = pending->needs_reboot,
-                .brings_kernel = pending->brings_kernel,
-                .blocker = pending->blocker,
-                .requests = pending->requests,
-                .changes = pending->changes,
-                .choice = pending->choice,
-                .ripe_at = pending->ripe_at,
-                .too_young = pending->too_young,
-                .no_way_back = pending->no_way_back,
-        };
+        PendingFile file = { stamp, *pending };
 
         int r = file_replace(path, codec_format(arena, &file_schema, FORMAT, &file), 0644);
         if (r < 0)

@@ -1,15 +1,39 @@
-#include "host/upgrade/prepare.h"
+/* The tests of a downloaded upgrade, which run in the survey while the jobs still do.
+ *
+ * The packages are listed, and those with the driver's module, its source or its list of GPUs are unpacked into the
+ * cache. None of their scripts is run. From these files the survey tells whether the new driver supports the GPUs,
+ * whether the kernel would accept its signature, whether there is room for it, and whether it builds (test-build.h).
+ * The first test that fails is the upgrade's blocker. One that this host has no tool for is left out. */
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <sys/stat.h>
+
+#include "base/codec.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "base/process.h"
+#include "core/diagnose/faults.h"
+#include "core/diagnose/gpus.h"
 #include "host/driver/build.h"
+#include "host/driver/modinfo.h"
 #include "host/driver/signature.h"
-#include "host/upgrade/build-inputs.h"
-#include "host/upgrade/build-reuse.h"
-#include "host/upgrade/contents.h"
-#include "host/upgrade/support.h"
+#include "host/driver/supported-gpus.h"
+#include "host/room.h"
+#include "host/upgrade/prepare.h"
+#include "host/upgrade/test-build.h"
+
+#define FORMAT 1
+#define INDEX_MAX (16 * MEBIBYTE)
+#define UNPACK_TIMEOUT (30 * USEC_PER_MINUTE)
+#define BLOCK_SIZE 4096
+#define WANTED_FILES "/usr/src/nvidia* */supported-gpus.json */lib/modules/*/nvidia*.ko*"
 
 #define FOLDER CACHE_DIRECTORY "/trial"
 #define BUILDS FOLDER "/builds"
+#define TREE FOLDER "/tree"
+#define INDEX FOLDER "/contents.json"
 
 /* A build with debug information takes about so many times the size of its source. */
 #define BUILD_GROWTH 12
@@ -18,6 +42,268 @@
 
 #define INITRAMFS_IMAGES "/boot/initrd.img-* initrd-* initramfs-*.img"
 #define MODULE_FILES "nvidia.ko* nvidia-current.ko* nvidia-current-open.ko* nvidia-tesla.ko* nvidia-open.ko*"
+
+/* It is written last, so it vouches for the tree. */
+typedef struct Index {
+        const char *packages;
+        Demands sizes;
+} Index;
+
+#define SELF Demand
+static const Schema size_schema = SCHEMA(STRING(folder), NUMBER(bytes));
+#undef SELF
+
+#define SELF Index
+static const Schema index_schema = SCHEMA(STRING(packages), OBJECTS(sizes, size_schema));
+#undef SELF
+
+typedef struct Listing {
+        Demands sizes;
+        uint64_t bytes;
+        bool wanted;
+} Listing;
+
+static int run(Arena *arena, Command command, Exit *ret, Error *error) {
+        command.timeout = UNPACK_TIMEOUT;
+        return program_ask(arena, command, ret, error);
+}
+
+static void listing_add(Arena *arena, Listing *listing, const char *path, uint64_t size) {
+        const char *folder = dirname(arena_strdup(arena, path));
+        uint64_t bytes = (size + BLOCK_SIZE - 1) / BLOCK_SIZE * BLOCK_SIZE;
+        Demands *sizes = &listing->sizes;
+
+        if (sizes->n == 0 || !streq(sizes->items[sizes->n - 1].folder, folder))
+                APPEND(arena, *sizes, { .folder = folder });
+
+        sizes->items[sizes->n - 1].bytes += bytes;
+        listing->bytes += bytes;
+        if (matches(path, WANTED_FILES))
+                listing->wanted = true;
+}
+
+static bool is_rpm(const char *package) {
+        return endswith(package, ".rpm");
+}
+
+/* dpkg-deb prints "MODE OWNER SIZE DATE TIME ./PATH". rpm is asked for the same columns. */
+static int package_list(Arena *arena, const char *package, Listing *ret, Error *error) {
+        enum { COLUMN_SIZE = 2, COLUMN_PATH = 5 };
+        const char *const *deb = ARGV("dpkg-deb", "--contents", package);
+        const char *const *rpm = ARGV("rpm", "--query", "--nosignature", "--queryformat",
+                                      "[- - %{LONGFILESIZES} - - .%{FILENAMES}\\n]", "--package", package);
+        Listing listing = {};
+        Exit exit;
+
+        int r = run(arena, (Command){ .argv = is_rpm(package) ? rpm : deb }, &exit, error);
+        if (r < 0)
+                return r;
+
+        Strings lines = text_split(arena, exit.output, "\n");
+        FOREACH(line, lines) {
+                const char *path = startswith(text_word(arena, *line, COLUMN_PATH), ".");
+                uint64_t size;
+
+                if (path && parse_number(text_word(arena, *line, COLUMN_SIZE), &size) >= 0)
+                        listing_add(arena, &listing, path, size);
+        }
+
+        *ret = listing;
+        return 0;
+}
+
+static int unpack_rpm(Arena *arena, const char *package, Error *error) {
+        const char *const *extract = ARGV("cpio", "--extract", "--quiet", "--make-directories", "--unconditional",
+                                          "--preserve-modification-time", "--no-absolute-filenames", "-D", (TREE));
+        const char *path = TREE ".cpio";
+
+        _cleanup_(closep) int archive = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        if (archive < 0)
+                return fail(error, -EIO, "cannot write %s: %m", path);
+        unlink(path);
+
+        Command convert = { .argv = ARGV("rpm2cpio", package), .output = archive, .errors = ERRORS_INHERIT };
+        int r = run(arena, convert, &(Exit){}, error);
+        if (r < 0)
+                return r;
+
+        lseek(archive, 0, SEEK_SET);
+        return run(arena, (Command){ .argv = extract, .input = archive }, &(Exit){}, error);
+}
+
+static int package_unpack(Arena *arena, const char *package, const Listing *listing, Error *error) {
+        /* An rpm is on the disk twice for a moment. */
+        Demand demand = { .folder = TREE, .bytes = 2 * listing->bytes };
+
+        int r = room_check(arena, (Demands){ &demand, 1 }, error);
+        if (r < 0)
+                return r;
+
+        if (is_rpm(package))
+                return unpack_rpm(arena, package, error);
+        return run(arena, (Command){ .argv = ARGV("dpkg-deb", "--extract", package, (TREE)) }, &(Exit){}, error);
+}
+
+static int index_make(Arena *arena, Strings packages, Index *index, Error *error) {
+        int r = mkdir_parents(TREE "/");
+        if (r < 0)
+                return fail(error, -EIO, "cannot make " TREE ": %s", describe_errno(r));
+
+        FOREACH(package, packages) {
+                Listing listing;
+
+                r = package_list(arena, *package, &listing, error);
+                if (r < 0)
+                        return r;
+
+                FOREACH(size, listing.sizes)
+                        APPEND(arena, index->sizes, *size);
+                if (!listing.wanted)
+                        continue;
+
+                r = package_unpack(arena, *package, &listing, error);
+                if (r < 0)
+                        return r;
+        }
+
+        r = tree_sync(TREE);
+        if (r < 0)
+                return fail(error, -EIO, "cannot write " TREE ": %s", describe_errno(r));
+        return 0;
+}
+
+/* Changes when any of the packages does. */
+static const char *packages_stamp(Arena *arena, Strings packages) {
+        Strings lines = {};
+
+        FOREACH(package, packages) {
+                struct stat st = {};
+
+                stat(*package, &st);
+                APPEND(arena, lines,
+                       arena_printf(arena, "%s %" PRIu64 " %" PRIu64, *package, (uint64_t) st.st_size,
+                                    usec_from_timespec(st.st_mtim)));
+        }
+
+        strings_sort(lines);
+        return strings_join(arena, lines, "\n");
+}
+
+static int index_load(Arena *arena, Index *ret) {
+        Index index = {};
+        Bytes text;
+
+        int r = file_read(arena, INDEX, INDEX_MAX, &text);
+        if (r < 0)
+                return r;
+
+        r = codec_parse(arena, &index_schema, FORMAT, text, &index, &(Error){});
+        if (r < 0)
+                return r;
+
+        FOREACH(size, index.sizes)
+                if (!size->folder)
+                        return -EBADMSG;
+
+        *ret = index;
+        return 0;
+}
+
+static void contents_forget(void) {
+        /* First, so that a crash cannot leave it beside half a tree. */
+        unlink(INDEX);
+        tree_remove(FOLDER);
+}
+
+/* Gives the size of the packages' files in each folder. Unpacks into TREE those packages that have the driver's
+ * module, its source or its list of GPUs.
+ *
+ * That is done once for a set of packages. With another set, all that is in FOLDER is removed first. -ENOENT if a
+ * program for it is missing. */
+static int contents_read(Arena *arena, Strings packages, Demands *ret_sizes, Error *error) {
+        Index index = { .packages = packages_stamp(arena, packages) };
+        Index known;
+
+        if (index_load(arena, &known) >= 0 && streq(known.packages, index.packages)) {
+                *ret_sizes = known.sizes;
+                return 0;
+        }
+
+        /* What was made of other packages must never pass for theirs. */
+        contents_forget();
+        if (access(FOLDER, F_OK) >= 0)
+                return fail(error, -EIO, "cannot remove " FOLDER);
+
+        int r = index_make(arena, packages, &index, error);
+        if (r < 0) {
+                tree_remove(FOLDER);
+                return r;
+        }
+
+        r = file_replace(INDEX, codec_format(arena, &index_schema, FORMAT, &index), 0644);
+        if (r < 0)
+                return fail(error, -EIO, "cannot write " INDEX ": %s", describe_errno(r));
+
+        *ret_sizes = index.sizes;
+        return 0;
+}
+
+/* The host's facts, with what the new driver's list says of each GPU in place of what the installed one's does. */
+static DriverFacts facts_by_new_list(const Probe *p, const Root *unpacked, const char *version) {
+        DriverFacts facts = *p->facts;
+
+        facts.gpus.items = NULL;
+        facts.gpus.n = 0;
+        facts.unreadable.items = NULL;
+        facts.unreadable.n = 0;
+
+        FOREACH(gpu, p->facts->gpus) {
+                Gpu unlisted = *gpu;
+
+                unlisted.listed = (Support){};
+                APPEND(p->arena, facts.gpus, unlisted);
+        }
+
+        supported_gpus_read(&(Probe){ unpacked, p->arena, &facts }, version);
+        return facts;
+}
+
+/* A GPU that is in service comes before one that is not. */
+static const Gpu *unfit_gpu(const DriverFacts *facts, const Module *module) {
+        const Gpu *found = NULL;
+
+        FOREACH(gpu, facts->gpus) {
+                if (gpu_is_passed_through(gpu) || gpu_unfit_for(facts, gpu, module) == UNFIT_NOT)
+                        continue;
+                if (gpu_is_bound(gpu) && !gpu->excluded)
+                        return gpu;
+                if (!found)
+                        found = gpu;
+        }
+        return found;
+}
+
+const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const char *module_path) {
+        DriverFacts facts = facts_by_new_list(p, unpacked, version);
+        Module module = { .version = version, .open = facts.disk.open };
+        Modinfo info;
+
+        if (module_path && modinfo_read(p->arena, module_path, &info) >= 0) {
+                module.open = modinfo_is_open(&info);
+                module.aliases = info.aliases;
+        } else if (module_serves_gpus(&facts, &(Module){ .version = version, .open = !module.open }))
+                /* The upgrade may change the flavour. */
+                return NULL;
+
+        if (module_serves_gpus(&facts, &module))
+                return NULL;
+
+        const Gpu *gpu = unfit_gpu(&facts, &module);
+        assert(gpu);
+
+        return arena_printf(p->arena, "Driver %s cannot run GPU %s (device %04" PRIx64 "): %s.", version, gpu->address,
+                            gpu->device, unfit_cause(p->arena, gpu, gpu_unfit_for(&facts, gpu, &module)));
+}
 
 /* The pending upgrade, and what has been read of its packages. */
 typedef struct Upcoming {
@@ -28,10 +314,6 @@ typedef struct Upcoming {
         const char *source; /* the name of its DKMS source, or NULL */
         Strings kernels;    /* that this would be built for */
 } Upcoming;
-
-static Root unpacked_root(Arena *arena) {
-        return (Root){ .arena = arena, .folder = contents_tree(arena, FOLDER) };
-}
 
 static TestBuild test_build_of(const Root *unpacked, const char *source, const char *version, const char *release) {
         return (TestBuild){
@@ -132,7 +414,7 @@ static const char *build_blocker(const Upcoming *u) {
 
         const char *input = build_input_among(u->pending->changes);
         if (input) {
-                log_info("Going on without a trial build: the upgrade also installs %s, which the build needs.", input);
+                log_info("Going on without a test build: the upgrade also installs %s, which the build needs.", input);
                 return NULL;
         }
 
@@ -149,7 +431,7 @@ static const char *build_blocker(const Upcoming *u) {
         return NULL;
 }
 
-/* One that was built on trial or that a package has precompiled, for whichever kernel; or NULL. */
+/* One from a test build, or one that a package has precompiled, for whichever kernel; or NULL. */
 static const char *new_module(const Upcoming *u) {
         static const char *const places[] = { "*", "*/*", "*/*/*", "*/*/*/*" };
         static const char *const folders[] = { "/lib/modules", "/usr/lib/modules" };
@@ -183,19 +465,19 @@ static const char *key_blocker(const Upcoming *u) {
         return module ? signature_blocker(u->p, module) : NULL;
 }
 
-const char *prepare_trial(const Probe *p, Packages installed, const Pending *pending) {
+const char *prepare_upgrade(const Probe *p, const Pending *pending) {
         /* The GPUs are judged twice: the list may spare a build, and the built module tells its flavour and aliases. */
         static const char *(*const checks[])(const Upcoming *) = {
                 gpu_blocker, key_blocker, room_blocker, build_blocker, gpu_blocker,
         };
-        Upcoming u = { .p = p, .pending = pending, .unpacked = unpacked_root(p->arena) };
+        Upcoming u = { .p = p, .pending = pending, .unpacked = { .arena = p->arena, .folder = TREE } };
         Error error;
 
         build_reuse_withdraw();
 
-        int r = contents_read(p->arena, pending->files, FOLDER, &u.sizes, &error);
+        int r = contents_read(p->arena, pending->files, &u.sizes, &error);
         if (r == -ENOENT) {
-                log_warning("Going on without a trial of the upgrade: %s.", error.message);
+                log_warning("Going on without testing the upgrade: %s.", error.message);
                 return NULL;
         }
         if (r < 0)
@@ -214,7 +496,7 @@ const char *prepare_trial(const Probe *p, Packages installed, const Pending *pen
 
 void prepare_before_install(const Pending *pending) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root unpacked = unpacked_root(arena);
+        const Root unpacked = { .arena = arena, .folder = TREE };
         Strings releases = {};
 
         build_reuse_withdraw();
@@ -233,7 +515,7 @@ void prepare_before_install(const Pending *pending) {
                 if (test_build_is_current(arena, &build))
                         APPEND(arena, releases, build.release);
                 else
-                        log_info("Not reusing the trial build for kernel %s: it is out of date.", build.release);
+                        log_info("Not reusing the test build for kernel %s: it is out of date.", build.release);
         }
 
         FOREACH(release, releases) {
@@ -243,12 +525,7 @@ void prepare_before_install(const Pending *pending) {
         }
 }
 
-/* The build stays, for an install that has to be tried again. The next survey removes it if nothing waits. */
-void prepare_after_install(const Pending *pending) {
-        build_reuse_withdraw();
-}
-
 void prepare_forget(void) {
         build_reuse_withdraw();
-        contents_forget(FOLDER);
+        contents_forget();
 }

@@ -1,14 +1,17 @@
 #pragma once
 
-/* What can be tried of a downloaded upgrade with nobody disturbed, so that a driver that cannot work costs no drain. */
+/* Tests a downloaded upgrade with nobody disturbed, so that a driver that cannot work costs no drain. */
 
-#include "core/upgrade/packages.h"
 #include "host/probe.h"
 
 /* In the survey, after the download. Returns a blocker, or NULL. */
-const char *prepare_trial(const Probe *p, Packages installed, const Pending *pending);
-/* Just before the install: lets it use the trial's build. And after it, whatever came of it. */
+const char *prepare_upgrade(const Probe *p, const Pending *pending);
+/* Just before the install: offers DKMS the test builds, until build_reuse_withdraw(). They stay on the disk, for an
+ * install that has to be tried again. */
 void prepare_before_install(const Pending *pending);
-void prepare_after_install(const Pending *pending);
-/* Removes all that a trial has left. For when nothing waits any more, and when the gate is lifted. */
+/* Removes the unpacked files and the test builds. For when nothing waits any more, and when the gate is lifted. */
 void prepare_forget(void);
+
+/* Why that version of the driver could not run this host's GPUs, or NULL. It goes by the list of GPUs in `unpacked`,
+ * and by the module's file if there is one. What is not known is no blocker. Exported for the tests. */
+const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const char *module_path);

@@ -1,24 +1,16 @@
 liblockstep_a_SOURCES += \
 	src/host/upgrade/apt.c \
-	src/host/upgrade/build-inputs.c src/host/upgrade/build-inputs.h \
-	src/host/upgrade/build-reuse.c src/host/upgrade/build-reuse.h \
-	src/host/upgrade/contents.c src/host/upgrade/contents.h \
 	src/host/upgrade/dnf-automatic.c src/host/upgrade/dnf-automatic.h \
 	src/host/upgrade/dnf.c \
-	src/host/upgrade/gate-memory.c src/host/upgrade/gate-memory.h \
-	src/host/upgrade/gate-resolve.c src/host/upgrade/gate-resolve.h \
 	src/host/upgrade/gate.c src/host/upgrade/gate.h \
 	src/host/upgrade/helper.c src/host/upgrade/helper.h \
 	src/host/upgrade/manager.c src/host/upgrade/manager.h \
 	src/host/upgrade/package-run.c src/host/upgrade/package-run.h \
 	src/host/upgrade/pending.c src/host/upgrade/pending.h \
 	src/host/upgrade/prepare.c src/host/upgrade/prepare.h \
-	src/host/upgrade/support.c src/host/upgrade/support.h \
+	src/host/upgrade/saved-set.c src/host/upgrade/saved-set.h \
 	src/host/upgrade/test-build.c src/host/upgrade/test-build.h \
 	src/host/upgrade/way-back-helper.c src/host/upgrade/way-back-helper.h \
-	src/host/upgrade/way-back-plan.c src/host/upgrade/way-back-plan.h \
-	src/host/upgrade/way-back-save.c \
-	src/host/upgrade/way-back-set.c src/host/upgrade/way-back-set.h \
 	src/host/upgrade/way-back.c src/host/upgrade/way-back.h
 
 helperdir = $(pkgdatadir)/helpers

@@ -1,15 +1,23 @@
 #include <endian.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "base/codec.h"
 #include "base/log.h"
+#include "base/paths.h"
 #include "base/process.h"
+#include "base/root.h"
 #include "host/driver/build.h"
 #include "host/room.h"
-#include "host/upgrade/build-inputs.h"
 #include "host/upgrade/test-build.h"
+
+#define BUILD_TOOLS "cc gcc* *-gcc* clang* as ld ld.* make objcopy strip pahole"
+#define BUILD_PACKAGES                                                                                               \
+        "dkms make gcc gcc-[0-9] gcc-[0-9][0-9] binutils clang* lld* dwarves pahole linux-headers-* linux-kbuild-* " \
+        "proxmox-headers-* kernel*-devel *ofed-kernel* *ofa_kernel*"
 
 #define FORMAT 1
 #define UNIT "gpu-lockstep-trial.service"
@@ -18,6 +26,70 @@
 #define TOOL_TIMEOUT (10 * USEC_PER_MINUTE)
 #define LOG_MAX (256 * MEBIBYTE)
 #define SIGNATURE_MAGIC "~Module signature appended~\n"
+
+DEFINE_CLEANUP(FTS *, fts_close)
+
+/* The time of the last change cannot be set, so it also shows a file that was replaced by an older one. */
+static uint64_t file_stamp(const char *path, const struct stat *st) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        return text_hash(arena_printf(arena, "%s %" PRIu64 " %" PRIu64, path, (uint64_t) st->st_size,
+                                      usec_from_timespec(st->st_ctim)));
+}
+
+/* Of a file, or of all the files below a folder. A sum does not depend on their order. */
+static uint64_t tree_stamp(const Root *root, const char *path) {
+        const char *resolved;
+        uint64_t sum = 0;
+
+        if (root_resolve(root, path, &resolved) < 0)
+                return 0;
+
+        char *tops[] = { arena_strdup(root->arena, root_outer_path(root, resolved)), NULL };
+        _cleanup_(fts_closep) FTS *walk = must(fts_open(tops, FTS_PHYSICAL | FTS_NOCHDIR, NULL));
+
+        for (FTSENT *entry = fts_read(walk); entry; entry = fts_read(walk))
+                if (entry->fts_info == FTS_F || entry->fts_info == FTS_SL)
+                        sum += file_stamp(entry->fts_path, entry->fts_statp);
+
+        /* With the link's name, so that pointing cc at another compiler counts. */
+        return text_hash(arena_printf(root->arena, "%s %" PRIu64, path, sum));
+}
+
+uint64_t build_inputs_stamp(const Root *root, const char *release) {
+        Arena *arena = root->arena;
+        const char *patterns[] = {
+                arena_printf(arena, "/lib/modules/%s/build source", release),
+                /* Distributions keep these apart, behind links. */
+                arena_printf(arena, "/lib/modules/%s/build/scripts tools", release),
+                "/usr/bin/" BUILD_TOOLS,
+                "/usr/local/bin/" BUILD_TOOLS,
+                "/usr/lib libexec/gcc/*/*/cc1",
+                "/usr/sbin bin/dkms",
+                "/etc/dkms/*.conf framework.conf.d",
+                /* nvidia-peermem is built against these, if they are there. */
+                "/usr/src/ofa_kernel",
+                "/var/lib/dkms/mlnx-ofed-kernel",
+        };
+        uint64_t sum = 0;
+
+        FOREACH_ELEMENT(pattern, patterns) {
+                Strings paths = root_glob(root, *pattern);
+
+                FOREACH(path, paths)
+                        sum += tree_stamp(root, *path);
+        }
+
+        /* A stored number has to fit a signed integer. */
+        return sum & INT64_MAX;
+}
+
+const char *build_input_among(Changes changes) {
+        FOREACH(change, changes)
+                if (change->to && matches(change->name, BUILD_PACKAGES))
+                        return change->name;
+        return NULL;
+}
 
 /* result.json. It is written last, so it vouches for the modules. */
 typedef struct Result {
@@ -37,7 +109,7 @@ typedef struct SignatureTrailer {
 } SignatureTrailer;
 
 static const char *const unit_properties[] = {
-        "Description=Trial build of the NVIDIA driver by gpu-lockstep",
+        "Description=Test build of the NVIDIA driver by gpu-lockstep",
         "PartOf=gpu-lockstep-survey.service",
         /* The jobs come first. */
         "Nice=19",
@@ -60,10 +132,6 @@ static const char *const unit_properties[] = {
 
 static const char *path_in(Arena *arena, const TestBuild *build, const char *name) {
         return arena_printf(arena, "%s/%s/%s", build->folder, build->release, name);
-}
-
-const char *test_build_modules(Arena *arena, const TestBuild *build) {
-        return path_in(arena, build, "module");
 }
 
 static const char *log_path(Arena *arena, const TestBuild *build) {
@@ -170,7 +238,7 @@ static int module_decompress(const char *path, Error *error) {
 /* Undoes what DKMS did after make, since the install will do that again, with the host's own key. */
 static int keep_modules(Arena *arena, const TestBuild *build, Error *error) {
         const Root *root = &(Root){ .arena = arena };
-        const char *kept = test_build_modules(arena, build);
+        const char *kept = path_in(arena, build, "module");
 
         Strings built =
                 root_glob(root, arena_printf(arena, "%s/%s/*/module", version_folder(arena, build), build->release));
@@ -279,7 +347,7 @@ static int build_anew(Arena *arena, const TestBuild *build, Result *result, Erro
         if (r < 0)
                 return fail(error, r, "cannot make %s: %s", tree, describe_errno(r));
 
-        log_info("Building driver %s for kernel %s on trial.", build->version, build->release);
+        log_info("Starting a test build of driver %s for kernel %s.", build->version, build->release);
         r = compile(arena, build, &result->failure, error);
         tree_remove(tree);
         if (r < 0)
@@ -299,11 +367,11 @@ const char *test_build_run(Arena *arena, const TestBuild *build) {
         if (!result_load(arena, build, result.inputs, &result)) {
                 int r = build_anew(arena, build, &result, &error);
                 if (r == -EOPNOTSUPP) {
-                        log_warning("Going on without a trial build: %s.", error.message);
+                        log_warning("Going on without a test build: %s.", error.message);
                         return NULL;
                 }
                 if (r < 0)
-                        return arena_printf(arena, "The trial build of driver %s for kernel %s has no result: %s.",
+                        return arena_printf(arena, "The test build of driver %s for kernel %s has no result: %s.",
                                             build->version, build->release, error.message);
         }
 
@@ -313,4 +381,78 @@ const char *test_build_run(Arena *arena, const TestBuild *build) {
                             "Driver %s does not build for kernel %s: %s. The log is %s; if you remove it, the build is "
                             "repeated within half an hour.",
                             build->version, build->release, result.failure, log_path(arena, build));
+}
+
+static const char override_text[] =
+#include "dkms-override.inc"
+        ;
+
+/* The override is in force while this holds its lock. */
+static int override_fd = -1;
+
+static const char *override_path(Arena *arena) {
+        return arena_printf(arena, "%s/dkms-override", runtime_directory());
+}
+
+static int override_write(Arena *arena, const TestBuild *build) {
+        const char *path = override_path(arena);
+        const char *text = arena_printf(arena, "test_build_folder=%s\ntest_build_sources=%s\n\n%s", build->folder,
+                                        build->sources, override_text);
+
+        int r = mkdir_parents(path);
+        if (r < 0)
+                return r;
+
+        r = file_replace(path, text, 0644);
+        if (r < 0)
+                return r;
+
+        _cleanup_(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0)
+                return negative_errno();
+        if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+                return negative_errno();
+
+        override_fd = TAKE_FD(fd);
+        return 0;
+}
+
+void build_reuse_offer(Arena *arena, const TestBuild *build) {
+        const char *link = arena_printf(arena, "/etc/dkms/%s-%s-%s.conf", build->name, build->version, build->release);
+
+        if (override_fd < 0) {
+                int r = override_write(arena, build);
+                if (r < 0) {
+                        log_warning("Not reusing the test build: cannot write %s: %s.", override_path(arena),
+                                    describe_errno(r));
+                        return;
+                }
+        }
+
+        /* This fails if the administrator has a file of that name. */
+        if (symlink(override_path(arena), link) < 0) {
+                log_warning("Not reusing the test build: cannot make %s: %m.", link);
+                return;
+        }
+
+        log_info("Offering DKMS the test build for kernel %s.", build->release);
+}
+
+void build_reuse_withdraw(void) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+        const Root *root = &(Root){ .arena = arena };
+        Strings names = {};
+
+        root_list(root, "/etc/dkms", "*.conf", &names);
+        FOREACH(name, names) {
+                const char *link = arena_printf(arena, "/etc/dkms/%s", *name);
+                const char *target;
+
+                if (root_readlink(root, link, &target) >= 0 && streq(target, override_path(arena)))
+                        unlink(link);
+        }
+
+        unlink(override_path(arena));
+        closep(&override_fd);
+        override_fd = -1;
 }

@@ -8,7 +8,7 @@
  *   restore   takes the package manager's lock, plans it and carries it out */
 
 #include "host/upgrade/helper.h"
-#include "host/upgrade/way-back-set.h"
+#include "host/upgrade/saved-set.h"
 
 typedef struct BackRequest {
         const char *folder;     /* of the set */

@@ -1,4 +1,4 @@
-#include "host/upgrade/way-back-set.h"
+#include "host/upgrade/saved-set.h"
 #include "base/paths.h"
 #include "host/upgrade/pending.h"
 
