@@ -1,10 +1,15 @@
+/* lockstepctl doctor: whether this host is set up so that a repair can work when it is needed.
+ *
+ * Each examine_*() function looks at one thing, changes nothing, and notes a check with its health and a fix. One that
+ * does not apply to this host notes none. What the service knows is taken from the bus, so that it cannot differ from
+ * lockstepctl status. */
+
 #include "ctl/doctor.h"
 #include "base/paths.h"
 #include "core/diagnose/bridge.h"
 #include "ctl/daemon-state.h"
 #include "ctl/output.h"
 #include "host/observe.h"
-#include "host/upgrade/dnf-automatic.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/pending.h"
 
@@ -124,7 +129,7 @@ static Strings query_lines(const Doctor *d, const char *const *argv) {
         Strings lines = {};
         Error ignored = {};
 
-        int r = package_query(d->arena, strings_of(d->arena, argv), QUERY_TIMEOUT, &lines, &ignored);
+        int r = package_query(d->arena, argv, QUERY_TIMEOUT, &lines, &ignored);
         if (r < 0)
                 return (Strings){};
         return lines;
@@ -170,8 +175,7 @@ static void examine_unattended_upgrades(Doctor *d) {
 }
 
 static void examine_dnf_automatic(Doctor *d) {
-        Labels commands = dnf_automatic_settings(d->root, "commands");
-        const char *reboot = or_else(label_get(commands, "reboot"), "never");
+        const char *reboot = or_else(dnf_automatic_setting(d->root, "commands", "reboot"), "never");
 
         if (!streq(reboot, "never"))
                 doctor_note(d, "dnf-automatic", HEALTH_WARNING,
@@ -189,14 +193,12 @@ static bool state_directory_is_denied(void) {
 
 /* With best=True, one package that cannot be upgraded beside the deferred ones fails the whole run. */
 static void examine_other_upgrades(Doctor *d) {
-        HelperRequest request = { .deferred = dnf_automatic_deferred(d->arena, dnf_automatic_read(d->root)) };
-
         if (geteuid() != 0) {
                 doctor_note(d, "other-upgrades", HEALTH_UNKNOWN, "Run it as root.", "Cannot use dnf's package lists.");
                 return;
         }
 
-        HelperReply reply = helper_ask(d->arena, &dnf_manager, "rehearse", request, PACKAGE_QUERY_TIMEOUT);
+        HelperReply reply = helper_ask(d->arena, &dnf_manager, HELPER_REHEARSE, (HelperRequest){});
         if (reply.outcome == HELPER_DONE)
                 doctor_note(d, "other-upgrades", HEALTH_OK, NULL, "They resolve without the deferred packages.");
         else if (reply.outcome == HELPER_REFUSED)
@@ -237,7 +239,14 @@ static void examine_gate(Doctor *d) {
                 doctor_note(d, "gate", HEALTH_OK, NULL, "%s's automatic runs leave the driver to us.",
                             driver.pending.manager);
 
-        if (root_is_live(d->root) && streq(driver.pending.manager, dnf_manager.name))
+        if (!streq(driver.pending.manager, dnf_manager.name))
+                return;
+
+        if (dnf_is_version_5(d->root))
+                doctor_note(d, "dnf5", HEALTH_WARNING,
+                            "Watch the first upgrade on a host that you can spare, or set Upgrades=follow.",
+                            "The gate is untested with dnf 5. No test has installed packages through its library.");
+        if (root_is_live(d->root))
                 examine_other_upgrades(d);
 }
 

@@ -8,7 +8,6 @@
 #include "host/driver/libraries.h"
 #include "host/observe.h"
 #include "host/packages/transaction.h"
-#include "host/upgrade/dnf-automatic.h"
 #include "host/upgrade/helper.h"
 #include "kube/kubeconfig.h"
 #include "kube/objects.h"
@@ -126,7 +125,7 @@ static void fuzz_packages(const Root *root, Bytes input) {
         Installation host = { .version = "535.1", .running.release = "6.1" };
         HelperReply reply = {};
 
-        dnf_automatic_with_gate(arena, input.data, dnf_automatic_deferred(arena, input.data));
+        dnf_automatic_with_gate(arena, input.data, strings_of(arena, ARGV("nvidia*")));
         package_driver_version(arena, input.data);
         if (helper_reply_parse(arena, input, &reply, &(Error){}) < 0)
                 return;

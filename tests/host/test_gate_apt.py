@@ -6,7 +6,7 @@ import pytest
 from lab import ubuntu
 from lab.driver import index_debs
 from lab.scratch_host import deb, library, module, ScratchHost, unattended_upgrades
-from lab.survey import STATE, survey, upgrade
+from lab.survey import nothing_waits, STATE, survey, upgrade
 
 OLD, NEW, NEWEST, NEXT = "570.124.06", "570.133.20", "570.211.01", "580.142"
 KERNELS = [f"6.8.0-{abi}-generic" for abi in (50, 51, 52, 53)]
@@ -115,26 +115,26 @@ def test_a_branch_jump_through_transitional_packages_waits_and_is_then_installed
 
     assert upgrade(host) == libraries(host) == NEXT
     assert host.run("apt-mark showmanual") == "nvidia-driver-570"
-    assert not survey(host)["changes"]
+    assert nothing_waits(host)
 
 
 @pytest.mark.slow
 def test_a_jump_whose_next_branch_is_not_published_yet_is_not_begun(scratch):
     host = use_dkms(scratch, NEWEST)
     publish(host, "transitional")
-    assert not survey(host)["changes"]
+    assert nothing_waits(host)
 
 
 def test_a_pinned_branch_does_not_jump(dkms):
     publish(dkms, NEWEST, "transitional", NEXT)
     assert upgrade(dkms, version="570.*") == libraries(dkms) == NEWEST
-    assert not survey(dkms, version="570.*")["changes"] and "nvidia-driver-580" not in dkms.debs()
+    assert nothing_waits(dkms, version="570.*") and "nvidia-driver-580" not in dkms.debs()
 
 
 @pytest.mark.slow
 def test_a_pinned_version_is_reached_in_another_branch_and_back(dkms):
     publish(dkms, OLD, NEXT)
-    assert not survey(dkms)["changes"]
+    assert nothing_waits(dkms)
 
     for version in (NEXT, OLD):
         assert upgrade(dkms, version=version) == libraries(dkms) == version
@@ -185,6 +185,12 @@ def test_it_takes_what_unattended_upgrades_would(dkms, rule):
 def test_a_mistake_in_apts_settings_is_named(dkms):
     configure(dkms, 'Unattended-Upgrade::Origins-Pattern:: "orign=Lab";')
     assert '"orign=Lab" is not understood' in survey(dkms)["objection"]
+
+
+@pytest.mark.slow
+def test_a_missing_unattended_upgrades_is_named(dkms):
+    dkms.run("rm /usr/bin/unattended-upgrade")
+    assert "unattended-upgrades is not installed" in survey(dkms)["objection"]
 
 
 @pytest.mark.slow
@@ -244,12 +250,25 @@ def test_an_install_that_is_killed_has_begun(precompiled, victims, status):
     assert precompiled.debs() == before and precompiled.run("dpkg --audit") == ""
 
 
-@pytest.mark.parametrize("command", ["false", "kill -KILL $(pidof python3)"])
-def test_an_install_that_ends_before_dpkg_has_not_begun(dkms, command):
+@pytest.mark.parametrize("command, cause", [
+    ("false", "Problem executing scripts DPkg::Pre-Invoke"),
+    ("kill -KILL $(pidof python3)", "main.py install apt"),
+])
+def test_an_install_that_ends_before_dpkg_has_not_begun(dkms, command, cause):
     publish(dkms, NEW)
     survey(dkms)
     configure(dkms, f'DPkg::Pre-Invoke {{ "{command}"; }};')
-    assert dkms.run("gate install").startswith("refused\nThe install did not begin") and libraries(dkms) == OLD
+    assert (answer := dkms.run("gate install")).startswith("refused\nThe install did not begin") and cause in answer
+    assert libraries(dkms) == OLD
+
+
+def test_an_install_waits_for_each_of_dpkgs_locks(dkms):
+    publish(dkms, NEW)
+    survey(dkms)
+    for lock in ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock"):
+        answer = dkms.run_with_lock(lock, "gate install")
+        assert answer == f"deferred\nThe install did not begin: a package manager holds {lock}"
+    assert libraries(dkms) == OLD
 
 
 def test_gpudirect_storage_does_not_cost_the_kernel_its_protection(precompiled):
@@ -257,6 +276,9 @@ def test_gpudirect_storage_does_not_cost_the_kernel_its_protection(precompiled):
     survey(precompiled)
     precompiled.run("unattended-upgrade")
     assert kernels(precompiled) == KERNELS[:1]
+
+    precompiled.run("gate lift; unattended-upgrade")
+    assert kernels(precompiled) == KERNELS[:2]
 
 
 def test_old_kernels_go_but_not_the_running_one(precompiled):

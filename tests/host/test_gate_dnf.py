@@ -1,13 +1,14 @@
 """What the gate takes and leaves, with the real dnf and dnf-automatic on packages shaped like NVIDIA's and RHEL's."""
 import json
+import re
 import shutil
 
 import pytest
 
 from lab.common import run, write
-from lab.dnf5 import lock_versions
+from lab.dnf5 import lock_versions, pretend_dnf5
 from lab.scratch_host import library, module, rpm, ScratchHost, USES_DNF5
-from lab.survey import STATE, survey, upgrade
+from lab.survey import nothing_waits, STATE, survey, upgrade
 
 OLD, NEW, NEWEST = "570.124.06", "570.133.20", "570.211.01"
 KERNELS = ["5.14.0", "5.14.1", "5.14.2"]
@@ -84,9 +85,10 @@ def versions(host, *names):
     return host.run(f"rpm -q --qf '%{{VERSION}} ' {' '.join(names)}").split()
 
 
-def other_upgrades(host):
-    checks = json.loads(host.run("lockstepctl doctor --json", check=False))["checks"]
-    return next(check for check in checks if check["name"] == "other-upgrades")
+def doctor(host):
+    """Its checks by name, with Upgrades=gate."""
+    host.run("mkdir -p /etc/gpu-lockstep; printf '[Packages]\\nUpgrades=gate' >/etc/gpu-lockstep/gpu-lockstep.conf")
+    return {check["name"]: check for check in json.loads(host.run("lockstepctl doctor --json", check=False))["checks"]}
 
 
 def test_a_driver_release_does_not_fail_the_other_upgrades(host):
@@ -119,7 +121,8 @@ def test_a_new_revision_of_one_package_is_an_upgrade_with_a_way_back(host):
 def test_an_install_that_fails_rpms_test_has_not_begun(host):
     publish(host, OLD, "clashing")
     assert not survey(host)["objection"]
-    assert host.run("gate install").startswith("refused\nThe install did not begin")
+    assert (answer := host.run("gate install")).startswith("refused\nThe install did not begin")
+    assert f"file /boot/vmlinuz-{release(KERNELS[0])} from install of" in answer
 
 
 def test_a_deferred_kernel_does_not_fail_the_other_upgrades(host):
@@ -136,13 +139,12 @@ def test_a_deferred_kernel_does_not_fail_the_other_upgrades(host):
 
 @pytest.mark.slow
 def test_doctor_says_whether_the_rest_resolves(host):
-    host.run("mkdir -p /etc/gpu-lockstep; printf '[Packages]\\nUpgrades=gate' >/etc/gpu-lockstep/gpu-lockstep.conf")
     publish(host, NEW, "openssl-2")
     survey(host)
-    assert other_upgrades(host)["status"] == "ok"
+    assert doctor(host)["other-upgrades"]["status"] == "ok"
 
     host.run(f"sed -i 's/ nvidia-settings//' {FILE}")
-    check = other_upgrades(host)
+    check = doctor(host)["other-upgrades"]
     assert check["status"] == "error" and "nvidia-settings" in check["message"]
 
 
@@ -181,7 +183,7 @@ def test_a_chosen_version_is_installed_up_and_down(host):
 def test_only_security_updates_are_taken_if_that_is_the_setting(host, lab):
     host.run(f"sed -i '1a upgrade_type = security' {FILE}")
     publish(host, NEW)
-    assert not survey(host)["changes"]
+    assert nothing_waits(host)
 
     shutil.copytree(lab / NEW, lab / "advised")
     packages = "".join(f'<package name="{name}" version="{NEW}" release="1" epoch="0" arch="x86_64"/>'
@@ -228,14 +230,54 @@ def test_nothing_is_judged_while_dnf_installs(host, lab):
 
 
 @pytest.mark.slow
-def test_a_versionlock_of_dnf_5_is_respected(host):
-    publish(host, NEW, NEWEST)
+def test_a_versionlock_is_respected(host):
+    def lock(version):
+        if USES_DNF5:
+            lock_versions(host, "nvidia-driver*", f"evr = 0:{version}-1")
+        else:
+            host.run(f"echo 'nvidia-driver*-0:{version}-1.*' >/etc/dnf/plugins/versionlock.list")
 
-    lock_versions(host, "nvidia-driver*", f"evr = 0:{OLD}-1")
-    assert not survey(host)["changes"]
+    publish(host, OLD, NEW, NEWEST)
+    lock(OLD)
+    assert nothing_waits(host)
 
-    lock_versions(host, "*nvidia*", "evr >= 570", "evr < 570.200")
+    lock(NEW)
     assert upgrade(host) == NEW
+
+
+def test_doctor_says_that_dnf_5_is_untested(host):
+    publish(host, OLD)
+    survey(host)
+    assert ("dnf5" in doctor(host)) == USES_DNF5
+
+    pretend_dnf5(host)
+    check = doctor(host)["dnf5"]
+    assert check["status"] == "warning" and "untested with dnf 5" in check["message"]
+
+
+def test_dnf_5_is_locked_before_its_library_is_loaded_and_dnf_4_does_not_stand_in(host):
+    publish(host, NEW)
+    survey(host)
+    pretend_dnf5(host)
+
+    for lock in ("/run/dnf/rpmtransaction.lock", "/var/lib/dnf/system-repo.lock"):
+        answer = host.run_with_lock(lock, "gate install")
+        assert answer == f"deferred\nThe install did not begin: a package manager holds {lock}"
+
+    missing = "the gate needs the package python3-libdnf5"
+    assert host.run("gate install").startswith(f"refused\nThe install did not begin: {missing}")
+    assert missing in survey(host)["objection"] and versions(host, "nvidia-driver") == [OLD]
+
+
+@pytest.mark.slow
+def test_dnf_automatics_file_may_be_missing_and_a_mistake_in_it_is_named(host):
+    publish(host, NEW)
+    host.run(f"rm {FILE}")
+    pending = survey(host)
+    assert (pending["version"], pending["objection"]) == (NEW, None)
+
+    host.run(f"echo '[base' >{FILE}")
+    assert f"{FILE} cannot be read" in survey(host)["objection"]
 
 
 @pytest.mark.slow
@@ -264,6 +306,6 @@ def test_the_gates_install_is_in_dnfs_history_and_its_log(host):
     publish(host, NEW)
     assert upgrade(host) == NEW
 
-    assert "gpu-lockstep" in host.run("dnf history info last")
+    assert re.search(r"^(Command Line|Description) *: gpu-lockstep$", host.run("dnf history info last"), re.M)
     log = "/var/log/dnf5.log" if USES_DNF5 else "/var/log/dnf.rpm.log"
     assert f"({log})" in host.run("lockstepctl check --json", check=False)

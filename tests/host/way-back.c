@@ -22,7 +22,7 @@ static Change change_parse(Arena *arena, const char *text) {
 }
 
 static const char *save(const Probe *p, char **arguments) {
-        const PackageManager *manager = streq(arguments[0], "apt") ? &apt_manager : &dnf_manager;
+        const PackageManager *manager = manager_find(arguments[0]);
         Pending pending = { .manager = manager->name, .version = arguments[1] };
         Packages installed;
         Error error;

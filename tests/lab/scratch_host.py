@@ -119,6 +119,11 @@ class ScratchHost:
         return self.outside("chroot", self.folder / "root", "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
                             "sh", "-ec", script, check=check)
 
+    def run_with_lock(self, path: str, command: str) -> str:
+        """Another process holds the file's lock meanwhile."""
+        hold = f"import fcntl, os; fcntl.lockf(lock := open('{path}', 'w'), fcntl.LOCK_EX); os.system('{command}')"
+        return self.run(f'mkdir -p $(dirname {path}); python3 -c "{hold}"')
+
     def boot(self, release: str) -> None:
         """Only the release changes."""
         self.run(f"echo {release} >/run/release; mountpoint -q /proc/sys/kernel/osrelease ||"

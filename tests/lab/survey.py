@@ -20,3 +20,9 @@ def upgrade(host: ScratchHost, **choice: Any) -> str:
     assert pending["changes"] and not pending["objection"], pending
     assert (answer := host.run("gate install")) == "done", answer
     return pending["version"]
+
+
+def nothing_waits(host: ScratchHost, **choice: Any) -> bool:
+    """A survey that cannot ask the package manager has no changes either."""
+    pending = survey(host, **choice)
+    return pending["changes"] == [] and pending["objection"] is None

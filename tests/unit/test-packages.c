@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "core/diagnose/revision.h"
 #include "core/upgrade/judge.h"
-#include "host/upgrade/dnf-automatic.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/manager.h"
 #include "host/upgrade/pending.h"
@@ -221,8 +220,8 @@ static const struct {
         { "the older place", "[base]\nbest = False\n", "[base]\nbest = True\n", "[base]\n", "best", "True" },
         { "the last file wins", NULL, "[base]\nbest = True\n", "[base]\nbest = no\n", "best", "no" },
         { "the last line wins", NULL, NULL, "[base]\nexclude = a\n[base]\nexclude = b\n", "exclude", "b" },
-        { "a list grows", NULL, "[base]\nexcludepkgs = a\n", "[base]\nexcludepkgs = b c\n", "excludepkgs", "a,b c" },
         { "a list is cleared", NULL, "[base]\nexcludepkgs = a\n", "[base]\nexcludepkgs =\n", "excludepkgs", "" },
+        { "an indented line of another key", NULL, NULL, "[base]\nbest = no\nexclude = a\n best = b\n", "best", "no" },
         { "quotes", NULL, NULL, "[base]\nexcludepkgs = \"a b\"\n", "excludepkgs", "a b" },
         { "a byte order mark", NULL, NULL, "\xef\xbb\xbf[base]\r\nbest = no\r\n", "best", "no" },
         { "another section", NULL, NULL, "[commands]\nbest = no\n", "best", NULL },
@@ -245,7 +244,7 @@ START_TEST(dnf_automatic_has_several_files) {
         put_file(&root, "/etc/dnf/dnf5-plugins/automatic.conf", automatic_settings[_i].deprecated);
         put_file(&root, "/etc/dnf/automatic.conf", automatic_settings[_i].own);
 
-        const char *value = label_get(dnf_automatic_settings(&root, "base"), automatic_settings[_i].key);
+        const char *value = dnf_automatic_setting(&root, "base", automatic_settings[_i].key);
         tree_remove(root.folder);
         ck_assert_msg(streq(value, automatic_settings[_i].want), "%s: got %s", automatic_settings[_i].name,
                       or_else(value, "nothing"));
@@ -315,7 +314,7 @@ START_TEST(format_1_of_the_survey_is_read_and_written) {
 
         ck_assert_int_eq(r, 0);
 
-        /* Members may be added, since the first release skips those that it does not know. */
+        /* Members may be added. */
         Strings keys = json_keys(scratch, released);
         FOREACH(key, keys)
                 ck_assert_msg(json_object_equal(json_member(written, *key), json_member(released, *key)), "it wrote %s",
@@ -378,17 +377,33 @@ START_TEST(a_change_of_any_own_package_is_another_revision) {
 }
 END_TEST
 
-START_TEST(a_reply_with_no_outcome_is_no_success) {
-        HelperReply reply;
+static const struct {
+        const char *text;
+        HelperOutcome outcome;
+        const char *error;
+} replies[] = {
+        { "", HELPER_UNKNOWN },
+        { "{}", HELPER_UNKNOWN },
+        { "{\"outcome\": null, \"files\": []}", HELPER_UNKNOWN },
+        { "{\"outcome\": \"done\", \"changes\": [{}]}", HELPER_UNKNOWN },
+        { "{\"outcome\": \"done\"}", HELPER_DONE },
+        { "{\"outcome\": \"failed\"}", HELPER_FAILED, "the helper gives no cause" },
+};
 
-        ck_assert(helper_reply_parse(scratch, (Bytes){ "{}", 2 }, &reply, &(Error){}) >= 0);
-        ck_assert(reply.outcome == HELPER_UNKNOWN && reply.error);
+START_TEST(a_reply_with_no_outcome_is_no_success) {
+        const char *text = replies[_i].text;
+        HelperReply reply = {};
+
+        int r = helper_reply_parse(scratch, (Bytes){ text, strlen(text) }, &reply, &(Error){});
+        ck_assert_msg((r < 0) == (replies[_i].outcome == HELPER_UNKNOWN), "%s", text);
+        ck_assert_msg(reply.outcome == replies[_i].outcome, "%s", text);
+        ASSERT_TEXT(text, reply.error, replies[_i].error);
 }
 END_TEST
 
 void suite_packages(TCase *tc) {
         tcase_add_test(tc, a_change_of_any_own_package_is_another_revision);
-        tcase_add_test(tc, a_reply_with_no_outcome_is_no_success);
+        ADD_TABLE(tc, a_reply_with_no_outcome_is_no_success, replies);
         ADD_TABLE(tc, what_waits_behind_the_gate, gates);
         ADD_TABLE(tc, a_pattern_follows_jumps_and_renames, names);
         ADD_TABLE(tc, a_transaction_is_judged, transactions);

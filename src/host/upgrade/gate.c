@@ -24,15 +24,12 @@
 #include "host/upgrade/gate.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/manager.h"
-#include "host/upgrade/package-run.h"
 #include "host/upgrade/pending.h"
 #include "host/upgrade/prepare.h"
 #include "host/upgrade/test-build.h"
 #include "host/upgrade/way-back.h"
 
 #define MEMORY_FORMAT 1
-
-#define DOWNLOAD_TIMEOUT (2 * USEC_PER_HOUR)
 
 /* offers.json: what one survey has to know of the surveys before it. */
 typedef struct GateMemory {
@@ -152,12 +149,12 @@ static const char *judge_arrival(const Survey *survey, const char *wanted, const
 /* What would be pending if that version were taken. */
 static Pending resolve_version(const Survey *survey, const Market *market, Pending pending, const char *version) {
         Arena *arena = survey->probe->arena;
-        HelperRequest request = { .order = market_request(arena, market, version) };
+        HelperRequest request = { .wishes = market_request(arena, market, version) };
 
         FOREACH(package, survey->deferral.kept)
                 APPEND(arena, request.keep, arena_printf(arena, "%s=%s", package->name, package->version));
 
-        HelperReply reply = helper_ask(arena, survey->manager, "resolve", request, PACKAGE_QUERY_TIMEOUT);
+        HelperReply reply = helper_ask(arena, survey->manager, HELPER_RESOLVE, request);
         if (reply.outcome != HELPER_DONE) {
                 pending.version = version;
                 pending.blocker = arena_printf(arena, "The upgrade does not resolve: %s.", reply.error);
@@ -279,8 +276,6 @@ static bool survey_resolve(Survey *survey, Pending *pending) {
         return false;
 }
 
-static const PackageManager *const managers[] = { &apt_manager, &zypper_manager, &dnf_manager };
-
 /* The packages of the kernels that have to stay. */
 static Packages kept_packages(const Probe *p, Packages installed) {
         Strings releases = way_back_kernels(p);
@@ -309,21 +304,23 @@ static int set_gate(Arena *arena, const PackageManager *manager, const Deferral 
 static int update_gates(Survey *survey, Strings tied, Error *error) {
         Arena *arena = survey->probe->arena;
 
-        FOREACH_ELEMENT(item, managers) {
+        FOREACH_ELEMENT(item, package_managers) {
                 const PackageManager *manager = *item;
                 Deferral deferral = { .tied = tied };
                 Packages packages = {};
 
-                int r = manager->list(arena, &packages, error);
-                if (r < 0)
-                        return r;
+                if (manager->is_present(survey->probe->root)) {
+                        int r = manager->list(arena, &packages, error);
+                        if (r < 0)
+                                return r;
+                }
 
                 if (!survey->manager) {
                         deferral.gated = packages_gated(arena, packages);
                         deferral.kept = kept_packages(survey->probe, packages);
                 }
 
-                r = set_gate(arena, manager, &deferral, error);
+                int r = set_gate(arena, manager, &deferral, error);
                 if (r < 0)
                         return r;
 
@@ -343,7 +340,7 @@ static HelperReply ask_for_offers(const Survey *survey) {
                 .deferred = dnf_deferred(arena, &(Deferral){ .gated = survey->deferral.gated }),
         };
 
-        return helper_ask(arena, survey->manager, "offers", request, PACKAGE_QUERY_TIMEOUT);
+        return helper_ask(arena, survey->manager, HELPER_OFFERS, request);
 }
 
 /* Notes when each version was first seen, and defers what is tied to the gated packages. */
@@ -360,12 +357,21 @@ static int take_offers(Survey *survey, const HelperReply *reply, Error *error) {
         return survey->manager->gate(p->arena, &survey->deferral, error);
 }
 
+/* A request for exactly the changes that were surveyed. */
+static HelperRequest request_for(Arena *arena, const Pending *pending) {
+        HelperRequest request = { .wishes.required = pending->requests, .changes = pending->changes };
+
+        FOREACH(change, pending->changes)
+                if (change->to)
+                        APPEND(arena, request.wishes.pins, arena_printf(arena, "%s=%s", change->name, change->to));
+        return request;
+}
+
 /* Downloads the upgrade and tests it. Returns a blocker, or NULL. */
 static const char *prepare(const Survey *survey, Pending *pending) {
         Arena *arena = survey->probe->arena;
-        HelperRequest request = helper_request_for(arena, pending);
 
-        HelperReply reply = helper_ask(arena, survey->manager, "download", request, DOWNLOAD_TIMEOUT);
+        HelperReply reply = helper_ask(arena, survey->manager, HELPER_DOWNLOAD, request_for(arena, pending));
         if (reply.outcome != HELPER_DONE)
                 return arena_printf(arena,
                                     "The upgrade cannot be downloaded, so the repository may be half published: %s.",
@@ -486,7 +492,7 @@ int gate_lift(Error *error) {
 
         probe_pending(&(Probe){ &(Root){ .arena = arena }, arena, &driver });
 
-        FOREACH_ELEMENT(manager, managers) {
+        FOREACH_ELEMENT(manager, package_managers) {
                 int r = set_gate(arena, *manager, &(Deferral){}, error);
                 if (r < 0)
                         return r;
@@ -515,24 +521,15 @@ static void sync_installed_files(void) {
 }
 
 static Status install(Arena *arena, const Pending *pending, Error *error) {
-        const PackageManager *manager = streq(pending->manager, apt_manager.name) ? &apt_manager : &dnf_manager;
-        HelperRequest request = helper_request_for(arena, pending);
-        PackageRun run;
+        const PackageManager *manager = manager_find(pending->manager);
+        if (!manager)
+                return fail(error, STATUS_REFUSED, "the survey names no package manager");
 
-        int r = package_run_prepare(arena, "install", &run, error);
-        if (r < 0)
-                return STATUS_REFUSED;
-
-        request.log = run.log;
-        request.marker = run.marker;
-
-        /* The helper resolves the requests again, and installs them only if the changes are the same. */
         prepare_before_install(pending);
-        HelperReply reply = helper_ask(arena, manager, "install", request, USEC_INFINITY);
+        Status status = helper_change(arena, manager, HELPER_INSTALL, request_for(arena, pending), error);
         build_reuse_withdraw();
         sync_installed_files();
-
-        return package_run_finish(arena, &run, reply.outcome, reply.error, error);
+        return status;
 }
 
 Status gate_install(const Pending *pending, Error *error) {

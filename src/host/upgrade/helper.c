@@ -1,20 +1,48 @@
-#include "host/upgrade/helper.h"
+#include <fcntl.h>
+
 #include "base/codec.h"
 #include "base/paths.h"
+#include "host/upgrade/helper.h"
 #include "host/upgrade/pending.h"
 
+#define SCRIPT PKGDATADIR "/helpers/main.py"
 #define REPLY_MAX (64 * MEBIBYTE)
+#define LOG_MAX (16 * MEBIBYTE)
+#define QUERY_TIMEOUT (10 * USEC_PER_MINUTE)
+#define DOWNLOAD_TIMEOUT (2 * USEC_PER_HOUR)
 
+static const struct {
+        const char *name;
+        usec_t timeout;
+        const char *log; /* NAME.log in the state directory, for a verb that changes packages */
+} verbs[] = {
+        [HELPER_OFFERS] = { "offers", QUERY_TIMEOUT },
+        [HELPER_RESOLVE] = { "resolve", QUERY_TIMEOUT },
+        [HELPER_DOWNLOAD] = { "download", DOWNLOAD_TIMEOUT },
+        [HELPER_INSTALL] = { "install", USEC_INFINITY, "install" },
+        [HELPER_REHEARSE] = { "rehearse", QUERY_TIMEOUT },
+        [HELPER_SAVE] = { "save", DOWNLOAD_TIMEOUT },
+        [HELPER_CHECK] = { "check", QUERY_TIMEOUT },
+        [HELPER_RESTORE] = { "restore", USEC_INFINITY, "rollback" },
+};
+
+extern const Names helper_outcome_names;
 DEFINE_NAMES(helper_outcome_names, "unknown", "done", "refused", "locked", "failed");
 
-#define SELF HelperRequest
-static const Schema request_schema =
-        SCHEMA(STRING(cache), STRING(log), STRING(marker), STRINGS(settings), BOOL(security_only), STRINGS(names),
-               STRINGS(deferred), STRINGS(keep), OBJECTS(changes, pending_change_schema));
+#define SELF PackageRequest
+static const Schema wishes_schema = SCHEMA(STRINGS(required), STRINGS(optional), STRINGS(pins), BOOL(downgrade));
 #undef SELF
 
-#define SELF PackageRequest
-static const Schema order_schema = SCHEMA(STRINGS(required), STRINGS(optional), STRINGS(pins), BOOL(downgrade));
+#define SELF Package
+static const Schema package_schema = SCHEMA(STRING(name), STRING(version));
+#undef SELF
+
+#define SELF HelperRequest
+static const Schema request_schema = SCHEMA(
+        STRING(cache), STRING(log), STRING(marker), STRINGS(names), STRINGS(deferred), OBJECT(wishes, wishes_schema),
+        STRINGS(keep), OBJECTS(changes, pending_change_schema), STRING(folder), OBJECTS(packages, saved_package_schema),
+        OBJECTS(wanted, package_schema), STRINGS(caches), STRING(scratch), OBJECTS(unwanted, package_schema),
+        OBJECTS(removable, package_schema), STRING(version), STRING(abandoned), OBJECTS(installed, package_schema));
 #undef SELF
 
 #define SELF Offer
@@ -22,10 +50,15 @@ static const Schema offer_schema =
         SCHEMA(STRING(name), STRING(version), BOOL(older), BOOL(automatic), STRINGS(depends));
 #undef SELF
 
+#define SELF Unsaved
+static const Schema unsaved_schema = SCHEMA(STRING(name), STRING(cause));
+#undef SELF
+
 #define SELF HelperReply
 static const Schema reply_schema =
         SCHEMA(ENUM(outcome, helper_outcome_names), STRING(error), OBJECTS(offers, offer_schema), STRINGS(tied),
-               OBJECTS(changes, pending_change_schema), STRINGS(requests), STRINGS(files));
+               OBJECTS(changes, pending_change_schema), STRINGS(requests), STRINGS(files),
+               OBJECTS(packages, saved_package_schema), OBJECTS(unsaved, unsaved_schema));
 #undef SELF
 
 int helper_reply_parse(Arena *arena, Bytes text, HelperReply *ret, Error *error) {
@@ -40,6 +73,8 @@ int helper_reply_parse(Arena *arena, Bytes text, HelperReply *ret, Error *error)
         if (r < 0)
                 return r;
 
+        if (reply.outcome == HELPER_UNKNOWN)
+                return fail(error, -EBADMSG, "it names no outcome");
         FOREACH(offer, reply.offers)
                 if (!offer->name || !offer->version)
                         return fail(error, -EBADMSG, "an offer has no name or no version");
@@ -64,7 +99,8 @@ static const char *find_python(void) {
         return NULL;
 }
 
-static int request_open(Json *json) {
+static int request_open(const HelperRequest *request) {
+        _cleanup_json_ Json *json = codec_encode(&request_schema, request);
         const char *text = json_format(json, false);
         _cleanup_(closep) int fd = file_in_memory(text, strlen(text));
         if (fd < 0)
@@ -74,31 +110,36 @@ static int request_open(Json *json) {
         return TAKE_FD(fd);
 }
 
-int helper_run(Arena *arena, const char *script, const char *verb, const char *manager, Json *request, usec_t timeout,
-               Bytes *ret_reply, Error *error) {
-        const char *path = arena_printf(arena, PKGDATADIR "/helpers/%s", script);
+static int run(Arena *arena, const PackageManager *manager, HelperVerb verb, const HelperRequest *request,
+               HelperReply *ret, Error *error) {
+        const char *tool = manager->name;
+        Error cause;
+        Bytes text;
         Exit exit;
+
+        if (manager == &dnf_manager && dnf_is_version_5(&(Root){ .arena = arena }))
+                tool = "dnf5";
 
         const char *python = find_python();
         if (!python)
                 return fail(error, -ENOENT, "%s is asked through Python, and the package python3 is not installed",
-                            manager);
+                            tool);
 
         _cleanup_(closep) int input = request_open(request);
         if (input < 0)
-                return fail(error, input, "cannot pass a request to %s: %s", path, strerror(-input));
+                return fail(error, input, "cannot pass a request to " SCRIPT ": %s", strerror(-input));
 
         /* With a file and no pipe, nothing that happens to us ends an install halfway. */
         _cleanup_(closep) int output = file_in_memory("", 0);
         if (output < 0)
-                return fail(error, output, "cannot take a reply from %s: %s", path, strerror(-output));
+                return fail(error, output, "cannot take a reply from " SCRIPT ": %s", strerror(-output));
 
         Command command = {
-                .argv = ARGV(python, "-BEsu", path, verb, manager),
+                .argv = ARGV(python, "-BEsu", (SCRIPT), verbs[verb].name, tool),
                 /* needrestart would restart services under the pods that stay. */
                 .environment = ARGV(("PATH=" SYSTEM_PATH), "LC_ALL=C", "DEBIAN_FRONTEND=noninteractive",
                                     "APT_LISTCHANGES_FRONTEND=none", "NEEDRESTART_MODE=l"),
-                .timeout = timeout,
+                .timeout = verbs[verb].timeout,
                 .input = input,
                 .output = output,
                 .errors = getenv("JOURNAL_STREAM") ? ERRORS_INHERIT : ERRORS_DISCARD,
@@ -108,48 +149,81 @@ int helper_run(Arena *arena, const char *script, const char *verb, const char *m
         if (r < 0)
                 return fail(error, r, "cannot run %s: %s", python, strerror(-r));
         if (exit.status != 0)
-                return fail(error, -EPROTO, "%s %s %s %s", path, verb, manager, exit_describe(arena, &exit));
+                return fail(error, -EPROTO, SCRIPT " %s %s %s", verbs[verb].name, tool, exit_describe(arena, &exit));
 
-        r = file_read(arena, fd_path(arena, output), REPLY_MAX, ret_reply);
+        r = file_read(arena, fd_path(arena, output), REPLY_MAX, &text);
         if (r < 0)
-                return fail(error, r, "cannot read the reply of %s: %s", path, describe_errno(r));
+                return fail(error, r, "cannot read the reply of " SCRIPT ": %s", describe_errno(r));
+
+        r = helper_reply_parse(arena, text, ret, &cause);
+        if (r < 0)
+                return fail(error, r, "cannot read the reply of " SCRIPT ": %s", cause.message);
         return 0;
 }
 
-static HelperReply reply_of(Arena *arena, HelperOutcome outcome, const char *prefix, const Error *error) {
-        return (HelperReply){ .outcome = outcome, .error = arena_printf(arena, "%s%s", prefix, error->message) };
-}
-
-HelperReply helper_ask(Arena *arena, const PackageManager *manager, const char *verb, HelperRequest request,
-                       usec_t timeout) {
+HelperReply helper_ask(Arena *arena, const PackageManager *manager, HelperVerb verb, HelperRequest request) {
         HelperReply reply = {};
         Error error;
-        Bytes text;
+
+        assert(request.marker || !verbs[verb].log);
 
         request.cache = arena_printf(arena, CACHE_DIRECTORY "/%s", manager->name);
 
-        int r = manager->configure(arena, &request, &error);
+        int r = run(arena, manager, verb, &request, &reply, &error);
         if (r < 0)
-                return reply_of(arena, HELPER_REFUSED, "", &error);
-
-        _cleanup_json_ Json *json = codec_encode(&request_schema, &request);
-        codec_encode_into(json, &order_schema, &request.order);
-
-        r = helper_run(arena, "main.py", verb, manager->name, json, timeout, &text, &error);
-        if (r < 0)
-                return reply_of(arena, HELPER_UNKNOWN, "", &error);
-
-        r = helper_reply_parse(arena, text, &reply, &error);
-        if (r < 0)
-                return reply_of(arena, HELPER_UNKNOWN, "the helper's reply cannot be read: ", &error);
+                return (HelperReply){ .outcome = HELPER_UNKNOWN, .error = arena_strdup(arena, error.message) };
         return reply;
 }
 
-HelperRequest helper_request_for(Arena *arena, const Pending *pending) {
-        HelperRequest request = { .order.required = pending->requests, .changes = pending->changes };
+/* The package manager only says that it failed. The cause is in what the packages' scripts printed. */
+static const char *add_complaint(Arena *arena, const char *log, const char *cause) {
+        Bytes output = { "", 0 };
 
-        FOREACH(change, pending->changes)
-                if (change->to)
-                        APPEND(arena, request.order.pins, arena_printf(arena, "%s=%s", change->name, change->to));
-        return request;
+        file_read(arena, log, LOG_MAX, &output);
+        if (output.size == 0)
+                return cause;
+
+        return arena_printf(arena, "%s, after \"%s\"; all of the output is in %s", cause,
+                            package_complaint(arena, output.data), log);
+}
+
+Status helper_change(Arena *arena, const PackageManager *manager, HelperVerb verb, HelperRequest request,
+                     Error *error) {
+        assert(verbs[verb].log);
+
+        char *folder = arena_printf(arena, "%s/%s-XXXXXX", runtime_directory(), verbs[verb].log);
+        request.log = arena_printf(arena, "%s/%s.log", state_directory(), verbs[verb].log);
+
+        _cleanup_(closep) int fd = open(request.log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        if (fd < 0)
+                return fail(error, STATUS_REFUSED, "cannot write %s: %m", request.log);
+
+        int r = mkdir_parents(folder);
+        if (r >= 0 && !mkdtemp(folder))
+                r = negative_errno();
+        if (r < 0)
+                return fail(error, STATUS_REFUSED, "cannot make a folder in %s: %s", runtime_directory(),
+                            describe_errno(r));
+
+        request.marker = arena_printf(arena, "%s/begun", folder);
+        HelperReply reply = helper_ask(arena, manager, verb, request);
+
+        bool has_begun = rmdir(folder) < 0;
+        tree_remove(folder);
+
+        switch (reply.outcome) {
+        case HELPER_DONE:
+                return STATUS_DONE;
+        case HELPER_LOCKED:
+                return fail(error, STATUS_DEFERRED, "%s", reply.error);
+        case HELPER_REFUSED:
+                return fail(error, STATUS_REFUSED, "%s", reply.error);
+        case HELPER_FAILED:
+                return fail(error, has_begun ? STATUS_FAILED : STATUS_REFUSED, "%s",
+                            add_complaint(arena, request.log, reply.error));
+        case HELPER_UNKNOWN:
+                break;
+        }
+        return fail(error, has_begun ? STATUS_UNKNOWN : STATUS_REFUSED, "%s",
+                    add_complaint(arena, request.log, reply.error));
 }

@@ -1,58 +1,102 @@
 #pragma once
 
-/* Runs the Python helpers in helpers/, which ask apt and dnf through their libraries. */
+/* The helper, helpers/main.py, asks apt, dpkg, dnf and rpm through their Python libraries.
+ *
+ * It gets a verb and a package manager as its arguments, and a HelperRequest as JSON on its standard input. It prints
+ * one HelperReply, which has to name its outcome. The members' names are the keys.
+ *
+ * Two verbs change packages. For those, the helper takes the package manager's lock before it reads what is installed.
+ * Whether it has begun then decides between giving the host back and going back to saved packages, and a helper that is
+ * killed cannot say. So it makes a marker just before the first change, in a folder of its own. If that folder can be
+ * removed afterwards, nothing has changed, and a process that the helper has left behind can no longer begin. */
 
-#include "base/json.h"
+#include "core/facts/action.h"
+#include "core/upgrade/offers.h"
 #include "host/upgrade/manager.h"
+#include "host/upgrade/saved-set.h"
+
+typedef enum HelperVerb {
+        /* The gate. */
+        HELPER_OFFERS,   /* gives the versions that the automatic tool could take */
+        HELPER_RESOLVE,  /* gives the changes that the wishes lead to */
+        HELPER_DOWNLOAD, /* gives the files for these changes */
+        HELPER_INSTALL,  /* makes these changes */
+        HELPER_REHEARSE, /* resolves dnf-automatic's next run */
+
+        /* The way back. */
+        HELPER_SAVE,    /* puts a file of each wanted package into the set's folder, synced */
+        HELPER_CHECK,   /* plans a rollback */
+        HELPER_RESTORE, /* plans it, and carries it out */
+} HelperVerb;
 
 typedef struct HelperRequest {
+        /* Filled in by helper_ask() and helper_change(). */
         const char *cache;  /* the folder for downloads */
-        const char *log;    /* a file that gets all output; only for an install, which then outlives us */
-        const char *marker; /* likewise; see package-run.h */
+        const char *log;    /* a file that gets all output, so that the helper can outlive us */
+        const char *marker; /* like the log, only for a verb that changes packages */
 
-        Strings settings;   /* dnf-automatic's [base], as "KEY=VALUE" */
-        bool security_only; /* its upgrade_type */
+        /* For "offers". */
+        Strings names;    /* globs for the driver's packages */
+        Strings deferred; /* globs for the gated packages */
 
-        Strings names;    /* for "offers": globs for the driver's packages */
-        Strings deferred; /* for "offers" and "rehearse": globs for the gated packages */
+        /* For "resolve", "download" and "install". */
+        PackageRequest wishes;
+        Strings keep;    /* "NAME=VERSION" of kernel packages that have to stay */
+        Changes changes; /* what the wishes have to lead to, once they are resolved */
 
-        PackageRequest order;
-        Strings keep;    /* for "resolve": "NAME=VERSION" of kernel packages that have to stay */
-        Changes changes; /* for "download" and "install": what the order has to lead to */
+        /* For the way back. */
+        const char *folder;     /* of the set */
+        SavedPackages packages; /* that are in it */
+
+        /* For "save". */
+        Packages wanted;
+        Strings caches;      /* folders that may have their files */
+        const char *scratch; /* an empty folder */
+
+        /* For "check" and "restore". */
+        Packages unwanted;     /* these have to go */
+        Packages removable;    /* these go if their dependencies no longer hold; no others ever do */
+        const char *version;   /* of the saved driver */
+        const char *abandoned; /* of the driver that the upgrade brought, or NULL */
+        Packages installed;    /* when this request was planned */
 } HelperRequest;
 
 typedef enum HelperOutcome {
-        HELPER_UNKNOWN, /* it has died, or its reply names no outcome */
+        HELPER_UNKNOWN, /* it has died, or its reply cannot be read */
         HELPER_DONE,
         HELPER_REFUSED, /* no package was touched */
         HELPER_LOCKED,  /* the same, because another program holds the package manager's lock */
         HELPER_FAILED,
 } HelperOutcome;
 
-extern const Names helper_outcome_names;
+typedef struct Unsaved {
+        const char *name, *cause;
+} Unsaved;
 
 typedef struct HelperReply {
         HelperOutcome outcome;
-        const char *error;
+        const char *error; /* a clause; always set unless the outcome is HELPER_DONE */
 
+        /* To "offers". */
         Offers offers;
         Strings tied;
 
+        /* To "resolve". */
         Changes changes;
         Strings requests; /* that lead to the same changes again */
 
+        /* To "download". */
         Strings files;
+
+        /* To "save". */
+        SavedPackages packages;
+        LIST(Unsaved) unsaved;
 } HelperReply;
 
-/* Runs a script in helpers/ with the request on its standard input, and gives what it printed. */
-int helper_run(Arena *arena, const char *script, const char *verb, const char *manager, Json *request, usec_t timeout,
-               Bytes *ret_reply, Error *error);
+/* For a verb that changes no package. */
+HelperReply helper_ask(Arena *arena, const PackageManager *manager, HelperVerb verb, HelperRequest request);
+/* For "install" and "restore". Unless it is done, the error is the cause, as a clause. */
+Status helper_change(Arena *arena, const PackageManager *manager, HelperVerb verb, HelperRequest request, Error *error);
 
-/* The verbs are "offers", "resolve", "download" and "install", and for dnf "rehearse". Unless the outcome is
- * HELPER_DONE, the reply has an error. */
-HelperReply helper_ask(Arena *arena, const PackageManager *manager, const char *verb, HelperRequest request,
-                       usec_t timeout);
-/* A request for exactly the changes that were surveyed. */
-HelperRequest helper_request_for(Arena *arena, const Pending *pending);
 /* Exported for the tests. */
 int helper_reply_parse(Arena *arena, Bytes text, HelperReply *ret, Error *error);

@@ -30,6 +30,7 @@
 #define BLOCK_SIZE 4096
 #define WANTED_FILES "/usr/src/nvidia* */supported-gpus.json */lib/modules/*/nvidia*.ko*"
 
+/* Operators know this folder, and the test build's unit, by the name "trial". */
 #define FOLDER CACHE_DIRECTORY "/trial"
 #define BUILDS FOLDER "/builds"
 #define TREE FOLDER "/tree"

@@ -1,5 +1,6 @@
 #include "host/upgrade/saved-set.h"
 #include "base/paths.h"
+#include "host/upgrade/manager.h"
 #include "host/upgrade/pending.h"
 
 #define FORMAT 1
@@ -42,7 +43,7 @@ const SavedPackage *saved_set_find(const SavedSet *set, const char *name) {
 
 /* The codec leaves a missing member NULL. */
 static bool is_well_formed(const SavedSet *set, const char *version) {
-        if (!streq(set->version, version) || !matches(set->manager, "apt dnf zypper") || set->packages.n == 0)
+        if (!streq(set->version, version) || !manager_find(set->manager) || set->packages.n == 0)
                 return false;
 
         FOREACH(package, set->packages) {

@@ -14,13 +14,11 @@
 #include "host/observe.h"
 #include "host/packages/transaction.h"
 #include "host/probe.h"
-#include "host/upgrade/package-run.h"
+#include "host/upgrade/helper.h"
 #include "host/upgrade/pending.h"
-#include "host/upgrade/way-back-helper.h"
 #include "host/upgrade/way-back.h"
 
 #define SCRATCH CACHE_DIRECTORY "/saving"
-#define SAVE_TIMEOUT (2 * USEC_PER_HOUR)
 
 static bool file_exists(const Probe *p, const char *folder, const char *release, const char *file) {
         const Root quiet = root_unrecorded(p->root, p->arena);
@@ -152,9 +150,9 @@ static SavedPackages packages_still_of_use(const Probe *p, const SavedSet *set, 
 }
 
 /* The request for "check" and "restore". */
-static BackRequest plan_rollback(const Probe *p, const SavedSet *set, Packages installed) {
+static HelperRequest plan_rollback(const Probe *p, const SavedSet *set, Packages installed) {
         const char *doomed_kernel = kernel_to_remove(p, set);
-        BackRequest request = {
+        HelperRequest request = {
                 .folder = saved_set_folder(p->arena, set->name),
                 .packages = packages_still_of_use(p, set, installed),
                 .version = set->version,
@@ -302,8 +300,8 @@ static Packages packages_to_save(Arena *arena, const char *version, Packages ins
         return wanted;
 }
 
-static BackReply save_files(const Probe *p, const SavedSet *old, const SavedSet *set, Packages wanted) {
-        BackRequest request = {
+static HelperReply save_files(const Probe *p, const SavedSet *old, const SavedSet *set, Packages wanted) {
+        HelperRequest request = {
                 .folder = saved_set_folder(p->arena, set->name),
                 .packages = old->packages,
                 .wanted = wanted,
@@ -318,13 +316,13 @@ static BackReply save_files(const Probe *p, const SavedSet *old, const SavedSet 
         FOREACH_ELEMENT(folder, folders) {
                 int r = mkdir_parents(arena_printf(p->arena, "%s/", *folder));
                 if (r < 0)
-                        return (BackReply){
+                        return (HelperReply){
                                 .outcome = HELPER_REFUSED,
                                 .error = arena_printf(p->arena, "cannot make %s: %s", *folder, describe_errno(r)),
                         };
         }
 
-        BackReply reply = back_helper_ask(p->arena, set->manager, "save", &request, SAVE_TIMEOUT);
+        HelperReply reply = helper_ask(p->arena, manager_find(set->manager), HELPER_SAVE, request);
         tree_remove(SCRATCH);
         return reply;
 }
@@ -374,7 +372,7 @@ static const char *save_set(const Probe *p, const SavedSet *old, SavedSet *set, 
         const char *blocker = NULL;
         Error error;
 
-        BackReply reply = save_files(p, old, set, wanted);
+        HelperReply reply = save_files(p, old, set, wanted);
         if (reply.outcome != HELPER_DONE)
                 return reply.error;
         if (package_database_stamp(p->root) != database)
@@ -482,8 +480,8 @@ static void check_set(const Probe *p, SavedSet *set, Packages installed) {
         if (set->checked == stamp || p->facts->transaction.sign)
                 return;
 
-        BackRequest request = plan_rollback(p, set, installed);
-        BackReply reply = back_helper_ask(p->arena, set->manager, "check", &request, PACKAGE_QUERY_TIMEOUT);
+        HelperRequest request = plan_rollback(p, set, installed);
+        HelperReply reply = helper_ask(p->arena, manager_find(set->manager), HELPER_CHECK, request);
 
         /* A check that came to no answer must not keep a rollback from being tried. */
         if (reply.outcome != HELPER_DONE && reply.outcome != HELPER_REFUSED) {
@@ -593,24 +591,15 @@ static void drop_downloads(const Root *root) {
 }
 
 static Status install_set(const Probe *p, const SavedSet *set, Error *error) {
-        PackageRun run;
+        const PackageManager *manager = manager_find(set->manager);
+        Packages installed = {};
 
-        BackReply reply = back_helper_ask(p->arena, set->manager, "list", &(BackRequest){}, PACKAGE_QUERY_TIMEOUT);
-        if (reply.outcome != HELPER_DONE)
-                return fail(error, STATUS_REFUSED, "%s", reply.error);
-
-        drop_downloads(p->root);
-
-        int r = package_run_prepare(p->arena, "rollback", &run, error);
+        int r = manager->list(p->arena, &installed, error);
         if (r < 0)
                 return STATUS_REFUSED;
 
-        BackRequest request = plan_rollback(p, set, reply.installed);
-        request.log = run.log;
-        request.marker = run.marker;
-
-        reply = back_helper_ask(p->arena, set->manager, "restore", &request, USEC_INFINITY);
-        return package_run_finish(p->arena, &run, reply.outcome, reply.error, error);
+        drop_downloads(p->root);
+        return helper_change(p->arena, manager, HELPER_RESTORE, plan_rollback(p, set, installed), error);
 }
 
 /* The package manager's word is not enough: this is what the next job and the next boot will meet. */

@@ -1,4 +1,8 @@
-"""dnf 4, through python3-dnf."""
+"""dnf 4, through python3-dnf, from 4.5 on.
+
+It sets up the library in the order that dnf-automatic does, with the same plugins, but with a cache of our own. The
+marker is left by rpm's first callback, so a transaction that fails dnf's test has not begun.
+"""
 import os
 import shutil
 import sys
@@ -7,12 +11,11 @@ from typing import Any, Dict, Iterable, List, Optional
 import dnf
 import dnf.callback
 import dnf.transaction
+import libdnf.conf
 import libdnf.transaction
 
-import dnf5_locks
-from dnf_library import ALL, complaint, Jobs, Library, Package, Transaction
-from locks import lock_dnf4
-from protocol import InstallFailure, leave_marker, Message
+from dnf_gate import ALL, AUTOMATIC_FILE, complaint, Jobs, Library, Package, Transaction
+from protocol import Failure, InstallFailure, leave_marker, Message
 
 SIGNATURE_GOOD = 0
 SIGNATURE_NEEDS_KEY = 1
@@ -49,31 +52,11 @@ def packages_of(handles: Iterable[dnf.package.Package]) -> List[Package]:
     return [Package(each.name, each.evr, each.arch, each.installed, each) for each in handles]
 
 
-def configure(base: dnf.Base, request: Message) -> None:
-    base.conf.read()
-    base.conf.substitutions.update_from_etc(base.conf.installroot, base.conf.varsdir)
-
-    for setting in request["settings"]:
-        key, _, value = setting.partition("=")
-        if hasattr(base.conf, key):
-            # dnf 4.5 has no set_or_append_opt_value(), which is this call.
-            base.conf._config.optBinds().at(key).newString(dnf.conf.PRIO_RUNTIME, value)
-
-    # A cache of our own keeps the lists as they were in the survey.
-    base.conf.cachedir = request["cache"]
-    base.conf.keepcache = True
-    base.conf.check_config_file_age = False
-    base.conf.assumeyes = True
-    base.conf.assumeno = False
-
-
 class Dnf4(Library):
-    def __init__(self, request: Message, refresh: bool) -> None:
+    def __init__(self, request: Message, automatic_file: str, refresh: bool) -> None:
         self.base = base = dnf.Base()
 
-        configure(base, request)
-        if request["marker"]:
-            lock_dnf4()
+        self.configure(request, automatic_file)
         if request["log"] and hasattr(base, "setup_loggers"):
             base.setup_loggers()
 
@@ -88,8 +71,28 @@ class Dnf4(Library):
             repository._set_key_import(AcceptKeys())
         base.fill_sack()
 
-        locked = self.available(dnf5_locks.locked_names())
-        self.hide([each for each in locked if dnf5_locks.forbids(each.name, each.version, each.architecture)])
+    def configure(self, request: Message, automatic_file: str) -> None:
+        conf = self.base.conf
+        conf.read()
+        conf.substitutions.update_from_etc(conf.installroot, conf.varsdir)
+
+        parser = libdnf.conf.ConfigParser()
+        try:
+            parser.read(automatic_file)
+        except RuntimeError as error:
+            raise Failure(f"{AUTOMATIC_FILE} cannot be read: {error}")
+
+        # This is dnf-automatic's own call. dnf has no public one for it.
+        conf._populate(parser, "base", str(AUTOMATIC_FILE), dnf.conf.PRIO_AUTOMATICCONFIG)
+        has_type = parser.hasOption("commands", "upgrade_type")
+        self.security_only = has_type and parser.getValue("commands", "upgrade_type") == "security"
+
+        # A cache of our own keeps the lists as they were in the survey.
+        conf.cachedir = request["cache"]
+        conf.keepcache = True
+        conf.check_config_file_age = False
+        conf.assumeyes = True
+        conf.assumeno = False
 
     def close(self) -> None:
         self.base.close()
@@ -162,11 +165,11 @@ class Dnf4(Library):
                            obsoleted=self.affected(dnf.transaction.PKG_OBSOLETED),
                            removed=self.affected(dnf.transaction.PKG_REMOVE))
 
-    def resolve_all_upgrades(self, security_only: bool) -> None:
-        if not security_only:
+    def resolve_all_upgrades(self) -> None:
+        if not self.security_only:
             self.base.upgrade_all()
-        elif self.upgrades(ALL, security_only):
-            self.base.goal.upgrade(select=self.selector(self.upgrades(ALL, security_only)))
+        elif self.upgrades(ALL, security_only=True):
+            self.base.goal.upgrade(select=self.selector(self.upgrades(ALL, security_only=True)))
         self.solve(allow_erasing=False)
 
     def check_signature(self, package: dnf.package.Package) -> None:

@@ -1,16 +1,23 @@
-"""dnf 5, through python3-libdnf5. The library applies dnf 5's versionlock itself."""
-import fcntl
-from contextlib import contextmanager, ExitStack
-from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, List
+"""dnf 5, through python3-libdnf5, from 5.2 on.
+
+No test runs this module, since Debian has no dnf 5. Its calls follow the SWIG interfaces, the headers and the Python
+tests of dnf 5.4.4.0. It sets up the library in the order that "dnf5 automatic" does, but with a cache of our own.
+"""
+import os
+from contextlib import contextmanager
+from typing import Any, Dict, Iterable, Iterator, List, Type
 
 import libdnf5
 from libdnf5.base import Goal, GoalJobSettings
 from libdnf5.conf import Option
 from libdnf5.rpm import PackageQuery, PackageSet
 
-from dnf_library import complaint, Jobs, Library, Package, Transaction
+from dnf_gate import complaint, Jobs, Library, Package, Transaction
+from locks import lock_dnf5
 from protocol import Failure, InstallFailure, leave_marker, Locked, Message
+
+# dnf-automatic reads these before its file in /etc/dnf.
+EARLIER_FILES = ["/usr/share/dnf5/dnf5-plugins/automatic.conf", "/etc/dnf/dnf5-plugins/automatic.conf"]
 
 # These rules are the plan's, whatever dnf.conf says.
 PLAN_SETTINGS = {
@@ -41,17 +48,6 @@ def override(config: libdnf5.conf.Config, settings: Dict[str, str]) -> None:
         config.opt_binds().at(key).new_string(Option.Priority_RUNTIME, value)
 
 
-def apply_automatic_settings(base: libdnf5.base.Base, settings: List[str]) -> None:
-    """Through the library's parser, which skips unknown keys as it does for dnf-automatic."""
-    for setting in settings:
-        key, _, value = setting.partition("=")
-        parser = libdnf5.conf.ConfigParser()
-        parser.add_section("base")
-        parser.set_value("base", key, value)
-        base.get_config().load_from_parser(parser, "base", base.get_vars().get(), base.get_logger().get(),
-                                           Option.Priority_AUTOMATICCONFIG)
-
-
 def add_loggers(base: libdnf5.base.Base, log: str) -> None:
     """The diagnosis reads dnf5.log. What the packages' scripts print goes only to the loggers."""
     base.get_logger().add_logger(libdnf5.logger.create_rotating_file_logger(base, "dnf5.log"))
@@ -59,39 +55,36 @@ def add_loggers(base: libdnf5.base.Base, log: str) -> None:
 
 
 class Dnf5(Library):
-    def __init__(self, request: Message, refresh: bool) -> None:
+    def __init__(self, request: Message, automatic_file: str, refresh: bool) -> None:
         self.base = libdnf5.base.Base()
         self.transaction: Any = None
-        self.locks = ExitStack()
+        self.security_only = False
 
         with complaints():
+            for path in filter(os.path.exists, [*EARLIER_FILES, automatic_file]):
+                self.read_automatic_file(path)
             self.configure(request)
             if request["log"]:
                 add_loggers(self.base, request["log"])
-                self.lock_installed_packages()
             self.load_repositories(refresh)
 
-    def lock_installed_packages(self) -> None:
-        """From dnf 5.4 on, other commands wait for this lock. Python cannot pass the library the arguments for it."""
-        path = Path(self.base.get_config().get_persistdir_option().get_value(), "system-repo.lock")
-        if not path.exists():
-            return
+    def read_automatic_file(self, path: str) -> None:
+        parser = libdnf5.conf.ConfigParser()
+        parser.read(path)
 
-        try:
-            fcntl.lockf(self.locks.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Locked(f"another program holds {path}")
+        self.base.get_config().load_from_parser(parser, "base", self.base.get_vars().get(),
+                                                self.base.get_logger().get(), Option.Priority_AUTOMATICCONFIG)
+        if parser.has_option("commands", "upgrade_type"):
+            self.security_only = parser.get_value("commands", "upgrade_type") == "security"
 
     def configure(self, request: Message) -> None:
         config = self.base.get_config()
-
-        apply_automatic_settings(self.base, request["settings"])
         self.base.load_config()
 
         # A cache of our own keeps the lists as they were in the survey.
         override(config, {"cachedir": request["cache"], "system_cachedir": request["cache"]})
         override(config, {"keepcache": "true", "check_config_file_age": "false"})
-        if request["security_only"]:
+        if self.security_only:
             override(config, {"optional_metadata_types": "updateinfo"})
         self.base.setup()
 
@@ -105,9 +98,6 @@ class Dnf5(Library):
             else:
                 override(repository.get_config(), {"metadata_expire": "never"})
         sack.load_repos()
-
-    def close(self) -> None:
-        self.locks.close()
 
     def ignores_excludes(self) -> bool:
         return bool({"*", "main"} & set(self.base.get_config().get_disable_excludes_option().get_value()))
@@ -212,9 +202,9 @@ class Dnf5(Library):
         self.solve(goal)
         return self.describe()
 
-    def resolve_all_upgrades(self, security_only: bool) -> None:
+    def resolve_all_upgrades(self) -> None:
         settings = GoalJobSettings()
-        if security_only:
+        if self.security_only:
             settings.set_advisory_filter(self.security_advisories())
 
         goal = Goal(self.base)
@@ -230,18 +220,23 @@ class Dnf5(Library):
                 raise complaint(" ".join(self.transaction.get_gpg_signature_problems()))
         return [package.handle.get_package_path() for package in self.describe().incoming]
 
-    def commit(self, marker: str) -> None:
+    def check_result(self, result: int, failure: Type[Failure]) -> None:
         transaction = self.transaction
-
-        # For dnf's history.
-        transaction.set_description("gpu-lockstep")
-        leave_marker(marker)
-        result = transaction.run()
 
         if result == transaction.TransactionRunResult_ERROR_LOCK:
             raise Locked("another program holds dnf's transaction lock")
         if result != transaction.TransactionRunResult_SUCCESS:
             causes = [transaction.transaction_result_to_string(result), *transaction.get_transaction_problems()]
-            if result == transaction.TransactionRunResult_ERROR_CHECK:
-                raise Failure(" ".join(causes))
-            raise InstallFailure(" ".join(causes))
+            raise failure(" ".join(causes))
+
+    def commit(self, marker: str) -> None:
+        # run() has one result for a transaction that fails rpm's test and for one that is half done.
+        self.check_result(self.transaction.test(), Failure)
+
+        # The test has given up the transaction lock, and deleted its file.
+        lock_dnf5()
+
+        # For dnf's history.
+        self.transaction.set_description("gpu-lockstep")
+        leave_marker(marker)
+        self.check_result(self.transaction.run(), InstallFailure)

@@ -1,4 +1,5 @@
 """The order of rpm's versions, which are written [EPOCH:]VERSION[-RELEASE]."""
+import functools
 import operator
 from typing import Callable, Dict, Tuple
 
@@ -18,16 +19,12 @@ def split(text: str) -> Tuple[str, str, str]:
     return epoch or "0", version, release
 
 
-def compare_part(left: str, right: str) -> int:
-    if not left or not right:
-        return bool(left) - bool(right)
-    return int(rpm.labelCompare(("0", left, "0"), ("0", right, "0")))
-
-
 def compare(left: str, right: str) -> int:
     """Below zero if the left one is older. A version with no release is older than the same with any."""
-    orders = map(compare_part, split(left), split(right))
-    return next((order for order in orders if order != 0), 0)
+    return int(rpm.labelCompare(split(left), split(right)))
+
+
+by_version = functools.cmp_to_key(compare)
 
 
 def holds(left: str, relation: str, right: str) -> bool:

@@ -1,12 +1,17 @@
-"""rpm itself does the restoring: it needs no repository, and is the same under dnf 4, dnf 5 and zypper."""
+"""The way back on a host with dnf 4, dnf 5 or zypper.
+
+rpm itself does the restoring, since it needs no repository and is the same under all three. They differ only in how a
+package is downloaded, and in how the administrator holds one.
+"""
 import re
 from pathlib import Path
 from typing import Any, Dict, FrozenSet, List, Optional
 
 import rpm
 
-from back_system import ask, attempt, change, Package, Plan, Problem, System
 from protocol import Failure
+from rpm_holds import dnf4_forbids, dnf5_forbids, zypper_forbids, ZYPPER_TAGS
+from way_back import ask, attempt, change, Package, Plan, Problem, System
 
 # SUSE's zypper installs a package that provides this beside the other versions of its name.
 MULTIVERSION = "multiversion(kernel)"
@@ -107,3 +112,51 @@ class Rpm(System):
 
     def owns(self, path: Path) -> bool:
         return "is not owned by any package" not in attempt("rpm", "--query", "--file", path).stdout
+
+
+class DnfRpm(Rpm):
+    def __init__(self, program: str, cache: str) -> None:
+        super().__init__()
+        self.program = program
+        self.cache = cache
+
+    def download(self, packages: List[Package], folder: Path) -> None:
+        labels = [package.label for package in packages]
+
+        # With the survey's own lists, which have to stay as they were when the upgrade was simulated.
+        options = ["--assumeyes", f"--setopt=cachedir={self.cache}", "--setopt=*.metadata_expire=never"]
+
+        # dnf 5's reinstall would take a lock, and keep the administrator's commands waiting.
+        if self.program == "dnf5":
+            attempt("dnf5", *options, f"--setopt=system_cachedir={self.cache}", "--setopt=disable_excludes=*",
+                    "--setopt=skip_unavailable=true", "download", f"--destdir={folder}", *labels)
+        else:
+            attempt("dnf", *options, "--setopt=disable_excludes=all,*", "--setopt=keepcache=true",
+                    f"--setopt=destdir={folder}", "reinstall", "--downloadonly", *labels)
+
+    def is_held(self, package: Package, version: Optional[str]) -> bool:
+        if version == package.version:
+            return False
+        if dnf4_forbids(package.name, version):
+            return True
+        return dnf5_forbids(package.name, version, self.tag(package, "ARCH"))
+
+
+class ZypperRpm(Rpm):
+    def download(self, packages: List[Package], folder: Path) -> None:
+        requests = [f"{package.name}.{self.tag(package, 'ARCH')}={package.version}" for package in packages]
+
+        # With a lock and a cache of its own, since the administrator's zypper fails while the real lock is held. It
+        # still fetches the lists that its cache lacks, but refreshes no service, which would rewrite the repositories.
+        attempt("env", f"ZYPP_LOCKFILE_ROOT={folder}", "zypper", "--non-interactive", "--no-refresh", "--no-cd",
+                "--ignore-unknown", "--disable-system-resolvables", f"--cache-dir={folder}",
+                "download", "--all-matches", *requests)
+
+    def is_held(self, package: Package, version: Optional[str]) -> bool:
+        attributes = {attribute: self.tag(package, tag) for attribute, tag in ZYPPER_TAGS.items()}
+
+        if version == package.version:
+            return False
+        if zypper_forbids(attributes, package.version, is_installed=True):
+            return True
+        return version is not None and zypper_forbids(attributes, version, is_installed=False)

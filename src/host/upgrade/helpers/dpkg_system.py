@@ -1,4 +1,9 @@
-"""dpkg itself does the restoring: apt refuses to work on much of what a failed install leaves."""
+"""The way back on a host with apt.
+
+dpkg itself does the restoring, since apt refuses to work on much of what a failed install leaves. dpkg cannot simulate
+a transaction, so this module checks the dependencies of the planned state, and then tells dpkg to ignore them on the
+way there.
+"""
 import hashlib
 import os
 import shutil
@@ -8,8 +13,8 @@ from typing import Dict, FrozenSet, Iterator, List, Optional, Tuple
 
 import apt_pkg
 
-from back_system import ask, attempt, change, Package, Plan, Problem, System
 from protocol import Failure
+from way_back import ask, attempt, change, Package, Plan, Problem, System
 
 FIELDS = ["Package", "Architecture", "Multi-Arch", "Version", "Installed-Size", "Status", "Provides", "Pre-Depends",
           "Depends", "Conflicts", "Breaks", "Replaces"]
@@ -69,7 +74,7 @@ class Dpkg(System):
             file_name=f"{name}_{version.replace(':', '%3a')}_{architecture}.deb",
             size=int(control["Installed-Size"] or 0) * 1024,
             provides=frozenset([name, *(group[0][0] for group in relations(control, "Provides"))]),
-            whole=bool(path) or control["Status"].endswith(" ok installed"),
+            is_complete=bool(path) or control["Status"].endswith(" ok installed"),
             path=path)
         self.controls[package] = control
         return package
@@ -212,8 +217,8 @@ class Dpkg(System):
         change("dpkg", "--force-confdef,confold", "--configure", "--pending")
         self.mark(plan.install, automatic)
 
-        whole = {package.file_name for package in self.query() if package.whole}
-        return all(package.file_name in whole for package in plan.install)
+        complete = {package.file_name for package in self.query() if package.is_complete}
+        return all(package.file_name in complete for package in plan.install)
 
     def files(self, package: Package) -> List[Path]:
         lines = ask("dpkg-query", "--listfiles", package.label).splitlines()
