@@ -1,4 +1,4 @@
-"""The Python helpers have to run on Python 3.6, which RHEL 8 and SLES 15 have."""
+"""The Python helper has to be installed in full, and to run on Python 3.6, which RHEL 8 and SLES 15 have."""
 import ast
 
 import pytest
@@ -25,6 +25,12 @@ def newer_features(source):
 
         for annotation in filter(None, (getattr(node, member, None) for member in ("annotation", "returns"))):
             yield from (ast.unparse(part) for part in ast.walk(annotation) if isinstance(part, ast.BinOp))
+
+
+def test_every_module_is_installed():
+    """The other tests run the modules where they lie."""
+    listed = [word for word in (SOURCE / "src/host/upgrade/sources.mk").read_text().split() if word.endswith(".py")]
+    assert [SOURCE / path for path in listed] == HELPERS
 
 
 def test_the_helpers_use_nothing_newer():

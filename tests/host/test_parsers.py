@@ -28,8 +28,8 @@ def test_a_target_that_does_not_exist_fails(tmp_path):
 @pytest.mark.parametrize("text, says", [
     pytest.param("a: " + "[" * 100000, "nested", id="deep"),
     pytest.param("a: b\n" * (2 << 20), "too large", id="large"),
-    pytest.param("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(50)), "kubeconfig",
-                 id="aliases that double"),
+    pytest.param("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(50)),
+                 "it has no current-context", id="aliases that double"),
 ])
 def test_a_kubeconfig_past_a_limit_is_refused_at_once(tmp_path, text, says):
     host, start = Host(tmp_path / "host").install(NEW).load(OLD), time.monotonic()

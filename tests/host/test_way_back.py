@@ -10,6 +10,8 @@ OLD_KERNEL, NEW_KERNEL = "1.0.0-1-generic", "99.0.0-1-generic"
 SETS = "/var/lib/gpu-lockstep/saved"
 CONFFILE = "/etc/modprobe.d/nvidia.conf"
 MODULES = f"linux-modules-nvidia-570-{KERNEL}".lower().replace("_", "-")
+REFUSED = f"refused Cannot go back to driver {OLD}: "
+HELD = f"{REFUSED}nvidia-kmod is held at {NEW}-1"
 
 OLD_DEBS = {"libnvidia-compute-570": OLD, MODULES: OLD, "nvidia-utils-570": OLD, "nvidia-settings": OLD,
             "libother": "1", "linux-image-generic": "1"}
@@ -118,31 +120,33 @@ def test_the_repositorys_own_files_are_saved_once(apt):
     assert (apt.run("way-back list"), apt.run("way-back kernels")) == (f"{OLD} ok", KERNEL)
 
 
+# The script, and the version of libother afterwards. The driver does not need it, so it goes back only if it is broken.
 UPGRADES = {
-    "whole": "dpkg -i /lab/new/*.deb; apt-mark manual libnvidia-compute-570; apt-mark auto nvidia-utils-570",
-    "a failing postinst": "! dpkg -i /lab/failing/*.deb",
-    "only unpacked": "dpkg --unpack /lab/new/*.deb",
-    "only the module": "dpkg -i --force-depends /lab/new/linux-modules*.deb /lab/new/libother*.deb",
-    "half installed": "dpkg --unpack /lab/new/*.deb; sed -i 's/ ok unpacked/ reinstreq half-installed/' "
-                      "/var/lib/dpkg/status",
-    "a library that no package lists": "dpkg -i /lab/new/libother*.deb; dpkg -x /lab/new/libnvidia*.deb /; ldconfig",
+    "complete": ("dpkg -i /lab/new/*.deb; apt-mark manual libnvidia-compute-570; apt-mark auto nvidia-utils-570", "2"),
+    "a failing postinst": ("! dpkg -i /lab/failing/*.deb", "2"),
+    "only unpacked": ("dpkg --unpack /lab/new/*.deb", "1"),
+    "only the module": ("dpkg -i --force-depends /lab/new/linux-modules*.deb /lab/new/libother*.deb", "2"),
+    "half installed": ("dpkg --unpack /lab/new/*.deb;"
+                       "sed -i 's/ ok unpacked/ reinstreq half-installed/' /var/lib/dpkg/status", "1"),
+    "a library that no package lists": ("dpkg -i /lab/new/libother*.deb; dpkg -x /lab/new/libnvidia*.deb /; ldconfig",
+                                        "2"),
 }
 
 
 @pytest.mark.parametrize("upgrade", UPGRADES)
 def test_repacked_packages_come_back_after(apt, upgrade):
+    script, libother = UPGRADES[upgrade]
     assert save(apt) == "saved"
-    apt.run(UPGRADES[upgrade])
+    apt.run(script)
     # A survey can come between the two.
     apt.run("way-back save apt")
 
     assert restore(apt) == "done"
-    restored = apt.debs()
-    assert restored == {**OLD_DEBS, "libother": restored["libother"]} and restored["libother"] in ("1", "2")
+    assert apt.debs() == {**OLD_DEBS, "libother": libother}
     assert apt.run("apt-mark showauto") == "libnvidia-compute-570"
     assert apt.run(f"cat /usr/share/nvidia/moved {CONFFILE}") == OLD + OLD
     assert apt.run(f"readlink /{MULTIARCH}/libnvidia-ml.so.1") == f"libnvidia-ml.so.{OLD}"
-    assert apt.run("dpkg --audit >/dev/null; apt-get check >/dev/null; way-back list") == f"{OLD} ok"
+    assert apt.run("dpkg --audit; apt-get check >/dev/null; way-back list") == f"{OLD} ok"
 
 
 def test_what_the_driver_does_not_need_stays_upgraded_and_going_back_twice_does_no_harm(apt):
@@ -187,8 +191,9 @@ def test_a_reboot_into_a_new_kernel_is_known_to_have_no_way_back(apt):
     apt.run("dpkg -i /lab/new/*.deb /lab/kernel/*.deb")
     apt.boot(NEW_KERNEL)
 
-    assert f"kernel {NEW_KERNEL}, which the next boot starts, would have no module" in apt.run("way-back list")
-    assert restore(apt).startswith("refused") and apt.debs()[f"linux-image-{NEW_KERNEL}"] == "2"
+    cause = f"kernel {NEW_KERNEL}, which the next boot starts, would have no module"
+    assert cause in apt.run("way-back list")
+    assert restore(apt).startswith(f"{REFUSED}{cause}") and apt.debs()[f"linux-image-{NEW_KERNEL}"] == "2"
 
 
 @pytest.mark.slow
@@ -214,7 +219,7 @@ def test_with_dkms_a_kernel_needs_only_its_headers(apt):
     assert apt.run("way-back list") == f"{OLD} ok"
 
 
-OBSTACLES = {
+BLOCKERS = {
     "a hold": ("apt-mark hold nvidia-utils-570", f"nvidia-utils-570 is held at {NEW}"),
     "another package": ("dpkg -i /lab/user/*.deb", f"trainer 1 needs libnvidia-compute-570 (>= {NEW})"),
     "a later kernel": ("dpkg -i /lab/kernel/linux-image-9*.deb", f"kernel {NEW_KERNEL}, which the next boot starts"),
@@ -223,9 +228,9 @@ OBSTACLES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("obstacle", OBSTACLES)
-def test_an_obstacle_is_known_beforehand_and_changes_nothing(apt, obstacle):
-    script, words = OBSTACLES[obstacle]
+@pytest.mark.parametrize("blocker", BLOCKERS)
+def test_a_blocker_is_known_beforehand_and_changes_nothing(apt, blocker):
+    script, words = BLOCKERS[blocker]
     save(apt)
     apt.run(f"dpkg -i /lab/new/*.deb; {script}; way-back save apt")
     before = apt.debs()
@@ -237,9 +242,7 @@ def test_an_obstacle_is_known_beforehand_and_changes_nothing(apt, obstacle):
 def test_a_held_lock_defers_it(apt):
     save(apt)
     apt.run("dpkg -i /lab/new/*.deb")
-    hold = ("import fcntl, os; fcntl.lockf(lock := open('/var/lib/dpkg/lock-frontend', 'w'), fcntl.LOCK_EX);"
-            f"os.system('way-back restore {OLD}')")
-    assert apt.run(f'python3 -c "{hold}"').startswith("deferred python3")
+    assert apt.run_with_lock("/var/lib/dpkg/lock-frontend", f"way-back restore {OLD}").startswith("deferred python3")
 
 
 def test_a_change_between_the_plan_and_the_lock_defers_it(apt):
@@ -251,6 +254,16 @@ def test_a_change_between_the_plan_and_the_lock_defers_it(apt):
     apt.run(f"printf '{wrapper}' >/usr/sbin/dpkg-query; chmod +x /usr/sbin/dpkg-query")
     assert restore(apt) == "deferred another program has just changed packages"
     assert apt.debs()["libnvidia-compute-570"] == NEW
+    assert restore(apt) == "done"
+
+
+def test_warnings_and_odd_packages_in_the_listing_do_not_defer_it(apt):
+    save(apt)
+    apt.run("dpkg -i /lab/new/*.deb")
+
+    # dpkg warns of each field that is missing.
+    apt.run("printf 'Package: odd\\nStatus: install ok installed\\nVersion: 1\\n' >>/var/lib/dpkg/status")
+    assert "warning" in apt.run("dpkg-query --show 2>&1")
     assert restore(apt) == "done"
 
 
@@ -272,7 +285,7 @@ def test_a_full_disk_is_not_filled_further(apt):
     assert save(apt) == "saved"
     apt.run("dpkg -i /lab/new/*.deb")
     apt.leave_free(10)
-    assert restore(apt).startswith(f"refused Cannot go back to driver {OLD}: /usr has")
+    assert restore(apt).startswith(f"{REFUSED}/usr has")
     assert apt.debs()["libnvidia-compute-570"] == NEW
 
 
@@ -288,7 +301,7 @@ def test_what_cannot_be_saved_is_no_set(apt, script, words):
 
 
 @pytest.mark.slow
-def test_two_sets_are_kept_and_only_whole_ones_count(apt):
+def test_two_sets_are_kept_and_only_complete_ones_count(apt):
     apt.run("way-back save apt; dpkg -i /lab/new/*.deb; way-back save apt; dpkg -i /lab/next/*.deb; way-back save apt")
     assert apt.run(f"ls {SETS}").split() == [NEW, NEXT]
 
@@ -299,7 +312,7 @@ def test_two_sets_are_kept_and_only_whole_ones_count(apt):
 
 
 RPM_UPGRADES = {
-    "whole": "rpm -U /lab/new-rpm/*/*.rpm",
+    "complete": "rpm -U /lab/new-rpm/*/*.rpm",
     "renamed": "rpm -U /lab/renamed-rpm/*/*.rpm",
     "cut off with both versions": "rpm -i --replacefiles /lab/new-rpm/*/nvidia*.rpm; rpm -U /lab/new-rpm/*/lib*.rpm",
     "cut off before the database": "rpm -U /lab/new-rpm/*/lib*.rpm; cd /; for file in /lab/new-rpm/*/nvidia*.rpm; do "
@@ -336,38 +349,47 @@ def test_an_rpm_that_is_gone_cannot_be_saved_unless_it_was_downloaded(dnf):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("line, status", [
-    (f"nvidia-kmod-0:{NEW}-1.*", "refused"),
-    (f"!nvidia-kmod-0:{OLD}-1.*", "refused"),
+@pytest.mark.parametrize("line, answer", [
+    (f"nvidia-kmod-0:{NEW}-1.*", HELD),
+    (f"!nvidia-kmod-0:{OLD}-1.*", HELD),
     ("nvidia-kmod-0:570.*", "done"),
     (f"nvidia-kmod-common-0:{NEW}-1.*", "done"),
 ])
-def test_versionlock_is_respected(dnf, line, status):
+def test_versionlock_is_respected(dnf, line, answer):
     save(dnf, "dnf")
     dnf.run(f"rpm -U /lab/new-rpm/*/*.rpm; echo '{line}' >/etc/dnf/plugins/versionlock.list")
-    assert restore(dnf).split()[0] == status
+    assert restore(dnf) == answer
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name, conditions, status", [
-    ("nvidia-kmod", [f"evr = 0:{NEW}-1"], "refused"),
-    ("nvidia-kmod", [f"evr != 0:{OLD}-1"], "refused"),
+@pytest.mark.parametrize("name, conditions, answer", [
+    ("nvidia-kmod", [f"evr = 0:{NEW}-1"], HELD),
+    ("nvidia-kmod", [f"evr != 0:{OLD}-1"], HELD),
     ("nvidia-kmod", [f"evr != 0:{NEXT}-1"], "done"),
     ("*nvidia*", ["evr >= 570", "evr < 571"], "done"),
-    ("*nvidia*", ["evr >= 570.133", "evr < 571"], "refused"),
-    ("nvidia-kmod", ["epoch > 0"], "refused"),
+    ("*nvidia-k*", ["evr >= 570.133", "evr < 571"], HELD),
+    ("nvidia-kmod", ["epoch > 0"], HELD),
     ("nvidia-kmod", ["arch = x86_64", "colour = green"], "done"),
     ("nvidia-kmod", [], "done"),
 ])
-def test_a_versionlock_of_dnf_5_is_weighed(dnf, name, conditions, status):
+def test_a_versionlock_of_dnf_5_is_weighed(dnf, name, conditions, answer):
     save(dnf, "dnf")
     dnf.run("rpm -U /lab/new-rpm/*/*.rpm")
     lock_versions(dnf, name, *conditions)
-    assert restore(dnf).split()[0] == status
+    assert restore(dnf) == answer
+
+
+@pytest.mark.slow
+def test_a_versionlock_that_dnf_5_ignores_is_ignored(dnf):
+    save(dnf, "dnf")
+    dnf.run("rpm -U /lab/new-rpm/*/*.rpm")
+    lock_versions(dnf, "nvidia-kmod", f"evr = 0:{NEW}-1")
+    dnf.run("sed -i /^version/d /etc/dnf/versionlock.toml")
+    assert restore(dnf) == "done"
 
 
 @pytest.mark.slow
 def test_a_damaged_versionlock_of_dnf_5_is_named(dnf):
     save(dnf, "dnf")
     dnf.run("rpm -U /lab/new-rpm/*/*.rpm; echo '[[packages' >/etc/dnf/versionlock.toml")
-    assert restore(dnf).startswith(f"refused Cannot go back to driver {OLD}: /etc/dnf/versionlock.toml cannot be read")
+    assert restore(dnf).startswith(f"{REFUSED}/etc/dnf/versionlock.toml cannot be read")

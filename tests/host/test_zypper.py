@@ -1,5 +1,6 @@
 """The diagnosis, the refused gate and the way back, with the real zypper on packages shaped like SUSE's."""
 import json
+import re
 import shutil
 
 import pytest
@@ -146,17 +147,18 @@ QUESTIONS = f"""%posttrans
 def test_nothing_is_judged_or_restored_while_zypper_runs(host, lab):
     rpm(lab / "questions", "questions", "1", scripts=QUESTIONS)
     host.save()
+    before = host.ask("check")["verdict"]
     host.publish("questions")
     host.run(f"{ZYPPER} install questions")
 
     report = json.loads(host.run("cat /run/check"))
-    assert report["verdict"] == "unknown" and "holds /run/zypp.pid" in str(report)
-    assert host.run("cat /run/back").startswith("deferred")
-    assert host.ask("check")["verdict"] != "unknown"
+    assert report["verdict"] == "unknown" != before and "holds /run/zypp.pid" in str(report)
+    assert re.fullmatch(r"deferred .* holds /run/zypp.pid", host.run("cat /run/back"))
+    assert host.ask("check")["verdict"] == before
 
     # What a zypper that was killed leaves, once another process has its PID.
     host.run("echo 1 >/run/zypp.pid")
-    assert host.ask("check")["verdict"] != "unknown" and host.restore() == "done"
+    assert host.ask("check")["verdict"] == before and host.restore() == "done"
 
 
 @pytest.mark.slow
