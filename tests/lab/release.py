@@ -1,4 +1,4 @@
-"""The last release, built from the git history, for the tests of an upgrade and a downgrade."""
+"""The last release, built from the git history, for the tests of an upgrade."""
 import os
 import shutil
 import tempfile

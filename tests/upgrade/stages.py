@@ -1,4 +1,4 @@
-"""The points at which one daemon hands a repair to another, and how the repair has to end after each.
+"""The points at which today's daemon takes over the last release's repair, and how it has to end after each.
 
 tests/cluster/test_released_records.py uses the same table. Of record.json, only fields of the last release are read.
 """
