@@ -3,9 +3,9 @@ from typing import Callable
 
 from lab.common import LabError, progress, wait_for
 from lab.crowd import record
+from lab.dkms import dkms_repositories, publish, SERIES
 from lab.driver import APT, loaded
 from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec, running_node
-from lab.trial import dkms_repositories, publish, SERIES
 
 from .figures import Figure, Figures, in_turns
 from .node import await_all_ready, RELOAD

@@ -1,4 +1,4 @@
-"""A whole repair on the real node, beside the two scripts that operators write for it."""
+"""A complete repair on the real node, beside the two scripts that operators write for it."""
 import time
 from typing import Callable
 

@@ -69,7 +69,7 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         show(guest, "lockstepctl status")
         assert smi.returncode not in (0, 18)
         assert f"nvidia-smi is there, and exited {smi.returncode}" in status["reason"]
-        assert " ".join(smi.stdout.split()) in status["reason"]
+        assert smi.stdout.strip() and " ".join(smi.stdout.split()) in status["reason"]
 
         verify = show(guest, "lockstepctl verify")
         assert "cuInit gave error 999 (CUDA_ERROR_UNKNOWN)" in verify.stdout

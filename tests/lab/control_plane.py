@@ -36,6 +36,7 @@ class ControlPlane:
         self.admin_tls = self.tls(self.admin)
 
     def __enter__(self) -> "ControlPlane":
+        progress("starting etcd and Kubernetes' control plane")
         try:
             self.start()
         except BaseException:
@@ -44,9 +45,22 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in self.processes.values():
-            stop(process)
+        self.power_off()
         shutil.rmtree(self.folder)
+
+    def power_off(self) -> None:
+        while self.processes:
+            stop(self.processes.popitem()[1])
+
+    def save(self, name: str) -> None:
+        """All of its state is in etcd."""
+        self.power_off()
+        run("cp", "-a", "--sparse=always", self.folder / "etcd", self.folder / name)
+
+    def restore(self, name: str) -> None:
+        shutil.rmtree(self.folder / "etcd")
+        run("cp", "-a", self.folder / name, self.folder / "etcd")
+        self.start()
 
     def certificate(self, name: str, subject: str, extension: str = "extendedKeyUsage=clientAuth") -> Path:
         """Certificate and key in one file, as kubeadm's kubelet has them."""
@@ -80,7 +94,6 @@ class ControlPlane:
                                                             stdout=log, stderr=log)
 
     def start(self) -> None:
-        progress("starting etcd and Kubernetes' control plane")
         clients, peers = f"http://127.0.0.1:{self.etcd_port}", f"http://127.0.0.1:{free_port()}"
         self.spawn(programs.etcd(), f"--data-dir={self.folder}/etcd", f"--listen-client-urls={clients}",
                    f"--advertise-client-urls={clients}", f"--listen-peer-urls={peers}",

@@ -31,13 +31,13 @@ def introduce(node: Node) -> tuple[Any, Any]:
     return train, web
 
 
-def pod_flaws(node: Node, version: str, replacement: Any, web: Any) -> list[str]:
-    flaws = []
+def pod_errors(node: Node, version: str, replacement: Any, web: Any) -> list[str]:
+    errors = []
     if node.driver_seen_by(replacement) != version:
-        flaws.append(f"the GPU pod's replacement runs on driver {version}")
+        errors.append(f"the GPU pod's replacement runs on driver {version}")
     if not same_containers(web, node.ready_pod("web")):
-        flaws.append("the CPU pod was never restarted")
-    return flaws
+        errors.append("the CPU pod was never restarted")
+    return errors
 
 
 def play_repair(node: Node) -> list[str]:
@@ -57,7 +57,7 @@ def play_repair(node: Node) -> list[str]:
     on_node(node.guest, "systemctl status gpu-lockstep | grep -E 'Active:|Status:'")
     kubectl(node, "get nodes -L gpu-lockstep.io/state")
     kubectl(node, "get pods")
-    return node.flaws(driver.NEW) + pod_flaws(node, driver.NEW, replacement, web)
+    return node.errors(driver.NEW) + pod_errors(node, driver.NEW, replacement, web)
 
 
 def play_rollback(node: Node) -> list[str]:
@@ -85,10 +85,10 @@ def play_rollback(node: Node) -> list[str]:
     on_node(node.guest, "lockstepctl history")
     kubectl(node, "get pods")
 
-    flaws = node.flaws(driver.OLD) + pod_flaws(node, driver.OLD, replacement, web)
+    errors = node.errors(driver.OLD) + pod_errors(node, driver.OLD, replacement, web)
     if status["last_repair"]["result"] != "rolled-back":
-        flaws.append("the result is rolled-back")
-    return flaws
+        errors.append("the result is rolled-back")
+    return errors
 
 
 def keep(node: Node, version: str) -> None:
@@ -111,15 +111,15 @@ def main() -> int:
 
     with running_node() as node:
         try:
-            flaws = [f"it is not true that {flaw}" for flaw in play(node)]
+            errors = [f"it is not true that {error}" for error in play(node)]
         except LabError as error:
-            flaws = [str(error)]
+            errors = [str(error)]
 
-        tell(f"The node is NOT whole: {'; '.join(flaws)}" if flaws else
-             f"The node is whole: the GPU pod's replacement runs on {version}, and the CPU pod was never restarted.")
+        tell(f"The node is NOT healthy: {'; '.join(errors)}" if errors else
+             f"The node is healthy: the GPU pod's replacement runs on {version}, and the CPU pod was never restarted.")
         if "--keep" in sys.argv:
             keep(node, version)
-    return 1 if flaws else 0
+    return 1 if errors else 0
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Callable
 
 from .common import run, write
-from .driver import index_debs, make_deb, make_rpm, NEW, standin_packages
+from .driver import index_debs, make_deb, make_rpm, NEW, our_package, standin_packages
 from .guest import Guest
 from .image import Image
 
@@ -26,6 +26,15 @@ def with_fields(fields: str) -> Callable[[Path], None]:
     def change(tree: Path) -> None:
         write(tree / "DEBIAN/control", (tree / "DEBIAN/control").read_text().rstrip() + f"\n{fields}\n")
     return change
+
+
+def newer_package(work: Path) -> Path:
+    """Our .deb, with a higher version."""
+    def add_epoch(tree: Path) -> None:
+        control = tree / "DEBIAN/control"
+        control.write_text(control.read_text().replace("\nVersion: ", "\nVersion: 1:"))
+
+    return repack(our_package("deb"), work, add_epoch)
 
 
 def deb_repositories(work: Path) -> Path:

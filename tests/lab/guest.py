@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ DROP_IN = "/etc/gpu-lockstep/gpu-lockstep.conf.d/lab.conf"
 CMDLINE = ("root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off fsck.mode=skip "
            "systemd.default_device_timeout_sec=600 norandmaps init_on_alloc=0")
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+TIMED_OUT, SSH_FAILED = 124, 255
 
 
 def has_kvm() -> bool:
@@ -36,6 +39,7 @@ class Guest:
         self.folder = Path(tempfile.mkdtemp(prefix="gpu-lockstep-guest."))
         self.qemu: subprocess.Popen[bytes] | None = None
         self.ssh: list[str] = []
+        self.log_start = ""
 
         (tree := self.folder / "payload").mkdir()
         for name, source in payload.items():
@@ -62,13 +66,12 @@ class Guest:
         return ["-kernel", str(self.image.folder / "vmlinuz"), "-initrd", str(self.image.folder / "initrd"),
                 "-append", self.cmdline]
 
-    def boot(self) -> None:
+    def start_qemu(self, *more: str) -> None:
         port = free_port()
         network = f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"
         if self.api_port:
             network += f",guestfwd=tcp:{API_ADDRESS}:6443-cmd:socat - TCP:127.0.0.1:{self.api_port}"
 
-        progress(f"booting a guest {'with KVM' if has_kvm() else 'in emulation, which takes about a minute'}")
         with open(self.folder / "qemu.log", "wb") as log, open(self.folder / "console.log", "ab") as console:
             self.qemu = subprocess.Popen([
                 "qemu-system-x86_64", "-machine", "q35", "-smp", "2", "-m", "3072", "-display", "none", "-nodefaults",
@@ -76,7 +79,7 @@ class Guest:
                 "-drive", f"file={self.folder}/disk.qcow2,if=virtio,cache=unsafe",
                 "-drive", f"file={self.folder}/payload.img,if=virtio,format=raw,readonly=on",
                 "-nic", network, "-device", "pci-testdev", "-device", "virtio-rng-pci",
-                "-serial", "stdio", *self.boot_options(),
+                "-serial", "stdio", "-qmp", f"unix:{self.folder}/qmp,server=on,wait=off", *self.boot_options(), *more,
             ], stdin=subprocess.PIPE, stdout=console, stderr=log)
 
         options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR", "BatchMode=yes",
@@ -86,16 +89,51 @@ class Guest:
                    "ServerAliveInterval=10", "ServerAliveCountMax=4"]
         self.ssh = ["ssh", "-F", "/dev/null", "-i", str(self.image.folder / "key"), "-p", str(port),
                     *(f"-o{option}" for option in options), "root@127.0.0.1"]
+
+    def boot(self) -> None:
+        progress(f"booting a guest {'with KVM' if has_kvm() else 'in emulation, which takes about a minute'}")
+        self.start_qemu()
         self.await_boot()
 
-    def await_boot(self, after: str = "") -> None:
-        """Waits until a boot with another ID than `after` is complete."""
+    def monitor(self, command: str) -> None:
+        """For those commands of QEMU's monitor that print only errors."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(600)
+            connection.connect(str(self.folder / "qmp"))
+            replies = (reply for reply in map(json.loads, connection.makefile()) if reply.keys() & {"return", "error"})
+
+            for request in ({"execute": "qmp_capabilities"},
+                            {"execute": "human-monitor-command", "arguments": {"command-line": command}}):
+                connection.sendall(json.dumps(request).encode())
+                if (reply := next(replies, None)) not in ({"return": {}}, {"return": ""}):
+                    raise LabError(f"QEMU answered {command} with {reply}")
+
+    def save(self, name: str) -> None:
+        """Memory, devices and disks go into the disks' own files. Then the guest is powered off."""
+        run(*self.ssh[:-1], "-O", "exit", self.ssh[-1], check=False)
+        self.monitor("stop")
+        self.monitor(f"savevm {name}")
+        self.power_off()
+
+    def restore(self, name: str) -> None:
+        (self.folder / "console.log").unlink()
+        self.start_qemu("-loadvm", name)
+        self.await_answer(interval=0.2)
+
+        # Its clock has stood still. The peers of its connections are gone, and an idle watch would never notice.
+        self.run(f"date -us @{time.time()}" + (f"; ss --kill --tcp dst {API_ADDRESS}" if self.api_port else ""))
+
+    def await_answer(self, after: str = "", interval: float = 2) -> None:
         def is_up() -> bool:
             if not self.qemu or self.qemu.poll() is not None:
                 raise LabError(f"QEMU has ended: {(self.folder / 'qemu.log').read_text()}")
             return self.boot_id() not in ("", after)
 
-        wait_for("the guest to answer", is_up, timeout=600, interval=2)
+        wait_for("the guest to answer", is_up, timeout=600, interval=interval)
+
+    def await_boot(self, after: str = "") -> None:
+        """Waits until a boot with another ID than `after` is complete."""
+        self.await_answer(after)
         self.run("systemctl is-system-running --wait", timeout=300, check=False)
 
     def boot_id(self) -> str:
@@ -122,7 +160,11 @@ class Guest:
         return self.run(script, timeout).stdout.strip()
 
     def succeeds(self, script: str) -> bool:
-        return self.run(script, check=False).returncode == 0
+        """A timeout or a failure of ssh is no answer, or it would pass every test that expects a failure."""
+        done = self.run(script, check=False)
+        if done.returncode in (TIMED_OUT, SSH_FAILED):
+            raise LabError(f"{script} exited {done.returncode}: {done.stderr}")
+        return done.returncode == 0
 
     def write(self, path: str, text: str) -> None:
         self.run(f"mkdir -p {os.path.dirname(path)}; cat >{path}", input=text)
@@ -168,7 +210,7 @@ class Guest:
                                  lambda s: s["state"] == state and reason in (s["reason"] or ""), timeout)
 
     def await_driver(self, version: str) -> Any:
-        return self.await_status(f"driver {version} to be whole", lambda s: (
+        return self.await_status(f"driver {version} to be healthy", lambda s: (
             s["state"], s["verdict"], s["remedy"], s["versions"]["loaded"]) == ("idle", "ok", "none", version))
 
     def cursor(self) -> str:
@@ -177,3 +219,7 @@ class Guest:
 
     def journal(self, after: str = "") -> str:
         return self.out("journalctl -o cat -t gpu-lockstep" + (f" --after-cursor='{after}'" if after else ""))
+
+    def log(self) -> str:
+        """What the service has logged since the scenario began."""
+        return self.journal(self.log_start)

@@ -59,7 +59,20 @@ class Node:
     def __init__(self, plane: ControlPlane, guest: Guest) -> None:
         self.plane, self.guest = plane, guest
 
-    def join(self, device_plugin: bool) -> None:
+    def save(self, name: str) -> None:
+        # The guest stops first, so that it has seen nothing that etcd will not remember.
+        self.guest.save(name)
+        self.plane.save(name)
+
+    def restore(self, name: str) -> None:
+        self.plane.restore(name)
+        self.guest.restore(name)
+
+    def power_off(self) -> None:
+        self.guest.power_off()
+        self.plane.power_off()
+
+    def join(self) -> None:
         progress("starting containerd and the kubelet")
         guest, plane = self.guest, self.plane
         guest.write("/etc/containerd/config.toml", CONTAINERD)
@@ -79,11 +92,11 @@ class Node:
 
         wait_for("the node to be Ready", lambda: plane.items("/api/v1/nodes") and self.condition("Ready") == "True",
                  timeout=300, interval=1)
-        if device_plugin:
-            self.run_device_plugin()
-        else:
-            plane.api("PATCH", f"/api/v1/nodes/{NAME}/status", {"status": {"capacity": {"nvidia.com/gpu": "8"}}})
-        wait_for("the GPUs to be allocatable", lambda: self.gpus() == 8, 300)
+
+    def declare_gpus(self) -> None:
+        """With no device plugin, they are only a number in the node's status, which makes each repair quicker."""
+        self.plane.api("PATCH", f"/api/v1/nodes/{NAME}/status", {"status": {"capacity": {"nvidia.com/gpu": "8"}}})
+        self.await_gpus()
 
     def run_device_plugin(self) -> None:
         """Shaped like that of NVIDIA's chart, but for the program and the host's files that it needs."""
@@ -92,9 +105,11 @@ class Node:
         spec = pod_spec(program, tolerations=chart["tolerations"], priorityClassName=chart["priorityClassName"])
         spec["volumes"] += [volume for volume in chart["volumes"] if "configMap" not in volume]
         self.plane.run_workload("daemonset", "kube-system", "nvidia-device-plugin", spec)
+        self.await_gpus()
 
-    def gpus(self) -> int:
-        return int(self.get()["status"]["allocatable"].get("nvidia.com/gpu", 0))
+    def await_gpus(self) -> None:
+        wait_for("the GPUs to be allocatable",
+                 lambda: self.get()["status"]["allocatable"].get("nvidia.com/gpu") == "8", timeout=300)
 
     def enrol(self) -> None:
         self.plane.kubectl("apply", "-f", "-", input=self.guest.out("lockstepctl manifest"))
@@ -124,8 +139,8 @@ class Node:
         line = wait_for("the pod's log", lambda: self.guest.run(f"grep -h driver {logs}", check=False).stdout)
         return line.split("on driver ")[-1].split()[0]
 
-    def flaws(self, version: str) -> list[str]:
-        """All that keeps the node from being whole on that driver."""
+    def errors(self, version: str) -> list[str]:
+        """All that keeps the node from being healthy on that driver."""
         node = self.get()
         annotations = node["metadata"].get("annotations", {})
         checks = {
@@ -139,10 +154,10 @@ class Node:
         }
         return [check for check, holds in checks.items() if not holds]
 
-    def await_whole(self, version: str) -> None:
+    def await_healthy(self, version: str) -> None:
         self.guest.await_driver(version)
         wait_for("the condition", lambda: self.condition("GPUDriverHealthy") == "True")
-        assert self.flaws(version) == []
+        assert self.errors(version) == []
 
     def is_cordoned(self) -> bool:
         return bool(self.get()["spec"].get("unschedulable"))
@@ -157,10 +172,8 @@ def same_containers(before: Any, after: Any) -> bool:
 
 
 @contextmanager
-def running_node(device_plugin: bool = False, **more: Path) -> Iterator[Node]:
-    """A Ready node on the old driver, with our package installed and the cluster not yet enrolled.
-
-    With no device plugin, its GPUs are only a number in its status, which makes each repair quicker."""
+def running_node(gpus: bool = True, **more: Path) -> Iterator[Node]:
+    """A Ready node on the old driver, with our package installed and the cluster not yet enrolled."""
     image = Image()
     progress("building our package and the stand-in driver")
     payload = {**driver.payload(image), "kubelet": programs.kubelet(),
@@ -170,6 +183,8 @@ def running_node(device_plugin: bool = False, **more: Path) -> Iterator[Node]:
         node = Node(plane, guest)
         progress(f"installing driver {driver.OLD} and gpu-lockstep")
         driver.set_up_deb_host(guest)
-        node.join(device_plugin)
+        node.join()
+        if gpus:
+            node.declare_gpus()
         wait_for("the service to find the cluster", lambda: node.condition("GPUDriverHealthy") == "True", 120)
         yield node

@@ -194,7 +194,7 @@ class Rig:
     def is_mismatched(self) -> bool:
         return (self.host.root / "sys/module/nvidia/version").read_text().strip() != self.target
 
-    def tend(self, pod: Any) -> None:
+    def sync_pod(self, pod: Any) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         node = pod["spec"].get("nodeName")
         if node != self.name and node in self.neighbours:
@@ -231,7 +231,7 @@ class Rig:
             # Some tests take the API server away.
             with suppress(OSError, LabError):
                 for pod in self.pods().values():
-                    self.tend(pod)
+                    self.sync_pod(pod)
 
     # The host
 

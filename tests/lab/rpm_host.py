@@ -19,7 +19,7 @@ def use_repositories(guest: Guest, *folders: str) -> None:
 
 
 @contextmanager
-def rpm_host(work: Path, **more: Path) -> Iterator[Guest]:
+def running_rpm_host(work: Path, **more: Path) -> Iterator[Guest]:
     image, ours = Image(), driver.our_package("rpm")
 
     # rpm knows nothing of what dpkg has installed, so one package vouches for it.

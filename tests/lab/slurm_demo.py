@@ -47,13 +47,13 @@ def play(node: SlurmNode) -> list[str]:
 def main(keep: bool) -> int:
     with running_slurm_node() as node:
         try:
-            flaws = play(node)
+            errors = play(node)
         except LabError as error:
-            flaws = [str(error)]
+            errors = [str(error)]
 
-        tell(f"The node is NOT whole: {'; '.join(flaws)}" if flaws else
-             f"The node is whole: no job has failed, and the one that waited ran on {NEW}.")
+        tell(f"The node is NOT healthy: {'; '.join(errors)}" if errors else
+             f"The node is healthy: no job has failed, and the one that waited ran on {NEW}.")
         if keep:
             tell(f"The node stays up until you press Ctrl-C here. To log in:\n    {shlex.join(node.guest.ssh)}")
             await_interrupt()
-    return 1 if flaws else 0
+    return 1 if errors else 0

@@ -1,6 +1,5 @@
 """A guest that boots through firmware and a boot loader. It has a second kernel, for which there is no module."""
 import re
-import shutil
 from pathlib import Path
 
 from . import driver
@@ -32,11 +31,14 @@ class UefiGuest(Guest):
         super().__init__(image, payload)
         self.has_loader, self.secure = False, secure
         self.code = firmware() / ("OVMF_CODE_4M.secboot.fd" if secure else "OVMF_CODE_4M.fd")
-        shutil.copy(firmware() / ("OVMF_VARS_4M.ms.fd" if secure else "OVMF_VARS_4M.fd"), self.folder / "variables")
-        run("truncate", "--size=512M", self.folder / "esp.img")
+        variables = firmware() / ("OVMF_VARS_4M.ms.fd" if secure else "OVMF_VARS_4M.fd")
+
+        # A snapshot needs this format for all that the guest can write to.
+        run("qemu-img", "convert", "-f", "raw", "-O", "qcow2", variables, self.folder / "variables.qcow2")
+        run("qemu-img", "create", "-f", "qcow2", self.folder / "esp.qcow2", "512M")
 
     def boot_options(self) -> list[str]:
-        esp = ["-drive", f"file={self.folder}/esp.img,if=virtio,format=raw,cache=unsafe"]
+        esp = ["-drive", f"file={self.folder}/esp.qcow2,if=virtio,cache=unsafe"]
         if not self.has_loader:
             return [*esp, *super().boot_options()]
 
@@ -44,7 +46,7 @@ class UefiGuest(Guest):
         protection = ["-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"]
         return [*esp, *(protection if self.secure else []),
                 "-drive", f"file={self.code},if=pflash,format=raw,readonly=on",
-                "-drive", f"file={self.folder}/variables,if=pflash,format=raw"]
+                "-drive", f"file={self.folder}/variables.qcow2,if=pflash,cache=unsafe"]
 
     def install_grub(self) -> None:
         self.write("/etc/default/grub", f'GRUB_DEFAULT=saved\nGRUB_TIMEOUT=0\nGRUB_CMDLINE_LINUX="{self.cmdline}"\n')

@@ -1,17 +1,25 @@
-"""A module's tests share one boot, so after a failure the rest would only wait out their timeouts."""
+"""Each scenario starts from a snapshot, so it can run alone or in any order, and need not clean up.
+
+The snapshot is the fixture `start`. A module may define its own, and a test may name another with `starts_from`."""
 import pytest
 
 from lab import driver
+from lab.common import LabError
+from lab.gate import deb_repositories, newer_package, rpm_repositories
 from lab.guest import Guest
 from lab.image import Image
+from lab.node import running_node
+from lab.rollout import gate, installed, publish, SAVED
+from lab.rpm_host import running_rpm_host
+from lab.snapshot import Snapshot
 from lab.suite import MISSING, PARTS, SUITE
 
-spoilt = set()
 left_out = []
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(part): left out on a release that lacks that part")
+    config.addinivalue_line("markers", "starts_from(fixture): the snapshot to start from, in place of `start`")
 
 
 def missing_part(item):
@@ -32,29 +40,77 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"Left out on {SUITE}: {item.nodeid}: {missing_part(item)}")
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item):
-    if (yield).get_result().failed:
-        spoilt.add(item.module)
-
-
-def pytest_runtest_setup(item):
-    if item.module in spoilt:
-        pytest.fail("not run: an earlier test has left this guest in an unknown state", pytrace=False)
-
-
-@pytest.fixture(scope="module")
-def booted():
-    """A host with no kubelet, on the old driver. Modules that need another define their own."""
+@pytest.fixture(scope="session")
+def deb_host():
+    """A host with no kubelet, on the old driver."""
     image = Image()
     with Guest(image, driver.payload(image)) as guest:
         driver.set_up_deb_host(guest)
-        yield guest
+        yield Snapshot(guest)
+
+
+@pytest.fixture(scope="session")
+def gated_host(deb_host):
+    """Behind the gate, with the old driver's packages saved and nothing on offer."""
+    with deb_host.restored() as guest:
+        publish(guest)
+        gate(guest)
+        assert guest.ctl("repair --wait")["result"] == "not-needed"
+        assert installed(guest) == {f"installed {driver.OLD}-1"}
+        assert guest.succeeds(f"test -e {SAVED}/{driver.OLD}/set.json")
+        return Snapshot(guest)
+
+
+@pytest.fixture(scope="session")
+def rpm_host(tmp_path_factory):
+    """Like deb_host, with our .rpm and the driver's."""
+    more = rpm_repositories(tmp_path_factory.mktemp("more"))
+    with running_rpm_host(tmp_path_factory.mktemp("rpm"), more=more) as guest:
+        yield Snapshot(guest)
+
+
+@pytest.fixture(scope="session")
+def joined_node(tmp_path_factory):
+    """An enrolled node on the old driver, whose kubelet knows of no GPUs yet."""
+    payload = {"more": deb_repositories(tmp_path_factory.mktemp("more")),
+               "newer.deb": newer_package(tmp_path_factory.mktemp("ours"))}
+    with running_node(gpus=False, **payload) as node:
+        node.enrol()
+        yield Snapshot(node)
+
+
+@pytest.fixture(scope="session")
+def kubernetes_node(joined_node):
+    with joined_node.restored() as node:
+        node.declare_gpus()
+        return Snapshot(node)
+
+
+@pytest.fixture(scope="module")
+def start(deb_host):
+    return deb_host
 
 
 @pytest.fixture
-def guest(booted):
-    cursor = booted.cursor()
-    booted.log = lambda: booted.journal(cursor)
-    yield booted
-    print(booted.log())
+def machine(request):
+    """A guest, or a node that has one."""
+    mark = request.node.get_closest_marker("starts_from")
+    with request.getfixturevalue(mark.args[0] if mark else "start").restored() as machine:
+        guest = getattr(machine, "guest", machine)
+        guest.log_start = guest.cursor()
+        yield machine
+
+        try:
+            print(guest.log())
+        except LabError:
+            print(guest.console()[-5000:])
+
+
+@pytest.fixture
+def guest(machine):
+    return getattr(machine, "guest", machine)
+
+
+@pytest.fixture
+def node(machine):
+    return machine

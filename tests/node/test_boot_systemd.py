@@ -1,9 +1,10 @@
-"""What we say of the next boot, against what UEFI, systemd-boot and dracut really boot. The tests run in order."""
+"""What we say of the next boot, against what UEFI, systemd-boot and dracut really boot."""
 import pytest
 
 from lab import driver, uefi
 from lab.driver import NEW, OLD
 from lab.image import Image
+from lab.snapshot import Snapshot
 from lab.uefi import assert_boots_as_predicted, UefiGuest
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("systemd-boot")]
@@ -21,7 +22,7 @@ objcopy --add-section .osrel=/etc/os-release --change-section-vma .osrel=$((base
 
 
 @pytest.fixture(scope="module")
-def booted():
+def start():
     image = Image(uefi.SYSTEMD_BOOT)
     with UefiGuest(image, driver.payload(image)) as guest:
         uefi.set_up_host(guest)
@@ -30,46 +31,56 @@ def booted():
         guest.run(f"dracut --force /boot/initrd.img-{image.release} {image.release}", timeout=900)
         guest.install_systemd_boot()
         guest.power_cycle()
-        yield guest
+        yield Snapshot(guest)
+
+
+@pytest.fixture(scope="module")
+def repaired(start):
+    """With a unified image from before the repair in /root."""
+    with start.restored() as guest:
+        guest.run(MAKE_UNIFIED_IMAGE.format(release=guest.image.release) + "mv /boot/efi/EFI/Linux/*.efi /root")
+        guest.write("/boot/efi/loader/loader.conf", "default *-cloud-*\n")
+        install_under_a_stale_image(guest)
+        assert guest.ctl("repair --wait")["result"] == "repaired"
+        guest.await_driver(NEW)
+        driver.make_nodes_at_boot(guest, NEW)
+        return Snapshot(guest)
 
 
 def entry(guest, release):
     return f"{guest.out('cat /etc/machine-id')}-{release}.conf"
 
 
-def test_a_one_shot_entry(guest):
-    guest.run(f"bootctl set-oneshot {entry(guest, guest.other_kernel())}")
-    assert_boots_as_predicted(guest, guest.other_kernel(), None)
-
-
-def test_the_default_comes_back_with_the_module_that_its_image_holds(guest):
+def install_under_a_stale_image(guest):
     release = guest.image.release
-    # The other kernel sees no GPU, and there we have nothing to say.
-    guest.reboot()
     driver.install(guest, NEW)
     # The copy is now younger than the new module, and still holds the old one.
     guest.run(f"kernel-install add {release} /boot/vmlinuz-{release} /boot/initrd.img-{release}", timeout=600)
-    guest.run(MAKE_UNIFIED_IMAGE.format(release=release) + "mv /boot/efi/EFI/Linux/*.efi /root")
-    assert_boots_as_predicted(guest, release, OLD)
 
 
+def test_a_one_shot_entry_and_then_the_default_with_the_module_that_its_image_holds(guest):
+    guest.run(f"bootctl set-oneshot {entry(guest, guest.other_kernel())}")
+    assert_boots_as_predicted(guest, guest.other_kernel(), None)
+
+    # The other kernel sees no GPU, and there we have nothing to say.
+    guest.reboot()
+    install_under_a_stale_image(guest)
+    assert_boots_as_predicted(guest, guest.image.release, OLD)
+
+
+@pytest.mark.starts_from("repaired")
 def test_a_pinned_entry_overrides_the_configured_one(guest):
-    assert guest.ctl("repair --wait")["result"] == "repaired"
-    guest.await_driver(NEW)
-    driver.make_nodes_at_boot(guest, NEW)
-
-    guest.run(f"echo 'default *-cloud-*' >/boot/efi/loader/loader.conf;"
-              f"bootctl set-default {entry(guest, guest.other_kernel())}")
+    guest.run(f"bootctl set-default {entry(guest, guest.other_kernel())}")
     assert_boots_as_predicted(guest, guest.other_kernel(), None)
 
 
+@pytest.mark.starts_from("repaired")
 def test_the_repair_has_rebuilt_the_image(guest):
-    guest.run("bootctl set-default ''")
-    guest.reboot()
     assert_boots_as_predicted(guest, guest.image.release, NEW)
     guest.await_driver(NEW)
 
 
+@pytest.mark.starts_from("repaired")
 def test_a_unified_image_holds_a_module_of_its_own(guest):
     guest.run(f"mv /root/*.efi /boot/efi/EFI/Linux; bootctl set-oneshot unified-{guest.image.release}.efi")
     assert_boots_as_predicted(guest, guest.image.release, OLD)

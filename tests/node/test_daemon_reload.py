@@ -5,6 +5,7 @@ import pytest
 
 from lab.docker_host import docker_host, has_gpu, run_and_count_reloads, start_container
 from lab.driver import APT, OLD
+from lab.snapshot import Snapshot
 
 pytestmark = pytest.mark.slow
 
@@ -20,15 +21,9 @@ COMMANDS = {
 
 
 @pytest.fixture(scope="module")
-def booted(tmp_path_factory):
+def start(tmp_path_factory):
     with docker_host(tmp_path_factory.mktemp("docker")) as guest:
-        yield guest
-
-
-@pytest.fixture(autouse=True)
-def no_containers(guest):
-    yield
-    guest.run("docker ps -aq | xargs -r docker rm -f")
+        yield Snapshot(guest)
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
@@ -69,7 +64,6 @@ def test_containers_that_a_reload_does_not_harm_do_not_prevent_it(guest, kind):
     output, reloads = run_and_count_reloads(guest, COMMANDS[kind]["upgrade"])
     assert reloads == 1 and NOT_RELOADED not in output
     assert has_gpu(guest, "named") and has_gpu(guest, "privileged")
-    guest.run(COMMANDS[kind]["remove"], timeout=600)
 
 
 def test_a_container_that_started_before_the_links_keeps_its_gpu(guest):
@@ -79,9 +73,10 @@ def test_a_container_that_started_before_the_links_keeps_its_gpu(guest):
 
     output, reloads = run_and_count_reloads(guest, COMMANDS["deb"]["install"])
     assert has_gpu(guest, "early")
+
+    # A real reload shows which answer is right for this runc.
     guest.run("systemctl daemon-reload")
-    assert has_gpu(guest, "early") == (reloads == 1) == (NOT_RELOADED not in output)
-    guest.run(COMMANDS["deb"]["remove"], timeout=600)
+    assert (reloads, NOT_RELOADED in output) == ((1, False) if has_gpu(guest, "early") else (0, True))
 
 
 def test_there_is_no_reload_if_systemd_cannot_be_asked(guest):
@@ -89,4 +84,3 @@ def test_there_is_no_reload_if_systemd_cannot_be_asked(guest):
     output, reloads = run_and_count_reloads(
         guest, "! DBUS_SYSTEM_BUS_ADDRESS=unix:path=/run/no-bus gpu-lockstepd --systemd reload")
     assert reloads == 0 and NOT_RELOADED in output
-    guest.run(COMMANDS["deb"]["remove"], timeout=600)

@@ -1,13 +1,14 @@
-"""Upgrades=gate with the real unattended-upgrades, on a Kubernetes node. The tests share one boot, in order."""
+"""Upgrades=gate with the real unattended-upgrades, on a Kubernetes node."""
 import time
 
 import pytest
 
 from lab.common import wait_for
 from lab.driver import APT, install, loaded, NEW, OLD
-from lab.gate import deb_repositories, NEW_KERNEL, Probe
-from lab.node import container, GPU, GPU_JOB, pod_spec, running_node
-from lab.rollout import APT_SETTING, kill_daemon_during_install
+from lab.gate import NEW_KERNEL, Probe
+from lab.node import container, GPU, GPU_JOB, pod_spec
+from lab.rollout import kill_daemon_during_install
+from lab.snapshot import Snapshot
 
 pytestmark = pytest.mark.slow
 
@@ -15,22 +16,25 @@ GATE = "[Packages]\nUpgrades=gate"
 DRIVER = f"standin/deb/{NEW}"
 # But for our own hook, which goes with the package.
 SETTINGS = "apt-config dump | grep -v ^DPkg::Post-Invoke; ls /etc/apt/preferences.d; apt-mark showhold"
+AS_FOUND = "/var/tmp/settings-as-found"
 
 
 @pytest.fixture(scope="module")
-def node(tmp_path_factory):
-    with running_node(more=deb_repositories(tmp_path_factory.mktemp("gate"))) as node:
-        node.enrol()
+def following(kubernetes_node):
+    with kubernetes_node.restored() as node:
         node.guest.run("dpkg -i /lab/more/unrelated-1/unrelated.deb; apt-mark auto libnvidia-compute")
         node.guest.write("/etc/apt/apt.conf.d/61lab", 'Unattended-Upgrade::Remove-New-Unused-Dependencies "false";\n')
         publish(node.guest)
-        node.settings = node.guest.out(SETTINGS)
-        yield node
+        node.guest.write(AS_FOUND, node.guest.out(SETTINGS))
+        return Snapshot(node)
 
 
 @pytest.fixture(scope="module")
-def booted(node):
-    return node.guest
+def start(following):
+    with following.restored() as node:
+        node.guest.configure(GATE)
+        await_survey(node.guest)
+        return Snapshot(node)
 
 
 def publish(guest, *folders):
@@ -51,19 +55,21 @@ def go_back(node):
     """As a person would, which the gate must not prevent."""
     publish(node.guest)
     install(node.guest, OLD)
-    node.await_whole(OLD)
+    node.await_healthy(OLD)
     node.guest.run(f"lockstepctl approve {NEW}")
 
 
+@pytest.mark.starts_from("following")
 def test_under_follow_the_probe_meets_the_mismatch(node, guest):
     with Probe(guest, lambda: not node.is_cordoned()) as probe:
         publish(guest, DRIVER)
         guest.run("unattended-upgrade", timeout=900)
-        node.await_whole(NEW)
+        node.await_healthy(NEW)
     assert "Failed to initialize NVML: Driver/library version mismatch" in probe.failures()
     go_back(node)
 
 
+@pytest.mark.starts_from("following")
 def test_the_driver_waits_and_the_probe_never_fails(node, guest):
     node.deploy("train", pod_spec(container("train", GPU_JOB, resources=GPU)))
     train = node.ready_pod("train")
@@ -93,7 +99,7 @@ def test_the_driver_waits_and_the_probe_never_fails(node, guest):
         assert node.ready_pod("train")["metadata"]["uid"] == train["metadata"]["uid"]
 
         node.plane.api("DELETE", "/api/v1/namespaces/default/pods/job")
-        node.await_whole(NEW)
+        node.await_healthy(NEW)
         wait_for("the probe to see the new driver", lambda: probe.saw(NEW))
 
     assert probe.saw(OLD) and not probe.failures()
@@ -119,8 +125,8 @@ def test_the_kernel_trap_and_a_half_published_repository_are_refused(node, guest
 
 def test_other_origins_and_holds_are_respected(node, guest):
     publish(guest, "more/foreign")
-    guest.await_state("idle")
     await_survey(guest)
+    assert guest.await_state("idle")["pending"] is None
 
     guest.run("apt-mark hold linux-modules-nvidia")
     publish(guest, DRIVER)
@@ -132,15 +138,17 @@ def test_other_origins_and_holds_are_respected(node, guest):
 
 
 def test_the_install_outlives_the_daemon(node, guest):
+    guest.run("apt-mark hold libnvidia-compute linux-modules-nvidia")
+    publish(guest, DRIVER)
+    await_survey(guest)
+
     pid = guest.main_pid("gpu-lockstep")
     kill_daemon_during_install(guest)
     guest.run("apt-mark unhold libnvidia-compute linux-modules-nvidia")
-    node.await_whole(NEW)
-    guest.run(f"rm {APT_SETTING}")
+    node.await_healthy(NEW)
 
     assert guest.main_pid("gpu-lockstep") != pid
     assert guest.out("dpkg --audit") == "" and guest.log().count("Installing with apt") == 1
-    go_back(node)
 
 
 def test_with_no_way_back_a_driver_that_does_not_load_fails_and_stays_out(node, guest):
@@ -159,8 +167,7 @@ def test_with_no_way_back_a_driver_that_does_not_load_fails_and_stays_out(node, 
     assert version_of(guest, "libnvidia-compute") == OLD and guest.log().count("Installing with apt") == 1
 
     guest.run(f"lockstepctl approve {NEW}")
-    node.await_whole(NEW)
-    go_back(node)
+    node.await_healthy(NEW)
 
 
 def test_a_driver_that_does_not_build_costs_no_cordon(node, guest):
@@ -173,10 +180,11 @@ def test_a_driver_that_does_not_build_costs_no_cordon(node, guest):
     guest.await_state("idle")
 
 
-def test_follow_and_removal_lift_the_gate(node, guest):
-    assert guest.out(SETTINGS) != node.settings
+def test_follow_and_removal_lift_the_gate(guest):
+    as_found = guest.out(f"cat {AS_FOUND}")
+    assert guest.out(SETTINGS) != as_found
     guest.configure("")
-    wait_for("the gate to go", lambda: guest.out(SETTINGS) == node.settings, timeout=120, interval=2)
+    wait_for("the gate to go", lambda: guest.out(SETTINGS) == as_found, timeout=120, interval=2)
 
     guest.configure(f"Mode=report\n{GATE}")
     publish(guest, DRIVER)
@@ -184,5 +192,6 @@ def test_follow_and_removal_lift_the_gate(node, guest):
     guest.run(f"{APT} install libnvidia-compute", timeout=600)
     assert version_of(guest, "libnvidia-compute") == NEW
 
+    assert guest.succeeds("test -e /var/cache/gpu-lockstep")
     guest.run(f"{APT} remove gpu-lockstep", timeout=600)
-    assert guest.out(SETTINGS) == node.settings and not guest.succeeds("test -e /var/cache/gpu-lockstep")
+    assert guest.out(SETTINGS) == as_found and not guest.succeeds("test -e /var/cache/gpu-lockstep")

@@ -3,9 +3,10 @@ import pytest
 
 from lab.common import wait_for
 from lab.driver import NEW, OLD
-from lab.gate import Probe, rpm_repositories
+from lab.gate import Probe
 from lab.rollout import kill_daemon_during_install
-from lab.rpm_host import DNF, rpm_host, use_repositories
+from lab.rpm_host import DNF, use_repositories
+from lab.snapshot import Snapshot
 from lab.suite import MISSING
 
 pytestmark = pytest.mark.slow
@@ -21,18 +22,34 @@ AUTOMATIC = "python3 -c 'import sys, dnf.automatic.main as automatic; sys.exit(a
 
 
 @pytest.fixture(scope="module")
-def booted(tmp_path_factory):
-    with rpm_host(tmp_path_factory.mktemp("rpm"), more=rpm_repositories(tmp_path_factory.mktemp("gate"))) as guest:
+def following(rpm_host):
+    with rpm_host.restored() as guest:
         guest.write(FILE, SETTINGS)
         guest.run("rpm -i /lab/more/installed/*/*.rpm")
         guest.hook("close", "drain restore", '[ "$1" = drain ] && touch /run/closed || rm /run/closed')
-        yield guest
+        return Snapshot(guest)
+
+
+@pytest.fixture(scope="module")
+def start(following):
+    """The new driver waits behind the gate, because a kernel with no module is on offer too."""
+    with following.restored() as guest:
+        use_repositories(guest, DRIVER, "more/kernel-core")
+        guest.configure(GATE)
+        assert guest.await_state("waiting", "would have no module")["pending"]
+        return Snapshot(guest)
+
+
+def lock_versions(guest):
+    guest.run(f"{DNF} versionlock add nvidia-driver kernel-core")
+    guest.await_status("nothing to be pending", lambda s: s["state"] == "idle" and not s["pending"])
 
 
 def version_of(guest, package):
     return guest.out(f"rpm -q --qf '%{{VERSION}}' {package}")
 
 
+@pytest.mark.starts_from("following")
 def test_the_driver_and_the_kernel_wait_and_the_trap_is_refused(guest):
     guest.configure(f"Mode=report\n{GATE}")
     guest.await_status("the finding", lambda s: s["pending"])
@@ -49,12 +66,14 @@ def test_the_driver_and_the_kernel_wait_and_the_trap_is_refused(guest):
 
 @pytest.mark.needs("versionlock")
 def test_versionlock_is_respected(guest):
-    guest.run(f"{DNF} versionlock add nvidia-driver kernel-core")
-    guest.await_status("nothing to be pending", lambda s: s["state"] == "idle" and not s["pending"])
+    lock_versions(guest)
     assert version_of(guest, "nvidia-driver") == OLD
 
 
 def test_the_probe_never_fails_although_the_daemon_is_killed(guest):
+    if "versionlock" not in MISSING:
+        lock_versions(guest)
+
     pid = guest.main_pid("gpu-lockstep")
     kill_daemon_during_install(guest)
     with Probe(guest, lambda: guest.succeeds("test ! -e /run/closed")) as probe:
@@ -71,10 +90,10 @@ def test_the_probe_never_fails_although_the_daemon_is_killed(guest):
 
 
 def test_a_person_is_not_blocked_and_removal_lifts_the_gate(guest):
-    guest.run("lockstepctl pause; : >/etc/dnf/plugins/versionlock.list")
-    use_repositories(guest, DRIVER, "more/kernel-core")
+    guest.run("lockstepctl pause")
     guest.run(f"{DNF} upgrade", timeout=600)
-    assert "9.9.0" in version_of(guest, "kernel-core")
+    assert "9.9.0" in version_of(guest, "kernel-core") and version_of(guest, "nvidia-driver") == NEW
 
+    assert guest.succeeds("test -e /var/cache/gpu-lockstep")
     guest.run(f"{DNF} remove gpu-lockstep", timeout=600)
     assert guest.run(f"cat {FILE}").stdout == SETTINGS and not guest.succeeds("test -e /var/cache/gpu-lockstep")

@@ -1,8 +1,8 @@
-"""Jobs under sshd and cron, a module from insmod, a full disk, a slow nvidia-smi. Each test leaves the host whole."""
+"""Jobs under sshd and cron, a module from insmod, a full disk, a slow nvidia-smi."""
 import pytest
 
 from lab.common import wait_for
-from lab.driver import install, loaded, other
+from lab.driver import install, NEW, OLD
 from lab.guest import BUS_OBJECT
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,6 @@ def show(guest, command):
 
 
 def test_jobs_under_sshd_cron_and_atd_are_ended_alone(guest):
-    target = other(loaded(guest))
     guest.write("/etc/cron.d/job", "* * * * * root rm /etc/cron.d/job; exec gpu-job >/dev/null\n")
     guest.run("""setsid -f gpu-job >/dev/null 2>&1
         systemctl start cron atd; echo 'exec gpu-job >/dev/null' | at now
@@ -31,7 +30,7 @@ def test_jobs_under_sshd_cron_and_atd_are_ended_alone(guest):
     launchers = [guest.main_pid(unit) for unit in LAUNCHERS]
 
     guest.configure("StopUnits=ssh*")
-    install(guest, target)
+    install(guest, NEW)
     status = guest.await_status("the blockers", lambda s: s["blockers"])
     show(guest, "status")
     assert {b["object"] for b in status["blockers"]} == {f"{unit}.service" for unit in LAUNCHERS}
@@ -40,14 +39,12 @@ def test_jobs_under_sshd_cron_and_atd_are_ended_alone(guest):
     assert show(guest, "repair --wait --stop-users --yes").returncode == 0
     assert [guest.main_pid(unit) for unit in LAUNCHERS] == launchers
     assert not guest.succeeds("pgrep -x -r S,R gpu-job")
-    guest.run("systemctl stop cron atd queue")
-    guest.configure("")
 
 
 def test_a_module_from_insmod_blocks_before_anything_is_stopped(guest):
-    target, persistenced = other(loaded(guest)), guest.main_pid("nvidia-persistenced")
+    persistenced = guest.main_pid("nvidia-persistenced")
     guest.run("insmod /lab/standin/gdrdrv.ko; mknod -m 666 /dev/gdrdrv c 240 0")
-    install(guest, target)
+    install(guest, NEW)
     [blocker] = guest.await_status("the blocker", lambda s: s["blockers"])["blockers"]
     show(guest, "plan")
     assert (blocker["code"], blocker["object"]) == ("module-not-reloadable", "gdrdrv")
@@ -55,14 +52,12 @@ def test_a_module_from_insmod_blocks_before_anything_is_stopped(guest):
 
     guest.write("/etc/modprobe.d/gdrdrv.conf", "options gdrdrv major=241\n")
     guest.run("install -D -t /lib/modules/$(uname -r)/extra /lab/standin/gdrdrv.ko; depmod", timeout=600)
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     assert guest.device("/dev/gdrdrv") == (241, 0, "666")
     assert guest.out("ls /sys/module/nvidia/holders").split() == ["gdrdrv", "nvidia_uvm"]
-    guest.run("rmmod gdrdrv; rm /dev/gdrdrv")
 
 
 def test_services_that_a_cancel_left_dead_are_started_after_the_next_repair(guest):
-    target = other(loaded(guest))
     units = {"quick": "ExecStart=/usr/bin/gpu-job", "slow": "ExecStart=/bin/sh -c 'sleep 15; exec gpu-job'",
              "stubborn": "ExecStart=/usr/bin/sleep infinity\nExecStop=/bin/sh -c 'until rm /run/go; do sleep 1; done'"}
     for name, lines in units.items():
@@ -71,7 +66,7 @@ def test_services_that_a_cancel_left_dead_are_started_after_the_next_repair(gues
     wait_for("both on the GPU", lambda: "model-slow" in guest.out("lockstepctl users"))
     guest.run("systemctl start model-stubborn")
     guest.configure("StopUnits=model-*")
-    install(guest, target)
+    install(guest, NEW)
     guest.await_state("quiescing", "Stopping model-stubborn")
     # Whichever order systemd listed them in, the cancel has to find these two down.
     guest.run("systemctl stop model-quick model-slow; lockstepctl cancel; touch /run/go")
@@ -83,30 +78,25 @@ def test_services_that_a_cancel_left_dead_are_started_after_the_next_repair(gues
     assert {"model-quick.service", "model-slow.service"} <= set(guest.ctl("status")["to_start"])
 
     guest.run("touch /run/go; systemctl stop model-stubborn; lockstepctl resume")
-    assert guest.await_driver(target)["to_start"] == []
+    assert guest.await_driver(NEW)["to_start"] == []
     assert guest.run("systemctl is-active model-quick model-slow model-stubborn", check=False).stdout.split() == [
         "active", "active", "inactive"]
-    guest.run("systemctl stop model-quick model-slow")
-    guest.configure("")
 
 
 def test_a_timeout_of_nvidia_smi_passes_by_itself(guest):
     wrap_smi(guest, "mkdir /run/gpu-lockstep/hung-once 2>/dev/null && sleep 600")
     guest.run("systemctl reload gpu-lockstep")
     wait_for("the finding", lambda: "did not end in time" in guest.log(), timeout=120)
-    assert guest.await_driver(loaded(guest))["findings"] == []
-    guest.run(f"rm {SMI}; rmdir /run/gpu-lockstep/hung-once")
+    assert guest.await_driver(OLD)["findings"] == []
 
 
 @pytest.mark.parametrize("method", ["Check", "PackagesChanged"])
 def test_a_steady_caller_does_not_starve_a_slow_probe(guest, method):
-    target = other(loaded(guest))
     wrap_smi(guest, "sleep 4")
     guest.run(f"systemd-run --collect --unit=caller sh -c 'while sleep 3; do busctl call {BUS_OBJECT} {method} & done'")
-    install(guest, target)
-    guest.await_driver(target)
+    install(guest, NEW)
+    guest.await_driver(NEW)
     assert guest.out(f"busctl call {BUS_OBJECT} Check") == 'ssa(ssss) "ok" "none" 0'
-    guest.run(f"systemctl stop caller; rm {SMI}")
 
 
 def test_a_full_disk_is_said_and_loses_nothing(guest):
@@ -114,12 +104,12 @@ def test_a_full_disk_is_said_and_loses_nothing(guest):
     guest.run(f"""systemctl stop gpu-lockstep; mkdir -p {metrics}
         mount -t tmpfs -o size=256k none {state}; mount -t tmpfs -o size=64k none {metrics}
         systemctl start gpu-lockstep
+        until grep -qs 'verdict="ok"}} 1' {metrics}/*.prom; do sleep 0.5; done
         for folder in {state} {metrics}; do cat /dev/zero >$folder/filler || true; done""")
 
     refused = show(guest, "pause audit")
     assert refused.returncode == 1 and "No space left on device" in refused.stdout
-    target = other(loaded(guest))
-    install(guest, target)
+    install(guest, NEW)
     guest.await_status("the mismatch", lambda s: s["verdict"] == "mismatch" and s["paused"])
     show(guest, "status")
     assert 'verdict="ok"} 1' not in guest.run(f"cat {metrics}/*.prom", check=False).stdout
@@ -133,4 +123,4 @@ def test_a_full_disk_is_said_and_loses_nothing(guest):
     first = guest.out(heartbeat)
     wait_for("the next heartbeat", lambda: guest.out(heartbeat) != first, timeout=90, interval=3)
     guest.run("lockstepctl resume")
-    guest.await_driver(target)
+    guest.await_driver(NEW)

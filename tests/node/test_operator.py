@@ -1,4 +1,4 @@
-"""What an operator of one host meets: Docker, hooks, the bus, the journal. Each test leaves the host whole."""
+"""What an operator of one host meets: Docker, hooks, the bus, the journal."""
 import json
 import re
 import time
@@ -6,8 +6,9 @@ import time
 import pytest
 
 from lab.common import wait_for
-from lab.driver import approve, APT, install, loaded, NEW, OLD, other
+from lab.driver import APT, install, loaded, make_nodes_at_boot, NEW, OLD
 from lab.guest import AS_NOBODY, BUS_OBJECT
+from lab.snapshot import Snapshot
 
 NVML = "/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
 RUN = "docker run -d --network=none --stop-timeout=1 --security-opt apparmor=unconfined"
@@ -18,16 +19,27 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def docker(booted):
-    booted.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
-    booted.run("systemctl start docker; tar -C / -ch bin/busybox | docker import - busybox", timeout=300)
+def with_docker(deb_host):
+    with deb_host.restored() as guest:
+        guest.write("/etc/docker/daemon.json", '{"bridge": "none", "iptables": false}')
+        guest.run("systemctl start docker; tar -C / -ch bin/busybox | docker import - busybox", timeout=300)
+        return Snapshot(guest)
+
+
+@pytest.fixture(scope="module")
+def repaired(deb_host):
+    with deb_host.restored() as guest:
+        install(guest, NEW)
+        guest.await_driver(NEW)
+        return Snapshot(guest)
 
 
 def started_at(guest, name):
     return guest.out(f"docker inspect -f '{{{{.State.Running}}}} {{{{.State.StartedAt}}}}' {name}")
 
 
-def test_a_new_user_is_told_and_one_command_repairs(guest, docker):
+@pytest.mark.starts_from("with_docker")
+def test_a_new_user_is_told_and_one_command_repairs(guest):
     guest.run(f"{RUN} --name model {ON_THE_GPU}; {RUN} --name notebook {IDLE}; systemd-run --scope setsid -f gpu-job "
               ">/dev/null 2>&1")
     before = [started_at(guest, name) for name in ("model", "notebook")]
@@ -57,47 +69,42 @@ def test_a_new_user_is_told_and_one_command_repairs(guest, docker):
     wait_for("the model on the new driver", lambda: NEW in guest.out("docker logs model"))
     assert f"libnvidia-ml.so.{NEW}, in container notebook" in guest.out("lockstepctl users")
     assert guest.out("pgrep -cx gpu-job") == "1" and guest.out("cat /etc/motd.d/gpu-lockstep") == ""
-    guest.run("docker rm -f model notebook")
 
 
-def test_stop_containers_spares_one_that_would_be_deleted(guest, docker):
-    target = other(loaded(guest))
+@pytest.mark.starts_from("with_docker")
+def test_stop_containers_spares_one_that_would_be_deleted(guest):
     guest.run(f"{RUN} --name llm-a {ON_THE_GPU}; {RUN} --rm --name llm-b {ON_THE_GPU}")
     before = started_at(guest, "llm-a")
     guest.configure("StopContainers=llm-*")
-    install(guest, target)
+    install(guest, NEW)
 
     [blocker] = guest.await_status("the blocker", lambda s: s["blockers"])["blockers"]
     assert "llm-b" in blocker["message"] and "--rm" in blocker["advice"] and started_at(guest, "llm-a") == before
     guest.run("docker stop llm-b")
-    guest.await_driver(target)
-    wait_for("the container on the new driver", lambda: target in guest.out("docker logs --tail 1 llm-a"))
-    guest.run("docker rm -f llm-a")
+    guest.await_driver(NEW)
+    wait_for("the container on the new driver", lambda: NEW in guest.out("docker logs --tail 1 llm-a"))
 
 
 def test_hooks_run_outside_the_sandbox_and_a_set_clock_opens_the_window(guest):
-    target = other(loaded(guest))
-    guest.run("systemctl stop docker.socket docker containerd")
     guest.hook("log", "may-start drain loaded validate restore", 'echo "$1 $LOCKSTEP_LOADED_VERSION" >>/etc/phases')
     guest.hook("tell", "notify", 'echo "$LOCKSTEP_EVENT:$LOCKSTEP_RESULT" >>/etc/events')
     guest.run("date -us '2031-03-28 12:00'")
     guest.configure("Window=sunday 1:00-4:00\nTimeZone=Europe/Berlin")
-    install(guest, target)
+    install(guest, NEW)
 
     guest.await_state("waiting", "shut until Sun 2031-03-30 01:00 +01:00")
     assert "Window: shut until Sun 2031-03-30" in guest.out("lockstepctl status")
     guest.run("test ! -e /etc/phases; date -us '2031-03-30 01:10'")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
 
     assert list(dict.fromkeys(guest.out("cat /etc/phases").splitlines())) == [
-        f"may-start {other(target)}", f"drain {other(target)}", f"loaded {target}", f"validate {target}",
-        f"restore {target}"]
+        f"may-start {OLD}", f"drain {OLD}", f"loaded {NEW}", f"validate {NEW}",
+        f"restore {NEW}"]
     wait_for("the last notification", lambda: "finished:repaired" in guest.out("cat /etc/events"))
     assert sorted(guest.out("cat /etc/events").split()) == ["blocked:", "finished:repaired", "verdict:", "verdict:"]
-    guest.run("rm /etc/gpu-lockstep/hooks.d/*")
-    guest.configure("")
 
 
+@pytest.mark.starts_from("repaired")
 def test_the_bus_as_root_and_as_a_user(guest):
     assert guest.out(f"busctl call {BUS_OBJECT} Check") == 'ssa(ssss) "ok" "none" 0'
     assert '"nvidia-persistenced.service"' in guest.out(f"busctl call {BUS_OBJECT} ListUsers")
@@ -125,6 +132,7 @@ def test_the_bus_as_root_and_as_a_user(guest):
     assert as_user("Resume").returncode == 0
 
 
+@pytest.mark.starts_from("repaired")
 def test_the_journal_explains_itself(guest):
     entries = [json.loads(line) for line in guest.out("journalctl -o json LOCKSTEP_STATE=reloading").splitlines()]
     assert entries and all({"MESSAGE_ID", "LOCKSTEP_REPAIR", "LOCKSTEP_VERDICT"} <= set(entry) for entry in entries)
@@ -132,7 +140,6 @@ def test_the_journal_explains_itself(guest):
 
     guest.configure("Rebot=always")
     wait_for("the complaint", lambda: "lab.conf:2: unknown key Rebot= in [Repair]; did you mean Reboot=" in guest.log())
-    guest.configure("")
 
 
 def test_the_sandbox(guest):
@@ -147,7 +154,6 @@ def test_doctor_names_what_would_reboot_the_host(guest):
                 'Unattended-Upgrade::Automatic-Reboot "true";\n#clear DPkg::Post-Invoke;\n')
     guest.write("/etc/dnf/automatic.conf", "[commands]\nreboot = when-needed\n")
     checks = guest.ctl("doctor")["checks"]
-    guest.run("rm /etc/apt/apt.conf.d/99lab /etc/dnf/automatic.conf")
     assert {c["name"] for c in checks if c["fix"]} == {"package-hook", "unattended-upgrades", "dnf-automatic"}
 
 
@@ -159,22 +165,19 @@ def test_the_watchdog_restarts_a_daemon_that_hangs(guest):
     assert guest.main_pid("gpu-lockstep") == pid
     guest.run(f"kill -STOP {pid}")
     wait_for("the restart", lambda: guest.main_pid("gpu-lockstep") not in ("0", pid), timeout=180)
-    guest.run("rm -r /run/systemd/system/gpu-lockstep.service.d; systemctl daemon-reload")
 
 
 def test_a_pinned_module_is_rebooted_with_its_initramfs_rebuilt_first(guest):
-    # An earlier test put the clock forward, and Debian 11's journalctl hides a boot that starts before the last ended.
-    guest.run(f"date -us @{time.time():.0f}; journalctl --rotate --vacuum-size=1")
-    target, boot = other(loaded(guest)), guest.boot_id()
+    boot = guest.boot_id()
+    make_nodes_at_boot(guest, NEW)
     guest.run("echo nvidia >>/etc/initramfs-tools/modules; update-initramfs -u", timeout=900)
     guest.run("echo 1 >/sys/module/lab_gpu/parameters/pin; systemctl stop nvidia-persistenced; sleep 3")
     guest.configure("Reboot=when-needed")
-    approve(guest, target)
-    guest.run(f"{APT} --allow-downgrades install /lab/standin/deb/{target}/*.deb", timeout=600)
+    guest.run(f"{APT} install /lab/standin/deb/{NEW}/*.deb", timeout=600)
 
     guest.await_boot(after=boot)
-    assert not guest.await_driver(target)["findings"]
-    log = guest.out("journalctl -o cat -t gpu-lockstep -b -1").split(f"libraries {target}")[-1]
+    assert not guest.await_driver(NEW)["findings"]
+    log = guest.out("journalctl -o cat -t gpu-lockstep -b -1").split(f"libraries {NEW}")[-1]
     steps = ["references that no process explains", "Rebuilding the initramfs", "quiescing", "Asking logind"]
     assert sorted(steps, key=log.index) == steps
 
@@ -187,5 +190,5 @@ def test_the_system_asks_for_a_reboot(guest):
 
     guest.configure("FollowRebootRequired=yes\nReboot=when-needed")
     guest.await_boot(after=boot)
-    guest.await_driver(loaded(guest))
+    guest.await_driver(OLD)
     assert guest.ctl("history")["repairs"][-1]["cause"] == "The system asked for a reboot."

@@ -1,15 +1,14 @@
-"""Podman with no API socket: rootful and rootless, alone, under generated units and under Quadlet.
-
-Each test leaves the host whole, and no container on the GPU."""
+"""Podman with no API socket: rootful and rootless, alone, under generated units and under Quadlet."""
 import json
 
 import pytest
 
 from lab import podman
-from lab.driver import install, loaded, make_nodes_at_boot, other
+from lab.driver import install, NEW, OLD
 from lab.podman import await_jobs, GPU, IMAGE, ON_THE_GPU, quadlet_folder, run_as, systemctl, UID, unit_folder, USER
+from lab.snapshot import Snapshot
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("with_podman")]
+pytestmark = pytest.mark.slow
 
 OWN_STORE = "podman --root /srv/store --runroot /run/store --storage-driver vfs"
 USERS_UNIT = f"user@{UID}.service/"
@@ -17,8 +16,10 @@ QUADLET = f"[Container]\nImage={IMAGE}\nExec=/usr/bin/gpu-job\nPodmanArgs={GPU}\
 
 
 @pytest.fixture(scope="module")
-def with_podman(booted):
-    podman.set_up(booted)
+def start(deb_host):
+    with deb_host.restored() as guest:
+        podman.set_up(guest)
+        return Snapshot(guest)
 
 
 def show(guest, command):
@@ -50,13 +51,7 @@ def generate_unit(guest, owner, name, options=""):
     systemctl(guest, owner, "daemon-reload")
 
 
-def remove_all(guest):
-    for owner in ("root", USER):
-        run_as(guest, owner, "podman pod rm --all --force; podman rm --all --force")
-
-
 def test_containers_that_no_unit_runs_are_stopped_and_started_as_their_owners(guest):
-    target = other(loaded(guest))
     guest.run("systemd-run --unit=bystander sleep infinity")
     bystander = guest.main_pid("bystander")
     run_as(guest, "root", f"podman run -d --name llm-root {ON_THE_GPU}; {OWN_STORE} import -q /srv/job.tar {IMAGE};"
@@ -70,7 +65,7 @@ def test_containers_that_no_unit_runs_are_stopped_and_started_as_their_owners(gu
     assert {user["container_name"] for user in hers["users"]} == {"llm-alice", "notebook"} and not hers["complete"]
 
     guest.configure("StopContainers=llm-* notebook@bob")
-    install(guest, target)
+    install(guest, NEW)
     [blocker] = guest.await_status("the blocker", lambda s: s["blockers"])["blockers"]
     for command in ("status", "users", "plan"):
         show(guest, command)
@@ -78,21 +73,16 @@ def test_containers_that_no_unit_runs_are_stopped_and_started_as_their_owners(gu
     assert await_jobs(guest, 4) == before
 
     guest.configure("StopContainers=llm-* notebook@alice")
-    assert "Could not" not in guest.await_driver(target)["last_repair"]["message"]
+    assert "Could not" not in guest.await_driver(NEW)["last_repair"]["message"]
     after = assert_all_are_back(guest, before)
-    assert "container notebook@alice" in guest.log() and guest.main_pid("bystander") == bystander
+    assert "Stopping container notebook@alice" in guest.log() and guest.main_pid("bystander") == bystander
 
     guest.run("systemctl restart gpu-lockstep")
     assert await_jobs(guest, 4) == after
     assert guest.succeeds(f"pgrep -u {USER} -x slirp4netns")
 
-    guest.configure("")
-    guest.run(f"systemctl stop bystander; {OWN_STORE} rm --all --force")
-    remove_all(guest)
-
 
 def test_a_container_that_a_unit_runs_is_stopped_and_started_through_it(guest):
-    target = other(loaded(guest))
     run_as(guest, "root", f"podman create --name new {ON_THE_GPU}; podman run -d --name adopted {ON_THE_GPU}")
     run_as(guest, USER, f"podman create --name hers {ON_THE_GPU}")
     # systemd may end Podman before it has removed the container, whose name is then still taken.
@@ -109,7 +99,7 @@ def test_a_container_that_a_unit_runs_is_stopped_and_started_through_it(guest):
     assert units_of(before) == {"new": "container-new.service", "adopted": "container-adopted.service",
                                 "attached": "attached.service", "hers": f"{USERS_UNIT}container-hers.service"}
 
-    install(guest, target)
+    install(guest, NEW)
     guest.await_status("the blockers", lambda s: len(s["blockers"]) == 4)
     assert guest.ctl("plan --stop-users")["containers"] == []
     done = show(guest, "repair --wait --stop-users --yes")
@@ -119,13 +109,10 @@ def test_a_container_that_a_unit_runs_is_stopped_and_started_through_it(guest):
     for owner, names in units.items():
         assert set(systemctl(guest, owner, f"show --value -p NRestarts -p SubState {names}").split()) == {
             "0", "running"}
-        systemctl(guest, owner, f"stop {names}")
-    remove_all(guest)
 
 
 @pytest.mark.needs("quadlet")
 def test_quadlet_units_of_the_system_and_of_a_user(guest):
-    target = other(loaded(guest))
     system = quadlet_folder("root")
     guest.write(f"{system}/model.container", QUADLET)
     guest.write(f"{system}/team.pod", "[Pod]\nPodName=team\nNetwork=none\n")
@@ -148,14 +135,10 @@ def test_quadlet_units_of_the_system_and_of_a_user(guest):
     guest.configure("StopUnits=model\nStopContainers=systemd-member systemd-chat")
     show(guest, "users")
     show(guest, "plan --remedy reload")
-    install(guest, target)
-    assert "Could not" not in guest.await_driver(target)["last_repair"]["message"]
+    install(guest, NEW)
+    assert "Could not" not in guest.await_driver(NEW)["last_repair"]["message"]
     assert_all_are_back(guest, before)
     assert systemctl(guest, "root", "is-active team-pod") == "active"
-
-    guest.configure("")
-    systemctl(guest, "root", "stop model member team-pod")
-    systemctl(guest, USER, "stop chat")
 
 
 def test_what_could_not_be_started_again_is_not_stopped(guest):
@@ -179,11 +162,7 @@ def test_what_could_not_be_started_again_is_not_stopped(guest):
     run_as(guest, USER, "setsid -f sleep 9999 >/dev/null 2>&1")
     guest.run(f"loginctl disable-linger {USER}")
     advice = advice_by_name(guest, jobs, "--remedy reload --stop-users")
-    guest.run(f"loginctl enable-linger {USER}; pkill -u {USER} -x sleep")
     assert "has logged out" in advice["kept"]
-
-    guest.run("podman stop step once; systemctl stop runner")
-    remove_all(guest)
 
 
 def test_a_user_cannot_have_somebody_elses_container_or_unit_stopped(guest):
@@ -203,12 +182,8 @@ def test_a_user_cannot_have_somebody_elses_container_or_unit_stopped(guest):
         guest.run(f"[ -L {socket} ] || umount {socket}; mv -f {socket}.own {socket}")
         assert f"cannot connect to {socket}" in advice["hers"]
 
-    guest.run(f"docker rm --force roots; systemctl stop docker.socket docker containerd; kill {jobs[None]['pid']}")
-    remove_all(guest)
-
 
 def test_a_podman_that_hangs_or_fails_is_named_and_a_restart_loses_nothing(guest):
-    target = other(loaded(guest))
     run_as(guest, USER, f"podman run -d --name model {ON_THE_GPU}")
     before = await_jobs(guest, 1)
     guest.write("/usr/local/bin/podman", "#!/bin/sh\n[ ! -e /run/hang ] || exec sleep 9999\n"
@@ -217,7 +192,7 @@ def test_a_podman_that_hangs_or_fails_is_named_and_a_restart_loses_nothing(guest
     guest.run("chmod 755 /usr/local/bin/podman; touch /run/hang /run/fail")
     guest.hook("hold", "validate", "until [ -e /run/go ]; do sleep 1; done")
     guest.configure("StopContainers=model")
-    install(guest, target)
+    install(guest, NEW)
 
     guest.await_state("quiescing", "podman inspect did not end within 1min")
     guest.run("rm /run/hang")
@@ -228,22 +203,16 @@ def test_a_podman_that_hangs_or_fails_is_named_and_a_restart_loses_nothing(guest
     guest.run("rm /run/fail")
     guest.await_state("validating")
     guest.run("systemctl restart gpu-lockstep; touch /run/go")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     assert_all_are_back(guest, before)
-
-    guest.run("rm /usr/local/bin/podman /etc/gpu-lockstep/hooks.d/hold")
-    guest.configure("")
-    remove_all(guest)
 
 
 def test_containers_come_back_after_a_reboot(guest):
     for owner in ("root", USER):
         run_as(guest, owner, f"podman run -d --name of-{owner} {ON_THE_GPU}")
     before, boot = await_jobs(guest, 2), guest.boot_id()
-    make_nodes_at_boot(guest, version := loaded(guest))
 
     guest.run("lockstepctl repair --reboot --stop-users --yes")
     guest.await_boot(after=boot)
-    assert "Could not" not in guest.await_driver(version)["last_repair"]["message"]
+    assert "Could not" not in guest.await_driver(OLD)["last_repair"]["message"]
     assert await_jobs(guest, 2).keys() == before.keys()
-    remove_all(guest)

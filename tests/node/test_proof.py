@@ -1,29 +1,19 @@
-"""The proof of CUDA and the remedy `build`, on a Kubernetes node. The tests share one boot, in order."""
+"""The proof of CUDA and the remedy `build`, on a Kubernetes node."""
 import time
 
 import pytest
 
 from lab.common import wait_for
-from lab.driver import approve, APT, install, loaded, NEW, OLD, other
-from lab.node import running_node
+from lab.driver import APT, install, NEW, OLD
 
 pytestmark = pytest.mark.slow
 
-# The test of the gate leaves saved packages behind.
-NO_ROLLBACK = "[Packages]\nRollback=no"
 TRAITS = "/etc/lab-gpus"
 
 
 @pytest.fixture(scope="module")
-def node():
-    with running_node() as node:
-        node.enrol()
-        yield node
-
-
-@pytest.fixture(scope="module")
-def booted(node):
-    return node.guest
+def start(kubernetes_node):
+    return kubernetes_node
 
 
 def set_traits(guest, *lines):
@@ -39,7 +29,7 @@ def launches(guest):
 def mend_and_retry(node, version):
     set_traits(node.guest)
     node.guest.run("lockstepctl retry")
-    node.await_whole(version)
+    node.await_healthy(version)
     assert launches(node.guest) == [f"{version} GPU-0", f"{version} GPU-1"]
 
 
@@ -55,13 +45,12 @@ def test_verify_leaves_a_gpu_with_a_job_alone(guest):
 
     assert "CUDA works on every GPU" in guest.out("lockstepctl verify --busy")
     assert guest.main_pid("job") == job
-    guest.run("systemctl stop job")
 
 
 def test_a_gpu_that_failed_before_a_gated_install_does_not_count(node, guest):
     set_traits(guest, "* GPU-1 wrong")
     guest.configure("[Packages]\nUpgrades=gate")
-    node.await_whole(NEW)
+    node.await_healthy(NEW)
 
     assert launches(guest) == [f"{version} GPU-{i}" for version in (OLD, NEW) for i in (0, 1)]
     last = guest.ctl("status")["last_repair"]
@@ -74,23 +63,20 @@ def test_a_gpu_that_failed_before_a_gated_install_does_not_count(node, guest):
     ("wrong", "the kernel got 1 of its 65536 results wrong"),
 ])
 def test_a_host_whose_cuda_fails_is_not_given_back(node, guest, trait, says):
-    target = other(loaded(guest))
-    guest.configure(f"ValidateTimeout=40s\n{NO_ROLLBACK}")
-    set_traits(guest, f"{target} GPU-1 {trait}")
-    install(guest, target)
+    guest.configure("ValidateTimeout=40s")
+    set_traits(guest, f"{NEW} GPU-1 {trait}")
+    install(guest, NEW)
 
     reason = guest.await_state("failed")["reason"]
     assert f"CUDA fails on GPU-1: {says}." in reason and "GPU-0" not in reason
     assert guest.succeeds("nvidia-smi") and node.is_cordoned() and len(node.plane.slots()) == 1
     assert guest.run("lockstepctl verify", check=False).returncode == 3
-    mend_and_retry(node, target)
+    mend_and_retry(node, NEW)
 
 
 def test_a_hung_proof_ends_at_its_deadline(node, guest):
-    target = other(loaded(guest))
-    guest.configure(NO_ROLLBACK)
-    set_traits(guest, f"{target} GPU-0 hang")
-    install(guest, target)
+    set_traits(guest, f"{NEW} GPU-0 hang")
+    install(guest, NEW)
 
     wait_for("the launch", lambda: launches(guest), timeout=300, interval=1)
     start = time.monotonic()
@@ -99,38 +85,36 @@ def test_a_hung_proof_ends_at_its_deadline(node, guest):
     guest.await_state("failed", "CUDA fails on GPU-0: cuCtxSynchronize did not return within 35s.")
     assert 25 < time.monotonic() - start < 70
     assert node.is_cordoned() and not guest.succeeds("grep -x lockstep-proof /proc/[0-9]*/comm")
-    mend_and_retry(node, target)
+    mend_and_retry(node, NEW)
 
 
 def test_a_host_with_no_module_for_its_kernel_heals_by_a_build(node, guest):
-    version = loaded(guest)
-    guest.run(f"touch /etc/lab-build-later; {APT} install /lab/standin/dkms/{version}/nvidia-dkms.deb "
+    guest.run(f"touch /etc/lab-build-later; {APT} install /lab/standin/dkms/{OLD}/nvidia-dkms.deb "
               "linux-modules-nvidia-", timeout=900)
     boot = guest.boot_id()
     guest.run("systemctl reboot", check=False)
     guest.await_boot(after=boot)
 
     guest.await_state("waiting", "Building the module")
-    node.await_whole(version)
+    node.await_healthy(OLD)
     assert "updates/dkms" in guest.out("modinfo -n nvidia") and guest.succeeds("lockstepctl verify")
 
 
 def test_a_build_that_fails_is_quoted_and_tried_once(node, guest):
-    target = other(loaded(guest))
-    source = f"/usr/src/nvidia-{target}/nvidia.c"
-    approve(guest, target)
-    guest.run(f"lockstepctl pause; dpkg -i /lab/standin/deb/{target}/libnvidia-compute.deb "
-              f"/lab/standin/dkms/{target}/nvidia-dkms.deb", timeout=900)
+    source = f"/usr/src/nvidia-{NEW}/nvidia.c"
+    guest.run("lockstepctl pause; touch /etc/lab-build-later; dpkg -r linux-modules-nvidia", timeout=600)
+    guest.run(f"dpkg -i /lab/standin/deb/{NEW}/libnvidia-compute.deb "
+              f"/lab/standin/dkms/{NEW}/nvidia-dkms.deb", timeout=900)
     guest.run(f"sed -i '1i #error this kernel is not supported' {source}; lockstepctl resume")
 
     guest.await_status("the build to fail", lambda s: s["remedy"] == "manual" and "Building" not in s["reason"], 900)
     report = " ".join(guest.run("lockstepctl check", check=False).stdout.split())
     assert "error: #error this kernel is not supported" in report
-    assert f"/var/lib/dkms/nvidia/{target}/build/make.log" in report
+    assert f"/var/lib/dkms/nvidia/{NEW}/build/make.log" in report
 
     guest.run("systemctl restart gpu-lockstep; sleep 45")
     assert guest.log().count("Building driver") == 1 and not node.is_cordoned()
 
     advice = report.partition("fix the cause, then run: ")[2].split()[:4]
     guest.run(f"sed -i 1d {source}; {' '.join(advice)}", timeout=900)
-    node.await_whole(target)
+    node.await_healthy(NEW)

@@ -1,12 +1,12 @@
-"""Crashes, power cuts, reboots and bad drivers, on a Kubernetes node. Each test leaves the node whole."""
+"""Crashes, power cuts, reboots and bad drivers, on a Kubernetes node."""
 import time
 
 import pytest
 
 from lab.common import wait_for
-from lab.driver import APT, install, loaded, other, our_package
-from lab.gate import repack
-from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec, running_node
+from lab.driver import APT, install, make_nodes_at_boot, NEW
+from lab.node import container, GPU, GPU_JOB, IDLE, NAME, pod_spec
+from lab.snapshot import Snapshot
 
 pytestmark = pytest.mark.slow
 
@@ -31,36 +31,21 @@ while left:
 """
 
 
-def newer(tree):
-    control = tree / "DEBIAN/control"
-    control.write_text(control.read_text().replace("\nVersion: ", "\nVersion: 1:"))
-
-
 @pytest.fixture(scope="module")
-def node(tmp_path_factory):
-    with running_node(**{"newer.deb": repack(our_package("deb"), tmp_path_factory.mktemp("ours"), newer)}) as node:
-        node.enrol()
+def start(kubernetes_node):
+    with kubernetes_node.restored() as node:
         node.plane.kubectl("label", "node", NAME, f"{OPERAND}=true")
         node.deploy("web", pod_spec(container("web", IDLE)))
         node.deploy("train", pod_spec(container("train", GPU_JOB, resources=GPU)))
         node.guest.write("/var/tmp/killer.py", KILLER)
-        yield node
+        node.ready_pod("web")
+        node.ready_pod("train")
+        return Snapshot(node)
 
 
-@pytest.fixture(scope="module")
-def booted(node):
-    return node.guest
-
-
-@pytest.fixture
-def target(node, guest):
-    """The version that is not loaded, on which the node has to end whole."""
-    version = other(loaded(guest))
-    node.ready_pod("train")
-    yield version
-    node.await_whole(version)
+def assert_ends_healthy(node):
+    node.await_healthy(NEW)
     assert node.get()["metadata"]["labels"][OPERAND] == "true"
-    guest.configure("")
 
 
 def kill_once_in(guest, *states):
@@ -73,42 +58,46 @@ def assert_failed_honestly(node, says):
     assert node.is_cordoned() and "gpu-lockstep.io/cordon" in node.get()["metadata"]["annotations"]
 
 
-def test_the_daemon_is_killed_in_every_state(node, guest, target):
+def test_the_daemon_is_killed_in_every_state(node, guest):
     kill_once_in(guest, *STATES)
-    install(guest, target)
+    install(guest, NEW)
     guest.await_status("the repair", lambda s: s["last_repair"] and s["state"] == "idle", timeout=600)
     assert guest.out("cat /var/tmp/killed").split() == STATES and guest.log().count("Unloading driver") == 1
+    assert_ends_healthy(node)
 
 
-def test_our_package_is_upgraded_during_the_drain(node, guest, target):
+def test_our_package_is_upgraded_during_the_drain(node, guest):
     guest.hook("slow", "drain", "test -e /run/go-on || exit 75")
-    install(guest, target)
+    install(guest, NEW)
     guest.await_state("draining", "exited 75")
 
     pid = guest.main_pid("gpu-lockstep")
     guest.run(f"{APT} install /lab/newer.deb", timeout=600)
     assert guest.main_pid("gpu-lockstep") != pid and node.is_cordoned()
     guest.run("touch /run/go-on; rm /etc/gpu-lockstep/hooks.d/slow")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     assert "backed-out" not in guest.log()
+    assert_ends_healthy(node)
 
 
-def test_the_power_is_cut_during_the_reload(node, guest, target):
+def test_the_power_is_cut_during_the_reload(node, guest):
     guest.write("/run/modprobe.d/slow.conf", "install nvidia sleep 200; modprobe --ignore-install nvidia\n")
-    install(guest, target)
+    install(guest, NEW)
     guest.run("sync; while [ -e /sys/module/nvidia ]; do sleep 0.5; done", timeout=400)
     guest.power_off()
     assert node.is_cordoned() and "paused" in node.get()["metadata"]["labels"][OPERAND]
     guest.boot()
-    assert guest.await_driver(target)["last_repair"]["result"] == "repaired"
+    assert guest.await_driver(NEW)["last_repair"]["result"] == "repaired"
+    assert_ends_healthy(node)
 
 
-def test_a_reboot_that_takes_the_api_server_with_it(node, guest, target):
+def test_a_reboot_that_takes_the_api_server_with_it(node, guest):
     web, boot = node.ready_pod("web"), guest.boot_id()
+    make_nodes_at_boot(guest, NEW)
     guest.configure("Reboot=always")
     guest.run("systemd-run --collect --unit=backup systemd-inhibit --what=shutdown --why='A backup runs' sleep 9999")
     kill_once_in(guest, "rebooting")
-    install(guest, target)
+    install(guest, NEW)
 
     guest.await_state("rebooting", "inhibits a shutdown: A backup runs", timeout=600)
     assert guest.out("cat /var/tmp/killed") == "rebooting" and guest.boot_id() == boot
@@ -116,24 +105,23 @@ def test_a_reboot_that_takes_the_api_server_with_it(node, guest, target):
     wait_for("the shutdown", guest.has_restarted, timeout=300, interval=0.2)
 
     node.plane.stop_api_server()
-    try:
-        guest.await_boot(after=boot)
-        guest.await_state("restoring", "No answer from the API server")
-    finally:
-        node.plane.start_api_server()
+    guest.await_boot(after=boot)
+    guest.await_state("restoring", "No answer from the API server")
 
-    guest.await_driver(target)
+    node.plane.start_api_server()
+    guest.await_driver(NEW)
     node.ready_pod("web", other_than=web)
     last = guest.ctl("history")["repairs"][-1]
     assert (last["remedy"], last["result"], last["pods_moved"]) == ("reboot", "repaired", 2)
     assert last["seconds"]["rebooting"] > 10 and "Unloading" not in guest.log()
+    assert_ends_healthy(node)
 
 
-def test_a_failed_validation_outlasts_a_reboot_and_its_cause(node, guest, target):
+def test_a_failed_validation_outlasts_a_reboot_and_its_cause(node, guest):
     guest.configure("ValidateTimeout=45s")
     guest.hook("burn-in", "validate", "echo ECC errors on GPU 0; exit 1")
     kill_once_in(guest, "failed")
-    install(guest, target)
+    install(guest, NEW)
     assert_failed_honestly(node, "burn-in exited 1")
     assert "ECC errors" in guest.ctl("status")["reason"] and "ECC errors" not in str(node.plane.slots())
 
@@ -145,11 +133,13 @@ def test_a_failed_validation_outlasts_a_reboot_and_its_cause(node, guest, target
     assert_failed_honestly(node, "burn-in exited 1")
     assert guest.succeeds("nvidia-smi") and "has failed" in guest.out("cat /etc/motd.d/gpu-lockstep")
     assert guest.ctl("retry --wait")["result"] == "repaired"
+    assert_ends_healthy(node)
 
 
-def test_an_unload_that_hangs_fails_and_lets_go_of_its_locks(node, guest, target):
+def test_an_unload_that_hangs_fails_and_lets_go_of_its_locks(node, guest):
+    make_nodes_at_boot(guest, NEW)
     guest.run("echo 1 >/sys/module/nvidia/parameters/hang")
-    install(guest, target)
+    install(guest, NEW)
     guest.run("until grep -q going /sys/module/nvidia/initstate; do sleep 1; done", timeout=400)
     assert guest.ctl("status")["state"] == "reloading"
     assert_failed_honestly(node, "hung in the removal of nvidia")
@@ -159,3 +149,4 @@ def test_an_unload_that_hangs_fails_and_lets_go_of_its_locks(node, guest, target
     guest.run("sync; lockstepctl retry")
     guest.power_off()
     guest.boot()
+    assert_ends_healthy(node)

@@ -1,22 +1,16 @@
-"""A chosen version and the way back, with the real apt and dpkg, on a host with no cluster.
-
-Each test starts on the old driver, behind the gate, with nothing on offer."""
+"""A chosen version and the way back, with the real apt and dpkg, on a host with no cluster."""
 import pytest
 
 from lab.driver import APT, loaded, NEW, OLD
 from lab.rollout import (add_revision, assert_rolled_back, await_end, cut_power_when_stalled, during, gate, installed,
-                         last_id, publish, REVISED, SAVED, spoil, stall, TRAITS)
+                         last_id, publish, REVISED, spoil, stall)
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def gated(guest):
-    publish(guest)
-    gate(guest)
-    guest.run(f"rm -f {TRAITS}; lockstepctl approve {NEW} || true")
-    assert guest.ctl("repair --wait")["result"] == "not-needed"
-    assert installed(guest) == {f"installed {OLD}-1"} and guest.succeeds(f"test -e {SAVED}/{OLD}/set.json")
+@pytest.fixture(scope="module")
+def start(gated_host):
+    return gated_host
 
 
 def offer(guest, *versions):
@@ -69,11 +63,10 @@ def test_a_version_that_is_too_young_waits(guest):
     print(guest.on_terminal("NO_COLOR=1 lockstepctl status").stdout)
     assert NEW in status["reason"] and loaded(guest) == OLD and "Installing" not in guest.log()
 
-    # It has been on offer for that long by now. The bad driver brings the host back for the next test.
-    spoil(guest)
+    # It has been on offer for that long by now.
     before = last_id(guest)
     gate(guest, "MinAge=5s")
-    assert await_end(guest, before)["last_repair"]["result"] == "rolled-back"
+    assert await_end(guest, before)["last_repair"]["result"] == "repaired" and loaded(guest) == NEW
 
 
 def test_the_power_is_cut_during_a_rollback(guest):
@@ -131,7 +124,6 @@ def test_what_apt_installs_is_rolled_back_if_it_fails_and_then_never_loaded(gues
     assert_rolled_back(guest, await_end(guest, before))
     assert guest.main_pid("model") == model and "Unloading" not in guest.journal(cursor)
     assert installed(guest) == {f"installed {OLD}-1"}
-    guest.run("systemctl stop model")
 
 
 def test_a_new_revision_is_loaded_and_one_that_fails_is_rejected_alone(guest):

@@ -4,7 +4,6 @@ import pytest
 from lab.common import wait_for
 from lab.driver import loaded, NEW, OLD
 from lab.enrolled import patch_policy
-from lab.node import running_node
 from lab.rollout import assert_rolled_back, await_end, installed, last_id, publish
 
 pytestmark = pytest.mark.slow
@@ -13,19 +12,12 @@ XID = "NVRM: Xid (PCI:0000:00:04): 79, pid=1, GPU has fallen off the bus."
 
 
 @pytest.fixture(scope="module")
-def node():
-    with running_node() as node:
-        publish(node.guest)
-        node.enrol()
-        yield node
-
-
-@pytest.fixture(scope="module")
-def booted(node):
-    return node.guest
+def start(kubernetes_node):
+    return kubernetes_node
 
 
 def test_a_driver_that_fails_during_its_soak_is_rolled_back(node, guest):
+    publish(guest)
     patch_policy(node.plane, {"gpu-lockstep.conf": "[Packages]\nUpgrades=gate\n[Fleet]\nSoak=5min\n"})
     publish(guest, NEW)
     guest.await_state("idle", f"canary of driver {NEW}", timeout=900)
@@ -37,6 +29,6 @@ def test_a_driver_that_fails_during_its_soak_is_rolled_back(node, guest):
     assert_rolled_back(guest, await_end(guest, before))
     assert installed(guest) == {f"installed {OLD}-1"} and "fallen off the bus" in guest.log()
 
-    node.await_whole(OLD)
+    node.await_healthy(OLD)
     maps = "/api/v1/namespaces/gpu-lockstep/configmaps"
     wait_for("the fleet to know", lambda: "failed its soak" in str(node.plane.items(maps)))

@@ -1,9 +1,8 @@
 """The service as an .rpm, following dnf and rpm."""
 import pytest
 
-from lab import driver
 from lab.driver import NEW, OLD
-from lab.rpm_host import DNF, rpm_host
+from lab.rpm_host import DNF
 
 WAKE_FILE = "/run/gpu-lockstep/packages-changed"
 
@@ -11,9 +10,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def booted(tmp_path_factory):
-    with rpm_host(tmp_path_factory.mktemp("rpm")) as guest:
-        yield guest
+def start(rpm_host):
+    return rpm_host
 
 
 def test_dnf_upgrade_is_repaired(guest):
@@ -28,17 +26,13 @@ def test_dnf_upgrade_is_repaired(guest):
 
 
 def test_bare_rpm_is_followed_and_a_cut_off_run_is_not(guest):
-    before = driver.loaded(guest)
-    target = driver.other(before)
-    driver.approve(guest, target)
-
     # What a run leaves that is cut off between installing the new package and erasing the old.
-    guest.run(f"rpm -i --force /lab/standin/rpm/{target}/*/*.rpm", timeout=600)
+    guest.run(f"rpm -i --force /lab/standin/rpm/{NEW}/*/*.rpm", timeout=600)
     status = guest.await_status("the cut-off run", lambda s: s["remedy"] == "manual")
     assert "packages-unfinished" in [finding["code"] for finding in status["findings"]]
 
-    guest.run(f"rpm -e nvidia-driver-{before}; ldconfig", timeout=600)
-    guest.await_driver(target)
+    guest.run(f"rpm -e nvidia-driver-{OLD}; ldconfig", timeout=600)
+    guest.await_driver(NEW)
 
 
 def test_removal(guest):

@@ -1,4 +1,4 @@
-"""The labels of what we create, under Debian's policy in permissive mode. The tests share one boot, in order."""
+"""The labels of what we create, under Debian's policy in permissive mode."""
 import pytest
 
 from lab import driver
@@ -6,6 +6,7 @@ from lab.bridge import KEPT, LINKER_FILE, start_job
 from lab.driver import install, LIBRARY_FOLDER, NEW, OLD, UVM_MAJORS
 from lab.guest import Guest
 from lab.image import Image
+from lab.snapshot import Snapshot
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +23,7 @@ LOCAL_RULES = {
 
 
 @pytest.fixture(scope="module")
-def booted():
+def start():
     image = Image(packages=["selinux-policy-default", "policycoreutils"])
     with Guest(image, driver.payload(image)) as guest:
         driver.plug_in_gpu(guest)
@@ -40,7 +41,26 @@ def booted():
 
         driver.finish_deb_host(guest)
         guest.run("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
-        yield guest
+        guest.run(f"until [ -e {KEPT}/{OLD}/kept.json ]; do sleep 1; done")
+        yield Snapshot(guest)
+
+
+@pytest.fixture(scope="module")
+def bridged(start):
+    with start.restored() as guest:
+        start_job(guest)
+        install(guest, NEW)
+        guest.await_state("waiting", "job.service")
+        guest.run("lockstepctl bridge")
+        return Snapshot(guest)
+
+
+@pytest.fixture(scope="module")
+def reloaded(bridged):
+    with bridged.restored() as guest:
+        guest.run("systemctl stop job")
+        guest.await_driver(NEW)
+        return Snapshot(guest)
 
 
 def type_of(guest, path):
@@ -52,7 +72,6 @@ def assert_as_the_policy_says(guest, paths):
 
 
 def test_kept_files_cannot_change_the_labels_of_the_installed_ones(guest):
-    guest.run(f"until [ -e {KEPT}/{OLD}/kept.json ]; do sleep 1; done")
     module = guest.out("modinfo -n nvidia-uvm")
 
     assert guest.succeeds(f"test {KEPT}/{OLD}/lib/libnvidia-ml.so.{OLD} -ef /{LIBRARY_FOLDER}/libnvidia-ml.so.{OLD}")
@@ -66,23 +85,18 @@ def test_a_worker_in_the_sandbox_labels_its_folder(guest):
     guest.run("systemctl stop gpu-lockstep; rm -rf /run/gpu-lockstep/modules; systemctl start gpu-lockstep")
     guest.await_driver(OLD)
     assert type_of(guest, "/run/gpu-lockstep/modules") == "var_t"
+    assert "SELinux" not in guest.log()
 
 
+@pytest.mark.starts_from("bridged")
 def test_the_bridge(guest):
-    start_job(guest)
-    install(guest, NEW)
-    guest.await_state("waiting", "job.service")
-    guest.run("lockstepctl bridge")
-
     assert_as_the_policy_says(guest, f"{LINKER_FILE} /etc/ld.so.cache /run/cdi /var/lib/gpu-lockstep")
     assert type_of(guest, "/run/cdi/nvidia.yaml") == "usr_t"
     assert type_of(guest, "/run/gpu-lockstep/bridge") == "lib_t"
 
 
+@pytest.mark.starts_from("reloaded")
 def test_device_nodes_after_a_reload(guest):
-    guest.run("systemctl stop job")
-    guest.await_driver(NEW)
-
     for node in ("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"):
         assert int(guest.out(f"stat -c %t {node}"), 16) == UVM_MAJORS[NEW]
         assert type_of(guest, node) == "xserver_misc_device_t"
@@ -90,6 +104,7 @@ def test_device_nodes_after_a_reload(guest):
     assert_as_the_policy_says(guest, "/dev/nvidia* /etc/cdi /etc/ld.so.cache")
 
 
+@pytest.mark.starts_from("reloaded")
 def test_a_type_that_the_administrator_chose_stays(guest):
     """On Fedora that would be container_file_t, which Debian's policy lacks."""
     guest.run("chcon -t public_content_t /dev/nvidia-uvm")
@@ -98,8 +113,10 @@ def test_a_type_that_the_administrator_chose_stays(guest):
 
     assert int(guest.out("stat -c %t /dev/nvidia-uvm"), 16) == UVM_MAJORS[OLD]
     assert type_of(guest, "/dev/nvidia-uvm") == "public_content_t"
+    assert "SELinux" not in guest.log()
 
 
+@pytest.mark.starts_from("reloaded")
 def test_the_daemon_never_loads_the_file_contexts_and_its_metrics_follow_their_folder(guest):
     guest.run("chcon -t public_content_t /var/metrics")
     guest.configure("[Metrics]\nTextfileDirectory=/var/metrics")

@@ -4,18 +4,12 @@ import time
 import pytest
 
 from lab.common import wait_for
-from lab.driver import install, loaded, other
+from lab.driver import install, loaded, NEW, OLD
 from lab.guest import AS_NOBODY, BUS_OBJECT
 
 SECRET = "s3cr3t"
 
 pytestmark = pytest.mark.slow
-
-
-def upgrade(guest):
-    """Returns the version that is installed now."""
-    install(guest, version := other(loaded(guest)))
-    return version
 
 
 def start_transient_job(guest):
@@ -27,15 +21,14 @@ def start_transient_job(guest):
 def test_a_transient_service_is_not_stopped_with_the_promise_of_a_restart(guest):
     job = start_transient_job(guest)
     guest.configure("StopUnits=train.service")
-    version = upgrade(guest)
+    install(guest, NEW)
     guest.await_state("waiting", "Its unit is transient")
     assert guest.main_pid("train") == job
 
     done = guest.run("lockstepctl repair --stop-users --wait", timeout=600)
     print(done.stderr, done.stdout)
     assert f"end gpu-job (PID {job}), and not start it again" in done.stderr
-    assert loaded(guest) == version and "Could not start" not in done.stdout
-    guest.configure("")
+    assert loaded(guest) == NEW and "Could not start" not in done.stdout
 
 
 def test_a_reboot_lists_the_work_that_it_ends_and_asks(guest):
@@ -49,11 +42,9 @@ def test_a_reboot_lists_the_work_that_it_ends_and_asks(guest):
     assert "of root, in screen.scope" in screen and "persistenced" not in screen and "lockstepctl" not in screen
     assert "Go on?" in screen and "Nothing was requested" in screen
     assert guest.ctl("status")["armed"] == [] and guest.boot_id() == boot
-    guest.run("systemctl stop crunch screen.scope")
 
 
 def test_a_module_that_somebody_has_removed_stays_out(guest):
-    version = loaded(guest)
     guest.run("systemctl stop nvidia-persistenced")
     wait_for("the module to go", lambda: guest.succeeds("modprobe -r nvidia_uvm nvidia"))
     guest.await_state("idle", "Somebody has unloaded")
@@ -62,8 +53,7 @@ def test_a_module_that_somebody_has_removed_stays_out(guest):
     # A module that has never been loaded in this boot would be after 30 seconds.
     time.sleep(40)
     assert not guest.succeeds("test -e /sys/module/nvidia")
-    assert guest.ctl("repair --wait")["result"] == "repaired" and loaded(guest) == version
-    guest.run("systemctl start nvidia-persistenced")
+    assert guest.ctl("repair --wait")["result"] == "repaired" and loaded(guest) == OLD
 
 
 def test_details_are_for_root_and_the_inspect_grant(guest):
@@ -73,7 +63,7 @@ def test_details_are_for_root_and_the_inspect_grant(guest):
 
     job = start_transient_job(guest)
     guest.hook("site", "may-start", f"echo token={SECRET}; exit 75")
-    version = upgrade(guest)
+    install(guest, NEW)
     guest.await_state("waiting", f"PID {job}")
     print(seen := seen_by_others())
     assert "A process uses the driver" in seen and f"PID {job}" not in seen and "train" not in seen
@@ -91,5 +81,5 @@ def test_details_are_for_root_and_the_inspect_grant(guest):
                 "[lab]\nIdentity=unix-user:nobody\nAction=io.gpu_lockstep.inspect\nResultAny=yes\n")
     wait_for("the grant", lambda: SECRET in guest.run(f"{AS_NOBODY} lockstepctl status", check=False).stdout)
 
-    guest.run("rm /etc/gpu-lockstep/hooks.d/site /etc/polkit-1/rules.d/lab.rules /etc/polkit-1/localauthority/*/lab.*")
-    guest.await_driver(version)
+    guest.run("rm /etc/gpu-lockstep/hooks.d/site")
+    guest.await_driver(NEW)

@@ -1,31 +1,40 @@
-"""A node of Slurm, with no set-up of ours. The tests share one boot, and each leaves the node whole."""
+"""A node of Slurm, with no set-up of ours."""
 import pytest
 
 from lab.common import wait_for
-from lab.driver import APT, install, loaded, NEW, other
+from lab.driver import APT, install, loaded, NEW, OLD
 from lab.fleetlock import LockServer
 from lab.guest import API_ADDRESS
-from lab.slurm_node import GPU, NAME, running_slurm_node
+from lab.slurm_node import GPU, NAME, running_slurm_node, SlurmNode
+from lab.snapshot import Snapshot
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("slurm")]
 
 
 @pytest.fixture(scope="module")
-def server():
+def lock_server():
     server = LockServer()
     yield server
     server.stop()
 
 
-@pytest.fixture(scope="module")
-def node(server):
-    with running_slurm_node(server.port) as node:
-        yield node
+@pytest.fixture
+def server(lock_server):
+    """It is outside the guest, and so in no snapshot."""
+    for holders in lock_server.holders.values():
+        holders.clear()
+    return lock_server
 
 
 @pytest.fixture(scope="module")
-def booted(node):
-    return node.guest
+def start(lock_server):
+    with running_slurm_node(lock_server.port) as node:
+        yield Snapshot(node.guest)
+
+
+@pytest.fixture
+def node(guest):
+    return SlurmNode(guest)
 
 
 def show(guest, command):
@@ -74,7 +83,6 @@ def test_an_upgrade_spares_the_job_with_no_gpu(node, guest):
     guest.run(f"scancel {train}")
     assert_runs_on_the_new_driver(node, guest, queued)
     assert node.job_state(cpus) == "RUNNING"
-    guest.run(f"scancel {cpus}")
 
 
 @pytest.mark.needs("slurmd that holds the GPU")
@@ -91,13 +99,13 @@ def test_an_upgrade_waits_for_every_job_before_slurmd_is_stopped(node, guest):
 
 def test_invalid_reg_heals(node, guest):
     guest.run("lockstepctl pause")
-    install(guest, target := other(loaded(guest)))
+    install(guest, NEW)
     guest.run("systemctl restart slurmd")
     wait_for("INVALID_REG", lambda: "invalid_reg" in node.state())
     assert checks(guest)["slurm"][0] == "warning"
 
     guest.run("lockstepctl resume")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     node.await_state("idle")
     node.await_job(node.submit("nvidia-smi", GPU), "COMPLETED")
 
@@ -105,12 +113,12 @@ def test_invalid_reg_heals(node, guest):
 def test_a_node_whose_slurmd_is_stopped_is_drained_and_waits_for_its_job(node, guest):
     node.await_job(job := node.submit("sleep 9999", GPU), "RUNNING")
     guest.run("systemctl stop slurmd")
-    install(guest, target := other(before := loaded(guest)))
+    install(guest, NEW)
     guest.await_state("draining", f"Job {job} ")
-    assert "drain" in node.state() and node.job_state(job) == "RUNNING" and loaded(guest) == before
+    assert "drain" in node.state() and node.job_state(job) == "RUNNING" and loaded(guest) == OLD
 
     guest.run(f"scancel {job}; systemctl start slurmd")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     node.await_state("idle")
 
 
@@ -136,7 +144,7 @@ def test_a_reboot_gives_the_node_back_only_after_validation(node, guest, return_
     assert node.reservations() > 0
 
     guest.run("touch /run/burnt-in")
-    guest.await_driver(loaded(guest))
+    guest.await_driver(OLD)
     node.await_state("idle")
     assert node.reservations() == 0
 
@@ -152,13 +160,14 @@ def test_a_fleetlock_is_kept_through_a_reboot(node, guest, server):
     assert holder.startswith("gpu-host-") and node.reservations() == 0
 
     guest.run("touch /run/burnt-in")
-    guest.await_driver(loaded(guest))
+    guest.await_driver(OLD)
     assert not server.holders["workers"]
 
 
 def test_our_removal_frees_the_lock_and_the_node(node, guest, server):
+    guest.configure(f"[Fleet]\nLockURL=http://{API_ADDRESS}:6443\nPool=workers")
     node.await_job(job := node.submit("gpu-job", GPU), "RUNNING")
-    install(guest, other(loaded(guest)))
+    install(guest, NEW)
     guest.await_state("draining", f"Job {job} ")
     assert server.holders["workers"]
 

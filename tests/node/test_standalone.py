@@ -1,4 +1,4 @@
-"""A host with no kubelet. The tests share one boot, and each leaves the host whole."""
+"""A host with no kubelet."""
 import json
 import os
 import shlex
@@ -8,8 +8,8 @@ import pytest
 
 from lab import driver
 from lab.common import run, SOURCE, wait_for, write
-from lab.driver import APT, install, loaded, NEW, OLD, other, UVM_MAJORS
-from lab.guest import AS_NOBODY, BUS_OBJECT, DROP_IN
+from lab.driver import APT, install, loaded, NEW, OLD, UVM_MAJORS
+from lab.guest import AS_NOBODY, BUS_OBJECT
 
 HOOK = "/etc/apt/apt.conf.d/80gpu-lockstep"
 PIN = "/sys/module/lab_gpu/parameters/pin"
@@ -58,14 +58,12 @@ def test_unattended_upgrade_is_repaired(guest):
     assert NEW in guest.out("cat /etc/cdi/nvidia.yaml")
     assert OLD in guest.out("cat /var/lib/gpu-lockstep/cdi/nvidia.yaml")
     assert f'Status: "ok: driver {NEW}"' in guest.out("systemctl status gpu-lockstep")
-    guest.run("rm /etc/cdi/nvidia.yaml")
 
 
 def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
-    target = other(loaded(guest))
     start_job(guest)
     job, persistenced = guest.main_pid("job"), guest.main_pid("nvidia-persistenced")
-    install(guest, target)
+    install(guest, NEW)
 
     status = guest.await_status("the blocker", lambda s: s["blockers"])
     assert [(b["code"], b["object"]) for b in status["blockers"]] == [("process", "job.service")]
@@ -76,19 +74,18 @@ def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
     assert (guest.main_pid("job"), guest.main_pid("nvidia-persistenced")) == (job, persistenced)
 
     guest.run("systemctl stop job")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
 
 
 def test_a_failed_unload_puts_everything_back(guest):
-    before = loaded(guest)
     # At the last moment, after the daemon has seen the driver free.
     guest.write(PIN_DROP_IN, f"[Service]\nExecStartPre=/bin/sh -c 'echo 1 >{PIN}'\n")
     guest.run("systemctl daemon-reload")
-    install(guest, other(before))
+    install(guest, NEW)
 
     status = guest.await_status("the attempt to be undone", lambda s: "tried again" in (s["reason"] or ""))
     assert status["last_repair"]["result"] == "backed-out" and "nvidia is still in use" in status["reason"]
-    assert guest.out("cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version").split() == [before, before]
+    assert guest.out("cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version").split() == [OLD, OLD]
     assert guest.succeeds("systemctl is-active nvidia-persistenced")
 
     guest.run(f"rm {PIN_DROP_IN}; systemctl daemon-reload; echo 0 >{PIN}")
@@ -97,40 +94,34 @@ def test_a_failed_unload_puts_everything_back(guest):
 
 @pytest.mark.slow
 def test_stop_units_and_a_service_that_the_upgrade_stopped(guest):
-    target = other(loaded(guest))
     guest.write("/run/systemd/system/model.service", "[Service]\nExecStart=/usr/bin/gpu-job\n")
     guest.run("touch /etc/lab-like-ubuntu; systemctl start model")
     guest.configure("StopUnits=model")
-    install(guest, target)
-    guest.await_driver(target)
+    install(guest, NEW)
+    guest.await_driver(NEW)
 
     assert guest.out("systemctl is-active model nvidia-persistenced").split() == ["active", "active"]
-    wait_for("the model on the new driver", lambda: target in guest.out("journalctl -u model -n 1"))
-    guest.run(f"rm /etc/lab-like-ubuntu {DROP_IN}; systemctl stop model; systemctl reload gpu-lockstep")
+    wait_for("the model on the new driver", lambda: NEW in guest.out("journalctl -u model -n 1"))
 
 
 @pytest.mark.slow
 def test_a_service_that_a_person_stopped_stays_stopped(guest):
-    target = other(loaded(guest))
     guest.run("systemctl stop nvidia-persistenced; sleep 4")
-    install(guest, target)
-    guest.await_driver(target)
+    install(guest, NEW)
+    guest.await_driver(NEW)
     assert not guest.succeeds("systemctl is-active nvidia-persistenced")
-    guest.run("systemctl start nvidia-persistenced")
 
 
 @pytest.mark.slow
 def test_a_unit_that_would_be_stopped_too_blocks(guest):
-    target = other(loaded(guest))
     guest.run("systemd-run --collect --unit=needy -p Requires=nvidia-persistenced.service sleep infinity")
-    install(guest, target)
+    install(guest, NEW)
     assert guest.await_status("the blocker", lambda s: s["blockers"])["blockers"][0]["object"] == "needy.service"
     guest.run("systemctl stop needy")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
 
 
 def test_check_loads_nothing_and_the_service_does(guest):
-    version = loaded(guest)
     guest.run("lockstepctl pause; systemctl stop nvidia-persistenced; rmmod nvidia_uvm")
     guest.write("/usr/local/bin/nvidia-smi", "#!/bin/sh\nmodprobe nvidia-uvm\nexec /usr/bin/nvidia-smi\n")
     guest.run("chmod +x /usr/local/bin/nvidia-smi")
@@ -147,7 +138,7 @@ def test_check_loads_nothing_and_the_service_does(guest):
 
     guest.run("lockstepctl resume")
     assert guest.ctl("repair --wait")["result"] == "repaired"
-    assert loaded(guest) == version and guest.succeeds("test -c /dev/nvidia-uvm; systemctl start nvidia-persistenced")
+    assert loaded(guest) == OLD and guest.succeeds("test -c /dev/nvidia-uvm; systemctl start nvidia-persistenced")
 
 
 def test_a_stale_device_node_is_refreshed_under_a_running_job(guest):
@@ -156,9 +147,8 @@ def test_a_stale_device_node_is_refreshed_under_a_running_job(guest):
     guest.run("rm /dev/nvidia-uvm; mknod -m 660 /dev/nvidia-uvm c 99 0")
     assert codes(guest.ctl("check")) == ["device-nodes-stale"]
     assert guest.ctl("repair --wait")["result"] == "repaired"
-    assert guest.device("/dev/nvidia-uvm") == (UVM_MAJORS[loaded(guest)], 0, "660")
+    assert guest.device("/dev/nvidia-uvm") == (UVM_MAJORS[OLD], 0, "660")
     assert guest.main_pid("job") == job
-    guest.run("systemctl stop job")
 
 
 @pytest.mark.parametrize("body, says", [
@@ -169,17 +159,14 @@ def test_a_failing_nvidia_smi_is_quoted(guest, body, says):
     guest.write("/usr/local/bin/nvidia-smi", f"#!/bin/sh\n{body}\n")
     guest.run("chmod +x /usr/local/bin/nvidia-smi")
     diagnosis = guest.ctl("check")
-    guest.run("rm /usr/local/bin/nvidia-smi")
     assert (diagnosis["verdict"], diagnosis["remedy"], codes(diagnosis)) == ("broken", "manual", ["smi-failed"])
     assert says in diagnosis["findings"][0]["message"]
 
 
 @pytest.mark.slow
 def test_a_report_of_a_live_host_gives_the_same_diagnosis(guest):
-    target = other(loaded(guest))
-    driver.approve(guest, target)
     guest.run("systemctl stop gpu-lockstep")
-    install(guest, target)
+    install(guest, NEW)
 
     live = guest.ctl("check")
     guest.run("cd /tmp; lockstepctl report report.tar.gz; mkdir unpacked; tar -C unpacked -xf report.tar.gz")
@@ -188,58 +175,51 @@ def test_a_report_of_a_live_host_gives_the_same_diagnosis(guest):
 
     # That upgrade sent no event, so this is found at start-up.
     guest.run("systemctl start gpu-lockstep")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
 
 
 @pytest.mark.slow
 def test_a_run_installer_is_followed_to_its_end(guest):
-    target, before = other(loaded(guest)), loaded(guest)
-    driver.approve(guest, target)
     guest.write("/tmp/nvidia-installer", f"""#!/bin/sh -e
-        dpkg-deb --fsys-tarfile /lab/standin/deb/{target}/libnvidia-compute.deb | tar -C / -xh
-        rm /usr/lib/x86_64-linux-gnu/lib*.so.{before}; ldconfig; sleep 8
-        dpkg-deb --fsys-tarfile /lab/standin/deb/{target}/linux-modules-nvidia.deb | tar -C / -xh; depmod; sleep 3
+        dpkg-deb --fsys-tarfile /lab/standin/deb/{NEW}/libnvidia-compute.deb | tar -C / -xh
+        rm /usr/lib/x86_64-linux-gnu/lib*.so.{OLD}; ldconfig; sleep 8
+        dpkg-deb --fsys-tarfile /lab/standin/deb/{NEW}/linux-modules-nvidia.deb | tar -C / -xh; depmod; sleep 3
         """)
     guest.run("chmod +x /tmp/nvidia-installer; /tmp/nvidia-installer")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     assert "nvidia-installe (PID" in guest.log() and "would load" not in guest.log()
-    install(guest, target)
-    guest.await_driver(target)
+    install(guest, NEW)
+    guest.await_driver(NEW)
 
 
 @pytest.mark.slow
 def test_akmods_builds_after_the_transaction(guest):
-    target = other(loaded(guest))
-    driver.approve(guest, target)
     guest.run(f"""mkdir -p /run/akmods; exec 9>/run/akmods/akmods.lock; flock 9
-        dpkg -i /lab/standin/deb/{target}/libnvidia-compute.deb; sleep 6
-        dpkg -i /lab/standin/deb/{target}/linux-modules-nvidia.deb; sleep 3""")
-    guest.await_driver(target)
+        dpkg -i /lab/standin/deb/{NEW}/libnvidia-compute.deb; sleep 6
+        dpkg -i /lab/standin/deb/{NEW}/linux-modules-nvidia.deb; sleep 3""")
+    guest.await_driver(NEW)
     assert "holds /run/akmods/akmods.lock" in guest.log() and "would load" not in guest.log()
 
 
 @pytest.mark.slow
 def test_the_reload_outlives_the_daemon(guest):
-    target = other(loaded(guest))
     guest.write("/etc/modprobe.d/slow.conf", "install nvidia sleep 15; modprobe --ignore-install nvidia\n")
-    install(guest, target)
+    install(guest, NEW)
     wait_for("the unload", lambda: "Loading driver" in guest.log(), timeout=180)
 
     assert "gpu-lockstep" in guest.out("systemd-inhibit --list --no-legend")
     assert "frontend lock" in guest.run("dpkg --configure -a", check=False).stderr
     guest.run("systemctl kill --signal=KILL gpu-lockstep")
-    guest.await_driver(target)
+    guest.await_driver(NEW)
     assert guest.log().count("Unloading driver") == 1 and guest.succeeds("systemctl is-active nvidia-persistenced")
-    guest.run("rm /etc/modprobe.d/slow.conf")
 
 
 @pytest.mark.slow
 def test_a_stale_initramfs_is_rebuilt(guest):
-    target = other(loaded(guest))
     guest.run("echo nvidia >>/etc/initramfs-tools/modules; update-initramfs -u", timeout=900)
-    install(guest, target)
+    install(guest, NEW)
     guest.await_status("the refresh", lambda s: (s["state"], s["remedy"], s["versions"]["loaded"]) == (
-        "idle", "none", target), timeout=900)
+        "idle", "none", NEW), timeout=900)
     assert "The next boot would load module" in guest.log() and not guest.ctl("check")["findings"]
 
 
@@ -251,12 +231,11 @@ def test_the_scan_does_not_wait_for_a_dead_file_server(guest):
     wait_for("the mount", lambda: guest.succeeds("test -e /run/dead-pid"))
     assert guest.run("timeout -s KILL 3 stat -L /proc/$(cat /run/dead-pid)/fd/*", check=False).returncode == 137
     assert "nvidia-persistenced" in guest.out("lockstepctl users", timeout=30)
-    guest.run("systemctl stop dead; umount -l /mnt")
 
 
 @pytest.mark.slow
 def test_the_hook_wakes_the_daemon_and_never_fails(guest):
-    reinstall = f"{APT} install --reinstall /lab/standin/deb/{loaded(guest)}/libnvidia-compute.deb"
+    reinstall = f"{APT} install --reinstall /lab/standin/deb/{OLD}/libnvidia-compute.deb"
     guest.run(f"rm -f /run/gpu-lockstep/packages-changed; {reinstall}; test -e /run/gpu-lockstep/packages-changed")
 
     pid = guest.main_pid("gpu-lockstep")
@@ -264,7 +243,6 @@ def test_the_hook_wakes_the_daemon_and_never_fails(guest):
     done = guest.run(f"systemctl stop gpu-lockstep; rm -r /run/gpu-lockstep; {reinstall}")
     assert "gpu-lockstep" not in done.stdout + done.stderr
     assert "The service is not running" in guest.run("lockstepctl status", check=False).stderr
-    guest.run("systemctl start gpu-lockstep")
 
 
 def test_removal_leaves_no_hook(guest):
@@ -276,7 +254,7 @@ def test_removal_leaves_no_hook(guest):
     guest.run(f"{APT} purge gpu-lockstep")
     assert not guest.succeeds("ls -d /var/lib/gpu-lockstep || ls /etc/gpu-lockstep/gpu-lockstep.conf")
     guest.run(f"{APT} install /lab/gpu-lockstep.deb")
-    guest.await_driver(loaded(guest))
+    guest.await_driver(OLD)
 
 
 @pytest.mark.slow
@@ -289,8 +267,6 @@ def test_the_ansible_play_waits_for_the_repair_and_stops_at_a_host_that_needs_a_
         return run("ansible-playbook", "-i", inventory, SOURCE / "docs/examples/upgrade.yml", check=False, timeout=900,
                    input="", env={**os.environ, "ANSIBLE_HOME": str(tmp_path), "LC_ALL": "C.UTF-8"})
 
-    install(guest, OLD)
-    guest.await_driver(OLD)
     done = play()
     assert done.returncode == 0 and f"Driver {NEW} is loaded." in done.stdout, done.stdout + done.stderr
 

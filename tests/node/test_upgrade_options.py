@@ -1,27 +1,17 @@
-"""One cheap scenario each for a rollback, the gate and the bridge, so that the default run has them.
-
-They share a boot, and each can run alone. In this order, none has to wait for the old driver to be put back."""
+"""One cheap scenario each for a rollback, the gate and the bridge, so that the default run has them."""
 import pytest
 
 from lab.bridge import start_job, traces
-from lab.driver import APT, install, loaded, NEW, OLD, other
-from lab.rollout import assert_rolled_back, await_end, gate, installed, last_id, publish, SAVED, spoil, TRAITS
+from lab.driver import APT, install, NEW, OLD
+from lab.rollout import assert_rolled_back, await_end, installed, last_id, publish, SAVED, spoil
 
 
-@pytest.fixture
-def gated(guest):
-    """On the old driver, with its packages saved and nothing on offer."""
-    publish(guest)
-    if loaded(guest) != OLD:
-        install(guest, OLD)
-        guest.await_driver(OLD)
-    gate(guest)
-    guest.run(f"lockstepctl approve {NEW} || true; until [ -e {SAVED}/{OLD}/set.json ]; do sleep 0.5; done")
-    yield
-    guest.run(f"rm -f {TRAITS}")
+@pytest.fixture(scope="module")
+def start(gated_host):
+    return gated_host
 
 
-def test_a_bad_driver_is_rolled_back(guest, gated):
+def test_a_bad_driver_is_rolled_back(guest):
     spoil(guest)
     before = last_id(guest)
     publish(guest, NEW)
@@ -30,7 +20,7 @@ def test_a_bad_driver_is_rolled_back(guest, gated):
     assert installed(guest) == {f"installed {OLD}-1"}
 
 
-def test_the_gate_holds_the_driver_back_until_the_job_ends(guest, gated):
+def test_the_gate_holds_the_driver_back_until_the_job_ends(guest):
     start_job(guest)
     publish(guest, NEW)
     guest.run("unattended-upgrade", timeout=900)
@@ -47,25 +37,24 @@ def test_the_gate_holds_the_driver_back_until_the_job_ends(guest, gated):
     assert guest.succeeds(f"test -e {SAVED}/{OLD}/set.json")
 
 
+@pytest.mark.starts_from("deb_host")
 def test_new_jobs_start_on_the_bridge_until_the_reload(guest):
-    old, new = loaded(guest), other(loaded(guest))
-    guest.configure("")
-    guest.run(f"until [ -e /usr/lib/gpu-lockstep/kept/{old}/kept.json ]; do sleep 0.5; done")
+    guest.run(f"until [ -e /usr/lib/gpu-lockstep/kept/{OLD}/kept.json ]; do sleep 0.5; done")
     start_job(guest)
-    install(guest, new)
+    install(guest, NEW)
     guest.await_state("waiting", "job.service")
     assert not guest.succeeds("nvidia-smi")
 
     guest.run("lockstepctl bridge")
-    assert f"on driver {old}" in guest.out("nvidia-smi")
+    assert f"on driver {OLD}" in guest.out("nvidia-smi")
 
     guest.run("systemctl stop job")
-    guest.await_driver(new)
-    assert f"on driver {new}" in guest.out("nvidia-smi") and traces(guest) == ""
+    guest.await_driver(NEW)
+    assert f"on driver {NEW}" in guest.out("nvidia-smi") and traces(guest) == ""
 
 
 @pytest.mark.slow
-def test_saved_packages_outlive_our_package_until_it_is_purged(guest, gated):
+def test_saved_packages_outlive_our_package_until_it_is_purged(guest):
     assert "Lifted the gate" in guest.out(f"{APT} remove gpu-lockstep 2>&1", timeout=600)
     assert guest.succeeds(f"test -e {SAVED}/{OLD}/set.json; ls {SAVED}/{OLD}/*.deb")
 

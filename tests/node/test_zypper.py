@@ -9,6 +9,7 @@ from lab.driver import NEW, OLD
 from lab.guest import Guest
 from lab.image import Image
 from lab.rollout import await_end, gate, last_id, SAVED
+from lab.snapshot import Snapshot
 from lab.suse import ZYPPER
 
 WAKE_FILE = "/run/gpu-lockstep/packages-changed"
@@ -46,7 +47,7 @@ def publish(guest, version):
 
 
 @pytest.fixture(scope="module")
-def booted(tmp_path_factory):
+def following(tmp_path_factory):
     image, ours = Image(), driver.our_package("rpm")
     repositories = make_repositories(tmp_path_factory.mktemp("zypper"), driver.standin_packages(image), ours)
     payload = {"lab-gpu.ko": driver.gpu_module(image), "gpu-lockstep.rpm": ours, "suse": repositories}
@@ -61,22 +62,39 @@ def booted(tmp_path_factory):
         publish(guest, OLD)
         guest.run(f"{ZYPPER} --no-gpg-checks install /lab/gpu-lockstep.rpm", timeout=600)
         guest.await_driver(OLD)
-        yield guest
+        yield Snapshot(guest)
 
 
+@pytest.fixture(scope="module")
+def start(following):
+    with following.restored() as guest:
+        gate(guest)
+        await_saved(guest)
+        return Snapshot(guest)
+
+
+def await_saved(guest):
+    guest.run(f"until [ -e {SAVED}/{OLD}/set.json ]; do sleep 1; done", timeout=300)
+
+
+def update(guest):
+    publish(guest, NEW)
+    guest.run(f"rm -f {WAKE_FILE}; {ZYPPER} update; test -e {WAKE_FILE}", timeout=600)
+    guest.await_driver(NEW)
+
+
+@pytest.mark.starts_from("following")
 def test_the_gate_is_refused_and_the_packages_are_saved(guest):
     gate(guest)
     status = guest.await_status("the refusal", lambda status: status["warnings"])
 
     assert [warning["code"] for warning in status["warnings"]] == ["gate-refused"]
     assert REFUSAL in guest.out("lockstepctl status")
-    guest.run(f"until [ -e {SAVED}/{OLD}/set.json ]; do sleep 1; done", timeout=300)
+    await_saved(guest)
 
 
 def test_zypper_update_is_repaired(guest):
-    publish(guest, NEW)
-    guest.run(f"rm -f {WAKE_FILE}; {ZYPPER} update; test -e {WAKE_FILE}", timeout=600)
-    guest.await_driver(NEW)
+    update(guest)
 
     log = guest.journal()
     assert log.count(f"The verdict is mismatch: module {OLD}, libraries {NEW}.") == 1
@@ -85,6 +103,7 @@ def test_zypper_update_is_repaired(guest):
 
 
 def test_a_rollback_although_the_repository_has_only_the_new_driver(guest):
+    update(guest)
     before = last_id(guest)
     guest.run("lockstepctl rollback")
 
@@ -92,9 +111,11 @@ def test_a_rollback_although_the_repository_has_only_the_new_driver(guest):
     assert (status["state"], status["last_repair"]["result"]) == ("idle", "rolled-back"), status["reason"]
     assert driver.loaded(guest) == OLD and guest.succeeds("nvidia-smi; systemctl is-active nvidia-persistenced")
     assert NEW not in guest.out("rpm -qa") and guest.succeeds("rpm --verify --all --nofiles")
+    assert guest.journal().count(f"{REFUSAL}. ") == 1
 
 
 def test_the_refusal_is_logged_once_and_ends_with_the_setting(guest):
+    guest.await_status("the refusal", lambda status: status["warnings"])
     assert guest.journal().count(f"{REFUSAL}. ") == 1
 
     guest.configure("[Packages]\nUpgrades=follow")

@@ -81,7 +81,7 @@ def test_the_package_is_upgraded_while_the_driver_is_being_freed(node):
     assert footprint(node) == held
 
     guest.run("touch /run/go-on")
-    node.await_whole(NEW)
+    node.await_healthy(NEW)
     assert node.get()["metadata"]["labels"][OPERAND] == "true"
     assert unit_state(guest, "model.service") == "active"
     assert guest.out("cat /run/hooks-passed").split() == ["drain", "restore"]

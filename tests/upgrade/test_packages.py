@@ -4,12 +4,19 @@ import pytest
 from lab import release
 from lab.docker_host import docker_host, has_gpu, run_and_count_reloads, start_container
 from lab.driver import APT, OLD
+from lab.snapshot import Snapshot
 
 
 @pytest.fixture(scope="module")
-def guest(tmp_path_factory):
+def start(tmp_path_factory):
     released = {f"released.{kind}": release.package(kind) for kind in ("deb", "rpm")}
     with docker_host(tmp_path_factory.mktemp("docker"), **released) as guest:
+        yield Snapshot(guest)
+
+
+@pytest.fixture
+def guest(start):
+    with start.restored() as guest:
         yield guest
 
 

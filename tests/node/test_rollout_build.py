@@ -1,16 +1,18 @@
-"""What the gate tries before it disturbs anybody, with the real DKMS. The tests share one boot, in order."""
+"""What the gate tries before it disturbs anybody, with the real DKMS."""
 import pytest
 
-from lab import driver
+from lab import driver, rollout
+from lab.common import wait_for
+from lab.dkms import dkms_repositories, publish, SIGNER
 from lab.driver import APT, NEW, OLD
 from lab.guest import Guest
 from lab.image import Image
-from lab.trial import dkms_repositories, publish, SIGNER
+from lab.snapshot import Snapshot
 
 pytestmark = pytest.mark.slow
 
 GATE = "[Packages]\nUpgrades=gate\nRollback=no"
-TRIAL = "/var/cache/gpu-lockstep/trial"
+TEST_BUILDS = "/var/cache/gpu-lockstep/trial"
 SIGN_HELPER = "/etc/dkms/sign_helper.sh"
 BUILDING = f"Building driver {NEW} for kernel"
 DKMS_FILES = "find /var/lib/dkms /etc/dkms /usr/src /lib/modules/*/ -maxdepth 2 -printf '%p %C@\\n' | sort"
@@ -26,16 +28,17 @@ def have_dkms_sign(guest):
 
 
 @pytest.fixture(scope="module")
-def booted():
+def start():
     image = Image()
     with Guest(image, {**driver.payload(image), "dkms": dkms_repositories()}) as guest:
         driver.set_up_deb_host(guest)
         have_dkms_sign(guest)
         guest.hook("witness", "drain", "touch /run/drained")
         guest.as_found = guest.out(DKMS_FILES), guest.main_pid("nvidia-persistenced")
-        publish(guest, "unsupported")
+        rollout.publish(guest)
         guest.configure(GATE)
-        yield guest
+        assert guest.ctl("repair --wait")["result"] == "not-needed"
+        yield Snapshot(guest)
 
 
 def assert_undisturbed(guest):
@@ -52,15 +55,16 @@ def survey_again(guest):
 
 
 def test_a_driver_that_does_not_support_the_gpu_waits(guest):
+    publish(guest, "unsupported")
     guest.await_state("waiting", "(device 0005): branch 470 is the last that supports it")
     assert BUILDING not in guest.log()
     assert_undisturbed(guest)
 
 
-def test_a_trial_build_fails_with_nobody_disturbed(guest):
+def test_a_test_build_fails_with_nobody_disturbed(guest):
     publish(guest, "unbuildable")
     reason = guest.await_state("waiting", f"Driver {NEW} does not build", timeout=900)["reason"]
-    log = f"{TRIAL}/builds/{guest.image.release}/make.log"
+    log = f"{TEST_BUILDS}/builds/{guest.image.release}/make.log"
     assert "error: #error this kernel is not supported" in reason and log in reason
     assert "this kernel is not supported" in guest.out(f"cat {log}")
 
@@ -73,6 +77,9 @@ def test_a_trial_build_fails_with_nobody_disturbed(guest):
     guest.await_state("waiting", f"Driver {NEW} does not build")
     assert_undisturbed(guest)
 
+    publish(guest, "good")
+    wait_for("a build of the mended package", lambda: guest.log().count(BUILDING) == 3, timeout=900, interval=2)
+
 
 def test_an_upgrade_waits_for_room_in_boot(guest):
     guest.run("mkdir /run/boot; cp -a /boot/. /run/boot;"
@@ -83,11 +90,13 @@ def test_an_upgrade_waits_for_room_in_boot(guest):
     guest.run("umount /boot")
     assert_undisturbed(guest)
 
+    guest.run(f"touch /etc/apt/apt.conf.d/60lab; {APT} update")
+    wait_for("the upgrade to go on", lambda: BUILDING in guest.log(), timeout=900, interval=2)
+
 
 def test_the_drained_host_does_not_compile(guest):
     built = f"/var/lib/dkms/nvidia/{NEW}/{guest.image.release}/x86_64"
     publish(guest, "good")
-    survey_again(guest)
     guest.run(f"until grep -qx {NEW} /sys/module/nvidia/version; do sleep 2; done", timeout=900)
     guest.await_driver(NEW)
     assert guest.succeeds("test -e /run/drained") and guest.log().count(BUILDING) == 1
@@ -95,7 +104,7 @@ def test_the_drained_host_does_not_compile(guest):
     log = guest.out(f"cat {built}/log/make.log")
     assert "Reused the trial build" in log and "CC [M]" not in log
     assert guest.out("modinfo -F signer nvidia") == SIGNER
-    guest.run(f"while [ -e {TRIAL} ]; do sleep 1; done")
+    guest.run(f"while [ -e {TEST_BUILDS} ]; do sleep 1; done")
     assert guest.out("find /etc/dkms -name 'nvidia*'") == ""
 
     # A person's build compiles, and gives the same bytes.

@@ -99,7 +99,7 @@ def dkms_repositories() -> Path:
         run("openssl", "req", "-new", "-x509", "-nodes", "-days", "36500", "-subj", f"/CN={SIGNER}", "-newkey",
             "rsa:2048", "-keyout", folder / "mok.key", "-outform", "DER", "-out", folder / "mok.pub")
 
-    recipe = [Path(__file__).with_name(name) for name in ("trial.py", "driver.py", "ubuntu.py")]
+    recipe = [Path(__file__).with_name(name) for name in ("dkms.py", "driver.py", "ubuntu.py")]
     return cached("dkms", [*recipe, *sorted(STANDIN.iterdir()), SUITE], build)
 
 
