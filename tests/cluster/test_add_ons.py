@@ -43,13 +43,13 @@ def deploy_replicas(rigs, counts):
     first.add_budget("api", REPLICA, sum(counts), maxUnavailable=1)
 
 
-def fewest_ready_until_whole(rigs):
+def fewest_ready_until_healthy(rigs):
     counts = []
 
-    def is_whole():
+    def is_repaired():
         counts.append(len(rigs[0].ready_pods(REPLICA)))
         return not any(rig.is_mismatched() for rig in rigs)
-    wait_for("every node to be repaired", is_whole, timeout=240, interval=0.1)
+    wait_for("every node to be repaired", is_repaired, timeout=240, interval=0.1)
     for rig in rigs:
         rig.await_whole()
     return min(counts)
@@ -68,7 +68,7 @@ def test_a_fleet_that_broke_all_at_once_heals_within_its_budget(make_rig):
         rig.await_state("waiting", "paused")
     first.plane.set_policy(paused=None)
 
-    assert fewest_ready_until_whole(rigs) == 3
+    assert fewest_ready_until_healthy(rigs) == 3
     wait_for("all replicas", lambda: len(first.ready_pods(REPLICA)) == 4)
 
 
@@ -101,7 +101,7 @@ def test_replicas_under_one_budget_go_one_at_a_time(make_rig):
     deploy_replicas([rig, make_rig(rig)], [3, 0])
     start_healthy(rig)
     rig.upgrade()
-    assert fewest_ready_until_whole([rig]) == 2
+    assert fewest_ready_until_healthy([rig]) == 2
     assert len(set(rig.evictions())) == 3
 
 

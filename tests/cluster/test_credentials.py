@@ -160,10 +160,11 @@ def other_authority(rig):
     return rig.plane.kubeconfig(rig.pem, {"certificate-authority": "other.crt"})
 
 
+UNTRUSTED = "SSL peer certificate"
 FAULTS = {
-    "another authority": (other_authority, "certificate"),
-    "no authority": (lambda rig: rig.plane.kubeconfig(rig.pem, {"certificate-authority": None}), "certificate"),
-    "another name": (lambda rig: rig.plane.kubeconfig(rig.pem, {"tls-server-name": "other.test"}), "certificate"),
+    "another authority": (other_authority, UNTRUSTED),
+    "no authority": (lambda rig: rig.plane.kubeconfig(rig.pem, {"certificate-authority": None}), UNTRUSTED),
+    "another name": (lambda rig: rig.plane.kubeconfig(rig.pem, {"tls-server-name": "other.test"}), UNTRUSTED),
     "refused token": (lambda rig: rig.plane.kubeconfig(None, user={"token": f"{TOKEN}x"}), "refuses the credential in"),
     "token with a header in it": (lambda rig: rig.plane.kubeconfig(None, user={"token": f"{TOKEN}\r\nA: b"}),
                                   "control"),

@@ -82,7 +82,7 @@ def test_the_daemon_is_killed(rig, step):
     rig.await_whole()
 
 
-def test_an_order_that_loses_its_worker_is_adopted(rig):
+def test_an_operation_that_loses_its_worker_is_adopted(rig):
     def lose_the_worker():
         rig.on_order = rig.reload
         os.kill(int(run("pgrep", "--parent", rig.daemon.pid).stdout), signal.SIGKILL)
@@ -186,7 +186,9 @@ def test_an_expired_watch_leads_to_a_new_list(rig):
                       answering(raw_reply(200, EXPIRED)))
     repair(rig)
     rig.await_whole()
-    assert hits
+    [expired] = hits
+    later = rig.proxy.seen[next(i for i, e in enumerate(rig.proxy.seen) if e is expired) + 1:]
+    assert "watch=" not in next(e.path for e in later if "/nodes?" in e.path)
 
 
 @pytest.mark.slow

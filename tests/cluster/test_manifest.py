@@ -52,7 +52,7 @@ def test_the_manifest_alone_enrols_and_a_later_policy_applies(plane, rig):
     rig.upgrade()
     rig.start()
     rig.await_whole()
-    assert "not enrolled" not in plane.fleet().stdout
+    wait_for("an idle fleet", lambda: json.loads(plane.fleet("--json").stdout)["rollout"] == "idle")
 
     plane.set_policy(conf="[Repair]\nRebot=always\n")
     wait_for("the policy to be read", lambda: "unknown key Rebot=" in rig.log())

@@ -1,4 +1,4 @@
-"""Whole repairs by the real daemon, as far as they concern the cluster."""
+"""Repairs by the real daemon from start to end, as far as they concern the cluster."""
 import json
 import threading
 
@@ -71,7 +71,7 @@ def test_many_pods_go_side_by_side(rig):
         rig.add_pod(f"slow-{i}", containers=[container(**GPU)], wait=i == 29)
     rig.upgrade()
     rig.start()
-    wait_for("all to be evicted", lambda: all("deletionTimestamp" in p["metadata"] for p in rig.pods().values()))
+    wait_for("all to be evicted", lambda: sum("deletionTimestamp" in p["metadata"] for p in rig.pods().values()) == 30)
     assert rig.status()["state"] == "draining"
     rig.plane.api("DELETE", f"{rig.pods_path}?gracePeriodSeconds=0")
     rig.await_whole()

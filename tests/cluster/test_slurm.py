@@ -170,7 +170,7 @@ def test_a_job_that_asks_for_no_gpu_runs_through_the_reload(slurm, make_host, op
     job = slurm.submit("gpu1", option, "--no-requeue")
     (host := make_host("gpu1", "[Repair]\nWaitForJobs=2s", slurm)).upgrade()
     await_given_back(slurm, host)
-    assert slurm.job_state(job) == "RUNNING"
+    assert (slurm.job_state(job), slurm.jobs()[job].restarts) == ("RUNNING", 0)
 
 
 @slow
@@ -199,12 +199,16 @@ def test_a_reboot_waits_for_every_job(slurm, host):
 
 
 @slow
-@pytest.mark.parametrize("option, fate", [("--requeue", "PENDING RUNNING"), ("--no-requeue", "CANCELLED")])
-def test_wait_for_jobs_ends_a_job(slurm, make_host, option, fate):
+@pytest.mark.parametrize("option, requeued", [("--requeue", True), ("--no-requeue", False)])
+def test_wait_for_jobs_ends_a_job(slurm, make_host, option, requeued):
     cpus, gpu = slurm.submit("gpu1"), slurm.submit("gpu1", GPU, option)
     (host := make_host("gpu1", "[Repair]\nWaitForJobs=3s", slurm)).upgrade()
     await_given_back(slurm, host)
-    assert slurm.job_state(gpu) in fate.split() and slurm.job_state(cpus) == "RUNNING"
+
+    # A job that was requeued may be running again by now, so only its count of restarts shows it.
+    job = slurm.jobs()[gpu]
+    assert job.restarts == int(requeued) and job.state in (("PENDING", "RUNNING") if requeued else ("CANCELLED",))
+    assert (slurm.job_state(cpus), slurm.jobs()[cpus].restarts) == ("RUNNING", 0)
 
 
 @slow
@@ -395,7 +399,7 @@ def test_a_dynamic_node_refuses_the_name_of_another_node(make_host):
 @slow
 @pytest.mark.parametrize("reason", ["bad fan\n  State=IDLE [ops@night]\nticket 7", '"fan" says "bad"'],
                          ids=["lines", "quotes"])
-def test_the_reason_of_a_node_that_is_down_stays_whole(slurm, host, reason):
+def test_the_reason_of_a_node_that_is_down_stays_as_it_is(slurm, host, reason):
     slurm.update("gpu1", "State=DOWN", f'Reason="{reason}"', "Comment=rack 4")
     assert slurm.nodes()["gpu1"][1] == reason
     host.upgrade()

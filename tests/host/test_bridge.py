@@ -66,9 +66,9 @@ def install(host, version, installer="dpkg"):
     host.run(INSTALLS[installer].format(version))
 
 
-def tend(host, order="down"):
+def sync(host, argument="down"):
     """Returns why the bridge is not up."""
-    host.run(f"gpu-lockstepd --bridge {order}")
+    host.run(f"gpu-lockstepd --bridge {argument}")
     return json.loads(host.run(f"cat {BRIDGE}.json"))["failure"]
 
 
@@ -89,14 +89,14 @@ def assert_down(host):
 def test_the_kept_driver_outlives_an_upgrade_by(scratch, installer):
     install(scratch, OLD, installer)
     mode = scratch.run(f"stat -c '%a %u' {LIBRARY}")
-    tend(scratch)
+    sync(scratch)
     assert scratch.run(f"stat -c '%a %u %h' {LIBRARY}") == f"{mode} 2"
 
     install(scratch, NEW, installer)
     assert "mismatch" in scratch.run("nvidia-smi", check=False)
     assert "lockstepctl bridge" in ask(scratch, "check")["findings"][0]["advice"]
 
-    assert tend(scratch, "up-1") is None
+    assert sync(scratch, "up-1") is None
     assert f"on driver {OLD}" in scratch.run("chmod 666 /run/device; setpriv --reuid=65534 nvidia-smi")
     folder = scratch.run(f"tr -d '\\0' <{FIRMWARE_PATH}")
     assert scratch.run(f"cat {folder}/nvidia/{OLD}/gsp_ga10x.bin") == OLD
@@ -105,22 +105,22 @@ def test_the_kept_driver_outlives_an_upgrade_by(scratch, installer):
     assert (diagnosis["verdict"], diagnosis["remedy"], diagnosis["findings"][0]["code"]) == ("ok", "reload", "bridged")
     assert diagnosis["versions"] == {"loaded": OLD, "on_disk": NEW, "libraries": NEW}
 
-    tend(scratch)
+    sync(scratch)
     assert_down(scratch)
 
 
 def test_a_driver_that_has_failed_is_neither_kept_nor_bridged_to(host):
-    assert tend(host, "up-1") is None
+    assert sync(host, "up-1") is None
     install(host, NEW)
     assert ask(host, "check")["verdict"] == "ok"
 
-    tend(host, "discard")
+    sync(host, "discard")
     assert_down(host)
     assert ask(host, "check")["verdict"] == "mismatch" and host.run(f"ls {KEPT}", check=False) == ""
 
 
 def test_a_report_of_a_bridged_host_gives_the_same_verdict(host):
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     host.run("lockstepctl report /run/report.tar.gz; mkdir /run/root; tar -C /run/root -xf /run/report.tar.gz")
     assert ask(host, "check --root /run/root")["findings"][0]["code"] == "bridged"
@@ -133,16 +133,16 @@ def move_to_another_file_system(host):
 
 def test_what_cannot_be_linked_is_copied(host):
     move_to_another_file_system(host)
-    tend(host)
+    sync(host)
     host.run("rm -r /var/lib/elsewhere")
     install(host, NEW)
-    assert tend(host, "up-1") is None and f"on driver {OLD}" in host.run("nvidia-smi")
+    assert sync(host, "up-1") is None and f"on driver {OLD}" in host.run("nvidia-smi")
 
 
 def test_with_no_room_for_a_copy_doctor_says_so(host):
     move_to_another_file_system(host)
     host.leave_free(500)
-    assert "too little room for a copy" in tend(host, "up-1")
+    assert "too little room for a copy" in sync(host, "up-1")
 
     check = doctor(host, "kept-driver")
     assert check["status"] == "warning" and "too little room for a copy" in check["message"]
@@ -152,14 +152,14 @@ def test_with_no_room_for_a_copy_doctor_says_so(host):
 def test_only_root_can_change_what_is_kept(host):
     host.run(f"chown nobody {LIBRARY}; chmod 777 /{MULTIARCH}/libcuda.so.{OLD};"
              "install -m 4755 /bin/true /usr/bin/nvidia-debugdump")
-    tend(host)
+    sync(host)
 
     assert host.run("find /usr/lib/gpu-lockstep ! -type l '(' ! -user root -o -perm /6022 ')'") == ""
     assert host.run(f"ls {KEPT}/bin") == "nvidia-smi"
     assert host.run(f"stat -c '%U %h' {LIBRARY}; stat -c %a /{MULTIARCH}/libcuda.so.{OLD}") == "nobody 1\n777"
 
 
-OBSTACLES = {
+BLOCKERS = {
     "nothing was kept": ("rm -r /usr/lib/gpu-lockstep", f"nothing was kept of driver {OLD}"),
     "a file was written over": (f"echo >>{KEPT}/bin/nvidia-smi", "nvidia-smi has been written over"),
     "its list is damaged": (f"echo '{{' >{KEPT}/kept.json", "kept.json cannot be read"),
@@ -172,14 +172,14 @@ OBSTACLES = {
 }
 
 
-@pytest.mark.parametrize("obstacle", OBSTACLES)
-def test_it_stays_down_and_says_why_if(host, obstacle):
-    script, words = OBSTACLES[obstacle]
-    tend(host)
+@pytest.mark.parametrize("blocker", BLOCKERS)
+def test_it_stays_down_and_says_why_if(host, blocker):
+    script, words = BLOCKERS[blocker]
+    sync(host)
     install(host, NEW)
     host.run(script)
 
-    assert words in tend(host, "up-1") and words in doctor(host, "bridge")["message"]
+    assert words in sync(host, "up-1") and words in doctor(host, "bridge")["message"]
     assert ask(host, "check")["verdict"] == "mismatch"
     host.run(f"grep -q ^/opt {FIRMWARE_PATH} && : >{FIRMWARE_PATH} || true")
     assert_down(host)
@@ -200,7 +200,7 @@ def spec(kind="nvidia.com/gpu", device="all", as_json=False):
 def test_containers_get_the_kept_files_and_only_run_is_written(host):
     static, plugins = spec("nvidia.com/gpu"), spec("k8s.device-plugin.nvidia.com/gpu", as_json=True)
     host.run(f"echo '{static}' >/etc/cdi/nvidia.yaml; echo '{plugins}' >/run/cdi/plugin.json")
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
 
     mounts = json.loads(host.run("cat /run/cdi/plugin.json"))["containerEdits"]["mounts"]
@@ -211,10 +211,10 @@ def test_containers_get_the_kept_files_and_only_run_is_written(host):
 
     # Two specs for one device in one folder would make it unusable.
     host.run(f"echo '{static}' >/run/cdi/refreshed.yaml")
-    tend(host, "up-1")
+    sync(host, "up-1")
     assert host.run("ls /run/cdi").split() == ["plugin.json", "refreshed.yaml"]
 
-    tend(host)
+    sync(host)
     assert host.run("cat /etc/cdi/nvidia.yaml /run/cdi/*") == f"{static}\n{plugins}\n{static}"
 
 
@@ -247,23 +247,23 @@ def test_a_spec_that_the_toolkit_writes_on_the_bridge_is_not_ours(host, in_etc):
     if in_etc:
         put(host, "/etc/cdi/nvidia.yaml", spec())
     before = host.run(f"{GENERATE}; cat /run/cdi/nvidia.yaml; rm /run/cdi/nvidia.yaml")
-    tend(host, "up-1")
+    sync(host, "up-1")
     assert f"{BRIDGE}/firmware" in host.run(f"{GENERATE}; cat /run/cdi/nvidia.yaml")
 
-    tend(host, "up-1")
+    sync(host, "up-1")
     written = read_spec(host, "/run/cdi/nvidia.yaml")
     assert [device["name"] for device in written["devices"]] == ["0", "all"]
     assert f"{BRIDGE}/lib/libcuda.so.{OLD}" in host_paths(written)
 
-    tend(host)
+    sync(host)
     assert host.run("cat /run/cdi/nvidia.yaml") == before
 
 
 def test_a_spec_that_replaces_a_redirected_one_is_the_one_that_stays(host):
     put(host, "/run/cdi/nvidia.yaml", spec(device="earlier"))
-    tend(host, "up-1")
+    sync(host, "up-1")
     host.run(GENERATE)
-    tend(host)
+    sync(host)
     assert [device["name"] for device in read_spec(host, "/run/cdi/nvidia.yaml")["devices"]] == ["0", "all"]
     assert_mounts_exist(host, "/run/cdi/nvidia.yaml")
 
@@ -271,15 +271,15 @@ def test_a_spec_that_replaces_a_redirected_one_is_the_one_that_stays(host):
 def test_our_copy_overwrites_no_file_of_another(host):
     put(host, "/etc/cdi/gpus.yaml", spec())
     put(host, "/run/cdi/gpus.yaml", "kind: example.com/fpga")
-    tend(host, "up-1")
-    tend(host)
+    sync(host, "up-1")
+    sync(host)
     assert host.run("cat /run/cdi/gpus.yaml") == "kind: example.com/fpga"
 
 
 def test_a_teams_spec_is_bridged_beside_the_toolkits(host):
     put(host, "/etc/cdi/team.yaml", spec(device="team"))
     host.run(GENERATE)
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     assert_mounts_exist(host, "/run/cdi/team.yaml")
     assert findings(host) == ("ok", ["bridged"])
@@ -288,19 +288,19 @@ def test_a_teams_spec_is_bridged_beside_the_toolkits(host):
     assert findings(host) == ("mismatch", ["library-module-mismatch", "cdi-stale"])
 
 
-@pytest.mark.parametrize("orders", [["down"], ["up-1", "down"], ["remove"]], ids=" ".join)
-def test_the_specs_that_release_0_1_0_redirected_are_put_back(host, orders):
+@pytest.mark.parametrize("arguments", [["down"], ["up-1", "down"], ["remove"]], ids=" ".join)
+def test_the_specs_that_release_0_1_0_redirected_are_put_back(host, arguments):
     """It kept no list. It saved what it changed in /run, and nothing for a copy."""
     static, plugins = spec(), spec("k8s.device-plugin.nvidia.com/gpu", as_json=True)
     put(host, "/etc/cdi/nvidia.yaml", static)
     put(host, "/run/cdi/plugin.json", plugins)
-    tend(host, "up-1")
+    sync(host, "up-1")
     host.run("find /run/gpu-lockstep -mindepth 1 -maxdepth 1 ! -name 'bridge*' -exec rm -r {} +")
     put(host, "/run/gpu-lockstep/cdi/plugin.json", plugins)
     put(host, "/run/cdi/toolkit.yaml", spec(device="0").replace("/lib/firmware", f"{BRIDGE}/firmware"))
 
-    for order in orders:
-        host.run(f"gpu-lockstepd --bridge {order}")
+    for argument in arguments:
+        host.run(f"gpu-lockstepd --bridge {argument}")
     assert host.run("ls /run/cdi").split() == ["plugin.json", "toolkit.yaml"]
     assert host.run("cat /run/cdi/*") == f"{plugins}\n{spec(device='0')}"
 
@@ -310,63 +310,68 @@ LIST_FAULTS = {
     "unreadable": f"rm {KEPT}/kept.json; mkfifo {KEPT}/kept.json",
     "gone": f"rm {KEPT}/kept.json",
 }
-MEND_LIST = f"rm -f {KEPT}/kept.json; cp /run/kept.json {KEPT}"
+LIST_FAULT_WORDS = {
+    "damaged": "kept.json cannot be read: not JSON",
+    "unreadable": "kept.json cannot be read: Not a regular file",
+    "gone": f"nothing was kept of driver {OLD}",
+}
+RESTORE_LIST = f"rm -f {KEPT}/kept.json; cp /run/kept.json {KEPT}"
 
 
 @pytest.mark.parametrize("fault", LIST_FAULTS)
 def test_the_kept_driver_outlives_a_list_that_is(host, fault):
-    tend(host)
+    sync(host)
     install(host, NEW)
     host.run(f"cp {KEPT}/kept.json /run; {LIST_FAULTS[fault]}")
-    assert tend(host, "up-1")
+    assert LIST_FAULT_WORDS[fault] in sync(host, "up-1")
 
-    host.run(MEND_LIST)
-    assert tend(host, "up-2") is None and f"on driver {OLD}" in host.run("nvidia-smi")
+    host.run(RESTORE_LIST)
+    assert sync(host, "up-2") is None and f"on driver {OLD}" in host.run("nvidia-smi")
 
 
-@pytest.mark.parametrize("order", ["up-1", "mend"])
-def test_nothing_is_removed_while_the_loaded_version_cannot_be_read(host, order):
-    tend(host, "up-1")
+@pytest.mark.parametrize("argument", ["up-1", "mend"])
+def test_nothing_is_removed_while_the_loaded_version_cannot_be_read(host, argument):
+    sync(host, "up-1")
     install(host, NEW)
-    said = host.run(f"echo >/sys/module/nvidia/version; ! gpu-lockstepd --bridge {order} 2>&1", check=False)
+    said = host.run(f"echo >/sys/module/nvidia/version; ! gpu-lockstepd --bridge {argument} 2>&1", check=False)
     assert f"on driver {OLD}" in host.run("nvidia-smi") and "/sys/module/nvidia/version" in said
 
 
 def test_a_damaged_list_is_made_again_and_loses_no_file(host):
-    tend(host)
+    sync(host)
     host.run(f"rm /usr/lib/modules/{KERNEL}/kernel/nvidia-uvm.ko; depmod; {LIST_FAULTS['damaged']}")
-    assert tend(host, "up-1") is None
+    assert sync(host, "up-1") is None
     assert host.run(f"ls {KEPT}/modules") == "nvidia-uvm.ko"
 
 
 def test_a_kept_file_that_has_become_setuid_goes(host):
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     host.run(f"chmod u+s {KEPT}/bin/nvidia-smi")
-    assert "nvidia-smi" in tend(host, "up-1")
+    assert "nvidia-smi cannot be read: No such file" in sync(host, "up-1")
     assert host.run(f"find {KEPT} -perm /4000") == "" and host.run(f"ls {KEPT}/lib/libcuda.so.{OLD}")
     assert_down(host)
 
 
 # The fault, its end, and what is said of it.
-UPKEEP_FAULTS = {
-    **{f"the list is {name}": (script, MEND_LIST, "kept") for name, script in LIST_FAULTS.items()},
+UPDATE_FAULTS = {
+    **{f"the list is {name}": (script, RESTORE_LIST, LIST_FAULT_WORDS[name]) for name, script in LIST_FAULTS.items()},
     "a spec cannot be written": ("cp /etc/cdi/nvidia.yaml /run/cdi/new.yaml; sed -i s/all/new/ /run/cdi/new.yaml;"
                                  "mount --bind -o ro /run/cdi /run/cdi", "umount /run/cdi", "Read-only file system"),
     "the firmware's path is taken": (f"echo /opt/firmware >{FIRMWARE_PATH}", f": >{FIRMWARE_PATH}", "/opt/firmware"),
 }
 
 
-@pytest.mark.parametrize("fault", UPKEEP_FAULTS)
+@pytest.mark.parametrize("fault", UPDATE_FAULTS)
 def test_a_bridge_that_works_stays_up_and_says_so_if(host, fault):
-    script, end, words = UPKEEP_FAULTS[fault]
+    script, end, words = UPDATE_FAULTS[fault]
     put(host, "/etc/cdi/nvidia.yaml", spec())
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     host.run(f"cp {KEPT}/kept.json /run; {script}")
 
     for _ in range(2):
-        failure = tend(host, "up-1")
+        failure = sync(host, "up-1")
         assert f"on driver {OLD}" in host.run("nvidia-smi") and words in failure
     assert_mounts_exist(host, "/run/cdi/nvidia.yaml")
     diagnosis = ask(host, "check")
@@ -374,7 +379,7 @@ def test_a_bridge_that_works_stays_up_and_says_so_if(host, fault):
     assert diagnosis["verdict"] == ("mismatch" if "spec" in fault else "ok")
 
     host.run(end)
-    assert tend(host, "up-1") is None and findings(host) == ("ok", ["bridged"])
+    assert sync(host, "up-1") is None and findings(host) == ("ok", ["bridged"])
 
 
 # Nodes of its own, which nothing opens.
@@ -388,7 +393,7 @@ echo '234 nvidia-uvm' >/run/devices; mount --bind /run/devices /proc/devices
 
 def reload_by_hand(host, script="true"):
     """With the bridge up, so that its unit renews the specs."""
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     host.run(f"printf {NEW} | tee /run/device >/sys/module/nvidia/version; echo '511 nvidia-uvm' >/run/devices;"
              f"rm /dev/nvidia-uvm; mknod /dev/nvidia-uvm c 511 0; {script}; gpu-lockstepd --bridge mend")
@@ -435,7 +440,7 @@ def test_a_renewed_spec_keeps_its_devices_and_edits(host, folder):
 @pytest.mark.parametrize("on_the_bridge", [False, True])
 def test_the_toolkits_spec_is_renewed_as_the_toolkit_would(host, on_the_bridge):
     host.run(DEVICES)
-    tend(host, "up-1" if on_the_bridge else "down")
+    sync(host, "up-1" if on_the_bridge else "down")
     host.run("nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
     reload_by_hand(host, "mv /dev/dri/renderD128 /dev/dri/renderD129")
 
@@ -470,14 +475,14 @@ def test_a_spec_whose_aliases_double_is_left_as_it_is(host):
 
 def test_a_spec_stays_as_it_is_if_the_toolkit_fails(host):
     put(host, "/etc/cdi/nvidia.yaml", spec())
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     said = host.run(f"printf {NEW} >/sys/module/nvidia/version; ! gpu-lockstepd --bridge mend 2>&1")
     assert "nvidia-ctk" in said and host.run("cat /etc/cdi/nvidia.yaml") == spec()
 
 
 def test_a_bridge_that_has_outlived_its_module_is_a_finding_and_is_mended(host):
-    tend(host, "up-1")
+    sync(host, "up-1")
     install(host, NEW)
     host.run(f"printf {NEW} | tee /run/device >/sys/module/nvidia/version")
     assert "bridge-broken" in [finding["code"] for finding in ask(host, "check")["findings"]]
@@ -492,7 +497,7 @@ def test_a_bridge_that_has_outlived_its_module_is_a_finding_and_is_mended(host):
 def test_the_mig_layout_goes_through_nvidia_mig_parted(host):
     host.run("""printf '#!/bin/sh\\nnvidia-smi >>/run/log && echo "$*" >>/run/log && echo {} >$3' \\
         >/usr/bin/nvidia-mig-parted; chmod 755 /usr/bin/nvidia-mig-parted; mkdir /var/lib/gpu-lockstep""")
-    tend(host)
+    sync(host)
     install(host, NEW)
 
     reply = json.loads(host.run("gpu-lockstepd --settings read-with-mig; tail -n 1 /run/gpu-lockstep/settings-result"))

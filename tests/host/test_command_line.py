@@ -152,7 +152,7 @@ def test_config_gives_the_source_of_each_value(tmp_path):
     ("[Fleet]\nMaxUnavailable=2\nCanaries=2", [], ":3: Canaries= belongs in the cluster's policy"),
     ("[Fleet]\nLockURL=http://lock", ["--policy"], ":2: LockURL= is only for hosts that are not nodes"),
     ("[Fleet]\nMaxUnavailable=2\nHaltAfterFailures=4294967296", ["--policy"], ":3: HaltAfterFailures= has to be"),
-    pytest.param("#" * (2 << 20), [], ": ", id="too large"),
+    pytest.param("#" * (2 << 20), [], ": File too large", id="too large"),
 ])
 def test_config_checks_a_file(tmp_path, text, options, says):
     done = lockstepctl("config", *options, path := write(tmp_path / "a.conf", text))

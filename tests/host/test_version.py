@@ -50,7 +50,7 @@ def test_each_commit_is_higher_even_in_the_same_second_or_by_a_slow_clock(clone)
     assert_rising("0.1.0", version(clone), *(commit(clone, time) for time in [NOON + 1] * 10 + [NOON - 60, NOON + 2]))
 
 
-def test_a_shallow_clone_is_higher_than_an_earlier_whole_one(clone, tmp_path):
+def test_a_shallow_clone_is_higher_than_an_earlier_full_one(clone, tmp_path):
     earlier = commit(clone, NOON + 1)
     commit(clone, NOON + 2)
     git(tmp_path, "clone", "--depth=1", f"file://{clone}", "shallow")

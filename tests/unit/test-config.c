@@ -265,21 +265,23 @@ END_TEST
 
 START_TEST(the_defaults_that_are_shown_are_the_defaults) {
         FOREACH(key, config_keys) {
-                Settings s = SETTINGS_DEFAULT;
+                const char *wanted = (const char *) &SETTINGS_DEFAULT + key->offset;
+                char *parsed = arena_alloc(scratch, key->size);
 
-                /* A text, which is the same wherever it lies. */
+                /* A key that shows no default has to be all zeroes. */
+                if (!isempty(key->fallback))
+                        ASSERT_TEXT(key->name, key->type->parse(scratch, key->fallback, parsed), NULL);
+
+                /* One is a pointer, and the other has padding. */
                 if (streq(key->name, "Pool")) {
-                        ASSERT_TEXT(key->name, key->fallback, s.pool);
-                        continue;
-                }
+                        ASSERT_TEXT(key->name, key->fallback, SETTINGS_DEFAULT.pool);
+                } else if (streq(key->name, "MaxUnavailable")) {
+                        const Limit *limit = (const Limit *) parsed;
 
-                ck_assert(isempty(key->fallback) ||
-                          !key->type->parse(scratch, key->fallback, (char *) &s + key->offset));
-                ck_assert_msg(key->size > sizeof(uint64_t) ?
-                                      s.max_unavailable.number == 1 :
-                                      memcmp((char *) &s + key->offset, (const char *) &SETTINGS_DEFAULT + key->offset,
-                                             key->size) == 0,
-                              "%s", key->name);
+                        ck_assert_uint_eq(limit->number, SETTINGS_DEFAULT.max_unavailable.number);
+                        ck_assert(limit->percent == SETTINGS_DEFAULT.max_unavailable.percent);
+                } else
+                        ck_assert_msg(memcmp(parsed, wanted, key->size) == 0, "%s", key->name);
         }
 }
 END_TEST
