@@ -99,14 +99,6 @@ static Hook hook_read(const Root *root, const char *path, const char *resolved) 
         return hook;
 }
 
-static int resolve_and_stat(const Root *root, const char *path, const char **ret_resolved, struct stat *ret_st) {
-        int r = root_resolve(root, path, ret_resolved);
-        if (r < 0)
-                return r;
-
-        return root_stat(root, *ret_resolved, ret_st);
-}
-
 static HookList hooks_list(const Root *root, const char *configuration_directory) {
         const char *folder = arena_printf(root->arena, "%s/hooks.d", configuration_directory);
         HookList hooks = {};
@@ -131,7 +123,9 @@ static HookList hooks_list(const Root *root, const char *configuration_directory
                 if (matches(*name, LEFTOVERS))
                         continue;
 
-                r = resolve_and_stat(root, path, &resolved, &st);
+                r = root_resolve(root, path, &resolved);
+                if (r >= 0)
+                        r = root_stat(root, resolved, &st);
                 if (r < 0) {
                         const char *refusal = arena_printf(root->arena, "%s leads to no file", path);
 

@@ -22,10 +22,6 @@
 
 #define NEEDS_RESTARTING_TIMEOUT (2 * USEC_PER_MINUTE)
 
-static bool has_driver(const DriverFacts *facts) {
-        return facts->loaded || facts->disk.path || facts->libraries.n > 0;
-}
-
 static void probe_host_driver(const Probe *p) {
         DriverFacts *facts = p->facts;
         NextBoot next = {};
@@ -37,10 +33,11 @@ static void probe_host_driver(const Probe *p) {
                 facts->initramfs_fault = next.release ? next.initramfs_fault : NULL;
         }
 
-        if (facts->transaction.sign || !has_driver(facts))
+        bool has_driver = facts->loaded || facts->disk.path || facts->libraries.n > 0;
+        if (facts->transaction.sign || !has_driver)
                 return;
 
-        probe_supported_gpus(p);
+        supported_gpus_read(p, driver_library_version(facts));
         probe_guest(p);
         probe_fabric(p);
         probe_packages(p);

@@ -10,12 +10,18 @@
 #include "base/child.h"
 #include "base/json.h"
 #include "kube/client.h"
+#include "kube/paging.h"
 
 #define PLUGIN_TIMEOUT USEC_PER_MINUTE
 #define TOKEN_FILE_MAX MEBIBYTE
 #define EXPIRY_MARGIN (10 * USEC_PER_SEC)
 
 #define CALL_TIMEOUT (30 * USEC_PER_SEC)
+
+#define PAGES_MAX 1000
+#define LIST_MINUTES_MAX 5
+
+#define NEVER_ENDS "The API server sent a list that does not end: "
 
 /* A file as it was when the session read it. */
 typedef struct WatchedFile {
@@ -193,14 +199,6 @@ static int start_plugin(sd_event *event, Session *s, Error *error) {
         return 0;
 }
 
-static int use_certificates(Session *s) {
-        int r = use_pem(s, s->config.ca, &s->peer.ca);
-        if (r < 0)
-                return r;
-
-        return use_client_certificate(s, s->config.certificate, s->config.key);
-}
-
 static int use_token_file(Session *s, const char *path) {
         Bytes content;
 
@@ -229,7 +227,9 @@ static int prepare_credentials(sd_event *event, Session *s, Error *error) {
                 .token = c->token,
         };
 
-        int r = use_certificates(s);
+        int r = use_pem(s, c->ca, &s->peer.ca);
+        if (r >= 0)
+                r = use_client_certificate(s, c->certificate, c->key);
         if (r < 0)
                 return fail(error, r, "cannot keep a certificate in memory: %s", strerror(-r));
 
@@ -500,4 +500,22 @@ void client_free(Client *client) {
         }
         session_unref(client->session);
         free(client);
+}
+
+int paging_advance(Paging *paging, const char *token, Error *error) {
+        usec_t now = clock_now(CLOCK_MONOTONIC);
+
+        if (paging->pages == 0)
+                paging->began = now;
+        else if (text_hash(token) == paging->last_token)
+                return fail(error, -ELOOP, NEVER_ENDS "its continue token repeats");
+
+        paging->last_token = text_hash(token);
+        paging->pages++;
+
+        if (paging->pages >= PAGES_MAX)
+                return fail(error, -E2BIG, NEVER_ENDS "it has more than %d pages", PAGES_MAX);
+        if (now > paging->began + LIST_MINUTES_MAX * USEC_PER_MINUTE)
+                return fail(error, -ETIMEDOUT, NEVER_ENDS "it has taken more than %d minutes", LIST_MINUTES_MAX);
+        return 0;
 }

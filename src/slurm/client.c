@@ -285,14 +285,6 @@ static int check_holder(const SlurmClient *client, const SlurmCall *call, Error 
         return fail(error, -ESTALE, "%s no longer has the reservation %s", call->node, call->operand);
 }
 
-static int check_premise(const SlurmClient *client, const SlurmCall *call, Error *error) {
-        if (slurm_verb_changes_state(call->verb))
-                return check_reason(client, call, error);
-        if (call->verb == SLURM_UNRESERVE)
-                return check_holder(client, call, error);
-        return 0;
-}
-
 int slurm_call(const SlurmClient *client, const SlurmCall *call, const char **ret_detail, Error *error) {
         const char *node = call->node;
         const char *operand = call->operand;
@@ -301,7 +293,11 @@ int slurm_call(const SlurmClient *client, const SlurmCall *call, const char **re
 
         *ret_detail = NULL;
 
-        int r = check_premise(client, call, error);
+        int r = 0;
+        if (slurm_verb_changes_state(call->verb))
+                r = check_reason(client, call, error);
+        else if (call->verb == SLURM_UNRESERVE)
+                r = check_holder(client, call, error);
         if (r < 0)
                 return r;
 

@@ -3,8 +3,6 @@
 #include "slurm/client.h"
 #include "slurm/parse.h"
 
-/* Asking Slurm's controller. */
-
 /* About the node on this host. A failure is in the facts. */
 SlurmFacts slurm_read(const SlurmClient *client, const Slurmd *slurmd, SlurmName name);
 

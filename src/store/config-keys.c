@@ -4,10 +4,10 @@
  *
  * A new key takes a member of Settings, a row here, and an entry in gpu-lockstep.conf(5) and in the shipped file. */
 
-#include "store/config-keys.h"
 #include "base/zone.h"
 #include "core/diagnose/driver.h"
 #include "core/upgrade/choice.h"
+#include "store/config.h"
 
 /* Every decision searches the calendar, so it has to stay small. The message in limit_calendar() has this number. */
 #define CALENDAR_ENTRIES_MAX 1000

@@ -86,10 +86,6 @@ Entries newest_first(Entries entries) {
         return entries;
 }
 
-static bool is_release(const char *text) {
-        return matches(text, "[1-9]*") && !strchr(text, '/');
-}
-
 Entry *bls_entry(const Probe *p, const char *path) {
         Strings lines = probe_grep(p, path, "title?* version?* linux?* initrd?*", NEED_OPTIONAL);
         const char *name = path_basename(path);
@@ -102,6 +98,7 @@ Entry *bls_entry(const Probe *p, const char *path) {
                 const char *value = text_trim(p->arena, after_first_word(*line));
                 /* SUSE puts the number of a snapshot before the release: "1@6.5.9-1-default". */
                 const char *version = or_else(startswith(strchr(value, '@'), "@"), value);
+                bool is_release = matches(version, "[1-9]*") && !strchr(version, '/');
 
                 if (startswith(*line, "linux"))
                         entry->kernel = value;
@@ -113,7 +110,7 @@ Entry *bls_entry(const Probe *p, const char *path) {
                 else if (startswith(*line, "linux"))
                         /* The image's name is a better source for the release than the "version" line. */
                         entry->release = or_else(release_of_image(value), entry->release);
-                else if (!entry->release && is_release(version))
+                else if (!entry->release && is_release)
                         entry->release = version;
         }
         return entry;

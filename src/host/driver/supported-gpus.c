@@ -120,7 +120,3 @@ void supported_gpus_read(const Probe *p, const char *version) {
 
         read_list(p, path, list);
 }
-
-void probe_supported_gpus(const Probe *p) {
-        supported_gpus_read(p, driver_library_version(p->facts));
-}

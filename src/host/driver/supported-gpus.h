@@ -2,7 +2,5 @@
 
 #include "host/probe.h"
 
-/* What the installed driver's supported-gpus.json says of each GPU. Needs the GPUs and the libraries. */
-void probe_supported_gpus(const Probe *p);
-/* The same, from the list of that version among the probe's files. */
+/* Notes what the supported-gpus.json of that version of the driver says of each GPU. Needs the GPUs. */
 void supported_gpus_read(const Probe *p, const char *version);

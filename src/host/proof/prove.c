@@ -50,15 +50,6 @@ static const char *const *child_environment(Arena *arena, Strings own) {
         return environment_inherit(arena, variables, "CUDA_VISIBLE_DEVICES=*");
 }
 
-static int decode(Arena *arena, const char *line, const Schema *schema, void *ret, Error *error) {
-        _cleanup_json_ Json *json = NULL;
-
-        int r = json_parse((Bytes){ line, strlen(line) }, &json, error);
-        if (r < 0)
-                return r;
-        return codec_decode(arena, schema, json, ret, error);
-}
-
 /* It blocks. -ETIME if the child hung. */
 static int child_ask(Arena *arena, const DriverFacts *driver, const ChildTask *task, void *ret, Error *error) {
         const Command command = {
@@ -79,8 +70,14 @@ static int child_ask(Arena *arena, const DriverFacts *driver, const ChildTask *t
         Strings lines = text_split(arena, exit.output, "\n");
         const char *last = lines.n > 0 ? lines.items[lines.n - 1] : "the proof's process";
 
-        if (startswith(last, "{"))
-                return decode(arena, last, task->schema, ret, error);
+        if (startswith(last, "{")) {
+                _cleanup_json_ Json *json = NULL;
+
+                r = json_parse((Bytes){ last, strlen(last) }, &json, error);
+                if (r < 0)
+                        return r;
+                return codec_decode(arena, task->schema, json, ret, error);
+        }
 
         if (task->ret_call)
                 *task->ret_call = last;

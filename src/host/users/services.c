@@ -61,9 +61,9 @@ static bool parse_exit_arguments(Strings words, Conmon *conmon) {
 }
 
 static bool is_container_name(const char *name) {
-        if (isempty(name) || strlen(name) > CONTAINER_NAME_MAX)
+        if (!name || strlen(name) > CONTAINER_NAME_MAX)
                 return false;
-        return !matches(name, "*[!a-zA-Z0-9_.-]*");
+        return !isempty(name) && !matches(name, "*[!a-zA-Z0-9_.-]*");
 }
 
 static bool are_storable(Arena *arena, Strings options) {

@@ -216,13 +216,6 @@ static bool check_link(Search *search, const Subject *s, int folder_fd, const ch
         return kind != DEVICE_OTHER;
 }
 
-static void subject_set_open_device(Subject *s, int folder_fd, const char *name) {
-        char target[PATH_MAX] = "";
-
-        ssize_t n = readlinkat(folder_fd, name, target, sizeof target - 1);
-        subject_set_use(s, USE_DEVICE, n > 0 ? target : "a GPU device");
-}
-
 static int scan_descriptors(Search *search, Subject *s) {
         const struct dirent *entry;
         const char *folder;
@@ -242,9 +235,13 @@ static int scan_descriptors(Search *search, Subject *s) {
                         continue;
                 if (!check_link(search, s, dirfd(dir), folder, entry->d_name))
                         continue;
+                if (found)
+                        continue;
 
-                if (!found)
-                        subject_set_open_device(s, dirfd(dir), entry->d_name);
+                char target[PATH_MAX] = "";
+                ssize_t n = readlinkat(dirfd(dir), entry->d_name, target, sizeof target - 1);
+
+                subject_set_use(s, USE_DEVICE, n > 0 ? target : "a GPU device");
                 found = true;
         }
         return found ? SCAN_FOUND : 0;
