@@ -51,14 +51,15 @@ typedef struct VerbTraits {
         const char *method; /* on the bus; NULL if it has no method and no command of its own */
         const char *action; /* in polkit */
         Operands operands;
-        Result result;  /* that it is meant to lead to. With one, the method gives the repair's id, and --wait works. */
-        bool restrains; /* it only holds us back, so it takes effect even if it cannot be saved */
-        bool on_node;   /* the Node's annotation takes it, so it can have no operands but options */
+        Result result; /* that it is meant to lead to. With one, the method gives the repair's id, and --wait works. */
         int (*apply)(Arena *arena, Record *record, const Request *request, const char *fresh_id, Error *error);
 
         const char *help;
         const char *confirmation; /* that lockstepctl prints, unless it has more to say */
         bool is_quiet;            /* only --json prints that, since a switch of systemctl says nothing either */
+
+        bool restrains; /* it only holds us back, so it takes effect even if it cannot be saved */
+        bool on_node;   /* the Node's annotation takes it, so it can have no operands but options */
 } VerbTraits;
 
 const VerbTraits *verb_traits(Verb verb);
