@@ -13,6 +13,8 @@ from .rig import Rig
 COMMAND = re.compile(r": `?(?:sudo )?((?:lockstepctl|kubectl) [^`\n]*)")
 FOLDERS = {"run": "run/gpu-lockstep", "state": "var/lib/gpu-lockstep", "etc": "etc/gpu-lockstep"}
 WAITING_VERBS = {"repair", "retry", "rollback", "cancel"}
+# The end of a wait that follows a request. A call that got no answer in time says something else.
+CUT_SHORT = ("--timeout has passed, and the state is", "--timeout has passed. The nodes go on")
 
 
 def keep_folders_on_host(rig: Rig) -> None:
@@ -85,19 +87,19 @@ def run_advice(plane: EnrolledPlane, rig: Rig, advice: str) -> None:
             plane.kubectl(*words)
             continue
 
-        is_cut_short = "--wait" in words and command == advice.split(" && ")[-1]
-        if is_cut_short:
-            words += ["--timeout=0.2s"]
+        goes_to_node = words[0] == "fleet" and bool(WAITING_VERBS & set(words))
         if words[0] == "check":
             words += ["--root", str(rig.host.root)]
+        elif goes_to_node:
+            words += ["--wait", "--timeout=5s"]
+        elif "--wait" in words and command == advice.split(" && ")[-1]:
+            words += ["--timeout=0.2s"]
 
         earlier = answers_of(rig)
         reply = json.loads(lockstepctl(*words, "--json", env=environment).stdout)
-        # Only the wait that follows a request which was taken ends with these words.
-        if not (is_cut_short and reply.get("error", "").startswith("--timeout has passed, and the state is")):
-            assert "error" not in reply, f"{advice}: {reply['error']}"
+        assert "error" not in reply or reply["error"].startswith(CUT_SHORT), f"{advice}: {reply['error']}"
 
-        if words[0] == "fleet" and WAITING_VERBS & set(words):
+        if goes_to_node:
             answers = wait_for("the node's answer", lambda: [
                 answer for uid, answer in answers_of(rig).items() if uid not in earlier])
             assert answers == ["taken"], advice
