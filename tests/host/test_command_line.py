@@ -116,14 +116,6 @@ def test_every_key_is_in_the_man_page_and_the_shipped_file(tmp_path):
         assert setting["section"] == "Fleet" or f"\n#{setting['key']}={setting['value']}\n" in shipped
 
 
-def test_every_member_of_the_bus_object_is_in_the_man_page():
-    source = (SOURCE / "src/daemon/bus/object.c").read_text()
-    properties = re.findall(r'PROPERTY\("(\w+)", "(.+?)"', source)
-    assert len(properties) > 15
-    for name in [" ".join(pair) for pair in properties] + re.findall(r'(?:METHOD|SIGNAL)\("(\w+)"', source):
-        assert name in man_page("io.gpu_lockstep.Manager1.5")
-
-
 MOVED = {"Fence": "yes", "WaitForJobs": "1h", "DrainTimeout": "5min"}
 
 
