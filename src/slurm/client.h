@@ -10,9 +10,6 @@
 #include "base/process.h"
 #include "core/facts/slurm.h"
 
-/* Slurm's own commands, since libslurm's ABI changes with each release. All of this blocks, each command with a
- * deadline. Only output that is the same from 22.05 on is used, which rules out JSON. */
-
 typedef struct SlurmClient {
         Arena *arena;
         const char *search_path;   /* for the commands, before the system's folders; or NULL */
