@@ -209,5 +209,5 @@ def test_the_notice_is_two_lines_or_none(tmp_path):
 
     # The service has yet to see the reload.
     host.load(NEW).write("run/gpu-lockstep/story.json", json.dumps(
-        {"format": 1, "state": "idle", "verdict": "mismatch", "standing": {"repair_command": "lockstepctl repair"}}))
+        {"format": 1, "state": "idle", "known_verdict": "mismatch", "repair_command": "lockstepctl repair"}))
     assert lockstepctl("notice", "--root", tmp_path).stdout == ""
