@@ -25,6 +25,7 @@ liblockstep_a_SOURCES += \
 	src/core/fleet/kubernetes/slots.c src/core/fleet/kubernetes/slots.h \
 	src/core/fleet/lock.c src/core/fleet/lock.h \
 	src/core/fleet/queue.c src/core/fleet/queue.h \
+	src/core/fleet/record.h \
 	src/core/fleet/registry.c \
 	src/core/fleet/slurm/access.c src/core/fleet/slurm/access.h \
 	src/core/fleet/slurm/drain.c src/core/fleet/slurm/drain.h \
@@ -83,6 +84,7 @@ liblockstep_a_SOURCES += \
 	src/core/upgrade/judge.c src/core/upgrade/judge.h \
 	src/core/upgrade/offers.c src/core/upgrade/offers.h \
 	src/core/upgrade/packages.c src/core/upgrade/packages.h \
+	src/core/upgrade/record.h \
 	src/core/upgrade/rejection.c src/core/upgrade/rejection.h \
 	src/core/upgrade/rollback.c src/core/upgrade/rollback.h \
 	src/core/upgrade/rollout.c src/core/upgrade/rollout.h \

@@ -1,3 +1,7 @@
+/* record.json, and the copy of its rejections. The schemas below are the stored format, which docs/formats.md
+ * describes: a member that is renamed keeps its key. A record is checked for coherence when it is read, since the steps
+ * assert what they rely on. */
+
 #include <stdio.h>
 
 #include "base/codec.h"
@@ -7,8 +11,6 @@
 #include "store/record-revision.h"
 
 #define FORMAT 1
-/* Within a format, which a daemon of any revision can read. */
-#define REVISION 3
 
 /* A field's name here is part of the stored format: see docs/formats.md. */
 #define SELF Undo
@@ -31,7 +33,8 @@ static const Schema baseline_schema = SCHEMA(STRINGS(passed), STRINGS(failed));
 #undef SELF
 
 #define SELF Install
-static const Schema install_schema = SCHEMA(STRING(from), STRING(to), STRING(no_way_back));
+static const Schema install_schema =
+        SCHEMA(ENUM(state, install_state_names), STRING(from), STRING(to), STRING(no_way_back));
 #undef SELF
 
 #define SELF WaveState
@@ -89,13 +92,14 @@ static const Schema rejection_schema =
 #undef SELF
 
 #define SELF Rollback
-static const Schema rollback_schema = SCHEMA(STRING(from), STRING(to), STRING(cause), BOOL(installed));
+static const Schema rollback_schema =
+        SCHEMA(ENUM(state, rollback_state_names), STRING(from), STRING(to), STRING(cause));
 #undef SELF
 
 #define SELF Soak
 static const Schema soak_schema =
-        SCHEMA(STRING(version), STRING(previous), BOOL(validated), NUMBER(width), STRING(boot_id), NUMBER(began),
-               NUMBER(began_on), BOOL(service_stopped), BOOL(passed));
+        SCHEMA(ENUM(state, soak_state_names), STRING(version), STRING(previous), BOOL(validated), NUMBER(width),
+               STRING(boot_id), NUMBER(began), NUMBER(began_on));
 #undef SELF
 
 #define SELF BridgeRequest
@@ -136,43 +140,19 @@ static const Schema record_schema =
 static const Schema rejections_schema = SCHEMA(OBJECTS(rejections, rejection_schema), STRINGS(approved));
 #undef SELF
 
-#define SELF AttemptFlags
-static const Schema flags_schema =
-        SCHEMA(BOOL(upgrade), BOOL(drained), BOOL(lingering), BOOL(counted), BOOL(taken_apart));
-#undef SELF
-
-/* What the file has and a Record does not. */
-typedef struct Envelope {
-        uint64_t revision; /* missing in the first */
-        AttemptFlags attempt;
-        /* The last result is stored as "failed" then. Older daemons take a name that they do not know for damage. */
-        bool rolled_back;
-} Envelope;
-
-#define SELF Envelope
-static const Schema envelope_schema = SCHEMA(NUMBER(revision), OBJECT(attempt, flags_schema), BOOL(rolled_back));
-#undef SELF
-
 const char *record_path(Arena *arena) {
         return arena_printf(arena, "%s/record.json", state_directory());
 }
 
 const char *record_format(Arena *arena, const Record *record) {
         _cleanup_json_ Json *json = codec_encode(&record_schema, record);
-        AttemptFlags flags = record_to_revision_1(record);
 
-        codec_encode_into(json_member(json, "attempt"), &flags_schema, &flags);
-        if (record->last.result == RESULT_ROLLED_BACK) {
-                json_set_string(json_member(json, "last"), "result", name_of(&result_names, RESULT_FAILED));
-                json_set_bool(json, "rolled_back", true);
-        }
-
-        json_set_number(json, "revision", REVISION);
+        json_set_number(json, "revision", RECORD_REVISION);
         json_set_number(json, "format", FORMAT);
         return arena_printf(arena, "%s\n", json_format(json, true));
 }
 
-static bool lists_are_whole(const Record *r) {
+static bool lists_are_complete(const Record *r) {
         FOREACH(undo, r->undo)
                 if (undo->kind != UNDO_CORDON && !undo->target)
                         return false;
@@ -182,7 +162,7 @@ static bool lists_are_whole(const Record *r) {
         return true;
 }
 
-static bool lock_is_whole(const Record *r) {
+static bool lock_is_complete(const Record *r) {
         if (r->lock.url)
                 return r->lock.group && r->lock.id;
         return !r->attempt.locked && !r->lock.kept_for;
@@ -195,13 +175,15 @@ static bool may_have_operation(State state) {
 static bool is_coherent(const Record *r) {
         const Attempt *attempt = &r->attempt;
 
-        if (!lists_are_whole(r))
+        if (!lists_are_complete(r))
                 return false;
-        if (r->rollback.to && (!r->rollback.from || !r->rollback.cause))
+        if (record_has_rollback(r) && (!r->rollback.from || !r->rollback.to || !r->rollback.cause))
                 return false;
-        if (attempt->install.to && !attempt->install.from)
+        if (attempt->install.state != INSTALL_NONE && (!attempt->install.from || !attempt->install.to))
                 return false;
-        if (!lock_is_whole(r))
+        if (r->soak.state != SOAK_NONE && !r->soak.version)
+                return false;
+        if (!lock_is_complete(r))
                 return false;
         if (r->state != STATE_IDLE && !r->repair.id)
                 return false;
@@ -217,26 +199,11 @@ static bool is_coherent(const Record *r) {
         return steps_state_at(attempt->steps, attempt->cursor) == r->state;
 }
 
-/* Before revision 3, only the state shows that a rejected driver has failed. */
-static void note_failed_driver(Record *r) {
-        FOREACH(rejection, r->rejections)
-                if (r->state == STATE_FAILED && streq(rejection->version, r->attempt.target) &&
-                    !rejection->by_request) {
-                        rejection->has_failed = true;
-                        r->repair.blamed = rejection->version;
-                }
-}
-
 int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
         _cleanup_json_ Json *json = NULL;
-        Envelope envelope = {};
         Record record = {};
 
         int r = codec_open(&record_schema, FORMAT, text, &json, error);
-        if (r < 0)
-                return r;
-
-        r = codec_decode(arena, &envelope_schema, json, &envelope, error);
         if (r < 0)
                 return r;
 
@@ -244,13 +211,9 @@ int record_parse(Arena *arena, Bytes text, Record *ret, Error *error) {
         if (r < 0)
                 return r;
 
-        if (envelope.rolled_back)
-                record.last.result = RESULT_ROLLED_BACK;
-        if (envelope.revision < 2)
-                record_from_revision_1(arena, &record, envelope.attempt);
-
-        if (envelope.revision < 3)
-                note_failed_driver(&record);
+        r = record_migrate(arena, json, &record, error);
+        if (r < 0)
+                return r;
 
         if (!is_coherent(&record))
                 return fail(error, -EBADMSG, "its parts contradict each other");
@@ -295,7 +258,7 @@ int rejections_load(const Root *root, Record *record, Error *error) {
         r = codec_parse(root->arena, &rejections_schema, FORMAT, text, &copy, error);
         if (r < 0)
                 return r;
-        if (!lists_are_whole(&copy))
+        if (!lists_are_complete(&copy))
                 return fail(error, -EBADMSG, "a rejection has no version or no reason");
 
         record->rejections = copy.rejections;

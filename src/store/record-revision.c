@@ -1,18 +1,51 @@
 #include "store/record-revision.h"
+#include "base/codec.h"
 #include "core/repair/steps.h"
 
-AttemptFlags record_to_revision_1(const Record *record) {
-        const Attempt *attempt = &record->attempt;
-        bool has_steps = state_has_steps(record->state);
+/* Revision 1 had no list of steps: an attempt's progress was its state and these. */
+typedef struct AttemptFlags {
+        bool upgrade;     /* the gated packages are still to be installed */
+        bool drained;     /* by the hooks */
+        bool lingering;   /* it waits for jobs or a window */
+        bool counted;     /* against the limit of attempts */
+        bool taken_apart; /* it is committed */
+} AttemptFlags;
 
-        return (AttemptFlags){
-                .upgrade = attempt_will_upgrade(attempt),
-                .drained = has_steps && !step_is_ahead(attempt, STEP_DRAIN),
-                .lingering = has_steps && record->deadlines[DEADLINE_JOBS] > 0,
-                .counted = attempt->counted_for,
-                .taken_apart = attempt->stage == STAGE_COMMITTED,
-        };
-}
+typedef struct RollbackFlags {
+        bool installed;
+} RollbackFlags;
+
+typedef struct SoakFlags {
+        bool service_stopped, passed;
+} SoakFlags;
+
+/* What earlier revisions have, and a Record does not. */
+typedef struct OldFields {
+        uint64_t revision; /* missing in the first */
+        AttemptFlags attempt;
+        RollbackFlags rollback;
+        SoakFlags trial;
+        bool rolled_back; /* the last result is stored as "failed" then */
+} OldFields;
+
+#define SELF AttemptFlags
+static const Schema attempt_schema =
+        SCHEMA(BOOL(upgrade), BOOL(drained), BOOL(lingering), BOOL(counted), BOOL(taken_apart));
+#undef SELF
+
+#define SELF RollbackFlags
+static const Schema rollback_schema = SCHEMA(BOOL(installed));
+#undef SELF
+
+#define SELF SoakFlags
+static const Schema soak_schema = SCHEMA(BOOL(service_stopped), BOOL(passed));
+#undef SELF
+
+#define SELF OldFields
+static const Schema old_fields_schema =
+        SCHEMA(NUMBER(revision), OBJECT(attempt, attempt_schema), OBJECT(rollback, rollback_schema),
+               OBJECT(trial, soak_schema), BOOL(rolled_back));
+#undef SELF
 
 static Steps steps_of(Arena *arena, const Record *r, AttemptFlags flags) {
         if (r->state == STATE_VALIDATING)
@@ -70,7 +103,7 @@ static void start_deadlines(Record *r, AttemptFlags flags) {
                 r->deadlines[DEADLINE_DRAIN] = r->entered;
 }
 
-void record_from_revision_1(Arena *arena, Record *r, AttemptFlags flags) {
+static void migrate_revision_1(Arena *arena, Record *r, AttemptFlags flags) {
         Attempt *attempt = &r->attempt;
 
         if (flags.counted) {
@@ -85,4 +118,54 @@ void record_from_revision_1(Arena *arena, Record *r, AttemptFlags flags) {
                 attempt->cursor = cursor_of(r, flags);
         }
         start_deadlines(r, flags);
+}
+
+/* Only the state shows that a rejected driver has failed. */
+static void note_failed_driver(Record *r) {
+        FOREACH(rejection, r->rejections)
+                if (r->state == STATE_FAILED && streq(rejection->version, r->attempt.target) &&
+                    !rejection->by_request) {
+                        rejection->has_failed = true;
+                        r->repair.blamed = rejection->version;
+                }
+}
+
+static SoakState soak_state_of(const Soak *soak, SoakFlags flags) {
+        if (!soak->version)
+                return SOAK_NONE;
+        if (flags.passed)
+                return SOAK_PASSED;
+        if (!soak->boot_id)
+                return SOAK_IDLE;
+        if (soak->began == 0)
+                return SOAK_STARTING;
+        return flags.service_stopped ? SOAK_STOPPED : SOAK_RUNNING;
+}
+
+static void migrate_revision_2(Record *r, const OldFields *old) {
+        Install *install = &r->attempt.install;
+
+        if (old->rolled_back)
+                r->last.result = RESULT_ROLLED_BACK;
+        if (install->to)
+                install->state = install->no_way_back ? INSTALL_IRREVERSIBLE : INSTALL_REVERSIBLE;
+        if (r->rollback.to)
+                r->rollback.state = old->rollback.installed ? ROLLBACK_STATE_INSTALLED : ROLLBACK_STATE_DUE;
+
+        r->soak.state = soak_state_of(&r->soak, old->trial);
+        note_failed_driver(r);
+}
+
+int record_migrate(Arena *arena, Json *json, Record *record, Error *error) {
+        OldFields old = {};
+
+        int r = codec_decode(arena, &old_fields_schema, json, &old, error);
+        if (r < 0)
+                return r;
+
+        if (old.revision < 2)
+                migrate_revision_1(arena, record, old.attempt);
+        if (old.revision < 3)
+                migrate_revision_2(record, &old);
+        return 0;
 }

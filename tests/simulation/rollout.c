@@ -170,7 +170,7 @@ static void check_soak(Machine *m, const char *version) {
 void rollout_promises_on_save(Machine *m, const Record *before, const Record *after, bool on_disk) {
         Arena *arena = m->fleet->arena;
 
-        if (after->soak.passed && !before->soak.passed)
+        if (after->soak.state == SOAK_PASSED && before->soak.state != SOAK_PASSED)
                 check_soak(m, after->soak.version);
 
         /* A rollback from a driver that was rejected before says nothing new, and may cross an approval. */

@@ -131,7 +131,7 @@ END_TEST
 START_TEST(a_shutdown_in_good_order_begins_the_soak_again) {
         World w = world_in_soak();
 
-        w.on_disk.soak.service_stopped = true;
+        w.on_disk.soak.state = SOAK_STOPPED;
         world_boot(&w);
         world_run(&w, 8 * USEC_PER_MINUTE);
         ck_assert(wave_of(&w, "default").width == 0 && w.record.rejections.n == 0);

@@ -49,6 +49,11 @@ START_TEST(format_1_opens_whole) {
 
         ck_assert_int_eq(json_parse(bytes_of(format_1), &before, &error), 0);
         ck_assert_int_eq(json_parse(bytes_of(record_format(scratch, &record)), &after, &error), 0);
+
+        /* These two are stored in another form now. */
+        ck_assert(record.attempt.stage == STAGE_COMMITTED && streq(record.attempt.counted_for, "535.2"));
+        json_object_object_del(json_member(before, "attempt"), "counted");
+        json_object_object_del(json_member(before, "attempt"), "taken_apart");
         assert_has_all(before, after, "record");
 }
 END_TEST
@@ -134,7 +139,50 @@ START_TEST(revision_2_shows_only_by_its_state_which_driver_has_failed) {
 }
 END_TEST
 
+#define INSTALL "\"attempt\": {\"install\": {\"from\": \"535.1\", \"to\": \"535.2\""
+#define ROLLBACK "\"rollback\": {\"from\": \"535.2\", \"to\": \"535.1\", \"cause\": \"c\""
+#define SOAK "\"trial\": {\"version\": \"535.2\""
+
+static const struct {
+        const char *name, *fields;
+        InstallState install;
+        RollbackState rollback;
+        SoakState soak;
+        Result last;
+} revision_2[] = {
+        { "nothing", "\"trial\": {\"version\": null}" },
+        { "an install", INSTALL "}}", .install = INSTALL_REVERSIBLE },
+        { "one with no way back", INSTALL ", \"no_way_back\": \"Rollback=no\"}}", .install = INSTALL_IRREVERSIBLE },
+        { "a rollback that is due", ROLLBACK "}", .rollback = ROLLBACK_STATE_DUE },
+        { "one that is installed", ROLLBACK ", \"installed\": true}", .rollback = ROLLBACK_STATE_INSTALLED },
+        { "one that has ended", "\"last\": {\"result\": \"failed\"}, \"rolled_back\": true",
+          .last = RESULT_ROLLED_BACK },
+        { "no canary", SOAK "}", .soak = SOAK_IDLE },
+        { "a soak with no clock", SOAK ", \"boot_id\": \"b\"}", .soak = SOAK_STARTING },
+        { "one that runs", SOAK ", \"boot_id\": \"b\", \"began\": 5}", .soak = SOAK_RUNNING },
+        { "a shutdown", SOAK ", \"boot_id\": \"b\", \"began\": 5, \"service_stopped\": true}", .soak = SOAK_STOPPED },
+        { "one that has passed", SOAK ", \"passed\": true}", .soak = SOAK_PASSED },
+};
+
+START_TEST(the_flags_of_revision_2_become_states_and_stay_so) {
+        const char *text = arena_printf(scratch, "{\"format\": 1, \"revision\": 2, \"state\": \"idle\", %s}",
+                                        revision_2[_i].fields);
+
+        for (int save = 0; save < 2; save++) {
+                Record r;
+
+                ck_assert_int_eq(record_parse(scratch, bytes_of(text), &r, &(Error){}), 0);
+                ck_assert_msg(r.attempt.install.state == revision_2[_i].install, "%s", revision_2[_i].name);
+                ck_assert_msg(r.rollback.state == revision_2[_i].rollback, "%s", revision_2[_i].name);
+                ck_assert_msg(r.soak.state == revision_2[_i].soak, "%s", revision_2[_i].name);
+                ck_assert_msg(r.last.result == revision_2[_i].last, "%s", revision_2[_i].name);
+                text = record_format(scratch, &r);
+        }
+}
+END_TEST
+
 void suite_record(TCase *tc) {
+        ADD_TABLE(tc, the_flags_of_revision_2_become_states_and_stay_so, revision_2);
         tcase_add_test(tc, revision_2_shows_only_by_its_state_which_driver_has_failed);
         tcase_add_test(tc, the_history_opens_whole_and_stays_bounded);
         tcase_add_test(tc, format_1_opens_whole);

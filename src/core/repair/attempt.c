@@ -23,7 +23,7 @@ Progress attempt_begin_steps(Decision *d, bool installs) {
         Route route = {
                 .remedy = d->next.attempt.remedy,
                 .installs = installs,
-                .rolls_back = d->next.rollback.to,
+                .rolls_back = record_has_rollback(&d->next),
                 .drains = true,
                 .evacuates = ASK_ALL(schedulers, has_work, d),
         };
@@ -92,7 +92,7 @@ Progress attempt_restore(Decision *d, Result result) {
 static Progress fail_because(Decision *d, const char *cause) {
         Record *r = &d->next;
 
-        if (r->rollback.to)
+        if (record_has_rollback(r))
                 cause = arena_printf(d->arena, "The rollback from driver %s to %s has failed. %s", r->rollback.from,
                                      r->rollback.to, cause);
 

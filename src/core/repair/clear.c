@@ -102,7 +102,7 @@ static Progress change_remedy(Decision *d) {
         Route route = {
                 .remedy = d->plan.remedy,
                 .installs = attempt_will_install(attempt),
-                .rolls_back = d->next.rollback.to,
+                .rolls_back = record_has_rollback(&d->next),
                 .drains = step_is_ahead(attempt, STEP_DRAIN),
                 .evacuates = ASK_ALL(schedulers, has_work, d),
         };

@@ -86,7 +86,7 @@ static const char *driver_blocker(Arena *arena, const Facts *f, const Record *r)
                         return describe_change(arena, f->diagnosis);
                 return NULL;
         case OPERATION_ROLLBACK:
-                return r->rollback.to ? NULL : "the record has no rollback";
+                return record_has_rollback(r) ? NULL : "the record has no rollback";
         case OPERATION_INITRAMFS:
                 return NULL;
         case OPERATION_NONE:

@@ -6,7 +6,9 @@
 #include "core/diagnose/gpu-settings.h"
 #include "core/diagnose/proof.h"
 #include "core/facts/facts.h"
+#include "core/fleet/record.h"
 #include "core/plan/options.h"
+#include "core/upgrade/record.h"
 
 /* As operators see it. From `draining` to `restoring`, it follows from the attempt's current step. */
 typedef enum State {
@@ -147,45 +149,6 @@ typedef struct Operation {
         uint64_t serial;
 } Operation;
 
-/* What the Kubernetes scheduler keeps of an attempt. */
-typedef struct NodeState {
-        const char *uid; /* NULL if the attempt does not involve a Node */
-        bool cordon_seen;
-        bool recreation_planned;
-        Returning returning;
-
-        /* What offered the GPUs before, and so has to be back before the node is. */
-        bool device_plugin, dra_driver;
-        bool plugin_needs_uncordon; /* its pod does not tolerate the cordon */
-} NodeState;
-
-/* The coordinator's permission to be out of service. */
-typedef struct SlotState {
-        const char *name;
-        const char *uid; /* NULL if the attempt needs none */
-} SlotState;
-
-/* What Slurm's scheduler and its reservations keep of an attempt. */
-typedef struct SlurmAttempt {
-        bool drains;          /* until it has given the node back */
-        bool restarts_slurmd; /* which has the old NVML mapped */
-        const char *slot;     /* NULL if it needs none */
-        usec_t deadline;      /* of that slot, on the wall clock; 0 until the driver is about to be changed */
-} SlurmAttempt;
-
-/* Another version or revision of the driver, whose install through the gate has begun. */
-typedef struct Install {
-        const char *from, *to;   /* NULL if there is none */
-        const char *no_way_back; /* why it cannot be rolled back, as a clause; NULL if it can */
-} Install;
-
-/* The fleet's permission to install a version. */
-typedef struct WaveState {
-        const char *version; /* NULL if the attempt needs none */
-        bool canary;
-        uint64_t width; /* of the wave when the attempt began */
-} WaveState;
-
 /* From leaving `waiting` until all is put back. */
 typedef struct Attempt {
         const char *id;
@@ -264,71 +227,6 @@ typedef struct RepairResult {
         usec_t time;
         Statistics statistics;
 } RepairResult;
-
-/* A version or revision that we neither install nor load. */
-typedef struct Rejection {
-        const char *version, *reason;
-        bool by_request;      /* otherwise it ends if that version passes validation after all */
-        bool for_fleet;       /* the other nodes have to learn of it */
-        const char *fleet_id; /* of the fleet's rejection, once there is one; it ends when that is approved */
-        bool has_failed;      /* so the bridge does not serve it either */
-} Rejection;
-
-typedef LIST(Rejection) Rejections;
-
-/* Going back to saved packages. It outlasts a pause and an attempt that backs out. */
-typedef struct Rollback {
-        const char *from, *to; /* `to` is NULL if none is due */
-        const char *cause;     /* a sentence */
-        bool installed;        /* the saved packages are in place again */
-} Rollback;
-
-/* A version that this host runs, and may have to vouch for to its fleet. */
-typedef struct Soak {
-        const char *version;  /* NULL if there is none */
-        const char *previous; /* to go back to if it fails its soak; NULL if there is no way back */
-        bool validated;       /* by the repair that installed it, just before its soak */
-        uint64_t width;       /* of the pool's wave when the upgrade began */
-
-        /* Only a canary soaks. */
-        const char *boot_id;  /* in which its soak began; NULL if it does not soak now */
-        usec_t began;         /* uptime */
-        usec_t began_on;      /* wall clock, for people */
-        bool service_stopped; /* in good order, as at a shutdown; it is not set after a crash */
-        bool passed;
-} Soak;
-
-/* What a person has said about the bridge. It outweighs Bridge= until another version is loaded. */
-typedef struct BridgeRequest {
-        Answer wanted;
-        const char *version; /* of the module that was loaded then; NULL until that has been probed */
-        uint64_t requests;   /* how many there have been */
-} BridgeRequest;
-
-/* What we may have left in Slurm, during an attempt or outside one. */
-typedef struct SlurmState {
-        bool involved;     /* there may be something; all below is zero otherwise */
-        const char *node;  /* under which name */
-        usec_t recheck_at; /* wall clock. Nothing was left at the last look, but a write may arrive late. */
-
-        bool drain_seen;
-        bool fenced;              /* the drain is that of Fence= */
-        const char *their_reason; /* of somebody else's drain or DOWN */
-        bool drain_added;         /* by us, to their DOWN */
-
-        /* To tell whether slurmd has registered since a reboot. */
-        const char *boot_id;
-        uint64_t slurmd_started;
-
-        const char *slot_kept_for; /* the version that was rolled back, until a person lets the slot go */
-} SlurmState;
-
-/* The FleetLock that this host may hold. It is saved before the server is asked. */
-typedef struct LockState {
-        const char *url, *group, *id; /* NULL if there is none */
-        const char *kept_for;         /* as for Slurm's slot */
-        usec_t recheck_at;            /* wall clock. It has been freed, but a request for it may arrive late. */
-} LockState;
 
 /* A host's place in the queue for a slot. */
 typedef enum Queue {
@@ -437,6 +335,11 @@ static inline bool record_is_being_cancelled(const Record *record) {
         if (record->state == STATE_RESTORING && record->attempt.result == RESULT_CANCELLED)
                 return true;
         return record->repair.cancel;
+}
+
+/* Whether a rollback is due, or has yet to pass validation. */
+static inline bool record_has_rollback(const Record *record) {
+        return record->rollback.state != ROLLBACK_STATE_NONE;
 }
 
 static inline bool record_is_fenced(const Record *record) {

@@ -70,7 +70,7 @@ Blocker blocker_of_failure(Arena *arena, const Record *record) {
         Blocker blocker =
                 blocker_make(BLOCKER_REPAIR_FAILED, "host", or_else(record->repair.error, "The repair failed."));
 
-        if (!record->rollback.to && request_is_accepted(arena, record, VERB_ROLLBACK))
+        if (!record_has_rollback(record) && request_is_accepted(arena, record, VERB_ROLLBACK))
                 blocker.advice = SENTENCES(arena, blocker.advice,
                                            arena_printf(arena, "To go back to driver %s: lockstepctl rollback",
                                                         rollback_on_offer(record).to));

@@ -127,11 +127,8 @@ void runner_run(Runner *runner, Arena *arena) {
 void runner_note_stop(Runner *runner) {
         Record next = *runner->record;
 
-        if (!soak_is_running(&next.soak))
-                return;
-
-        next.soak.service_stopped = true;
-        save(runner, &next);
+        if (soak_note_stop(&next.soak))
+                save(runner, &next);
 }
 
 void runner_invalidate_driver(Runner *runner) {

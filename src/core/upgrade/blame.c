@@ -43,7 +43,9 @@ static Progress turn_back(Decision *d, Rollback rollback) {
 static bool target_is_from_gate(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
-        return attempt->install.to && streq(name_version(d->arena, attempt->install.to), attempt->target);
+        if (attempt->install.state == INSTALL_NONE)
+                return false;
+        return streq(name_version(d->arena, attempt->install.to), attempt->target);
 }
 
 /* Where the attempt can turn back to, or NULL. */
@@ -54,7 +56,9 @@ static const char *way_back_of_attempt(const Decision *d) {
         if (!target_is_from_gate(d))
                 return way_back_unasked(d, or_else(r->attempt.from, r->last_loaded));
 
-        if (install->no_way_back || rejection_covering(r, name_version(d->arena, install->from), install->from))
+        if (install->state == INSTALL_IRREVERSIBLE)
+                return NULL;
+        if (rejection_covering(r, name_version(d->arena, install->from), install->from))
                 return NULL;
         return install->from;
 }
@@ -64,7 +68,7 @@ static Progress turn_back_or_fail(Decision *d, const char *name, const char *cau
         const char *way_back = way_back_of_attempt(d);
 
         if (way_back && !streq(way_back, name))
-                return turn_back(d, (Rollback){ .from = name, .to = way_back, .cause = cause });
+                return turn_back(d, rollback_make(name, way_back, cause));
         if (!target_is_from_gate(d))
                 return attempt_fail(d, "%s", cause);
 
@@ -77,7 +81,7 @@ static Progress turn_back_or_fail(Decision *d, const char *name, const char *cau
 static const char *newcomer(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
-        if (d->next.rollback.to)
+        if (record_has_rollback(&d->next))
                 return NULL;
         if (target_is_from_gate(d))
                 return attempt->install.to;
@@ -127,7 +131,7 @@ Progress attempt_refuse_rejected(Decision *d) {
                 return PROGRESS_DONE;
 
         const char *cause = rejection_describe_installed(d->arena, rejection);
-        if (r->attempt.stage != STAGE_COMMITTED || r->rollback.to)
+        if (r->attempt.stage != STAGE_COMMITTED || record_has_rollback(r))
                 return attempt_back_out(d, "%s", cause);
 
         d->next.attempt.target = d->f->diagnosis->versions.libraries;

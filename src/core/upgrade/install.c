@@ -12,15 +12,19 @@
 #include "core/upgrade/rejection.h"
 #include "core/upgrade/upgrade.h"
 
-/* Why an install that begins now could not be rolled back to that driver, as a clause; or NULL. */
-static const char *rollback_blocker(Arena *arena, const Facts *f, const char *name) {
+/* For an install that begins now. */
+static Install install_make(Arena *arena, const Facts *f, const char *from, const char *to) {
+        Install install = { .state = INSTALL_IRREVERSIBLE, .from = arena_strdup(arena, from), .to = to };
+
         if (f->settings.rollback == ROLLBACK_NO)
-                return "Rollback=no";
-        if (f->driver->pending.no_way_back)
-                return f->driver->pending.no_way_back;
-        if (!driver_find_saved(f->driver, name))
-                return arena_printf(arena, "the packages of %s are not saved", name);
-        return NULL;
+                install.no_way_back = "Rollback=no";
+        else if (f->driver->pending.no_way_back)
+                install.no_way_back = f->driver->pending.no_way_back;
+        else if (!driver_find_saved(f->driver, from))
+                install.no_way_back = arena_printf(arena, "the packages of %s are not saved", from);
+        else
+                install.state = INSTALL_REVERSIBLE;
+        return install;
 }
 
 /* What is wrong with the driver that the install has left. */
@@ -28,7 +32,7 @@ static const char *explain_install(const Decision *d) {
         const Install *install = &d->next.attempt.install;
 
         /* The cause is shown long after the host has gone back, when the advice would mislead. */
-        if (install->to && !install->no_way_back)
+        if (install->state == INSTALL_REVERSIBLE)
                 return diagnosis_list_faults(d->arena, d->f->diagnosis);
         return diagnosis_explain_errors(d->arena, d->f->diagnosis);
 }
@@ -53,12 +57,8 @@ Progress step_install(Decision *d) {
                 return PROGRESS_WAITING;
 
         /* A try that has left no result may have changed what is installed, and what it noted stands. */
-        if (!attempt->install.to && from && !streq(from, to))
-                attempt->install = (Install){
-                        .from = arena_strdup(d->arena, from),
-                        .to = to,
-                        .no_way_back = rollback_blocker(d->arena, d->f, from),
-                };
+        if (attempt->install.state == INSTALL_NONE && from && !streq(from, to))
+                attempt->install = install_make(d->arena, d->f, from, to);
 
         attempt->module_is_outdated = name_is_revision(to);
         return operation_start(d, OPERATION_UPGRADE);
@@ -115,7 +115,7 @@ Progress install_take_rollback_result(Decision *d, const Outcome *outcome) {
         if (outcome->status != STATUS_DONE)
                 return attempt_fail(d, "%s.", outcome->detail);
 
-        d->next.rollback.installed = true;
+        d->next.rollback.state = ROLLBACK_STATE_INSTALLED;
         deadline_restart(d, DEADLINE_DRAIN);
         return steps_advance(d);
 }
@@ -126,7 +126,7 @@ static bool install_left_no_driver(const Decision *d) {
         const Install *install = &d->next.attempt.install;
         const char *libraries = diagnosis->versions.libraries;
 
-        if (!install->to || d->next.rollback.to || d->next.state != STATE_UPGRADING)
+        if (install->state == INSTALL_NONE || record_has_rollback(&d->next) || d->next.state != STATE_UPGRADING)
                 return false;
         if (libraries && !streq(libraries, install->from) && !streq(libraries, name_version(d->arena, install->to)))
                 return false;

@@ -27,7 +27,7 @@ static const char *find_way_back(const DriverFacts *driver, const Record *r) {
         const Saved *newest = NULL;
 
         /* An install that failed may have left the libraries as they were. */
-        if (install->to) {
+        if (install->state != INSTALL_NONE) {
                 const Saved *before = driver_find_saved(driver, install->from);
 
                 if (before && !is_rejected(r, before))
@@ -56,7 +56,7 @@ static bool has_lost_its_reason(const Record *r, const Facts *f) {
                 return true;
 
         /* Packages that are half installed may show any version. */
-        if (r->rollback.installed || f->diagnosis->remedy == REMEDY_MANUAL || !f->diagnosis->versions.libraries)
+        if (!rollback_is_due(r) || f->diagnosis->remedy == REMEDY_MANUAL || !f->diagnosis->versions.libraries)
                 return false;
 
         /* A person has installed another driver. */
@@ -98,44 +98,38 @@ void rollback_notice_driver(Decision *d) {
 
         if (r->attempt.operation.id)
                 return;
-        if (r->rollback.to && has_lost_its_reason(r, d->f))
+        if (record_has_rollback(r) && has_lost_its_reason(r, d->f))
                 r->rollback = (Rollback){};
         if (rollback_is_due(r) || d->f->diagnosis->verdict == VERDICT_ABSENT || d->f->driver->operator_root)
                 return;
 
         const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
         if (rejection && may_go_back_unasked(d))
-                r->rollback = (Rollback){
-                        .from = rejection->version,
-                        .to = r->way_back,
-                        .cause = rejection_describe_installed(d->arena, rejection),
-                };
+                r->rollback = rollback_make(rejection->version, r->way_back,
+                                            rejection_describe_installed(d->arena, rejection));
 }
 
 Rollback rollback_on_offer(const Record *r) {
-        Rollback rollback = {
-                .from = name_is_revision(r->way_back) ? r->revision : r->installed,
-                .to = r->way_back,
-                .cause = "A rollback was requested.",
-        };
+        const char *from = name_is_revision(r->way_back) ? r->revision : r->installed;
 
         /* The install that it undoes has not reached the libraries. */
-        if (streq(rollback.from, rollback.to))
-                rollback.from = r->attempt.install.to;
-        if (!rollback.from)
-                rollback.to = NULL;
-        return rollback;
+        if (streq(from, r->way_back))
+                from = r->attempt.install.to;
+
+        if (!from || !r->way_back)
+                return (Rollback){};
+        return rollback_make(from, r->way_back, "A rollback was requested.");
 }
 
 int rollback_request(Arena *arena, Record *r, Error *error) {
         Rollback rollback = rollback_on_offer(r);
 
-        if (r->rollback.to) {
-                r->rollback.installed = false;
+        if (record_has_rollback(r)) {
+                r->rollback.state = ROLLBACK_STATE_DUE;
                 return 0;
         }
 
-        if (!rollback.to)
+        if (rollback.state == ROLLBACK_STATE_NONE)
                 return fail(error, -ENOENT,
                             "There is no way back: this host has no saved packages of another version that is not "
                             "rejected. They are saved before an upgrade, with Upgrades=gate.");

@@ -12,7 +12,7 @@ static const Rejection *find_untold(const Record *record) {
 }
 
 bool rollout_is_needed(const Settings *settings, const Record *record) {
-        return settings->upgrades == UPGRADES_GATE || record->soak.version || find_untold(record);
+        return settings->upgrades == UPGRADES_GATE || record->soak.state != SOAK_NONE || find_untold(record);
 }
 
 static bool rollout_is_readable(const Facts *f) {

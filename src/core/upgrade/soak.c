@@ -1,3 +1,9 @@
+/* The soak. After its upgrade a canary goes back to work, and is watched for Soak= before it vouches for its version.
+ *
+ * The soak fails if the verdict turns bad, the kernel logs an Xid that blames the driver, the host goes down without a
+ * shutdown, or the validate hooks do not pass at its end. The version is then rejected for the fleet. If the install
+ * was reversible, a rollback is left in the record. That starts a new repair, which waits for its slot as any does. */
+
 #include <inttypes.h>
 
 #include "core/repair/hooks.h"
@@ -8,18 +14,12 @@
 #define SHORTEST_INTERVAL (2 * USEC_PER_SEC)
 #define LONGEST_INTERVAL USEC_PER_MINUTE
 
-void soak_begin(Decision *d) {
-        Soak *soak = &d->next.soak;
+bool soak_note_stop(Soak *soak) {
+        if (soak->state != SOAK_RUNNING)
+                return false;
 
-        soak->boot_id = d->f->boot_id;
-        soak->began = 0;
-        soak->began_on = 0;
-}
-
-void soak_abandon(Record *record) {
-        record->soak.boot_id = NULL;
-        record->soak.began = 0;
-        record->soak.began_on = 0;
+        soak->state = SOAK_STOPPED;
+        return true;
 }
 
 static void fail_soak(Decision *d, const char *evidence) {
@@ -35,7 +35,7 @@ static void fail_soak(Decision *d, const char *evidence) {
         d->notice = cause;
 
         if (soak.previous)
-                r->rollback = (Rollback){ .from = soak.version, .to = soak.previous, .cause = cause };
+                r->rollback = rollback_make(soak.version, soak.previous, cause);
 }
 
 static usec_t soak_end(const Decision *d) {
@@ -116,20 +116,6 @@ static Progress watch_hooks(Decision *d) {
         return PROGRESS_WAITING;
 }
 
-static void notice_boot(Decision *d) {
-        Soak *soak = &d->next.soak;
-        bool was_stopped = TAKE(soak->service_stopped, false);
-
-        if (streq(soak->boot_id, d->f->boot_id))
-                return;
-
-        /* A shutdown in good order is somebody's plan. */
-        if (was_stopped || soak->began == 0)
-                soak_begin(d);
-        else
-                fail_soak(d, "The host went down without a shutdown.");
-}
-
 static bool has_other_version(const Decision *d) {
         const Diagnosis *diagnosis = d->f->diagnosis;
 
@@ -141,25 +127,9 @@ static bool has_other_version(const Decision *d) {
 static void pass_soak(Decision *d) {
         Soak *soak = &d->next.soak;
 
-        soak_abandon(&d->next);
-        soak->passed = true;
+        soak->state = SOAK_PASSED;
         if (d->f->settings.soak > 0)
                 d->notice = arena_printf(d->arena, "Driver %s has passed its soak.", soak->version);
-}
-
-/* After a boot, the module may have yet to be loaded. */
-static Progress start_clock(Decision *d) {
-        const Facts *f = d->f;
-        Soak *soak = &d->next.soak;
-
-        if (soak->began > 0)
-                return PROGRESS_DONE;
-        if (!f->diagnosis || f->diagnosis->verdict != VERDICT_OK)
-                return PROGRESS_WAITING;
-
-        soak->began = f->uptime;
-        soak->began_on = f->now;
-        return PROGRESS_DONE;
 }
 
 static void watch_running_soak(Decision *d) {
@@ -186,34 +156,57 @@ static void watch_running_soak(Decision *d) {
                 pass_soak(d);
 }
 
+/* After a boot, the module may have yet to be loaded. */
+static void start_clock(Decision *d) {
+        const Facts *f = d->f;
+        Soak *soak = &d->next.soak;
+
+        if (!f->diagnosis || f->diagnosis->verdict != VERDICT_OK)
+                return;
+
+        soak->state = SOAK_RUNNING;
+        soak->boot_id = f->boot_id;
+        soak->began = f->uptime;
+        soak->began_on = f->now;
+}
+
 void soak_watch(Decision *d) {
         Record *r = &d->next;
+        Soak *soak = &r->soak;
 
-        if (!r->soak.version)
+        if (soak->state == SOAK_NONE)
                 return;
-
-        if (has_other_version(d) || r->rollback.to) {
-                r->soak = (Soak){};
+        if (has_other_version(d) || record_has_rollback(r)) {
+                *soak = (Soak){};
                 return;
         }
-        if (!soak_is_running(&r->soak))
+        if (soak->state == SOAK_IDLE || soak->state == SOAK_PASSED)
                 return;
 
         /* A repair takes the jobs away and may reboot, so the soak begins again after it. */
         if (r->attempt.id) {
-                soak_begin(d);
+                soak->state = SOAK_STARTING;
                 return;
         }
 
-        notice_boot(d);
-        if (soak_is_running(&r->soak) && start_clock(d) == PROGRESS_DONE)
+        bool is_same_boot = streq(soak->boot_id, d->f->boot_id);
+
+        /* A shutdown in good order is somebody's plan. */
+        if (soak->state == SOAK_STOPPED)
+                soak->state = is_same_boot ? SOAK_RUNNING : SOAK_STARTING;
+        else if (soak->state == SOAK_RUNNING && !is_same_boot)
+                fail_soak(d, "The host went down without a shutdown.");
+
+        if (soak->state == SOAK_STARTING)
+                start_clock(d);
+        if (soak->state == SOAK_RUNNING)
                 watch_running_soak(d);
 }
 
 void soak_explain(Decision *d) {
         const Soak *soak = &d->next.soak;
 
-        if (soak->began == 0 || !streq(d->reason, ""))
+        if (soak->state != SOAK_RUNNING || !streq(d->reason, ""))
                 return;
 
         const Outcome *xids = xid_outcome(d);

@@ -7,6 +7,10 @@
 #include "core/upgrade/rollback.h"
 #include "core/upgrade/soak.h"
 
+DEFINE_NAMES(install_state_names, "none", "reversible", "irreversible");
+DEFINE_NAMES(rollback_state_names, "none", "due", "installed");
+DEFINE_NAMES(soak_state_names, "none", "idle", "starting", "running", "stopped", "passed");
+
 void upgrade_notice_boot(Decision *d) {
         Record *r = &d->next;
 
@@ -110,11 +114,10 @@ void upgrade_finish(Decision *d) {
                 return;
 
         d->next.soak = (Soak){
+                .state = attempt->wave.canary ? SOAK_STARTING : SOAK_IDLE,
                 .version = attempt->wave.version,
-                .previous = attempt->install.no_way_back ? NULL : attempt->install.from,
+                .previous = attempt->install.state == INSTALL_REVERSIBLE ? attempt->install.from : NULL,
                 .validated = true,
                 .width = attempt->wave.width,
         };
-        if (attempt->wave.canary)
-                soak_begin(d);
 }

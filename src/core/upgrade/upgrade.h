@@ -46,10 +46,10 @@ bool gate_repeats_survey(const Decision *d);
 
 /* Whether the saved packages are still to be installed. */
 static inline bool rollback_is_due(const Record *record) {
-        return record->rollback.to && !record->rollback.installed;
+        return record->rollback.state == ROLLBACK_STATE_DUE;
 }
 
-/* What a request would lead to now. Its `to` is NULL if there is no way back. */
+/* What a request would lead to now. With no way back, its state is "none". */
 Rollback rollback_on_offer(const Record *record);
 /* For a person's request: rejects the version that it leaves. Fails if there is no way back. */
 int rollback_request(Arena *arena, Record *record, Error *error);

@@ -1,7 +1,6 @@
 #include "core/upgrade/waves.h"
 #include "core/plan/canaries.h"
 #include "core/upgrade/rejection.h"
-#include "core/upgrade/soak.h"
 
 /* A round ends after so many nodes at most, and this width is the last. So a wave's size has a bound. */
 #define ROUND_MAX 32
@@ -61,18 +60,18 @@ static void put_canary(Decision *d, Rollout *rollout, const char *version, bool 
         rollout_put_wave(d->arena, rollout, wave);
 }
 
-/* Whether nothing but a seat or a slot keeps this node from upgrading. */
+/* Whether nothing but a canary's place or a slot keeps this node from upgrading. */
 static bool is_ready_to_upgrade(const Decision *d) {
         if (d->next.state != STATE_WAITING || !goal_is_rolled_out(d))
                 return false;
         return d->is_ready || d->next.cache.queue == QUEUE_SLOT_ONLY;
 }
 
-/* The version for which this node may keep a seat, or NULL. One that cannot go ahead leaves its seat to another. */
+/* The version for which this node may stay a canary, or NULL. One that cannot go ahead makes way for another. */
 static const char *version_to_vouch_for(const Decision *d) {
         const Record *r = &d->next;
 
-        if (r->rollback.to)
+        if (record_has_rollback(r))
                 return NULL;
         if (r->attempt.wave.version)
                 return r->attempt.wave.version;
@@ -95,7 +94,7 @@ static const char *version_in_service(const Decision *d) {
         const Diagnosis *diagnosis = d->f->diagnosis;
         const Record *r = &d->next;
 
-        if (r->attempt.id || r->rollback.to || r->paused)
+        if (r->attempt.id || record_has_rollback(r) || r->paused)
                 return NULL;
         if (!diagnosis || !diagnosis_is_healthy(diagnosis) || rejection_covering(r, r->installed, r->revision))
                 return NULL;
@@ -117,33 +116,35 @@ static void volunteer(Decision *d, Rollout *rollout) {
                 return;
 
         if (!streq(d->next.soak.version, version))
-                d->next.soak = (Soak){ .version = version };
+                d->next.soak = (Soak){ .state = SOAK_IDLE, .version = version };
         if (own)
                 return;
 
         /* What it saw before this wave began says nothing to it. */
-        d->next.soak.passed = false;
+        if (d->next.soak.state == SOAK_PASSED)
+                d->next.soak.state = SOAK_IDLE;
         d->next.soak.validated = false;
         put_canary(d, rollout, version, /* passed= */ false);
 }
 
-/* The soak runs for as long as the seat is there. */
+/* The soak runs for as long as this node is listed as a canary. */
 static void report_soak(Decision *d, Rollout *rollout) {
         Soak *soak = &d->next.soak;
 
-        if (!soak->version)
+        if (soak->state == SOAK_NONE)
                 return;
 
         if (!node_is_canary(d->f, soak->version)) {
-                soak_abandon(&d->next);
+                if (soak->state != SOAK_PASSED)
+                        soak->state = SOAK_IDLE;
                 return;
         }
 
-        if (!soak->passed && !soak_is_running(soak)) {
-                soak_begin(d);
+        if (soak->state == SOAK_IDLE) {
+                soak->state = SOAK_STARTING;
                 wake_at(d, d->f->uptime);
         }
-        put_canary(d, rollout, soak->version, soak->passed);
+        put_canary(d, rollout, soak->version, soak->state == SOAK_PASSED);
 }
 
 static bool node_is_gone(Decision *d, const Canary *canary, size_t n_canaries) {
@@ -162,7 +163,7 @@ static bool node_is_gone(Decision *d, const Canary *canary, size_t n_canaries) {
         return false;
 }
 
-/* Only a deleted Node loses its seat. One that is merely silent may be so because of the driver. */
+/* Only a deleted Node loses its place as a canary. One that is merely silent may be so because of the driver. */
 static void replace_deleted_canaries(Decision *d, Rollout *rollout, const char *version) {
         const Wave *wave = own_wave(d->f, version);
 

@@ -1,0 +1,57 @@
+#pragma once
+
+/* The schedulers' and the coordinators' part of the record. The step machine stores it, and never looks into it. */
+
+#include "core/facts/facts.h"
+#include "core/plan/options.h"
+
+/* What the Kubernetes scheduler keeps of an attempt. */
+typedef struct NodeState {
+        const char *uid; /* NULL if the attempt does not involve a Node */
+        bool cordon_seen;
+        bool recreation_planned;
+        Returning returning;
+
+        /* What offered the GPUs before, and so has to be back before the node is. */
+        bool device_plugin, dra_driver;
+        bool plugin_needs_uncordon; /* its pod does not tolerate the cordon */
+} NodeState;
+
+/* The coordinator's permission to be out of service. */
+typedef struct SlotState {
+        const char *name;
+        const char *uid; /* NULL if the attempt needs none */
+} SlotState;
+
+/* What Slurm's scheduler and its reservations keep of an attempt. */
+typedef struct SlurmAttempt {
+        bool drains;          /* until it has given the node back */
+        bool restarts_slurmd; /* which has the old NVML mapped */
+        const char *slot;     /* NULL if it needs none */
+        usec_t deadline;      /* of that slot, on the wall clock; 0 until the driver is about to be changed */
+} SlurmAttempt;
+
+/* What we may have left in Slurm, during an attempt or outside one. */
+typedef struct SlurmState {
+        bool involved;     /* there may be something; all below is zero otherwise */
+        const char *node;  /* under which name */
+        usec_t recheck_at; /* wall clock. Nothing was left at the last look, but a write may arrive late. */
+
+        bool drain_seen;
+        bool fenced;              /* the drain is that of Fence= */
+        const char *their_reason; /* of somebody else's drain or DOWN */
+        bool drain_added;         /* by us, to their DOWN */
+
+        /* To tell whether slurmd has registered since a reboot. */
+        const char *boot_id;
+        uint64_t slurmd_started;
+
+        const char *slot_kept_for; /* the version that was rolled back, until a person lets the slot go */
+} SlurmState;
+
+/* The FleetLock that this host may hold. It is saved before the server is asked. */
+typedef struct LockState {
+        const char *url, *group, *id; /* NULL if there is none */
+        const char *kept_for;         /* as for Slurm's slot */
+        usec_t recheck_at;            /* wall clock. It has been freed, but a request for it may arrive late. */
+} LockState;
