@@ -9,45 +9,37 @@ liblockstep_a_SOURCES += \
 	src/core/facts/settings.h \
 	src/core/facts/slurm.c src/core/facts/slurm.h \
 	src/core/facts/usage.c src/core/facts/usage.h \
-	src/core/fleet/drain-hooks.c src/core/fleet/drain-hooks.h \
+	src/core/fleet/drain-hooks.c \
 	src/core/fleet/fence.c src/core/fleet/fence.h \
 	src/core/fleet/kubernetes/annotation.c src/core/fleet/kubernetes/annotation.h \
 	src/core/fleet/kubernetes/cordon.c src/core/fleet/kubernetes/cordon.h \
-	src/core/fleet/kubernetes/dry-run.c src/core/fleet/kubernetes/dry-run.h \
 	src/core/fleet/kubernetes/evict.c src/core/fleet/kubernetes/evict.h \
 	src/core/fleet/kubernetes/gpu-operator.c src/core/fleet/kubernetes/gpu-operator.h \
 	src/core/fleet/kubernetes/node.c src/core/fleet/kubernetes/node.h \
-	src/core/fleet/kubernetes/plugins.c src/core/fleet/kubernetes/plugins.h \
 	src/core/fleet/kubernetes/publish.c src/core/fleet/kubernetes/publish.h \
-	src/core/fleet/kubernetes/relief.c src/core/fleet/kubernetes/relief.h \
 	src/core/fleet/kubernetes/reopen.c src/core/fleet/kubernetes/reopen.h \
-	src/core/fleet/kubernetes/scheduler.c src/core/fleet/kubernetes/scheduler.h \
+	src/core/fleet/kubernetes/scheduler.c \
 	src/core/fleet/kubernetes/slots.c src/core/fleet/kubernetes/slots.h \
 	src/core/fleet/lock.c src/core/fleet/lock.h \
-	src/core/fleet/queue.c src/core/fleet/queue.h \
 	src/core/fleet/record.h \
-	src/core/fleet/registry.c \
+	src/core/fleet/registry.c src/core/fleet/registry.h \
+	src/core/fleet/slot.c src/core/fleet/slot.h \
 	src/core/fleet/slurm/access.c src/core/fleet/slurm/access.h \
 	src/core/fleet/slurm/drain.c src/core/fleet/slurm/drain.h \
-	src/core/fleet/slurm/queue.c src/core/fleet/slurm/queue.h \
-	src/core/fleet/slurm/reservations.c src/core/fleet/slurm/reservations.h \
-	src/core/fleet/slurm/scheduler.c src/core/fleet/slurm/scheduler.h \
-	src/core/fleet/slurm/upkeep.c src/core/fleet/slurm/upkeep.h \
+	src/core/fleet/slurm/reservations.c \
+	src/core/fleet/slurm/scheduler.c \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
-	src/core/plan/budgets.c src/core/plan/budgets.h \
 	src/core/plan/canaries.c src/core/plan/canaries.h \
-	src/core/plan/cluster.c src/core/plan/cluster.h \
-	src/core/plan/host.c src/core/plan/host.h \
+	src/core/plan/cluster.c \
+	src/core/plan/host.c \
 	src/core/plan/operands.c src/core/plan/operands.h \
 	src/core/plan/options.c src/core/plan/options.h \
 	src/core/plan/plan.c src/core/plan/plan.h \
 	src/core/plan/pods.c src/core/plan/pods.h \
-	src/core/plan/protections.c src/core/plan/protections.h \
-	src/core/plan/slurm.c src/core/plan/slurm.h \
+	src/core/plan/slurm.c \
 	src/core/repair/attempt.c src/core/repair/attempt.h \
 	src/core/repair/change.c \
 	src/core/repair/clear.c \
-	src/core/repair/coordinator.h \
 	src/core/repair/deadline.c src/core/repair/deadline.h \
 	src/core/repair/decide.c src/core/repair/decide.h \
 	src/core/repair/decision.c src/core/repair/decision.h \
@@ -65,7 +57,6 @@ liblockstep_a_SOURCES += \
 	src/core/repair/record.c src/core/repair/record.h \
 	src/core/repair/request.c src/core/repair/request.h \
 	src/core/repair/restore.c \
-	src/core/repair/scheduler.h \
 	src/core/repair/standing.c src/core/repair/standing.h \
 	src/core/repair/steps.c src/core/repair/steps.h \
 	src/core/repair/undo.c src/core/repair/undo.h \
@@ -78,7 +69,6 @@ liblockstep_a_SOURCES += \
 	src/core/upgrade/blame.c \
 	src/core/upgrade/bridge.c src/core/upgrade/bridge.h \
 	src/core/upgrade/choice.c src/core/upgrade/choice.h \
-	src/core/upgrade/fleet-rejections.c src/core/upgrade/fleet-rejections.h \
 	src/core/upgrade/gate.c src/core/upgrade/gate.h \
 	src/core/upgrade/install.c \
 	src/core/upgrade/judge.c src/core/upgrade/judge.h \

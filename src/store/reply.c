@@ -1,3 +1,5 @@
+/* A Reply as JSON, on its way from a worker or a transient unit to the daemon. A new fact needs a field here. */
+
 #include "store/reply.h"
 #include "base/codec.h"
 #include "core/diagnose/proof-schema.h"

@@ -1,3 +1,6 @@
+/* From the driver's facts to a verdict and a remedy. The verdict says whether a new GPU job would start. The remedy is
+ * the least that would make it so. The findings, which say why, are added afterwards by the files beside this one. */
+
 #include "core/diagnose/diagnosis.h"
 #include "base/sentence.h"
 #include "core/diagnose/bridge.h"

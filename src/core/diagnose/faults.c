@@ -1,3 +1,6 @@
+/* The findings on a driver that is installed: its versions, its libraries, and the files that are made from it. Those
+ * on the module are in module-faults.c, and those on the GPUs in gpu-faults.c. */
+
 #include "core/diagnose/faults.h"
 #include "base/sentence.h"
 #include "core/diagnose/bridge.h"

@@ -1,3 +1,6 @@
+/* The findings on the module on disk: whether it is there, has the right version and would load, for the running kernel
+ * and for the next boot's. */
+
 #include "core/diagnose/faults.h"
 #include "core/diagnose/findings.h"
 #include "core/diagnose/fitness.h"

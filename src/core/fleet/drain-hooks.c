@@ -1,4 +1,6 @@
-#include "core/fleet/drain-hooks.h"
+/* The drain and restore hooks, which stand for a scheduler that we do not know. */
+
+#include "core/fleet/registry.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
 #include "core/repair/hooks.h"

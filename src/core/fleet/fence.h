@@ -1,15 +1,14 @@
 #pragma once
 
-/* The cordons that need no slot. Fence=yes keeps one for as long as the driver fails, which takes nothing out of
- * service. The hold label keeps the one that a repair has left, since a person asks for that. */
+/* When Fence=yes keeps a host closed: for as long as its driver fails. That needs no slot, since it takes nothing out
+ * of service. Each scheduler puts up the fence in its own way. */
 
 #include "core/repair/decision.h"
 
-/* For any scheduler. While the verdict is unknown, neither holds. */
+/* While the verdict is unknown, neither holds. */
 bool fence_is_called_for(const Decision *d);
 bool fence_is_over(const Decision *d);
-/* Whether our cordon is to outlast the attempt that ends now. */
+/* Whether the host is to stay closed after the attempt that ends now. */
 bool fence_stays(const Decision *d);
-/* After each decision that keeps the state. They leave the cordon alone while an attempt has it. */
-void fence_sync(Decision *d);
-void hold_sync(Decision *d);
+/* A fence that a person has lifted may go up again once the driver has worked. */
+void fence_notice_driver(Decision *d);

@@ -1,5 +1,9 @@
+/* A FleetLock server as a coordinator. Its locks never expire, and cannot be listed. So the record says that we may
+ * hold one from before the first request, until the server has freed it. Both requests can be repeated. */
+
 #include "core/fleet/lock.h"
 #include "base/sentence.h"
+#include "core/fleet/registry.h"
 #include "core/repair/standing.h"
 
 /* A request for the lock that we gave up on may reach the server after we have freed it. So we free it twice. */

@@ -1,9 +1,4 @@
-#include "core/fleet/drain-hooks.h"
-#include "core/fleet/kubernetes/scheduler.h"
-#include "core/fleet/kubernetes/slots.h"
-#include "core/fleet/lock.h"
-#include "core/fleet/slurm/reservations.h"
-#include "core/fleet/slurm/scheduler.h"
+#include "core/fleet/registry.h"
 #include "core/upgrade/rollout.h"
 
 /* The hooks' jobs end before a pod is evicted, and the restore hooks run before the node is uncordoned. */
@@ -13,7 +8,7 @@ static const Scheduler *const all_schedulers[] = {
         &kubernetes_scheduler,
 };
 
-/* A canary has its seat before it takes a slot, and a rejection is written before the slot is freed. */
+/* A node becomes a canary before it takes a slot, and a rejection is written before the slot is freed. */
 static const Coordinator *const all_coordinators[] = {
         &rollout_coordinator,
         &slots_coordinator,

@@ -23,6 +23,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_ATTEMPTS_SPENT] = {
                 .code = "attempts-spent",
+                .needs_person = true,
                 .beyond_plan = true,
                 .advice = "To try again: lockstepctl retry",
         },
@@ -48,19 +49,22 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_FLEET_HALTED] = {
                 .code = "fleet-halted",
+                .needs_person = true,
                 .beyond_plan = true,
-                },
+        },
 
         [BLOCKER_CONFIGURATION] = {
                 .code = "configuration",
+                .needs_person = true,
                 .forbids_relief = true,
                 .only_before_attempt = true,
                 .advice = "No repair starts until that is fixed.",
         },
         [BLOCKER_HOOK_REFUSED] = {
                 .code = "hook-refused",
+                .needs_person = true,
                 .only_before_attempt = true,
-                },
+        },
         [BLOCKER_WINDOW] = {
                 .code = "window",
                 .forbids_relief = true,
@@ -85,6 +89,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_DRIVER_NOT_LOADABLE] = {
                 .code = "driver-not-loadable",
+                .needs_person = true,
                 .duration = LASTS_LONG,
                 .forbids_reboot = true,
         },
@@ -104,11 +109,13 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_ROLLBACK_NOT_READY] = {
                 .code = "rollback-not-ready",
+                .needs_person = true,
                 .duration = LASTS_LONG,
                 .advice = "Install a driver that works by hand, or give up the rollback: lockstepctl cancel",
         },
         [BLOCKER_REBOOT_NEEDED] = {
                 .code = "reboot-needed",
+                .needs_person = true,
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
@@ -116,6 +123,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_REBOOT_SPENT] = {
                 .code = "reboot-spent",
+                .needs_person = true,
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
@@ -123,6 +131,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_CDI_GENERATOR_MISSING] = {
                 .code = "cdi-generator-missing",
+                .needs_person = true,
                 .advice = "Install nvidia-container-toolkit-base, or remove the file.",
         },
 
@@ -137,9 +146,11 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_DEPENDENT_UNIT] = {
                 .code = "dependent-unit",
+                .needs_person = true,
         },
         [BLOCKER_SLURM] = {
                 .code = "slurm",
+                .needs_person = true,
                 .advice = "Set Enabled=auto in [Slurm]; or drain the node in Slurm, then stop slurmd.",
         },
         [BLOCKER_SLURM_UNREADABLE] = {
@@ -151,6 +162,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .code = "slurm-job",
                 .summary = "A job of Slurm is in the way.",
                 .is_job = true,
+                .ends_in_drain = true,
         },
         [BLOCKER_LOCK_TAKEN] = {
                 .code = "lock-taken",
@@ -165,6 +177,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_GPU_PARTITIONED] = {
                 .code = "gpu-partitioned",
+                .needs_person = true,
                 .advice = "Add a hook that makes it again in the phase \"loaded\", or remove it for the repair.",
         },
         [BLOCKER_MODULE_PINNED] = {
@@ -174,6 +187,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_MODULE_NOT_RELOADABLE] = {
                 .code = "module-not-reloadable",
+                .needs_person = true,
         },
 
         [BLOCKER_CLUSTER_UNREADABLE] = {
@@ -189,6 +203,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_NOT_ENROLLED] = {
                 .code = "not-enrolled",
+                .needs_person = true,
                 .forbids_relief = true,
                 .advice = "As its administrator, run: lockstepctl manifest | kubectl apply -f -",
         },
@@ -200,12 +215,14 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_FLEET_PAUSED] = {
                 .code = "fleet-paused",
+                .needs_person = true,
                 .forbids_relief = true,
                 .only_before_attempt = true,
                 .advice = "To go on: lockstepctl fleet resume",
         },
         [BLOCKER_ROLLOUT_DAMAGED] = {
                 .code = "rollout-damaged",
+                .needs_person = true,
                 .ends_with_event = true,
         },
         [BLOCKER_POOL_ORDER] = {
@@ -222,11 +239,13 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_HOLD] = {
                 .code = "hold",
+                .needs_person = true,
                 .beyond_plan = true,
                 .forbids_relief = true,
         },
         [BLOCKER_OPERATOR_SKIP] = {
                 .code = "operator-skip",
+                .needs_person = true,
                 .forbids_relief = true,
         },
         [BLOCKER_KURED] = {
@@ -250,6 +269,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_ENDLESS_POD] = {
                 .code = "endless-pod",
+                .needs_person = true,
                 .advice = "To evict such pods, set EvictPods= to a label selector for them. "
                           "To evict it once: lockstepctl repair --evict-jobs",
         },
@@ -259,15 +279,18 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_STATIC_POD] = {
                 .code = "static-pod",
+                .needs_person = true,
                 .advice = "Move its file out of the kubelet's manifests folder for the repair.",
         },
         [BLOCKER_BARE_POD] = {
                 .code = "bare-pod",
+                .needs_person = true,
                 .advice = "EvictBarePods=yes always evicts such pods. "
                           "To evict it once: lockstepctl repair --evict-bare-pods",
         },
         [BLOCKER_EMPTYDIR_DATA] = {
                 .code = "emptydir-data",
+                .needs_person = true,
                 .advice = "DeleteEmptyDirData=yes always evicts such pods. "
                           "To evict it once: lockstepctl repair --delete-emptydir-data",
         },

@@ -88,6 +88,8 @@ typedef struct BlockerTraits {
         bool only_before_attempt; /* one that has begun goes on */
         bool ends_with_event;     /* so nothing is polled while it lasts */
         bool is_job;              /* it ends by itself, and WaitForJobs= bounds the wait */
+        bool ends_in_drain;       /* an attempt that has to drain more widely can still wait for it */
+        bool needs_person;        /* it does not end by itself */
         bool forbids_reboot;      /* the guard checks it again, just before logind is asked */
         bool forbids_relief;      /* not even a pod that cannot start is evicted meanwhile */
         const char *advice;       /* how to lift it, unless that depends on the object */

@@ -1,5 +1,5 @@
-#include "core/plan/cluster.h"
 #include "core/plan/canaries.h"
+#include "core/plan/plan.h"
 #include "core/plan/pods.h"
 
 #define LABEL_OPERATOR_SKIP "nvidia.com/gpu-driver-upgrade.skip"

@@ -1,10 +1,13 @@
+/* The part of a plan that concerns the driver's users on the host. NVIDIA's own services are always stopped. Any other
+ * unit, container or process is stopped only if a setting or the request allows that. Otherwise it is a blocker, whose
+ * advice says what would allow it. */
+
 #include <inttypes.h>
 
 #include "base/private.h"
 #include "core/diagnose/bridge.h"
-#include "core/plan/host.h"
+#include "core/plan/plan.h"
 #include "core/plan/pods.h"
-#include "core/plan/slurm.h"
 
 #define STOP_ONCE "To stop it: lockstepctl repair --stop-users"
 #define RESTART_ONCE "To do that once: lockstepctl repair --stop-users"

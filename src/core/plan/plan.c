@@ -1,8 +1,6 @@
 #include "core/plan/plan.h"
 #include "base/sentence.h"
 #include "core/diagnose/revision.h"
-#include "core/plan/cluster.h"
-#include "core/plan/host.h"
 #include "core/plan/pods.h"
 
 #define REBOOT_IS_FORBIDDEN "This takes a reboot, and Reboot=never."

@@ -1,6 +1,7 @@
 #pragma once
 
-/* What a repair would do, and what stands in its way. */
+/* What a repair would do, and what stands in its way. A plan is made from the facts alone and is never stored. Each
+ * decision of an attempt makes it again, and so do the guard and "lockstepctl plan". */
 
 #include "core/facts/facts.h"
 #include "core/plan/blocker.h"
@@ -78,6 +79,29 @@ Blocker blocker_of_forbidden_reboot(void);
 void plan_block(const Planner *p, BlockerType type, const char *object, const char *format, ...) _printf_(4, 5);
 void plan_block_advising(const Planner *p, BlockerType type, const char *object, const char *advice, const char *format,
                          ...) _printf_(5, 6);
+
+/* The parts of a plan. */
+
+/* For the Node, the fleet's policy and the pods. */
+void plan_cluster(const Planner *p);
+/* Blocks the plan, unless that source is known. */
+void plan_source(const Planner *p, const Source *source);
+
+/* For units, containers, processes and modules. */
+void plan_host(const Planner *p);
+
+/* Whether the GPU Operator's MIG manager would make the instances again. */
+bool mig_is_managed(const Facts *f);
+/* Whether it falls to nvidia-mig-parted to bring the MIG layout back. */
+bool mig_parted_restores(const Facts *f);
+
+/* For Slurm's jobs. The plan must have its units. */
+void plan_slurm(const Planner *p);
+/* Whether plan_slurm() answers for that user. */
+bool user_is_slurms(const Facts *f, const User *user);
+
+/* Whether the job has to end first, whatever its processes do. */
+bool slurm_job_is_affected(const SlurmFacts *slurm, const SlurmJob *job, Remedy remedy);
 
 static inline bool remedy_disturbs(Remedy remedy) {
         return remedy == REMEDY_RELOAD || remedy == REMEDY_REBOOT;

@@ -1,7 +1,260 @@
-#include "core/plan/pods.h"
-#include "core/plan/budgets.h"
+/* The part of a plan that concerns the pods on this node. Each gets an action and a turn. A reload moves only those
+ * that use the driver, and a reboot all that a drain would. A pod that has to go may be protected: as a job, by a mark,
+ * or by its disruption budget. It is a blocker then, unless it cannot start anyway. */
+
+#include <inttypes.h>
+
 #include "core/plan/operands.h"
-#include "core/plan/protections.h"
+#include "core/plan/plan.h"
+#include "core/plan/pods.h"
+
+/* What keeps a pod that has to go from being evicted. */
+
+/* Adds a blocker, and gives the entry that action. `why` follows the word "it". With no advice, that of the type is
+ * given. */
+static void pod_hold_up(const Planner *p, PodPlan *entry, PodAction action, BlockerType type, const char *why,
+                        const char *advice) {
+        const char *object = pod_object(p->arena, entry->pod);
+
+        /* Only the repair can heal a pod that cannot start, so it must not stand in the way. */
+        if (entry->turn == TURN_STUCK) {
+                entry->action = POD_KEEP;
+                entry->reason =
+                        arena_printf(p->arena, "cannot start, and is left to restart on the new driver: it %s", why);
+                return;
+        }
+
+        const char *reason = entry->names_process ? "a process of it uses the driver" : entry->reason;
+
+        plan_block_advising(p, type, object, advice, "Pod %s has to go (%s), but it %s.", object, reason, why);
+        entry->action = action;
+        entry->reason = arena_printf(p->arena, "%s, but it %s", entry->reason, why);
+}
+
+static bool is_selected(Selector selector, const Pod *pod) {
+        return selector.n > 0 && selector_matches(selector, pod->labels);
+}
+
+static bool is_given_up(const Planner *p, const Pod *pod) {
+        return is_selected(p->f->settings.evict_pods, pod);
+}
+
+static bool lacks_controller(const Planner *p, const Pod *pod) {
+        if (p->options.evict_bare_pods || p->f->settings.evict_bare_pods)
+                return false;
+        if (pod->safe_to_evict || is_given_up(p, pod))
+                return false;
+        return pod->kind == POD_BARE;
+}
+
+static bool would_lose_data(const Planner *p, const Pod *pod) {
+        if (p->options.delete_empty_dir_data || p->f->settings.delete_empty_dir_data)
+                return false;
+
+        /* It is made to be recreated: each update of a DaemonSet does that. */
+        if (pod_is_agent(p->options.returning, pod))
+                return false;
+        return pod->empty_dir;
+}
+
+/* What asks us not to evict the pod now, or NULL. */
+static const char *mark_of(const Planner *p, const Pod *pod) {
+        if (is_selected(p->f->settings.wait_for_pods, pod))
+                return "WaitForPods=";
+        if (!pod_is_marked(pod, p->f->now))
+                return NULL;
+        if (pod->mark_ends == 0)
+                return pod->mark;
+        return arena_printf(p->arena, "%s until %s", pod->mark, timestamp_format(p->arena, pod->mark_ends));
+}
+
+/* Until a dry run has said otherwise, which it does before anything is evicted. */
+static bool is_migrated(const Planner *p, const Pod *pod) {
+        const Outcome *dry_run = facts_outcome(p->f, ACTION_TRY_EVICTION, pod->uid);
+
+        if (!pod->kubevirt || p->options.disable_eviction)
+                return false;
+        return !dry_run || dry_run->last_status != STATUS_DONE;
+}
+
+static void protect_work(const Planner *p, PodPlan *entry) {
+        const Pod *pod = entry->pod;
+
+        if (is_given_up(p, pod))
+                return;
+
+        if (pod->runs_to_completion) {
+                pod_hold_up(p, entry, POD_WAIT, BLOCKER_RUNNING_JOB, "runs to completion", NULL);
+                return;
+        }
+
+        if (!pod->endless || pod->safe_to_evict)
+                return;
+
+        const char *why = arena_printf(p->arena, "is not restarted in place, and its %s is not known to finish",
+                                       pod->controller_kind);
+
+        /* WaitForJobs= gives the wait an end. */
+        if (p->f->settings.wait_for_jobs < USEC_INFINITY)
+                pod_hold_up(p, entry, POD_WAIT, BLOCKER_RUNNING_JOB, why, NULL);
+        else
+                pod_hold_up(p, entry, POD_BLOCK, BLOCKER_ENDLESS_POD, why, NULL);
+}
+
+static void protect_existence(const Planner *p, PodPlan *entry) {
+        const Pod *pod = entry->pod;
+
+        if (lacks_controller(p, pod))
+                pod_hold_up(p, entry, POD_BLOCK, BLOCKER_BARE_POD, "has no controller to bring it back", NULL);
+        else if (would_lose_data(p, pod))
+                pod_hold_up(p, entry, POD_BLOCK, BLOCKER_EMPTYDIR_DATA,
+                            arena_printf(p->arena, "would lose the data in its emptyDir %s", pod->empty_dir), NULL);
+}
+
+/* A reload leaves a pod that cannot start where it is. A reboot may end it for good, as an eviction would. */
+static bool reboot_would_lose(const Planner *p, const Pod *pod) {
+        if (p->plan->remedy != REMEDY_REBOOT)
+                return false;
+        return lacks_controller(p, pod) || would_lose_data(p, pod);
+}
+
+/* For an entry whose action is POD_EVICT. */
+static void pod_protect(const Planner *p, PodPlan *entry) {
+        const Pod *pod = entry->pod;
+        const char *mark = mark_of(p, pod);
+        bool waits_for_jobs = !p->options.evict_jobs;
+
+        assert(entry->action == POD_EVICT);
+
+        if (entry->turn == TURN_STUCK && reboot_would_lose(p, pod)) {
+                entry->turn = TURN_REST;
+                waits_for_jobs = false;
+        }
+
+        if (pod->kind == POD_STATIC) {
+                pod_hold_up(p, entry, POD_BLOCK, BLOCKER_STATIC_POD, "is a static pod, which cannot be evicted", NULL);
+                return;
+        }
+
+        if (pod->terminating)
+                return;
+
+        if (waits_for_jobs && mark) {
+                pod_hold_up(p, entry, POD_WAIT, BLOCKER_MARKED_POD, arena_printf(p->arena, "is marked by %s", mark),
+                            NULL);
+                return;
+        }
+
+        if (entry->turn != TURN_STUCK && is_migrated(p, pod)) {
+                entry->migrates = true;
+                entry->reason = arena_printf(p->arena, "%s, and KubeVirt is asked to migrate it", entry->reason);
+                return;
+        }
+
+        if (waits_for_jobs)
+                protect_work(p, entry);
+        if (entry->action == POD_EVICT)
+                protect_existence(p, entry);
+
+        /* Its owner may still make the virtual machine one that migrates. */
+        entry->held_by_dry_run = pod->kubevirt && entry->action == POD_BLOCK;
+}
+
+/* The API server asks no budget about a pod that has not started or is ending. KubeVirt's budget is there to keep a pod
+ * from being deleted while it migrates. */
+static bool budget_governs(const Budget *budget, const PodPlan *entry) {
+        const Pod *pod = entry->pod;
+
+        if (entry->action != POD_EVICT || entry->migrates)
+                return false;
+        if (pod->pending || pod->terminating)
+                return false;
+        return budget_covers(budget, pod);
+}
+
+/* A pod that is not Ready goes for free, as long as enough of the others are. */
+static bool budget_is_charged(const Budget *budget, const Pod *pod) {
+        if (pod->ready)
+                return true;
+        if (budget->always_allows_unready)
+                return false;
+        return budget->desired == 0 || budget->healthy < budget->desired;
+}
+
+static void find_budget(const Planner *p, PodPlan *entry) {
+        const Budget *found = NULL;
+        Strings names = {};
+
+        FOREACH(budget, p->f->cluster.budgets)
+                if (budget_governs(budget, entry)) {
+                        APPEND(p->arena, names, budget->name);
+                        found = budget;
+                }
+
+        if (!found)
+                return;
+
+        if (names.n > 1) {
+                pod_hold_up(
+                        p, entry, POD_BLOCK, BLOCKER_DISRUPTION_BUDGET,
+                        arena_printf(p->arena,
+                                     "is under more than one disruption budget (%s), which never allows an eviction",
+                                     strings_join(p->arena, names, ", ")),
+                        "Leave it under one budget, or bypass them once: lockstepctl repair --disable-eviction");
+                return;
+        }
+
+        if (entry->turn == TURN_REST)
+                entry->turn = TURN_BUDGETED;
+        if (budget_is_charged(found, entry->pod))
+                entry->budget = found;
+}
+
+static void hold_up_by_budget(const Planner *p, PodPlan *entry) {
+        const Budget *budget = entry->budget;
+        bool never = budget->current && budget->expected <= budget->desired;
+        const char *why =
+                arena_printf(p->arena, "is under the disruption budget %s, which %s 1 of its %" PRId64 " pods to go",
+                             budget->name, never ? "can never allow" : "does not now allow", budget->expected);
+
+        pod_hold_up(p, entry, never ? POD_BLOCK : POD_WAIT, BLOCKER_DISRUPTION_BUDGET, why, NULL);
+}
+
+/* Counted here, since a dry run uses nothing up: two pods under a budget of one would both pass it. */
+static void plan_budget(const Planner *p, const Budget *budget) {
+        int64_t room = budget_room(budget);
+        int64_t needed = 0;
+
+        FOREACH(entry, p->plan->pods) {
+                if (entry->budget != budget)
+                        continue;
+
+                if (room <= 0 || entry->turn == TURN_STUCK) {
+                        hold_up_by_budget(p, entry);
+                        continue;
+                }
+
+                needed++;
+                if (needed > room) {
+                        p->plan->rolls = true;
+                        entry->reason =
+                                arena_printf(p->arena, "%s, and goes when the disruption budget %s has room again",
+                                             entry->reason, budget->name);
+                }
+        }
+}
+
+/* Gives the plan's pods their disruption budgets, and adds the blockers among those. */
+static void plan_budgets(const Planner *p) {
+        FOREACH(entry, p->plan->pods)
+                find_budget(p, entry);
+
+        if (p->options.budgets_spent)
+                return;
+
+        FOREACH(budget, p->f->cluster.budgets)
+                plan_budget(p, budget);
+}
 
 /* The kubelet kills a pod when its grace period ends, and takes a moment to say so. */
 #define GRACE_SLACK (5 * USEC_PER_SEC)

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "base/sentence.h"
-#include "core/plan/slurm.h"
+#include "core/plan/plan.h"
 
 #define TO_END_THEM "WaitForJobs= limits the wait. To requeue or cancel the jobs now: lockstepctl repair --evict-jobs"
 

@@ -3,7 +3,6 @@
 
 #include "base/private.h"
 #include "core/diagnose/findings.h"
-#include "core/plan/pods.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"

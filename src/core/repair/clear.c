@@ -3,7 +3,6 @@
  * Whatever is stopped is on the undo list first. */
 
 #include "base/private.h"
-#include "core/plan/host.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
 #include "core/repair/outside.h"
@@ -92,7 +91,7 @@ static bool forbids_switch_to_reboot(const Decision *d, const Blocker *blocker) 
         if (is_calendar && d->next.attempt.stage != STAGE_COMMITTED)
                 return true;
         /* The attempt goes back to `draining`, and waits for them there. */
-        if (blocker->type == BLOCKER_SLURM_JOB)
+        if (blocker_traits(blocker)->ends_in_drain)
                 return false;
         return blocker_binds(d, blocker);
 }

@@ -1,4 +1,5 @@
 #include "core/repair/goal.h"
+#include "core/repair/outside.h"
 #include "core/upgrade/upgrade.h"
 
 static bool system_asks_for_reboot(const Facts *f) {
@@ -63,4 +64,8 @@ Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
         if (r->reboot_boot_id && !streq(r->reboot_boot_id, f->boot_id))
                 goal.options.reboot_spent = was_rebooted_for_it;
         return goal;
+}
+
+bool goal_waits_for_jobs_closed(const Facts *f, const Goal *goal) {
+        return goal->options.upgrade || f->diagnosis->bridged || ASK_ALL(schedulers, has_queue, f);
 }

@@ -19,8 +19,6 @@ Remedy remedy_due(const Facts *f, const Record *record);
 /* An attempt that did not begin as an upgrade never becomes one. */
 Goal goal_for(Arena *arena, const Facts *f, const Record *record);
 
-/* A host that works would get new jobs for ever, so it is closed before it waits for them. So is one in Slurm,
- * whose queue would put the next job on the GPU as soon as that is free. */
-static inline bool goal_waits_for_jobs_closed(const Facts *f, const Goal *goal) {
-        return goal->options.upgrade || f->diagnosis->bridged || f->in_slurm;
-}
+/* A host that works would get new jobs for ever, so it is closed before it waits for them. So is one whose scheduler
+ * has a queue. */
+bool goal_waits_for_jobs_closed(const Facts *f, const Goal *goal);

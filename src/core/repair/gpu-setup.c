@@ -1,7 +1,6 @@
 /* The steps of RestoreSettings=. A reload or a reboot makes the GPUs forget their settings and their MIG layout. */
 
 #include "core/diagnose/bridge.h"
-#include "core/plan/host.h"
 #include "core/repair/attempt.h"
 #include "core/repair/steps.h"
 

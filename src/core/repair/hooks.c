@@ -1,4 +1,5 @@
 #include "core/repair/hooks.h"
+#include "core/repair/outside.h"
 
 static Remedy remedy_to_show(const Decision *d, const RepairResult *ended) {
         const Record *r = &d->next;
@@ -33,7 +34,7 @@ Strings hooks_environment(const Decision *d, const RepairResult *ended) {
                 { "TARGET_VERSION", or_else(r->attempt.target, diagnosis->versions.libraries) },
                 { "REPAIR", repair_id },
                 { "RESULT", result == RESULT_NONE ? NULL : name_of(&result_names, result) },
-                { "NODE", or_else(d->f->cluster.node_name, r->slurm.node) },
+                { "NODE", ASK_ALL(schedulers, host_name, d) },
         };
 
         FOREACH_ELEMENT(variable, variables) {

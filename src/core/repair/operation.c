@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
 #include "base/private.h"
-#include "core/plan/pods.h"
 #include "core/repair/deadline.h"
 #include "core/repair/operation.h"
+#include "core/repair/outside.h"
 
 #define EXTENSIONS_MAX 3
 #define DEFERRAL_PAUSE (2 * USEC_PER_SEC)
@@ -94,15 +94,9 @@ OperationType operation_for_remedy(Remedy remedy) {
 }
 
 const User *operation_find_user(const Facts *f, const Attempt *attempt, OperationType type) {
-        FOREACH(user, f->usage->users) {
-                /* It is restarted afterwards. To stop it would endanger the jobs that need no GPU. */
-                if (attempt->slurm.drains && user_is_slurmd(user) && user->use == USE_MAPPED_LIBRARY)
-                        continue;
-
-                /* An agent would come straight back onto a driver that works, so only a reload waits for those. */
-                if (type == OPERATION_RELOAD || !user_is_agent(f, attempt->node.returning, user))
+        FOREACH(user, f->usage->users)
+                if (!ASK_ALL(schedulers, spares_user, f, attempt, type, user))
                         return user;
-        }
         return NULL;
 }
 

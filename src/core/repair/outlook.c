@@ -3,36 +3,6 @@
 
 DEFINE_NAMES(outlook_names, "unknown", "settled", "busy", "needs-person");
 
-static bool blocker_needs_person(const Blocker *blocker) {
-        switch (blocker->type) {
-        case BLOCKER_ATTEMPTS_SPENT:
-        case BLOCKER_FLEET_HALTED:
-        case BLOCKER_CONFIGURATION:
-        case BLOCKER_HOOK_REFUSED:
-        case BLOCKER_DRIVER_NOT_LOADABLE:
-        case BLOCKER_ROLLBACK_NOT_READY:
-        case BLOCKER_REBOOT_NEEDED:
-        case BLOCKER_REBOOT_SPENT:
-        case BLOCKER_CDI_GENERATOR_MISSING:
-        case BLOCKER_DEPENDENT_UNIT:
-        case BLOCKER_SLURM:
-        case BLOCKER_GPU_PARTITIONED:
-        case BLOCKER_MODULE_NOT_RELOADABLE:
-        case BLOCKER_NOT_ENROLLED:
-        case BLOCKER_FLEET_PAUSED:
-        case BLOCKER_ROLLOUT_DAMAGED:
-        case BLOCKER_HOLD:
-        case BLOCKER_OPERATOR_SKIP:
-        case BLOCKER_ENDLESS_POD:
-        case BLOCKER_STATIC_POD:
-        case BLOCKER_BARE_POD:
-        case BLOCKER_EMPTYDIR_DATA:
-                return true;
-        default:
-                return false;
-        }
-}
-
 static bool is_paused_for_good(const Record *r) {
         return r->paused && r->paused_until == 0;
 }
@@ -47,7 +17,7 @@ static Outlook outlook_of_wait(const Decision *d) {
                 return OUTLOOK_NEEDS_PERSON;
 
         FOREACH(blocker, d->blockers)
-                if (blocker_needs_person(blocker))
+                if (blocker_traits(blocker)->needs_person)
                         return OUTLOOK_NEEDS_PERSON;
         return OUTLOOK_BUSY;
 }

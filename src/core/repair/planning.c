@@ -1,3 +1,8 @@
+/* Making the plan for d->goal, and what its blockers mean. Before an attempt, any blocker keeps it from beginning.
+ * During one, some no longer count, and for each of the others the attempt backs out, waits within DrainTimeout=, or
+ * waits for as long as it takes. That depends on how long the blocker lasts, and on whether anybody has been disturbed
+ * yet. */
+
 #include "core/repair/planning.h"
 #include "core/plan/canaries.h"
 #include "core/repair/attempt.h"
@@ -186,7 +191,7 @@ const Blocker *planning_blocker(const Decision *d) {
 }
 
 static bool attempt_waits_for_jobs(const Decision *d) {
-        return attempt_will_install(&d->next.attempt) || d->plan.bridged || d->f->in_slurm;
+        return attempt_will_install(&d->next.attempt) || d->plan.bridged || ASK_ALL(schedulers, has_queue, d->f);
 }
 
 /* Backing out now would throw away a wait of days, or cannot be done any more. */

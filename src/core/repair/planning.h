@@ -1,7 +1,5 @@
 #pragma once
 
-/* Making the plan for d->goal, and what its blockers mean before an attempt and during one. */
-
 #include "core/repair/decision.h"
 
 /* Fills in d->plan. It waits if the plan has to be made again on a newer probe of the users. */

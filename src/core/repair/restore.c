@@ -24,12 +24,9 @@ Progress step_release_slot(Decision *d) {
 
 /* A cancel ends only when the fence is gone too. This only waits: the scheduler that put it up lifts it. */
 Progress step_lift_fence(Decision *d) {
-        if (!record_is_fenced(&d->next) || !d->next.fence_lifted)
+        if (!d->next.fence_lifted)
                 return PROGRESS_DONE;
-
-        if (d->next.fenced)
-                return wait_because(d, "Lifting the cordon of Fence=, which takes the API server.");
-        return wait_because(d, "Lifting the drain of Fence=, which takes Slurm's controller.");
+        return AWAIT_ALL(schedulers, await_unfenced, d);
 }
 
 static const char *describe_success(const Decision *d) {

@@ -5,7 +5,7 @@
 #include "core/upgrade/bridge.h"
 #include "core/upgrade/rejection.h"
 
-#define ORDER_DOWN "down"
+#define TARGET_DOWN "down"
 #define TRIES 3
 /* A test can fail for a moment's reason, and no event says that it is over. */
 #define RETRY (30 * USEC_PER_MINUTE)
@@ -32,25 +32,25 @@ static bool is_wanted(const Decision *d) {
         return f->settings.bridge;
 }
 
-/* Each request makes a new order, so that one which has failed is tried again. */
-static const char *order_for(const Decision *d) {
+/* The target of the sync. Each request by a person gives a new one, so that a sync which has failed is tried again. */
+static const char *sync_target(const Decision *d) {
         if (has_failed_module(d))
                 return BRIDGE_DISCARD;
         if (is_wanted(d))
                 return arena_printf(d->arena, "up-%" PRIu64, d->next.bridge.requests);
-        return ORDER_DOWN;
+        return TARGET_DOWN;
 }
 
 static bool is_due(const Decision *d) {
         const Bridge *bridge = &d->f->driver->bridge;
 
-        if (bridge->outdated || !streq(or_else(bridge->order, ORDER_DOWN), order_for(d)))
+        if (bridge->outdated || !streq(or_else(bridge->order, TARGET_DOWN), sync_target(d)))
                 return true;
         return bridge->failure && d->f->now >= bridge->synced + RETRY;
 }
 
 static const Outcome *lasting_failure(const Decision *d) {
-        const Outcome *outcome = facts_outcome(d->f, ACTION_SYNC_BRIDGE, order_for(d));
+        const Outcome *outcome = facts_outcome(d->f, ACTION_SYNC_BRIDGE, sync_target(d));
 
         return outcome && outcome->failures >= TRIES ? outcome : NULL;
 }
@@ -75,7 +75,7 @@ BridgeStatus bridge_status(const Decision *d, const char **ret_cause) {
                 return BRIDGE_FAILED;
         }
 
-        if (bridge->failure && streq(bridge->order, order_for(d))) {
+        if (bridge->failure && streq(bridge->order, sync_target(d))) {
                 *ret_cause = bridge->failure;
                 return BRIDGE_FAILED;
         }
@@ -110,7 +110,7 @@ void bridge_reconcile(Decision *d) {
                 return;
 
         if (is_due(d))
-                want(d, (Action){ .type = ACTION_SYNC_BRIDGE, .target = order_for(d) });
+                want(d, (Action){ .type = ACTION_SYNC_BRIDGE, .target = sync_target(d) });
         else if (d->f->driver->bridge.failure)
                 wake_on(d, d->f->driver->bridge.synced + RETRY);
 }

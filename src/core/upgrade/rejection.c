@@ -1,3 +1,9 @@
+/* The record's list of rejected drivers. A bad driver stays out: we neither install nor load one that has failed, or
+ * that a person has rejected or gone back from. That holds whoever has installed its packages.
+ *
+ * A rejection ends when a person approves the version. One that only this host has made, for a failure, also ends if a
+ * retry gets that driver through validation. */
+
 #include "core/upgrade/rejection.h"
 
 const Rejection *rejection_find(const Record *record, const char *name) {

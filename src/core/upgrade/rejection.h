@@ -1,8 +1,5 @@
 #pragma once
 
-/* A bad driver stays out: we neither install nor load one that has failed, or that a person has rejected or gone back
- * from. That holds whoever has installed its packages. */
-
 #include "core/diagnose/revision.h"
 #include "core/repair/record.h"
 

@@ -1,8 +1,97 @@
+/* The rollout, as a coordinator: it decides which version a node may have, and the slots decide when. It is one
+ * ConfigMap, which holds the fleet's rejections and a wave for each pool and version. Every node behind the gate
+ * watches it, and changes it by compare-and-swap. waves.c has the canaries' part. */
+
 #include "core/upgrade/rollout.h"
 #include "core/plan/canaries.h"
-#include "core/upgrade/fleet-rejections.h"
+#include "core/repair/decision.h"
+#include "core/upgrade/rejection.h"
 #include "core/upgrade/soak.h"
 #include "core/upgrade/waves.h"
+
+/* A rejection reaches the whole fleet. Each node copies the fleet's into its record, so they hold while the cluster
+ * cannot be read, and are written again if the rollout is deleted. All of these need a rollout that can be read. */
+
+/* The fleet's rejection of that version, unless a person has lifted it everywhere or on this host. */
+static const FleetRejection *rejection_in_force(const Rollout *rollout, const Record *record, const char *version) {
+        const FleetRejection *fleet = rollout_find_rejection(rollout, version);
+
+        if (!fleet || fleet->approved || strings_contain(record->approved, fleet->id))
+                return NULL;
+        return fleet;
+}
+
+static Rejection copy_of(Arena *arena, const FleetRejection *fleet) {
+        Rejection copy = {
+                .version = fleet->version,
+                .reason = fleet->reason,
+                .for_fleet = true,
+                .fleet_id = fleet->id,
+                .has_failed = fleet->has_failed,
+        };
+
+        if (fleet->node)
+                copy.reason = arena_printf(arena, "on %s, %s", fleet->node, fleet->reason);
+        return copy;
+}
+
+static void follow(Decision *d, const FleetRejection *fleet) {
+        Record *r = &d->next;
+        const Rejection *own = rejection_find(r, fleet->version);
+
+        /* One that the fleet has not heard of yet is news, which no earlier approval covers. */
+        if (fleet->approved) {
+                if (own && own->fleet_id)
+                        rejection_drop(d->arena, r, fleet->version);
+                return;
+        }
+
+        if (!own) {
+                if (!strings_contain(r->approved, fleet->id))
+                        rejection_add(d->arena, r, copy_of(d->arena, fleet));
+                return;
+        }
+
+        if (own->for_fleet && !streq(own->fleet_id, fleet->id)) {
+                Rejection told = *own;
+
+                told.fleet_id = fleet->id;
+                rejection_replace(d->arena, r, told);
+        }
+}
+
+/* Makes the record follow the fleet's rejections and approvals. */
+static void rejections_follow_fleet(Decision *d) {
+        FOREACH(fleet, d->f->cluster.rollout.rejections) {
+                follow(d, fleet);
+                if (fleet->approved && strings_contain(d->next.approved, fleet->id))
+                        d->next.approved = strings_without(d->arena, d->next.approved, fleet->id);
+        }
+}
+
+/* Adds to the rollout those of the record that it lacks. */
+static void rejections_tell_fleet(Decision *d, Rollout *rollout) {
+        FOREACH(own, d->next.rejections) {
+                const FleetRejection *known = rollout_find_rejection(rollout, own->version);
+
+                if (!own->for_fleet || (known && !known->approved))
+                        continue;
+
+                FleetRejection fleet = {
+                        .id = own->fleet_id,
+                        .version = own->version,
+                        .reason = own->reason,
+                        .has_failed = own->has_failed,
+                };
+                if (!own->fleet_id) {
+                        fleet.id = arena_printf(d->arena, "%s-%s", d->f->fresh_id, own->version);
+                        fleet.node = d->f->cluster.node_name;
+                }
+
+                /* If there is no room, it stays untold, and this node keeps its slot. */
+                rollout_reject(d->arena, rollout, fleet, &(Error){});
+        }
+}
 
 static const Rejection *find_untold(const Record *record) {
         FOREACH(rejection, record->rejections)
@@ -24,7 +113,7 @@ static void listen(Decision *d) {
                 rejections_follow_fleet(d);
 }
 
-/* The write itself is made by tend(). */
+/* The write itself is made by reconcile(). */
 static Progress wait_for_write(Decision *d, const char *what) {
         const Outcome *outcome = facts_outcome(d->f, ACTION_WRITE_ROLLOUT, NULL);
 
@@ -38,7 +127,7 @@ static bool plan_is_rolled_out(const Decision *d) {
         return d->plan.upgrade && !d->plan.rollback && upgrade_is_rolled_out(d->f);
 }
 
-/* The plan has no blocker, so the wave has passed, or has a seat for this node. */
+/* The plan has no blocker, so the wave has passed, or needs this node as a canary. */
 static Progress acquire(Decision *d) {
         const Facts *f = d->f;
 
@@ -112,7 +201,7 @@ static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         return NULL;
 }
 
-/* All edits are one write, so a canary that has failed gives up its seat only together with its rejection. */
+/* All edits are one write, so a canary that has failed gives up its place only together with its rejection. */
 static void write_edits(Decision *d) {
         const Rollout *current = &d->f->cluster.rollout;
 

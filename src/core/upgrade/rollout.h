@@ -1,8 +1,6 @@
 #pragma once
 
-/* The coordinator that carries a rollout: it decides which version a node may have, and the slots decide when. */
-
-#include "core/repair/coordinator.h"
+#include "core/repair/outside.h"
 
 extern const Coordinator rollout_coordinator;
 

@@ -1,3 +1,8 @@
+/* This node's part in its pool's waves. A wave is the spread of one version through one pool. It begins with Canaries=
+ * nodes, each of which lists itself, upgrades, soaks and marks itself as passed. Then the wave opens, and its width
+ * doubles in rounds up to MaxUnavailable=. No node writes for another, except to drop a canary whose Node is deleted.
+ */
+
 #include "core/upgrade/waves.h"
 #include "core/plan/canaries.h"
 #include "core/upgrade/rejection.h"

@@ -1,7 +1,5 @@
 #pragma once
 
-/* This node's part in its pool's waves: being a canary, replacing one that is gone, and widening. */
-
 #include "core/repair/decision.h"
 
 /* Makes the edits to the rollout that this node owes now. */

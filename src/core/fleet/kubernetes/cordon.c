@@ -1,6 +1,11 @@
+/* Our cordon. An annotation beside it says whose it is: a repair's, that of Fence=, or that of the hold label, which
+ * keeps the cordon that a repair has left. A cordon without that annotation is somebody else's, and is never lifted.
+ * Each write names the Node's version, so none can overwrite what a person has just done. */
+
 #include "core/fleet/kubernetes/cordon.h"
 #include "core/fleet/fence.h"
 #include "core/fleet/kubernetes/node.h"
+#include "core/repair/steps.h"
 #include "core/repair/undo.h"
 
 /* A cordoned, drained node is just what an autoscaler would delete. */
@@ -106,4 +111,82 @@ Progress cordon_lift(Decision *d) {
         if (d->patch.unschedulable == ANSWER_NO)
                 return wait_for_edits(d, "Uncordoning the node");
         return wait_for_edits(d, "Removing our marks from the node");
+}
+
+static bool fence_is_wanted(const Decision *d) {
+        return fence_is_called_for(d) && d->f->cluster.policy;
+}
+
+static void put_up_fence(Decision *d) {
+        d->next.fenced = true;
+        d->patch_needs_record = true;
+        d->patch.unschedulable = ANSWER_YES;
+        edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
+}
+
+static void lift_parked_cordon(Decision *d, const Node *node) {
+        if (node->unschedulable && node_is_held(node)) {
+                edit_annotation(d, ANNOTATION_CORDON, CORDON_HOLD);
+                return;
+        }
+
+        d->patch.unschedulable = ANSWER_NO;
+        edit_annotation(d, ANNOTATION_CORDON, NULL);
+}
+
+static bool attempt_has_cordon(const Attempt *attempt) {
+        return attempt->node.uid && !step_is_current(attempt, STEP_LIFT_FENCE);
+}
+
+void cordon_reconcile_fence(Decision *d) {
+        const Node *node = d->f->cluster.node;
+        Record *r = &d->next;
+
+        fence_notice_driver(d);
+        if (!node || attempt_has_cordon(&r->attempt))
+                return;
+
+        bool was_fenced = r->fenced;
+        r->fenced = streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE);
+
+        if (r->fenced) {
+                /* A person has uncordoned it. */
+                if (!node->unschedulable)
+                        r->fence_lifted = true;
+                if (fence_is_over(d))
+                        lift_parked_cordon(d, node);
+                return;
+        }
+
+        /* A cancel waits for this. */
+        if (was_fenced && r->fence_lifted)
+                wake_at(d, d->f->uptime);
+        if (fence_is_wanted(d) && !node->unschedulable)
+                put_up_fence(d);
+}
+
+static Blocker blocker_of_hold(const Decision *d) {
+        const char *name = d->f->cluster.node_name;
+        Blocker blocker =
+                blocker_make(BLOCKER_HOLD, name, "The node stays cordoned while it has the label " LABEL_HOLD ".");
+
+        blocker.advice = arena_printf(d->arena, "To give it back: kubectl label node %s " LABEL_HOLD "-", name);
+        return blocker;
+}
+
+void cordon_reconcile_hold(Decision *d) {
+        const Node *node = d->f->cluster.node;
+
+        if (!node || attempt_has_cordon(&d->next.attempt) || d->next.fenced)
+                return;
+        if (!streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_HOLD))
+                return;
+
+        if (node->unschedulable && node_is_held(node)) {
+                if (streq(d->reason, ""))
+                        wait_for_blocker(d, blocker_of_hold(d));
+        } else if (fence_is_wanted(d))
+                put_up_fence(d);
+        else
+                lift_parked_cordon(d, node);
 }

@@ -1,20 +1,106 @@
-#include "core/fleet/kubernetes/scheduler.h"
-#include "core/fleet/fence.h"
+/* Kubernetes as a scheduler. An attempt belongs to one Node, by its UID: what we did to a Node that has been deleted
+ * went with it. The other files here do the cordon, the evictions, the operands and the reopening. Their edits to the
+ * Node are gathered in the decision, and publish() sends them as one write. */
+
 #include "core/fleet/kubernetes/annotation.h"
 #include "core/fleet/kubernetes/cordon.h"
-#include "core/fleet/kubernetes/dry-run.h"
 #include "core/fleet/kubernetes/evict.h"
 #include "core/fleet/kubernetes/gpu-operator.h"
 #include "core/fleet/kubernetes/node.h"
-#include "core/fleet/kubernetes/plugins.h"
 #include "core/fleet/kubernetes/publish.h"
-#include "core/fleet/kubernetes/relief.h"
 #include "core/fleet/kubernetes/reopen.h"
 #include "core/fleet/kubernetes/slots.h"
-#include "core/plan/host.h"
+#include "core/fleet/registry.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
+#include "core/repair/decision.h"
 #include "core/repair/undo.h"
+
+/* A replica that was evicted elsewhere may land on this broken node, fail to start, and so keep its disruption budget
+ * used up for the whole fleet. While the node waits, it evicts such a pod, with no slot and no cordon: the pod loses
+ * nothing, and the budget is not charged for it. */
+
+/* The replacement may land here again, or on a node that is no better. */
+#define FIRST_PAUSE (2 * USEC_PER_SEC)
+#define LONGEST_PAUSE (10 * USEC_PER_MINUTE)
+
+/* The budget that would have room if this pod could run, or NULL. */
+static const Budget *budget_used_up_by(const Facts *f, const Pod *pod) {
+        if (pod->kind != POD_CONTROLLED || pod->terminating)
+                return NULL;
+        if (!pod->failing && !pod->pending)
+                return NULL;
+
+        FOREACH(budget, f->cluster.budgets)
+                if (budget->allowed == 0 && budget->expected > budget->desired && budget_covers(budget, pod))
+                        return budget;
+        return NULL;
+}
+
+static bool has_candidate(const Facts *f) {
+        FOREACH(pod, f->cluster.pods)
+                if (pod->gpu_request && budget_used_up_by(f, pod))
+                        return true;
+        return false;
+}
+
+static bool waits_broken(const Decision *d) {
+        if (d->next.state != STATE_WAITING || d->next.paused)
+                return false;
+        return remedy_disturbs(d->goal.remedy) && verdict_is_failing(d->f->diagnosis->verdict);
+}
+
+static usec_t next_relief(const Record *r) {
+        return MAX(r->entered, r->cache.relieved_at) + back_off(r->cache.reliefs + 1, FIRST_PAUSE, LONGEST_PAUSE);
+}
+
+static bool is_forbidden(const Plan *plan) {
+        FOREACH(blocker, plan->blockers)
+                if (blocker_traits(blocker)->forbids_relief)
+                        return true;
+        return false;
+}
+
+/* Returns whether there was any. */
+static bool evict_stuck_pods(Decision *d, const Plan *plan) {
+        bool evicted = false;
+
+        FOREACH(entry, plan->pods) {
+                const Budget *budget = budget_used_up_by(d->f, entry->pod);
+
+                if (!budget || entry->action != POD_EVICT || entry->turn != TURN_STUCK)
+                        continue;
+
+                const char *why = arena_printf(d->arena,
+                                               "Evicted because it cannot start on this node's NVIDIA driver, and "
+                                               "meanwhile uses up the disruption budget %s.",
+                                               budget->name);
+                want(d, (Action){ .type = ACTION_EVICT, .target = entry->pod->uid, .pod = entry->pod, .why = why });
+                evicted = true;
+        }
+        return evicted;
+}
+
+/* After each decision that keeps the state. */
+static void relief_reconcile(Decision *d) {
+        Cache *cache = &d->next.cache;
+
+        if (!waits_broken(d) || !has_candidate(d->f))
+                return;
+        if (await_uptime(d, next_relief(&d->next)) != PROGRESS_DONE)
+                return;
+        if (await_usage(d) != PROGRESS_DONE)
+                return;
+
+        /* What a request allows is for the attempt, so every protection holds here. */
+        Plan plan = plan_make(d->arena, d->f, REMEDY_RELOAD, (Options){ .now = d->goal.options.now });
+        if (is_forbidden(&plan) || !evict_stuck_pods(d, &plan))
+                return;
+
+        cache->relieved_at = d->f->uptime;
+        cache->reliefs++;
+        wake_at(d, next_relief(&d->next));
+}
 
 static bool has_node(const Decision *d) {
         return d->next.attempt.node.uid;
@@ -28,6 +114,10 @@ static void enlist(Decision *d) {
         assert(d->f->cluster.node);
         d->next.attempt.node.uid = d->f->cluster.node->uid;
         plugins_note(d);
+}
+
+static const char *host_name(const Decision *d) {
+        return d->f->cluster.node_name;
 }
 
 static Progress await_facts(Decision *d) {
@@ -127,6 +217,17 @@ static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         return pod_blocker(arena, f, r);
 }
 
+/* An agent would come straight back onto a driver that works, so only a reload waits for those. */
+static bool spares_user(const Facts *f, const Attempt *attempt, OperationType type, const User *user) {
+        return type != OPERATION_RELOAD && user_is_agent(f, attempt->node.returning, user);
+}
+
+static Progress await_unfenced(Decision *d) {
+        if (!d->next.fenced)
+                return PROGRESS_DONE;
+        return wait_because(d, "Lifting the cordon of Fence=, which takes the API server.");
+}
+
 /* The MIG manager is an operand, and so is paused until the Node is given back. */
 static bool restores_partitions(const Decision *d) {
         if (!has_node(d))
@@ -200,11 +301,11 @@ static void wake_for_pods(Decision *d) {
 
 static void reconcile(Decision *d) {
         wake_for_pods(d);
-        dry_runs_sync(d);
-        relief_sync(d);
+        dry_runs_reconcile(d);
+        relief_reconcile(d);
         annotation_remove_request(d);
-        fence_sync(d);
-        hold_sync(d);
+        cordon_reconcile_fence(d);
+        cordon_reconcile_hold(d);
         publish(d);
 }
 
@@ -212,6 +313,7 @@ const Scheduler kubernetes_scheduler = {
         .rehearse = dry_runs_await,
         .enlist = enlist,
         .has_work = has_node,
+        .host_name = host_name,
         .await_facts = await_facts,
         .loss = loss,
         .reopening = reopening,
@@ -220,7 +322,9 @@ const Scheduler kubernetes_scheduler = {
         .pause_agents = pause_agents,
         .evict_agents = evict_agents,
         .reopen = node_reopen,
+        .await_unfenced = await_unfenced,
         .blocker = blocker,
+        .spares_user = spares_user,
         .restores_partitions = restores_partitions,
         .keep_closed = keep_closed,
         .reset = reset,

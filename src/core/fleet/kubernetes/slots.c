@@ -1,11 +1,268 @@
-#include "core/fleet/kubernetes/slots.h"
+/* Kubernetes as a coordinator. A slot is a ConfigMap, and a node's permission to be out of service. There is no
+ * controller: a node that sees room creates the lowest free name, and counts the slots again afterwards. Two that race
+ * want the same name, so one loses. docs/architecture.md gives all of the rules and their reasons.
+ *
+ * The first half of this file waits for room and claims a slot. The second keeps it through an attempt, and frees it.
+ */
+
+#include <inttypes.h>
+
 #include "base/private.h"
 #include "base/sentence.h"
-#include "core/fleet/queue.h"
+#include "core/fleet/kubernetes/slots.h"
+#include "core/fleet/registry.h"
+#include "core/fleet/slot.h"
+#include "core/repair/decision.h"
+#include "core/upgrade/waves.h"
 
-/* Beyond the two ValidateTimeout= of a repair, for the reload or the reboot itself. */
-#define DEADLINE_MARGIN (30 * USEC_PER_MINUTE)
-#define LONGEST_DEADLINE (30 * USEC_PER_DAY)
+/* A node that has had to wait claims after a random delay, which twice as many nodes draw for each step that it is
+ * longer. So only a few are ever within a round trip of the first, whether two nodes wait or five thousand. */
+#define SPREAD_STEP (125 * USEC_PER_MSEC)
+#define SPREAD_STEPS 12
+#define DELAY_PER_DOUBLING_OF_PODS (500 * USEC_PER_MSEC)
+/* Longer than any delay that the above add up to. */
+#define ROLLING_DELAY (10 * USEC_PER_SEC)
+
+#define POOL_SIZE_MAX_AGE USEC_PER_HOUR
+
+static const char *lowest_free_name(const Decision *d) {
+        /* A label's value may have what a name may not. Two pools with one stem only share their indexes. */
+        Strings words = text_split(d->arena, text_lower(d->arena, d->f->settings.pool), "_.");
+        const char *stem = strings_join(d->arena, words, "-");
+        size_t n = d->f->cluster.slots.n;
+        bool *taken = arena_alloc(d->arena, n + 1);
+
+        FOREACH(slot, d->f->cluster.slots) {
+                const char *number = startswith(startswith(slot->name, stem), "-");
+                uint64_t other;
+
+                if (parse_number(number, &other) >= 0 && other < n)
+                        taken[other] = true;
+        }
+
+        size_t index = 0;
+        while (taken[index])
+                index++;
+        return arena_printf(d->arena, "%s-%zu", stem, index);
+}
+
+/* The default pool is only the nodes that run this service: 10% of a cluster could be all of its GPUs. */
+static const char *pool_selector(const Decision *d) {
+        const char *key = d->f->settings.pool_label;
+
+        if (!key)
+                return LABEL_STATE;
+
+        const char *value = label_get(d->f->cluster.node->labels, key);
+        if (!value)
+                return arena_printf(d->arena, LABEL_STATE ",!%s", key);
+        return arena_printf(d->arena, "%s=%s", key, value);
+}
+
+static bool count_is_current(const Decision *d, const Outcome *count, const Slot *claim) {
+        if (!count || count->status != STATUS_DONE)
+                return false;
+        if (claim)
+                return count->time > facts_outcome(d->f, ACTION_CLAIM_SLOT, NULL)->time;
+        return d->f->uptime < count->time + POOL_SIZE_MAX_AGE;
+}
+
+static Progress await_pool_size(Decision *d, const Slot *claim, uint64_t *ret) {
+        const char *selector = pool_selector(d);
+        const Outcome *count = facts_outcome(d->f, ACTION_COUNT_NODES, selector);
+
+        if (count_is_current(d, count, claim) && parse_number(count->detail, ret) >= 0) {
+                if (!claim)
+                        wake_at(d, count->time + POOL_SIZE_MAX_AGE);
+                return PROGRESS_DONE;
+        }
+
+        want(d, (Action){ .type = ACTION_COUNT_NODES, .target = selector });
+        if (count && count->failures > 1)
+                return wait_because(d, "Cannot count the nodes of the pool: %s.", count->detail);
+        return PROGRESS_WAITING;
+}
+
+static void join_queue(Decision *d) {
+        d->next.cache.queue = QUEUE_SLOT_ONLY;
+        d->next.cache.claim_at = 0;
+        d->next.cache.yield_until = 0;
+}
+
+static Progress await_no_halt(Decision *d, const Slot *claim) {
+        Strings failed = {};
+
+        FOREACH(slot, d->f->cluster.slots) {
+                if (slot == claim)
+                        continue;
+
+                if (slot_has_failed(slot, d->f->now))
+                        APPEND(d->arena, failed, slot->node);
+                else if (slot->deadline > 0)
+                        wake_on(d, slot->deadline);
+        }
+        if (failed.n == 0 || failed.n < d->f->settings.halt_after_failures)
+                return PROGRESS_DONE;
+
+        join_queue(d);
+        const char *cause =
+                arena_printf(d->arena, "the repair of %s failed or never ended", strings_abridge(d->arena, failed));
+        return wait_for_halt(d, cause, failed.items[0]);
+}
+
+/* For this node, beside all slots but its own claim. */
+static Progress await_room(Decision *d, const Slot *claim) {
+        Limit limit = d->f->settings.max_unavailable;
+        Strings holders = {};
+        uint64_t size = 0;
+
+        if (await_no_halt(d, claim) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        FOREACH(slot, d->f->cluster.slots)
+                if (slot != claim && streq(slot->pool, d->f->settings.pool))
+                        APPEND(d->arena, holders, slot->node);
+
+        if (holders.n >= wave_limit(d) && (limit.percent || wave_limit(d) < limit.number)) {
+                join_queue(d);
+                return wait_blocked(
+                        d, BLOCKER_NO_SLOT, d->f->settings.pool,
+                        "Waiting for a slot: the rollout of driver %s widens in rounds, and this one is full.",
+                        d->goal.name);
+        }
+
+        if (limit.percent && holders.n > 0 && await_pool_size(d, claim, &size) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (holders.n < limit_for(limit, size))
+                return PROGRESS_DONE;
+
+        join_queue(d);
+        return wait_for_slot(d, holders);
+}
+
+/* The binary logarithm, times the step, in straight lines between the powers of two. */
+static usec_t steps_of(uint64_t n, usec_t step) {
+        assert(n > 0);
+
+        unsigned whole = 63 - (unsigned) __builtin_clzll(n);
+        return whole * step + ((n - (UINT64_C(1) << whole)) * step >> whole);
+}
+
+static bool is_gpu_work(const Pod *pod) {
+        if (!pod->gpu_request || pod->kind == POD_DAEMON_SET)
+                return false;
+        return !pod->finished && !pod->failing && !pod->pending;
+}
+
+/* Those with least to evict go first, which gives a fleet that broke all at once somewhere to move its pods. */
+static usec_t claim_delay(const Facts *f) {
+        usec_t delay = steps_of(1 + (text_hash(f->fresh_id) >> 16) % (1U << SPREAD_STEPS), SPREAD_STEP);
+        uint64_t pods = 0;
+
+        FOREACH(pod, f->cluster.pods)
+                if (is_gpu_work(pod))
+                        pods++;
+
+        if (pods == 0)
+                return delay;
+        return delay + SPREAD_STEPS * SPREAD_STEP + steps_of(pods, DELAY_PER_DOUBLING_OF_PODS);
+}
+
+static Progress await_claim_time(Decision *d) {
+        Cache *cache = &d->next.cache;
+
+        /* Somebody got in first, and the delay that we drew is by now the same as that of many. */
+        if (cache->claim_at == 0 || d->f->cluster.slots.n > cache->slots_seen)
+                cache->claim_at = d->f->uptime + claim_delay(d->f);
+        cache->slots_seen = d->f->cluster.slots.n;
+
+        if (cache->queue == QUEUE_NONE)
+                return PROGRESS_DONE;
+        return await_uptime(d, cache->claim_at);
+}
+
+/* The slot that this process was told it had created. Any other is never adopted: a delete may be on its way. */
+static const Slot *queue_own_claim(const Facts *f) {
+        const Outcome *claim = facts_outcome(f, ACTION_CLAIM_SLOT, NULL);
+
+        if (!claim || claim->status != STATUS_DONE)
+                return NULL;
+        if (facts_outcome(f, ACTION_DELETE_SLOT, claim->detail))
+                return NULL;
+        return cluster_find_slot(&f->cluster, claim->detail);
+}
+
+/* The plan has words for all that is out of the ordinary. */
+static bool all_is_ordinary(const Facts *f) {
+        const ClusterFacts *c = &f->cluster;
+
+        if (!c->node || !c->policy || !c->slot_source.known)
+                return false;
+        return !f->settings.error && !label_get(c->policy->data, "paused");
+}
+
+/* Done if there is room and this node's time to claim it has come, or if the plan has to speak first. */
+static Progress queue_await_turn(Decision *d) {
+        if (d->next.cache.queue != QUEUE_SLOT_ONLY || !all_is_ordinary(d->f) || queue_own_claim(d->f))
+                return PROGRESS_DONE;
+
+        if (await_room(d, NULL) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        return await_claim_time(d);
+}
+
+/* A drain that waits for replacements needs a node on which they can run. In a fleet that broke all at once, it would
+ * use up the budget that another node needs in order to become that node. */
+static Progress yield_to_quicker_nodes(Decision *d) {
+        Cache *cache = &d->next.cache;
+
+        if (!d->plan.rolls)
+                return PROGRESS_DONE;
+
+        if (cache->yield_until == 0)
+                cache->yield_until = d->f->uptime + ROLLING_DELAY;
+        if (await_uptime(d, cache->yield_until) == PROGRESS_DONE)
+                return PROGRESS_DONE;
+        return wait_because(d, "A disruption budget lets the pods here go only in turn, so other nodes may go first.");
+}
+
+static Progress claim_slot(Decision *d) {
+        const ClusterFacts *c = &d->f->cluster;
+
+        if (yield_to_quicker_nodes(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (await_claim_time(d) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+        if (d->next.cache.queue == QUEUE_NONE && facts_outcome(d->f, ACTION_CLAIM_SLOT, NULL))
+                d->next.cache.queue = QUEUE_CONTENDED;
+
+        Slot slot = {
+                .name = lowest_free_name(d),
+                .pool = d->f->settings.pool,
+                .node = c->node_name,
+                .owner_uid = c->node->uid,
+        };
+        return wait_for_action(d, (Action){ .type = ACTION_CLAIM_SLOT, .slot = slot, .repair_id = d->next.repair.id },
+                               "Taking a slot");
+}
+
+static Progress queue_acquire(Decision *d) {
+        const Facts *f = d->f;
+        const Slot *claim = queue_own_claim(f);
+
+        if (f->in_cluster != ANSWER_YES)
+                return PROGRESS_DONE;
+
+        /* A claim makes the policy and the slots unknown, so this count is from after it. */
+        if (await_room(d, claim) != PROGRESS_DONE)
+                return PROGRESS_WAITING;
+
+        if (!claim)
+                return claim_slot(d);
+        if (!streq(claim->owner_uid, f->cluster.node->uid) || !streq(claim->pool, f->settings.pool))
+                return wait_because(d, "Giving up a slot that was taken for another pool or Node.");
+        return PROGRESS_DONE;
+}
 
 const Slot *slot_held(const Facts *f, const Attempt *attempt) {
         return cluster_find_slot(&f->cluster, attempt->slot.uid);
@@ -48,16 +305,6 @@ static Action update_of(Slot slot) {
 
 static Action deletion_of(const Slot *slot) {
         return (Action){ .type = ACTION_DELETE_SLOT, .target = slot->uid, .slot = *slot };
-}
-
-usec_t slot_renew_deadline(Decision *d, usec_t deadline) {
-        const Facts *f = d->f;
-
-        if (deadline <= f->now + DEADLINE_MARGIN / 2)
-                return f->now + MIN(2 * f->settings.validate_timeout, LONGEST_DEADLINE) + DEADLINE_MARGIN;
-
-        wake_on(d, deadline - DEADLINE_MARGIN / 2);
-        return deadline;
 }
 
 /* From here on the slot outlives its Node, and counts as a failure after its deadline. */
