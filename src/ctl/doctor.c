@@ -7,8 +7,8 @@
 #include "ctl/doctor.h"
 #include "base/paths.h"
 #include "core/diagnose/bridge.h"
-#include "ctl/daemon-state.h"
 #include "ctl/output.h"
+#include "ctl/service.h"
 #include "host/observe.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/pending.h"
@@ -34,19 +34,19 @@ void doctor_note(Doctor *doctor, const char *name, Health health, const char *fi
 }
 
 /* It logs nothing, since the failure is reported as a check. */
-static int read_daemon_state(Arena *arena, DaemonState *ret) {
+static int read_status(Arena *arena, ServiceStatus *ret) {
         _cleanup_bus_ sd_bus *bus = NULL;
         _cleanup_bus_error_ sd_bus_error error = SD_BUS_ERROR_NULL;
 
         int r = sd_bus_open_system(&bus);
         if (r < 0)
                 return r;
-        return daemon_state_read(arena, bus, ret, &error);
+        return service_read_status(arena, bus, ret, &error);
 }
 
 /* As the service sees it, so that this cannot differ from lockstepctl status. */
-static void examine_repair(Doctor *d, const DaemonState *state) {
-        const Diagnosis *diagnosis = &state->diagnosis;
+static void examine_repair(Doctor *d, const ServiceStatus *status) {
+        const Diagnosis *diagnosis = &status->diagnosis;
         const char *headline = diagnosis_headline(d->arena, diagnosis);
 
         if (verdict_is_failing(diagnosis->verdict))
@@ -55,36 +55,36 @@ static void examine_repair(Doctor *d, const DaemonState *state) {
         else if (diagnosis->verdict == VERDICT_UNKNOWN)
                 doctor_note(d, "driver", HEALTH_UNKNOWN, "To see why: lockstepctl status", "The verdict is %s.",
                             headline);
-        else if (streq(state->state, "failed"))
+        else if (status->state == STATE_FAILED)
                 doctor_note(d, "driver", HEALTH_WARNING, "To see why: lockstepctl status",
                             "The verdict is %s. But the last repair failed.", headline);
         else
                 doctor_note(d, "driver", HEALTH_OK, NULL, "The verdict is %s.", headline);
 
-        FOREACH(blocker, state->blockers)
+        FOREACH(blocker, status->blockers)
                 doctor_note(d, "blocker", blocker_is_failure(blocker) ? HEALTH_ERROR : HEALTH_WARNING,
                             or_else(blocker->advice, NULL), "%s: %s", blocker->code, blocker->message);
 }
 
 static void examine_service(Doctor *d) {
-        DaemonState state = {};
+        ServiceStatus status = {};
 
-        int r = read_daemon_state(d->arena, &state);
+        int r = read_status(d->arena, &status);
         if (r < 0)
                 doctor_note(d, "service", HEALTH_ERROR, START_SERVICE,
                             "The service does not answer on the system bus.");
-        else if (state.pause_reason)
+        else if (status.pause_reason)
                 doctor_note(d, "service", HEALTH_WARNING, "Run: lockstepctl resume",
-                            "It runs, but repairs are paused: %s.", state.pause_reason);
+                            "It runs, but repairs are paused: %s.", status.pause_reason);
         else if (root_glob(d->root, "/etc/systemd/system/*.wants/gpu-lockstep.service").n == 0)
                 doctor_note(d, "service", HEALTH_WARNING, START_SERVICE, "It runs, but will not after a reboot.");
         else
                 doctor_note(d, "service", HEALTH_OK, NULL, "It runs, and is enabled.");
 
         if (r >= 0)
-                examine_repair(d, &state);
+                examine_repair(d, &status);
 
-        FOREACH(warning, state.warnings) {
+        FOREACH(warning, status.warnings) {
                 const char *fix = "Fix the cause. The service goes on trying.";
 
                 /* The checks of the gate and of the settings say those. */

@@ -1,7 +1,6 @@
 lockstepctl_SOURCES += \
 	src/ctl/config.c \
 	src/ctl/ctl.h \
-	src/ctl/daemon-state.h \
 	src/ctl/doctor-fleet.c \
 	src/ctl/doctor.c src/ctl/doctor.h \
 	src/ctl/fleet/command.c \

@@ -2,7 +2,6 @@
 #include <systemd/sd-id128.h>
 
 #include "base/log.h"
-#include "core/fleet/kubernetes/annotation.h"
 #include "core/fleet/lock.h"
 #include "core/upgrade/rollout.h"
 #include "daemon/bus/object.h"
@@ -182,8 +181,10 @@ static void update_view(Manager *m, const Decision *d) {
 
         if (m->request_notice)
                 APPEND(d->arena, notices, { m->request_notice });
+        if (d->request_accepted != ANSWER_UNKNOWN)
+                APPEND(d->arena, notices, { d->request_answer, d->request_accepted });
         if (d->notice)
-                APPEND(d->arena, notices, { d->notice, annotation_request_was_taken(d) });
+                APPEND(d->arena, notices, { d->notice });
 
         const Diagnosis *early = m->early_arena ? &m->early_diagnosis : NULL;
         Warnings warnings = gather_warnings(m, d);

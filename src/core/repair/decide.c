@@ -167,7 +167,14 @@ static Decision enter_state(Decision *d, const Record *before) {
                 deadline_start(d, DEADLINE_LOAD_GRACE);
         }
 
-        return (Decision){ .arena = d->arena, .f = d->f, .next = d->next, .notice = d->notice };
+        return (Decision){
+                .arena = d->arena,
+                .f = d->f,
+                .next = d->next,
+                .notice = d->notice,
+                .request_accepted = d->request_accepted,
+                .request_answer = d->request_answer,
+        };
 }
 
 /* A timeout of nvidia-smi or a failed read may pass by itself, and no event would say so. */

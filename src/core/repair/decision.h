@@ -31,7 +31,11 @@ typedef struct Decision {
         Blockers blockers;
         bool is_interlude;  /* the wait says nothing about blockers, so the last ones stand */
         usec_t wake_at;     /* uptime at which to decide again even if no fact changes; 0 for never */
-        const char *notice; /* what became of a soak, or of a request that came through a scheduler */
+        const char *notice; /* what became of a soak or of a driver */
+
+        /* Only in the decision that answers a request on the Node. */
+        Answer request_accepted;
+        const char *request_answer;
 
         NodePatch patch; /* gathered into one write */
         bool patch_needs_record;

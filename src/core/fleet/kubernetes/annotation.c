@@ -2,7 +2,7 @@
 #include "core/fleet/kubernetes/node.h"
 #include "core/repair/request.h"
 
-static const char *answer_request(Decision *d, const char *text) {
+static void answer_request(Decision *d, const char *text) {
         Strings armed = options_list(d->arena, d->next.repair.options);
         Request request = {};
         Error error;
@@ -10,7 +10,10 @@ static const char *answer_request(Decision *d, const char *text) {
         int r = request_parse(text, &request, &error);
         if (r >= 0)
                 r = request_apply(d->arena, &d->next, &request, d->f->fresh_id, &error);
-        return request_describe_answer(d->arena, &request, armed, r, &error);
+
+        d->request_accepted = answer(r >= 0);
+        d->request_answer = arena_printf(d->arena, "The request \"%s\" on the Node was %s", text,
+                                         request_describe_answer(d->arena, &request, armed, r, &error));
 }
 
 void annotation_take_request(Decision *d) {
@@ -22,23 +25,16 @@ void annotation_take_request(Decision *d) {
         /* Remembered until it is gone, so that a failed removal does not repeat it. */
         const char *text = label_get(node->annotations, ANNOTATION_REQUEST);
         if (text && !streq(text, d->next.request_taken))
-                d->notice =
-                        arena_printf(d->arena, "The request \"%s\" on the Node was %s", text, answer_request(d, text));
+                answer_request(d, text);
         d->next.request_taken = text;
-}
-
-Answer annotation_request_was_taken(const Decision *d) {
-        if (!d->notice || !startswith(d->notice, "The request "))
-                return ANSWER_UNKNOWN;
-        return answer(!strstr(d->notice, "on the Node was refused."));
 }
 
 void annotation_remove_request(Decision *d) {
         if (!d->f->cluster.node || !d->next.request_taken)
                 return;
 
-        /* With a notice, it was taken in this very decision. */
-        if (d->notice)
+        /* The record of this very decision is not on disk yet. */
+        if (d->request_accepted != ANSWER_UNKNOWN)
                 wake_at(d, d->f->uptime);
         else if (!d->f->record_unsaved)
                 edit_annotation(d, ANNOTATION_REQUEST, NULL);

@@ -7,5 +7,3 @@
 /* The annotation stays until the record that took it is on disk, so that a restart cannot lose the request. */
 void annotation_take_request(Decision *d);
 void annotation_remove_request(Decision *d);
-/* Unknown unless this decision has answered a request. */
-Answer annotation_request_was_taken(const Decision *d);
