@@ -168,7 +168,7 @@ if HAVE_CHECK
 TESTS = tests/unit/unit-tests
 check_PROGRAMS += tests/unit/unit-tests
 tests_unit_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS)
-tests_unit_unit_tests_LDADD = liblockstep.a libdaemon.a $(LDADD) $(CHECK_LIBS)
+tests_unit_unit_tests_LDADD = libdaemon.a $(LDADD) $(CHECK_LIBS)
 tests_unit_unit_tests_SOURCES = \
 	tests/unit/main.c \
 	tests/unit/suites.h \

@@ -156,13 +156,6 @@ Json *json_set_array(Json *object, const char *key) {
         return array;
 }
 
-void json_set_strings(Json *object, const char *key, Strings texts) {
-        Json *array = json_set_array(object, key);
-
-        FOREACH(text, texts)
-                json_object_array_add(array, json_new_string(*text));
-}
-
 Json *json_append(Json *array) {
         Json *item = must(json_object_new_object());
 

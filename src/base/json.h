@@ -39,7 +39,6 @@ void json_set_number(Json *object, const char *key, uint64_t number);
 void json_set_bool(Json *object, const char *key, bool value);
 /* In seconds; 0 is null. */
 void json_set_time(Json *object, const char *key, uint64_t usec);
-void json_set_strings(Json *object, const char *key, Strings texts);
 Json *json_set_array(Json *object, const char *key);
 /* Adds an empty object to the array. */
 Json *json_append(Json *array);

@@ -4,7 +4,7 @@
 #include "ctl/output.h"
 #include "ctl/schemas.h"
 #include "ctl/site.h"
-#include "store/pool-order.h"
+#include "store/config.h"
 
 /* Only a list adds to what came before, and an empty value resets a list. */
 static bool replaces(const Assignment *assignment, Assignments earlier) {

@@ -3,11 +3,9 @@
 
 #include "ctl/doctor.h"
 #include "fleetlock/client.h"
-#include "host/identity.h"
-#include "host/slurmd.h"
+#include "host/membership.h"
 #include "kube/blocking-client.h"
-#include "slurm/call.h"
-#include "slurm/read.h"
+#include "slurm/client.h"
 
 #define ENROL "As the cluster's administrator, run: lockstepctl manifest | kubectl apply -f -"
 #define USE_KUBELETS "A kubelet's own credential has this; see Kubeconfig= in gpu-lockstep.conf(5)."

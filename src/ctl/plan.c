@@ -1,9 +1,9 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "core/diagnose/packages.h"
 #include "core/plan/pods.h"
 #include "core/repair/goal.h"
+#include "core/upgrade/packages.h"
 #include "core/upgrade/rejection.h"
 #include "ctl/ctl.h"
 #include "ctl/output.h"

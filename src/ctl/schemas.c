@@ -1,5 +1,5 @@
 #include "ctl/schemas.h"
-#include "core/diagnose/proof-schema.h"
+#include "core/diagnose/proof.h"
 
 DEFINE_NAMES(health_names, "ok", "warning", "error", "unknown");
 DEFINE_NAMES(verify_result_names, "passed", "failed", "unknown");

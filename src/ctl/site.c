@@ -1,9 +1,8 @@
 #include "ctl/site.h"
 #include "base/paths.h"
 #include "host/hooks.h"
-#include "host/kubelet.h"
-#include "host/slurmd.h"
-#include "slurm/read.h"
+#include "host/membership.h"
+#include "slurm/client.h"
 
 /* The command line comes first, then the settings, then what the kubelet uses. */
 static ClusterAccess access_for(const Invocation *in, const Settings *settings, const Kubelet *kubelet) {

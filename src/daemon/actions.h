@@ -6,5 +6,7 @@
  * a while. */
 #define PROBE_IN_FULL "in-full"
 
+extern const ActionInfo action_table[_ACTION_TYPE_MAX];
+
 /* The row of its type, specialized for that very action. */
 ActionInfo action_info(const Work *work);

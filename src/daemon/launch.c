@@ -14,7 +14,7 @@ static Reply reply_from(Arena *arena, const Job *job, const Exit *exit) {
         Reply reply = {};
 
         if (exit->timed_out) {
-                const ActionInfo *info = &action_table[job->type];
+                const ActionInfo *info = job->info;
                 const char *who = info->unit.name ? transient_name(arena, &info->unit) : "it";
 
                 return (Reply){ .status = STATUS_FAILED,
@@ -49,7 +49,7 @@ static void on_worker(const Exit *exit, void *userdata) {
         ActionType type = job->type;
 
         /* It goes on in its unit, so losing its worker says nothing about it. */
-        if (action_table[type].runs_once && exit->status != 0 && !exit->timed_out) {
+        if (job->info->runs_once && exit->status != 0 && !exit->timed_out) {
                 job_lose(job);
                 return;
         }
@@ -67,7 +67,7 @@ static void on_worker(const Exit *exit, void *userdata) {
 
         if (type == ACTION_PROBE_DRIVER)
                 triggers_follow(m->triggers, &reply->driver.transaction);
-        else if (action_is_on_host(type) && !m->runner.driver)
+        else if (action_is_on_host(job->info) && !m->runner.driver)
                 triggers_arm(m->triggers);
 }
 
@@ -107,14 +107,14 @@ void launch_start(Manager *m, Job *job, const Action *action, const Facts *f) {
         if (action->why)
                 log_info("Pod %s/%s: %s", action->pod->namespace, action->pod->name, action->why);
 
-        if (action_runs_in_worker(action->type))
+        if (action_runs_in_worker(job->info))
                 start_worker(m, job, *action, f);
         else
                 job->handle = write_start(m->cluster, action, on_write, job);
 }
 
 void launch_stop(Job *job) {
-        if (action_runs_in_worker(job->type))
+        if (action_runs_in_worker(job->info))
                 child_free(job->handle);
         else
                 write_free(job->handle);

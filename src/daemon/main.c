@@ -100,7 +100,7 @@ static int run_as_worker(const char *name, const char *target, Strings arguments
 
         while (work.type < _ACTION_TYPE_MAX && !streq(action_table[work.type].name, name))
                 work.type++;
-        if (work.type == _ACTION_TYPE_MAX || !action_runs_in_worker(work.type))
+        if (work.type == _ACTION_TYPE_MAX || !action_runs_in_worker(&action_table[work.type]))
                 return refuse_arguments();
 
         /* Started as /proc/self/exe, it would be called "exe". */

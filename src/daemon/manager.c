@@ -4,12 +4,13 @@
 #include "base/log.h"
 #include "core/fleet/lock.h"
 #include "core/upgrade/rollout.h"
+#include "daemon/actions.h"
 #include "daemon/bus/object.h"
 #include "daemon/launch.h"
 #include "daemon/manager.h"
 #include "daemon/status/announce.h"
 #include "host/driver/kernel.h"
-#include "host/identity.h"
+#include "host/membership.h"
 #include "store/record-file.h"
 
 /* Long enough for a first verdict on most hosts, and short enough never to hold up a boot or an install. */
@@ -242,6 +243,7 @@ static void effect_show(const Decision *d, void *userdata) {
 }
 
 static const RunnerEffects effects = {
+        .actions = action_table,
         .uptime = effect_uptime,
         .set_timer = effect_set_timer,
         .gather = effect_gather,

@@ -7,11 +7,9 @@ include src/host/users/sources.mk
 
 liblockstep_a_SOURCES += \
 	src/host/hooks.c src/host/hooks.h \
-	src/host/identity.c src/host/identity.h \
-	src/host/kubelet.c src/host/kubelet.h \
+	src/host/membership.c src/host/membership.h \
 	src/host/observe.c src/host/observe.h \
 	src/host/probe.c src/host/probe.h \
 	src/host/processes.c src/host/processes.h \
 	src/host/report.c src/host/report.h \
-	src/host/room.c src/host/room.h \
-	src/host/slurmd.c src/host/slurmd.h
+	src/host/room.c src/host/room.h

@@ -1,8 +1,7 @@
 #include "kube/blocking-client.h"
+#include "kube/client.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"
-#include "kube/paging.h"
-#include "kube/policy.h"
 
 /* A parsed page takes some twenty times its size in memory, and a GPU node has over 20 kB. */
 #define LIST_PAGE_SIZE 50

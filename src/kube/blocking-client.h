@@ -2,6 +2,7 @@
 
 /* One call after another, each waited for: for lockstepctl, which has nothing else to do meanwhile. */
 
+#include "core/facts/cluster.h"
 #include "kube/client.h"
 
 typedef struct BlockingClient {
@@ -22,3 +23,10 @@ int blocking_client_visit(BlockingClient *api, const char *path, void (*visit)(J
 /* The same, with every item parsed into the arena. */
 int blocking_client_list(BlockingClient *api, Arena *arena, const char *path, void *(*parse)(Arena *arena, Json *json),
                          Objects *ret, Error *error);
+
+/* The policy, as an administrator's commands use it. An enrolled cluster may have none, which means the defaults.
+ * Both functions give -ENOENT if the cluster is not enrolled. */
+
+int policy_get(BlockingClient *api, Arena *arena, const Policy **ret, Error *error);
+/* Sets one key, or removes it if the value is NULL. It creates the policy if need be. */
+int policy_set(BlockingClient *api, const char *key, const char *value, Error *error);

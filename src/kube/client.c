@@ -10,7 +10,6 @@
 #include "base/child.h"
 #include "base/json.h"
 #include "kube/client.h"
-#include "kube/paging.h"
 
 #define PLUGIN_TIMEOUT USEC_PER_MINUTE
 #define TOKEN_FILE_MAX MEBIBYTE

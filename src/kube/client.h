@@ -2,6 +2,8 @@
 
 /* Calls to the API server. */
 
+#include "base/clock.h"
+#include "base/error.h"
 #include "base/http.h"
 #include "base/json.h"
 #include "kube/kubeconfig.h"
@@ -45,3 +47,15 @@ void client_free(Client *client);
 Call *client_call(Client *client, const Query *query);
 /* Cancels the call if it still runs. */
 Call *call_free(Call *call);
+
+/* Lists come in pages, each with the token for the next. */
+
+/* All zeroes before the first page. */
+typedef struct Paging {
+        unsigned pages;
+        usec_t began;
+        uint64_t last_token; /* its hash */
+} Paging;
+
+/* Counts a page that came with this token. It fails if the list shows no sign of ending. */
+int paging_advance(Paging *paging, const char *token, Error *error);

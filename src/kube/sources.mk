@@ -6,7 +6,5 @@ liblockstep_a_SOURCES += \
 	src/kube/eviction.c src/kube/eviction.h \
 	src/kube/kubeconfig.c src/kube/kubeconfig.h \
 	src/kube/objects.c src/kube/objects.h \
-	src/kube/paging.h \
-	src/kube/policy.h \
 	src/kube/watch-cache.c src/kube/watch-cache.h \
 	src/kube/writes.c src/kube/writes.h

@@ -4,7 +4,6 @@
 
 #include "core/facts/cluster.h"
 #include "kube/client.h"
-#include "kube/paging.h"
 
 /* What all of one cluster's readers share. */
 typedef struct Reading {

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
+#include "kube/client.h"
 #include "kube/events.h"
 #include "kube/eviction.h"
-#include "kube/paging.h"
 #include "kube/writes.h"
 
 /* Rows without their objects are a hundredth of the Nodes' size. */

@@ -1,8 +1,7 @@
 #include <sys/utsname.h>
 
 #include "core/facts/settings.h"
-#include "slurm/call.h"
-#include "slurm/read.h"
+#include "slurm/client.h"
 
 /* A command tries a controller that does not answer, and then its backup, for MessageTimeout= each. */
 #define COMMAND_TIMEOUT USEC_PER_MINUTE

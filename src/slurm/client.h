@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "core/facts/slurm.h"
+#include "slurm/parse.h"
 
 typedef struct SlurmClient {
         Arena *arena;
@@ -17,3 +18,13 @@ typedef struct SlurmClient {
 } SlurmClient;
 
 bool slurm_is_installed(const SlurmClient *client);
+
+/* About the node on this host. A failure is in the facts. */
+SlurmFacts slurm_read(const SlurmClient *client, const Slurmd *slurmd, SlurmName name);
+
+int slurm_read_reservations(const SlurmClient *client, Reservations *ret, Error *error);
+/* The nodes that have a GPU: of that partition, or with NULL of all. */
+int slurm_read_members(const SlurmClient *client, const char *partition, SlurmMembers *ret, Error *error);
+
+/* Changing something in Slurm. *ret_detail is what SlurmVerb says, or NULL. */
+int slurm_call(const SlurmClient *client, const SlurmCall *call, const char **ret_detail, Error *error);

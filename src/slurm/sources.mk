@@ -1,5 +1,3 @@
 liblockstep_a_SOURCES += \
-	src/slurm/call.h \
 	src/slurm/client.c src/slurm/client.h \
-	src/slurm/parse.c src/slurm/parse.h \
-	src/slurm/read.h
+	src/slurm/parse.c src/slurm/parse.h

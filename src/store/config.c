@@ -6,7 +6,6 @@
 
 #include "store/config.h"
 #include "base/error.h"
-#include "store/pool-order.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\u00a0"

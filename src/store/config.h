@@ -81,3 +81,9 @@ Layers config_on_node(Arena *arena, Layers layers);
 Settings config_merge(Arena *arena, const ClusterFacts *cluster, Layers layers);
 /* The same from the policy's data and the Node's labels. It appends the lines that it took, if there is a list. */
 Settings config_trace(Arena *arena, Labels policy, Labels node_labels, Layers layers, Assignments *assignments);
+
+/* The settings of one pool, by the policy alone. */
+Settings policy_pool_settings(Arena *arena, Labels policy, const char *pool);
+
+/* A sentence that names pools whose After= makes them wait for each other, or NULL. */
+const char *policy_find_cycle(Arena *arena, Labels policy);

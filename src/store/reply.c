@@ -2,7 +2,7 @@
 
 #include "store/reply.h"
 #include "base/codec.h"
-#include "core/diagnose/proof-schema.h"
+#include "core/diagnose/proof.h"
 
 #define SELF User
 static const Schema user_schema =
@@ -109,7 +109,7 @@ static const Schema kept_schema = SCHEMA(STRING(version), STRING(absence), BOOL(
 
 #define SELF Bridge
 static const Schema bridge_schema = SCHEMA(STRING(version), NUMBER(since), BOOL(lacks_fabric_manager), BOOL(outdated),
-                                           STRING(order), NUMBER(synced), STRING(failure));
+                                           STRING(request), NUMBER(synced), STRING(failure));
 #undef SELF
 
 #define SELF HookRefusal

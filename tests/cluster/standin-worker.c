@@ -5,6 +5,7 @@
 #include "base/paths.h"
 #include "base/process.h"
 #include "core/upgrade/choice.h"
+#include "daemon/actions.h"
 #include "daemon/worker/worker.h"
 #include "host/hooks.h"
 #include "standin-gate.h"
@@ -45,7 +46,7 @@ Reply worker_run(const Work *work) {
                 return reply;
         }
 
-        if (!action_is_on_host(type))
+        if (!action_is_on_host(&action_table[type]))
                 return action_table[type].run(&in_folder);
         if (gate && type == ACTION_SURVEY)
                 return survey(root, gate, target, arguments);

@@ -5,6 +5,7 @@
 
 #include "core/fleet/lock.h"
 #include "core/upgrade/choice.h"
+#include "daemon/actions.h"
 #include "fleet.h"
 #include "store/record-file.h"
 
@@ -156,7 +157,7 @@ static void on_reply(Machine *m, void *argument) {
         if (!is_awaited(m, call))
                 return;
 
-        if (action_runs_in_worker(call->action.type)) {
+        if (action_runs_in_worker(&action_table[call->action.type])) {
                 take_outside_reply(m, call);
                 return;
         }
@@ -240,7 +241,7 @@ static void effect_start(Job *job, const Action *action, const Facts *f, void *u
         if (action->type == ACTION_RUN_OPERATION)
                 host_start_operation(m, action->target);
 
-        if (action_is_on_host(action->type))
+        if (action_is_on_host(&action_table[action->type]))
                 after(m, 20 * USEC_PER_MSEC, 300 * USEC_PER_MSEC, on_worker, call);
         else
                 send_request(m, call);
@@ -333,6 +334,7 @@ static void effect_show(const Decision *decision, void *userdata) {
 }
 
 static const RunnerEffects effects = {
+        .actions = action_table,
         .uptime = effect_uptime,
         .set_timer = effect_set_timer,
         .gather = effect_gather,

@@ -96,7 +96,7 @@ struct Machine {
         bool service, service_stopped_by_hand, service_never_started, pinned, bad_driver, needs_new_kernel, disk_full;
         bool batch_closed, batch_job, watches_fail;
         const char *saved, *choice; /* the version whose packages are saved; what the last survey was for */
-        const char *kept, *bridge, *bridge_order;
+        const char *kept, *bridge, *bridge_request;
         bool half_installed;
         usec_t xid_at; /* uptime of the last Xid in this boot, or 0 */
         Record on_disk;
@@ -212,7 +212,7 @@ bool host_is_healthy(const Machine *machine);
 bool host_runs_jobs(const Machine *machine);
 const DriverFacts *host_driver(Arena *arena, const Machine *machine);
 const Usage *host_usage(Arena *arena, const Machine *machine);
-void host_sync_bridge(Machine *machine, const char *order);
+void host_sync_bridge(Machine *machine, const char *request);
 void host_power_off(Machine *machine, void *unused);
 void host_boot(Machine *machine, void *unused);
 void host_start_operation(Machine *machine, const char *operation);

@@ -21,16 +21,16 @@ static bool is_due_to_be_kept(const Machine *m) {
         return m->fleet->settings.bridge && streq(m->loaded, m->installed) && !streq(m->kept, m->loaded);
 }
 
-void host_sync_bridge(Machine *m, const char *order) {
+void host_sync_bridge(Machine *m, const char *request) {
         if (is_due_to_be_kept(m))
                 m->kept = m->loaded;
 
-        m->bridge = startswith(order, "up") && streq(m->kept, m->loaded) ? m->loaded : NULL;
-        m->bridge_order = arena_strdup(m->fleet->arena, order);
+        m->bridge = startswith(request, "up") && streq(m->kept, m->loaded) ? m->loaded : NULL;
+        m->bridge_request = arena_strdup(m->fleet->arena, request);
 }
 
 static void end_bridge(Machine *m) {
-        m->bridge = m->bridge_order = NULL;
+        m->bridge = m->bridge_request = NULL;
 }
 
 const DriverFacts *host_driver(Arena *arena, const Machine *m) {
@@ -48,7 +48,7 @@ const DriverFacts *host_driver(Arena *arena, const Machine *m) {
         driver->bridge = (Bridge){
                 .version = m->bridge,
                 .outdated = is_due_to_be_kept(m) || (m->bridge && !streq(m->bridge, m->loaded)),
-                .order = m->bridge_order,
+                .request = m->bridge_request,
         };
         APPEND(arena, driver->libraries, { "/libnvidia-ml.so", .version = m->installed });
         APPEND(arena, driver->gpus, { "0000:01:00.0", .driver = m->loaded ? "nvidia" : NULL });

@@ -1,9 +1,9 @@
 #include "host/driver/cdi.h"
-#include "host/driver/modprobe.h"
+#include "host/driver/module.h"
 #include "host/driver/pci.h"
 #include "host/driver/smi.h"
 #include "host/packages/installed.h"
-#include "host/users/services.h"
+#include "host/users/podman.h"
 #include "suites.h"
 
 #define UID "0b5e7c1a-22d4-4f6e-9a10-5c3d8e7f6a2b"

@@ -2,6 +2,7 @@
 #include "core/diagnose/bridge.h"
 #include "core/repair/steps.h"
 #include "core/upgrade/choice.h"
+#include "daemon/actions.h"
 #include "store/record-file.h"
 #include "suites.h"
 
@@ -39,15 +40,15 @@ static void add_bridge_facts(const World *w, DriverFacts *driver) {
         driver->kept = (Kept){ w->kept, w->kept ? NULL : "nothing was kept", w->has_mig_parted };
         driver->bridge = (Bridge){
                 .version = w->bridge,
-                .outdated = streq(w->loaded, w->installed) && !w->kept && !streq(w->bridge_order, BRIDGE_DISCARD),
-                .order = w->bridge_order,
+                .outdated = streq(w->loaded, w->installed) && !w->kept && !streq(w->bridge_request, BRIDGE_DISCARD),
+                .request = w->bridge_request,
                 .synced = w->synced,
-                .failure = startswith(w->bridge_order, "up") ? w->bridge_failure : NULL,
+                .failure = startswith(w->bridge_request, "up") ? w->bridge_failure : NULL,
         };
 }
 
 static void lose_module(World *w) {
-        w->kept = w->bridge = w->bridge_order = NULL;
+        w->kept = w->bridge = w->bridge_request = NULL;
         w->power_limit = 0;
         w->has_mig = false;
 }
@@ -265,7 +266,7 @@ static Status install(World *w) {
 
         w->installed = w->pending.version;
         w->revision = w->pending.revision;
-        w->bridge = w->bridge_order = NULL;
+        w->bridge = w->bridge_request = NULL;
         w->only_next_kernel = w->pending.needs_reboot;
         w->pending.changes.n = 0;
         if (death == DIES_AFTER)
@@ -343,14 +344,14 @@ static Status run_proof(World *w) {
         return w->proof_dies ? STATUS_FAILED : STATUS_DONE;
 }
 
-static Status sync_bridge(World *w, const char *order) {
-        if (streq(order, BRIDGE_DISCARD))
+static Status sync_bridge(World *w, const char *request) {
+        if (streq(request, BRIDGE_DISCARD))
                 w->kept = NULL;
         else if (streq(w->loaded, w->installed))
                 w->kept = w->loaded;
 
-        w->bridge = startswith(order, "up") && !w->bridge_failure ? w->kept : NULL;
-        w->bridge_order = order;
+        w->bridge = startswith(request, "up") && !w->bridge_failure ? w->kept : NULL;
+        w->bridge_request = request;
         w->synced = w->uptime + w->clock_offset;
         w->syncs++;
         return STATUS_DONE;
@@ -520,6 +521,7 @@ static void effect_show(const Decision *d, void *userdata) {
 }
 
 static const RunnerEffects effects = {
+        .actions = action_table,
         .uptime = effect_uptime,
         .set_timer = effect_set_timer,
         .gather = effect_gather,

@@ -50,7 +50,7 @@ typedef struct World {
         bool lacks_module, build_fails; /* DKMS has its source */
 
         bool keeps; /* the driver's files, as a live host does */
-        const char *kept, *bridge, *bridge_order, *bridge_failure;
+        const char *kept, *bridge, *bridge_request, *bridge_failure;
         usec_t synced;
         uint64_t power_limit; /* 0 for the default */
         bool has_mig, has_mig_parted, checkpoint_fails, restore_dies;

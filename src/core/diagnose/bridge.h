@@ -8,7 +8,7 @@
 #define BRIDGE_PATH "/run/gpu-lockstep/bridge"
 #define BRIDGE_SMI BRIDGE_PATH "/bin/nvidia-smi"
 
-/* The order to take the bridge down and to keep nothing, for a loaded driver that has failed. */
+/* The request to take the bridge down and to keep nothing, for a loaded driver that has failed. */
 #define BRIDGE_DISCARD "discard"
 
 static inline bool driver_is_kept(const DriverFacts *driver) {

@@ -147,7 +147,7 @@ typedef struct Bridge {
 
         /* Of the last sync, which also keeps the files. */
         bool outdated;       /* something that it depends on has changed since */
-        const char *order;   /* NULL if there has been none for this module */
+        const char *request; /* NULL if there has been none for this module */
         usec_t synced;       /* wall clock */
         const char *failure; /* why the bridge did not go up or could not be updated, as a clause */
 } Bridge;

@@ -23,6 +23,3 @@ bool package_moves_with_driver(const char *name);
 bool package_is_multiversion(const char *name);
 /* Whether its name has a kernel's release in it, such as linux-modules-nvidia-550-6.8.0-9-generic. */
 bool package_is_per_kernel(const char *name);
-
-/* Why the surveyed host can have no gate, and what happens there instead; or NULL. */
-const char *gate_refusal(Arena *arena, const Pending *pending);

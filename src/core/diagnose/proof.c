@@ -1,5 +1,10 @@
 #include "core/diagnose/proof.h"
 
+#define SELF GpuProof
+const Schema gpu_proof_schema =
+        SCHEMA(STRING(uuid), ENUM(result, proof_result_names), STRING(detail), STRINGS(warnings), BOOL(no_context));
+#undef SELF
+
 DEFINE_NAMES(proof_result_names, "passed", "skipped", "busy", "error", "not-ready", "wrong-result", "hung");
 
 Baseline baseline_from(Arena *arena, Proof proof) {

@@ -2,6 +2,7 @@
 
 /* What came of running a small CUDA kernel on each GPU, and what that says about the driver. */
 
+#include "base/codec.h"
 #include "base/text.h"
 
 typedef enum ProofResult {
@@ -51,3 +52,7 @@ bool proof_counts_against_driver(const GpuProof *gpu, Baseline baseline);
 const char *proof_describe(Arena *arena, const GpuProof *gpu);
 /* A sentence for each GPU that has not passed, and for each warning. */
 Strings proof_list_warnings(Arena *arena, Proof proof, Baseline baseline);
+
+/* A GpuProof as JSON, for the layers that pass it on. lockstepctl prints it too, so its names are public. */
+
+extern const Schema gpu_proof_schema;

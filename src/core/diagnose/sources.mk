@@ -13,6 +13,5 @@ liblockstep_a_SOURCES += \
 	src/core/diagnose/health.c src/core/diagnose/health.h \
 	src/core/diagnose/module-faults.c \
 	src/core/diagnose/packages.c src/core/diagnose/packages.h \
-	src/core/diagnose/proof-schema.c src/core/diagnose/proof-schema.h \
 	src/core/diagnose/proof.c src/core/diagnose/proof.h \
 	src/core/diagnose/revision.c src/core/diagnose/revision.h

@@ -73,12 +73,10 @@ typedef struct ActionInfo {
         Reply (*run)(const Work *work);
 } ActionInfo;
 
-extern const ActionInfo action_table[_ACTION_TYPE_MAX];
-
-static inline bool action_runs_in_worker(ActionType type) {
-        return action_table[type].lane != LANE_CLUSTER;
+static inline bool action_runs_in_worker(const ActionInfo *info) {
+        return info->lane != LANE_CLUSTER;
 }
 
-static inline bool action_is_on_host(ActionType type) {
-        return action_table[type].lane == LANE_HOST || action_table[type].lane == LANE_SURVEY;
+static inline bool action_is_on_host(const ActionInfo *info) {
+        return info->lane == LANE_HOST || info->lane == LANE_SURVEY;
 }

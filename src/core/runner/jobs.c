@@ -23,6 +23,7 @@ static Job *job_new(Runner *runner, const Action *action) {
 
         job->runner = runner;
         job->type = action->type;
+        job->info = &runner->effects->actions[action->type];
         if (action->target)
                 job->target = must(strdup(action->target));
 
@@ -40,12 +41,12 @@ static void job_free(Job *job) {
 
 static usec_t pause_after(const Job *job) {
         if (job->failures > 0) {
-                usec_t first = action_runs_in_worker(job->type) ? FIRST_HOST_BACK_OFF : FIRST_BACK_OFF;
+                usec_t first = action_runs_in_worker(job->info) ? FIRST_HOST_BACK_OFF : FIRST_BACK_OFF;
 
                 return back_off(job->failures, first, LONGEST_BACK_OFF);
         }
 
-        switch (action_table[job->type].pace) {
+        switch (job->info->pace) {
         case PACE_AT_ONCE:
                 return 0;
         case PACE_SLOW:
@@ -88,9 +89,9 @@ void job_lose(Job *job) {
 }
 
 static bool is_in_the_way(const Job *job, const Action *action) {
-        Lane lane = action_table[action->type].lane;
+        Lane lane = job->runner->effects->actions[action->type].lane;
 
-        if (!job->in_flight || action_table[job->type].lane != lane)
+        if (!job->in_flight || job->info->lane != lane)
                 return false;
         return lane != LANE_CLUSTER || (job->type == action->type && streq(job->target, action->target));
 }
@@ -114,7 +115,7 @@ void jobs_want(Runner *runner, const Action *action, const Facts *f) {
         }
 
         /* Already now: Slurm takes a write before it answers. */
-        if (action_table[action->type].makes_stale & FACTS_SLURM)
+        if (job->info->makes_stale & FACTS_SLURM)
                 runner->slurm = NULL;
 
         job->status = STATUS_RUNNING;
@@ -133,7 +134,7 @@ void jobs_report(const Runner *runner, Arena *arena, Facts *f) {
                         .failures = job->failures,
                         .detail = arena_strdup(arena, job->detail),
                         .time = job->ended,
-                        .is_on_host = action_is_on_host(job->type),
+                        .is_on_host = action_is_on_host(job->info),
                 };
 
                 APPEND(arena, f->outcomes, outcome);
@@ -159,7 +160,7 @@ void jobs_cancel(Runner *runner, ActionType type) {
 
 void jobs_cancel_writes(Runner *runner) {
         FOREACH_JOB(job, runner)
-        if (!action_runs_in_worker(job->type))
+        if (!action_runs_in_worker(job->info))
                 job_free(job);
 }
 

@@ -14,6 +14,7 @@ typedef struct Job {
         TAILQ_ENTRY(Job) link;
         Runner *runner;
         ActionType type;
+        const ActionInfo *info;
         char *target;
 
         Status status, last_status;

@@ -231,10 +231,10 @@ static void take_slurm(const Job *job, const Reply *reply, Arena *arena) {
 }
 
 void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
-        const ActionInfo *info = &action_table[job->type];
+        const ActionInfo *info = job->info;
         Runner *runner = job->runner;
 
-        assert(action_runs_in_worker(job->type));
+        assert(action_runs_in_worker(job->info));
 
         job_finish(job, reply->status, reply->detail, 0);
 

@@ -8,6 +8,8 @@
 #include "core/runner/jobs.h"
 
 typedef struct RunnerEffects {
+        const ActionInfo *actions; /* by ActionType */
+
         usec_t (*uptime)(void *userdata);
         /* Asks for a call of runner_run() at that uptime, in place of any earlier wish. USEC_INFINITY for never. */
         void (*set_timer)(usec_t uptime, void *userdata);

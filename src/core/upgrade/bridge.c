@@ -44,7 +44,7 @@ static const char *sync_target(const Decision *d) {
 static bool is_due(const Decision *d) {
         const Bridge *bridge = &d->f->driver->bridge;
 
-        if (bridge->outdated || !streq(or_else(bridge->order, TARGET_DOWN), sync_target(d)))
+        if (bridge->outdated || !streq(or_else(bridge->request, TARGET_DOWN), sync_target(d)))
                 return true;
         return bridge->failure && d->f->now >= bridge->synced + RETRY;
 }
@@ -75,7 +75,7 @@ BridgeStatus bridge_status(const Decision *d, const char **ret_cause) {
                 return BRIDGE_FAILED;
         }
 
-        if (bridge->failure && streq(bridge->order, sync_target(d))) {
+        if (bridge->failure && streq(bridge->request, sync_target(d))) {
                 *ret_cause = bridge->failure;
                 return BRIDGE_FAILED;
         }

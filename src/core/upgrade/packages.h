@@ -37,3 +37,6 @@ Packages packages_gated(Arena *arena, Packages installed);
 const char *package_pattern(Arena *arena, const char *name, bool regex);
 /* A regular expression for this name alone. */
 const char *package_exact_pattern(Arena *arena, const char *name);
+
+/* Why the surveyed host can have no gate, and what happens there instead; or NULL. */
+const char *gate_refusal(Arena *arena, const Pending *pending);

@@ -7,8 +7,8 @@
 #include "ctl/fleet/fleet.h"
 #include "ctl/output.h"
 #include "ctl/request.h"
+#include "kube/blocking-client.h"
 #include "kube/cluster.h"
-#include "kube/policy.h"
 
 /* What follows a verb. */
 typedef enum Operand {

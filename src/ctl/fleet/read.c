@@ -4,11 +4,10 @@
 
 #include "base/log.h"
 #include "ctl/fleet/fleet.h"
+#include "kube/blocking-client.h"
 #include "kube/cluster.h"
 #include "kube/objects.h"
-#include "kube/policy.h"
 #include "store/config.h"
-#include "store/pool-order.h"
 
 /* The order of the table: the members that hold the rollout up come first. */
 typedef enum Rank { RANK_FAILED, RANK_HAS_SLOT, RANK_NOT_IDLE, RANK_HAS_REASON, RANK_FINE } Rank;

@@ -5,8 +5,7 @@
 #include "ctl/fleet/fleet.h"
 #include "ctl/output.h"
 #include "ctl/site.h"
-#include "slurm/call.h"
-#include "slurm/read.h"
+#include "slurm/client.h"
 
 /* A node that has nothing of ours in Slurm may be idle or waiting. Only it knows. */
 #define STATE_UNKNOWN "unknown"

@@ -4,7 +4,7 @@
 
 #include "base/sentence.h"
 #include "ctl/fleet/fleet.h"
-#include "store/pool-order.h"
+#include "store/config.h"
 
 typedef LIST(const Member *) MemberRefs;
 

@@ -3,6 +3,7 @@
 #include "core/diagnose/revision.h"
 #include "core/repair/next.h"
 #include "core/repair/undo.h"
+#include "core/upgrade/packages.h"
 
 static const char *copy(const View *view, const char *text) {
         if (!text)

@@ -1,9 +1,8 @@
 #include "daemon/worker/outside.h"
 #include "base/log.h"
 #include "fleetlock/client.h"
-#include "host/slurmd.h"
-#include "slurm/call.h"
-#include "slurm/read.h"
+#include "host/membership.h"
+#include "slurm/client.h"
 #include "store/record-file.h"
 
 #define WRONG_ARGUMENTS "the worker was given the wrong arguments"

@@ -119,7 +119,7 @@ void probe_bridge(const Probe *p) {
         BridgeState state = bridge_state_read(p);
 
         probe_bridge_link(p);
-        bridge->order = state.request;
+        bridge->request = state.request;
         bridge->synced = state.synced;
         bridge->failure = state.failure;
 

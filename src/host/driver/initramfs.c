@@ -14,7 +14,7 @@
 #include "base/process.h"
 #include "host/driver/initramfs.h"
 #include "host/driver/modinfo.h"
-#include "host/driver/modprobe.h"
+#include "host/driver/module.h"
 
 /* A header is "070701" or "070702", and then 13 fields of 8 hexadecimal digits. */
 #define HEADER_MAGIC "07070"

@@ -10,7 +10,7 @@ liblockstep_a_SOURCES += \
 	src/host/driver/kernel.c src/host/driver/kernel.h \
 	src/host/driver/libraries.c src/host/driver/libraries.h \
 	src/host/driver/modinfo.c src/host/driver/modinfo.h \
-	src/host/driver/modprobe.c src/host/driver/modprobe.h \
+	src/host/driver/module.c src/host/driver/module.h \
 	src/host/driver/pci.c src/host/driver/pci.h \
 	src/host/driver/reload.c src/host/driver/reload.h \
 	src/host/driver/signature.c src/host/driver/signature.h \

@@ -11,7 +11,7 @@
 #include "base/process.h"
 #include "base/root.h"
 #include "core/diagnose/driver.h"
-#include "core/diagnose/proof-schema.h"
+#include "core/diagnose/proof.h"
 #include "host/proof/library.h"
 #include "host/proof/prove.h"
 

@@ -1,5 +1,6 @@
 liblockstep_a_SOURCES += \
 	src/host/proof/cuda.c \
+	src/host/proof/gpu-setup.c src/host/proof/gpu-setup.h \
 	src/host/proof/library.c src/host/proof/library.h \
 	src/host/proof/nvidia-calls.h \
 	src/host/proof/nvidia-types.h \

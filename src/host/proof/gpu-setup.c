@@ -1,4 +1,4 @@
-#include "host/bridge/setup.h"
+#include "host/proof/gpu-setup.h"
 #include "base/log.h"
 #include "base/paths.h"
 #include "base/process.h"

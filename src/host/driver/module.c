@@ -9,7 +9,7 @@
 
 #include "host/driver/build.h"
 #include "host/driver/modinfo.h"
-#include "host/driver/modprobe.h"
+#include "host/driver/module.h"
 #include "host/driver/signature.h"
 #include "host/packages/installed.h"
 

@@ -12,7 +12,7 @@
 #include <systemd/sd-login.h>
 
 #include "base/process.h"
-#include "host/users/services.h"
+#include "host/users/podman.h"
 #include "host/users/systemd-link.h"
 #include "host/users/users.h"
 
