@@ -153,7 +153,7 @@ int command_plan(const Invocation *in) {
         Record stored = {};
         bool has_record = read_record(in, &stored) >= 0;
         Record record = { .repair = { .options = stored.repair.options, .pinned = usage_unexplained_module(&usage) },
-                          .attempt.node.returning = stored.attempt.node.returning,
+                          .attempt.fleet.node.returning = stored.attempt.fleet.node.returning,
                           .attempt.jobs_overdue = stored.attempt.jobs_overdue,
                           .rejections = stored.rejections,
                           .rollback = stored.rollback };

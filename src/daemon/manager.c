@@ -50,7 +50,7 @@ static bool needs_cluster(const Manager *m, Answer in_cluster) {
         const Record *record = &m->storage.record;
 
         /* A cordon of ours has to be lifted even if the kubelet or its setting has gone meanwhile. */
-        return in_cluster == ANSWER_YES || record->attempt.node.uid || record->fenced;
+        return in_cluster == ANSWER_YES || record->attempt.fleet.node.uid || record->fleet.fenced;
 }
 
 static void connect_cluster(Manager *m, const Facts *f) {

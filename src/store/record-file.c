@@ -46,19 +46,20 @@ static const Schema slurm_attempt_schema = SCHEMA(BOOL(drains), BOOL(restarts_sl
 #undef SELF
 
 #define SELF Attempt
-static const Schema attempt_schema =
-        SCHEMA(STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names),
-               NUMBER(cursor), ENUM(stage, stage_names), STRING_AS("order", operation.id),
-               ENUM_AS("order_remedy", operation.type, operation_names), NUMBER_AS("orders", operation.serial),
-               ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
-               OBJECT(baseline, baseline_schema), STRING_AS("doubts", warnings), STRING(counted_for),
-               BOOL(reboot_asked), BOOL(module_is_outdated), BOOL(lost), STRING_AS("node_uid", node.uid),
-               BOOL_AS("cordon_seen", node.cordon_seen), BOOL_AS("recreation_planned", node.recreation_planned),
-               OBJECT_AS("returning", node.returning, returning_schema), BOOL_AS("device_plugin", node.device_plugin),
-               BOOL_AS("dra_driver", node.dra_driver), BOOL_AS("plugin_needs_uncordon", node.plugin_needs_uncordon),
-               STRING_AS("slot_name", slot.name), STRING_AS("slot_uid", slot.uid), OBJECT(install, install_schema),
-               OBJECT(wave, wave_schema), OBJECT(setup, gpu_setup_schema), BOOL(setup_is_read), STRING(unset),
-               OBJECT(slurm, slurm_attempt_schema), BOOL(locked), BOOL(jobs_overdue));
+static const Schema attempt_schema = SCHEMA(
+        STRING(id), ENUM(remedy, remedy_names), STRING(from), STRING(target), ENUMS(steps, step_names), NUMBER(cursor),
+        ENUM(stage, stage_names), STRING_AS("order", operation.id),
+        ENUM_AS("order_remedy", operation.type, operation_names), NUMBER_AS("orders", operation.serial),
+        ENUM_AS("ending", result, result_names), NUMBER(gpus), NUMBER(partitions), STRINGS(modules),
+        OBJECT(baseline, baseline_schema), STRING_AS("doubts", warnings), STRING(counted_for), BOOL(reboot_asked),
+        BOOL(module_is_outdated), BOOL(lost), STRING_AS("node_uid", fleet.node.uid),
+        BOOL_AS("cordon_seen", fleet.node.cordon_seen), BOOL_AS("recreation_planned", fleet.node.recreation_planned),
+        OBJECT_AS("returning", fleet.node.returning, returning_schema),
+        BOOL_AS("device_plugin", fleet.node.device_plugin), BOOL_AS("dra_driver", fleet.node.dra_driver),
+        BOOL_AS("plugin_needs_uncordon", fleet.node.plugin_needs_uncordon), STRING_AS("slot_name", fleet.slot.name),
+        STRING_AS("slot_uid", fleet.slot.uid), OBJECT(install, install_schema), OBJECT(wave, wave_schema),
+        OBJECT(setup, gpu_setup_schema), BOOL(setup_is_read), STRING(unset),
+        OBJECT_AS("slurm", fleet.slurm, slurm_attempt_schema), BOOL_AS("locked", fleet.locked), BOOL(jobs_overdue));
 #undef SELF
 
 #define SELF Repair
@@ -121,13 +122,14 @@ static const Schema record_schema =
         SCHEMA(ENUM(state, state_names), NUMBER(since), STRING(boot_id), NUMBER(entered), OBJECT(repair, repair_schema),
                OBJECT(attempt, attempt_schema), OBJECTS(undo, undo_schema), OBJECT(last, result_schema),
                STRING(attempts_target), NUMBER(attempts), BOOL(paused), STRING(pause_reason), NUMBER(paused_until),
-               NUMBER(gpus_offered), BOOL(gpus_offered_known), STRING(request_taken),
-               OBJECT_AS("tally", statistics, statistics_schema), STRING(reboot_target), STRING(reboot_boot_id),
-               BOOL(reboot_was_required), BOOL(module_was_loaded), STRING(last_loaded), STRING(loaded_revision),
-               BOOL(fenced), BOOL(fence_lifted), NUMBER(gpus_working), OBJECTS(rejections, rejection_schema),
-               STRING(installed), STRING_AS("installed_revision", revision), STRINGS(approved), STRING(way_back),
+               NUMBER_AS("gpus_offered", fleet.gpus_offered), BOOL_AS("gpus_offered_known", fleet.gpus_offered_known),
+               STRING_AS("request_taken", fleet.request_taken), OBJECT_AS("tally", statistics, statistics_schema),
+               STRING(reboot_target), STRING(reboot_boot_id), BOOL(reboot_was_required), BOOL(module_was_loaded),
+               STRING(last_loaded), STRING(loaded_revision), BOOL_AS("fenced", fleet.fenced), BOOL(fence_lifted),
+               NUMBER(gpus_working), OBJECTS(rejections, rejection_schema), STRING(installed),
+               STRING_AS("installed_revision", revision), STRINGS(approved), STRING(way_back),
                OBJECT(rollback, rollback_schema), OBJECT_AS("trial", soak, soak_schema), OBJECT(bridge, bridge_schema),
-               OBJECT(slurm, slurm_schema), OBJECT(lock, lock_schema),
+               OBJECT_AS("slurm", fleet.slurm, slurm_schema), OBJECT_AS("lock", fleet.lock, lock_schema),
                NUMBER_AS("load_grace_began", deadlines[DEADLINE_LOAD_GRACE]),
                NUMBER_AS("jobs_began", deadlines[DEADLINE_JOBS]), NUMBER_AS("drain_began", deadlines[DEADLINE_DRAIN]),
                NUMBER_AS("shutdown_began", deadlines[DEADLINE_SHUTDOWN]),
@@ -163,9 +165,9 @@ static bool lists_are_complete(const Record *r) {
 }
 
 static bool lock_is_complete(const Record *r) {
-        if (r->lock.url)
-                return r->lock.group && r->lock.id;
-        return !r->attempt.locked && !r->lock.kept_for;
+        if (r->fleet.lock.url)
+                return r->fleet.lock.group && r->fleet.lock.id;
+        return !r->attempt.fleet.locked && !r->fleet.lock.kept_for;
 }
 
 static bool may_have_operation(State state) {

@@ -57,7 +57,7 @@ static Steps steps_of(Arena *arena, const Record *r, AttemptFlags flags) {
                 .remedy = r->attempt.remedy,
                 .installs = flags.upgrade || r->state == STATE_UPGRADING,
                 .drains = !flags.drained,
-                .evacuates = r->state == STATE_DRAINING || r->attempt.node.uid,
+                .evacuates = r->state == STATE_DRAINING || r->attempt.fleet.node.uid,
         };
         return steps_for_route(arena, route);
 }

@@ -131,7 +131,7 @@ static Status create_slot(Machine *m, Slot slot, const char **ret_uid) {
         f->slots = slots;
 
         /* A create that comes late is no new beginning for a node that has gone on with another. */
-        if (!m->daemon.record.attempt.slot.uid) {
+        if (!m->daemon.record.attempt.fleet.slot.uid) {
                 m->slot_number = f->serial;
                 m->slot_allowed = limit_for(f->rules->limit, f->machines.n);
                 m->failure_before_slot = failure;

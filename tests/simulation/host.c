@@ -163,7 +163,7 @@ static const char *run_guard(const Machine *m) {
         }
 
         SlurmFacts slurm = slurm_facts(m);
-        record_find_slurm(&m->on_disk, m->fleet->has_slurm, &facts);
+        fleet_find_slurm(&m->on_disk.fleet, &m->on_disk.attempt.fleet, m->fleet->has_slurm, &facts);
         if (facts.in_slurm)
                 facts.slurm = &slurm;
         return guard_blocker(f->arena, &facts, &m->on_disk);

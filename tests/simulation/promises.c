@@ -34,7 +34,7 @@ bool holds_slot(const Machine *m) {
 bool is_giving_slot_back(const Machine *m) {
         const Record *r = &m->on_disk;
 
-        return r->state == STATE_RESTORING && !r->attempt.slurm.drains && r->attempt.result != RESULT_ROLLED_BACK;
+        return r->state == STATE_RESTORING && !r->attempt.fleet.slurm.drains && r->attempt.result != RESULT_ROLLED_BACK;
 }
 
 static bool is_cordoned_for_repair(const Machine *m) {
@@ -67,10 +67,10 @@ static void check_disturbance(Machine *m, const Action *action) {
         promise(m, m->on_disk.attempt.counted_for, 5, "it evicts before the attempt is counted on disk");
 
         if (action->pod->tolerates_cordon) {
-                bool is_listed = strings_contain(m->on_disk.attempt.node.returning.pods, action->pod->uid);
+                bool is_listed = strings_contain(m->on_disk.attempt.fleet.node.returning.pods, action->pod->uid);
 
                 promise(m, is_listed, 5, "it evicts a pod that will come back before that is on disk");
-                promise(m, m->on_disk.attempt.node.returning.pods.n == 1, 5, "it evicts the pod that came back");
+                promise(m, m->on_disk.attempt.fleet.node.returning.pods.n == 1, 5, "it evicts the pod that came back");
         }
 
         if (!streq(m->counted_target, r->attempt.target))
@@ -91,7 +91,7 @@ static bool may_go_down(const Machine *m, const Pod *pod) {
         /* An earlier repair's eviction may have ended that one, while the daemon's list still showed it. */
         if (pod->tolerates_cordon)
                 return m->operator_is_replacement ||
-                       strings_contain(m->on_disk.attempt.node.returning.pods, m->ended_operator);
+                       strings_contain(m->on_disk.attempt.fleet.node.returning.pods, m->ended_operator);
         return pod->failing || pod->kind == POD_DAEMON_SET;
 }
 
@@ -103,14 +103,14 @@ static bool gives_up_slot(const Machine *m, const Action *action) {
         if (action->type != ACTION_CALL_SLURM || slurm_call_from_words(action->arguments, &call) < 0)
                 return false;
 
-        return call.verb == SLURM_UNRESERVE && streq(call.operand, m->daemon.record.attempt.slurm.slot);
+        return call.verb == SLURM_UNRESERVE && streq(call.operand, m->daemon.record.attempt.fleet.slurm.slot);
 }
 
 /* A request that comes late is excused when it arrives, so one that is wrong has to be caught when it is sent. */
 static void check_giving_up(Machine *m) {
         const Record *r = &m->daemon.record;
 
-        if (!r->attempt.locked && !r->attempt.slurm.slot)
+        if (!r->attempt.fleet.locked && !r->attempt.fleet.slurm.slot)
                 return;
 
         promise(m, r->state == STATE_RESTORING, 1, "it gives up its slot in the middle of a repair");
@@ -131,11 +131,11 @@ void promises_on_action(Machine *m, const Action *action) {
         if (action->type == ACTION_CALL_SLURM)
                 slurm_promises_on_call(m, (SlurmVerb) value_of(&slurm_verb_names, action->arguments.items[0]));
         if (action->type == ACTION_CALL_LOCK && streq(action->target, LOCK_TAKE))
-                promise(m, m->on_disk.lock.url, 4, "it asks for the lock before that is on disk");
+                promise(m, m->on_disk.fleet.lock.url, 4, "it asks for the lock before that is on disk");
         if (action->type == ACTION_START_UNIT && !streq(action->target, SLURM_UNIT))
                 promise(m, !m->service_stopped_by_hand, 4, "it starts a unit that a person stopped");
         if (action->patch.unschedulable == ANSWER_YES)
-                promise(m, undo_last(&m->on_disk, UNDO_CORDON) || m->on_disk.fenced, 4,
+                promise(m, undo_last(&m->on_disk, UNDO_CORDON) || m->on_disk.fleet.fenced, 4,
                         "it cordons before that is on disk");
 }
 
@@ -144,7 +144,7 @@ static void check_beginning(Machine *m, const Record *after) {
 
         /* What it has heard of its slot may be a minute old, but it has to hear again before it changes anything. */
         m->released = !holds_slot(m);
-        if (after->attempt.slurm.slot && m->fleet->settings.halt_after_failures == 1)
+        if (after->attempt.fleet.slurm.slot && m->fleet->settings.halt_after_failures == 1)
                 FOREACH(note, m->fleet->reservations)
                         promise(m, !streq(note->name, failure), 5, "it begins although the rollout had halted");
 }

@@ -6,7 +6,7 @@
 
 static bool is_drained_for_repair(const Machine *m) {
         /* A drain that has come late, or has become the fence, has no attempt. */
-        if (m->released || !m->on_disk.attempt.slurm.drains)
+        if (m->released || !m->on_disk.attempt.fleet.slurm.drains)
                 return false;
         return m->slurm.node.drained && streq(m->slurm.node.reason, SLURM_REASON_REPAIR);
 }
@@ -29,7 +29,7 @@ void slurm_promises_on_call(Machine *m, SlurmVerb verb) {
         const Record *r = &m->on_disk;
 
         if (verb == SLURM_DRAIN || verb == SLURM_RESERVE)
-                promise(m, r->slurm.involved, 4, "it writes to Slurm before that is on disk");
+                promise(m, r->fleet.slurm.involved, 4, "it writes to Slurm before that is on disk");
 
         if (verb == SLURM_DRAIN && m->daemon.record.state == STATE_DRAINING)
                 check_limit(m);

@@ -98,8 +98,8 @@ void slurm_start_slurmd(Machine *m, void *boot_id) {
                 if (!node->reason || m->fleet->slurm_is_recent) {
                         node->reason = TOO_FEW_GPUS;
                         /* Only a daemon that was looking after the node could know of that drain now. */
-                        if (!streq(m->on_disk.slurm.their_reason, HAND_REASON) ||
-                            !streq(m->daemon.record.slurm.their_reason, HAND_REASON))
+                        if (!streq(m->on_disk.fleet.slurm.their_reason, HAND_REASON) ||
+                            !streq(m->daemon.record.fleet.slurm.their_reason, HAND_REASON))
                                 slurm->drained_by_hand_at = 0;
                 }
         } else

@@ -120,7 +120,7 @@ START_TEST(a_waiting_node) {
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_DELETE_SLOT), cases[_i].deletes);
         ASSERT_SAYS(cases[_i].name, d.reason, cases[_i].claims ? "Taking a slot" : cases[_i].says);
         ck_assert_msg((d.next.state == STATE_DRAINING) == cases[_i].begins &&
-                              !d.next.attempt.slot.uid == !cases[_i].begins,
+                              !d.next.attempt.fleet.slot.uid == !cases[_i].begins,
                       "%s", cases[_i].name);
 }
 END_TEST

@@ -131,14 +131,14 @@ START_TEST(a_slurm_that_never_answered_is_forgotten) {
 
         w.installed = w.loaded;
         world_run(&w, USEC_PER_MINUTE);
-        w.record.slurm = (SlurmState){ .involved = true, .node = has_answered ? "gpu1" : NULL };
+        w.record.fleet.slurm = (SlurmState){ .involved = true, .node = has_answered ? "gpu1" : NULL };
 
         Facts f = world_facts(&w);
         f.slurm = &(SlurmFacts){ .error = "no answer" };
         f.slurm_seen = f.uptime;
 
         Decision d = decide(scratch, &f, &w.record);
-        ck_assert(d.next.slurm.involved == has_answered);
+        ck_assert(d.next.fleet.slurm.involved == has_answered);
         ck_assert_uint_eq(d.blockers.n, has_answered ? 1 : 0);
 }
 END_TEST

@@ -202,7 +202,7 @@ static Status patch_node(World *w, const NodePatch *patch) {
         if (!streq(patch->if_version, w->node.version))
                 return STATUS_FAILED;
 
-        if (patch->unschedulable == ANSWER_YES && !w->on_disk.fenced)
+        if (patch->unschedulable == ANSWER_YES && !w->on_disk.fleet.fenced)
                 ck_assert_msg(w->has_slot && undo_last(&w->on_disk, UNDO_CORDON),
                               "a cordon with no slot, or not on disk");
         if (patch->unschedulable == ANSWER_NO)
@@ -448,7 +448,7 @@ static Status perform(World *w, const Action *a) {
                 return STATUS_DONE;
         case ACTION_DELETE_SLOT:
                 ck_assert_msg(!label_get(w->node.annotations, ANNOTATION_CORDON) || node_is_held(&w->node) ||
-                                      w->on_disk.fenced,
+                                      w->on_disk.fleet.fenced,
                               "a slot freed under our cordon");
                 w->has_slot = false;
                 return STATUS_DONE;

@@ -13,7 +13,7 @@
 #define FREE_TRIES 3
 
 static Action call_of(const Decision *d, const char *verb) {
-        const LockState *lock = &d->next.lock;
+        const LockState *lock = &d->next.fleet.lock;
         Action action = { .type = ACTION_CALL_LOCK, .target = verb, .needs_record = streq(verb, LOCK_TAKE) };
 
         APPEND(d->arena, action.arguments, lock->url);
@@ -45,7 +45,7 @@ static LockState configured_lock(const Decision *d) {
 }
 
 static bool is_configured_lock(const Decision *d) {
-        const LockState *lock = &d->next.lock;
+        const LockState *lock = &d->next.fleet.lock;
         LockState wanted = configured_lock(d);
 
         return streq(lock->url, wanted.url) && streq(lock->group, wanted.group) && streq(lock->id, wanted.id);
@@ -54,18 +54,18 @@ static bool is_configured_lock(const Decision *d) {
 static Progress ask_for_lock(Decision *d) {
         const Outcome *outcome = last_outcome(d->f, LOCK_TAKE);
 
-        d->next.lock.recheck_at = 0;
+        d->next.fleet.lock.recheck_at = 0;
         want(d, call_of(d, LOCK_TAKE));
         if (!outcome || outcome->last_status == STATUS_DONE)
                 return PROGRESS_WAITING;
 
         BlockerType type = outcome->last_status == STATUS_REFUSED ? BLOCKER_LOCK_TAKEN : BLOCKER_LOCK_FAILING;
-        return wait_blocked(d, type, "lock", "Cannot take the lock of the group %s: %s.", d->next.lock.group,
+        return wait_blocked(d, type, "lock", "Cannot take the lock of the group %s: %s.", d->next.fleet.lock.group,
                             outcome->detail);
 }
 
 static Progress acquire(Decision *d) {
-        LockState *lock = &d->next.lock;
+        LockState *lock = &d->next.fleet.lock;
 
         if (!d->f->settings.lock_url)
                 return PROGRESS_DONE;
@@ -90,7 +90,7 @@ static Progress acquire(Decision *d) {
 }
 
 static void enlist(Decision *d) {
-        d->next.attempt.locked = d->f->settings.lock_url;
+        d->next.attempt.fleet.locked = d->f->settings.lock_url;
 }
 
 static bool was_refused(const Outcome *outcome) {
@@ -101,19 +101,19 @@ static bool was_refused(const Outcome *outcome) {
 static Progress await_facts(Decision *d) {
         const Outcome *outcome = last_outcome(d->f, LOCK_TAKE);
 
-        if (!d->next.attempt.locked || has_succeeded(outcome) || was_refused(outcome))
+        if (!d->next.attempt.fleet.locked || has_succeeded(outcome) || was_refused(outcome))
                 return PROGRESS_DONE;
         return ask_for_lock(d);
 }
 
 static const char *loss(const Decision *d) {
-        if (d->next.attempt.locked && was_refused(last_outcome(d->f, LOCK_TAKE)))
+        if (d->next.attempt.fleet.locked && was_refused(last_outcome(d->f, LOCK_TAKE)))
                 return "The server has given this host's lock to another.";
         return NULL;
 }
 
 static Progress free_lock(Decision *d) {
-        LockState *lock = &d->next.lock;
+        LockState *lock = &d->next.fleet.lock;
         const Outcome *outcome = last_outcome(d->f, LOCK_FREE);
 
         /* The answer to the first request does not count for the second. */
@@ -137,21 +137,21 @@ static Progress free_lock(Decision *d) {
 static Progress release(Decision *d) {
         Record *r = &d->next;
 
-        if (!r->attempt.locked)
+        if (!r->attempt.fleet.locked)
                 return PROGRESS_DONE;
 
         /* The protocol cannot carry a rejection. The lock holds the others up instead. */
         if (r->attempt.result == RESULT_ROLLED_BACK)
-                r->lock.kept_for = r->rollback.from;
+                r->fleet.lock.kept_for = r->rollback.from;
 
-        if (!r->lock.kept_for && free_lock(d) != PROGRESS_DONE) {
+        if (!r->fleet.lock.kept_for && free_lock(d) != PROGRESS_DONE) {
                 const Outcome *outcome = last_outcome(d->f, LOCK_FREE);
 
                 if (!outcome || outcome->failures < FREE_TRIES)
                         return wait_for_outcome(d, outcome, "Freeing the lock");
         }
 
-        r->attempt.locked = false;
+        r->attempt.fleet.locked = false;
         return PROGRESS_DONE;
 }
 
@@ -160,23 +160,23 @@ static Progress recover(Decision *d) {
         if (!d->f->settings.lock_url)
                 return PROGRESS_DONE;
 
-        d->next.lock = configured_lock(d);
-        d->next.attempt.locked = true;
+        d->next.fleet.lock = configured_lock(d);
+        d->next.attempt.fleet.locked = true;
         return PROGRESS_DONE;
 }
 
 static bool is_needed(const Decision *d) {
         const Record *r = &d->next;
 
-        if (r->attempt.locked || r->lock.kept_for)
+        if (r->attempt.fleet.locked || r->fleet.lock.kept_for)
                 return true;
 
         /* It is kept while facts are on their way, and through no other wait. */
-        return r->state == STATE_WAITING && r->lock.recheck_at == 0 && (d->wants_lock || !d->reason);
+        return r->state == STATE_WAITING && r->fleet.lock.recheck_at == 0 && (d->wants_lock || !d->reason);
 }
 
 static void reconcile(Decision *d) {
-        const LockState *lock = &d->next.lock;
+        const LockState *lock = &d->next.fleet.lock;
 
         if (!lock->url || is_needed(d))
                 return;
@@ -200,24 +200,24 @@ const Coordinator lock_coordinator = {
 const char *explain_held_slot(const Decision *d) {
         const Record *r = &d->next;
         const Outcome *outcome = last_outcome(d->f, LOCK_FREE);
-        const char *version = record_slot_kept_for(r);
+        const char *version = fleet_slot_kept_for(&r->fleet);
 
-        if (r->state == STATE_FAILED && r->attempt.locked)
+        if (r->state == STATE_FAILED && r->attempt.fleet.locked)
                 return arena_printf(d->arena, "This host keeps its lock at %s until the failed repair has ended.",
-                                    r->lock.url);
+                                    r->fleet.lock.url);
 
         if (version) {
                 const char *text = arena_printf(d->arena,
                                                 "This host keeps its %s, so that driver %s does not spread. "
                                                 "Reject that version on the other hosts.",
-                                                r->lock.kept_for ? "lock" : "slot in Slurm", version);
+                                                r->fleet.lock.kept_for ? "lock" : "slot in Slurm", version);
 
                 if (!request_is_accepted(d->arena, r, VERB_RELEASE))
                         return text;
                 return SENTENCES(d->arena, text, "Then let them go on: lockstepctl release");
         }
 
-        if (r->lock.url && r->lock.recheck_at == 0 && outcome && outcome->failures > 0)
+        if (r->fleet.lock.url && r->fleet.lock.recheck_at == 0 && outcome && outcome->failures > 0)
                 return arena_printf(d->arena, "This host may still hold its lock, and goes on trying to free it: %s.",
                                     outcome->detail);
         return NULL;

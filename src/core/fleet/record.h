@@ -55,3 +55,49 @@ typedef struct LockState {
         const char *kept_for;         /* as for Slurm's slot */
         usec_t recheck_at;            /* wall clock. It has been freed, but a request for it may arrive late. */
 } LockState;
+
+typedef struct FleetAttempt {
+        NodeState node;
+        SlotState slot;
+        SlurmAttempt slurm;
+        bool locked; /* it holds the record's FleetLock */
+} FleetAttempt;
+
+typedef struct FleetRecord {
+        bool fenced;               /* Fence= may have cordoned the Node */
+        uint64_t gpus_offered;     /* by the Node, while the driver was healthy */
+        bool gpus_offered_known;   /* which tells a count of 0 from none */
+        const char *request_taken; /* the annotation, until it is gone from the Node */
+
+        SlurmState slurm;
+        LockState lock;
+} FleetRecord;
+
+static inline bool fleet_is_fenced(const FleetRecord *fleet) {
+        return fleet->fenced || fleet->slurm.fenced;
+}
+
+/* The version whose rollback is why this host keeps its slot or its lock, or NULL. */
+static inline const char *fleet_slot_kept_for(const FleetRecord *fleet) {
+        return or_else(fleet->slurm.slot_kept_for, fleet->lock.kept_for);
+}
+
+static inline void fleet_release_kept_slot(FleetRecord *fleet) {
+        fleet->slurm.slot_kept_for = NULL;
+        fleet->lock.kept_for = NULL;
+}
+
+/* Sets f->in_slurm and f->slurm_node. What was begun in Slurm is finished there, even while slurmd is away. */
+static inline void fleet_find_slurm(const FleetRecord *fleet, const FleetAttempt *attempt, bool has_slurmd, Facts *f) {
+        f->in_slurm = attempt->slurm.drains || slurm_membership(&f->settings, has_slurmd, &f->hooks);
+        f->slurm_node = (SlurmName){ fleet->slurm.node, or_else(f->settings.slurm_node_name, NULL) };
+}
+
+/* Whether the cluster's policy governs the attempt. */
+static inline bool fleet_has_policy(const FleetAttempt *attempt) {
+        return attempt->slot.uid;
+}
+
+static inline void fleet_add_options(const FleetAttempt *attempt, Options *options) {
+        options->returning = attempt->node.returning;
+}

@@ -19,7 +19,7 @@ static Progress await_policy(Decision *d) {
         const Attempt *attempt = &d->next.attempt;
         bool may_depend_on_it = attempt_will_install(attempt) || attempt->remedy == REMEDY_REBOOT;
 
-        if (!attempt->slot.uid || !may_depend_on_it)
+        if (!fleet_has_policy(&attempt->fleet) || !may_depend_on_it)
                 return PROGRESS_DONE;
         return await_source(d, settings_source(d->f));
 }

@@ -35,7 +35,7 @@ Goal goal_for(Arena *arena, const Facts *f, const Record *r) {
                 .cause = diagnosis->findings.n > 0 ? diagnosis->findings.items[0].message : NULL,
         };
 
-        goal.options.returning = r->attempt.node.returning;
+        fleet_add_options(&r->attempt.fleet, &goal.options);
         goal.options.evict_jobs |= r->attempt.jobs_overdue;
         goal.options.module_is_outdated = r->attempt.module_is_outdated;
 

@@ -30,7 +30,7 @@ static Outlook outlook_of_idle(const Decision *d) {
                 return OUTLOOK_UNKNOWN;
         if (settings_are_being_read(f))
                 return OUTLOOK_UNKNOWN;
-        if (record_slot_kept_for(r))
+        if (fleet_slot_kept_for(&r->fleet))
                 return OUTLOOK_NEEDS_PERSON;
         if (f->diagnosis->verdict == VERDICT_ABSENT)
                 return OUTLOOK_SETTLED;

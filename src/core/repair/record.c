@@ -18,8 +18,3 @@ Record record_after_loss(const char *id, const char *cause, usec_t now) {
                 .attempt = { .id = id, .target = "unknown", .stage = STAGE_COMMITTED, .lost = true },
         };
 }
-
-void record_find_slurm(const Record *record, bool has_slurmd, Facts *f) {
-        f->in_slurm = record->attempt.slurm.drains || slurm_membership(&f->settings, has_slurmd, &f->hooks);
-        f->slurm_node = (SlurmName){ record->slurm.node, or_else(f->settings.slurm_node_name, NULL) };
-}

@@ -1,6 +1,9 @@
 #pragma once
 
-/* All that the service remembers. It is on disk before anything that it describes is done. */
+/* All that the service remembers. It is on disk before anything that it describes is done.
+ *
+ * A repair is the wish to fix the driver. It makes one attempt after another, and each attempt runs a list of steps.
+ * What an attempt has changed is on the undo list. The upgrade and the fleet have their parts in their own folders. */
 
 #include "core/diagnose/diagnosis.h"
 #include "core/diagnose/gpu-settings.h"
@@ -38,7 +41,7 @@ typedef enum Result {
 /* How far an attempt has gone, and so what becomes of it when a step cannot finish. A cancel does not depend on it. */
 typedef enum Stage {
         STAGE_UNTOUCHED, /* nobody's work was moved or stopped: it is dropped at the first blocker, at no cost */
-        STAGE_DISTURBED, /* the old driver is still whole: it waits out a blocker, and backs out at the deadline */
+        STAGE_DISTURBED, /* the old driver is still there: it waits out a blocker, and backs out at the deadline */
         STAGE_COMMITTED, /* the old driver is gone: it goes on, or fails */
 } Stage;
 
@@ -176,13 +179,10 @@ typedef struct Attempt {
         bool module_is_outdated; /* it is of another revision than the packages, which no probe can see */
         bool jobs_overdue;       /* WaitForJobs= has run out. The next attempt may meet new jobs, and waits anew. */
         bool lost;               /* its record was: what it changed has to be read from the schedulers */
-        bool locked;             /* it holds the record's FleetLock */
 
         Install install;
-        NodeState node;
-        SlotState slot;
         WaveState wave;
-        SlurmAttempt slurm;
+        FleetAttempt fleet;
 } Attempt;
 
 /* The wish to fix the driver, which may take several attempts. */
@@ -280,17 +280,13 @@ typedef struct Record {
         bool module_was_loaded; /* in this boot, and no attempt has begun since; if it is gone, a person has removed it
                                  */
 
-        bool fenced;       /* Fence= may have closed the host */
         bool fence_lifted; /* by a cancel or an uncordon, until the driver works again */
 
         bool paused;
         const char *pause_reason;
         usec_t paused_until; /* wall clock; 0 for good */
 
-        uint64_t gpus_offered;     /* by the scheduler, while the driver was healthy */
-        bool gpus_offered_known;   /* which tells a count of 0 from none */
-        uint64_t gpus_working;     /* by nvidia-smi, likewise */
-        const char *request_taken; /* the annotation, until it is gone from the Node */
+        uint64_t gpus_working; /* by nvidia-smi, while the driver was healthy */
 
         Rejections rejections;
         const char *installed; /* the libraries' version at the last verdict, to notice a person going back */
@@ -301,17 +297,14 @@ typedef struct Record {
         Rollback rollback;
         Soak soak;
         BridgeRequest bridge;
-        SlurmState slurm;
-        LockState lock;
+
+        FleetRecord fleet;
 
         Cache cache;
 } Record;
 
 /* In place of a record that cannot be read. */
 Record record_after_loss(const char *id, const char *cause, usec_t now);
-
-/* Sets f->in_slurm and f->slurm_node. What was begun in Slurm is finished there, even while slurmd is away. */
-void record_find_slurm(const Record *record, bool has_slurmd, Facts *f);
 
 static inline bool operation_installs(OperationType type) {
         return type == OPERATION_UPGRADE || type == OPERATION_ROLLBACK;
@@ -340,15 +333,6 @@ static inline bool record_is_being_cancelled(const Record *record) {
 /* Whether a rollback is due, or has yet to pass validation. */
 static inline bool record_has_rollback(const Record *record) {
         return record->rollback.state != ROLLBACK_STATE_NONE;
-}
-
-static inline bool record_is_fenced(const Record *record) {
-        return record->fenced || record->slurm.fenced;
-}
-
-/* The version whose rollback is why this host keeps its slot or its lock, or NULL. */
-static inline const char *record_slot_kept_for(const Record *record) {
-        return or_else(record->slurm.slot_kept_for, record->lock.kept_for);
 }
 
 /* Whether a repair is wanted or under way, so that the work on the host has to be followed. */

@@ -2,7 +2,7 @@
 #include "base/sentence.h"
 #include "core/repair/attempt.h"
 #include "core/upgrade/rejection.h"
-#include "core/upgrade/rollback.h"
+#include "core/upgrade/upgrade.h"
 
 #define REJECTIONS_MAX 1000
 
@@ -91,7 +91,7 @@ static int apply_rollback(Arena *arena, Record *r, const Request *request, const
 }
 
 static int apply_cancel(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
-        if (!r->repair.id && !record_is_fenced(r) && !r->rollback.to)
+        if (!r->repair.id && !fleet_is_fenced(&r->fleet) && !record_has_rollback(r))
                 return fail(error, -EINVAL,
                             "There is no repair to cancel. To keep one from starting: lockstepctl pause");
 
@@ -134,11 +134,10 @@ static int apply_release(Arena *arena, Record *r, const Request *request, const 
                             "The last repair failed. To give the host back as it is: lockstepctl cancel");
         if (state_has_steps(r->state))
                 return fail(error, -EBUSY, "A repair is under way. Wait for its end: lockstepctl wait");
-        if (!record_slot_kept_for(r))
+        if (!fleet_slot_kept_for(&r->fleet))
                 return fail(error, -ENOENT, "This host keeps no slot or lock after a rollback.");
 
-        r->slurm.slot_kept_for = NULL;
-        r->lock.kept_for = NULL;
+        fleet_release_kept_slot(&r->fleet);
         return 0;
 }
 

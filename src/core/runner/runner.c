@@ -100,7 +100,7 @@ static Facts gather(Runner *runner, Arena *arena) {
         };
 
         runner->effects->gather(arena, &f, runner->userdata);
-        record_find_slurm(runner->record, runner->has_slurmd, &f);
+        fleet_find_slurm(&runner->record->fleet, &runner->record->attempt.fleet, runner->has_slurmd, &f);
         jobs_report(runner, arena, &f);
         return f;
 }

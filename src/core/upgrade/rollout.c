@@ -174,7 +174,7 @@ static Progress release(Decision *d) {
         const Attempt *attempt = &d->next.attempt;
         const Rejection *untold = find_untold(&d->next);
 
-        if (!untold || !attempt->slot.uid || attempt->result == RESULT_CANCELLED)
+        if (!untold || !attempt->fleet.slot.uid || attempt->result == RESULT_CANCELLED)
                 return PROGRESS_DONE;
         if (await_source(d, &d->f->cluster.rollout_source) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
@@ -185,7 +185,7 @@ static Progress release(Decision *d) {
 static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const ClusterFacts *c = &f->cluster;
 
-        if (!r->attempt.node.uid || r->attempt.operation.type != OPERATION_UPGRADE)
+        if (!r->attempt.fleet.node.uid || r->attempt.operation.type != OPERATION_UPGRADE)
                 return NULL;
         if (!c->rollout_source.known)
                 return or_else(c->rollout_source.error, "the cluster could not be read");

@@ -44,7 +44,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
         if (!guard_needs_users(&record->attempt))
                 return guard_blocker(arena, &facts, record);
 
-        if (record->attempt.node.uid) {
+        if (record->attempt.fleet.node.uid) {
                 cluster = cluster_read(&(ClusterAccess){
                         { .path = or_else(facts.settings.kubeconfig, kubelet.kubeconfig) }, facts.settings.node_name });
                 facts.cluster = cluster_facts(cluster, arena);
@@ -53,7 +53,7 @@ static const char *run_guard(Arena *arena, const Record *record, DriverFacts *re
 
         SlurmFacts slurm;
         facts.hooks = hooks_find(root, configuration_directory());
-        record_find_slurm(record, slurmd_find(root).present, &facts);
+        fleet_find_slurm(&record->fleet, &record->attempt.fleet, slurmd_find(root).present, &facts);
         if (facts.in_slurm) {
                 slurm = outside_read_slurm(root, facts.slurm_node);
                 facts.slurm = &slurm;

@@ -78,22 +78,22 @@ Reply outside_call_lock(const Work *work) {
 
 /* The other hosts still have to stay away from that driver. */
 static bool has_to_keep_slot(const Record *record) {
-        return record->state == STATE_FAILED || record_slot_kept_for(record);
+        return record->state == STATE_FAILED || fleet_slot_kept_for(&record->fleet);
 }
 
 static void leave_lock(Arena *arena, const Record *record) {
-        const FleetLock lock = { record->lock.url, record->lock.group, record->lock.id };
+        const FleetLock lock = { record->fleet.lock.url, record->fleet.lock.group, record->fleet.lock.id };
         const char *command = fleetlock_command_to_free(arena, &lock);
         Error error;
 
-        if (has_to_keep_slot(record) && record->lock.recheck_at == 0)
+        if (has_to_keep_slot(record) && record->fleet.lock.recheck_at == 0)
                 log_warning("This host keeps its lock, since its driver failed. To free it: %s", command);
         else if (fleetlock_free(&lock, &error) < 0)
                 log_warning("This host may still hold its lock: %s. To free it: %s", error.message, command);
 }
 
 static void leave_slurm(const Root *root, const Record *record) {
-        SlurmFacts slurm = outside_read_slurm(root, (SlurmName){ .recorded = record->slurm.node });
+        SlurmFacts slurm = outside_read_slurm(root, (SlurmName){ .recorded = record->fleet.slurm.node });
         const char *node = slurm.node.name;
 
         if (slurm.error) {
@@ -127,9 +127,9 @@ int outside_leave(const Root *root) {
                 return log_error(r, "Cannot tell whether this host holds a slot or a lock: %s: %s.",
                                  record_path(root->arena), error.message);
 
-        if (record.lock.url)
+        if (record.fleet.lock.url)
                 leave_lock(root->arena, &record);
-        if (record.slurm.involved)
+        if (record.fleet.slurm.involved)
                 leave_slurm(root, &record);
         return 0;
 }

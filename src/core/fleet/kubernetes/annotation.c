@@ -24,13 +24,13 @@ void annotation_take_request(Decision *d) {
 
         /* Remembered until it is gone, so that a failed removal does not repeat it. */
         const char *text = label_get(node->annotations, ANNOTATION_REQUEST);
-        if (text && !streq(text, d->next.request_taken))
+        if (text && !streq(text, d->next.fleet.request_taken))
                 answer_request(d, text);
-        d->next.request_taken = text;
+        d->next.fleet.request_taken = text;
 }
 
 void annotation_remove_request(Decision *d) {
-        if (!d->f->cluster.node || !d->next.request_taken)
+        if (!d->f->cluster.node || !d->next.fleet.request_taken)
                 return;
 
         /* The record of this very decision is not on disk yet. */

@@ -37,7 +37,7 @@ static void guard_from_autoscalers(Decision *d, const Node *node) {
 
 Progress cordon_ensure(Decision *d) {
         const Node *node = attempt_node(d->f, &d->next.attempt);
-        NodeState *state = &d->next.attempt.node;
+        NodeState *state = &d->next.attempt.fleet.node;
 
         assert(node);
 
@@ -72,7 +72,7 @@ static void uncordon_or_hand_over(Decision *d, const Node *node) {
                 /* The cordon is the hold's from here on, so that the repair can end and free its slot. */
                 edit_annotation(d, ANNOTATION_CORDON, CORDON_HOLD);
         else if (node->unschedulable && fence_stays(d)) {
-                d->next.fenced = true;
+                d->next.fleet.fenced = true;
                 edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
         } else {
                 d->patch.unschedulable = ANSWER_NO;
@@ -96,7 +96,7 @@ Progress cordon_lift(Decision *d) {
                 undo_drop(d->arena, r, UNDO_CORDON, NULL);
                 undo_drop(d->arena, r, UNDO_ANNOTATION, NULL);
                 undo_drop(d->arena, r, UNDO_LABEL, NULL);
-                r->attempt.node.cordon_seen = false;
+                r->attempt.fleet.node.cordon_seen = false;
                 return PROGRESS_DONE;
         }
 
@@ -118,7 +118,7 @@ static bool fence_is_wanted(const Decision *d) {
 }
 
 static void put_up_fence(Decision *d) {
-        d->next.fenced = true;
+        d->next.fleet.fenced = true;
         d->patch_needs_record = true;
         d->patch.unschedulable = ANSWER_YES;
         edit_annotation(d, ANNOTATION_CORDON, CORDON_FENCE);
@@ -135,7 +135,7 @@ static void lift_parked_cordon(Decision *d, const Node *node) {
 }
 
 static bool attempt_has_cordon(const Attempt *attempt) {
-        return attempt->node.uid && !step_is_current(attempt, STEP_LIFT_FENCE);
+        return attempt->fleet.node.uid && !step_is_current(attempt, STEP_LIFT_FENCE);
 }
 
 void cordon_reconcile_fence(Decision *d) {
@@ -146,10 +146,10 @@ void cordon_reconcile_fence(Decision *d) {
         if (!node || attempt_has_cordon(&r->attempt))
                 return;
 
-        bool was_fenced = r->fenced;
-        r->fenced = streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE);
+        bool was_fenced = r->fleet.fenced;
+        r->fleet.fenced = streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_FENCE);
 
-        if (r->fenced) {
+        if (r->fleet.fenced) {
                 /* A person has uncordoned it. */
                 if (!node->unschedulable)
                         r->fence_lifted = true;
@@ -177,7 +177,7 @@ static Blocker blocker_of_hold(const Decision *d) {
 void cordon_reconcile_hold(Decision *d) {
         const Node *node = d->f->cluster.node;
 
-        if (!node || attempt_has_cordon(&d->next.attempt) || d->next.fenced)
+        if (!node || attempt_has_cordon(&d->next.attempt) || d->next.fleet.fenced)
                 return;
         if (!streq(label_get(node->annotations, ANNOTATION_CORDON), CORDON_HOLD))
                 return;

@@ -194,7 +194,7 @@ static Progress await_ends(Decision *d, Turn first, Turn last) {
 
 /* All are listed before the first is evicted, so that none is taken for the replacement of another. */
 static Progress note_returning(Decision *d) {
-        Returning *returning = &d->next.attempt.node.returning;
+        Returning *returning = &d->next.attempt.fleet.node.returning;
 
         FOREACH(entry, d->plan.pods) {
                 const Pod *pod = entry->pod;

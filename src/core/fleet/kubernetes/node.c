@@ -3,7 +3,7 @@
 const Node *attempt_node(const Facts *f, const Attempt *attempt) {
         const Node *node = f->cluster.node;
 
-        if (!node || !streq(node->uid, attempt->node.uid))
+        if (!node || !streq(node->uid, attempt->fleet.node.uid))
                 return NULL;
         return node;
 }

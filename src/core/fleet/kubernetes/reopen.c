@@ -24,7 +24,7 @@ static const char *const plugin_names[] = {
 };
 
 void plugins_note(Decision *d) {
-        NodeState *state = &d->next.attempt.node;
+        NodeState *state = &d->next.attempt.fleet.node;
 
         FOREACH(pod, d->f->cluster.pods) {
                 if (pod->plugin == PLUGIN_NONE || pod->finished)
@@ -67,7 +67,7 @@ static const char *find_absence(const Decision *d, PluginKind kind) {
 }
 
 static const char *find_any_absence(const Decision *d) {
-        const NodeState *state = &d->next.attempt.node;
+        const NodeState *state = &d->next.attempt.fleet.node;
         const char *absence = NULL;
 
         if (state->device_plugin)
@@ -82,12 +82,12 @@ static const char *find_shortage(const Decision *d) {
         const Record *r = &d->next;
         uint64_t offered = d->f->cluster.node->gpus;
 
-        if (offered < r->gpus_offered)
+        if (offered < r->fleet.gpus_offered)
                 return arena_printf(d->arena, "The node offers %" PRIu64 " of its %" PRIu64 " GPUs", offered,
-                                    r->gpus_offered);
+                                    r->fleet.gpus_offered);
 
         /* We were installed during the mismatch. */
-        if (offered == 0 && !r->gpus_offered_known && r->attempt.node.device_plugin)
+        if (offered == 0 && !r->fleet.gpus_offered_known && r->attempt.fleet.node.device_plugin)
                 return "The node offers no GPU";
         return NULL;
 }
@@ -158,7 +158,7 @@ static Progress await_plugins(Decision *d) {
 }
 
 static Progress plugins_await_cordoned(Decision *d) {
-        const NodeState *state = &d->next.attempt.node;
+        const NodeState *state = &d->next.attempt.fleet.node;
 
         if (!state->device_plugin && !state->dra_driver)
                 return PROGRESS_DONE;
@@ -169,7 +169,7 @@ static Progress plugins_await_cordoned(Decision *d) {
 
 static Progress plugins_await_uncordoned(Decision *d) {
         /* A plugin that we do not know by its pod may need the uncordon too, so the count is checked here as well. */
-        if (!d->next.attempt.node.plugin_needs_uncordon)
+        if (!d->next.attempt.fleet.node.plugin_needs_uncordon)
                 return await_count(d);
 
         /* Under a person's cordon it cannot come back, and no pod would ask for it. */
@@ -200,13 +200,13 @@ static bool needs_recreation(const Decision *d, const Pod *pod) {
 
 /* Once, so that the replacements are left alone. */
 static void plan_recreation(Decision *d) {
-        if (d->next.attempt.node.recreation_planned)
+        if (d->next.attempt.fleet.node.recreation_planned)
                 return;
 
         FOREACH(pod, d->f->cluster.pods)
                 if (needs_recreation(d, pod))
                         undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_POD, .target = pod->uid });
-        d->next.attempt.node.recreation_planned = true;
+        d->next.attempt.fleet.node.recreation_planned = true;
 }
 
 static Progress recreate_pods(Decision *d) {
@@ -264,7 +264,7 @@ Progress node_reopen(Decision *d) {
                 cordon_lift,
         };
 
-        if (!d->next.attempt.node.uid)
+        if (!d->next.attempt.fleet.node.uid)
                 return PROGRESS_DONE;
         if (await_node(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;

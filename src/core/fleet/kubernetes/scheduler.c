@@ -103,7 +103,7 @@ static void relief_reconcile(Decision *d) {
 }
 
 static bool has_node(const Decision *d) {
-        return d->next.attempt.node.uid;
+        return d->next.attempt.fleet.node.uid;
 }
 
 static void enlist(Decision *d) {
@@ -112,7 +112,7 @@ static void enlist(Decision *d) {
 
         /* Without it, the plan would have had a blocker. */
         assert(d->f->cluster.node);
-        d->next.attempt.node.uid = d->f->cluster.node->uid;
+        d->next.attempt.fleet.node.uid = d->f->cluster.node->uid;
         plugins_note(d);
 }
 
@@ -146,7 +146,7 @@ static const char *loss(const Decision *d) {
 static const char *reopening(const Decision *d) {
         const Node *node = attempt_node(d->f, &d->next.attempt);
 
-        if (node && d->next.attempt.node.cordon_seen && !node->unschedulable)
+        if (node && d->next.attempt.fleet.node.cordon_seen && !node->unschedulable)
                 return "uncordoned the node";
         return NULL;
 }
@@ -189,7 +189,7 @@ static const char *pod_blocker(Arena *arena, const Facts *f, const Record *r) {
 
         /* Budgets are no matter here: only whether a pod is left that should have gone. */
         planner.options.disable_eviction = true;
-        planner.options.returning = r->attempt.node.returning;
+        planner.options.returning = r->attempt.fleet.node.returning;
         plan_pods(&planner);
 
         FOREACH(entry, plan.pods)
@@ -202,7 +202,7 @@ static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const ClusterFacts *c = &f->cluster;
         const Source *const sources[] = { &c->node_source, &c->policy_source, &c->pod_source };
 
-        if (!r->attempt.node.uid)
+        if (!r->attempt.fleet.node.uid)
                 return f->in_cluster == ANSWER_NO ? NULL : "this host may be a Kubernetes node, and was not drained";
 
         FOREACH_ELEMENT(source, sources)
@@ -219,11 +219,11 @@ static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
 
 /* An agent would come straight back onto a driver that works, so only a reload waits for those. */
 static bool spares_user(const Facts *f, const Attempt *attempt, OperationType type, const User *user) {
-        return type != OPERATION_RELOAD && user_is_agent(f, attempt->node.returning, user);
+        return type != OPERATION_RELOAD && user_is_agent(f, attempt->fleet.node.returning, user);
 }
 
 static Progress await_unfenced(Decision *d) {
-        if (!d->next.fenced)
+        if (!d->next.fleet.fenced)
                 return PROGRESS_DONE;
         return wait_because(d, "Lifting the cordon of Fence=, which takes the API server.");
 }
@@ -242,14 +242,14 @@ static void keep_closed(Decision *d) {
                 return;
 
         /* A new cordon needs a slot. */
-        if (attempt->node.cordon_seen || slot_held(d->f, attempt))
+        if (attempt->fleet.node.cordon_seen || slot_held(d->f, attempt))
                 cordon_ensure(d);
 }
 
 static void reset(Decision *d) {
-        d->next.attempt.node.cordon_seen = false;
-        d->next.attempt.node.recreation_planned = false;
-        d->next.attempt.node.returning = (Returning){};
+        d->next.attempt.fleet.node.cordon_seen = false;
+        d->next.attempt.fleet.node.recreation_planned = false;
+        d->next.attempt.fleet.node.returning = (Returning){};
 }
 
 /* The coordinator has read the cluster by now. */
@@ -259,12 +259,12 @@ static Progress recover(Decision *d) {
 
         if (!node)
                 return PROGRESS_DONE;
-        if (!attempt->slot.uid && !cordon_is_a_repairs(node))
+        if (!attempt->fleet.slot.uid && !cordon_is_a_repairs(node))
                 return PROGRESS_DONE;
 
         attempt->remedy = REMEDY_RELOAD;
-        attempt->node.uid = node->uid;
-        attempt->node.cordon_seen = true;
+        attempt->fleet.node.uid = node->uid;
+        attempt->fleet.node.cordon_seen = true;
 
         /* Whether the autoscaler guards were there before us cannot be told. They are harmless, and stay. */
         undo_add(d->arena, &d->next, (Undo){ .kind = UNDO_CORDON });
@@ -280,8 +280,8 @@ static void note_gpus_offered(Decision *d) {
         if (!f->diagnosis || f->diagnosis->verdict != VERDICT_OK)
                 return;
 
-        d->next.gpus_offered = f->cluster.node->gpus;
-        d->next.gpus_offered_known = true;
+        d->next.fleet.gpus_offered = f->cluster.node->gpus;
+        d->next.fleet.gpus_offered_known = true;
 }
 
 static void listen(Decision *d) {

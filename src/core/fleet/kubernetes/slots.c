@@ -265,11 +265,11 @@ static Progress queue_acquire(Decision *d) {
 }
 
 const Slot *slot_held(const Facts *f, const Attempt *attempt) {
-        return cluster_find_slot(&f->cluster, attempt->slot.uid);
+        return cluster_find_slot(&f->cluster, attempt->fleet.slot.uid);
 }
 
 static void note_slot(Decision *d, const Slot *slot) {
-        d->next.attempt.slot = (SlotState){ .name = slot->name, .uid = slot->uid };
+        d->next.attempt.fleet.slot = (SlotState){ .name = slot->name, .uid = slot->uid };
 }
 
 static void enlist(Decision *d) {
@@ -282,7 +282,7 @@ static void enlist(Decision *d) {
 }
 
 static Progress await_facts(Decision *d) {
-        if (!d->next.attempt.slot.uid)
+        if (!d->next.attempt.fleet.slot.uid)
                 return PROGRESS_DONE;
         return await_source(d, &d->f->cluster.slot_source);
 }
@@ -292,11 +292,11 @@ static const char *loss(const Decision *d) {
 
         if (slot_held(d->f, attempt))
                 return NULL;
-        if (attempt->slot.uid)
-                return arena_printf(d->arena, "The slot %s was deleted.", attempt->slot.name);
+        if (attempt->fleet.slot.uid)
+                return arena_printf(d->arena, "The slot %s was deleted.", attempt->fleet.slot.name);
 
         /* One that was rebuilt from the Node's marks. */
-        return attempt->node.uid ? "The attempt has no slot." : NULL;
+        return attempt->fleet.node.uid ? "The attempt has no slot." : NULL;
 }
 
 static Action update_of(Slot slot) {
@@ -312,7 +312,7 @@ static Progress pin(Decision *d) {
         const Facts *f = d->f;
         const Slot *slot = slot_held(f, &d->next.attempt);
 
-        if (!d->next.attempt.slot.uid)
+        if (!d->next.attempt.fleet.slot.uid)
                 return PROGRESS_DONE;
         assert(slot);
 
@@ -336,7 +336,7 @@ static void renew(Decision *d) {
 }
 
 static Progress release(Decision *d) {
-        if (!d->next.attempt.slot.uid)
+        if (!d->next.attempt.fleet.slot.uid)
                 return PROGRESS_DONE;
         if (await_facts(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
@@ -350,7 +350,7 @@ static Progress release(Decision *d) {
 static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const Source *source = &f->cluster.slot_source;
 
-        if (!r->attempt.node.uid)
+        if (!r->attempt.fleet.node.uid)
                 return NULL;
         if (!source->known)
                 return or_else(source->error, "the cluster could not be read");

@@ -35,7 +35,7 @@ Progress slurm_await(Decision *d) {
 
 void slurm_involve(Decision *d) {
         const SlurmFacts *slurm = slurm_known(d->f);
-        SlurmState *state = &d->next.slurm;
+        SlurmState *state = &d->next.fleet.slurm;
 
         state->involved = true;
         state->recheck_at = 0;

@@ -28,7 +28,7 @@ static bool reason_is_theirs(const SlurmNode *node, const SlurmState *state) {
 
 static void note_reason(Decision *d) {
         const SlurmNode *node = node_of(d);
-        SlurmState *state = &d->next.slurm;
+        SlurmState *state = &d->next.fleet.slurm;
         bool is_theirs = reason_is_theirs(node, state);
 
         /* Slurm may append to a reason. */
@@ -44,7 +44,7 @@ static void note_reason(Decision *d) {
 /* Until slurmd registers after a reboot, Slurm shows the start of the one before. */
 static void note_slurmd(Decision *d) {
         uint64_t started = node_of(d)->slurmd_started;
-        SlurmState *state = &d->next.slurm;
+        SlurmState *state = &d->next.fleet.slurm;
         bool is_another = started > 0 && started != state->slurmd_started;
 
         if (state->boot_id && !is_another)
@@ -61,7 +61,7 @@ static void note_node(Decision *d) {
 
 Progress drain_ensure(Decision *d, const char *reason) {
         const SlurmNode *node = node_of(d);
-        SlurmState *state = &d->next.slurm;
+        SlurmState *state = &d->next.fleet.slurm;
 
         slurm_involve(d);
         note_node(d);
@@ -80,7 +80,7 @@ Progress drain_ensure(Decision *d, const char *reason) {
 }
 
 bool drain_was_lifted(const Decision *d) {
-        return d->next.slurm.drain_seen && !node_of(d)->drained;
+        return d->next.fleet.slurm.drain_seen && !node_of(d)->drained;
 }
 
 /* It counts the GPUs only when it starts. Its jobs go on meanwhile. */
@@ -101,12 +101,12 @@ Progress drain_await_slurmd(Decision *d) {
         note_node(d);
 
         /* If it were resumed now, Slurm would take the reboot for a crash, and set the node DOWN. */
-        if (is_closed(node) && !streq(d->next.slurm.boot_id, d->f->boot_id)) {
+        if (is_closed(node) && !streq(d->next.fleet.slurm.boot_id, d->f->boot_id)) {
                 slurm_poll(d);
                 return wait_because(d, "Waiting for slurmd to register after the reboot.");
         }
 
-        bool needs_restart = node->invalid || d->next.attempt.slurm.restarts_slurmd;
+        bool needs_restart = node->invalid || d->next.attempt.fleet.slurm.restarts_slurmd;
         if (needs_restart && restart_slurmd(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
@@ -126,7 +126,7 @@ bool drain_awaits_slurmd(const Decision *d) {
 
 static Progress leave_to_them(Decision *d) {
         const SlurmNode *node = node_of(d);
-        const SlurmState *state = &d->next.slurm;
+        const SlurmState *state = &d->next.fleet.slurm;
 
         if (!startswith(node->reason, state->their_reason))
                 return slurm_wait_for(d, SLURM_DRAIN, state->their_reason, "Giving the node its earlier reason back");
@@ -145,7 +145,7 @@ Progress drain_lift(Decision *d) {
 
         if (!is_closed(node))
                 return PROGRESS_DONE;
-        if (d->next.slurm.their_reason)
+        if (d->next.fleet.slurm.their_reason)
                 return leave_to_them(d);
 
         /* RESUME only where it is needed, since it also drops somebody's request for a reboot. */

@@ -146,7 +146,7 @@ static Progress slurm_acquire(Decision *d) {
 
         const Slot *own = slurm_own_slot(d->arena, d->f);
         if (own) {
-                if (streq(own->pool, d->f->settings.pool) || d->next.slurm.slot_kept_for)
+                if (streq(own->pool, d->f->settings.pool) || d->next.fleet.slurm.slot_kept_for)
                         return PROGRESS_DONE;
                 return wait_because(d, "Giving up a slot that was taken for another pool.");
         }
@@ -167,7 +167,7 @@ static void note_slot(Decision *d) {
         const Slot *slot = slurm_own_slot(d->arena, d->f);
 
         if (slot)
-                d->next.attempt.slurm.slot = arena_strdup(d->arena, slot->name);
+                d->next.attempt.fleet.slurm.slot = arena_strdup(d->arena, slot->name);
 }
 
 static void enlist(Decision *d) {
@@ -176,20 +176,19 @@ static void enlist(Decision *d) {
 }
 
 static Progress await_facts(Decision *d) {
-        if (!d->next.attempt.slurm.slot)
+        if (!d->next.attempt.fleet.slurm.slot)
                 return PROGRESS_DONE;
         return slurm_await(d);
 }
 
 static const char *loss(const Decision *d) {
-        const SlurmAttempt *attempt = &d->next.attempt.slurm;
+        const SlurmAttempt *state = &d->next.attempt.fleet.slurm;
 
-        if (attempt->slot && !holds(d->f->slurm, attempt->slot))
-                return arena_printf(d->arena, "The reservation %s, which was this node's slot, is gone.",
-                                    attempt->slot);
+        if (state->slot && !holds(d->f->slurm, state->slot))
+                return arena_printf(d->arena, "The reservation %s, which was this node's slot, is gone.", state->slot);
 
         /* One that was rebuilt from the node's reason. */
-        if (!attempt->slot && !d->next.attempt.locked && attempt->drains && reservations_apply(d->f))
+        if (!state->slot && !d->next.attempt.fleet.locked && state->drains && reservations_apply(d->f))
                 return "The attempt has no slot.";
         return NULL;
 }
@@ -199,12 +198,12 @@ static const char *wanted_note(const Decision *d) {
         const Record *r = &d->next;
         const char *note = NULL;
 
-        if (r->state == STATE_FAILED && r->attempt.slurm.slot)
+        if (r->state == STATE_FAILED && r->attempt.fleet.slurm.slot)
                 note = NOTE_FAILED;
-        else if (r->slurm.slot_kept_for)
+        else if (r->fleet.slurm.slot_kept_for)
                 note = NOTE_ROLLED_BACK;
-        else if (r->attempt.slurm.deadline > 0)
-                note = arena_printf(d->arena, NOTE_DUE "%" PRIu64, r->attempt.slurm.deadline / USEC_PER_SEC);
+        else if (r->attempt.fleet.slurm.deadline > 0)
+                note = arena_printf(d->arena, NOTE_DUE "%" PRIu64, r->attempt.fleet.slurm.deadline / USEC_PER_SEC);
 
         return note ? reservation_name_of_note(d->arena, d->f->slurm->node.name, note) : NULL;
 }
@@ -234,44 +233,44 @@ static Progress keep_only(Decision *d, const char *slot) {
 }
 
 static void renew(Decision *d) {
-        SlurmAttempt *attempt = &d->next.attempt.slurm;
+        SlurmAttempt *state = &d->next.attempt.fleet.slurm;
 
-        if (attempt->deadline > 0)
-                attempt->deadline = slot_renew_deadline(d, attempt->deadline);
+        if (state->deadline > 0)
+                state->deadline = slot_renew_deadline(d, state->deadline);
 }
 
 static Progress commit(Decision *d) {
-        SlurmAttempt *attempt = &d->next.attempt.slurm;
+        SlurmAttempt *state = &d->next.attempt.fleet.slurm;
 
-        if (!attempt->slot)
+        if (!state->slot)
                 return PROGRESS_DONE;
 
-        attempt->deadline = slot_renew_deadline(d, attempt->deadline);
-        return keep_only(d, attempt->slot);
+        state->deadline = slot_renew_deadline(d, state->deadline);
+        return keep_only(d, state->slot);
 }
 
 static Progress release(Decision *d) {
         Record *r = &d->next;
 
-        if (!r->attempt.slurm.slot)
+        if (!r->attempt.fleet.slurm.slot)
                 return PROGRESS_DONE;
         if (slurm_await(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
         /* Slurm has no compare-and-swap, and so no safe place for a rejection. The slot halts the others instead. */
-        if (r->attempt.result == RESULT_ROLLED_BACK && holds(d->f->slurm, r->attempt.slurm.slot))
-                r->slurm.slot_kept_for = r->rollback.from;
+        if (r->attempt.result == RESULT_ROLLED_BACK && holds(d->f->slurm, r->attempt.fleet.slurm.slot))
+                r->fleet.slurm.slot_kept_for = r->rollback.from;
 
-        if (keep_only(d, r->slurm.slot_kept_for ? r->attempt.slurm.slot : NULL) != PROGRESS_DONE)
+        if (keep_only(d, r->fleet.slurm.slot_kept_for ? r->attempt.fleet.slurm.slot : NULL) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
-        r->attempt.slurm.slot = NULL;
-        r->attempt.slurm.deadline = 0;
+        r->attempt.fleet.slurm.slot = NULL;
+        r->attempt.fleet.slurm.deadline = 0;
         return PROGRESS_DONE;
 }
 
 static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
-        const char *slot = r->attempt.slurm.slot;
+        const char *slot = r->attempt.fleet.slurm.slot;
 
         /* The scheduler has objected if Slurm cannot be read. */
         if (slot && !holds(f->slurm, slot))
@@ -293,12 +292,12 @@ static const char *needed_slot(const Decision *d) {
         const Record *r = &d->next;
         const Slot *own = slurm_own_slot(d->arena, d->f);
 
-        if (r->attempt.slurm.slot)
-                return r->attempt.slurm.slot;
+        if (r->attempt.fleet.slurm.slot)
+                return r->attempt.fleet.slurm.slot;
 
         /* A claim is kept while facts are on their way, and through no other wait. */
         bool is_claim = r->state == STATE_WAITING && !d->reason;
-        return own && (r->slurm.slot_kept_for || is_claim) ? own->name : NULL;
+        return own && (r->fleet.slurm.slot_kept_for || is_claim) ? own->name : NULL;
 }
 
 static void reconcile(Decision *d) {
@@ -306,7 +305,7 @@ static void reconcile(Decision *d) {
         const char *reason = d->reason;
 
         /* Until a lost record has been rebuilt, our own slot looks like a stray one. */
-        if (!slurm_known(d->f) || r->attempt.lost || !r->slurm.involved)
+        if (!slurm_known(d->f) || r->attempt.lost || !r->fleet.slurm.involved)
                 return;
         /* That step is at it. */
         if (step_is_current(&r->attempt, STEP_RELEASE_SLOT) && r->state == STATE_RESTORING)
@@ -314,7 +313,7 @@ static void reconcile(Decision *d) {
 
         /* A person has deleted it. */
         if (!slurm_own_slot(d->arena, d->f))
-                r->slurm.slot_kept_for = NULL;
+                r->fleet.slurm.slot_kept_for = NULL;
 
         keep_only(d, needed_slot(d));
         d->reason = reason;

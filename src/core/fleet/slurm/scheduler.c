@@ -17,7 +17,7 @@
 #define LATE_WRITES (6 * USEC_PER_MINUTE)
 
 static void keep_fence(Decision *d) {
-        SlurmState *state = &d->next.slurm;
+        SlurmState *state = &d->next.fleet.slurm;
 
         if (slurm_await(d) != PROGRESS_DONE)
                 return;
@@ -38,9 +38,9 @@ static void keep_fence(Decision *d) {
 
 static void end_fence(Decision *d) {
         /* A cancel waits for this. */
-        if (d->next.slurm.fenced)
+        if (d->next.fleet.slurm.fenced)
                 wake_at(d, d->f->uptime);
-        d->next.slurm.fenced = false;
+        d->next.fleet.slurm.fenced = false;
 }
 
 static Progress put_node_back(Decision *d) {
@@ -70,7 +70,7 @@ static bool has_reservation(const SlurmFacts *slurm) {
 
 static void settle(Decision *d) {
         const Facts *f = d->f;
-        SlurmState *state = &d->next.slurm;
+        SlurmState *state = &d->next.fleet.slurm;
 
         if (f->now < state->recheck_at) {
                 wake_on(d, state->recheck_at);
@@ -114,7 +114,7 @@ static void settle(Decision *d) {
 }
 
 static void slurm_upkeep(Decision *d) {
-        const SlurmState *state = &d->next.slurm;
+        const SlurmState *state = &d->next.fleet.slurm;
         const char *reason = d->reason;
 
         /* What we know is from before that write. */
@@ -137,7 +137,7 @@ static void slurm_upkeep(Decision *d) {
 }
 
 static bool drains(const Decision *d) {
-        return d->next.attempt.slurm.drains;
+        return d->next.attempt.fleet.slurm.drains;
 }
 
 static Progress await_plan_facts(Decision *d) {
@@ -156,8 +156,8 @@ static void enlist(Decision *d) {
         if (!d->f->in_slurm)
                 return;
 
-        d->next.attempt.slurm.drains = true;
-        d->next.slurm.drain_seen = false;
+        d->next.attempt.fleet.slurm.drains = true;
+        d->next.fleet.slurm.drain_seen = false;
         slurm_involve(d);
 }
 
@@ -167,7 +167,7 @@ static bool has_queue(const Facts *f) {
 
 /* On a node of both, the name in Kubernetes counts. */
 static const char *host_name(const Decision *d) {
-        return d->f->cluster.node_name ? NULL : d->next.slurm.node;
+        return d->f->cluster.node_name ? NULL : d->next.fleet.slurm.node;
 }
 
 static Progress await_facts(Decision *d) {
@@ -214,7 +214,7 @@ static Progress evacuate(Decision *d) {
 
         FOREACH(user, d->f->usage->users)
                 if (user_is_slurmd(user) && user->use == USE_MAPPED_LIBRARY)
-                        d->next.attempt.slurm.restarts_slurmd = d->plan.remedy == REMEDY_RELOAD;
+                        d->next.attempt.fleet.slurm.restarts_slurmd = d->plan.remedy == REMEDY_RELOAD;
 
         FOREACH(stop, d->plan.jobs)
                 FOREACH(job, d->f->slurm->jobs)
@@ -228,7 +228,7 @@ static Progress give_back_validated(Decision *d) {
                 return drain_lift(d);
 
         /* It stays closed in any case, and may well lack a GPU. The upkeep sees to the rest. */
-        if (d->next.slurm.their_reason)
+        if (d->next.fleet.slurm.their_reason)
                 return PROGRESS_DONE;
 
         /* A driver on which slurmd finds no GPU would take one node after another out of service. */
@@ -240,8 +240,8 @@ static Progress give_back_validated(Decision *d) {
 }
 
 static Progress give_back(Decision *d) {
-        d->next.slurm.fenced = fence_stays(d);
-        if (d->next.slurm.fenced)
+        d->next.fleet.slurm.fenced = fence_stays(d);
+        if (d->next.fleet.slurm.fenced)
                 return PROGRESS_DONE;
 
         if (result_is_validated(d->next.attempt.result))
@@ -264,15 +264,15 @@ static Progress reopen(Decision *d) {
         if (p != PROGRESS_DONE)
                 return p;
 
-        attempt->slurm.drains = false;
-        attempt->slurm.restarts_slurmd = false;
+        attempt->fleet.slurm.drains = false;
+        attempt->fleet.slurm.restarts_slurmd = false;
         return PROGRESS_DONE;
 }
 
 static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         if (!f->in_slurm)
                 return NULL;
-        if (!r->attempt.slurm.drains)
+        if (!r->attempt.fleet.slurm.drains)
                 return "this host is a node of Slurm, and was not drained";
 
         if (f->slurm->error)
@@ -289,11 +289,11 @@ static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
 
 /* slurmd is restarted afterwards. To stop it would endanger the jobs that need no GPU. */
 static bool spares_user(const Facts *f, const Attempt *attempt, OperationType type, const User *user) {
-        return attempt->slurm.drains && user_is_slurmd(user) && user->use == USE_MAPPED_LIBRARY;
+        return attempt->fleet.slurm.drains && user_is_slurmd(user) && user->use == USE_MAPPED_LIBRARY;
 }
 
 static Progress await_unfenced(Decision *d) {
-        if (!d->next.slurm.fenced)
+        if (!d->next.fleet.slurm.fenced)
                 return PROGRESS_DONE;
         return wait_because(d, "Lifting the drain of Fence=, which takes Slurm's controller.");
 }
@@ -305,7 +305,7 @@ static void keep_closed(Decision *d) {
 }
 
 static void reset(Decision *d) {
-        d->next.slurm.drain_seen = false;
+        d->next.fleet.slurm.drain_seen = false;
 }
 
 /* The coordinator has looked for a slot by now. */
@@ -318,9 +318,9 @@ static Progress recover(Decision *d) {
                 return PROGRESS_WAITING;
 
         slurm_involve(d);
-        if (attempt->slurm.slot || slurm_reason_is_ours(d->f->slurm->node.reason)) {
+        if (attempt->fleet.slurm.slot || slurm_reason_is_ours(d->f->slurm->node.reason)) {
                 attempt->remedy = REMEDY_RELOAD;
-                attempt->slurm.drains = true;
+                attempt->fleet.slurm.drains = true;
         }
         return PROGRESS_DONE;
 }
