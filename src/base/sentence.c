@@ -4,41 +4,12 @@
 #define OPENING_QUOTE COLON "`"
 #define CLOSING_QUOTE "`."
 
-/* Those that our messages advise. After any other colon comes a cause. */
-#define PROGRAMS                                                                                                 \
-        "akmods chown curl depmod dkms dnf dpkg journalctl kubectl ldconfig lockstepctl loginctl mokutil rmmod " \
-        "scontrol sudo systemctl zypper"
-
 static bool is_closed(const char *text) {
         return endswith(text, ".") || endswith(text, "?") || endswith(text, ".)");
 }
 
-static bool starts_with_program(const char *text) {
-        _cleanup_(arena_freep) Arena *arena = arena_new();
-
-        return matches(text_word(arena, text, 0), PROGRAMS);
-}
-
-const char *sentence_command(const char *text) {
-        const char *command = NULL;
-
-        if (is_closed(text))
-                return NULL;
-
-        for (const char *colon = strstr(text, COLON); colon; colon = strstr(colon + 1, COLON))
-                if (starts_with_program(colon + strlen(COLON)))
-                        command = colon + strlen(COLON);
-        return command;
-}
-
-static const char *sentence_close(Arena *arena, const char *text) {
-        const char *command = sentence_command(text);
-
-        if (command)
-                return arena_printf(arena, "%.*s`%s" CLOSING_QUOTE, (int) (command - text), text, command);
-        if (is_closed(text))
-                return text;
-        return arena_printf(arena, "%s.", text);
+const char *sentence_close(Arena *arena, const char *text) {
+        return is_closed(text) ? text : arena_printf(arena, "%s.", text);
 }
 
 const char *sentences_join(Arena *arena, Strings parts) {
@@ -77,10 +48,6 @@ Passages sentences_split(Arena *arena, const char *text) {
                 text = closing + strlen(CLOSING_QUOTE);
         }
 
-        const char *end = text + strlen(text);
-        const char *command = or_else(sentence_command(text), end);
-
-        add_passage(arena, &passages, text, command, /* is_command= */ false);
-        add_passage(arena, &passages, command, end, /* is_command= */ true);
+        add_passage(arena, &passages, text, text + strlen(text), /* is_command= */ false);
         return passages;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-/* Messages are made of sentences. The last may end in a command, after a colon and with no full stop, so that it can be
- * copied: "To go on: lockstepctl resume". Further up, a command stands in backquotes. */
+/* Messages are made of sentences. Whoever advises a command puts it after a colon and in backquotes, at the end of its
+ * sentence: "To go on: `lockstepctl resume`." */
 
 #include "base/text.h"
 
-/* The command that the text ends in, or NULL. */
-const char *sentence_command(const char *text);
+/* With a full stop at its end. */
+const char *sentence_close(Arena *arena, const char *text);
 
 /* One message. Parts that are NULL or empty are left out, and each but the last is closed with a full stop. */
 const char *sentences_join(Arena *arena, Strings parts);

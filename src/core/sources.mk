@@ -43,21 +43,19 @@ liblockstep_a_SOURCES += \
 	src/core/repair/deadline.c src/core/repair/deadline.h \
 	src/core/repair/decide.c src/core/repair/decide.h \
 	src/core/repair/decision.c src/core/repair/decision.h \
+	src/core/repair/explain.c src/core/repair/explain.h \
 	src/core/repair/failed.c \
 	src/core/repair/goal.c src/core/repair/goal.h \
 	src/core/repair/gpu-setup.c \
 	src/core/repair/guard.c src/core/repair/guard.h \
 	src/core/repair/hooks.c src/core/repair/hooks.h \
 	src/core/repair/idle.c \
-	src/core/repair/next.c src/core/repair/next.h \
 	src/core/repair/operation.c src/core/repair/operation.h \
-	src/core/repair/outlook.c src/core/repair/outlook.h \
 	src/core/repair/outside.h \
 	src/core/repair/planning.c src/core/repair/planning.h \
 	src/core/repair/record.c src/core/repair/record.h \
 	src/core/repair/request.c src/core/repair/request.h \
 	src/core/repair/restore.c \
-	src/core/repair/standing.c src/core/repair/standing.h \
 	src/core/repair/steps.c src/core/repair/steps.h \
 	src/core/repair/undo.c src/core/repair/undo.h \
 	src/core/repair/validate.c \

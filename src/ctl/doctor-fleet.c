@@ -7,7 +7,7 @@
 #include "kube/blocking-client.h"
 #include "slurm/client.h"
 
-#define ENROL "As the cluster's administrator, run: lockstepctl manifest | kubectl apply -f -"
+#define ENROL "As the cluster's administrator, run: `lockstepctl manifest | kubectl apply -f -`."
 #define USE_KUBELETS "A kubelet's own credential has this; see Kubeconfig= in gpu-lockstep.conf(5)."
 
 typedef struct Permission {
@@ -176,7 +176,7 @@ static void examine_slots(Doctor *d, const SlurmFacts *slurm) {
                         APPEND(d->arena, failures, slurm_slot_describe_failure(d->arena, slot));
 
         if (failures.n >= settings->halt_after_failures)
-                doctor_note(d, "slurm-slots", HEALTH_WARNING, "For the nodes' reasons: lockstepctl fleet --slurm",
+                doctor_note(d, "slurm-slots", HEALTH_WARNING, "For the nodes' reasons: `lockstepctl fleet --slurm`.",
                             "The rollout has halted, since %s.", strings_abridge(d->arena, failures));
         else
                 doctor_note(d, "slurm-slots", HEALTH_OK, NULL, "Reservations limit the pool %s.", settings->pool);
@@ -216,7 +216,7 @@ void doctor_examine_slurm(Doctor *d) {
 
         if (slurm->node.invalid)
                 doctor_note(d, "slurm", HEALTH_WARNING,
-                            "A repair ends that. If the driver works already: systemctl restart slurmd",
+                            "A repair ends that. If the driver works already: `systemctl restart slurmd`.",
                             "The node %s is INVALID_REG: %s.", slurm->node.name,
                             or_else(slurm->node.reason, "no reason"));
         else

@@ -13,8 +13,8 @@
 #include "host/upgrade/helper.h"
 #include "host/upgrade/pending.h"
 
-#define START_SERVICE "Run: systemctl enable --now gpu-lockstep"
-#define RELOAD_SERVICE "Fix it, then run: systemctl reload gpu-lockstep"
+#define START_SERVICE "Run: `systemctl enable --now gpu-lockstep`."
+#define RELOAD_SERVICE "Fix it, then run: `systemctl reload gpu-lockstep`."
 #define PACKAGE_HOOK_FILE "/run/gpu-lockstep/packages-changed"
 #define SURVEY_LOG "journalctl -u gpu-lockstep-survey"
 #define QUERY_TIMEOUT USEC_PER_MINUTE
@@ -50,20 +50,20 @@ static void examine_repair(Doctor *d, const ServiceStatus *status) {
         const char *headline = diagnosis_headline(d->arena, diagnosis);
 
         if (verdict_is_failing(diagnosis->verdict))
-                doctor_note(d, "driver", HEALTH_ERROR, "To see why, and what fixes it: lockstepctl status",
+                doctor_note(d, "driver", HEALTH_ERROR, "To see why, and what fixes it: `lockstepctl status`.",
                             "The verdict is %s.", headline);
         else if (diagnosis->verdict == VERDICT_UNKNOWN)
-                doctor_note(d, "driver", HEALTH_UNKNOWN, "To see why: lockstepctl status", "The verdict is %s.",
+                doctor_note(d, "driver", HEALTH_UNKNOWN, "To see why: `lockstepctl status`.", "The verdict is %s.",
                             headline);
         else if (status->state == STATE_FAILED)
-                doctor_note(d, "driver", HEALTH_WARNING, "To see why: lockstepctl status",
+                doctor_note(d, "driver", HEALTH_WARNING, "To see why: `lockstepctl status`.",
                             "The verdict is %s. But the last repair failed.", headline);
         else
                 doctor_note(d, "driver", HEALTH_OK, NULL, "The verdict is %s.", headline);
 
         FOREACH(blocker, status->blockers)
                 doctor_note(d, "blocker", blocker_is_failure(blocker) ? HEALTH_ERROR : HEALTH_WARNING,
-                            or_else(blocker->advice, NULL), "%s: %s", blocker->code, blocker->message);
+                            or_else(blocker->advice.text, NULL), "%s: %s", blocker->code, blocker->message);
 }
 
 static void examine_service(Doctor *d) {
@@ -74,7 +74,7 @@ static void examine_service(Doctor *d) {
                 doctor_note(d, "service", HEALTH_ERROR, START_SERVICE,
                             "The service does not answer on the system bus.");
         else if (status.pause_reason)
-                doctor_note(d, "service", HEALTH_WARNING, "Run: lockstepctl resume",
+                doctor_note(d, "service", HEALTH_WARNING, "Run: `lockstepctl resume`.",
                             "It runs, but repairs are paused: %s.", status.pause_reason);
         else if (root_glob(d->root, "/etc/systemd/system/*.wants/gpu-lockstep.service").n == 0)
                 doctor_note(d, "service", HEALTH_WARNING, START_SERVICE, "It runs, but will not after a reboot.");
@@ -254,13 +254,13 @@ static void examine_bridge(Doctor *d, const DriverFacts *driver) {
         Diagnosis diagnosis = diagnose(d->arena, driver);
 
         if (diagnosis.bridged)
-                doctor_note(d, "bridge", HEALTH_WARNING, "To see what the reload waits for: lockstepctl status",
+                doctor_note(d, "bridge", HEALTH_WARNING, "To see what the reload waits for: `lockstepctl status`.",
                             "New jobs run on module %s, and %s has waited since %s.", driver->loaded,
                             or_else(diagnosis.versions.libraries, "another"), with_age(d->arena, driver->bridge.since));
         else if (driver->bridge.version)
                 doctor_note(d, "bridge", HEALTH_OK, NULL, "It is up.");
         else if (driver->bridge.failure)
-                doctor_note(d, "bridge", HEALTH_ERROR, "Fix the cause, then run: lockstepctl bridge",
+                doctor_note(d, "bridge", HEALTH_ERROR, "Fix the cause, then run: `lockstepctl bridge`.",
                             "It cannot go up: %s.", driver->bridge.failure);
 }
 

@@ -27,7 +27,7 @@ int command_check(const Invocation *in) {
         Diagnosis diagnosis = diagnose(in->arena, &driver);
         ServiceStatus story = story_load(&in->root);
 
-        findings_adapt(in->arena, &diagnosis, story.repair_command);
+        findings_format_advice(in->arena, &diagnosis, story.repair_command);
 
         if (in->json)
                 print_encoded(&diagnosis_schema, &diagnosis);
@@ -35,6 +35,8 @@ int command_check(const Invocation *in) {
                 print_diagnosis(&diagnosis);
                 print_failure(story.blockers);
                 print_findings(&diagnosis);
+                if (driver.pending.current && pending_waits(&driver.pending))
+                        print_field(NULL, COLOUR_NONE, "To see what the upgrade waits for: `lockstepctl status`.");
         }
 
         if (diagnosis.verdict == VERDICT_UNKNOWN)
@@ -211,8 +213,8 @@ static VerifyOutput verify(const Invocation *in) {
         /* The diagnosis settles an unknown result, and explains a failure. */
         if (output.result != VERIFY_PASSED && verdict_is_failing(diagnosis.verdict)) {
                 output.result = VERIFY_FAILED;
-                findings_adapt(in->arena, &diagnosis, story_load(&in->root).repair_command);
-                output.cause = diagnosis_explain_errors(in->arena, &diagnosis);
+                output.cause = advice_format(in->arena, diagnosis_explain_errors(in->arena, &diagnosis),
+                                             story_load(&in->root).repair_command);
         }
         return output;
 }

@@ -145,12 +145,12 @@ void print_findings(const Diagnosis *d) {
         };
 
         FOREACH(f, d->findings)
-                print_entry(labels[f->severity], colours[f->severity], f->code, f->message, f->advice);
+                print_entry(labels[f->severity], colours[f->severity], f->code, f->message, f->advice.text);
 }
 
 void print_blockers(Blockers blockers) {
         FOREACH(b, blockers)
-                print_entry("Blocker", COLOUR_WARNING, b->code, b->message, b->advice);
+                print_entry("Blocker", COLOUR_WARNING, b->code, b->message, b->advice.text);
 }
 
 void print_armed(Arena *arena, Strings armed) {
@@ -162,7 +162,7 @@ void print_armed(Arena *arena, Strings armed) {
                 print_field(NULL, COLOUR_NONE, "The host will reboot once nothing blocks the repair.");
         if (strings_contain(armed, "now"))
                 print_field(NULL, COLOUR_NONE, "The repair ignores windows and blackouts.");
-        print_field(NULL, COLOUR_NONE, "To drop these options: lockstepctl disarm");
+        print_field(NULL, COLOUR_NONE, "To drop these options: `lockstepctl disarm`.");
 }
 
 void table_add_row(Table *table, const char *const *cells, size_t n) {

@@ -97,14 +97,14 @@ static int read_record(const Invocation *in, Record *ret) {
 /* The record is NULL for whoever may not read it. */
 static void add_service_blockers(const Invocation *in, const Record *record, Plan *plan) {
         ServiceStatus story = story_load(&in->root);
-        Standing standing = { .repair_command = story.repair_command, .blockers = story.blockers };
 
-        if (record)
-                standing = standing_of(in->arena, record, plan->remedy, story.blockers);
+        if (record) {
+                story.repair_command = repair_command(in->arena, record);
+                story.blockers = blockers_of_service(in->arena, record, plan->remedy, story.blockers);
+        }
 
-        /* Not by the record: with no service, an attempt is not going anywhere. */
-        standing.under_way = state_has_steps(story.state);
-        plan_add_standing(in->arena, plan, &standing);
+        /* The state is not the record's: with no service, an attempt is not going anywhere. */
+        plan_add_service_blockers(in->arena, plan, story.blockers, story.state, story.repair_command);
 }
 
 /* Adds the answers to the site's facts. Whoever may read the cluster, but not evict, still gets a plan. */

@@ -230,7 +230,7 @@ static void print_attempt(const AttemptOutput *attempt, bool success) {
 
         bool went_wrong = result == RESULT_BACKED_OUT || result == RESULT_FAILED || result == RESULT_ROLLED_BACK;
         if (!success && went_wrong)
-                print_field(NULL, COLOUR_NONE, "To see what comes next: lockstepctl status");
+                print_field(NULL, COLOUR_NONE, "To see what comes next: `lockstepctl status`.");
 }
 
 int attempt_report(const Invocation *in, Verb verb, const AttemptOutput *attempt) {

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "core/diagnose/circumstances.h"
 #include "ctl/output.h"
 #include "ctl/schemas.h"
 #include "ctl/service.h"
@@ -84,19 +83,6 @@ static void print_rejections(Arena *arena, const ServiceStatus *s) {
                                          rejection->fleet ? " in the fleet" : "", rejection->reason));
 }
 
-/* Whoever reads this has run `status` already. */
-static void print_findings_without_referral(Arena *arena, const Diagnosis *diagnosis) {
-        Diagnosis shown = {};
-
-        FOREACH(finding, diagnosis->findings) {
-                Finding copy = *finding;
-
-                copy.advice = text_replace(arena, or_else(finding->advice, ""), ADVICE_SEE_STATUS, "");
-                APPEND(arena, shown.findings, copy);
-        }
-        print_findings(&shown);
-}
-
 static void print_status_text(Arena *arena, const ServiceStatus *s) {
         Diagnosis shown = s->diagnosis;
 
@@ -130,7 +116,7 @@ static void print_status_text(Arena *arena, const ServiceStatus *s) {
         }
 
         print_blockers(s->blockers);
-        print_findings_without_referral(arena, &s->diagnosis);
+        print_findings(&s->diagnosis);
 }
 
 static void print_status(const Invocation *in, const ServiceStatus *status) {

@@ -127,7 +127,7 @@ static int recover_rejections(Arena *arena, const char *fresh_id, Record *record
                                         "The rejected versions could not be read (%s), so reject them again before you "
                                         "go on. Their file is kept as %s.",
                                         error.message, aside);
-        *record = record_after_loss(fresh_id, SENTENCES(arena, or_else(record->repair.error, ""), loss),
+        *record = record_after_loss(fresh_id, SENTENCES(arena, or_else(record->repair.error.text, ""), loss),
                                     clock_now(CLOCK_REALTIME));
         return 0;
 }

@@ -192,7 +192,7 @@ static HistoryEntry entry_of(Arena *arena, const RepairResult *result) {
                 .id = result->id,
                 .time = result->time,
                 .result = result->result,
-                .message = bounded(arena, result->message),
+                .message = bounded(arena, result_explain(arena, result, REPAIR_COMMAND)),
                 .cause = bounded(arena, statistics->cause),
                 .remedy = statistics->remedy,
                 .from = statistics->from,

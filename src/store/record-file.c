@@ -65,8 +65,9 @@ static const Schema attempt_schema = SCHEMA(
 #define SELF Repair
 static const Schema repair_schema =
         SCHEMA(STRING(id), BOOL(requested), BOOL(cancel), BOOL(retry), OBJECT(options, options_schema),
-               STRING_AS("setback", error), NUMBER_AS("setbacks", errors), NUMBER(not_before), STRING(blamed),
-               BOOL(pinned), STRINGS(first_jobs), BOOL(first_jobs_listed));
+               STRING_AS("setback", error.text), STRING_AS("repair_purpose", error.repair_purpose),
+               STRING_AS("repair_options", error.repair_options), NUMBER_AS("setbacks", errors), NUMBER(not_before),
+               STRING(blamed), BOOL(pinned), STRINGS(first_jobs), BOOL(first_jobs_listed));
 #undef SELF
 
 #define SELF StateTime
@@ -83,8 +84,10 @@ static const Schema statistics_schema = SCHEMA(STRING(cause), ENUM(remedy, remed
 #undef SELF
 
 #define SELF RepairResult
-static const Schema result_schema = SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message),
-                                           NUMBER(time), OBJECT_AS("tally", statistics, statistics_schema));
+static const Schema result_schema =
+        SCHEMA(NUMBER(serial), STRING(id), ENUM(result, result_names), STRING(message),
+               STRING_AS("repair_purpose", advice.repair_purpose), STRING_AS("repair_options", advice.repair_options),
+               NUMBER(time), OBJECT_AS("tally", statistics, statistics_schema));
 #undef SELF
 
 #define SELF Rejection

@@ -6,11 +6,12 @@
 #define STORY_MAX (16 * MEBIBYTE)
 
 #define SELF Finding
-const Schema finding_schema = SCHEMA(STRING(code), ENUM(severity, severity_names), STRING(message), STRING(advice));
+const Schema finding_schema =
+        SCHEMA(STRING(code), ENUM(severity, severity_names), STRING(message), STRING_AS("advice", advice.text));
 #undef SELF
 
 #define SELF Blocker
-const Schema blocker_schema = SCHEMA(STRING(code), STRING(object), STRING(message), STRING(advice));
+const Schema blocker_schema = SCHEMA(STRING(code), STRING(object), STRING(message), STRING_AS("advice", advice.text));
 #undef SELF
 
 #define SELF Warning

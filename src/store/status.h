@@ -10,8 +10,7 @@
 
 #include "base/bus-codec.h"
 #include "base/root.h"
-#include "core/repair/outlook.h"
-#include "core/repair/standing.h"
+#include "core/repair/explain.h"
 #include "core/upgrade/bridge.h"
 
 /* Something that the service itself cannot do, such as saving its record. Each code is in gpu-lockstepd(8). */
@@ -42,7 +41,7 @@ typedef struct ServiceStatus {
         const char *reason;
         const char *next; /* what follows the wait */
         Blockers blockers;
-        const char *repair_command; /* that all advice in here has been adapted to */
+        const char *repair_command; /* all advice in here is text, and has this command */
         RepairResult last;          /* without its statistics; it has no id if there has been no repair */
 
         bool paused;

@@ -91,7 +91,7 @@ def test_a_node_that_never_returns_halts_the_rollout_until_it_is_released(plane,
     other.await_state("waiting", f"halted, since the repair of {lost.name} failed or never ended")
     shown = plane.fleet().stdout
     assert "Rollout: halted" in shown and "Its Node is gone" in shown
-    assert f"If it will not come back: lockstepctl fleet release {lost.name}" in shown
+    assert f"If it will not come back: `lockstepctl fleet release {lost.name}`" in shown
 
     assert "holds no slot" in plane.fleet("release", other.name).stderr
     assert plane.fleet("release", lost.name).returncode == 0

@@ -39,7 +39,7 @@ def warnings(rig):
 def test_what_is_armed_shows_and_can_be_dropped(rig):
     start_blocked(rig)
     assert rig.ctl("repair", "--reboot", "--now").stderr == ""
-    assert "armed already: --now --reboot. To drop them all: lockstepctl disarm" in rig.ctl("repair").stderr
+    assert "armed already: --now --reboot. To drop them all: `lockstepctl disarm`" in rig.ctl("repair").stderr
     assert 'The request "repair --now --reboot" from lockstepctl (PID ' in rig.log()
     assert f", UID {os.getuid()}" in rig.log() and rig.log().count("armed already") == 1
 

@@ -250,7 +250,7 @@ def test_only_root_reads_which_job_is_in_the_way(slurm, make_host):
     story = json.loads((host.folder / "story.json").read_text())
     assert story["blockers"] == [{
         "code": "slurm-job", "object": "host", "message": "A job of Slurm is in the way.",
-        "advice": "For the details, on that host: sudo lockstepctl status"}]
+        "advice": "For the details, on that host: `sudo lockstepctl status`."}]
 
     slurm.finish(job)
     await_given_back(slurm, host)

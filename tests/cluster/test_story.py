@@ -205,7 +205,7 @@ def assert_one_story(views, case):
     assert (views.doctor[0]["status"] != "ok") == is_failing
     assert ("repair-failed" in views.check_text) == ("repair-failed" in case.blockers)
     for blocker in views.status["blockers"]:
-        assert blocker["message"].split(": lockstepctl")[0] in views.journal
+        assert blocker["message"].split(": `lockstepctl")[0] in views.journal
 
     assert_plan_agrees(views, case)
 

@@ -143,7 +143,7 @@ def weak_updates_link_leads_to_another_kernels_module(host):
         host.link(link, target)
 
 
-@case("broken", "load", "module-not-loaded", says="Load it: lockstepctl repair")
+@case("broken", "load", "module-not-loaded", says="Load it: `lockstepctl repair")
 def installed_and_never_loaded(host):
     unload(host)
 
@@ -160,7 +160,7 @@ def blacklisted_at_boot(host):
     host.write("proc/cmdline", "ro token=hunter2 modprobe.blacklist=nouveau,nvidia\n")
 
 
-@case("broken", "load", "module-not-loaded", says="Load it: lockstepctl repair")
+@case("broken", "load", "module-not-loaded", says="Load it: `lockstepctl repair")
 def only_other_modules_are_blacklisted(host):
     unload(host)
     host.write("etc/modprobe.d/off.conf", "blacklist nouveau\nblacklist nvidiafb\n#blacklist nvidia\n")

@@ -177,7 +177,7 @@ def modules_are_locked_on_a_driver_that_works(host):
     host.write("proc/sys/kernel/modules_disabled", "1\n")
 
 
-@case("broken", "manual", "module-not-loaded", "module-missing", says=f"Index it: depmod {KERNEL}")
+@case("broken", "manual", "module-not-loaded", "module-missing", says=f"Index it: `depmod {KERNEL}`")
 def depmod_has_not_run(host):
     lose_module(host)
     host.write(f"{MODULES}/extra/nvidia.ko", module_file(OLD))

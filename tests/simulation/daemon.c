@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/fleet/lock.h"
+#include "core/repair/explain.h"
 #include "core/upgrade/choice.h"
 #include "daemon/actions.h"
 #include "fleet.h"
@@ -280,7 +281,7 @@ static int effect_save(const Record *record, void *userdata) {
                 return -EIO;
 
         if (next.state != d->record.state) {
-                trace(m, "is %s (%s)", name_of(&state_names, next.state), or_else(next.repair.error, ""));
+                trace(m, "is %s (%s)", name_of(&state_names, next.state), or_else(next.repair.error.text, ""));
                 d->reason[0] = '\0';
         }
 
@@ -326,10 +327,12 @@ static void effect_show(const Decision *decision, void *userdata) {
 
         snprintf(d->held, sizeof d->held, "%s", or_else(explain_held_slot(decision), ""));
         promises_on_advice(m, decision);
-        if (!decision->reason || strncmp(decision->reason, d->reason, sizeof d->reason - 1) == 0)
+        const char *reason = reason_of(decision);
+
+        if (decision->wait.type == WAIT_FOR_FACTS || strncmp(reason, d->reason, sizeof d->reason - 1) == 0)
                 return;
 
-        snprintf(d->reason, sizeof d->reason, "%s", decision->reason);
+        snprintf(d->reason, sizeof d->reason, "%s", reason);
         trace(m, "says: %s", d->reason);
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/repair/explain.h"
 #include "core/upgrade/rejection.h"
 #include "fleet.h"
 
@@ -189,7 +190,7 @@ void promises_on_save(Machine *m, const Record *before, const Record *after, boo
 }
 
 void promises_on_advice(const Machine *m, const Decision *d) {
-        bool offers_rollback = d->reason && strstr(d->reason, "lockstepctl rollback");
+        bool offers_rollback = strstr(reason_of(d), "lockstepctl rollback");
 
         if (offers_rollback && d->f->driver && d->f->diagnosis->verdict != VERDICT_UNKNOWN)
                 promise(m, driver_find_saved(d->f->driver, d->next.way_back), 10,

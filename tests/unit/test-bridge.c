@@ -232,7 +232,8 @@ START_TEST(a_restarted_fabric_manager_is_why_the_bridge_does_not_help) {
 
         Diagnosis diagnosis = diagnose(scratch, &driver);
         ck_assert(diagnosis.verdict == VERDICT_MISMATCH);
-        ASSERT_SAYS("errors", diagnosis_explain_errors(scratch, &diagnosis), "Fabric Manager was stopped or restarted");
+        ASSERT_SAYS("errors", diagnosis_explain_errors(scratch, &diagnosis).text,
+                    "Fabric Manager was stopped or restarted");
 }
 END_TEST
 

@@ -37,7 +37,7 @@ START_TEST(a_build_that_fails_is_not_tried_again_and_stops_nobody) {
         world_run(&w, 10 * USEC_PER_MINUTE);
 
         ck_assert(w.builds == 1 && w.evictions == 0 && world_is_as_found(&w));
-        ASSERT_SAYS("advice", diagnosis_explain_errors(scratch, world_facts(&w).diagnosis), "Read /make.log");
+        ASSERT_SAYS("advice", diagnosis_explain_errors(scratch, world_facts(&w).diagnosis).text, "Read /make.log");
 }
 END_TEST
 

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "core/repair/explain.h"
 #include "core/repair/undo.h"
 #include "store/history.h"
 #include "store/record-file.h"
@@ -181,7 +182,23 @@ START_TEST(the_flags_of_revision_2_become_states_and_stay_so) {
 }
 END_TEST
 
+START_TEST(stored_advice_gets_the_command_that_is_accepted_when_it_is_shown) {
+        Advice cause = { "A hook said \"lockstepctl repair\".", "To reboot", "--reboot" };
+        Record before = { .state = STATE_FAILED, .repair = { .id = "r", .error = cause } };
+        Record r;
+
+        ck_assert_int_eq(record_parse(scratch, bytes_of(record_format(scratch, &before)), &r, &(Error){}), 0);
+        ASSERT_TEXT("failed", error_of(scratch, &r),
+                    "A hook said \"lockstepctl repair\". To reboot: `lockstepctl retry --reboot`.");
+
+        r.state = STATE_WAITING;
+        record_pause(&r, "audit", 0);
+        ASSERT_SAYS("paused", error_of(scratch, &r), "`lockstepctl resume && lockstepctl repair --reboot`");
+}
+END_TEST
+
 void suite_record(TCase *tc) {
+        tcase_add_test(tc, stored_advice_gets_the_command_that_is_accepted_when_it_is_shown);
         ADD_TABLE(tc, the_flags_of_revision_2_become_states_and_stay_so, revision_2);
         tcase_add_test(tc, revision_2_shows_only_by_its_state_which_driver_has_failed);
         tcase_add_test(tc, the_history_opens_whole_and_stays_bounded);

@@ -543,7 +543,7 @@ START_TEST(only_a_person_goes_back_further_than_the_driver_that_ran_last) {
         w.bad_version = NEW_DRIVER;
         world_run_until(&w, STATE_FAILED);
         world_run(&w, USEC_PER_MINUTE);
-        ASSERT_SAYS("advice", w.reason, "To go back to driver 530.1: lockstepctl rollback");
+        ASSERT_SAYS("advice", w.reason, "To go back to driver 530.1: `lockstepctl rollback`");
         ck_assert_uint_eq(w.rollbacks, 0);
 }
 END_TEST

@@ -1,5 +1,6 @@
 /* The rules of docs/architecture.md, each in the scenario in which its simpler variant fails. */
 
+#include "core/repair/explain.h"
 #include "suites.h"
 #include "world.h"
 
@@ -118,7 +119,7 @@ START_TEST(a_waiting_node) {
         Decision d = decide(scratch, &f, &w.record);
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_CLAIM_SLOT), cases[_i].claims);
         ASSERT_TEXT(cases[_i].name, wanted(&d, ACTION_DELETE_SLOT), cases[_i].deletes);
-        ASSERT_SAYS(cases[_i].name, d.reason, cases[_i].claims ? "Taking a slot" : cases[_i].says);
+        ASSERT_SAYS(cases[_i].name, reason_of(&d), cases[_i].claims ? "Taking a slot" : cases[_i].says);
         ck_assert_msg((d.next.state == STATE_DRAINING) == cases[_i].begins &&
                               !d.next.attempt.fleet.slot.uid == !cases[_i].begins,
                       "%s", cases[_i].name);

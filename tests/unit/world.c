@@ -1,5 +1,6 @@
 #include "world.h"
 #include "core/diagnose/bridge.h"
+#include "core/repair/explain.h"
 #include "core/repair/steps.h"
 #include "core/upgrade/choice.h"
 #include "daemon/actions.h"
@@ -514,8 +515,8 @@ static void effect_stop(Job *job, void *userdata) {
 static void effect_show(const Decision *d, void *userdata) {
         World *w = userdata;
 
-        if (d->reason)
-                w->reason = d->reason;
+        if (d->wait.type != WAIT_FOR_FACTS)
+                w->reason = reason_of(d);
         if (d->blockers.n > 0)
                 w->said = d->blockers.items[0].message;
 }

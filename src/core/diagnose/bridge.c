@@ -62,7 +62,7 @@ void findings_add_bridge_faults(Arena *arena, const DriverFacts *driver, Diagnos
                                                "The bridge gives new processes the libraries of driver %s, but the "
                                                "loaded module is %s.",
                                                version, driver->loaded);
-                finding->advice = "Take it down: gpu-lockstepd --bridge down";
+                finding->advice = ADVICE("Take it down: `gpu-lockstepd --bridge down`.");
                 return;
         }
 
@@ -75,6 +75,6 @@ void findings_add_bridge_faults(Arena *arena, const DriverFacts *driver, Diagnos
                         finding_add(arena, d, FINDING_BRIDGE_BROKEN,
                                     "The bridge stays up, but could not be updated: %s.", driver->bridge.failure);
                 finding->severity = SEVERITY_WARNING;
-                finding->advice = "Fix the cause, then run: lockstepctl bridge";
+                finding->advice = ADVICE("Fix the cause, then run: `lockstepctl bridge`.");
         }
 }

@@ -1,11 +1,11 @@
-#include "core/diagnose/circumstances.h"
+#include "core/diagnose/faults.h"
 #include "core/diagnose/findings.h"
 
 static void add_transaction(Arena *arena, const Transaction *transaction, Diagnosis *d) {
         Finding *finding = finding_add(arena, d, FINDING_PACKAGES_UNFINISHED, "Packages are being changed: %s.",
                                        transaction->sign);
         finding->severity = SEVERITY_WARNING;
-        finding->advice = "Nothing is judged until it has ended.";
+        finding->advice = ADVICE("Nothing is judged until it has ended.");
 }
 
 static void add_unreadable(Arena *arena, const Unreadable *file, Diagnosis *d) {
@@ -14,9 +14,9 @@ static void add_unreadable(Arena *arena, const Unreadable *file, Diagnosis *d) {
                 finding->severity = SEVERITY_INFO;
 
         if (file->denied)
-                finding->advice = "Run it as root to check this too.";
+                finding->advice = ADVICE("Run it as root to check this too.");
         else if (file->essential && !startswith(file->path, "/sys/"))
-                finding->advice = "Fix the file, or reinstall what it belongs to.";
+                finding->advice = ADVICE("Fix the file, or reinstall what it belongs to.");
 }
 
 static const char *pending_describe(Arena *arena, const Pending *pending, const char *libraries) {
@@ -46,8 +46,8 @@ static const char *pending_advise(Arena *arena, const Pending *pending) {
                 return arena_printf(arena, "MinAge= holds it back until %s.",
                                     timestamp_format(arena, pending->ripe_at));
         if (pending->no_way_back)
-                return arena_printf(arena, "It could not be rolled back: %s. " ADVICE_SEE_STATUS, pending->no_way_back);
-        return ADVICE_SEE_STATUS;
+                return arena_printf(arena, "It could not be rolled back: %s.", pending->no_way_back);
+        return NULL;
 }
 
 static void add_pending(Arena *arena, const Pending *pending, Diagnosis *d) {
@@ -56,7 +56,7 @@ static void add_pending(Arena *arena, const Pending *pending, Diagnosis *d) {
 
         const char *message = pending_describe(arena, pending, d->versions.libraries);
         Finding *finding = finding_add(arena, d, FINDING_UPGRADE_PENDING, "%s", message);
-        finding->advice = pending_advise(arena, pending);
+        finding->advice = ADVICE(pending_advise(arena, pending));
 }
 
 static void add_passed_through(Arena *arena, const Gpu *gpu, Diagnosis *d) {
@@ -77,9 +77,10 @@ static void add_vgpu_host(Arena *arena, const DriverFacts *driver, Diagnosis *d)
         Finding *finding = finding_add(arena, d, FINDING_VGPU_HOST,
                                        "This is a vGPU host driver on a Kubernetes node. It has no nvidia-uvm, so pods "
                                        "cannot use it, and no repair changes that.");
-        finding->advice = "Either run virtual machines (the GPU Operator's sandboxWorkloads.enabled=true, and the node "
-                          "label nvidia.com/gpu.workload.config=vm-vgpu), or install the data-centre driver to share "
-                          "GPUs among pods.";
+        finding->advice =
+                ADVICE("Either run virtual machines (the GPU Operator's sandboxWorkloads.enabled=true, and the node "
+                       "label nvidia.com/gpu.workload.config=vm-vgpu), or install the data-centre driver to share "
+                       "GPUs among pods.");
 }
 
 static void add_platform(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -97,7 +98,7 @@ static void add_confidential(Arena *arena, const DriverFacts *driver, Diagnosis 
                                        "driver takes a reboot.");
 
         if (driver->loaded && !driver->persistenced_runs)
-                finding->advice = "nvidia-smi is not run until nvidia-persistenced is.";
+                finding->advice = ADVICE("nvidia-smi is not run until nvidia-persistenced is.");
 }
 
 void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnosis *d) {

@@ -4,7 +4,6 @@
 #include "core/diagnose/diagnosis.h"
 #include "base/sentence.h"
 #include "core/diagnose/bridge.h"
-#include "core/diagnose/circumstances.h"
 #include "core/diagnose/faults.h"
 #include "core/diagnose/findings.h"
 #include "core/diagnose/fitness.h"
@@ -221,35 +220,41 @@ Diagnosis diagnose_early_mismatch(Arena *arena, const DriverFacts *driver) {
         Finding *finding = finding_add(arena, &d, FINDING_LIBRARY_MODULE_MISMATCH,
                                        "The loaded module is %s but the libraries are %s, so new GPU processes fail.",
                                        d.versions.loaded, d.versions.libraries);
-        finding->advice = "The remedy follows once the module on disk has been read.";
+        finding->advice = ADVICE("The remedy follows once the module on disk has been read.");
         return d;
 }
 
-static const char *finding_explain(Arena *arena, const Finding *finding) {
-        return SENTENCES(arena, finding->message, finding->advice);
-}
+Advice diagnosis_explain(Arena *arena, const Diagnosis *diagnosis) {
+        const Finding *first = diagnosis->findings.items;
 
-const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis) {
         if (diagnosis->findings.n > 0)
-                return finding_explain(arena, &diagnosis->findings.items[0]);
+                return advice_after(arena, first->message, first->advice);
         if (diagnosis->verdict == VERDICT_OK)
-                return "The driver is healthy.";
-        return "There is no driver to look after.";
+                return ADVICE("The driver is healthy.");
+        return ADVICE("There is no driver to look after.");
 }
 
-const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
+Advice diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis) {
+        Advice all = {};
         Strings parts = {};
 
         /* On the bridge, what would be an error is a warning. */
         Severity mildest = diagnosis->bridged ? SEVERITY_WARNING : SEVERITY_ERROR;
 
-        FOREACH(finding, diagnosis->findings)
-                if (finding->severity <= mildest)
-                        APPEND(arena, parts, finding_explain(arena, finding));
+        FOREACH(finding, diagnosis->findings) {
+                if (finding->severity > mildest)
+                        continue;
 
+                APPEND(arena, parts, SENTENCES(arena, finding->message, finding->advice.text));
+                /* One repair serves them all. */
+                if (!all.repair_purpose)
+                        all = finding->advice;
+        }
         if (parts.n == 0)
                 return diagnosis_explain(arena, diagnosis);
-        return sentences_join(arena, parts);
+
+        all.text = sentences_join(arena, parts);
+        return all;
 }
 
 const char *diagnosis_list_faults(Arena *arena, const Diagnosis *diagnosis) {
@@ -260,7 +265,7 @@ const char *diagnosis_list_faults(Arena *arena, const Diagnosis *diagnosis) {
                         APPEND(arena, messages, finding->message);
 
         if (messages.n == 0)
-                return diagnosis_explain(arena, diagnosis);
+                return diagnosis_explain(arena, diagnosis).text;
         return strings_join(arena, messages, " ");
 }
 
@@ -268,7 +273,7 @@ const char *next_boot_blocker(Arena *arena, const DriverFacts *driver, const Dia
         const Module *next = &driver->next;
 
         if (needs_person(driver))
-                return diagnosis_explain_errors(arena, diagnosis);
+                return diagnosis_explain_errors(arena, diagnosis).text;
         if (!next->release)
                 return "Cannot tell which kernel the next boot starts.";
         if (driver->initramfs_fault)
@@ -277,8 +282,8 @@ const char *next_boot_blocker(Arena *arena, const DriverFacts *driver, const Dia
                 return arena_printf(arena, "After a reboot, %s would keep the module out.", driver->blacklist);
         if (!module_fits(driver, next))
                 return arena_printf(arena,
-                                    "The next boot starts kernel %s, which has no module %s that it can load. "
-                                    "For the cause: lockstepctl check",
+                                    "The next boot starts kernel %s, which has no module %s that it can load. For the "
+                                    "cause: `lockstepctl check`.",
                                     next->release, diagnosis->versions.libraries);
         if (next->signature_passes != ANSWER_YES)
                 return arena_printf(arena, "Cannot tell whether kernel %s will accept the module: %s.", next->release,

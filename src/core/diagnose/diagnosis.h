@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/diagnose/advice.h"
 #include "core/diagnose/driver.h"
 
 typedef enum Verdict { VERDICT_UNKNOWN, VERDICT_OK, VERDICT_MISMATCH, VERDICT_BROKEN, VERDICT_ABSENT } Verdict;
@@ -24,7 +25,7 @@ typedef struct Finding {
         const char *code; /* of its FindingType: see findings.h */
         Severity severity;
         const char *message;
-        const char *advice; /* "" if there is none */
+        Advice advice;
 } Finding;
 
 typedef struct Diagnosis {
@@ -40,9 +41,9 @@ Diagnosis diagnose(Arena *arena, const DriverFacts *driver);
 Diagnosis diagnose_early_mismatch(Arena *arena, const DriverFacts *driver);
 
 /* The first finding and its advice, for where there is room for only one. */
-const char *diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
+Advice diagnosis_explain(Arena *arena, const Diagnosis *diagnosis);
 /* Every error and its advice: the cause is not always the first finding. */
-const char *diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
+Advice diagnosis_explain_errors(Arena *arena, const Diagnosis *diagnosis);
 /* Every error and warning, with no advice. */
 const char *diagnosis_list_faults(Arena *arena, const Diagnosis *diagnosis);
 /* The remedy if the loaded module has to go although it has the libraries' version. */

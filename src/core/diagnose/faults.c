@@ -8,26 +8,31 @@
 #include "core/diagnose/fitness.h"
 #include "core/diagnose/gpus.h"
 
-const char *remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy) {
+Advice remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy) {
         switch (remedy) {
         case REMEDY_RELOAD:
-                return "A reload of the module fixes it, with no reboot: lockstepctl repair --wait";
+                return ADVICE(NULL, "A reload of the module fixes it, with no reboot", "--wait");
         case REMEDY_LOAD:
-                return "Load it: lockstepctl repair --wait";
-        case REMEDY_BUILD:
-                return arena_printf(arena, "%s can build the module for kernel %s: lockstepctl repair --wait",
-                                    module_to_build(driver)->build.builder == BUILDER_DKMS ? "DKMS" : "akmods",
-                                    module_to_build(driver)->release);
-        case REMEDY_REBOOT:
-                return arena_printf(arena,
-                                    "A reload will not help, but kernel %s has the right module. To reboot: "
-                                    "lockstepctl repair --reboot",
-                                    driver->next.release);
-        case REMEDY_NONE:
-                return "Nothing is needed while every GPU is passed through.";
-        default:
-                return "Neither a reload nor a reboot will help until the other findings are fixed.";
+                return ADVICE(NULL, "Load it", "--wait");
+        case REMEDY_BUILD: {
+                const Module *module = module_to_build(driver);
+                const char *builder = module->build.builder == BUILDER_DKMS ? "DKMS" : "akmods";
+
+                return ADVICE(NULL,
+                              arena_printf(arena, "%s can build the module for kernel %s", builder, module->release),
+                              "--wait");
         }
+        case REMEDY_REBOOT:
+                return ADVICE(arena_printf(arena, "A reload will not help, but kernel %s has the right module.",
+                                           driver->next.release),
+                              "To reboot", "--reboot");
+        case REMEDY_NONE:
+                return ADVICE("Nothing is needed while every GPU is passed through.");
+        case REMEDY_REFRESH:
+        case REMEDY_MANUAL:
+                break;
+        }
+        return ADVICE("Neither a reload nor a reboot will help until the other findings are fixed.");
 }
 
 static void add_not_loaded(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -36,7 +41,7 @@ static void add_not_loaded(Arena *arena, const DriverFacts *driver, Diagnosis *d
         if (driver->blacklist) {
                 finding = finding_add(arena, d, FINDING_MODULE_NOT_LOADED,
                                       "The nvidia module is not loaded, and %s keeps it out.", driver->blacklist);
-                finding->advice = "Remove that rule if the driver is wanted, then run: lockstepctl repair --wait";
+                finding->advice = ADVICE("Remove that rule if the driver is wanted.", "Then run", "--wait");
                 return;
         }
 
@@ -62,16 +67,16 @@ static void add_mismatch(Arena *arena, const DriverFacts *driver, Diagnosis *d) 
                 finding->severity = SEVERITY_INFO;
         else if (!driver->bridge.version && !bridge_blocker(arena, driver) && !driver->bridge.failure)
                 finding->advice =
-                        SENTENCES(arena, "To let new jobs start meanwhile: lockstepctl bridge", finding->advice);
+                        advice_after(arena, "To let new jobs start meanwhile: `lockstepctl bridge`.", finding->advice);
 
         if (libraries_are_stray(driver))
-                finding->advice = arena_printf(arena,
-                                               "The right one is there too, in %s. Remove the copies that come "
-                                               "before it, then run: ldconfig",
-                                               driver->libraries.items[0].hidden);
+                finding->advice = ADVICE(arena_printf(arena,
+                                                      "The right one is there too, in %s. Remove the copies that come "
+                                                      "before it, then run: `ldconfig`.",
+                                                      driver->libraries.items[0].hidden));
         else if (driver->platform == PLATFORM_CONTAINER)
-                finding->advice =
-                        arena_printf(arena, "Install the libraries of driver %s in this container.", driver->loaded);
+                finding->advice = ADVICE(
+                        arena_printf(arena, "Install the libraries of driver %s in this container.", driver->loaded));
 }
 
 static void add_unfinished_packages(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -82,7 +87,7 @@ static void add_unfinished_packages(Arena *arena, const DriverFacts *driver, Dia
                                        "A package run was cut off, and left unfinished: %s.",
                                        strings_join(arena, driver->unfinished_packages, ", "));
         finding->severity = severity_on_disk(driver);
-        finding->advice = arena_printf(arena, "Finish it: %s", driver->unfinished_fix);
+        finding->advice = ADVICE(arena_printf(arena, "Finish it: `%s`.", driver->unfinished_fix));
 }
 
 static void add_taken_gpus(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -93,9 +98,9 @@ static void add_taken_gpus(Arena *arena, const DriverFacts *driver, Diagnosis *d
                 Finding *finding = finding_add(arena, d, FINDING_FOREIGN_DRIVER_BOUND,
                                                "GPU %s is bound to %s, so the nvidia module cannot have it.",
                                                gpu->address, gpu->driver);
-                finding->advice = arena_printf(
+                finding->advice = ADVICE(arena_printf(
                         arena, "Put \"blacklist %s\" in /etc/modprobe.d, rebuild the initramfs and reboot.",
-                        gpu->driver);
+                        gpu->driver));
         }
 }
 
@@ -107,7 +112,7 @@ static void add_libraries(Arena *arena, const DriverFacts *driver, Diagnosis *d)
                 finding = finding_add(arena, d, FINDING_LIBRARIES_MISSING,
                                       "There is an nvidia module, but the dynamic linker finds neither "
                                       "libnvidia-ml.so.1 nor libcuda.so.1.");
-                finding->advice = "Install the driver's libraries, then run: ldconfig";
+                finding->advice = ADVICE("Install the driver's libraries, then run: `ldconfig`.");
                 return;
         }
 
@@ -115,8 +120,8 @@ static void add_libraries(Arena *arena, const DriverFacts *driver, Diagnosis *d)
                 if (!library->version) {
                         finding = finding_add(arena, d, FINDING_LIBRARIES_MISSING, "The link %s leads to no file.",
                                               library->path);
-                        finding->advice =
-                                "Reinstall the driver's packages (apt reinstall, dnf reinstall), all at one version.";
+                        finding->advice = ADVICE(
+                                "Reinstall the driver's packages (apt reinstall, dnf reinstall), all at one version.");
                         continue;
                 }
 
@@ -142,15 +147,16 @@ static void add_cuda_library(Arena *arena, const DriverFacts *driver, Diagnosis 
                                               "The dynamic linker picks %s, a stub that is only for linking, so "
                                               "programs find no driver.",
                                               shadow->path);
-                finding->advice = "Take its folder out of /etc/ld.so.conf and /etc/ld.so.conf.d, then run: ldconfig";
+                finding->advice =
+                        ADVICE("Take its folder out of /etc/ld.so.conf and /etc/ld.so.conf.d, then run: `ldconfig`.");
         }
 
         if (libcuda_is_missing(driver)) {
                 finding =
                         finding_add(arena, d, FINDING_LIBRARIES_MISSING,
                                     "The dynamic linker finds no libcuda.so.1, so nvidia-smi works and CUDA does not.");
-                finding->advice =
-                        "Install the driver's package that has it, such as libcuda1 or nvidia-driver-cuda-libs.";
+                finding->advice = ADVICE(
+                        "Install the driver's package that has it, such as libcuda1 or nvidia-driver-cuda-libs.");
         }
 }
 
@@ -161,16 +167,16 @@ static void add_missing_fabric(Arena *arena, const DriverFacts *driver, Diagnosi
         if (fabric->needs_manager && !fabric->has_manager) {
                 finding = finding_add(arena, d, FINDING_FABRIC_INCOMPLETE,
                                       "This host has NVSwitches and no Fabric Manager, so CUDA fails with error 802.");
-                finding->advice =
+                finding->advice = ADVICE(
                         arena_printf(arena, "Install Fabric Manager %s, and enable nvidia-fabricmanager.service.",
-                                     or_else(d->versions.libraries, "at the driver's version"));
+                                     or_else(d->versions.libraries, "at the driver's version")));
         }
 
         if (fabric->needs_subnet_manager && !fabric->has_subnet_manager) {
                 finding = finding_add(arena, d, FINDING_FABRIC_INCOMPLETE,
                                       "Fabric Manager needs the subnet manager nvlsm for this host's NVSwitches. It is "
                                       "not installed, so CUDA fails with error 802.");
-                finding->advice = "Install the package nvlsm, then restart nvidia-fabricmanager.service.";
+                finding->advice = ADVICE("Install the package nvlsm, then restart nvidia-fabricmanager.service.");
         }
 }
 
@@ -184,7 +190,7 @@ static void add_imex(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
                 finding_add(arena, d, FINDING_IMEX_MISMATCH, "IMEX is %s but the driver is %s%s.", driver->fabric.imex,
                             d->versions.libraries,
                             matters ? ", so jobs that span hosts over NVLink fail" : "; nothing here needs it");
-        finding->advice = arena_printf(arena, "Install nvidia-imex %s.", d->versions.libraries);
+        finding->advice = ADVICE(arena_printf(arena, "Install nvidia-imex %s.", d->versions.libraries));
         if (!matters)
                 finding->severity = SEVERITY_INFO;
 }
@@ -205,7 +211,7 @@ static void add_fabric_manager(Arena *arena, const DriverFacts *driver, Diagnosi
                 finding_add(arena, d, FINDING_FABRIC_MANAGER_MISMATCH, "Fabric Manager is %s but the driver is %s%s.",
                             driver->fabric_manager, d->versions.libraries, effect);
         finding->severity = severity;
-        finding->advice = arena_printf(arena, "Install Fabric Manager %s.", d->versions.libraries);
+        finding->advice = ADVICE(arena_printf(arena, "Install Fabric Manager %s.", d->versions.libraries));
 }
 
 /* Files that were generated from another version of the driver. */
@@ -222,7 +228,8 @@ static void add_stale_files(Arena *arena, const DriverFacts *driver, Diagnosis *
                                                spec->path, spec->detail);
                 if (spec->foreign) {
                         finding->severity = SEVERITY_WARNING;
-                        finding->advice = "Restart the program that wrote it, or remove the file if that is gone.";
+                        finding->advice =
+                                ADVICE("Restart the program that wrote it, or remove the file if that is gone.");
                 }
         }
 
@@ -243,7 +250,7 @@ static void add_smi_failure(Arena *arena, const DriverFacts *driver, Diagnosis *
         Finding *finding = finding_add(arena, d, FINDING_SMI_FAILED, "%s is there, and %s.", driver->smi.path,
                                        driver->smi.failure);
         if (!explained)
-                finding->advice = "Look for the cause in the kernel's log: journalctl -k -g 'NVRM|Xid'";
+                finding->advice = ADVICE("Look for the cause in the kernel's log: `journalctl -k -g 'NVRM|Xid'`.");
 }
 
 void findings_add_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d) {

@@ -15,7 +15,7 @@ const char *unfit_cause(Arena *arena, const Gpu *gpu, Unfit unfit);
 /* The parts of the first, in module-faults.c and gpu-faults.c, and what they share. */
 void findings_add_module_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);
 void findings_add_gpu_faults(Arena *arena, const DriverFacts *driver, Diagnosis *d);
-const char *remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy);
+Advice remedy_advice(Arena *arena, const DriverFacts *driver, Remedy remedy);
 
 /* A fault of the module on disk hurts now only if that module is needed now. */
 static inline Severity severity_on_disk(const DriverFacts *driver) {
@@ -24,3 +24,6 @@ static inline Severity severity_on_disk(const DriverFacts *driver) {
 
 /* Two sentences, for a driver that has an `initramfs_fault`. */
 const char *initramfs_fault_describe(Arena *arena, const DriverFacts *driver);
+
+/* Adds the findings that hold whatever the verdict is. The diagnosis's versions must be set already. */
+void findings_add_circumstances(Arena *arena, const DriverFacts *driver, Diagnosis *d);

@@ -1,13 +1,14 @@
 #include "core/diagnose/findings.h"
 
 typedef struct FindingInfo {
-        const char *code;   /* public: scripts and alerts match on it */
-        Severity severity;  /* the gravest that it can be */
-        const char *advice; /* NULL if there is none, or if it depends on the case */
+        const char *code;  /* public: scripts and alerts match on it */
+        Severity severity; /* the gravest that it can be */
+        Advice advice;     /* unless it depends on the case */
 } FindingInfo;
 
-#define REGENERATE "Regenerate it: lockstepctl repair --wait"
-#define ONE_VERSION "Remove or upgrade whichever is left over from another install, then run: ldconfig"
+#define REGENERATE \
+        { NULL, "Regenerate it", "--wait" }
+#define ONE_VERSION "Remove or upgrade whichever is left over from another install, then run: `ldconfig`."
 
 static const FindingInfo finding_types[] = {
         [FINDING_MODULE_NOT_LOADED] = { .code = "module-not-loaded", .severity = SEVERITY_ERROR },
@@ -15,7 +16,9 @@ static const FindingInfo finding_types[] = {
         [FINDING_PACKAGES_UNFINISHED] = { .code = "packages-unfinished", .severity = SEVERITY_ERROR },
         [FINDING_FOREIGN_DRIVER_BOUND] = { .code = "foreign-driver-bound", .severity = SEVERITY_ERROR },
         [FINDING_LIBRARIES_MISSING] = { .code = "libraries-missing", .severity = SEVERITY_ERROR },
-        [FINDING_LIBRARIES_MIXED] = { .code = "libraries-mixed", .severity = SEVERITY_ERROR, .advice = ONE_VERSION },
+        [FINDING_LIBRARIES_MIXED] = { .code = "libraries-mixed",
+                                      .severity = SEVERITY_ERROR,
+                                      .advice.text = ONE_VERSION },
         [FINDING_MODULE_MISSING] = { .code = "module-missing", .severity = SEVERITY_ERROR },
         [FINDING_DISK_MODULE_MISMATCH] = { .code = "disk-module-mismatch", .severity = SEVERITY_ERROR },
         [FINDING_FIRMWARE_MISSING] = { .code = "firmware-missing", .severity = SEVERITY_ERROR },
@@ -67,7 +70,7 @@ Finding *finding_add(Arena *arena, Diagnosis *diagnosis, FindingType type, const
                 .code = info->code,
                 .severity = info->severity,
                 .message = message,
-                .advice = or_else(info->advice, ""),
+                .advice = info->advice,
         };
         APPEND(arena, diagnosis->findings, finding);
         return &diagnosis->findings.items[diagnosis->findings.n - 1];

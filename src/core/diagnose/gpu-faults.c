@@ -49,7 +49,7 @@ static Finding *add_unsupported(Arena *arena, const Gpu *gpu, const char *versio
                                        "Driver %s cannot run GPU %s (device %04" PRIx64 "): %s.", version, gpu->address,
                                        gpu->device, why.cause);
 
-        finding->advice = why.advice;
+        finding->advice = ADVICE(why.advice);
         return finding;
 }
 
@@ -84,7 +84,7 @@ static bool add_support(Arena *arena, const DriverFacts *driver, const Gpu *gpu,
         if (module_serves_gpus(driver, module)) {
                 /* Such as an old card for the console. */
                 finding->severity = SEVERITY_INFO;
-                finding->advice = "";
+                finding->advice = ADVICE(NULL);
         } else if (!gpus_are_all_lost(driver))
                 finding->severity = severity_on_disk(driver);
         return true;
@@ -102,7 +102,7 @@ static void add_gpu(Arena *arena, const DriverFacts *driver, const Gpu *gpu, Dia
                 finding = finding_add(arena, d, FINDING_GPU_LOST, "GPU %s has fallen off the bus.", gpu->address);
                 finding->severity = severity_of_loss(driver);
                 finding->advice =
-                        "Turn the machine off and on; a reboot is often not enough. For the cause: " KERNEL_LOG;
+                        ADVICE("Turn the machine off and on; a reboot is often not enough. For the cause: " KERNEL_LOG);
                 return;
         }
 
@@ -113,7 +113,7 @@ static void add_gpu(Arena *arena, const DriverFacts *driver, const Gpu *gpu, Dia
                 finding = finding_add(arena, d, FINDING_GPU_NOT_BOUND,
                                       "The nvidia module is loaded, and has not taken GPU %s.", gpu->address);
                 finding->severity = severity_of_loss(driver);
-                finding->advice = "Look for the cause in the kernel's log: " KERNEL_LOG;
+                finding->advice = ADVICE("Look for the cause in the kernel's log: `" KERNEL_LOG "`.");
         }
 }
 

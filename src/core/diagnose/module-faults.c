@@ -15,19 +15,19 @@ static const char *build_advice(Arena *arena, const Module *module) {
         const Build *build = &module->build;
 
         if (module->hidden_path && !module->path)
-                return arena_printf(arena, "Index it: depmod %s", module->release);
+                return arena_printf(arena, "Index it: `depmod %s`.", module->release);
         if (module->hidden_path)
-                return arena_printf(arena, "Remove %s, then run: depmod %s", or_else(module->owner, module->path),
+                return arena_printf(arena, "Remove %s, then run: `depmod %s`.", or_else(module->owner, module->path),
                                     module->release);
         if (build->missing_headers)
                 return arena_printf(arena,
                                     "It can be built once that kernel's headers are there. Install the package %s.",
                                     build->missing_headers);
         if (build->log)
-                return arena_printf(arena, "Read %s, fix the cause, then run: %s", build->log,
+                return arena_printf(arena, "Read %s, fix the cause, then run: `%s`.", build->log,
                                     build_command(arena, module));
         if (build->builder != BUILDER_NONE)
-                return arena_printf(arena, "Build it: %s", build_command(arena, module));
+                return arena_printf(arena, "Build it: `%s`.", build_command(arena, module));
         return arena_printf(arena,
                             "Install the driver's module package for kernel %s. Or install that kernel's headers, "
                             "and build the module with DKMS or akmods.",
@@ -58,12 +58,12 @@ static const char *module_describe(Arena *arena, const Module *module) {
 
 static const char *signing_advice(Arena *arena, const Module *module) {
         if (module->certificate)
-                return arena_printf(arena,
-                                    "Sign it with an enrolled key, or enrol this one and reboot: mokutil --import %s",
-                                    module->certificate);
+                return arena_printf(
+                        arena, "Sign it with an enrolled key, or enrol this one and reboot: `mokutil --import %s`.",
+                        module->certificate);
         return "Ubuntu keeps its key in /var/lib/shim-signed/mok/MOK.der, DKMS in /var/lib/dkms/mok.pub, and akmods in "
-               "/etc/pki/akmods/certs/public_key.der. "
-               "Sign the module with an enrolled key, or enrol its key and reboot: mokutil --import KEY";
+               "/etc/pki/akmods/certs/public_key.der. Sign the module with an enrolled key, or enrol its key and "
+               "reboot: `mokutil --import KEY`.";
 }
 
 static void add_firmware(Arena *arena, const DriverFacts *driver, const Module *module, Severity severity,
@@ -80,7 +80,8 @@ static void add_firmware(Arena *arena, const DriverFacts *driver, const Module *
                                        "%s needs firmware that is not under /lib/firmware: %s.", module->path,
                                        strings_join(arena, needed, ", "));
         finding->severity = severity;
-        finding->advice = arena_printf(arena, "Install the driver's firmware package at version %s.", module->version);
+        finding->advice =
+                ADVICE(arena_printf(arena, "Install the driver's firmware package at version %s.", module->version));
 }
 
 static void add_siblings(Arena *arena, const DriverFacts *driver, const Module *module, Severity severity,
@@ -102,10 +103,10 @@ static void add_siblings(Arena *arena, const DriverFacts *driver, const Module *
                 else
                         continue;
 
-                finding->advice = arena_printf(arena,
-                                               "Reinstall the driver's modules at version %s, and remove any "
-                                               "left over from another.",
-                                               module->version);
+                finding->advice = ADVICE(arena_printf(arena,
+                                                      "Reinstall the driver's modules at version %s, and remove any "
+                                                      "left over from another.",
+                                                      module->version));
                 finding->severity = severity;
                 if (!sibling_is_needed(driver, sibling))
                         finding->severity = SEVERITY_WARNING;
@@ -125,7 +126,7 @@ static void add_loadability(Arena *arena, const DriverFacts *driver, const Modul
                 finding = finding_add(arena, d, FINDING_MODULE_UNSIGNED, "The kernel will refuse %s: %s.", module->path,
                                       module->signature_detail);
                 finding->severity = severity;
-                finding->advice = signing_advice(arena, module);
+                finding->advice = ADVICE(signing_advice(arena, module));
         }
 
         if (module->built_for) {
@@ -133,7 +134,7 @@ static void add_loadability(Arena *arena, const DriverFacts *driver, const Modul
                                       "%s was built for kernel %s, and kernel %s will refuse it.", module->path,
                                       module->built_for, module->release);
                 finding->severity = severity;
-                finding->advice = build_advice(arena, module);
+                finding->advice = ADVICE(build_advice(arena, module));
         }
 
         add_siblings(arena, driver, module, severity, d);
@@ -158,11 +159,11 @@ static void add_running_kernel(Arena *arena, const DriverFacts *driver, Diagnosi
 
         finding->severity = severity_on_disk(driver);
         if (libraries_are_stray(driver))
-                finding->advice = "It is the libraries that are wrong.";
+                finding->advice = ADVICE("It is the libraries that are wrong.");
         else if (d->remedy == REMEDY_REBOOT || d->remedy == REMEDY_BUILD)
                 finding->advice = remedy_advice(arena, driver, d->remedy);
         else
-                finding->advice = build_advice(arena, disk);
+                finding->advice = ADVICE(build_advice(arena, disk));
 }
 
 static void add_next_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -181,7 +182,7 @@ static void add_next_kernel(Arena *arena, const DriverFacts *driver, Diagnosis *
         Finding *finding = finding_add(arena, d, FINDING_NEXT_KERNEL_LACKS_MODULE,
                                        "The libraries are %s, but the next boot starts kernel %s, which has %s.",
                                        libraries, next->release, module_describe(arena, next));
-        finding->advice = build_advice(arena, next);
+        finding->advice = ADVICE(build_advice(arena, next));
 }
 
 const char *initramfs_fault_describe(Arena *arena, const DriverFacts *driver) {
@@ -196,8 +197,9 @@ static void add_next_initramfs(Arena *arena, const DriverFacts *driver, Diagnosi
 
         Finding *finding = finding_add(arena, d, FINDING_NEXT_KERNEL_LACKS_INITRAMFS, "%s",
                                        initramfs_fault_describe(arena, driver));
-        finding->advice = "Check that /boot has room. Then reinstall that kernel's package, which builds the initramfs "
-                          "and updates the boot menu.";
+        finding->advice =
+                ADVICE("Check that /boot has room. Then reinstall that kernel's package, which builds the initramfs "
+                       "and updates the boot menu.");
 }
 
 static void add_rules(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -208,7 +210,7 @@ static void add_rules(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
                 finding = finding_add(arena, d, FINDING_MODULE_REFUSED,
                                       "The nvidia module could not be loaded again: %s keeps it out.", driver->refusal);
                 finding->severity = severity_on_disk(driver);
-                finding->advice = "Remove that rule if the driver is wanted.";
+                finding->advice = ADVICE("Remove that rule if the driver is wanted.");
         }
 
         if (driver->modules_locked && !driver_is_in_step(driver))
@@ -226,7 +228,7 @@ static void add_uvm(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
         if (rule) {
                 finding = finding_add(arena, d, FINDING_UVM_UNAVAILABLE,
                                       "Every CUDA program needs nvidia-uvm, and %s keeps it out.", rule);
-                finding->advice = "Remove that rule.";
+                finding->advice = ADVICE("Remove that rule.");
                 if (driver->uvm_loaded == ANSWER_YES)
                         finding->severity = severity_on_disk(driver);
                 return;
@@ -239,12 +241,12 @@ static void add_uvm(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
                 finding = finding_add(
                         arena, d, FINDING_UVM_UNAVAILABLE,
                         "Every CUDA program needs nvidia-uvm. It is not loaded, and kernel.modules_disabled is 1.");
-                finding->advice = "Name it in /etc/modules-load.d, then reboot.";
+                finding->advice = ADVICE("Name it in /etc/modules-load.d, then reboot.");
         } else if (uvm_is_unreachable(driver) && !uvm_blocker(driver)) {
                 finding = finding_add(arena, d, FINDING_UVM_UNAVAILABLE,
                                       "Every CUDA program needs nvidia-uvm. It is not loaded, and there is no setuid "
                                       "nvidia-modprobe through which a job could load it.");
-                finding->advice = "Load it: lockstepctl repair --wait";
+                finding->advice = ADVICE(NULL, "Load it", "--wait");
         }
 }
 

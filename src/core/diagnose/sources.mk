@@ -1,7 +1,8 @@
 liblockstep_a_SOURCES += \
+	src/core/diagnose/advice.c src/core/diagnose/advice.h \
 	src/core/diagnose/answer.h \
 	src/core/diagnose/bridge.c src/core/diagnose/bridge.h \
-	src/core/diagnose/circumstances.c src/core/diagnose/circumstances.h \
+	src/core/diagnose/circumstances.c \
 	src/core/diagnose/diagnosis.c src/core/diagnose/diagnosis.h \
 	src/core/diagnose/driver.c src/core/diagnose/driver.h \
 	src/core/diagnose/faults.c src/core/diagnose/faults.h \

@@ -67,8 +67,8 @@ Rollout rollout_parse(Arena *arena, const char *text, const char *revision) {
         if (r >= 0)
                 return rollout;
 
-        const char *advice = "Correct it, or delete it to begin again with canaries: kubectl -n " SLOT_NAMESPACE
-                             " delete configmap " ROLLOUT_NAME;
+        const char *advice = "Correct it, or delete it to begin again with canaries: `kubectl -n " SLOT_NAMESPACE
+                             " delete configmap " ROLLOUT_NAME "`.";
         if (r == -EPROTONOSUPPORT)
                 advice = "Upgrade gpu-lockstep here.";
 
@@ -154,7 +154,7 @@ int rollout_approve(Arena *arena, Rollout *rollout, const char *version, Error *
 
         if (!old || old->approved)
                 return fail(error, -ENOENT,
-                            "Driver %s is not rejected in the fleet. To list those that are: lockstepctl fleet",
+                            "Driver %s is not rejected in the fleet. To list those that are: `lockstepctl fleet`.",
                             version);
 
         FleetRejection approved = *old;

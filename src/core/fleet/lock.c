@@ -4,7 +4,7 @@
 #include "core/fleet/lock.h"
 #include "base/sentence.h"
 #include "core/fleet/registry.h"
-#include "core/repair/standing.h"
+#include "core/repair/explain.h"
 
 /* A request for the lock that we gave up on may reach the server after we have freed it. So we free it twice. */
 #define LATE_REQUESTS (5 * USEC_PER_MINUTE)
@@ -170,9 +170,7 @@ static bool is_needed(const Decision *d) {
 
         if (r->attempt.fleet.locked || r->fleet.lock.kept_for)
                 return true;
-
-        /* It is kept while facts are on their way, and through no other wait. */
-        return r->state == STATE_WAITING && r->fleet.lock.recheck_at == 0 && (d->wants_lock || !d->reason);
+        return r->fleet.lock.recheck_at == 0 && (d->wants_lock || decision_keeps_claim(d));
 }
 
 static void reconcile(Decision *d) {
@@ -214,7 +212,7 @@ const char *explain_held_slot(const Decision *d) {
 
                 if (!request_is_accepted(d->arena, r, VERB_RELEASE))
                         return text;
-                return SENTENCES(d->arena, text, "Then let them go on: lockstepctl release");
+                return SENTENCES(d->arena, text, "Then let them go on: `lockstepctl release`.");
         }
 
         if (r->fleet.lock.url && r->fleet.lock.recheck_at == 0 && outcome && outcome->failures > 0)

@@ -10,9 +10,9 @@ Progress wait_for_halt(Decision *d, const char *cause, const char *node) {
         Blocker blocker = blocker_make(BLOCKER_FLEET_HALTED, "fleet",
                                        arena_printf(d->arena, "The rollout has halted, since %s.", cause));
 
-        blocker.advice = arena_printf(
-                d->arena, "To see why: `lockstepctl fleet`. To go on without %s: lockstepctl fleet release %s", node,
-                node);
+        blocker.advice = ADVICE(arena_printf(
+                d->arena, "To see why: `lockstepctl fleet`. To go on without %s: `lockstepctl fleet release %s`.", node,
+                node));
         return wait_for_blocker(d, blocker);
 }
 
@@ -23,10 +23,10 @@ Progress wait_for_slot(Decision *d, Strings holders) {
 
         /* Only the reason has the names. Otherwise every waiting Node would be written to at every hand-off. */
         wait_blocked(d, BLOCKER_NO_SLOT, d->f->settings.pool, "%s.", wait);
-        const char *brief = d->reason;
+        const char *brief = d->wait.reason.text;
 
         wait_because(d, "%s by %s.", wait, strings_abridge(d->arena, holders));
-        d->brief = brief;
+        d->wait.brief = brief;
         return PROGRESS_WAITING;
 }
 

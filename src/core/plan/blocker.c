@@ -1,51 +1,50 @@
 #include <errno.h>
 
 #include "base/private.h"
-#include "base/sentence.h"
 #include "core/plan/blocker.h"
 
-#define DETAILS_ADVICE "For the details, on that host: sudo lockstepctl status"
+#define DETAILS_ADVICE "For the details, on that host: `sudo lockstepctl status`."
 #define JOB_ADVICE \
-        "The repair goes on once it ends, or after WaitForJobs=. To evict it now: lockstepctl repair --evict-jobs"
+        { "The repair goes on once it ends, or after WaitForJobs=.", "To evict it now", "--evict-jobs" }
 
 /* clang-format off */
 static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_REPAIR_FAILED] = {
                 .code = "repair-failed",
                 .beyond_plan = true,
-                .advice = "Fix the cause, then run: `lockstepctl retry`. "
-                          "To give the host back as it is: lockstepctl cancel",
+                .advice.text = "Fix the cause, then run: `lockstepctl retry`. To give the host back as it is: `lockstepctl cancel`.",
         },
         [BLOCKER_PAUSED] = {
                 .code = "paused",
                 .beyond_plan = true,
-                .advice = "To go on: lockstepctl resume",
+                .advice.text = "To go on: `lockstepctl resume`.",
         },
         [BLOCKER_ATTEMPTS_SPENT] = {
                 .code = "attempts-spent",
                 .needs_person = true,
                 .beyond_plan = true,
-                .advice = "To try again: lockstepctl retry",
+                .advice.text = "To try again: `lockstepctl retry`.",
         },
         [BLOCKER_BACK_OFF] = {
                 .code = "back-off",
                 .beyond_plan = true,
-                .advice = "It will be tried again. To try at once: lockstepctl repair",
+                .advice.text = "It will be tried again.",
+                .advice.repair_purpose = "To try at once",
         },
         [BLOCKER_RECORD_UNSAVED] = {
                 .code = "record-unsaved",
                 .beyond_plan = true,
-                .advice = "Nothing is changed until it can be saved.",
+                .advice.text = "Nothing is changed until it can be saved.",
         },
         [BLOCKER_HOOK_WAITING] = {
                 .code = "hook-waiting",
                 .beyond_plan = true,
-                .advice = "The hooks are run again until they pass.",
+                .advice.text = "The hooks are run again until they pass.",
         },
         [BLOCKER_NO_SLOT] = {
                 .code = "no-slot",
                 .beyond_plan = true,
-                .advice = "To see who holds the slots: lockstepctl fleet",
+                .advice.text = "To see who holds the slots: `lockstepctl fleet`.",
         },
         [BLOCKER_FLEET_HALTED] = {
                 .code = "fleet-halted",
@@ -58,7 +57,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .needs_person = true,
                 .forbids_relief = true,
                 .only_before_attempt = true,
-                .advice = "No repair starts until that is fixed.",
+                .advice.text = "No repair starts until that is fixed.",
         },
         [BLOCKER_HOOK_REFUSED] = {
                 .code = "hook-refused",
@@ -71,7 +70,8 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
-                .advice = "To begin at once: lockstepctl repair --now",
+                .advice.repair_purpose = "To begin at once",
+                .advice.repair_options = "--now",
         },
         [BLOCKER_BLACKOUT] = {
                 .code = "window",
@@ -79,7 +79,8 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
-                .advice = "To begin in spite of it: lockstepctl repair --now",
+                .advice.repair_purpose = "To begin in spite of it",
+                .advice.repair_options = "--now",
         },
 
         [BLOCKER_DRIVER_UNKNOWN] = {
@@ -100,18 +101,18 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_MODULE_REMOVED] = {
                 .code = "module-removed",
                 .beyond_plan = true,
-                .advice = "It stays unloaded until you ask for it: lockstepctl repair",
+                .advice.repair_purpose = "It stays unloaded until you ask for it",
         },
         [BLOCKER_UPGRADE_NOT_READY] = {
                 .code = "upgrade-not-ready",
                 .ends_with_event = true,
-                .advice = "It is checked again when the packages or their lists change.",
+                .advice.text = "It is checked again when the packages or their lists change.",
         },
         [BLOCKER_ROLLBACK_NOT_READY] = {
                 .code = "rollback-not-ready",
                 .needs_person = true,
                 .duration = LASTS_LONG,
-                .advice = "Install a driver that works by hand, or give up the rollback: lockstepctl cancel",
+                .advice.text = "Install a driver that works by hand, or give up the rollback: `lockstepctl cancel`.",
         },
         [BLOCKER_REBOOT_NEEDED] = {
                 .code = "reboot-needed",
@@ -119,7 +120,9 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
-                .advice = "Reboot=when-needed always allows that. To allow it once: lockstepctl repair --reboot",
+                .advice.text = "Reboot=when-needed always allows that.",
+                .advice.repair_purpose = "To allow it once",
+                .advice.repair_options = "--reboot",
         },
         [BLOCKER_REBOOT_SPENT] = {
                 .code = "reboot-spent",
@@ -127,12 +130,13 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
                 .forbids_reboot = true,
-                .advice = "To allow another: lockstepctl repair --reboot",
+                .advice.repair_purpose = "To allow another",
+                .advice.repair_options = "--reboot",
         },
         [BLOCKER_CDI_GENERATOR_MISSING] = {
                 .code = "cdi-generator-missing",
                 .needs_person = true,
-                .advice = "Install nvidia-container-toolkit-base, or remove the file.",
+                .advice.text = "Install nvidia-container-toolkit-base, or remove the file.",
         },
 
         [BLOCKER_PROCESS] = {
@@ -142,7 +146,7 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_USERS_UNKNOWN] = {
                 .code = "users-unknown",
                 .forbids_relief = true,
-                .advice = "It takes root to see them all.",
+                .advice.text = "It takes root to see them all.",
         },
         [BLOCKER_DEPENDENT_UNIT] = {
                 .code = "dependent-unit",
@@ -151,12 +155,12 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_SLURM] = {
                 .code = "slurm",
                 .needs_person = true,
-                .advice = "Set Enabled=auto in [Slurm]; or drain the node in Slurm, then stop slurmd.",
+                .advice.text = "Set Enabled=auto in [Slurm]; or drain the node in Slurm, then stop slurmd.",
         },
         [BLOCKER_SLURM_UNREADABLE] = {
                 .code = "slurm-unreadable",
                 .duration = LASTS_BRIEFLY,
-                .advice = "The repair goes on once Slurm answers.",
+                .advice.text = "The repair goes on once Slurm answers.",
         },
         [BLOCKER_SLURM_JOB] = {
                 .code = "slurm-job",
@@ -167,23 +171,23 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_LOCK_TAKEN] = {
                 .code = "lock-taken",
                 .beyond_plan = true,
-                .advice = "The repair goes on once a holder frees it. "
-                          "A host that has failed or rolled back keeps it until a person acts there.",
+                .advice.text = "The repair goes on once a holder frees it. A host that has failed or rolled back keeps it until a person acts there.",
         },
         [BLOCKER_LOCK_FAILING] = {
                 .code = "lock-failing",
                 .beyond_plan = true,
-                .advice = "Check the server, and LockURL= and Pool=. The repair goes on once it grants the lock.",
+                .advice.text = "Check the server, and LockURL= and Pool=. The repair goes on once it grants the lock.",
         },
         [BLOCKER_GPU_PARTITIONED] = {
                 .code = "gpu-partitioned",
                 .needs_person = true,
-                .advice = "Add a hook that makes it again in the phase \"loaded\", or remove it for the repair.",
+                .advice.text = "Add a hook that makes it again in the phase \"loaded\", or remove it for the repair.",
         },
         [BLOCKER_MODULE_PINNED] = {
                 .code = "module-pinned",
-                .advice = "A framebuffer console or another driver may hold it. "
-                          "Reboot=when-needed reboots in such a case. To reboot once: lockstepctl repair --reboot",
+                .advice.text = "A framebuffer console or another driver may hold it. Reboot=when-needed reboots in such a case.",
+                .advice.repair_purpose = "To reboot once",
+                .advice.repair_options = "--reboot",
         },
         [BLOCKER_MODULE_NOT_RELOADABLE] = {
                 .code = "module-not-reloadable",
@@ -194,31 +198,31 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .code = "cluster-unreadable",
                 .forbids_relief = true,
                 .duration = LASTS_BRIEFLY,
-                .advice = "The repair goes on once the cluster can be read.",
+                .advice.text = "The repair goes on once the cluster can be read.",
         },
         [BLOCKER_NODE_NOT_REGISTERED] = {
                 .code = "node-not-registered",
                 .forbids_relief = true,
-                .advice = "If the Node has another name, set NodeName=.",
+                .advice.text = "If the Node has another name, set NodeName=.",
         },
         [BLOCKER_NOT_ENROLLED] = {
                 .code = "not-enrolled",
                 .needs_person = true,
                 .forbids_relief = true,
-                .advice = "As its administrator, run: lockstepctl manifest | kubectl apply -f -",
+                .advice.text = "As its administrator, run: `lockstepctl manifest | kubectl apply -f -`.",
         },
         [BLOCKER_NODE_REMOVAL] = {
                 .code = "node-removal",
                 .duration = LASTS_LONG,
                 .ends_with_event = true,
-                .advice = "The repair goes on if the node stays after all.",
+                .advice.text = "The repair goes on if the node stays after all.",
         },
         [BLOCKER_FLEET_PAUSED] = {
                 .code = "fleet-paused",
                 .needs_person = true,
                 .forbids_relief = true,
                 .only_before_attempt = true,
-                .advice = "To go on: lockstepctl fleet resume",
+                .advice.text = "To go on: `lockstepctl fleet resume`.",
         },
         [BLOCKER_ROLLOUT_DAMAGED] = {
                 .code = "rollout-damaged",
@@ -229,13 +233,13 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
                 .code = "pool-order",
                 .only_before_attempt = true,
                 .ends_with_event = true,
-                .advice = "To see how far they are: lockstepctl fleet",
+                .advice.text = "To see how far they are: `lockstepctl fleet`.",
         },
         [BLOCKER_CANARIES] = {
                 .code = "canaries",
                 .only_before_attempt = true,
                 .ends_with_event = true,
-                .advice = "To see how far they are: lockstepctl fleet",
+                .advice.text = "To see how far they are: `lockstepctl fleet`.",
         },
         [BLOCKER_HOLD] = {
                 .code = "hold",
@@ -250,11 +254,11 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         },
         [BLOCKER_KURED] = {
                 .code = "kured",
-                .advice = "The repair goes on once kured is done.",
+                .advice.text = "The repair goes on once kured is done.",
         },
         [BLOCKER_MIG_MANAGER_BUSY] = {
                 .code = "mig-manager-busy",
-                .advice = "The repair goes on once it is done.",
+                .advice.text = "The repair goes on once it is done.",
         },
 
         [BLOCKER_RUNNING_JOB] = {
@@ -270,44 +274,49 @@ static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {
         [BLOCKER_ENDLESS_POD] = {
                 .code = "endless-pod",
                 .needs_person = true,
-                .advice = "To evict such pods, set EvictPods= to a label selector for them. "
-                          "To evict it once: lockstepctl repair --evict-jobs",
+                .advice.text = "To evict such pods, set EvictPods= to a label selector for them.",
+                .advice.repair_purpose = "To evict it once",
+                .advice.repair_options = "--evict-jobs",
         },
         [BLOCKER_TERMINATING_POD] = {
                 .code = "terminating-pod",
-                .advice = "The repair goes on once it has ended. The kubelet's log says why it has not.",
+                .advice.text = "The repair goes on once it has ended. The kubelet's log says why it has not.",
         },
         [BLOCKER_STATIC_POD] = {
                 .code = "static-pod",
                 .needs_person = true,
-                .advice = "Move its file out of the kubelet's manifests folder for the repair.",
+                .advice.text = "Move its file out of the kubelet's manifests folder for the repair.",
         },
         [BLOCKER_BARE_POD] = {
                 .code = "bare-pod",
                 .needs_person = true,
-                .advice = "EvictBarePods=yes always evicts such pods. "
-                          "To evict it once: lockstepctl repair --evict-bare-pods",
+                .advice.text = "EvictBarePods=yes always evicts such pods.",
+                .advice.repair_purpose = "To evict it once",
+                .advice.repair_options = "--evict-bare-pods",
         },
         [BLOCKER_EMPTYDIR_DATA] = {
                 .code = "emptydir-data",
                 .needs_person = true,
-                .advice = "DeleteEmptyDirData=yes always evicts such pods. "
-                          "To evict it once: lockstepctl repair --delete-emptydir-data",
+                .advice.text = "DeleteEmptyDirData=yes always evicts such pods.",
+                .advice.repair_purpose = "To evict it once",
+                .advice.repair_options = "--delete-emptydir-data",
         },
         [BLOCKER_DISRUPTION_BUDGET] = {
                 .code = "disruption-budget",
-                .advice = "Make room in the budget, or bypass it once: lockstepctl repair --disable-eviction",
+                .advice.repair_purpose = "Make room in the budget, or bypass it once",
+                .advice.repair_options = "--disable-eviction",
         },
         [BLOCKER_EVICTION_REFUSED] = {
                 .code = "eviction-refused",
-                .advice = "The repair goes on once that is allowed. "
-                          "To delete the pod instead: lockstepctl repair --disable-eviction",
+                .advice.text = "The repair goes on once that is allowed.",
+                .advice.repair_purpose = "To delete the pod instead",
+                .advice.repair_options = "--disable-eviction",
         },
         [BLOCKER_ENDED_POD] = {
                 .code = "ended-pod",
                 .summary = "A process of a pod that has ended uses the driver.",
                 .duration = LASTS_BRIEFLY,
-                .advice = "The repair goes on once it exits.",
+                .advice.text = "The repair goes on once it exits.",
         },
 };
 /* clang-format on */
@@ -332,7 +341,7 @@ Blocker blocker_make(BlockerType type, const char *object, const char *message) 
                 .code = blocker_type_traits(type)->code,
                 .object = object,
                 .message = message,
-                .advice = or_else(blocker_type_traits(type)->advice, ""),
+                .advice = blocker_type_traits(type)->advice,
         };
 }
 
@@ -356,8 +365,8 @@ Strings blockers_codes(Arena *arena, Blockers blockers) {
         return codes;
 }
 
-const char *blocker_explain(Arena *arena, const Blocker *blocker) {
-        return SENTENCES(arena, blocker->message, blocker->advice);
+Advice blocker_explain(Arena *arena, const Blocker *blocker) {
+        return advice_after(arena, blocker->message, blocker->advice);
 }
 
 Blocker blocker_for_anybody(const Blocker *blocker) {
@@ -366,7 +375,7 @@ Blocker blocker_for_anybody(const Blocker *blocker) {
                 return *blocker;
 
         Blocker kind = blocker_make(blocker->type, "host", summary);
-        kind.advice = DETAILS_ADVICE;
+        kind.advice = ADVICE(DETAILS_ADVICE);
         return kind;
 }
 
@@ -375,5 +384,12 @@ const char *blocker_quote(Arena *arena, const Blocker *blocker, const char *text
                 return text;
 
         Blocker kind = blocker_for_anybody(blocker);
-        return text_private(arena, blocker_explain(arena, &kind), text);
+        return text_private(arena, blocker_explain(arena, &kind).text, text);
+}
+
+Advice blocker_explain_quoting(Arena *arena, const Blocker *blocker) {
+        Advice advice = blocker_explain(arena, blocker);
+
+        advice.text = blocker_quote(arena, blocker, advice.text);
+        return advice;
 }

@@ -2,7 +2,7 @@
 
 /* What can stand in a repair's way. Each type has a row in blocker.c, and an entry in docs/blockers.md. */
 
-#include "base/text.h"
+#include "core/diagnose/advice.h"
 
 typedef enum BlockerType {
         BLOCKER_REPAIR_FAILED,
@@ -68,7 +68,8 @@ typedef enum BlockerType {
 } BlockerType;
 
 typedef struct Blocker {
-        const char *code, *object, *message, *advice;
+        const char *code, *object, *message;
+        Advice advice;
         BlockerType type;
 } Blocker;
 
@@ -92,7 +93,7 @@ typedef struct BlockerTraits {
         bool needs_person;        /* it does not end by itself */
         bool forbids_reboot;      /* the guard checks it again, just before logind is asked */
         bool forbids_relief;      /* not even a pod that cannot start is evicted meanwhile */
-        const char *advice;       /* how to lift it, unless that depends on the object */
+        Advice advice;            /* how to lift it, unless that depends on the object */
         const char *summary;      /* if the object, message and advice are private, what others read instead */
 } BlockerTraits;
 
@@ -114,8 +115,10 @@ void blockers_add(Arena *arena, Blockers *blockers, Blocker blocker);
 Strings blockers_codes(Arena *arena, Blockers blockers);
 
 /* Its message and its advice. */
-const char *blocker_explain(Arena *arena, const Blocker *blocker);
+Advice blocker_explain(Arena *arena, const Blocker *blocker);
 /* For a reason or a result, which others can read too: marks that text of the blocker's as private, if it is. */
 const char *blocker_quote(Arena *arena, const Blocker *blocker, const char *text);
+/* Both of those at once. */
+Advice blocker_explain_quoting(Arena *arena, const Blocker *blocker);
 /* It loses its details if they are private. */
 Blocker blocker_for_anybody(const Blocker *blocker);

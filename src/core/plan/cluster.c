@@ -6,9 +6,9 @@
 
 static void advise_unlabel(const Planner *p, BlockerType type, const char *key, const char *value) {
         const char *name = p->f->cluster.node_name;
-        const char *advice = arena_printf(p->arena, "Lift it: kubectl label node %s %s-", name, key);
+        const char *advice = arena_printf(p->arena, "Lift it: `kubectl label node %s %s-`.", name, key);
 
-        plan_block_advising(p, type, name, advice, "The node has the label %s=%s.", key, value);
+        plan_block_advising(p, type, name, ADVICE(advice), "The node has the label %s=%s.", key, value);
 }
 
 static void plan_node(const Planner *p) {

@@ -9,8 +9,7 @@
 #include "core/plan/plan.h"
 #include "core/plan/pods.h"
 
-#define STOP_ONCE "To stop it: lockstepctl repair --stop-users"
-#define RESTART_ONCE "To do that once: lockstepctl repair --stop-users"
+#define STOP_USERS "--stop-users"
 #define UNTIL_EXIT "The repair goes on once it exits."
 
 static bool any_matches(Strings globs, const char *text) {
@@ -119,7 +118,8 @@ static void plan_units(const Planner *p) {
         FOREACH(name, plan->units)
                 FOREACH(other, usage_find_unit(usage, *name)->dependants)
                         if (!strings_contain(plan->units, *other))
-                                plan_block_advising(p, BLOCKER_DEPENDENT_UNIT, *other, advice_for_dependant(p, *other),
+                                plan_block_advising(p, BLOCKER_DEPENDENT_UNIT, *other,
+                                                    ADVICE(advice_for_dependant(p, *other)),
                                                     "Stopping %s would also stop %s.", *name, *other);
 }
 
@@ -160,50 +160,49 @@ static const char *explain_stop_blocker(Arena *arena, const User *user) {
         return NULL;
 }
 
-static const char *advice_for_container(const Planner *p, const User *user, const char *handle) {
+static Advice advice_for_container(const Planner *p, const User *user, const char *handle) {
         Arena *arena = p->arena;
 
         if (handle && is_lost_in_reboot(p, user))
-                return arena_printf(arena,
-                                    "Its owner does not linger, so it could not be started after a reboot. " UNTIL_EXIT
-                                    " To change that: loginctl enable-linger %s",
-                                    user->container_owner);
+                return ADVICE(
+                        arena_printf(arena,
+                                     "Its owner does not linger, so it could not be started after a reboot. " UNTIL_EXIT
+                                     " To change that: `loginctl enable-linger %s`.",
+                                     user->container_owner));
         if (handle)
-                return arena_printf(arena, "StopContainers=%s always stops it, and starts it again. " RESTART_ONCE,
-                                    user_container_name(arena, user));
+                return ADVICE(arena_printf(arena, "StopContainers=%s always stops it, and starts it again.",
+                                           user_container_name(arena, user)),
+                              "To do that once", STOP_USERS);
 
         const char *reason = explain_stop_blocker(arena, user);
-        if (!reason)
-                return UNTIL_EXIT;
         if (user->stop_blocker == STOP_BLOCKER_SHARED_UNIT && !unit_is_users(user->container_unit))
-                return arena_printf(arena, "%s " UNTIL_EXIT " To stop and start the whole service, set StopUnits=%s.",
-                                    reason, user->container_unit);
-        return arena_printf(arena, "%s " UNTIL_EXIT, reason);
+                return ADVICE(arena_printf(arena,
+                                           "%s " UNTIL_EXIT " To stop and start the whole service, set StopUnits=%s.",
+                                           reason, user->container_unit));
+        return advice_after(arena, reason, ADVICE(UNTIL_EXIT));
 }
 
-static const char *advice_for(const Planner *p, const User *user, const char *handle) {
+static Advice advice_for(const Planner *p, const User *user, const char *handle) {
         Arena *arena = p->arena;
 
         if (user->container)
                 return advice_for_container(p, user, handle);
         if (user_holds_for_session(user))
-                return "It is never stopped. It lets go of the device when the graphical session ends.";
+                return ADVICE("It is never stopped. It lets go of the device when the graphical session ends.");
         if (!handle)
-                return UNTIL_EXIT;
+                return ADVICE(UNTIL_EXIT);
 
         const Unit *unit = usage_find_unit(p->f->usage, user->unit);
         if (unit && unit->transient)
-                return "Its unit is transient, so it could not be started again. " UNTIL_EXIT
-                       " To end it for good: lockstepctl repair --stop-users";
+                return ADVICE("Its unit is transient, so it could not be started again. " UNTIL_EXIT,
+                              "To end it for good", STOP_USERS);
         if (user->launched)
-                return arena_printf(arena,
-                                    "%s only launched it. The repair goes on once it exits. To end the job alone: "
-                                    "lockstepctl repair --stop-users",
-                                    user->unit);
+                return ADVICE(arena_printf(arena, "%s only launched it. " UNTIL_EXIT, user->unit),
+                              "To end the job alone", STOP_USERS);
         if (user_is_service(user))
-                return arena_printf(arena, "StopUnits=%s always stops it, and starts it again. " RESTART_ONCE,
-                                    user->unit);
-        return UNTIL_EXIT " " STOP_ONCE;
+                return ADVICE(arena_printf(arena, "StopUnits=%s always stops it, and starts it again.", user->unit),
+                              "To do that once", STOP_USERS);
+        return ADVICE(UNTIL_EXIT, "To stop it", STOP_USERS);
 }
 
 static const char *object_for(Arena *arena, const User *user) {
@@ -251,7 +250,7 @@ static void plan_slurm_job(const Planner *p, const User *user) {
                 return;
 
         plan_block_advising(p, BLOCKER_RUNNING_JOB, arena_printf(p->arena, "PID %" PRIu64, user->pid),
-                            "The node takes new jobs until it has ended.", "%s, in a job of Slurm.",
+                            ADVICE("The node takes new jobs until it has ended."), "%s, in a job of Slurm.",
                             text_private(p->arena, "A job of Slurm uses the driver.", user_describe(p->arena, user)));
 }
 
@@ -324,9 +323,10 @@ static void plan_modules(const Planner *p) {
                 if (module->load_blocker)
                         plan_block_advising(
                                 p, BLOCKER_MODULE_NOT_RELOADABLE, module->name,
-                                arena_printf(p->arena,
-                                             "Install it so that modprobe finds it, or unload it yourself: rmmod %s",
-                                             module->name),
+                                ADVICE(arena_printf(
+                                        p->arena,
+                                        "Install it so that modprobe finds it, or unload it yourself: `rmmod %s`.",
+                                        module->name)),
                                 "The module %s depends on nvidia, and could not be loaded again after a reload: %s.",
                                 module->name, module->load_blocker);
         }

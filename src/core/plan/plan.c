@@ -1,5 +1,4 @@
 #include "core/plan/plan.h"
-#include "base/sentence.h"
 #include "core/diagnose/revision.h"
 #include "core/plan/pods.h"
 
@@ -7,11 +6,10 @@
 
 DEFINE_NAMES(pod_action_names, "keep", "evict", "pause", "wait", "block");
 
-static void add_blocker(const Planner *p, BlockerType type, const char *object, const char *message,
-                        const char *advice) {
+static void add_blocker(const Planner *p, BlockerType type, const char *object, const char *message, Advice advice) {
         Blocker blocker = blocker_make(type, object, message);
 
-        blocker.advice = or_else(advice, blocker.advice);
+        blocker.advice = advice;
         blockers_add(p->arena, &p->plan->blockers, blocker);
         p->plan->blocked = true;
 }
@@ -23,10 +21,10 @@ void plan_block(const Planner *p, BlockerType type, const char *object, const ch
         const char *message = arena_vprintf(p->arena, format, arguments);
         va_end(arguments);
 
-        add_blocker(p, type, object, message, /* advice= */ NULL);
+        add_blocker(p, type, object, message, blocker_type_traits(type)->advice);
 }
 
-void plan_block_advising(const Planner *p, BlockerType type, const char *object, const char *advice, const char *format,
+void plan_block_advising(const Planner *p, BlockerType type, const char *object, Advice advice, const char *format,
                          ...) {
         va_list arguments;
 
@@ -48,7 +46,7 @@ Blocker blocker_of_manual_remedy(void) {
         Blocker blocker = blocker_make(BLOCKER_DRIVER_NOT_LOADABLE, "driver",
                                        "Neither a reload nor a reboot would fix the driver.");
 
-        blocker.advice = "For the cause, and what to do about it: lockstepctl check";
+        blocker.advice = ADVICE("For the cause, and what to do about it: `lockstepctl check`.");
         return blocker;
 }
 
@@ -89,10 +87,14 @@ static void plan_load(const Planner *p) {
         const Facts *f = p->f;
         bool needs_more = f->diagnosis->remedy >= REMEDY_REBOOT && !p->options.module_is_outdated;
 
-        if (p->plan->remedy == REMEDY_MANUAL || needs_more)
-                plan_block(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "%s", diagnosis_explain(p->arena, f->diagnosis));
-        else if (loads_from_disk(p) && f->driver->disk.signature_passes == ANSWER_UNKNOWN)
-                plan_block_advising(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", "Run it as root, or reload by hand.",
+        if (p->plan->remedy == REMEDY_MANUAL || needs_more) {
+                Advice advice = diagnosis_explain(p->arena, f->diagnosis);
+                const char *message = TAKE(advice.text, NULL);
+
+                plan_block_advising(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver", advice, "%s", message);
+        } else if (loads_from_disk(p) && f->driver->disk.signature_passes == ANSWER_UNKNOWN)
+                plan_block_advising(p, BLOCKER_DRIVER_NOT_LOADABLE, "driver",
+                                    ADVICE("Run it as root, or reload by hand."),
                                     "Cannot tell whether the kernel will accept the module: %s.",
                                     or_else(f->driver->disk.signature_detail, "there is none"));
 }
@@ -102,7 +104,7 @@ static void plan_configuration(const Planner *p) {
                 plan_block(p, BLOCKER_CONFIGURATION, "configuration", "%s.", p->f->settings.error);
 
         FOREACH(hook, p->f->hooks.refused)
-                plan_block_advising(p, BLOCKER_HOOK_REFUSED, hook->path, hook->advice, "A hook is refused: %s.",
+                plan_block_advising(p, BLOCKER_HOOK_REFUSED, hook->path, ADVICE(hook->advice), "A hook is refused: %s.",
                                     hook->cause);
 }
 
@@ -193,9 +195,10 @@ static void plan_window(const Planner *p) {
                 return;
         }
 
-        const char *advice = blocker_type_traits(BLOCKER_WINDOW)->advice;
+        Advice advice = blocker_type_traits(BLOCKER_WINDOW)->advice;
         if (!f->settings.repair_when_idle)
-                advice = SENTENCES(p->arena, "RepairWhenIdle=yes begins earlier if nobody would be disturbed.", advice);
+                advice = advice_after(p->arena, "RepairWhenIdle=yes begins earlier if nobody would be disturbed.",
+                                      advice);
         plan_block_advising(p, BLOCKER_WINDOW, "host", advice, "The maintenance window is shut until %s.", until);
 }
 
@@ -209,7 +212,7 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
 
         if (f->diagnosis->verdict == VERDICT_UNKNOWN) {
                 plan.uncertain = true;
-                plan_block(p, BLOCKER_DRIVER_UNKNOWN, "driver", "%s", diagnosis_explain(arena, f->diagnosis));
+                plan_block(p, BLOCKER_DRIVER_UNKNOWN, "driver", "%s", diagnosis_explain(arena, f->diagnosis).text);
         }
 
         if (remedy == REMEDY_NONE) {
@@ -226,7 +229,7 @@ Plan plan_make(Arena *arena, const Facts *f, Remedy remedy, Options options) {
                 plan_cluster(p);
         else if (f->in_cluster == ANSWER_UNKNOWN) {
                 plan.uncertain = true;
-                plan_block_advising(p, BLOCKER_CLUSTER_UNREADABLE, "cluster", "Set Enabled= in [Kubernetes].",
+                plan_block_advising(p, BLOCKER_CLUSTER_UNREADABLE, "cluster", ADVICE("Set Enabled= in [Kubernetes]."),
                                     "Cannot tell whether this host is a Kubernetes node.");
         }
 

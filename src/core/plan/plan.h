@@ -77,8 +77,8 @@ Blocker blocker_of_forbidden_reboot(void);
 
 /* A blocker has the advice of its type, unless it is given its own. */
 void plan_block(const Planner *p, BlockerType type, const char *object, const char *format, ...) _printf_(4, 5);
-void plan_block_advising(const Planner *p, BlockerType type, const char *object, const char *advice, const char *format,
-                         ...) _printf_(5, 6);
+void plan_block_advising(const Planner *p, BlockerType type, const char *object, Advice advice, const char *format, ...)
+        _printf_(5, 6);
 
 /* The parts of a plan. */
 

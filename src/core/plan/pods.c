@@ -13,7 +13,7 @@
 /* Adds a blocker, and gives the entry that action. `why` follows the word "it". With no advice, that of the type is
  * given. */
 static void pod_hold_up(const Planner *p, PodPlan *entry, PodAction action, BlockerType type, const char *why,
-                        const char *advice) {
+                        const Advice *advice) {
         const char *object = pod_object(p->arena, entry->pod);
 
         /* Only the repair can heal a pod that cannot start, so it must not stand in the way. */
@@ -26,7 +26,8 @@ static void pod_hold_up(const Planner *p, PodPlan *entry, PodAction action, Bloc
 
         const char *reason = entry->names_process ? "a process of it uses the driver" : entry->reason;
 
-        plan_block_advising(p, type, object, advice, "Pod %s has to go (%s), but it %s.", object, reason, why);
+        plan_block_advising(p, type, object, advice ? *advice : blocker_type_traits(type)->advice,
+                            "Pod %s has to go (%s), but it %s.", object, reason, why);
         entry->action = action;
         entry->reason = arena_printf(p->arena, "%s, but it %s", entry->reason, why);
 }
@@ -200,7 +201,7 @@ static void find_budget(const Planner *p, PodPlan *entry) {
                         arena_printf(p->arena,
                                      "is under more than one disruption budget (%s), which never allows an eviction",
                                      strings_join(p->arena, names, ", ")),
-                        "Leave it under one budget, or bypass them once: lockstepctl repair --disable-eviction");
+                        &ADVICE(NULL, "Leave it under one budget, or bypass them once", "--disable-eviction"));
                 return;
         }
 

@@ -3,8 +3,6 @@
 #include "base/sentence.h"
 #include "core/plan/plan.h"
 
-#define TO_END_THEM "WaitForJobs= limits the wait. To requeue or cancel the jobs now: lockstepctl repair --evict-jobs"
-
 typedef LIST(SlurmJob) SlurmJobs;
 
 static const SlurmJob *job_of_user(const Facts *f, const User *user) {
@@ -64,15 +62,19 @@ static const char *explain_job(const Planner *p, const SlurmJob *job) {
                          "It uses no GPU, but it needs slurmd, which is stopped for the reload.");
 }
 
-static const char *advice_for_last(const Planner *p, const SlurmJob *job) {
+static Advice advice_for_last(const Planner *p, const SlurmJob *job) {
+        const Advice to_end_them = { "WaitForJobs= limits the wait.", "To requeue or cancel the jobs now",
+                                     "--evict-jobs" };
+
         if (job->completing)
-                return "The repair goes on once Slurm has cleaned up after it.";
+                return ADVICE("The repair goes on once Slurm has cleaned up after it.");
         if (job->ends == 0)
-                return "Nothing says when the node will be clear. " TO_END_THEM;
+                return advice_after(p->arena, "Nothing says when the node will be clear.", to_end_them);
 
         const char *lead = p->f->slurm->node.drained ? "The node" : "Unless new jobs start, the node";
-        return arena_printf(p->arena, "%s is clear by %s at the latest. " TO_END_THEM, lead,
-                            timestamp_format(p->arena, job->ends));
+        const char *when =
+                arena_printf(p->arena, "%s is clear by %s at the latest.", lead, timestamp_format(p->arena, job->ends));
+        return advice_after(p->arena, when, to_end_them);
 }
 
 static void plan_jobs(const Planner *p) {
@@ -92,7 +94,7 @@ static void plan_jobs(const Planner *p) {
                                { .id = job->id, .name = arena_printf(p->arena, "%s of user %s", object, job->user) });
                 else
                         plan_block_advising(p, BLOCKER_SLURM_JOB, object,
-                                            job == jobs.items ? advice_for_last(p, job) : NULL, "%s",
+                                            job == jobs.items ? advice_for_last(p, job) : ADVICE(NULL), "%s",
                                             explain_job(p, job));
         }
 }
@@ -110,7 +112,7 @@ static void plan_unlisted_processes(const Planner *p) {
                         continue;
 
                 plan_block_advising(p, BLOCKER_SLURM_JOB, arena_printf(p->arena, "PID %" PRIu64, user->pid),
-                                    "The repair goes on once it exits.", "%s, and was started by Slurm.",
+                                    ADVICE("The repair goes on once it exits."), "%s, and was started by Slurm.",
                                     user_describe(p->arena, user));
         }
 }

@@ -89,12 +89,12 @@ Progress attempt_restore(Decision *d, Result result) {
         return steps_begin(d, steps_from_restoration(d->arena));
 }
 
-static Progress fail_because(Decision *d, const char *cause) {
+static Progress fail_because(Decision *d, Advice cause) {
         Record *r = &d->next;
 
         if (record_has_rollback(r))
-                cause = arena_printf(d->arena, "The rollback from driver %s to %s has failed. %s", r->rollback.from,
-                                     r->rollback.to, cause);
+                cause.text = arena_printf(d->arena, "The rollback from driver %s to %s has failed. %s",
+                                          r->rollback.from, r->rollback.to, cause.text);
 
         r->attempt.operation.id = NULL;
         r->attempt.stage = STAGE_COMMITTED;
@@ -103,8 +103,16 @@ static Progress fail_because(Decision *d, const char *cause) {
         r->repair.options.now = false;
         r->attempt.jobs_overdue = false;
 
-        repair_report(d, RESULT_FAILED, r->repair.error);
+        repair_report(d, RESULT_FAILED, cause);
         return move_to(d, STATE_FAILED);
+}
+
+Progress attempt_back_out_advising(Decision *d, Advice cause) {
+        if (d->next.attempt.stage == STAGE_COMMITTED)
+                return fail_because(d, cause);
+
+        d->next.repair.error = cause;
+        return attempt_restore(d, RESULT_BACKED_OUT);
 }
 
 Progress attempt_back_out(Decision *d, const char *format, ...) {
@@ -114,11 +122,7 @@ Progress attempt_back_out(Decision *d, const char *format, ...) {
         const char *cause = arena_vprintf(d->arena, format, arguments);
         va_end(arguments);
 
-        if (d->next.attempt.stage == STAGE_COMMITTED)
-                return fail_because(d, cause);
-
-        d->next.repair.error = cause;
-        return attempt_restore(d, RESULT_BACKED_OUT);
+        return attempt_back_out_advising(d, ADVICE(cause));
 }
 
 Progress attempt_fail(Decision *d, const char *format, ...) {
@@ -128,7 +132,7 @@ Progress attempt_fail(Decision *d, const char *format, ...) {
         const char *cause = arena_vprintf(d->arena, format, arguments);
         va_end(arguments);
 
-        return fail_because(d, cause);
+        return fail_because(d, ADVICE(cause));
 }
 
 void repair_back_off(Decision *d) {
@@ -138,17 +142,18 @@ void repair_back_off(Decision *d) {
         repair->not_before = d->f->uptime + back_off(repair->errors, FIRST_BACK_OFF, LONGEST_BACK_OFF);
 }
 
-void repair_report(Decision *d, Result result, const char *message) {
+void repair_report(Decision *d, Result result, Advice message) {
         d->next.last = (RepairResult){
                 .serial = d->next.last.serial + 1,
                 .id = d->next.repair.id,
                 .result = result,
-                .message = message,
+                .message = message.text,
+                .advice = { NULL, message.repair_purpose, message.repair_options },
                 .time = d->f->now,
         };
 }
 
-Progress repair_finish(Decision *d, Result result, const char *message) {
+Progress repair_finish(Decision *d, Result result, Advice message) {
         repair_report(d, result, message);
         d->next.repair = (Repair){};
         d->next.attempt = (Attempt){};

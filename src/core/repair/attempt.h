@@ -29,15 +29,16 @@ bool attempt_is_deferred(const Decision *d);
 Progress attempt_restore(Decision *d, Result result);
 /* The same, to be tried again later. If the attempt is committed, it fails instead. */
 Progress attempt_back_out(Decision *d, const char *format, ...) _printf_(2, 3);
+Progress attempt_back_out_advising(Decision *d, Advice cause);
 /* Moves to `failed`, with the host closed and the slot held. */
 Progress attempt_fail(Decision *d, const char *format, ...) _printf_(2, 3);
 
 /* Puts off the next attempt, for longer after each error. */
 void repair_back_off(Decision *d);
 /* Publishes how an attempt or a request ended. */
-void repair_report(Decision *d, Result result, const char *message);
+void repair_report(Decision *d, Result result, Advice message);
 /* The same, and forgets the repair. */
-Progress repair_finish(Decision *d, Result result, const char *message);
+Progress repair_finish(Decision *d, Result result, Advice message);
 
 /* When its eviction is asked for, which costs one write of the record and not one for each. False if it was
  * asked for before. */

@@ -12,7 +12,7 @@
 Progress change_await_back_off(Decision *d) {
         if (d->next.state < STATE_UPGRADING || await_uptime(d, d->next.repair.not_before) == PROGRESS_DONE)
                 return PROGRESS_DONE;
-        return wait_because(d, "Not yet: %s.", or_else(d->next.repair.error, "the last operation has just ended"));
+        return wait_because(d, "Not yet: %s.", or_else(d->next.repair.error.text, "the last operation has just ended"));
 }
 
 Progress step_rebuild_initramfs(Decision *d) {
@@ -112,10 +112,9 @@ static Progress await_shutdown(Decision *d) {
 
         /* It may still go down, so giving it back takes a cancel by somebody who has read this. */
         d->next.repair.cancel = false;
-        return attempt_fail(d,
-                            "logind agreed to reboot, but %s later this is still the same boot. See: systemctl "
-                            "list-jobs",
-                            deadline_format(d, DEADLINE_SHUTDOWN));
+        return attempt_fail(
+                d, "logind agreed to reboot, but %s later this is still the same boot. See: `systemctl list-jobs`.",
+                deadline_format(d, DEADLINE_SHUTDOWN));
 }
 
 static bool is_judged_by_diagnosis(OperationType type, Status status) {

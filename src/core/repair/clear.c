@@ -24,6 +24,10 @@ static Progress await_policy(Decision *d) {
         return await_source(d, settings_source(d->f));
 }
 
+static Progress give_up_reload(Decision *d, Advice cause) {
+        return attempt_back_out_advising(d, advice_after(d->arena, "A reload would no longer help.", cause));
+}
+
 static Progress follow_goal(Decision *d) {
         const Facts *f = d->f;
         const Attempt *attempt = &d->next.attempt;
@@ -41,8 +45,7 @@ static Progress follow_goal(Decision *d) {
         }
 
         if (f->driver->loaded && !streq(f->driver->loaded, f->diagnosis->versions.libraries))
-                return attempt_back_out(d, "A reload would no longer help. %s",
-                                        diagnosis_explain_errors(d->arena, f->diagnosis));
+                return give_up_reload(d, diagnosis_explain_errors(d->arena, f->diagnosis));
 
         /* A person or a reboot has got there first. */
         attempt_retarget(d, or_else(d->goal.target, attempt->target));
@@ -63,11 +66,13 @@ Progress clear_prepare(Decision *d) {
 }
 
 Progress clear_time_out(Decision *d) {
-        if (!d->reason && await_uptime(d, deadline_end(d, DEADLINE_DRAIN) + REASON_PATIENCE) != PROGRESS_DONE)
+        if (d->wait.type == WAIT_FOR_FACTS &&
+            await_uptime(d, deadline_end(d, DEADLINE_DRAIN) + REASON_PATIENCE) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
-        return attempt_back_out(d, "The driver was not free within DrainTimeout=%s. %s",
-                                deadline_format(d, DEADLINE_DRAIN), or_else(d->reason, ""));
+        const char *fact = arena_printf(d->arena, "The driver was not free within DrainTimeout=%s.",
+                                        deadline_format(d, DEADLINE_DRAIN));
+        return attempt_back_out_advising(d, advice_after(d->arena, fact, d->wait.reason));
 }
 
 Progress step_check_host(Decision *d) {
@@ -108,8 +113,7 @@ static Progress change_remedy(Decision *d) {
 
         FOREACH(blocker, d->plan.blockers)
                 if (route.remedy == REMEDY_REBOOT && forbids_switch_to_reboot(d, blocker))
-                        return attempt_back_out(d, "A reload would no longer help. %s",
-                                                blocker_quote(d->arena, blocker, blocker_explain(d->arena, blocker)));
+                        return give_up_reload(d, blocker_explain_quoting(d->arena, blocker));
 
         attempt->remedy = route.remedy;
         if (d->plan.modules.n > 0)

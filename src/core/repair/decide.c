@@ -10,7 +10,6 @@
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/request.h"
-#include "core/repair/standing.h"
 #include "core/repair/steps.h"
 #include "core/upgrade/upgrade.h"
 
@@ -94,10 +93,10 @@ static Progress cancel(Decision *d, const char *cause) {
         r->rollback = (Rollback){};
         r->repair.cancel = false;
         r->repair.retry = false;
-        r->repair.error = arena_printf(
+        r->repair.error = ADVICE(arena_printf(
                 d->arena,
-                "The repair has ended, since %s. Repairs are now paused on this host. To go on: lockstepctl resume",
-                cause);
+                "The repair has ended, since %s. Repairs are now paused on this host. To go on: `lockstepctl resume`.",
+                cause));
         return attempt_restore(d, RESULT_CANCELLED);
 }
 
@@ -210,13 +209,6 @@ static void recheck_driver(Decision *d) {
                 want(d, (Action){ .type = ACTION_PROBE_DRIVER });
 }
 
-static void adapt_advice(Decision *d) {
-        const char *command = repair_command(d->arena, &d->next);
-
-        d->reason = advice_adapt(d->arena, d->reason, command);
-        blockers_adapt(d->arena, &d->blockers, command);
-}
-
 Decision decide(Arena *arena, const Facts *f, const Record *record) {
         Decision d = { .arena = arena, .f = f, .next = *record };
 
@@ -244,7 +236,6 @@ Decision decide(Arena *arena, const Facts *f, const Record *record) {
         recheck_driver(&d);
         upgrade_reconcile(&d);
         TELL_ALL(coordinators, reconcile, &d);
-        adapt_advice(&d);
         TELL_ALL(schedulers, reconcile, &d);
         return d;
 }

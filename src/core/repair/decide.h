@@ -10,8 +10,8 @@ Decision decide(Arena *arena, const Facts *f, const Record *record);
 
 /* idle.c: no repair is wanted. */
 Progress run_idle(Decision *d);
-/* Why no repair is to be made for that goal: "" if none is needed, and NULL if one is to be made. */
-const char *reason_to_rest(const Decision *d, Goal goal);
+/* Done if a repair is to be made for that goal. Otherwise it says why not. */
+Progress await_need_for_repair(Decision *d, Goal goal);
 
 /* waiting.c: one is wanted, and nobody has been disturbed yet. */
 Progress run_waiting(Decision *d);

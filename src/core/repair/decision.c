@@ -25,19 +25,23 @@ Progress move_to(Decision *d, State state) {
         return PROGRESS_MOVED;
 }
 
+Progress wait_advising(Decision *d, Advice reason) {
+        d->wait = (Wait){ .type = WAIT_FOR_CONDITION, .reason = reason };
+        return PROGRESS_WAITING;
+}
+
 Progress wait_because(Decision *d, const char *format, ...) {
         va_list arguments;
 
         va_start(arguments, format);
-        d->reason = arena_vprintf(d->arena, format, arguments);
+        const char *reason = arena_vprintf(d->arena, format, arguments);
         va_end(arguments);
 
-        d->brief = NULL;
-        return PROGRESS_WAITING;
+        return wait_advising(d, ADVICE(reason));
 }
 
 Progress wait_explaining(Decision *d, const Blocker *blocker) {
-        return wait_because(d, "%s", blocker_quote(d->arena, blocker, blocker_explain(d->arena, blocker)));
+        return wait_advising(d, blocker_explain_quoting(d->arena, blocker));
 }
 
 Progress wait_for_blocker(Decision *d, Blocker blocker) {
@@ -123,7 +127,7 @@ Progress await_verdict(Decision *d) {
         if (d->f->diagnosis->verdict != VERDICT_UNKNOWN)
                 return PROGRESS_DONE;
 
-        const char *cause = diagnosis_explain(d->arena, d->f->diagnosis);
+        const char *cause = diagnosis_explain(d->arena, d->f->diagnosis).text;
         if (!d->f->driver->transaction.sign && record_is_repairing(&d->next))
                 return wait_blocked(d, BLOCKER_DRIVER_UNKNOWN, "driver", "%s", cause);
 

@@ -12,6 +12,23 @@ typedef enum Progress {
         PROGRESS_MOVED,   /* the repair is in another state or has other steps now, which ends this decision */
 } Progress;
 
+/* What a decision waits for. Only the type decides anything: the rest is for people. */
+typedef enum WaitType {
+        /* Facts that are on their way, for a moment. A slot or a lock that has been claimed is kept meanwhile, no
+         * deadline ends the step yet, and the last reason stands. */
+        WAIT_FOR_FACTS,
+        /* A job, a person, a retry or anything else that takes its time. A claim is given up. */
+        WAIT_FOR_CONDITION,
+        /* The host is at rest. */
+        WAIT_FOR_NOTHING,
+} WaitType;
+
+typedef struct Wait {
+        WaitType type;
+        Advice reason;     /* the condition, and what would end it */
+        const char *brief; /* for the scheduler instead, if the reason changes whenever another host moves */
+} Wait;
+
 typedef struct Decision {
         Arena *arena;
         const Facts *f;
@@ -25,9 +42,7 @@ typedef struct Decision {
         bool wants_lock; /* only that keeps the repair waiting */
 
         LIST(Action) actions;
-        /* What it waits for, and what would end that. NULL while facts are on their way: the last reason stands. */
-        const char *reason;
-        const char *brief; /* for the scheduler instead, if the reason changes whenever another host moves */
+        Wait wait;
         Blockers blockers;
         bool is_interlude;  /* the wait says nothing about blockers, so the last ones stand */
         usec_t wake_at;     /* uptime at which to decide again even if no fact changes; 0 for never */
@@ -51,7 +66,8 @@ void want(Decision *d, Action action);
 /* For `idle`, `waiting` and `failed`. The other states follow from the steps. */
 Progress move_to(Decision *d, State state);
 
-/* These name the wait, and return PROGRESS_WAITING. */
+/* These wait for a condition, and return PROGRESS_WAITING. To return that by itself is to wait for facts. */
+Progress wait_advising(Decision *d, Advice reason);
 Progress wait_because(Decision *d, const char *format, ...) _printf_(2, 3);
 /* For what holds the repair up with no end of its own. A wait that is part of the work is only a reason. */
 Progress wait_blocked(Decision *d, BlockerType type, const char *object, const char *format, ...) _printf_(4, 5);
@@ -62,6 +78,11 @@ Progress wait_explaining(Decision *d, const Blocker *blocker);
 Progress wait_for_action(Decision *d, Action action, const char *what);
 /* The same for an action that has been asked for. The outcome may be NULL. */
 Progress wait_for_outcome(Decision *d, const Outcome *outcome, const char *what);
+
+/* Whether a slot or a lock that has been claimed in `waiting` is still needed. */
+static inline bool decision_keeps_claim(const Decision *d) {
+        return d->next.state == STATE_WAITING && d->wait.type == WAIT_FOR_FACTS;
+}
 
 void wake_at(Decision *d, usec_t uptime);
 /* The same for a time on the wall clock. The daemon decides again if that clock is set. */

@@ -2,9 +2,9 @@
 
 #include "core/repair/attempt.h"
 #include "core/repair/decide.h"
+#include "core/repair/explain.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
-#include "core/repair/standing.h"
 #include "core/upgrade/upgrade.h"
 
 static void leave_failed(Decision *d) {
@@ -13,7 +13,7 @@ static void leave_failed(Decision *d) {
         attempt_aim(d);
         TELL_ALL(schedulers, reset, d);
         repair->retry = false;
-        repair->error = NULL;
+        repair->error = ADVICE(NULL);
         repair->not_before = 0;
 }
 
@@ -28,7 +28,7 @@ static Progress start_over(Decision *d) {
 static Progress give_back_and_start_over(Decision *d, const char *why) {
         leave_failed(d);
         d->next.repair.requested = true;
-        d->next.repair.error = why;
+        d->next.repair.error = ADVICE(why);
         return attempt_restore(d, RESULT_BACKED_OUT);
 }
 

@@ -2,7 +2,7 @@
 
 #include "core/repair/attempt.h"
 #include "core/repair/decide.h"
-#include "core/repair/standing.h"
+#include "core/repair/explain.h"
 #include "core/repair/workloads.h"
 #include "core/upgrade/rejection.h"
 #include "core/upgrade/upgrade.h"
@@ -36,19 +36,22 @@ static Blockers blockers_by_person(const Decision *d, Goal goal) {
         return blockers;
 }
 
-const char *reason_to_rest(const Decision *d, Goal goal) {
-        if (goal.remedy == REMEDY_NONE)
-                return upgrade_explain_rest(d);
+Progress await_need_for_repair(Decision *d, Goal goal) {
+        if (goal.remedy == REMEDY_NONE) {
+                d->wait = (Wait){ .type = WAIT_FOR_NOTHING };
+                upgrade_explain_rest(d);
+                return PROGRESS_WAITING;
+        }
         if (needs_person(d, goal) && !rejection_of_incoming(&d->next, d->f->driver))
-                return diagnosis_explain(d->arena, d->f->diagnosis);
+                return wait_advising(d, diagnosis_explain(d->arena, d->f->diagnosis));
 
         Blockers blockers = blockers_by_person(d, goal);
         if (blockers.n > 0)
-                return blocker_explain(d->arena, blockers.items);
+                return wait_explaining(d, blockers.items);
 
         if (d->f->settings.mode == MODE_REPORT && !d->next.repair.requested)
-                return "Mode=report, so it is repaired only on request: lockstepctl repair --wait";
-        return NULL;
+                return wait_advising(d, ADVICE(NULL, "Mode=report, so it is repaired only on request", "--wait"));
+        return PROGRESS_DONE;
 }
 
 /* Mode=report is no blocker: it is how the host is meant to be run. */
@@ -85,7 +88,7 @@ static Progress start_leftovers(Decision *d) {
         const char *message = workloads_name_leftovers(d, "The driver works.");
         r->undo = (Undos){};
         r->repair.id = d->f->fresh_id;
-        return repair_finish(d, RESULT_NOT_NEEDED, message);
+        return repair_finish(d, RESULT_NOT_NEEDED, ADVICE(message));
 }
 
 static Progress start_repair(Decision *d) {
@@ -99,20 +102,20 @@ static Progress start_repair(Decision *d) {
         if (goal.remedy == REMEDY_NONE && settings_are_complete(f))
                 r->attempts = 0;
 
-        const char *reason = reason_to_rest(d, goal);
         if (options_take_pending(goal.options) && !gate_is_surveyed(d)) {
-                reason = "";
+                d->wait = (Wait){ .type = WAIT_FOR_NOTHING };
                 d->is_interlude = true;
-        } else
+        } else {
                 list_blockers(d, goal);
+                if (await_need_for_repair(d, goal) == PROGRESS_DONE) {
+                        r->repair = (Repair){ .id = f->fresh_id };
+                        return move_to(d, STATE_WAITING);
+                }
+        }
 
-        if (streq(reason, "") && f->settings.error)
+        if (d->wait.type == WAIT_FOR_NOTHING && f->settings.error)
                 return wait_because(d, "%s. No repair would start until that is fixed.", f->settings.error);
-        if (reason)
-                return wait_because(d, "%s", reason);
-
-        r->repair = (Repair){ .id = f->fresh_id };
-        return move_to(d, STATE_WAITING);
+        return PROGRESS_WAITING;
 }
 
 Progress run_idle(Decision *d) {

@@ -28,7 +28,7 @@ static Progress want_operation(Decision *d, bool is_new) {
 
         /* An inhibitor can last for many tries, and is named once. */
         if (operation->type == OPERATION_REBOOT && d->next.cache.deferrals > 0)
-                return wait_because(d, "Not yet: %s.", d->next.repair.error);
+                return wait_because(d, "Not yet: %s.", d->next.repair.error.text);
         return wait_because(d, "%s driver %s.", doing[operation->type], d->next.attempt.target);
 }
 
@@ -76,7 +76,7 @@ Progress operation_try_again(Decision *d, const Outcome *outcome) {
         }
 
         d->next.cache.deferrals++;
-        d->next.repair.error = outcome->detail;
+        d->next.repair.error = ADVICE(outcome->detail);
         d->next.repair.not_before = d->f->uptime + poll_interval(d, DEFERRAL_PAUSE);
         return PROGRESS_DONE;
 }

@@ -14,7 +14,12 @@ Record record_after_loss(const char *id, const char *cause, usec_t now) {
         return (Record){
                 .state = STATE_FAILED,
                 .since = now,
-                .repair = { .id = id, .error = cause },
+                .repair = { .id = id, .error.text = cause },
                 .attempt = { .id = id, .target = "unknown", .stage = STAGE_COMMITTED, .lost = true },
         };
+}
+
+const char *result_explain(Arena *arena, const RepairResult *result, const char *repair_command) {
+        return or_else(advice_format(arena, advice_after(arena, result->message, result->advice), repair_command),
+                       NULL);
 }

@@ -191,8 +191,8 @@ typedef struct Repair {
         bool requested;
         bool cancel, retry; /* asked for, and not acted on yet */
         Options options;
-        bool pinned;       /* the module would not unload */
-        const char *error; /* why the last step or attempt did not succeed */
+        bool pinned;  /* the module would not unload */
+        Advice error; /* why the last step or attempt did not succeed */
         uint64_t errors;
         usec_t not_before;  /* uptime at which the back-off after a setback ends */
         const char *blamed; /* the driver that this repair has failed on, which a person's retry may load again */
@@ -224,6 +224,7 @@ typedef struct RepairResult {
         const char *id;
         Result result;
         const char *message;
+        Advice advice; /* to ask for a repair, which follows the message when that is shown */
         usec_t time;
         Statistics statistics;
 } RepairResult;
@@ -305,6 +306,9 @@ typedef struct Record {
 
 /* In place of a record that cannot be read. */
 Record record_after_loss(const char *id, const char *cause, usec_t now);
+
+/* Its message and its advice; NULL if it has neither. */
+const char *result_explain(Arena *arena, const RepairResult *result, const char *repair_command);
 
 static inline bool operation_installs(OperationType type) {
         return type == OPERATION_UPGRADE || type == OPERATION_ROLLBACK;

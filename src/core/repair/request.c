@@ -21,7 +21,8 @@ void record_resume(Record *r) {
 /* A cancel ends the repair, and would take any later request with it. */
 static int check_not_cancelled(const Record *r, Error *error) {
         if (record_is_being_cancelled(r))
-                return fail(error, -EBUSY, "The repair is being cancelled. Wait for that: lockstepctl cancel --wait");
+                return fail(error, -EBUSY,
+                            "The repair is being cancelled. Wait for that: `lockstepctl cancel --wait`.");
         return 0;
 }
 
@@ -29,13 +30,13 @@ static int apply_repair(Arena *arena, Record *r, const Request *request, const c
         if (r->state == STATE_FAILED)
                 return fail(error, -EBUSY,
                             "The last repair failed. Fix the cause that `lockstepctl status` shows, then run: "
-                            "lockstepctl %s",
+                            "`lockstepctl %s`.",
                             request_format(arena, &(Request){ VERB_RETRY, .options = request->options }));
         if (r->paused)
-                return fail(error, -EBUSY, "Repairs are paused on this host (%s). To go on: lockstepctl resume",
+                return fail(error, -EBUSY, "Repairs are paused on this host (%s). To go on: `lockstepctl resume`.",
                             r->pause_reason);
         if (r->state == STATE_WAITING && r->attempts >= ATTEMPTS_MAX && r->repair.errors > 0)
-                return fail(error, -EBUSY, "%d attempts have not fixed it. To try again: lockstepctl retry",
+                return fail(error, -EBUSY, "%d attempts have not fixed it. To try again: `lockstepctl retry`.",
                             ATTEMPTS_MAX);
         if (check_not_cancelled(r, error) < 0)
                 return -EBUSY;
@@ -72,10 +73,11 @@ static int apply_rollback(Arena *arena, Record *r, const Request *request, const
         if (check_not_cancelled(r, error) < 0)
                 return -EBUSY;
         if (state_has_steps(r->state) || r->attempt.operation.id)
-                return fail(error, -EBUSY, "A repair is under way, in the state %s. Wait for its end: lockstepctl wait",
+                return fail(error, -EBUSY,
+                            "A repair is under way, in the state %s. Wait for its end: `lockstepctl wait`.",
                             name_of(&state_names, r->state));
         if (r->paused)
-                return fail(error, -EBUSY, "Repairs are paused on this host (%s). To go on: lockstepctl resume",
+                return fail(error, -EBUSY, "Repairs are paused on this host (%s). To go on: `lockstepctl resume`.",
                             r->pause_reason);
 
         int result = rollback_request(arena, r, error);
@@ -93,7 +95,7 @@ static int apply_rollback(Arena *arena, Record *r, const Request *request, const
 static int apply_cancel(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (!r->repair.id && !fleet_is_fenced(&r->fleet) && !record_has_rollback(r))
                 return fail(error, -EINVAL,
-                            "There is no repair to cancel. To keep one from starting: lockstepctl pause");
+                            "There is no repair to cancel. To keep one from starting: `lockstepctl pause`.");
 
         r->repair.id = or_else(r->repair.id, fresh_id);
         r->repair.cancel = true;
@@ -116,7 +118,7 @@ static int apply_approve(Arena *arena, Record *r, const Request *request, const 
 
         if (!rejection)
                 return fail(error, -ENOENT,
-                            "Driver %s is not rejected here. To list those that are: lockstepctl status",
+                            "Driver %s is not rejected here. To list those that are: `lockstepctl status`.",
                             request->version);
 
         if (rejection->fleet_id) {
@@ -131,9 +133,9 @@ static int apply_approve(Arena *arena, Record *r, const Request *request, const 
 static int apply_release(Arena *arena, Record *r, const Request *request, const char *fresh_id, Error *error) {
         if (r->state == STATE_FAILED)
                 return fail(error, -EBUSY,
-                            "The last repair failed. To give the host back as it is: lockstepctl cancel");
+                            "The last repair failed. To give the host back as it is: `lockstepctl cancel`.");
         if (state_has_steps(r->state))
-                return fail(error, -EBUSY, "A repair is under way. Wait for its end: lockstepctl wait");
+                return fail(error, -EBUSY, "A repair is under way. Wait for its end: `lockstepctl wait`.");
         if (!fleet_slot_kept_for(&r->fleet))
                 return fail(error, -ENOENT, "This host keeps no slot or lock after a rollback.");
 
@@ -335,7 +337,7 @@ const char *request_inheritance(Arena *arena, const Request *request, Strings ar
                 return NULL;
 
         return arena_printf(arena,
-                            "It adds to options that are armed already: %s. To drop them all: lockstepctl disarm",
+                            "It adds to options that are armed already: %s. To drop them all: `lockstepctl disarm`.",
                             option_names_format(arena, armed));
 }
 

@@ -44,7 +44,7 @@ static const char *describe_success(const Decision *d) {
         return arena_printf(d->arena, "Driver %s %s.", name, attempt->warnings ? "is loaded" : "works");
 }
 
-static const char *result_message(const Decision *d) {
+static Advice result_message(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
         if (!result_is_validated(attempt->result))
@@ -55,7 +55,7 @@ static const char *result_message(const Decision *d) {
                 message = SENTENCES(d->arena, message, arena_printf(d->arena, "Warning: %s", attempt->warnings));
         if (attempt->unset)
                 message = SENTENCES(d->arena, message, arena_printf(d->arena, "Warning: %s", attempt->unset));
-        return message;
+        return ADVICE(message);
 }
 
 static bool outlasts_attempt(const Decision *d, UndoKind kind) {
@@ -75,7 +75,7 @@ static bool request_may_outlast_attempt(const Decision *d) {
         return result_is_validated(r->attempt.result) && remedy_disturbs(r->attempt.remedy);
 }
 
-static Progress finish_and_refresh(Decision *d, Result result, const char *message) {
+static Progress finish_and_refresh(Decision *d, Result result, Advice message) {
         Progress p = repair_finish(d, result, message);
 
         d->next.repair = (Repair){ .id = d->f->fresh_id, .requested = true };
@@ -92,7 +92,9 @@ Progress step_finish(Decision *d) {
                 refreshes = d->f->diagnosis->remedy == REMEDY_REFRESH;
         }
         Result result = r->attempt.result;
-        const char *message = workloads_name_leftovers(d, result_message(d));
+        Advice message = result_message(d);
+
+        message.text = workloads_name_leftovers(d, message.text);
 
         for (UndoKind kind = 0; kind < undo_kind_names.n; kind++)
                 if (!outlasts_attempt(d, kind))

@@ -33,7 +33,7 @@ Progress validate_await_operation(Decision *d) {
                 return operation_wait(d);
 
         operation_forget(d);
-        repair->error = outcome->status == STATUS_DONE ? NULL : outcome->detail;
+        repair->error = ADVICE(outcome->status == STATUS_DONE ? NULL : outcome->detail);
         repair->not_before = d->f->uptime + poll_interval(d, RECHECK);
         return PROGRESS_DONE;
 }
@@ -55,7 +55,7 @@ Progress validate_prepare(Decision *d) {
         if (f->driver->transaction.sign) {
                 deadline_restart(d, DEADLINE_VALIDATE);
                 wake_at(d, f->uptime + MAX(f->settings.validate_timeout / 4, RECHECK));
-                return wait_because(d, "%s", diagnosis_explain(d->arena, f->diagnosis));
+                return wait_because(d, "%s", diagnosis_explain(d->arena, f->diagnosis).text);
         }
 
         Progress p = attempt_refuse_rejected(d);
@@ -88,15 +88,15 @@ static bool awaits_first_answer(const Decision *d) {
 
 Progress validate_time_out(Decision *d) {
         /* A probe, a hook and the proof have deadlines of their own, and their answer is the better cause. */
-        if (!d->reason || awaits_first_answer(d))
+        if (d->wait.type == WAIT_FOR_FACTS || awaits_first_answer(d))
                 return PROGRESS_WAITING;
 
         return attempt_blame_driver(d, "it failed validation",
                                     "Driver %s did not pass validation within ValidateTimeout=%s. %s",
-                                    d->next.attempt.target, deadline_format(d, DEADLINE_VALIDATE), d->reason);
+                                    d->next.attempt.target, deadline_format(d, DEADLINE_VALIDATE), d->wait.reason.text);
 }
 
-/* What keeps the driver from counting as whole, or NULL. */
+/* What keeps the driver from counting as healthy, or NULL. */
 static const char *find_error(const Decision *d) {
         const Diagnosis *diagnosis = d->f->diagnosis;
         const Attempt *attempt = &d->next.attempt;
@@ -104,7 +104,7 @@ static const char *find_error(const Decision *d) {
         bool is_still_stale = attempt->remedy == REMEDY_REFRESH && diagnosis->remedy != REMEDY_NONE;
 
         if (!diagnosis_is_healthy(diagnosis) || is_still_stale)
-                return diagnosis_explain_errors(d->arena, diagnosis);
+                return diagnosis_explain_errors(d->arena, diagnosis).text;
         if (attempt->module_is_outdated)
                 return "The loaded module is still that of the earlier packages.";
         if (driver_awaits_persistenced(d->f->driver))
@@ -137,8 +137,8 @@ Progress step_check_driver(Decision *d) {
         if (remedy == REMEDY_LOAD || remedy == REMEDY_REFRESH) {
                 if (may_start_operation(d) && await_uptime(d, repair->not_before) == PROGRESS_DONE)
                         return operation_start(d, operation_for_remedy(remedy));
-                if (repair->error)
-                        error = SENTENCES(d->arena, error, arena_printf(d->arena, "%s.", repair->error));
+                if (repair->error.text)
+                        error = SENTENCES(d->arena, error, arena_printf(d->arena, "%s.", repair->error.text));
         }
 
         poll_driver(d, RECHECK);
@@ -179,7 +179,7 @@ Progress await_partitions(Decision *d) {
                              " MIG instances, sets of virtual functions and mediated devices, %zu are back.",
                              attempt->partitions, found);
                 if (attempt->unset)
-                        wait_because(d, "%s %s", d->reason, attempt->unset);
+                        wait_because(d, "%s %s", d->wait.reason.text, attempt->unset);
                 return PROGRESS_WAITING;
         }
 

@@ -8,6 +8,7 @@
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"
 #include "core/repair/decide.h"
+#include "core/repair/explain.h"
 #include "core/repair/operation.h"
 #include "core/repair/outside.h"
 #include "core/repair/planning.h"
@@ -25,7 +26,7 @@ static void on_initramfs_rebuilt(Decision *d, const Outcome *outcome) {
                 return;
 
         const char *cause = outcome->status == STATUS_DONE ? "rebuilding it did not help" : outcome->detail;
-        d->next.repair.error = arena_printf(d->arena, "The initramfs is still stale: %s.", cause);
+        d->next.repair.error = ADVICE(arena_printf(d->arena, "The initramfs is still stale: %s.", cause));
         repair_back_off(d);
 }
 
@@ -37,7 +38,7 @@ static void on_built(Decision *d, const Outcome *outcome) {
         r->statistics.remedy = d->f->diagnosis->remedy;
 
         if (d->f->diagnosis->remedy == REMEDY_BUILD) {
-                r->repair.error = arena_printf(d->arena, "The module was not built: %s.", outcome->detail);
+                r->repair.error = ADVICE(arena_printf(d->arena, "The module was not built: %s.", outcome->detail));
                 repair_back_off(d);
         }
 }
@@ -68,9 +69,9 @@ static Progress start_leftovers(Decision *d) {
         return workloads_start(d);
 }
 
-static Progress drop_repair(Decision *d, const char *reason) {
+static Progress drop_repair(Decision *d) {
         Result result = d->goal.remedy == REMEDY_NONE ? RESULT_NOT_NEEDED : RESULT_NOT_POSSIBLE;
-        const char *message = or_else(reason, "There is nothing to repair.");
+        Advice message = d->wait.type == WAIT_FOR_NOTHING ? ADVICE("There is nothing to repair.") : d->wait.reason;
 
         if (d->next.undo.n == 0)
                 return repair_finish(d, result, message);
@@ -83,12 +84,13 @@ static Progress drop_repair(Decision *d, const char *reason) {
 static Progress choose_goal(Decision *d) {
         d->goal = goal_for(d->arena, d->f, &d->next);
 
-        const char *reason = reason_to_rest(d, d->goal);
-        if (reason) {
+        if (await_need_for_repair(d, d->goal) != PROGRESS_DONE) {
+                if (!settings_are_being_read(d->f))
+                        return drop_repair(d);
+
                 /* After a restart, the policy that called for this repair has yet to be read. */
-                if (settings_are_being_read(d->f))
-                        return PROGRESS_WAITING;
-                return drop_repair(d, reason);
+                d->wait = (Wait){ .type = WAIT_FOR_FACTS };
+                return PROGRESS_WAITING;
         }
 
         d->next.statistics.cause = d->goal.cause;
@@ -102,7 +104,7 @@ static Progress choose_goal(Decision *d) {
 
 static Progress await_another_try(Decision *d) {
         const Record *r = &d->next;
-        const char *error = or_else(r->repair.error, "The last one was given up.");
+        const char *error = or_else(error_of(d->arena, r), "The last one was given up.");
 
         if (r->attempts >= ATTEMPTS_MAX && streq(r->attempts_target, d->goal.target))
                 return wait_blocked(d, BLOCKER_ATTEMPTS_SPENT, "host", "%" PRIu64 " attempts have not fixed it. %s",

@@ -104,8 +104,5 @@ const char *workloads_name_leftovers(const Decision *d, const char *message) {
         if (!has_driver && has_workload)
                 leftovers = arena_printf(d->arena, "%s That is tried again once the driver works.", leftovers);
 
-        /* A message that ends in a command stays last. */
-        if (sentence_command(message))
-                return SENTENCES(d->arena, leftovers, message);
         return SENTENCES(d->arena, message, leftovers);
 }

@@ -29,7 +29,7 @@ static Progress turn_back(Decision *d, Rollback rollback) {
 
         d->notice = arena_printf(d->arena, "Going back to driver %s. %s", r->rollback.to, cause);
         r->statistics.cause = cause;
-        r->repair.error = NULL;
+        r->repair.error = ADVICE(NULL);
         r->repair.not_before = 0;
 
         attempt->stage = STAGE_COMMITTED;

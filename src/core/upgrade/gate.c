@@ -110,7 +110,7 @@ static void lift_gate(Decision *d) {
 
         if (may_lift(d->f))
                 want_survey(d, "follow", "lift");
-        else if (error && streq(d->reason, ""))
+        else if (error && d->wait.type == WAIT_FOR_NOTHING)
                 wait_because(d,
                              "The gate stays up, because the cluster's policy cannot be read. %s. To lift it, set "
                              "Upgrades=follow in this host's configuration.",

@@ -34,7 +34,7 @@ static const char *explain_install(const Decision *d) {
         /* The cause is shown long after the host has gone back, when the advice would mislead. */
         if (install->state == INSTALL_REVERSIBLE)
                 return diagnosis_list_faults(d->arena, d->f->diagnosis);
-        return diagnosis_explain_errors(d->arena, d->f->diagnosis);
+        return diagnosis_explain_errors(d->arena, d->f->diagnosis).text;
 }
 
 const char *install_blocker(Arena *arena, const Facts *f, const Record *r) {

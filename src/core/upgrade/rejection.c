@@ -50,15 +50,15 @@ const Rejection *rejection_of_incoming(const Record *record, const DriverFacts *
 
 const char *rejection_explain(Arena *arena, const Rejection *rejection) {
         if (rejection->fleet_id)
-                return arena_printf(arena,
-                                    "Driver %s stays behind the gate, because it is rejected in the fleet (%s). To "
-                                    "install it on this host alone: `lockstepctl approve %s`. On all nodes: "
-                                    "lockstepctl fleet approve %s",
-                                    rejection->version, rejection->reason, rejection->version, rejection->version);
+                return arena_printf(
+                        arena,
+                        "Driver %s stays behind the gate, because it is rejected in the fleet (%s). To install it on "
+                        "this host alone: `lockstepctl approve %s`. On all nodes: `lockstepctl fleet approve %s`.",
+                        rejection->version, rejection->reason, rejection->version, rejection->version);
 
         return arena_printf(arena,
                             "Driver %s stays behind the gate, because it is rejected on this host (%s). To install it: "
-                            "lockstepctl approve %s",
+                            "`lockstepctl approve %s`.",
                             rejection->version, rejection->reason, rejection->version);
 }
 
@@ -68,7 +68,7 @@ const char *rejection_describe_installed(Arena *arena, const Rejection *rejectio
 }
 
 const char *rejection_advise_approval(Arena *arena, const Rejection *rejection) {
-        return arena_printf(arena, "To load it after all: lockstepctl approve %s", rejection->version);
+        return arena_printf(arena, "To load it after all: `lockstepctl approve %s`.", rejection->version);
 }
 
 void rejection_add(Arena *arena, Record *record, Rejection rejection) {

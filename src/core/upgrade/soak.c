@@ -85,7 +85,7 @@ static Progress watch_verdict(Decision *d) {
                 return PROGRESS_WAITING;
 
         if (verdict_is_failing(f->diagnosis->verdict)) {
-                fail_soak(d, diagnosis_explain_errors(d->arena, f->diagnosis));
+                fail_soak(d, diagnosis_explain_errors(d->arena, f->diagnosis).text);
                 return PROGRESS_MOVED;
         }
 
@@ -206,7 +206,7 @@ void soak_watch(Decision *d) {
 void soak_explain(Decision *d) {
         const Soak *soak = &d->next.soak;
 
-        if (soak->state != SOAK_RUNNING || !streq(d->reason, ""))
+        if (soak->state != SOAK_RUNNING || d->wait.type != WAIT_FOR_NOTHING)
                 return;
 
         const Outcome *xids = xid_outcome(d);
@@ -222,7 +222,7 @@ void soak_explain(Decision *d) {
                              timespan_format(d->arena, d->f->settings.soak));
         else if (settings_are_being_read(d->f))
                 /* As after each of our own writes to the Node. The last reason stands meanwhile. */
-                d->reason = NULL;
+                d->wait.type = WAIT_FOR_FACTS;
         else
                 wait_because(d, "%s, and cannot pass until its settings can be read.", canary);
 }

@@ -1,6 +1,7 @@
 #include "core/upgrade/upgrade.h"
+#include "base/sentence.h"
 #include "core/repair/attempt.h"
-#include "core/repair/standing.h"
+#include "core/repair/explain.h"
 #include "core/upgrade/bridge.h"
 #include "core/upgrade/gate.h"
 #include "core/upgrade/rejection.h"
@@ -54,46 +55,40 @@ void upgrade_reconcile(Decision *d) {
         gate_reconcile(d);
 }
 
-/* Why the version that is on offer stays behind the gate, or "". */
-static const char *explain_pending(const Decision *d) {
-        const Pending *pending = &d->f->driver->pending;
-        const Rejection *rejection = rejection_of_pending(&d->next, d->f->driver);
+/* As after a soak that failed with no way back, or a failure on another node. */
+static void explain_rejected_driver(Decision *d, const Rejection *rejection) {
+        const Record *r = &d->next;
+        const char *way_out = NULL;
 
-        if (rejection)
-                return rejection_explain(d->arena, rejection);
-        if (pending_waits(pending) && pending->too_young)
-                return arena_printf(d->arena,
-                                    "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
-                                    "To take it sooner, lower that setting.",
-                                    pending_name(pending), timespan_format(d->arena, d->f->settings.min_age));
-        return "";
+        if (request_is_accepted(d->arena, r, VERB_ROLLBACK))
+                way_out = arena_printf(d->arena, "To go back to %s: `lockstepctl rollback`.", r->way_back);
+
+        const char *fact = arena_printf(d->arena, "This host runs driver %s, which is rejected (%s).",
+                                        rejection->version, rejection->reason);
+        wait_because(d, "%s", SENTENCES(d->arena, fact, way_out));
 }
 
-/* As after a soak that failed with no way back, or a failure on another node. */
-static const char *explain_installed(const Decision *d) {
+void upgrade_explain_rest(Decision *d) {
+        const DriverFacts *driver = d->f->driver;
         const Record *r = &d->next;
-        const Rejection *rejection = rejection_covering(r, d->f->driver->loaded, r->loaded_revision);
-        const Rejection *incoming = rejection_of_incoming(r, d->f->driver);
+        const Rejection *pending = rejection_of_pending(r, driver);
+        const Rejection *incoming = rejection_of_incoming(r, driver);
+        const Rejection *loaded = rejection_covering(r, driver->loaded, r->loaded_revision);
 
-        /* A revision, which the next boot would load. */
-        if (incoming && d->f->driver->loaded) {
+        if (pending)
+                wait_because(d, "%s", rejection_explain(d->arena, pending));
+        else if (pending_waits(&driver->pending) && driver->pending.too_young)
+                wait_because(d,
+                             "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
+                             "To take it sooner, lower that setting.",
+                             pending_name(&driver->pending), timespan_format(d->arena, d->f->settings.min_age));
+        else if (incoming && driver->loaded) {
+                /* A revision, which the next boot would load. */
                 Blocker blocker = blocker_of_rejection(d->arena, r, incoming);
 
-                return blocker_explain(d->arena, &blocker);
-        }
-
-        if (!rejection || !rejection->for_fleet)
-                return "";
-
-        const char *reason = arena_printf(d->arena, "This host runs driver %s, which is rejected (%s).",
-                                          rejection->version, rejection->reason);
-        if (!request_is_accepted(d->arena, r, VERB_ROLLBACK))
-                return reason;
-        return arena_printf(d->arena, "%s To go back to %s: lockstepctl rollback", reason, r->way_back);
-}
-
-const char *upgrade_explain_rest(const Decision *d) {
-        return or_else(explain_pending(d), explain_installed(d));
+                wait_explaining(d, &blocker);
+        } else if (loaded && loaded->for_fleet)
+                explain_rejected_driver(d, loaded);
 }
 
 const char *upgrade_validated_name(const Decision *d) {

@@ -36,8 +36,8 @@ void upgrade_reconcile(Decision *d);
 bool gate_has_upgrade_due(const Facts *f, const Record *record, bool reboot_is_wanted);
 void gate_aim(Arena *arena, const Facts *f, Goal *goal);
 void rollback_aim(Arena *arena, const Facts *f, const Record *record, Goal *goal);
-/* For a host that needs no repair: why a driver stays behind the gate, or that its own is rejected. */
-const char *upgrade_explain_rest(const Decision *d);
+/* For a host that needs no repair: says why a driver stays behind the gate, or that its own is rejected. */
+void upgrade_explain_rest(Decision *d);
 
 /* Whether what the driver's facts say of pending packages can be acted on. */
 bool gate_is_surveyed(const Decision *d);

@@ -238,8 +238,8 @@ void waves_edit(Decision *d, Rollout *rollout) {
         if (!settings_are_complete(d->f))
                 return;
 
-        /* With no reason yet, facts are on their way, and what this node is about is not known. */
-        if (!d->reason)
+        /* What this node is about is not known yet. */
+        if (d->wait.type == WAIT_FOR_FACTS)
                 return;
 
         if (d->f->settings.upgrades == UPGRADES_GATE) {

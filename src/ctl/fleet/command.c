@@ -50,10 +50,9 @@ static const char *find_kubeconfig(const Invocation *in) {
 }
 
 static int log_failure(const Error *error) {
-        /* A message may end with a command, which a full stop would spoil. */
-        bool is_closed = endswith(error->message, ".") || sentence_command(error->message);
+        _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        return log_error(EXIT_FAILURE, "%s%s", error->message, is_closed ? "" : ".");
+        return log_error(EXIT_FAILURE, "%s", sentence_close(arena, error->message));
 }
 
 /* Ends a verb that has changed something for the whole fleet. */
@@ -80,7 +79,7 @@ static int set_paused(const FleetCommand *c, const char *reason, const char *con
 
 static int verb_pause(const FleetCommand *c) {
         return set_paused(c, c->reason,
-                          "No repair starts now, and those under way finish. To go on: lockstepctl fleet resume");
+                          "No repair starts now, and those under way finish. To go on: `lockstepctl fleet resume`.");
 }
 
 static int verb_request(const FleetCommand *c) {
@@ -189,12 +188,10 @@ static int verb_reject(const FleetCommand *c) {
         if (r < 0)
                 return log_failure(&error);
 
-        return confirm(
-                c,
-                arena_printf(c->in->arena,
-                             "No node's gate will install driver %s. A node that runs it keeps it. To go back there: "
-                             "lockstepctl fleet rollback NODE",
-                             name));
+        return confirm(c, arena_printf(c->in->arena,
+                                       "No node's gate will install driver %s. A node that runs it keeps it. To go "
+                                       "back there: `lockstepctl fleet rollback NODE`.",
+                                       name));
 }
 
 static int verb_approve(const FleetCommand *c) {

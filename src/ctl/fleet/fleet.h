@@ -10,7 +10,7 @@
 #include "kube/blocking-client.h"
 #include "slurm/client.h"
 
-#define NOT_ENROLLED "The cluster is not enrolled. Run: lockstepctl manifest | kubectl apply -f -"
+#define NOT_ENROLLED "The cluster is not enrolled. Run: `lockstepctl manifest | kubectl apply -f -`."
 
 typedef enum FleetState {
         FLEET_IDLE,

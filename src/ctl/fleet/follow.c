@@ -464,6 +464,6 @@ int fleet_request(const Invocation *in, BlockingClient *api, Verb verb, const ch
         if (in->wait)
                 return await_answer(&request, verb);
 
-        print_message(in->json, "Requested. The node answers with an Event. To follow it: lockstepctl fleet");
+        print_message(in->json, "Requested. The node answers with an Event. To follow it: `lockstepctl fleet`.");
         return EXIT_SUCCESS;
 }

@@ -33,7 +33,7 @@ static const char *verdict_of(const Condition *condition) {
         return "unknown";
 }
 
-static const char *reason_of(const Fleet *fleet, const Node *node, const Member *member) {
+static const char *explain_member(const Fleet *fleet, const Node *node, const Member *member) {
         const char *reason = label_get(node->annotations, ANNOTATION_REASON);
         const char *request = label_get(node->annotations, ANNOTATION_REQUEST);
 
@@ -113,7 +113,7 @@ static void add_node(Json *json, void *userdata) {
                 }
         }
         member.counts_as_failed = member.slot && slot_has_failed(member.slot, reader->now);
-        member.reason = reason_of(fleet, node, &member);
+        member.reason = explain_member(fleet, node, &member);
 
         note_pool(reader, member.pool);
         APPEND(fleet->arena, fleet->members, member);
@@ -139,8 +139,9 @@ static void add_orphaned_slot(Fleet *fleet, const Slot *slot, usec_t now) {
                 .counts_as_failed = slot_has_failed(slot, now),
         };
 
-        member.reason = arena_printf(
-                fleet->arena, "Its Node is gone. If it will not come back: lockstepctl fleet release %s", slot->node);
+        member.reason =
+                arena_printf(fleet->arena,
+                             "Its Node is gone. If it will not come back: `lockstepctl fleet release %s`.", slot->node);
         APPEND(fleet->arena, fleet->members, member);
 }
 

@@ -87,11 +87,10 @@ static FleetOutput summarize(const Invocation *in, SlurmMembers members, SlurmSl
         output.reason = arena_printf(arena, "GPU nodes in Slurm: %zu. Slots in use: %zu.", members.n, slots.n);
         if (failures.n >= settings.halt_after_failures) {
                 output.rollout = FLEET_HALTED;
-                output.reason =
-                        arena_printf(arena,
-                                     "No repair starts, since %s. To see why, run there: `lockstepctl status`. To "
-                                     "go on without that node: lockstepctl fleet release NODE",
-                                     strings_abridge(arena, failures));
+                output.reason = arena_printf(arena,
+                                             "No repair starts, since %s. To see why, run there: `lockstepctl status`. "
+                                             "To go on without that node: `lockstepctl fleet release NODE`.",
+                                             strings_abridge(arena, failures));
         }
         return output;
 }

@@ -194,10 +194,10 @@ static bool has_pool_in(FleetPools pools, PoolPhase phase) {
 static const char *advise_on_halt(Arena *arena, const Member *member) {
         if (streq(member->state, "failed") && member->ready)
                 return arena_printf(arena,
-                                    "Fix the cause on %s, then run: `lockstepctl fleet retry %s`. "
-                                    "To give it back as it is: lockstepctl fleet cancel %s",
+                                    "Fix the cause on %s, then run: `lockstepctl fleet retry %s`. To give it back as "
+                                    "it is: `lockstepctl fleet cancel %s`.",
                                     member->name, member->name, member->name);
-        return arena_printf(arena, "To go on without %s: lockstepctl fleet release %s", member->name, member->name);
+        return arena_printf(arena, "To go on without %s: `lockstepctl fleet release %s`.", member->name, member->name);
 }
 
 /* The nodes whose failures have halted the rollout; none while there are too few of them. */
@@ -218,7 +218,7 @@ static FleetState rollout_of(const Fleet *fleet, FleetPools pools, const char **
         size_t waiting = 0;
 
         if (!fleet->policy) {
-                *ret_reason = "Nodes only report. Run: lockstepctl manifest | kubectl apply -f -";
+                *ret_reason = "Nodes only report. Run: `lockstepctl manifest | kubectl apply -f -`.";
                 return FLEET_NOT_ENROLLED;
         }
 
@@ -247,7 +247,7 @@ static FleetState rollout_of(const Fleet *fleet, FleetPools pools, const char **
 
         const char *paused = label_get(fleet->policy->data, "paused");
         if (paused) {
-                *ret_reason = arena_printf(arena, "%s. To go on: lockstepctl fleet resume",
+                *ret_reason = arena_printf(arena, "%s. To go on: `lockstepctl fleet resume`.",
                                            or_else(paused, "No reason was given"));
                 return FLEET_PAUSED;
         }
@@ -294,13 +294,13 @@ static void warn_of_rejections(const Fleet *fleet, FleetOutput *output) {
                         warn(arena, output, "version-failed", true,
                              arena_printf(arena,
                                           "The rollout of %s has stopped. To try it again: `lockstepctl fleet approve "
-                                          "%s`. To give it up: lockstepctl fleet reject %s",
+                                          "%s`. To give it up: `lockstepctl fleet reject %s`.",
                                           version, version, version));
                 if (running.n > 0)
                         warn(arena, output, "rejected-version-runs", false,
                              arena_printf(arena,
-                                          "The rejected driver %s still runs on %s. To go back: lockstepctl fleet "
-                                          "rollback NODE",
+                                          "The rejected driver %s still runs on %s. To go back: `lockstepctl fleet "
+                                          "rollback NODE`.",
                                           version, strings_abridge(arena, running)));
         }
 }
@@ -335,8 +335,8 @@ static void warn_of_pool(Arena *arena, FleetOutput *output, const FleetPool *poo
                 if (pool->phase == POOL_CANARIES && canary->state == CANARY_SILENT)
                         warn(arena, output, "silent-canary", true,
                              arena_printf(arena,
-                                          "The canary %s is not Ready, and its pool waits for it. If the driver is "
-                                          "not the cause: lockstepctl fleet release %s",
+                                          "The canary %s is not Ready, and its pool waits for it. If the driver is not "
+                                          "the cause: `lockstepctl fleet release %s`.",
                                           canary->node, canary->node));
 }
 

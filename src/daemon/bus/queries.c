@@ -59,7 +59,7 @@ static int append_check_answer(sd_bus_message *reply, const Decision *d) {
         assert(d->f->diagnosis);
 
         Diagnosis diagnosis = *d->f->diagnosis;
-        findings_adapt(d->arena, &diagnosis, repair_command(d->arena, &d->next));
+        findings_format_advice(d->arena, &diagnosis, repair_command(d->arena, &d->next));
         return bus_append_fields(reply, &check_schema, &diagnosis);
 }
 
@@ -99,9 +99,9 @@ static int append_plan_answer(sd_bus_message *reply, const Decision *d, Blockers
         const Facts *f = d->f;
         Goal goal = goal_for(d->arena, f, &d->next);
         Plan plan = plan_make(d->arena, f, goal.remedy, goal.options);
-        Standing standing = standing_of(d->arena, &d->next, goal.remedy, blockers);
 
-        plan_add_standing(d->arena, &plan, &standing);
+        blockers = blockers_of_service(d->arena, &d->next, goal.remedy, blockers);
+        plan_add_service_blockers(d->arena, &plan, blockers, d->next.state, repair_command(d->arena, &d->next));
         return bus_append_fields(reply, &plan_schema, &plan);
 }
 

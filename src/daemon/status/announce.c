@@ -128,7 +128,7 @@ static void announce_diagnosis(const Announcer *a) {
                         continue;
 
                 /* In the middle of a repair, nobody has to do anything. */
-                const char *advice = state_has_steps(a->now->state) ? "" : f->advice;
+                const char *advice = state_has_steps(a->now->state) ? "" : f->advice.text;
                 const char *message = SENTENCES(a->arena, f->message, advice);
 
                 say(a, finding_priority(f, d->verdict), MESSAGE_FINDING, NULL, message);
@@ -141,7 +141,7 @@ static void announce_blocker(const Announcer *a, const Blocker *blocker) {
         bool is_news = !is_failure && blocker->type != BLOCKER_BACK_OFF && !had_blocker(a->old, blocker, NULL);
 
         say(a, is_failure ? LOG_ERR : LOG_WARNING, MESSAGE_BLOCKED, is_news ? "blocked" : NULL,
-            blocker_explain(a->arena, blocker));
+            blocker_explain(a->arena, blocker).text);
 }
 
 static void announce_wait(const Announcer *a) {
@@ -329,7 +329,7 @@ void announce_to_hooks(sd_bus *bus, const ServiceStatus *old, const ServiceStatu
 
         if (now->known_verdict != old->known_verdict &&
             (verdict_is_failing(now->known_verdict) || verdict_is_failing(old->known_verdict)))
-                launch_hooks(bus, d, "verdict", diagnosis_explain(d->arena, &now->diagnosis), NULL);
+                launch_hooks(bus, d, "verdict", diagnosis_explain(d->arena, &now->diagnosis).text, NULL);
         if (is_blocked(now) && !is_blocked(old))
                 launch_hooks(bus, d, "blocked", now->reason, NULL);
         if (now->last.serial != old->last.serial)

@@ -1,7 +1,7 @@
 #include "daemon/status/view.h"
 #include "base/private.h"
 #include "core/diagnose/revision.h"
-#include "core/repair/next.h"
+#include "core/repair/explain.h"
 #include "core/repair/undo.h"
 #include "core/upgrade/packages.h"
 
@@ -11,6 +11,10 @@ static const char *copy(const View *view, const char *text) {
         if (view->is_public)
                 return text_printable(view->arena, text_for_anybody(view->arena, text));
         return text_printable(view->arena, text_for_root(view->arena, text));
+}
+
+static Advice copy_advice(const View *view, Advice advice) {
+        return ADVICE(copy(view, advice.text), copy(view, advice.repair_purpose), copy(view, advice.repair_options));
 }
 
 static Diagnosis copy_diagnosis(const View *view, const Diagnosis *from) {
@@ -24,7 +28,7 @@ static Diagnosis copy_diagnosis(const View *view, const Diagnosis *from) {
 
         FOREACH(f, from->findings)
                 APPEND(view->arena, diagnosis.findings,
-                       { copy(view, f->code), f->severity, copy(view, f->message), copy(view, f->advice) });
+                       { copy(view, f->code), f->severity, copy(view, f->message), copy_advice(view, f->advice) });
         return diagnosis;
 }
 
@@ -69,7 +73,7 @@ static void show_pending(View *view, const View *old, const DriverFacts *driver)
 
 static void show_rollback(View *view, const Record *r) {
         view->status.way_back = copy(view, r->way_back);
-        if (!r->rollback.to)
+        if (!record_has_rollback(r))
                 return;
 
         view->status.rollback.from = copy(view, r->rollback.from);
@@ -78,7 +82,7 @@ static void show_rollback(View *view, const Record *r) {
 }
 
 static void show_soak(View *view, const Soak *soak, const Settings *settings) {
-        if (!soak->boot_id || soak->began_on == 0)
+        if (soak->state != SOAK_RUNNING)
                 return;
 
         view->status.soak.version = copy(view, soak->version);
@@ -116,7 +120,8 @@ static void show_record(View *view, const Record *r) {
 
         view->status.last = r->last;
         view->status.last.id = copy(view, r->last.id);
-        view->status.last.message = copy(view, advice_adapt(view->arena, r->last.message, view->status.repair_command));
+        view->status.last.message = copy(view, result_explain(view->arena, &r->last, view->status.repair_command));
+        view->status.last.advice = (Advice){};
         view->status.last.statistics = (Statistics){};
 
         view->status.armed = options_list(view->arena, r->repair.options);
@@ -148,7 +153,7 @@ static void show_diagnosis(View *view, const View *old, const Diagnosis *diagnos
         view->status.diagnosed = old->status.diagnosed || diagnosis;
         view->probed = copy_diagnosis(view, fresh ? fresh : &old->probed);
         view->status.diagnosis = view->probed;
-        findings_adapt(view->arena, &view->status.diagnosis, view->status.repair_command);
+        findings_format_advice(view->arena, &view->status.diagnosis, view->status.repair_command);
 
         view->status.known_verdict = old->status.known_verdict;
         if (diagnosis && diagnosis->verdict != VERDICT_UNKNOWN)
@@ -173,15 +178,16 @@ static bool continues(const View *view, const View *old) {
 }
 
 static void show_wait(View *view, const View *old, const Decision *d) {
-        const char *reason = d->reason;
+        bool awaits_facts = d->wait.type == WAIT_FOR_FACTS;
+        const char *reason = awaits_facts ? NULL : reason_of(d);
         const char *next = next_of(d);
         Blockers blockers = d->blockers;
 
         /* While facts are on their way, the last words stand. */
         if (continues(view, old)) {
-                if (!reason || (d->is_interlude && blockers.n == 0))
+                if (awaits_facts || (d->is_interlude && blockers.n == 0))
                         blockers = old->status.blockers;
-                if (!reason)
+                if (awaits_facts)
                         reason = old->status.reason;
                 if (!next)
                         next = old->status.next;
@@ -195,7 +201,8 @@ static void show_wait(View *view, const View *old, const Decision *d) {
                 blocker.code = copy(view, blocker.code);
                 blocker.object = copy(view, blocker.object);
                 blocker.message = copy(view, blocker.message);
-                blocker.advice = copy(view, blocker.advice);
+                blocker.advice =
+                        ADVICE(copy(view, advice_format(d->arena, blocker.advice, view->status.repair_command)));
 
                 /* Others do not learn how many there are of a private kind. */
                 if (view->is_public && blocker_traits(b)->summary)

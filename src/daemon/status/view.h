@@ -13,7 +13,7 @@ typedef struct View {
         /* For the next view. */
         bool is_public;           /* it has nothing that only root may read */
         bool outdated;            /* a request may have lifted the reason, so it is not kept */
-        Diagnosis probed;         /* with the advice as it was written */
+        Diagnosis probed;         /* before its advice was turned into text */
         uint64_t bridge_requests; /* that the bridge's status takes into account */
 } View;
 

@@ -271,7 +271,7 @@ const char *signature_blocker_to_dkms(const Probe *p) {
         if (certificate_is_enrolled(p, certificate) == ANSWER_NO)
                 return arena_printf(p->arena,
                                     "The kernel would refuse the module that DKMS builds: %s, and DKMS's key is not "
-                                    "enrolled. Enrol it and reboot: mokutil --import %s",
+                                    "enrolled. Enrol it and reboot: `mokutil --import %s`.",
                                     enforcement, certificate);
 
         /* Where DKMS builds the driver already, something else must be signing it. */

@@ -93,6 +93,6 @@ const char *gpu_setup_restore(Arena *arena, const DriverFacts *driver, const Gpu
         if (sentences.n <= NAMED_MAX)
                 return strings_join(arena, sentences, " ");
 
-        return arena_printf(arena, "%s For the other %zu, see: journalctl -u gpu-lockstep-settings",
+        return arena_printf(arena, "%s For the other %zu, see: `journalctl -u gpu-lockstep-settings`.",
                             strings_join(arena, (Strings){ sentences.items, NAMED_MAX }, " "), sentences.n - NAMED_MAX);
 }

@@ -170,7 +170,8 @@ static Blocker blocker_of_hold(const Decision *d) {
         Blocker blocker =
                 blocker_make(BLOCKER_HOLD, name, "The node stays cordoned while it has the label " LABEL_HOLD ".");
 
-        blocker.advice = arena_printf(d->arena, "To give it back: kubectl label node %s " LABEL_HOLD "-", name);
+        blocker.advice =
+                ADVICE(arena_printf(d->arena, "To give it back: `kubectl label node %s " LABEL_HOLD "-`.", name));
         return blocker;
 }
 
@@ -183,7 +184,7 @@ void cordon_reconcile_hold(Decision *d) {
                 return;
 
         if (node->unschedulable && node_is_held(node)) {
-                if (streq(d->reason, ""))
+                if (d->wait.type == WAIT_FOR_NOTHING)
                         wait_for_blocker(d, blocker_of_hold(d));
         } else if (fence_is_wanted(d))
                 put_up_fence(d);

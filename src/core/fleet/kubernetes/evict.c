@@ -104,7 +104,7 @@ static Progress wait_for_budget(Decision *d, const PodPlan *entry) {
 
         return wait_because(d,
                             "The disruption budget %s/%s does not let pod %s go until a replacement is Ready. One that "
-                            "stays Pending has no other node to run on. See: kubectl get pods -n %s",
+                            "stays Pending has no other node to run on. See: `kubectl get pods -n %s`.",
                             budget->namespace, budget->name, entry->pod->name, budget->namespace);
 }
 
@@ -188,7 +188,7 @@ static Progress await_ends(Decision *d, Turn first, Turn last) {
 
         wait_because(d, "Waiting for %zu pods to end, such as pod %s.", left, name);
         /* The Node is not written to for each pod that goes. */
-        d->brief = "Waiting for the evicted pods to end.";
+        d->wait.brief = "Waiting for the evicted pods to end.";
         return PROGRESS_WAITING;
 }
 

@@ -5,7 +5,7 @@
 #include "core/diagnose/revision.h"
 #include "core/fleet/kubernetes/node.h"
 #include "core/fleet/kubernetes/publish.h"
-#include "core/repair/outlook.h"
+#include "core/repair/explain.h"
 
 #define SELF NodeVersions
 const Schema node_versions_schema = SCHEMA(STRING(loaded), STRING(installed), STRING(pending));
@@ -66,7 +66,7 @@ static void publish_condition(Decision *d, const Node *node) {
         Condition now = condition_for(d->arena, d->f->diagnosis);
         if (d->next.state == STATE_FAILED && d->f->diagnosis->verdict == VERDICT_OK)
                 now = (Condition){ "False", REASON_REPAIR_FAILED,
-                                   "The repair of the driver failed. To see why: lockstepctl status" };
+                                   "The repair of the driver failed. To see why: `lockstepctl status`." };
 
         bool flips = !streq(now.status, node->condition.status);
 
@@ -110,7 +110,7 @@ static void publish_outlook(Decision *d) {
 }
 
 static void publish_blockers(Decision *d) {
-        if (!d->reason || d->is_interlude)
+        if (d->wait.type == WAIT_FOR_FACTS || d->is_interlude)
                 return;
 
         const char *codes = strings_join(d->arena, blockers_codes(d->arena, d->blockers), ",");
@@ -128,11 +128,12 @@ void publish(Decision *d) {
                 return;
 
         edit_label(d, LABEL_STATE, name_of(&state_names, d->next.state));
-        if (streq(d->reason, ""))
+        if (d->wait.type == WAIT_FOR_NOTHING)
                 edit_annotation(d, ANNOTATION_REASON, NULL);
-        else if (d->reason)
-                edit_annotation(d, ANNOTATION_REASON,
-                                text_printable(d->arena, text_for_anybody(d->arena, or_else(d->brief, d->reason))));
+        else if (d->wait.type == WAIT_FOR_CONDITION)
+                edit_annotation(
+                        d, ANNOTATION_REASON,
+                        text_printable(d->arena, text_for_anybody(d->arena, or_else(d->wait.brief, reason_of(d)))));
         publish_blockers(d);
         publish_outlook(d);
 

@@ -237,8 +237,8 @@ static Progress await_mig_manager(Decision *d) {
                 return PROGRESS_DONE;
 
         deadline_start(d, DEADLINE_PARTITIONS);
-        if (d->reason && deadline_has_passed(d, DEADLINE_PARTITIONS))
-                return attempt_fail(d, "%s Look at the MIG manager.", d->reason);
+        if (d->wait.type == WAIT_FOR_CONDITION && deadline_has_passed(d, DEADLINE_PARTITIONS))
+                return attempt_fail(d, "%s Look at the MIG manager.", d->wait.reason.text);
         return PROGRESS_WAITING;
 }
 

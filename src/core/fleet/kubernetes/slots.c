@@ -387,7 +387,7 @@ static Progress recover(Decision *d) {
                         d->arena, "The Node's marks will show what to undo, once the cluster can be read%s.", cause);
 
                 return wait_blocked(d, BLOCKER_REPAIR_FAILED, "host", "%s",
-                                    SENTENCES(d->arena, d->next.repair.error, wait));
+                                    SENTENCES(d->arena, d->next.repair.error.text, wait));
         }
 
         FOREACH(slot, c->slots)
@@ -398,7 +398,7 @@ static Progress recover(Decision *d) {
 
 static void show_failure(Decision *d) {
         const Slot *slot = slot_held(d->f, &d->next.attempt);
-        const char *failure = text_for_anybody(d->arena, d->next.repair.error);
+        const char *failure = text_for_anybody(d->arena, d->next.repair.error.text);
 
         if (d->next.state == STATE_FAILED && slot && !slot->failure)
                 want(d, update_of((Slot){ .name = slot->name, .uid = slot->uid, .failure = failure }));
@@ -409,8 +409,7 @@ static void delete_strays(Decision *d) {
         const Slot *held = slot_held(f, &d->next.attempt);
         const Slot *claim = NULL;
 
-        /* A claim is kept while facts are on their way, and through no other wait. */
-        if (d->next.state == STATE_WAITING && !d->reason)
+        if (decision_keeps_claim(d))
                 claim = queue_own_claim(f);
 
         FOREACH(slot, f->cluster.slots) {

@@ -114,7 +114,8 @@ Progress drain_await_slurmd(Decision *d) {
                 return PROGRESS_DONE;
 
         slurm_poll(d);
-        return wait_because(d, "Slurm has the node as INVALID_REG, with the reason \"%s\". See: journalctl -u slurmd",
+        return wait_because(d,
+                            "Slurm has the node as INVALID_REG, with the reason \"%s\". See: `journalctl -u slurmd`.",
                             or_else(node->reason, ""));
 }
 

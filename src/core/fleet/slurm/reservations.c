@@ -295,14 +295,12 @@ static const char *needed_slot(const Decision *d) {
         if (r->attempt.fleet.slurm.slot)
                 return r->attempt.fleet.slurm.slot;
 
-        /* A claim is kept while facts are on their way, and through no other wait. */
-        bool is_claim = r->state == STATE_WAITING && !d->reason;
-        return own && (r->fleet.slurm.slot_kept_for || is_claim) ? own->name : NULL;
+        return own && (r->fleet.slurm.slot_kept_for || decision_keeps_claim(d)) ? own->name : NULL;
 }
 
 static void reconcile(Decision *d) {
         Record *r = &d->next;
-        const char *reason = d->reason;
+        const Wait wait = d->wait;
 
         /* Until a lost record has been rebuilt, our own slot looks like a stray one. */
         if (!slurm_known(d->f) || r->attempt.lost || !r->fleet.slurm.involved)
@@ -316,7 +314,7 @@ static void reconcile(Decision *d) {
                 r->fleet.slurm.slot_kept_for = NULL;
 
         keep_only(d, needed_slot(d));
-        d->reason = reason;
+        d->wait = wait;
 }
 
 const Coordinator reservations_coordinator = {

@@ -115,7 +115,7 @@ static void settle(Decision *d) {
 
 static void slurm_upkeep(Decision *d) {
         const SlurmState *state = &d->next.fleet.slurm;
-        const char *reason = d->reason;
+        const Wait wait = d->wait;
 
         /* What we know is from before that write. */
         FOREACH(action, d->actions)
@@ -132,8 +132,8 @@ static void slurm_upkeep(Decision *d) {
                 settle(d);
 
         /* Only a host with nothing else to say speaks of this. */
-        if (!streq(reason, ""))
-                d->reason = reason;
+        if (wait.type != WAIT_FOR_NOTHING)
+                d->wait = wait;
 }
 
 static bool drains(const Decision *d) {
@@ -235,7 +235,7 @@ static Progress give_back_validated(Decision *d) {
         deadline_start(d, DEADLINE_GPUS);
         if (deadline_has_passed(d, DEADLINE_GPUS))
                 return attempt_fail(d, "The node is not back in Slurm within ValidateTimeout=%s. %s",
-                                    deadline_format(d, DEADLINE_GPUS), d->reason);
+                                    deadline_format(d, DEADLINE_GPUS), d->wait.reason.text);
         return PROGRESS_WAITING;
 }
 
