@@ -11,23 +11,25 @@ liblockstep_a_SOURCES += \
 	src/core/facts/usage.c src/core/facts/usage.h \
 	src/core/fleet/drain-hooks.c \
 	src/core/fleet/fence.c src/core/fleet/fence.h \
-	src/core/fleet/kubernetes/annotation.c src/core/fleet/kubernetes/annotation.h \
-	src/core/fleet/kubernetes/cordon.c src/core/fleet/kubernetes/cordon.h \
-	src/core/fleet/kubernetes/evict.c src/core/fleet/kubernetes/evict.h \
-	src/core/fleet/kubernetes/gpu-operator.c src/core/fleet/kubernetes/gpu-operator.h \
-	src/core/fleet/kubernetes/node.c src/core/fleet/kubernetes/node.h \
+	src/core/fleet/kubernetes/annotation.c \
+	src/core/fleet/kubernetes/cordon.c \
+	src/core/fleet/kubernetes/evict.c \
+	src/core/fleet/kubernetes/gpu-operator.c \
+	src/core/fleet/kubernetes/kubernetes.h \
+	src/core/fleet/kubernetes/node.c \
 	src/core/fleet/kubernetes/publish.c src/core/fleet/kubernetes/publish.h \
-	src/core/fleet/kubernetes/reopen.c src/core/fleet/kubernetes/reopen.h \
+	src/core/fleet/kubernetes/reopen.c \
 	src/core/fleet/kubernetes/scheduler.c \
-	src/core/fleet/kubernetes/slots.c src/core/fleet/kubernetes/slots.h \
+	src/core/fleet/kubernetes/slots.c \
 	src/core/fleet/lock.c src/core/fleet/lock.h \
 	src/core/fleet/record.h \
 	src/core/fleet/registry.c src/core/fleet/registry.h \
 	src/core/fleet/slot.c src/core/fleet/slot.h \
-	src/core/fleet/slurm/access.c src/core/fleet/slurm/access.h \
-	src/core/fleet/slurm/drain.c src/core/fleet/slurm/drain.h \
+	src/core/fleet/slurm/access.c \
+	src/core/fleet/slurm/drain.c \
 	src/core/fleet/slurm/reservations.c \
 	src/core/fleet/slurm/scheduler.c \
+	src/core/fleet/slurm/slurm.h \
 	src/core/plan/blocker.c src/core/plan/blocker.h \
 	src/core/plan/canaries.c src/core/plan/canaries.h \
 	src/core/plan/cluster.c \

@@ -13,7 +13,6 @@ libdaemon_a_SOURCES += \
 	src/daemon/status/view.c src/daemon/status/view.h \
 	src/daemon/storage.c src/daemon/storage.h \
 	src/daemon/triggers.c src/daemon/triggers.h \
-	src/daemon/worker/logind.c src/daemon/worker/logind.h \
 	src/daemon/worker/operation.c src/daemon/worker/operation.h \
 	src/daemon/worker/outside.c src/daemon/worker/outside.h \
 	src/daemon/worker/systemd.c src/daemon/worker/systemd.h \

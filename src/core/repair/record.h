@@ -194,7 +194,7 @@ typedef struct Repair {
         bool pinned;  /* the module would not unload */
         Advice error; /* why the last step or attempt did not succeed */
         uint64_t errors;
-        usec_t not_before;  /* uptime at which the back-off after a setback ends */
+        usec_t not_before;  /* uptime at which the back-off after an error ends */
         const char *blamed; /* the driver that this repair has failed on, which a person's retry may load again */
 
         Strings first_jobs; /* the blockers' objects for the jobs that ran when a bridged host began to wait */

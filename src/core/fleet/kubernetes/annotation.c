@@ -1,5 +1,4 @@
-#include "core/fleet/kubernetes/annotation.h"
-#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/repair/request.h"
 
 static void answer_request(Decision *d, const char *text) {

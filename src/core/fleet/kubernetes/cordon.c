@@ -2,9 +2,8 @@
  * keeps the cordon that a repair has left. A cordon without that annotation is somebody else's, and is never lifted.
  * Each write names the Node's version, so none can overwrite what a person has just done. */
 
-#include "core/fleet/kubernetes/cordon.h"
 #include "core/fleet/fence.h"
-#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/repair/steps.h"
 #include "core/repair/undo.h"
 

@@ -2,7 +2,7 @@
  * refusal costs the others nothing, then the rest, then those that tolerate the cordon. The agents go last of all, just
  * before the reload. A dry run of each eviction comes before any of that. */
 
-#include "core/fleet/kubernetes/evict.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"
 #include "core/repair/deadline.h"

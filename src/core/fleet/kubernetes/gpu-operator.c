@@ -1,5 +1,4 @@
-#include "core/fleet/kubernetes/gpu-operator.h"
-#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/plan/operands.h"
 #include "core/plan/pods.h"
 #include "core/repair/undo.h"

@@ -1,4 +1,4 @@
-#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 
 const Node *attempt_node(const Facts *f, const Attempt *attempt) {
         const Node *node = f->cluster.node;

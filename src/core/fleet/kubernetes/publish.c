@@ -3,7 +3,7 @@
 
 #include "base/private.h"
 #include "core/diagnose/revision.h"
-#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/fleet/kubernetes/publish.h"
 #include "core/repair/explain.h"
 

@@ -4,10 +4,7 @@
 
 #include <inttypes.h>
 
-#include "core/fleet/kubernetes/cordon.h"
-#include "core/fleet/kubernetes/gpu-operator.h"
-#include "core/fleet/kubernetes/node.h"
-#include "core/fleet/kubernetes/reopen.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/plan/operands.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"

@@ -2,14 +2,8 @@
  * went with it. The other files here do the cordon, the evictions, the operands and the reopening. Their edits to the
  * Node are gathered in the decision, and publish() sends them as one write. */
 
-#include "core/fleet/kubernetes/annotation.h"
-#include "core/fleet/kubernetes/cordon.h"
-#include "core/fleet/kubernetes/evict.h"
-#include "core/fleet/kubernetes/gpu-operator.h"
-#include "core/fleet/kubernetes/node.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/fleet/kubernetes/publish.h"
-#include "core/fleet/kubernetes/reopen.h"
-#include "core/fleet/kubernetes/slots.h"
 #include "core/fleet/registry.h"
 #include "core/plan/pods.h"
 #include "core/repair/attempt.h"

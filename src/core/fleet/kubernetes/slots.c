@@ -9,7 +9,7 @@
 
 #include "base/private.h"
 #include "base/sentence.h"
-#include "core/fleet/kubernetes/slots.h"
+#include "core/fleet/kubernetes/kubernetes.h"
 #include "core/fleet/registry.h"
 #include "core/fleet/slot.h"
 #include "core/repair/decision.h"

@@ -1,4 +1,4 @@
-#include "core/fleet/slurm/access.h"
+#include "core/fleet/slurm/slurm.h"
 
 #define FIRST_POLL USEC_PER_SEC
 /* Longer than the longest poll, so that a step which polls never has to wait. */

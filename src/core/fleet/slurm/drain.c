@@ -1,5 +1,4 @@
-#include "core/fleet/slurm/drain.h"
-#include "core/fleet/slurm/access.h"
+#include "core/fleet/slurm/slurm.h"
 #include "core/repair/workloads.h"
 
 /* Slurm's own reason for a DOWN that it may end by itself. */

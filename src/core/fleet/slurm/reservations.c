@@ -6,7 +6,7 @@
 
 #include "core/fleet/registry.h"
 #include "core/fleet/slot.h"
-#include "core/fleet/slurm/access.h"
+#include "core/fleet/slurm/slurm.h"
 #include "core/repair/decision.h"
 #include "core/repair/steps.h"
 
@@ -272,7 +272,7 @@ static Progress release(Decision *d) {
 static const char *blocker(Arena *arena, const Facts *f, const Record *r) {
         const char *slot = r->attempt.fleet.slurm.slot;
 
-        /* The scheduler has objected if Slurm cannot be read. */
+        /* The scheduler has a blocker if Slurm cannot be read. */
         if (slot && !holds(f->slurm, slot))
                 return "the slot is gone";
         return NULL;

@@ -1,0 +1,41 @@
+#pragma once
+
+/* What the scheduler and the reservations have in common. */
+
+#include "core/facts/slurm.h"
+#include "core/repair/decision.h"
+
+/* access.c reads from Slurm and writes to it. Whoever waits for a change there has to poll. */
+
+/* The last answer, or NULL if there is none or it was an error. */
+const SlurmFacts *slurm_known(const Facts *f);
+
+/* Done once there is a recent answer, or a recent error. */
+Progress slurm_await_reply(Decision *d);
+/* Done only with an answer. */
+Progress slurm_await(Decision *d);
+/* Often at first, and once a minute in a long wait. */
+void slurm_poll(Decision *d);
+
+/* These need an answer. The operand may be NULL. */
+void slurm_want(Decision *d, SlurmVerb verb, const char *operand);
+Progress slurm_wait_for(Decision *d, SlurmVerb verb, const char *operand, const char *what);
+const Outcome *slurm_outcome(const Decision *d, SlurmVerb verb, const char *operand);
+
+/* Notes that there may be something of ours in Slurm, until a look has shown that there is not. */
+void slurm_involve(Decision *d);
+
+/* drain.c closes the node, and opens it again. Somebody else's drain or DOWN keeps its reason, and stays. All of these
+ * need an answer from Slurm. */
+
+/* Done once the node is drained, by whomever. If the drain is ours, it has that reason then. */
+Progress drain_ensure(Decision *d, const char *reason);
+/* Whether a person has lifted the drain that we had seen. */
+bool drain_was_lifted(const Decision *d);
+
+/* For a driver that works: done once slurmd has registered in this boot, and with all of its GPUs. */
+Progress drain_await_slurmd(Decision *d);
+/* Whether Slurm itself keeps the node closed, which only drain_await_slurmd() can end. */
+bool drain_awaits_slurmd(const Decision *d);
+/* Done once nothing of ours is left on the node. */
+Progress drain_lift(Decision *d);
