@@ -135,7 +135,7 @@ static void fuzz_packages(const Root *root, Bytes input) {
 
         Selection selection = market_select(arena, &market, &(Choice){ .version = "5[4-9]*" }, &(Ages){});
         market_request(arena, &market, or_else(selection.take, host.version));
-        upgrade_judge(arena, &host, &(Pending){ .changes = reply.changes });
+        judge_transaction(arena, &host, &(Pending){ .changes = reply.changes });
 }
 
 static void fuzz_slurm(const Root *root, Bytes input) {

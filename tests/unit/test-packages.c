@@ -192,7 +192,7 @@ START_TEST(a_transaction_is_judged) {
                        { change->name, old ? old->version : NULL, or_else(change->version, NULL) });
         }
 
-        upgrade_judge(scratch, &host, &pending);
+        judge_transaction(scratch, &host, &pending);
         ASSERT_SAYS(transactions[_i].name,
                     or_else(pending.blocker, arena_printf(scratch, "%s %s", pending.needs_reboot ? "reboot" : "reload",
                                                           pending.version)),

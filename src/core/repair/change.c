@@ -54,7 +54,7 @@ Progress step_change_live(Decision *d) {
         if (await_verdict(d) != PROGRESS_DONE)
                 return PROGRESS_WAITING;
 
-        Progress p = attempt_refuse_rejected(d);
+        Progress p = refuse_rejected_driver(d);
         if (p != PROGRESS_DONE)
                 return p;
 
@@ -82,7 +82,7 @@ static Progress on_loaded(Decision *d, const Outcome *outcome) {
         }
 
         if (outcome->status == STATUS_FAILED)
-                return attempt_blame_driver(d, "the reload failed", "%s.", outcome->detail);
+                return blame_driver(d, "the reload failed", "%s.", outcome->detail);
 
         /* It was refused, so the host is as it was. */
         r->repair.pinned = r->attempt.operation.type == OPERATION_RELOAD;

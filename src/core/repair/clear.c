@@ -54,8 +54,8 @@ static Progress follow_goal(Decision *d) {
 
 Progress clear_prepare(Decision *d) {
         static const StepFunction checks[] = {
-                change_await_back_off, await_verdict,           await_policy,
-                await_reboot_request,  attempt_refuse_rejected, follow_goal,
+                change_await_back_off, await_verdict,          await_policy,
+                await_reboot_request,  refuse_rejected_driver, follow_goal,
         };
 
         /* Only another boot ID completes the step "reboot". */

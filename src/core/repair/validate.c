@@ -58,7 +58,7 @@ Progress validate_prepare(Decision *d) {
                 return wait_because(d, "%s", diagnosis_explain(d->arena, f->diagnosis).text);
         }
 
-        Progress p = attempt_refuse_rejected(d);
+        Progress p = refuse_rejected_driver(d);
         if (p != PROGRESS_DONE)
                 return p;
 
@@ -91,9 +91,9 @@ Progress validate_time_out(Decision *d) {
         if (d->wait.type == WAIT_FOR_FACTS || awaits_first_answer(d))
                 return PROGRESS_WAITING;
 
-        return attempt_blame_driver(d, "it failed validation",
-                                    "Driver %s did not pass validation within ValidateTimeout=%s. %s",
-                                    d->next.attempt.target, deadline_format(d, DEADLINE_VALIDATE), d->wait.reason.text);
+        return blame_driver(d, "it failed validation",
+                            "Driver %s did not pass validation within ValidateTimeout=%s. %s", d->next.attempt.target,
+                            deadline_format(d, DEADLINE_VALIDATE), d->wait.reason.text);
 }
 
 /* What keeps the driver from counting as healthy, or NULL. */
@@ -289,8 +289,7 @@ Progress step_prove(Decision *d) {
                 return prove_again(d, outcome, cause);
 
         /* A right result at the next try would not make up for a wrong one. */
-        return attempt_blame_driver(d, "it failed validation", "Driver %s did not pass validation. %s", attempt->target,
-                                    cause);
+        return blame_driver(d, "it failed validation", "Driver %s did not pass validation. %s", attempt->target, cause);
 }
 
 Progress step_validate_hooks(Decision *d) {

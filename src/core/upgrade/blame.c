@@ -1,13 +1,15 @@
 /* What becomes of a new driver that does not work, during the attempt that brings it in. A step calls
- * attempt_blame_driver() when its install fails, it does not load, or it does not pass validation.
+ * blame_driver() when its install fails, it does not load, or it does not pass validation.
  *
- * 1. A driver that has run on this host before is not blamed. The attempt fails, and nothing is rejected.
+ * 1. Nothing is blamed during a rollback. Nor is a driver that did not come through the gate, if the one before it was
+ *    the same or is not known. The attempt then fails, and nothing is rejected.
  * 2. Otherwise its version is rejected in the record. The rejection is also for the fleet if the driver came through
  *    the gate, or if the host is about to go back.
  * 3. If there is a way back, the same attempt turns back: it starts its steps again, with `roll-back` in the place of
- *    `install`, and ends as "rolled-back". Without one it fails, and the host stays closed.
+ *    `install`, and ends as "rolled-back". One that had not closed the host backs out, and the rollback queues as any
+ *    repair does. With no way back the attempt fails, and the host stays closed.
  *
- * A driver that passes validation and fails later, on a canary, is rejected by soak.c instead. */
+ * A driver that passes validation and then fails on a canary within Soak= is rejected by soak.c instead. */
 
 #include "base/sentence.h"
 #include "core/repair/attempt.h"
@@ -77,7 +79,7 @@ static Progress turn_back_or_fail(Decision *d, const char *name, const char *cau
                             SENTENCES(d->arena, cause, arena_printf(d->arena, "It was not rolled back: %s.", blocker)));
 }
 
-/* The driver that the attempt brings in, or NULL if the host has run that one before. */
+/* The driver that the attempt brings in, or NULL if it is none to blame. */
 static const char *newcomer(const Decision *d) {
         const Attempt *attempt = &d->next.attempt;
 
@@ -93,7 +95,7 @@ static const char *newcomer(const Decision *d) {
         return attempt->target;
 }
 
-Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) {
+Progress blame_driver(Decision *d, const char *reason, const char *format, ...) {
         const char *name = newcomer(d);
         va_list arguments;
 
@@ -101,7 +103,7 @@ Progress attempt_blame_driver(Decision *d, const char *reason, const char *forma
         const char *cause = arena_vprintf(d->arena, format, arguments);
         va_end(arguments);
 
-        /* A driver that worked here before is not to blame if it fails now. */
+        /* The driver that the host ran last is not to blame if it fails now. */
         if (!name)
                 return attempt_fail(d, "%s", cause);
 
@@ -120,7 +122,7 @@ Progress attempt_blame_driver(Decision *d, const char *reason, const char *forma
         return p;
 }
 
-Progress attempt_refuse_rejected(Decision *d) {
+Progress refuse_rejected_driver(Decision *d) {
         const Record *r = &d->next;
         const Rejection *rejection = rejection_of_incoming(r, d->f->driver);
 

@@ -74,8 +74,8 @@ Progress step_roll_back(Decision *d) {
         return operation_start(d, OPERATION_ROLLBACK);
 }
 
-/* It is reached only once the steps before it have passed again, on the driver that is now installed. Until then, the
- * state stays `upgrading`. */
+/* It checks nothing itself. It is reached only once install_check_driver() and the steps before it have passed again,
+ * on the driver that is now installed. Until then, the state stays `upgrading`. */
 Progress step_confirm_install(Decision *d) {
         assert(!d->plan.upgrade);
 
@@ -105,10 +105,10 @@ Progress install_take_result(Decision *d, const Outcome *outcome) {
         if (outcome->status == STATUS_DONE)
                 return p;
         if (outcome->status == STATUS_REFUSED)
-                return attempt_blame_driver(d, "its install failed", "The install was cut off, and cannot go on. %s.",
-                                            outcome->detail);
+                return blame_driver(d, "its install failed", "The install was cut off, and cannot go on. %s.",
+                                    outcome->detail);
 
-        return attempt_blame_driver(d, "its install failed", "%s. %s", outcome->detail, explain_install(d));
+        return blame_driver(d, "its install failed", "%s. %s", outcome->detail, explain_install(d));
 }
 
 Progress install_take_rollback_result(Decision *d, const Outcome *outcome) {
@@ -145,8 +145,8 @@ Progress install_check_driver(Decision *d) {
                 return PROGRESS_DONE;
 
         attempt_retarget(d, name_version(d->arena, name));
-        return attempt_blame_driver(d, "its install left no driver that works",
-                                    "The install of driver %s left no driver that works. %s", name, explain_install(d));
+        return blame_driver(d, "its install left no driver that works",
+                            "The install of driver %s left no driver that works. %s", name, explain_install(d));
 }
 
 void install_follow_goal(Decision *d) {

@@ -266,7 +266,7 @@ static const char *judge_kernels(const Judge *j) {
                             or_else(next.release, running->release), role, j->pending->version, reason);
 }
 
-void upgrade_judge(Arena *arena, const Installation *host, Pending *pending) {
+void judge_transaction(Arena *arena, const Installation *host, Pending *pending) {
         Judge j = { .arena = arena, .host = host, .pending = pending };
 
         j.after = installed_after(&j);

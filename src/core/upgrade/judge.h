@@ -24,4 +24,4 @@ typedef struct Installation {
 } Installation;
 
 /* Judges the pending changes: fills in the version that they bring, whether they need a reboot, and any blocker. */
-void upgrade_judge(Arena *arena, const Installation *host, Pending *pending);
+void judge_transaction(Arena *arena, const Installation *host, Pending *pending);

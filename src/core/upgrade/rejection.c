@@ -109,6 +109,7 @@ void rejection_note_validated(Arena *arena, Record *record, const DriverFacts *d
                 rejection_drop(arena, record, rejection->version);
 }
 
+/* A downgrade with the package manager. Unlike a request for a rollback, it says nothing to the fleet. */
 static void reject_abandoned(Arena *arena, Record *record, const char *before, const char *now) {
         const Install *install = &record->attempt.install;
 

@@ -65,6 +65,7 @@ static const Outcome *xid_outcome(const Decision *d) {
 static Progress watch_xids(Decision *d) {
         const Outcome *outcome = xid_outcome(d);
 
+        /* For this action, that status means that the log has an Xid which blames the driver. */
         if (outcome && outcome->last_status == STATUS_REFUSED) {
                 fail_soak(d, arena_printf(d->arena, "The kernel logged \"%s\".", outcome->detail));
                 return PROGRESS_MOVED;

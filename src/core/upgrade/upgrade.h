@@ -3,8 +3,8 @@
 /* The upgrade: which driver a host gets, and what happens if that one is bad. This header has all that the step machine
  * in core/repair asks of it. A gated upgrade goes through these stages:
  *
- *   survey     gate.c has the packages behind the gate surveyed. On the host, choice.c and offers.c pick a version that
- *              is not rejected, and judge.c checks the transaction. The installed packages are saved as the way back.
+ *   survey     gate.c asks for it, and host/upgrade carries it out. There, offers.c picks a version that is not
+ *              rejected, and judge.c checks its transaction. The installed packages are saved as the way back.
  *   wait       The pending version is the goal of a repair. In Kubernetes, rollout.c and waves.c let the canaries go
  *              first.
  *   install    install.c installs it on the drained host. The reload and validation are those of any repair.
@@ -15,8 +15,13 @@
  * Either way, rollback.c makes the saved packages the goal, and install.c installs them. rejection.c keeps the version
  * out of this host from then on, and rollout.c tells the fleet.
  *
- * Without the gate, the package manager installs a driver when it likes. bridge.c then keeps new jobs starting on the
- * old one until the reload. Blame and rejections are the same, but only packages that were saved earlier lead back. */
+ * Without the gate, the package manager installs a driver when it likes. With Bridge=yes, bridge.c keeps new jobs
+ * starting on the old one until the reload. A bad driver is blamed and rejected on the host all the same. But only
+ * packages that were saved earlier lead back, and such a node does not follow the fleet's rejections.
+ *
+ * The record has the way back in three places. `install.from` is where an attempt turns back to. `soak.previous` is the
+ * same, kept through the soak. `way_back` is the newest saved set that can be used, for a person's request and for a
+ * driver that did not come through the gate. */
 
 #include "base/error.h"
 #include "core/repair/decision.h"
@@ -80,11 +85,13 @@ Progress step_confirm_install(Decision *d);
 Progress install_take_result(Decision *d, const Outcome *outcome);
 Progress install_take_rollback_result(Decision *d, const Outcome *outcome);
 
+/* These two are in blame.c. */
+
 /* The attempt's target does not work. If it is new to the host, this rejects it, for the reason in that clause, and the
  * attempt goes back if there is a way. Otherwise it fails. */
-Progress attempt_blame_driver(Decision *d, const char *reason, const char *format, ...) _printf_(3, 4);
+Progress blame_driver(Decision *d, const char *reason, const char *format, ...) _printf_(3, 4);
 /* Done unless the installed driver is rejected, and not loaded yet. Then the attempt backs out, goes back or fails. */
-Progress attempt_refuse_rejected(Decision *d);
+Progress refuse_rejected_driver(Decision *d);
 
 /* The driver that has passed validation, by its revision if only that has changed. */
 const char *upgrade_validated_name(const Decision *d);

@@ -132,7 +132,7 @@ static void judge(const Survey *survey, Pending *pending) {
                 .next = kernel_of(p, &p->facts->next),
         };
 
-        upgrade_judge(p->arena, &host, pending);
+        judge_transaction(p->arena, &host, pending);
 }
 
 /* Dependencies can lead to another version than the one that was asked for, as when a package is obsoleted. */
