@@ -182,6 +182,7 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-host.c \
 	tests/unit/test-machine.c \
 	tests/unit/test-packages.c \
+	tests/unit/test-prepare.c \
 	tests/unit/test-proof.c \
 	tests/unit/test-reboot.c \
 	tests/unit/test-record.c \
@@ -190,7 +191,6 @@ tests_unit_unit_tests_SOURCES = \
 	tests/unit/test-slots.c \
 	tests/unit/test-slurm.c \
 	tests/unit/test-text.c \
-	tests/unit/test-trial.c \
 	tests/unit/world.c tests/unit/world.h
 else
 check-local:

@@ -39,6 +39,6 @@ void suite_rollback(TCase *tc);
 void suite_canaries(TCase *tc);
 void suite_proof(TCase *tc);
 void suite_build(TCase *tc);
-void suite_trial(TCase *tc);
+void suite_prepare(TCase *tc);
 void suite_bridge(TCase *tc);
 void suite_slurm(TCase *tc);

@@ -1,4 +1,5 @@
 #include "core/repair/request.h"
+#include "daemon/actions.h"
 #include "suites.h"
 #include "world.h"
 
@@ -480,7 +481,21 @@ START_TEST(the_restore_hooks_wait_until_the_record_says_that_they_run) {
 }
 END_TEST
 
+START_TEST(each_action_has_a_row_of_its_own) {
+        const ActionInfo *info = &action_table[_i];
+
+        ck_assert_ptr_nonnull(info->name);
+        ck_assert_msg(action_runs_in_worker(info) == (info->run && info->timeout > 0), "%s", info->name);
+
+        for (const ActionInfo *other = action_table; other < info; other++) {
+                ck_assert_str_ne(other->name, info->name);
+                ck_assert_msg(!info->unit.option || !streq(other->unit.option, info->unit.option), "%s", info->name);
+        }
+}
+END_TEST
+
 void suite_machine(TCase *tc) {
+        tcase_add_loop_test(tc, each_action_has_a_row_of_its_own, 0, _ACTION_TYPE_MAX);
         tcase_add_loop_test(tc, a_module_that_somebody_has_removed_is_loaded_only_on_request, 0, 2);
         tcase_add_test(tc, the_restore_hooks_wait_until_the_record_says_that_they_run);
         ADD_TABLE(tc, a_workload_that_a_cancel_left_dead_is_started_once_the_driver_works, leftovers);

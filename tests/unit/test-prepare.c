@@ -189,7 +189,7 @@ START_TEST(the_compiler_says_best_why_a_build_failed) {
 }
 END_TEST
 
-void suite_trial(TCase *tc) {
+void suite_prepare(TCase *tc) {
         tcase_add_checked_fixture(tc, root_make, root_remove);
         ADD_TABLE(tc, the_new_driver_has_to_support_the_gpus, supports);
         tcase_add_test(tc, demands_on_one_file_system_add_up);
