@@ -102,7 +102,7 @@ def test_the_drained_host_does_not_compile(guest):
     assert guest.succeeds("test -e /run/drained") and guest.log().count(BUILDING) == 1
 
     log = guest.out(f"cat {built}/log/make.log")
-    assert "Reused the trial build" in log and "CC [M]" not in log
+    assert "Reused the test build" in log and "CC [M]" not in log
     assert guest.out("modinfo -F signer nvidia") == SIGNER
     guest.run(f"while [ -e {TEST_BUILDS} ]; do sleep 1; done")
     assert guest.out("find /etc/dkms -name 'nvidia*'") == ""
