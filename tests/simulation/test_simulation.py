@@ -32,7 +32,8 @@ MUTATIONS = {
     "telling an unknown result from one that has not begun": (
         "upgrade/install.c", "if (has_not_begun && attempt->stage != STAGE_COMMITTED) {",
         "has_not_begun |= outcome->status == STATUS_UNKNOWN; {}"),
-    "the relief of budgets": ("fleet/kubernetes/scheduler.c", "if (!waits_broken(d) || !has_candidate(d->f))", "return; {}"),
+    "the relief of budgets": ("fleet/kubernetes/scheduler.c", "if (!waits_broken(d) || !has_candidate(d->f))",
+                              "return; {}"),
     "knowing a replacement": ("plan/pods.c", "return strings_contain(returning.controllers, pod->controller_uid);",
                               "return false; {}"),
     "protecting the pod that is replaced": ("plan/pods.c", "if (!pod->tolerates_cordon || strings_contain(",
@@ -43,15 +44,16 @@ MUTATIONS = {
     "the soak's length": ("upgrade/soak.c", "return d->next.soak.began + MIN(", "return d->next.soak.began; {}"),
     "waiting for a silent canary": ("upgrade/waves.c", "usec_t last = outcome ? outcome->time : d->next.entered;",
                                     "if (outcome) return true; {}"),
-    "the count after a claim": ("fleet/kubernetes/slots.c", "if (await_room(d, claim) != PROGRESS_DONE)", "if (!claim) {}"),
+    "the count after a claim": ("fleet/kubernetes/slots.c", "if (await_room(d, claim) != PROGRESS_DONE)",
+                                "if (!claim) {}"),
     "knowing a person's drain": ("fleet/slurm/drain.c", "bool is_first_look = !state->boot_id;", "return false; {}",
                                  "--slurm"),
     "the halt in Slurm": ("fleet/slurm/reservations.c", "if (failures.n >= settings->halt_after_failures) {",
                           "failures.n = 0; {}", "--slurm"),
     "keeping the lock after a rollback": ("fleet/lock.c", "if (r->attempt.result == RESULT_ROLLED_BACK)",
                                           "if (false) {}", "--lock"),
-    "keeping the slot after a rollback": ("fleet/slurm/reservations.c", "r->slurm.slot_kept_for = r->rollback.from;",
-                                          "if (false) {}", "--slurm"),
+    "keeping the slot after a rollback": (
+        "fleet/slurm/reservations.c", "r->fleet.slurm.slot_kept_for = r->rollback.from;", "if (false) {}", "--slurm"),
 }
 
 
