@@ -159,7 +159,7 @@ def test_a_damaged_rollout_holds_the_upgrade_and_says_why(plane, make_crowd):
     assert crowd.blockers("crowd-0") == ["rollout-damaged"]
     assert advice in (done := crowd.ctl("crowd-0", "wait")).stdout and done.returncode == 3
     for verb in ("reject", "approve"):
-        assert fleet(plane, verb, NEW, status=1).endswith(f"{advice}\n")
+        assert fleet(plane, verb, NEW, status=1).endswith(f"`{advice}`.\n")
     assert plane.api("GET", ROLLOUT)["data"] == damaged and not crowd.installs()
 
     plane.kubectl(*advice.split()[1:])

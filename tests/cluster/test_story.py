@@ -39,6 +39,7 @@ def then(first, state, *steps):
 
 def healthy(rig):
     rig.start()
+    wait_for("the first verdict", lambda: rig.status()["verdict"] == "ok", interval=0.1)
 
 
 def pause(rig):
