@@ -247,7 +247,7 @@ def test_the_advice_after_an_update_that_was_cut_off_works(host, lab):
     host.run(f"rpm -i --force /lab/{NEW}/*/*.rpm; rpm -e nvidia-compute-utils-G06-{OLD}")
 
     finding = next(each for each in host.ask("check")["findings"] if each["code"] == "packages-unfinished")
-    host.run(finding["advice"].removeprefix("Finish it: ").replace("zypper", ZYPPER))
+    host.run(finding["advice"].split("`")[1].replace("zypper", ZYPPER))
     assert host.ask("check")["remedy"] == "reload"
 
 
