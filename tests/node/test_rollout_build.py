@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 GATE = "[Packages]\nUpgrades=gate\nRollback=no"
 TEST_BUILDS = "/var/cache/gpu-lockstep/trial"
 SIGN_HELPER = "/etc/dkms/sign_helper.sh"
-BUILDING = f"Building driver {NEW} for kernel"
+BUILDING = f"Starting a test build of driver {NEW} for kernel"
 DKMS_FILES = "find /var/lib/dkms /etc/dkms /usr/src /lib/modules/*/ -maxdepth 2 -printf '%p %C@\\n' | sort"
 
 
