@@ -404,7 +404,7 @@ const ActionInfo action_table[_ACTION_TYPE_MAX] = {
                 .run = read_xids,
         },
         [ACTION_SYNC_BRIDGE] = {
-                .name = "tend-bridge",
+                .name = "sync-bridge",
                 .lane = LANE_HOST,
                 .pace = PACE_SLOW,
                 .makes_stale = FACTS_USAGE | FACTS_DRIVER,

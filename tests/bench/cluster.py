@@ -63,7 +63,7 @@ def one_node(configuration: str = "", layout: str = "", policy: str = "") -> Ite
             if "Bridge=yes" in policy:
                 rig.host.add_bridge(OLD)
             rig.restart()
-            rig.await_whole()
+            rig.await_healthy()
             yield rig
         finally:
             rig.log = lambda: ""
@@ -126,7 +126,7 @@ def drain(count: int, rounds: int) -> Figures:
             rig.await_state("idle", "Mode=report")
             before = processor_time(rig.daemon.pid)
             seconds = until_all_are_gone(lambda: rig.ctl("repair"))
-            rig.await_whole()
+            rig.await_healthy()
             spent.append(processor_time(rig.daemon.pid) - before)
             return seconds
 

@@ -51,7 +51,7 @@ def fewest_ready_until_healthy(rigs):
         return not any(rig.is_mismatched() for rig in rigs)
     wait_for("every node to be repaired", is_repaired, timeout=240, interval=0.1)
     for rig in rigs:
-        rig.await_whole()
+        rig.await_healthy()
     return min(counts)
 
 
@@ -138,7 +138,7 @@ def test_scratch_blocks_only_where_nobody_has_given_it_up(rig):
 def test_a_pod_that_tolerates_the_cordon_is_evicted_once_and_last(rig):
     [operator] = rig.deploy("operator", **add_ons.network_operator())
     rig.add_pod("slow-web")
-    rig.on_order = lambda: {"status": "done"}
+    rig.on_operation = lambda: {"status": "done"}
     start_healthy(rig)
     assert rig.ctl("repair", "--reboot").returncode == 0
     rig.await_state("draining", "slow-web to end")
@@ -186,7 +186,7 @@ def test_a_ray_worker_blocks_until_it_is_given_up(rig):
     rig.assert_as_found()
 
     rig.plane.set_policy(conf="[Kubernetes]\nEvictPods=ray.io/node-type=worker")
-    rig.await_whole()
+    rig.await_healthy()
     assert not rig.pods()
 
 
@@ -210,7 +210,7 @@ def test_the_node_stays_cordoned_until_the_charts_plugin_offers_its_gpus(rig):
     assert rig.is_cordoned()
 
     rig.offer_gpus(8)
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_dra_driver_that_stays_away_fails_the_repair(rig):
@@ -224,7 +224,7 @@ def test_a_dra_driver_that_stays_away_fails_the_repair(rig):
 
     rig.starts = lambda pod: True
     rig.ctl("retry")
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_plugin_is_awaited_if_we_came_during_the_mismatch(rig):
@@ -235,7 +235,7 @@ def test_a_plugin_is_awaited_if_we_came_during_the_mismatch(rig):
     rig.await_state("restoring", "offers no GPU")
     assert rig.is_cordoned() and rig.daemon_pod("nvidia-device-plugin") != idle
     rig.offer_gpus(8)
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_plugin_that_needs_the_uncordon_is_awaited_after_it(rig):
@@ -265,7 +265,7 @@ def test_a_pod_that_is_stuck_terminating_holds_up_a_reload_only_with_a_process(r
     assert "other-holder" in rig.pods()
 
     rig.host.remove(f"proc/{rig.pids.pop(holder)}")
-    rig.await_whole()
+    rig.await_healthy()
     assert set(rig.pods()) == {"slow-idle", "slow-holder"}
 
 
@@ -273,7 +273,7 @@ def test_a_pod_that_sticks_after_its_eviction_does_not_hold_up_the_drain(rig):
     rig.add_pod("slow-idle", containers=[container(**GPU)], terminationGracePeriodSeconds=1)
     rig.upgrade()
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
     assert "deletionTimestamp" in rig.pods()["slow-idle"]["metadata"]
 
 
@@ -293,7 +293,7 @@ def test_a_webhooks_refusal_is_met_before_anything_is_evicted(rig):
         rig.assert_as_found()
 
         webhook.judge = lambda pod, dry_run: None
-        rig.await_whole()
+        rig.await_healthy()
 
 
 def test_kubevirts_refusal_is_a_migration(rig):
@@ -304,7 +304,7 @@ def test_kubevirts_refusal_is_a_migration(rig):
         return f'Eviction triggered evacuation of VMI "{rig.namespace}/vm"'
     rig.add_pod("virt-launcher-vm", **add_ons.virt_launcher())
     rig.add_budget("kubevirt-disruption-budget", "vm", 1, minAvailable=1)
-    rig.on_order = lambda: {"status": "done"}
+    rig.on_operation = lambda: {"status": "done"}
     assert [code for code, _ in blockers(rig.plan("--reboot")[1])] == ["endless-pod"], "it would be shut down"
 
     with Webhook(rig.plane, rig.namespace) as webhook:
@@ -330,7 +330,7 @@ def test_a_node_that_an_autoscaler_removes_is_left_alone(rig, taint):
     rig.assert_as_found()
 
     rig.plane.api("PATCH", rig.node_path, {"spec": {"taints": None}})
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_node_that_is_deleted_during_the_drain_gives_up_its_slot(rig):

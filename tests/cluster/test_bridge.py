@@ -32,7 +32,7 @@ def test_it_stays_open_for_the_jobs_of_the_upgrade_and_then_drains(plane, rig):
         (rig.host.root / BRIDGE).unlink()
         return rig.reload()
 
-    rig.on_order = reload
+    rig.on_operation = reload
     plane.api("DELETE", f"{rig.pods_path}/later")
     assert f"Driver {NEW} has replaced {OLD}" in rig.await_result("repaired")["message"]
     wait_for("the mark to go", lambda: "gpu-lockstep.io/bridged-since" not in rig.node()["metadata"]["annotations"])

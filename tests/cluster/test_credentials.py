@@ -202,7 +202,7 @@ def test_a_refused_credential_is_said_once_and_rotation_ends_it(rig):
 
     current.unlink()
     current.symlink_to(rig.pem)
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_plugin_is_run_again_when_its_credential_expires(rig):
@@ -216,7 +216,7 @@ def test_a_plugin_is_run_again_when_its_credential_expires(rig):
 
     rig.closing.wait(1.1)
     rig.upgrade()
-    rig.await_whole()
+    rig.await_healthy()
     assert len((rig.folder / "runs").read_text().splitlines()) > len(runs)
     assert "socket:" not in (rig.folder / "descriptors").read_text()
     assert "PRIVATE KEY" not in rig.log() and "noise" not in rig.log()

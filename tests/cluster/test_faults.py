@@ -64,7 +64,7 @@ def test_the_server_goes_away(rig, step, lost):
 
     hits = spoil_once(rig, STEPS[step], spoil)
     repair(rig)
-    rig.await_whole()
+    rig.await_healthy()
     assert hits and set(rig.pods()) == {"web"} and rig.calls.count("run-operation") == 1
 
 
@@ -79,18 +79,18 @@ def test_the_daemon_is_killed(rig, step):
     wait_for("the kill", lambda: hits)
     rig.closing.wait(0.3)
     rig.restart()
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_an_operation_that_loses_its_worker_is_adopted(rig):
     def lose_the_worker():
-        rig.on_order = rig.reload
+        rig.on_operation = rig.reload
         os.kill(int(run("pgrep", "--parent", rig.daemon.pid).stdout), signal.SIGKILL)
         return {}
 
-    rig.on_order = lose_the_worker
+    rig.on_operation = lose_the_worker
     repair(rig)
-    rig.await_whole()
+    rig.await_healthy()
     assert rig.calls.count("run-operation") == 2
 
 
@@ -103,7 +103,7 @@ def test_no_manifest(rig):
         assert rig.log().count("not enrolled") == 1 and "train-holder" in rig.pods() and not rig.is_cordoned()
     finally:
         rig.plane.enrol()
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_the_real_server_restarts(rig):
@@ -119,7 +119,7 @@ def test_the_real_server_restarts(rig):
         assert rig.log().count("Connection refused") == 1 and not rig.calls
     finally:
         rig.plane.start_api_server()
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_cordon_that_arrives_late_cannot_land(rig):
@@ -160,7 +160,7 @@ def test_flow_control_is_obeyed(rig):
 
     rig.through_proxy().meddle = meddle
     repair(rig)
-    rig.await_whole()
+    rig.await_healthy()
     assert len(times) == 2 and times[1] - times[0] >= 2
 
 
@@ -178,14 +178,14 @@ def test_other_pods_stay_while_a_budget_refuses(rig):
     assert set(rig.pods()) == {"api-holder", "train-holder", "web"}
 
     rig.proxy.meddle = lambda exchange: None
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_an_expired_watch_leads_to_a_new_list(rig):
     hits = spoil_once(rig, lambda e: "/nodes?" in e.path and "watch=" in e.path and rig.is_cordoned(),
                       answering(raw_reply(200, EXPIRED)))
     repair(rig)
-    rig.await_whole()
+    rig.await_healthy()
     [expired] = hits
     later = rig.proxy.seen[next(i for i, e in enumerate(rig.proxy.seen) if e is expired) + 1:]
     assert "watch=" not in next(e.path for e in later if "/nodes?" in e.path)
@@ -195,7 +195,7 @@ def test_an_expired_watch_leads_to_a_new_list(rig):
 def test_a_silent_connection_is_given_up(rig):
     hits = spoil_once(rig, is_pod_list, lambda exchange: rig.closing.wait(120))
     repair(rig)
-    rig.await_whole()
+    rig.await_healthy()
     assert hits and "Timeout was reached" in rig.log()
 
 
@@ -242,7 +242,7 @@ def test_watches_that_keep_failing_are_named_and_the_repair_ends(rig, answer, sa
 
     rig.through_proxy().meddle = meddle
     repair(rig)
-    rig.await_whole()
+    rig.await_healthy()
     [warning] = [w for w in rig.status()["warnings"] if "the slots" in w["message"]]
     assert warning["code"] == "watch-failing" and says in warning["message"]
     assert rig.log().count("Cannot watch the slots") == 1

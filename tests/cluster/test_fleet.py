@@ -69,7 +69,7 @@ def test_pools_have_their_own_slots_and_settings(plane, make_rig):
         ("Big_1", "mismatch", "big-1-0"), ("default", "mismatch", "default-0"), ("Big_1", "mismatch", None)]
     for rig, release in zip(rigs, releases):
         release.set()
-        rig.await_whole()
+        rig.await_healthy()
 
 
 def test_a_node_that_never_returns_halts_the_rollout_until_it_is_released(plane, make_rig):
@@ -95,7 +95,7 @@ def test_a_node_that_never_returns_halts_the_rollout_until_it_is_released(plane,
 
     assert "holds no slot" in plane.fleet("release", other.name).stderr
     assert plane.fleet("release", lost.name).returncode == 0
-    other.await_whole()
+    other.await_healthy()
 
 
 def test_deleting_a_node_frees_a_slot_that_is_not_pinned(plane, rig):
@@ -114,7 +114,7 @@ def test_an_idle_node_deletes_a_create_that_came_late(plane, rig):
     proxy = rig.through_proxy()
     rig.upgrade()
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
     wait_for("the narrow watch", lambda: any(
         "gpu-lockstep.io/node" in e.path and "watch=" in e.path for e in proxy.seen))
 
@@ -135,7 +135,7 @@ def test_the_verbs(plane, rig):
     plane.fleet("resume")
     wait_for("the blocker", lambda: "--evict-bare-pods" in table(plane)["nodes"][0]["reason"])
     assert plane.fleet("repair", rig.name, "--evict-bare-pods").returncode == 0
-    rig.await_whole()
+    rig.await_healthy()
     assert "not found" in plane.fleet("cancel", "nobody").stderr
 
 
@@ -148,7 +148,7 @@ def test_a_policy_that_does_not_parse_lets_a_repair_finish(plane, rig):
     wait_for("the Event", lambda: "gpu-lockstep.conf:3: unknown key MaxUnavailible=" in dict(rig.events()).get(
         "GPUDriverConfigurationError", ""))
     release.set()
-    rig.await_whole()
+    rig.await_healthy()
 
     rig.upgrade()
     rig.await_state("waiting", "gpu-lockstep.conf:3:")
@@ -157,7 +157,7 @@ def test_a_policy_that_does_not_parse_lets_a_repair_finish(plane, rig):
 
 def test_the_fence_takes_no_slot_and_lasts_through_an_attempt_that_is_undone(plane, rig):
     plane.set_policy(conf="[Kubernetes]\nFence=yes", paused="not yet")
-    rig.on_order = lambda: {"status": "refused", "detail": "nvidia is still in use"}
+    rig.on_operation = lambda: {"status": "refused", "detail": "nvidia is still in use"}
     rig.upgrade()
     rig.start()
     wait_for("the fence", rig.is_cordoned)
@@ -169,9 +169,9 @@ def test_the_fence_takes_no_slot_and_lasts_through_an_attempt_that_is_undone(pla
     assert rig.is_cordoned() and not plane.slots()
     assert {node["spec"].get("unschedulable") for _, _, node in changes} == {True}
 
-    rig.on_order = rig.reload
+    rig.on_operation = rig.reload
     rig.ctl("repair")
-    rig.await_whole()
+    rig.await_healthy()
 
 
 @pytest.mark.parametrize("way_out", ["cancel", "uncordon", "setting", "by hand"])
@@ -203,7 +203,7 @@ def test_a_reboot_drains_every_pod_but_the_daemon_sets(plane, rig):
     rig.add_pod("train-holder", containers=[container(**GPU)])
     rig.add_pod("web")
     logs = rig.add_daemon_set("logs")
-    rig.on_order = lambda: {"status": "done"}
+    rig.on_operation = lambda: {"status": "done"}
     rig.start()
     wait_for("the node's label", lambda: table(plane)["nodes"])
 

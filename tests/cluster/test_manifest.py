@@ -51,7 +51,7 @@ def test_the_manifest_alone_enrols_and_a_later_policy_applies(plane, rig):
     assert plane.request("GET", POLICY)[0] == 404
     rig.upgrade()
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
     wait_for("an idle fleet", lambda: json.loads(plane.fleet("--json").stdout)["rollout"] == "idle")
 
     plane.set_policy(conf="[Repair]\nRebot=always\n")
@@ -69,7 +69,7 @@ def test_a_fleet_with_no_policy_can_be_paused(plane, rig):
     rig.await_state("waiting", "not today")
 
     assert plane.fleet("resume").returncode == 0
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_grants_alone_do_not_enrol(plane, rig):
@@ -82,7 +82,7 @@ def test_grants_alone_do_not_enrol(plane, rig):
     assert not rig.is_cordoned()
 
     plane.enrol()
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_a_cluster_with_the_released_manifest_is_enrolled_by_its_policy(plane, rig):
@@ -93,4 +93,4 @@ def test_a_cluster_with_the_released_manifest_is_enrolled_by_its_policy(plane, r
     rig.await_state("waiting", "not enrolled")
 
     plane.set_policy(conf="")
-    rig.await_whole()
+    rig.await_healthy()

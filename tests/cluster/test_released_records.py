@@ -77,5 +77,6 @@ def test_a_repair_of_the_last_release_goes_on(rig, name):
         rig.await_state(stage.state, stage.says)
         stage.leave(scene)
 
-    stage.assert_ends_whole(scene)
-    assert record["repair"].get("id") in (None, rig.status()["last_repair"]["id"])
+    stage.assert_ends_healthy(scene)
+    if stage.state != "idle":
+        assert rig.status()["last_repair"]["id"] == record["repair"]["id"]

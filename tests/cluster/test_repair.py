@@ -53,7 +53,7 @@ def test_the_main_job(rig):
     assert condition(rig) == ("False", "LibraryModuleMismatch")
     release.set()
 
-    rig.await_whole()
+    rig.await_healthy()
     assert [pod["metadata"]["uid"] for pod in rig.pods().values()] == [cpu]
     assert rig.calls == [f"stop-unit {PERSISTENCED}", "run-operation", f"start-unit {PERSISTENCED}"]
     assert rig.node()["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"] == "false"
@@ -74,7 +74,7 @@ def test_many_pods_go_side_by_side(rig):
     wait_for("all to be evicted", lambda: sum("deletionTimestamp" in p["metadata"] for p in rig.pods().values()) == 30)
     assert rig.status()["state"] == "draining"
     rig.plane.api("DELETE", f"{rig.pods_path}?gracePeriodSeconds=0")
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_nothing_is_evicted_until_the_budget_allows_it(rig):
@@ -92,7 +92,7 @@ def test_nothing_is_evicted_until_the_budget_allows_it(rig):
     wait_for("the Event", lambda: "GPUDriverBlocked" in dict(rig.events()))
 
     rig.add_pod("api-2", nodeName="elsewhere")
-    rig.await_whole()
+    rig.await_healthy()
     assert set(rig.pods()) == {"api-2"}
 
 
@@ -117,7 +117,7 @@ def test_a_pod_that_the_mismatch_broke_does_not_block(rig):
     rig.add_pod("free-crasher", containers=[container(**GPU)])
     rig.add_budget("api", "api", 1, healthy=0, minAvailable=1)
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
     assert [pod["metadata"]["uid"] for pod in rig.pods().values()] == [crasher]
 
 
@@ -127,7 +127,7 @@ def test_a_job_is_waited_for_as_long_as_configured(rig):
     rig.start("WaitForJobs=4s")
     rig.await_state("waiting", "runs to completion")
     rig.assert_as_found()
-    rig.await_whole()
+    rig.await_healthy()
     assert not rig.pods()
 
 
@@ -142,7 +142,7 @@ def test_a_drain_that_times_out_is_undone_and_tried_again(rig):
     rig.host.remove(f"proc/{rig.pids.pop(uid)}")
     rig.plane.api("DELETE", f"{rig.pods_path}?gracePeriodSeconds=0")
     assert rig.ctl("repair", "--wait").returncode == 0
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_operands_after_a_success(rig):
@@ -151,7 +151,7 @@ def test_operands_after_a_success(rig):
     rig.add_pod("train-holder")
     rig.upgrade()
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
 
     assert operand_labels(rig) == OPERANDS
     assert label_writes(rig) == [
@@ -166,7 +166,7 @@ def test_operands_after_a_success(rig):
 
 def test_operands_after_a_refused_unload(rig):
     add_operands(rig)
-    rig.on_order = lambda: {"status": "refused", "detail": "nvidia is still in use"}
+    rig.on_operation = lambda: {"status": "refused", "detail": "nvidia is still in use"}
     rig.upgrade()
     rig.start()
     rig.await_state("waiting", "nvidia is still in use")
@@ -177,7 +177,7 @@ def test_operands_after_a_refused_unload(rig):
 @pytest.mark.parametrize("way_out", ["retry", "cancel"])
 def test_operands_after_a_failure(rig, way_out):
     add_operands(rig)
-    rig.on_order = lambda: {"status": "failed", "detail": "Cannot load the driver"}
+    rig.on_operation = lambda: {"status": "failed", "detail": "Cannot load the driver"}
     rig.upgrade()
     rig.start()
     rig.await_state("failed", "Cannot load the driver")
@@ -191,7 +191,7 @@ def test_operands_after_a_failure(rig, way_out):
     assert rig.ctl("repair").returncode == 1
 
     rig.patch(annotations={"gpu-lockstep.io/request": way_out})
-    rig.await_whole()
+    rig.await_healthy()
     assert operand_labels(rig) == OPERANDS and rig.status()["paused"] == (way_out == "cancel")
     wait_for("the request to go", lambda: "gpu-lockstep.io/request" not in rig.node()["metadata"]["annotations"])
 
@@ -217,7 +217,7 @@ def test_daemon_sets_without_the_operator(rig):
     rig.upgrade()
     plugin = rig.add_daemon_set("crasher", image="registry.test/nvidia/k8s-device-plugin")
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
 
     evicted = [name.split("-")[0] for name in rig.evictions()]
     assert evicted[:2] == ["train", "monitor"] and "logs" not in evicted
@@ -232,7 +232,7 @@ def test_a_stuck_validator_is_recreated(rig):
     rig.upgrade()
     stuck = rig.add_daemon_set("validator-crasher", label)
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
     rig.daemon_pod("validator-crasher", other_than=stuck)
 
 
@@ -242,7 +242,7 @@ def test_gpus_that_do_not_come_back_fail_the_repair(rig):
         return rig.reload()
 
     rig.add_daemon_set("nvidia-device-plugin")
-    rig.on_order = reload_and_lose_them
+    rig.on_operation = reload_and_lose_them
     rig.start("[Repair]\nValidateTimeout=3s")
     wait_for("the condition", lambda: condition(rig))
     rig.upgrade()
@@ -280,14 +280,14 @@ def test_a_held_node_stays_cordoned_and_lets_the_others_go_on(make_rig):
     other.start()
     release.set()
 
-    other.await_whole()
+    other.await_healthy()
     held.restart()
     assert held.await_state("idle", "gpu-lockstep.io/hold")["last_repair"]["result"] == "repaired"
     assert held.is_cordoned() and json.loads(held.plane.fleet("--json").stdout)["rollout"] == "idle"
 
     held.patch(labels={"gpu-lockstep.io/hold": None})
     wait_for("the uncordon", lambda: not held.is_cordoned())
-    held.await_whole()
+    held.await_healthy()
 
 
 @pytest.mark.parametrize("fence", ["no", "yes"])
@@ -315,7 +315,7 @@ def test_report_mode_repairs_on_request(rig):
     rig.patch(annotations={"gpu-lockstep.io/request": "repair --frob\x1b"})
     wait_for("the refusal", lambda: "no option --frob\\x1b" in dict(rig.events()).get("GPUDriverRequest", ""))
     rig.patch(annotations={"gpu-lockstep.io/request": "repair --evict-bare-pods"})
-    rig.await_whole()
+    rig.await_healthy()
 
 
 @pytest.mark.parametrize("policy, says", [
@@ -330,13 +330,13 @@ def test_the_policy_can_stop_a_repair(rig, policy, says):
     rig.await_state("waiting", says)
     rig.assert_as_found()
     rig.plane.set_policy(conf="", paused=None)
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_nodes_take_turns_and_a_failure_halts_them(make_rig):
     first, second = make_rig(), make_rig()
     release = threading.Event()
-    first.on_order = lambda: release.wait(60) and {"status": "failed", "detail": "No"}
+    first.on_operation = lambda: release.wait(60) and {"status": "failed", "detail": "No"}
     first.upgrade()
     first.start()
     first.await_state("reloading", "Reloading")
@@ -350,14 +350,14 @@ def test_nodes_take_turns_and_a_failure_halts_them(make_rig):
     second.closing.wait(1)
     second.assert_as_found()
 
-    first.on_order = first.reload
+    first.on_operation = first.reload
     assert first.ctl("retry", "--wait").returncode == 0
-    second.await_whole()
+    second.await_healthy()
 
 
 def test_a_lost_record_is_kept_and_the_nodes_marks_are_undone(rig):
     add_operands(rig)
-    rig.on_order = lambda: {"status": "failed", "detail": "No"}
+    rig.on_operation = lambda: {"status": "failed", "detail": "No"}
     rig.upgrade()
     rig.start()
     rig.await_state("failed")

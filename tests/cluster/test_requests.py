@@ -51,7 +51,7 @@ def test_what_is_armed_shows_and_can_be_dropped(rig):
     assert "Dropped: --now --reboot." in rig.ctl("disarm").stdout
     assert rig.status()["armed"] == [] and "Remedy: reload" in plan(rig)
     rig.host.remove("proc/50")
-    rig.await_whole()
+    rig.await_healthy()
     assert json.loads(rig.ctl("history", "--json").stdout)["repairs"][-1]["remedy"] == "reload"
 
 
@@ -83,11 +83,11 @@ def test_fleet_waits_for_the_nodes_answer_and_result(rig):
 
 def test_retry_from_failed_waits_for_a_blackout_until_it_is_told_not_to(rig):
     rig.add_pod("train-holder")
-    rig.on_order = lambda: {"status": "failed", "detail": "No"}
+    rig.on_operation = lambda: {"status": "failed", "detail": "No"}
     rig.upgrade()
     rig.start()
     rig.await_state("failed")
-    rig.on_order = rig.reload
+    rig.on_operation = rig.reload
     rig.plane.set_policy(conf="[Repair]\nBlackout=2000-01-01..2999-01-01")
     wait_for("the policy", lambda: rig.status()["next_window"])
 
@@ -96,7 +96,7 @@ def test_retry_from_failed_waits_for_a_blackout_until_it_is_told_not_to(rig):
     assert rig.calls.count("run-operation") == 1
     assert "lockstepctl retry --now" in rig.ctl("repair", "--now").stderr
     assert rig.ctl("retry", "--now", "--wait").returncode == 0
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_reject_and_approve(rig):
@@ -187,7 +187,7 @@ def test_a_history_that_cannot_be_written_is_named_and_written_later(rig):
     rig.start()
     fix = spoil(rig.folder / "state/history.json")
     rig.upgrade()
-    rig.await_whole()
+    rig.await_healthy()
     assert warnings(rig) == ["history-unsaved"] and rig.log().count("history.json") == 1
 
     fix()
@@ -198,7 +198,7 @@ def test_a_history_that_cannot_be_written_is_named_and_written_later(rig):
 def test_metrics_that_cannot_be_written_do_not_stay_behind(rig):
     metrics = rig.folder / "run/gpu-lockstep.prom"
     rig.start("[Repair]\nMode=report")
-    rig.await_whole()
+    rig.await_healthy()
     heartbeat = metrics.read_text().split("\ngpu_lockstep_heartbeat_timestamp_seconds ")[1]
     assert 0 <= time.time() - int(heartbeat) < 120
 

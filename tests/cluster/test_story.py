@@ -57,7 +57,7 @@ def unload(rig):
 
 
 def fail_the_reload(rig):
-    rig.on_order = lambda: {"status": "failed", "detail": "It does not load"}
+    rig.on_operation = lambda: {"status": "failed", "detail": "It does not load"}
 
 
 def hook(phases, body):

@@ -43,7 +43,7 @@ def test_each_phase_can_hold_a_repair_up(rig):
         assert ("train-holder" in rig.pods()) == (state != "validating") and rig.status()["state"] == state
         (rig.folder / phase).touch()
 
-    rig.await_whole()
+    rig.await_healthy()
     assert (rig.folder / "phases").read_text() == "drain reload \nrestore reload repaired\n"
 
 
@@ -85,7 +85,7 @@ def test_mig_instances_are_compared_afterwards(rig, restores):
         return rig.reload()
 
     rig.host.write(MIG, "")
-    rig.on_order = reload
+    rig.on_operation = reload
     rig.upgrade()
     rig.start("[Repair]\nValidateTimeout=3s")
     rig.await_state("waiting", "would lose the MIG instance gpu0/mig/gi1")
@@ -93,7 +93,7 @@ def test_mig_instances_are_compared_afterwards(rig, restores):
     rig.hook("mig", "loaded", f"mkdir -p {rig.host.root / MIG}" if restores else "true")
     rig.ctl("repair")
     if restores:
-        rig.await_whole()
+        rig.await_healthy()
     else:
         rig.await_state("failed", "Of 1 MIG instances")
 
@@ -105,13 +105,13 @@ def test_the_mig_manager_is_waited_for(rig):
 
     rig.patch(labels={"nvidia.com/mig.config": "all-1g.5gb", "nvidia.com/gpu.deploy.mig-manager": "true"})
     rig.host.write(MIG, "")
-    rig.on_order = reload
+    rig.on_operation = reload
     rig.upgrade()
     rig.start()
     rig.await_state("restoring", "0 are back")
     assert rig.is_cordoned() and rig.node()["metadata"]["labels"]["nvidia.com/gpu.deploy.mig-manager"] == "true"
     rig.host.write(MIG, "")
-    rig.await_whole()
+    rig.await_healthy()
 
 
 def test_stop_users_spares_a_job_that_came_later(rig):
@@ -142,7 +142,7 @@ def test_history_metrics_and_progress(rig):
     rig.await_state("draining", "Waiting for 2 pods")
     rig.closing.wait(1)
     rig.plane.api("DELETE", f"{rig.pods_path}?gracePeriodSeconds=0")
-    rig.await_whole()
+    rig.await_healthy()
     rig.restart()
 
     [entry] = json.loads(rig.ctl("history", "--json").stdout)["repairs"]
@@ -151,7 +151,7 @@ def test_history_metrics_and_progress(rig):
     assert "The loaded module is" in entry["cause"] and entry["seconds"]["draining"] >= 1
     assert f"{rig.namespace}/slow-1" in rig.ctl("history").stdout
 
-    rig.await_whole()
+    rig.await_healthy()
     after = metrics(rig)
     assert (after['repairs_total{result="repaired"}'], after["blocked_since_timestamp_seconds"]) == ("1", "0")
     assert int(after['repair_seconds_total{result="repaired"}']) >= 1
@@ -203,7 +203,7 @@ def test_a_rollback_that_an_earlier_release_stored_as_failed_is_read_as_one(rig)
     rig.upgrade()
     rig.start()
     rig.await_result("repaired")
-    rig.await_whole()
+    rig.await_healthy()
     rig.restart()
 
     repairs = json.loads(rig.ctl("history", "--json").stdout)["repairs"]
@@ -313,7 +313,7 @@ def test_the_bus_object_is_as_its_man_page_says(rig):
 
 def test_properties_signal_their_changes(rig):
     rig.start()
-    rig.await_whole()
+    rig.await_healthy()
     with open(heard := rig.folder / "heard", "w") as file:
         monitor = subprocess.Popen(["dbus-monitor", "--system", "type=signal"], env=rig.environment, stdout=file)
     try:
@@ -336,9 +336,9 @@ def test_without_inotify_it_says_what_to_raise_and_still_repairs(make_rig):
     for kind, rig in rigs.items():
         rig.start()
         rig.restart(*without_inotify(kind))
-        rig.await_whole()
+        rig.await_healthy()
         rig.upgrade()
 
     for kind, rig in rigs.items():
-        rig.await_whole()
+        rig.await_healthy()
         assert rig.log().count(f"Raise fs.inotify.max_user_{kind}.") == 1

@@ -64,7 +64,7 @@ class Rig:
         self.starts: Callable[[Any], bool] = lambda pod: True
         self.calls: list[str] = []
         self.broken_promises: list[str] = []
-        self.on_order: Callable[[], dict[str, str]] = self.reload
+        self.on_operation: Callable[[], dict[str, str]] = self.reload
         self.operation = ""  # the type of the last one that was asked for, such as "reload"
         self.on_survey: Callable[[], object] = lambda: None
         self.on_prove: Callable[[], Any] = lambda: {"status": "done"}
@@ -247,13 +247,13 @@ class Rig:
 
     def hold_the_reload(self) -> threading.Event:
         release = threading.Event()
-        self.on_order = lambda: self.reload() if release.wait(60) else {}
+        self.on_operation = lambda: self.reload() if release.wait(60) else {}
         return release
 
     def answer(self, verb: str, argument: str) -> dict[str, str]:
         if verb == "prove":
             return self.on_prove()
-        if verb == "tend-bridge":
+        if verb == "sync-bridge":
             return {"status": "failed", "detail": "a folder of files has no bridge to tend"}
 
         self.calls.append(verb if verb == "run-operation" else f"{verb} {argument}")
@@ -269,7 +269,7 @@ class Rig:
                 slots = [s for s in self.plane.slots() if s["data"]["node"] == self.name and "deadline" in s["data"]]
                 if argument != "load" and (self.pids or not self.is_cordoned() or len(slots) != 1):
                     self.broken_promises.append(f"a reload with users {self.pids}, slots {slots}, node {self.node()}")
-            return self.on_order()
+            return self.on_operation()
         return {"status": "done"}
 
     def start_persistenced(self) -> None:
@@ -293,7 +293,9 @@ class Rig:
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
                 verb, _, argument = self.rfile.readline().decode().strip().partition(" ")
-                self.wfile.write(json.dumps(rig.answer(verb, argument)).encode())
+                # A worker that is killed at a shutdown has sent nothing.
+                if verb:
+                    self.wfile.write(json.dumps(rig.answer(verb, argument)).encode())
 
         self.server = socketserver.UnixStreamServer(str(folder / "socket"), Handler)
         threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
@@ -345,12 +347,12 @@ class Rig:
         return wait_for(f"the result {result}", lambda: (
             (last := self.status()["last_repair"]) and last["result"] == result and last), interval=0.1)
 
-    def await_whole(self) -> None:
-        def is_whole() -> bool:
+    def await_healthy(self) -> None:
+        def is_healthy() -> bool:
             status = self.status()
             return (status["state"], status["verdict"], status["versions"]["loaded"]) == ("idle", "ok", self.target)
 
-        wait_for("the repair", is_whole, timeout=90, interval=0.1)
+        wait_for("the repair", is_healthy, timeout=90, interval=0.1)
         self.assert_as_found()
 
     def assert_as_found(self) -> None:

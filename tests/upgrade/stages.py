@@ -44,7 +44,7 @@ class Scene:
         self.outcomes: dict[str, dict[str, str]] = {}
         self.first_outcome = DONE
 
-        rig.on_order = self.operate
+        rig.on_operation = self.operate
         rig.on_survey = self.survey
         rig.patch(labels={OPERAND: "true"}, annotations={SCALE_DOWN: "false"})
         rig.hook("all", "drain validate restore", HOOK.format(folder=rig.folder))
@@ -243,9 +243,9 @@ class Stage:
         self.enter(scene)
         return scene.rig.await_state(self.state, self.says)
 
-    def assert_ends_whole(self, scene: Scene) -> None:
+    def assert_ends_healthy(self, scene: Scene) -> None:
         rig = scene.rig
-        rig.await_whole()
+        rig.await_healthy()
         assert rig.target == NEW
 
         footprint = scene.footprint()

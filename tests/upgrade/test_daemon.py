@@ -37,7 +37,7 @@ def test_a_repair_goes_on(rig, released, name):
         assert scene.footprint() == footprint
         stage.leave(scene)
 
-    stage.assert_ends_whole(scene)
+    stage.assert_ends_healthy(scene)
     assert before["repair"] == (None if stage.state == "idle" else rig.status()["last_repair"]["id"])
 
 
