@@ -1,4 +1,5 @@
 #include "core/repair/goal.h"
+#include "core/upgrade/upgrade.h"
 #include "suites.h"
 #include "world.h"
 
@@ -219,7 +220,16 @@ START_TEST(a_rejected_version_that_is_installed_still_gets_its_kernels) {
 }
 END_TEST
 
+START_TEST(a_survey_ends_with_min_age_even_if_that_ran_out_meanwhile) {
+        DriverFacts driver = { .pending = { .current = true, .surveyed = 100, .ripe_at = _i == 0 ? 200 : 50 } };
+        Facts facts = { .now = 150, .driver = &driver };
+
+        ck_assert(gate_is_surveyed(&(Decision){ .arena = scratch, .f = &facts }) == (_i == 0));
+}
+END_TEST
+
 void suite_gate(TCase *tc) {
+        tcase_add_loop_test(tc, a_survey_ends_with_min_age_even_if_that_ran_out_meanwhile, 0, 2);
         ADD_TABLE(tc, what_is_pending_is_installed_or_waits, cases);
         tcase_add_test(tc, a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window);
         tcase_add_test(tc, a_node_that_waits_for_its_job_goes_back_into_service_for_a_blackout);

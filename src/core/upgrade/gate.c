@@ -22,7 +22,8 @@
 static usec_t next_survey(const Pending *pending) {
         usec_t next = pending->surveyed + (pending->blocker ? SURVEY_RETRY : SURVEY_INTERVAL);
 
-        if (pending->ripe_at > pending->surveyed)
+        /* That may be past already, if MinAge= ran out while the survey was at work. */
+        if (pending->ripe_at > 0)
                 return MIN(next, pending->ripe_at);
         return next;
 }
