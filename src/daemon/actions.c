@@ -167,8 +167,7 @@ static void specialize_hooks(const Work *work, ActionInfo *info) {
 
         info->unit.name = arena_printf(arena, "%s-hooks", work->target);
         info->unit.description = arena_printf(arena, "Run of the %s hooks", work->target);
-        info->unit.targets =
-                strings_join(arena, (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n }, " ");
+        info->unit.targets = strings_join(arena, hook_phases(), " ");
 }
 
 static Reply run_hooks(const Work *work) {

@@ -74,8 +74,8 @@ static void on_worker(const Exit *exit, void *userdata) {
 static void start_worker(Manager *m, Job *job, Action action, const Facts *f) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
 
-        if (action_table[action.type].prepare)
-                action_table[action.type].prepare(arena, f, &action);
+        if (job->info->prepare)
+                job->info->prepare(arena, f, &action);
 
         const Work work = { &(Root){ .arena = arena }, action.type, or_else(action.target, ""), action.arguments };
         const ActionInfo info = action_info(&work);

@@ -52,10 +52,6 @@ static const char *writable_part(const Root *root, const char *path) {
         }
 }
 
-static Strings all_phases(void) {
-        return (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n };
-}
-
 /* What follows "lockstep-phases:", or NULL if the hook has no such line. */
 static const char *read_declaration(const Root *root, const char *path) {
         Strings lines = {};
@@ -71,7 +67,7 @@ static const char *read_declaration(const Root *root, const char *path) {
 
 static Hook hook_read(const Root *root, const char *path, const char *resolved) {
         const char *declaration = read_declaration(root, resolved);
-        Hook hook = { .path = path, .phases = all_phases(), .declares_phases = declaration };
+        Hook hook = { .path = path, .phases = hook_phases(), .declares_phases = declaration };
 
         if (declaration)
                 hook.phases = text_split(root->arena, text_lower(root->arena, declaration), WHITESPACE ",;");
@@ -81,7 +77,7 @@ static Hook hook_read(const Root *root, const char *path, const char *resolved) 
                         hook.refusal = arena_printf(root->arena, "%s names the unknown phase \"%s\"", path, *phase);
                         hook.advice =
                                 arena_printf(root->arena, "Correct its line \"" DECLARATION "\". The phases are %s.",
-                                             strings_join(root->arena, all_phases(), ", "));
+                                             strings_join(root->arena, hook_phases(), ", "));
                 }
 
         const char *writable = writable_part(root, path);

@@ -94,6 +94,10 @@ typedef struct Kubelet {
 typedef enum HookPhase { HOOK_MAY_START, HOOK_DRAIN, HOOK_LOADED, HOOK_VALIDATE, HOOK_RESTORE, HOOK_NOTIFY } HookPhase;
 extern const Names hook_phase_names;
 
+static inline Strings hook_phases(void) {
+        return (Strings){ (const char **) hook_phase_names.items, hook_phase_names.n };
+}
+
 /* Why a hook is not run. */
 typedef struct HookRefusal {
         const char *path;

@@ -50,7 +50,7 @@ typedef struct ActionUnit {
         const char *targets;     /* globs for those that are valid */
         bool has_variables;      /* the arguments are its environment */
         bool spares_children;    /* such as dpkg, or an rmmod that the kernel will not let go of */
-        bool has_exit_status;    /* a person may run it too, and gets no result file */
+        bool has_exit_status;    /* a person may run it too, so it exits with 1 if it fails */
 } ActionUnit;
 
 typedef struct ActionInfo {

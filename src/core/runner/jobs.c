@@ -114,7 +114,7 @@ void jobs_want(Runner *runner, const Action *action, const Facts *f) {
                 return;
         }
 
-        /* Already now: Slurm takes a write before it answers. */
+        /* From the start, since Slurm may apply a write before it answers. */
         if (job->info->makes_stale & FACTS_SLURM)
                 runner->slurm = NULL;
 

@@ -1,6 +1,5 @@
 #include "core/runner/runner.h"
 #include "core/repair/decide.h"
-#include "core/upgrade/soak.h"
 
 /* Each decision reads every pod. Made again for each pod that goes, a drain would cost the square of its size. */
 #define PAUSE_PER_POD (USEC_PER_MSEC / 2)
@@ -127,8 +126,11 @@ void runner_run(Runner *runner, Arena *arena) {
 void runner_note_stop(Runner *runner) {
         Record next = *runner->record;
 
-        if (soak_note_stop(&next.soak))
-                save(runner, &next);
+        if (next.soak.state != SOAK_RUNNING)
+                return;
+
+        next.soak.state = SOAK_STOPPED;
+        save(runner, &next);
 }
 
 void runner_invalidate_driver(Runner *runner) {
@@ -254,7 +256,7 @@ void runner_take_reply(Job *job, const Reply *reply, Arena *arena) {
                 runner_invalidate_usage(runner);
         if (info->makes_stale & FACTS_DRIVER)
                 runner_invalidate_driver(runner);
-        if (info->makes_stale & FACTS_DRIVER_IN_VALIDATION && runner->record->state == STATE_VALIDATING)
+        if ((info->makes_stale & FACTS_DRIVER_IN_VALIDATION) && runner->record->state == STATE_VALIDATING)
                 runner_invalidate_driver(runner);
 }
 

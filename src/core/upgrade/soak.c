@@ -14,14 +14,6 @@
 #define SHORTEST_INTERVAL (2 * USEC_PER_SEC)
 #define LONGEST_INTERVAL USEC_PER_MINUTE
 
-bool soak_note_stop(Soak *soak) {
-        if (soak->state != SOAK_RUNNING)
-                return false;
-
-        soak->state = SOAK_STOPPED;
-        return true;
-}
-
 static void fail_soak(Decision *d, const char *evidence) {
         Record *r = &d->next;
         const Soak soak = TAKE(r->soak, (Soak){});
