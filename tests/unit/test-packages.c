@@ -24,14 +24,23 @@ static Strings lines_of(const char *text) {
         return text_split(scratch, text, "\n");
 }
 
-/* "NAME=VERSION ..." */
+/* "NAME=VERSION ...", where "/SOURCE" may follow a version. */
 static Packages packages_of(const char *text) {
         Strings words = text_split(scratch, text, " ");
         Packages packages = {};
 
-        FOREACH(word, words)
+        FOREACH(word, words) {
+                const char *version = strchr(*word, '=') + 1;
+
                 APPEND(scratch, packages,
-                       { arena_strndup(scratch, *word, strcspn(*word, "=")), strchr(*word, '=') + 1, false });
+                       {
+                               .name = arena_strndup(scratch, *word, strcspn(*word, "=")),
+                               .version = arena_strndup(scratch, version, strcspn(version, "/")),
+                               .source = strchr(version, '/'),
+                       });
+        }
+
+        packages_mark_driver(scratch, packages);
         return packages;
 }
 
@@ -51,14 +60,21 @@ static const struct {
         { UBUNTU, "libnvidia-compute-550 nvidia-firmware-550-550.90.07 linux-modules-nvidia-550-" K9
                   " linux-modules-nvidia-550-generic linux-image-generic" },
         { DKMS " libcuda1:i386=1", "libnvidia-ml1 nvidia-kernel-dkms nvidia-persistenced libcuda1:i386" },
-        { "nvidia-driver=1 kmod-nvidia-latest=1 kernel-core=1 kernel-core=2 kernel-tools=1",
+        { "nvidia-driver=550.120 kmod-nvidia-latest=1 kernel-core=1 kernel-core=2 kernel-tools=1",
           "nvidia-driver kmod-nvidia-latest kernel-core" },
-        { "nvidia-headless-no-dkms-550=1 linux-image-generic=1", "nvidia-headless-no-dkms-550 linux-image-generic" },
-        { "akmod-nvidia=1 kernel=1", "akmod-nvidia" },
-        { "kmod-nvidia-latest=1 nvidia-fs-dkms=2.22.3 kernel-64k-core=1", "kmod-nvidia-latest kernel-64k-core" },
+        { "nvidia-headless-no-dkms-550=550.120 linux-image-generic=1",
+          "nvidia-headless-no-dkms-550 linux-image-generic" },
+        { "akmod-nvidia=550.120 kernel=1", "akmod-nvidia" },
+        { "kmod-nvidia-latest=550.120 nvidia-fs-dkms=2.22.3 kernel-64k-core=1", "kmod-nvidia-latest kernel-64k-core" },
         { "linux-image-generic=1 nvidia-cuda-toolkit=1", "" },
+        { "linux-image-generic=1 nvidia-gpu-exporter=1.3.0", "" },
+        { "libcuda1=550.120-1/driver nvidia-kernel-dkms=550.120-1/driver nvidia-cuda-mps=550.120-1/driver "
+          "nvidia-cuda-gdb=11.8/toolkit",
+          "libcuda1 nvidia-kernel-dkms nvidia-cuda-mps" },
+        { "nvidia-dkms-580=580.142-1 libnvsdm=580.142-1 nvlink5-580=580.142-1 nvlsm=2025.10.14-1",
+          "nvidia-dkms-580 libnvsdm nvlink5-580" },
         { "kernel-firmware-nvidia=20250206 kernel-default=6.4.0", "" },
-        { "nvidia-driver-G06-kmp-default=1 nvidia-gl-G06=1 nvidia-video-G07=1 kernel-firmware-nvidia-gspx-G06=1 "
+        { "nvidia-driver-G06-kmp-default=550.120 nvidia-gl-G06=1 nvidia-video-G07=1 kernel-firmware-nvidia-gspx-G06=1 "
           "cuda-cloud-opengpu=1 libnvidia-egl-gbm1=1",
           "nvidia-driver-G06-kmp-default nvidia-gl-G06 nvidia-video-G07 kernel-firmware-nvidia-gspx-G06 "
           "cuda-cloud-opengpu" },
@@ -102,20 +118,27 @@ END_TEST
 
 static const struct {
         const char *name, *version, *driver;
+        uint64_t branch;
         bool multiversion;
-} suse_packages[] = {
-        { "nvidia-open-driver-G06-signed-kmp-default", "550.100_k6.4.0_150600.23.7-150600.3.7.1", "550.100", true },
-        { "nvidia-open-driver-G06-signed-cuda-kmp-64kb", "580.126.09_k6.12.0_160000.9-160000.1.1", "580.126.09", true },
-        { "kernel-firmware-nvidia-gspx-G06", "535.104.05-1.1", "535.104.05", true },
-        { "nvidia-open-driver-G07-signed-kmp-meta", "595.45.04-160000.1.1", "595.45.04", false },
-        { "nvidia-exporter", "1.2-160000.1.1", NULL, false },
+} versions[] = {
+        { "libnvidia-compute-580-server", "580.95.05-0ubuntu0.24.04.2", "580.95.05", 580 },
+        { "nvidia-driver", "3:595.45.04-1.el9", "595.45.04" },
+        { "linux-modules-nvidia-580-6.8.0-100-generic", "6.8.0-100.100", NULL, 580 },
+        { "linux-objects-nvidia-580-6.8.0-1044-aws", "6.8.0-1044.46+1", NULL, 580 },
+        { "linux-signatures-nvidia-5.15.0-131-generic", "5.15.0-131.141", NULL },
+        { "kmod-nvidia-580.95.05-5.14.0-570", "3:580.95.05-3.el9", "580.95.05" },
+        { "nvidia-open-driver-G06-signed-kmp-default", "550.100_k6.4.0_150600.23.7-150600.3.7.1", "550.100", 0, true },
+        { "nvidia-open-driver-G06-signed-cuda-kmp-64kb", "580.126.09_k6.12.0_160000.9-160000.1.1", "580.126.09", 0,
+          true },
+        { "kernel-firmware-nvidia-gspx-G06", "535.104.05-1.1", "535.104.05", 0, true },
+        { "nvidia-open-driver-G07-signed-kmp-meta", "595.45.04-160000.1.1", "595.45.04" },
+        { "nvidia-exporter", "1.2-160000.1.1", NULL },
 };
 
-START_TEST(suse_has_the_kernel_in_a_modules_version) {
-        const char *version = package_driver_version(scratch, suse_packages[_i].version);
-
-        ck_assert_pstr_eq(version, suse_packages[_i].driver);
-        ck_assert(package_is_multiversion(suse_packages[_i].name) == suse_packages[_i].multiversion);
+START_TEST(a_kernels_numbers_are_not_the_drivers) {
+        ck_assert_pstr_eq(package_driver_version(scratch, versions[_i].version), versions[_i].driver);
+        ck_assert_uint_eq(package_branch(scratch, versions[_i].name), versions[_i].branch);
+        ck_assert(package_is_multiversion(versions[_i].name) == versions[_i].multiversion);
 }
 END_TEST
 
@@ -409,7 +432,7 @@ void suite_packages(TCase *tc) {
         ADD_TABLE(tc, a_transaction_is_judged, transactions);
         ADD_TABLE(tc, the_block_for_dnf_automatic_leaves_no_trace, automatic_files);
         ADD_TABLE(tc, dnf_automatic_has_several_files, automatic_settings);
-        ADD_TABLE(tc, suse_has_the_kernel_in_a_modules_version, suse_packages);
+        ADD_TABLE(tc, a_kernels_numbers_are_not_the_drivers, versions);
         tcase_add_test(tc, format_1_of_the_survey_is_read_and_written);
         ADD_TABLE(tc, a_stale_or_damaged_survey_is_gated_and_not_current, pending_faults);
 }

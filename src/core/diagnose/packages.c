@@ -17,6 +17,17 @@ bool package_moves_with_driver(const char *name) {
         return matches(name, PACKAGE_DRIVER_NAMES);
 }
 
+const char *package_driver_version(Arena *arena, const char *version) {
+        if (!version)
+                return NULL;
+
+        const char *epoch_end = strchr(version, ':');
+        const char *upstream = epoch_end ? epoch_end + 1 : version;
+        const char *numbers = arena_strndup(arena, upstream, strspn(upstream, "0123456789."));
+
+        return version_is_valid(numbers) ? numbers : NULL;
+}
+
 bool package_is_multiversion(const char *name) {
         if (endswith(name, "-kmp-meta"))
                 return false;

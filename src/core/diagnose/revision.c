@@ -11,7 +11,7 @@ static const char *revision_of(Arena *arena, const Package *package, const char 
         /* The modules of single kernels come and go with those. */
         if (!package_moves_with_driver(package->name) || package_is_per_kernel(package->name))
                 return NULL;
-        if (!streq(version_find(arena, package->version), version))
+        if (!streq(package_driver_version(arena, package->version), version))
                 return NULL;
 
         /* To dpkg, no revision is revision 0. */

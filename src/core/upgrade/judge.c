@@ -64,13 +64,13 @@ static const char *change_driver_version(const Judge *j, const Change *change) {
          * driver's version now, and a new one counts if it is essential. */
         bool counts;
         if (change->from)
-                counts = streq(version_find(j->arena, change->from), j->host->version);
+                counts = streq(package_driver_version(j->arena, change->from), j->host->version);
         else
                 counts = package_is_essential(change->name);
         if (!counts)
                 return NULL;
 
-        return version_find(j->arena, change->to);
+        return package_driver_version(j->arena, change->to);
 }
 
 /* Sets the pending version. Like the other judge_*() functions, it returns a blocker or NULL. */
@@ -122,7 +122,7 @@ static const char *judge_left_behind(const Judge *j) {
         FOREACH(package, j->after) {
                 if (!package_is_essential(package->name))
                         continue;
-                if (!streq(version_find(j->arena, package->version), old))
+                if (!streq(package_driver_version(j->arena, package->version), old))
                         continue;
 
                 const char *reason = "it is pinned or locked, or the repository is half published";

@@ -50,7 +50,7 @@ static bool is_newer(const char *version, const char *than) {
 static bool has_driver_version(Arena *arena, const Market *market, const Package *package) {
         if (!package_moves_with_driver(package->name))
                 return false;
-        return streq(version_find(arena, package->version), market->installed);
+        return streq(package_driver_version(arena, package->version), market->installed);
 }
 
 /* Ubuntu ends a branch with empty packages that depend on those of the next one. This gives that one, or NULL. */
@@ -80,7 +80,7 @@ static const Offer *offer_for(Arena *arena, const Market *market, const char *na
                 const char *successor = offer_successor(arena, offer);
                 if (successor && offer_for(arena, market, successor, version))
                         return offer;
-                if (!successor && streq(version_find(arena, offer->version), version))
+                if (!successor && streq(package_driver_version(arena, offer->version), version))
                         return offer;
         }
         return NULL;
@@ -140,7 +140,7 @@ Strings market_versions(Arena *arena, const Market *market) {
         Strings versions = {};
 
         FOREACH(offer, market->offers) {
-                const char *version = version_find(arena, offer->version);
+                const char *version = package_driver_version(arena, offer->version);
 
                 if (version && package_moves_with_driver(offer->name))
                         strings_add(arena, &versions, version);

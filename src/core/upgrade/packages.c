@@ -2,14 +2,12 @@
 
 #include "core/upgrade/packages.h"
 
-/* The release of a SUSE package, such as 160000.1.1, looks like a version of the driver. */
-#define BRANCH_MAX 9999
-
 #define BUILDS_MODULE "*nvidia*dkms* akmod-nvidia*"
-#define ESSENTIAL                                                                                             \
-        "libnvidia-compute* libnvidia-ml1 libnvidia-ml libcuda1* nvidia-driver-cuda-libs nvidia-driver-NVML " \
-        "xorg-x11-drv-nvidia*-cuda-libs nvidia-fabric*manager nvidia-fabric*manager-[0-9]* "                  \
-        "firmware-nvidia-gsp nvidia-kmod-common"
+#define LIBRARIES                                                                                             \
+        "libnvidia-compute* libnvidia-ml libnvidia*-ml1 libcuda1* libnvidia-*-cuda1 nvidia-driver-cuda-libs " \
+        "nvidia-driver-NVML xorg-x11-drv-nvidia*-cuda-libs"
+#define FIRMWARE "firmware-nvidia*-gsp nvidia-kmod-common"
+#define FABRIC_MANAGER "nvidia-fabric*manager nvidia-fabric*manager-[0-9]*"
 
 #define RPM_KERNELS "kernel kernel-core kernel-modules* kernel-devel* kernel-uki* kernel-64k*"
 #define LINUX_WITHOUT_KERNEL                                                                               \
@@ -38,15 +36,31 @@ static const Syntax glob_syntax = {
         .end = "",
 };
 
-static bool package_builds_module(const char *name) {
+bool package_builds_module(const char *name) {
         /* Ubuntu's metapackage for precompiled modules is nvidia-headless-no-dkms-550. */
         if (strstr(name, "-no-dkms"))
                 return false;
         return package_moves_with_driver(name) && matches(name, BUILDS_MODULE);
 }
 
+bool package_is_core(const char *name) {
+        return package_builds_module(name) || matches(name, LIBRARIES " " FIRMWARE);
+}
+
 bool package_is_essential(const char *name) {
-        return package_builds_module(name) || matches(name, ESSENTIAL);
+        return package_is_core(name) || matches(name, FABRIC_MANAGER);
+}
+
+void packages_mark_driver(Arena *arena, Packages installed) {
+        Strings sources = {};
+
+        FOREACH(package, installed)
+                if (package->source && package_is_core(package->name))
+                        strings_add(arena, &sources, package->source);
+
+        FOREACH(package, installed)
+                package->of_driver =
+                        package_moves_with_driver(package->name) || strings_contain(sources, package->source);
 }
 
 uint64_t package_branch(Arena *arena, const char *name) {
@@ -55,9 +69,13 @@ uint64_t package_branch(Arena *arena, const char *name) {
         if (!package_moves_with_driver(name))
                 return 0;
 
-        FOREACH(word, words)
+        FOREACH(word, words) {
+                /* A kernel's release begins here, and its ABI number may have three digits too. */
+                if (strchr(*word, '.'))
+                        break;
                 if (matches(*word, "[1-9][0-9][0-9]"))
                         return version_branch(*word);
+        }
         return 0;
 }
 
@@ -74,16 +92,6 @@ const char *package_rename(Arena *arena, const char *name, uint64_t branch) {
 
         const char *new_word = branch > 0 ? arena_printf(arena, "-%" PRIu64, branch) : "";
         return arena_printf(arena, "%.*s%s%s", (int) (found - name), name, new_word, found + strlen(old_word));
-}
-
-const char *package_driver_version(Arena *arena, const char *version) {
-        if (!version)
-                return NULL;
-
-        const char *found = version_find(arena, text_replace(arena, version, "_k", "-k"));
-        if (!found || version_branch(found) > BRANCH_MAX)
-                return NULL;
-        return found;
 }
 
 bool package_is_rpm_kernel(const char *name) {
@@ -142,12 +150,21 @@ static void add_once(Arena *arena, Packages *packages, const Package *package) {
 
 Packages packages_gated(Arena *arena, Packages installed) {
         Packages gated = {};
+        bool has_driver = false;
 
-        FOREACH(package, installed)
-                if (package_moves_with_driver(package->name))
-                        add_once(arena, &gated, package);
+        FOREACH(package, installed) {
+                if (!package->of_driver)
+                        continue;
 
-        if (gated.n == 0 || packages_build_modules(installed))
+                add_once(arena, &gated, package);
+                if (package_driver_version(arena, package->version))
+                        has_driver = true;
+        }
+
+        /* An exporter or the like, beside a driver from the .run installer. */
+        if (!has_driver)
+                return (Packages){};
+        if (packages_build_modules(installed))
                 return gated;
 
         FOREACH(package, installed)

@@ -8,16 +8,21 @@
 
 #include "core/diagnose/packages.h"
 
+/* Whether DKMS or akmods builds the module from this package. */
+bool package_builds_module(const char *name);
+/* Whether it is the driver itself: the module's source, the firmware, libcuda or NVML. These say which version and
+ * which origin the host follows. */
+bool package_is_core(const char *name);
 /* Whether the driver would be in two versions if this package stayed behind. Some packages always stay, such as
  * Ubuntu's firmware, and do no harm. */
 bool package_is_essential(const char *name);
+/* Sets `of_driver` for the packages that their names show to be the driver's, and for all that are built from the same
+ * source as a core package. */
+void packages_mark_driver(Arena *arena, Packages installed);
 /* 550 for "libnvidia-compute-550", or 0 if its name has no branch. */
 uint64_t package_branch(Arena *arena, const char *name);
 /* The package's name in another branch, or without one for 0. A name that has no branch stays as it is. */
 const char *package_rename(Arena *arena, const char *name, uint64_t branch);
-
-/* The driver's version in a package's, or NULL. SUSE's module packages add their kernel's: 550.100_k6.4.0_150600.21. */
-const char *package_driver_version(Arena *arena, const char *version);
 
 bool package_is_rpm_kernel(const char *name);
 /* Whether it is that kernel, or its modules or headers. */

@@ -118,7 +118,7 @@ static Packages read_dpkg_database(const Probe *p, bool has_fabric_manager) {
                         p->facts->unfinished_fix = "dpkg --configure -a && apt-get --fix-broken install";
                 }
 
-                const char *version = version_find(p->arena, package->version);
+                const char *version = package_driver_version(p->arena, package->version);
                 if (has_fabric_manager && is_fabric_manager_package(package->name))
                         p->facts->fabric_manager = or_else(version, p->facts->fabric_manager);
                 if (matches(package->name, "nvidia-imex nvidia-imex-[0-9]*"))
@@ -309,7 +309,7 @@ static const char *package_by_version(const Probe *p, const char *path, const ch
                 globs = "*nvidia*dkms*";
 
         FOREACH(package, stanzas)
-                if (matches(package->name, globs) && streq(version_find(p->arena, package->version), version))
+                if (matches(package->name, globs) && streq(package_driver_version(p->arena, package->version), version))
                         return package->name;
         return NULL;
 }

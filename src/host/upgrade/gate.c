@@ -198,7 +198,7 @@ static Market without_revisions(Arena *arena, const Market *market) {
 
         rest.offers = (Offers){};
         FOREACH(offer, market->offers)
-                if (!streq(version_find(arena, offer->version), market->installed))
+                if (!streq(package_driver_version(arena, offer->version), market->installed))
                         APPEND(arena, rest.offers, *offer);
         return rest;
 }

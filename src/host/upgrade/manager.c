@@ -18,9 +18,10 @@
 
 /* The programs' warnings come between the lines of a listing, so each of those begins with a word of ours. The "="
  * keeps the column of a version that is empty. */
-#define DPKG_FORMAT "package ${Package}:${Architecture} =${Version} ${db:Status-Want} ${db:Status-Status}\\n"
-#define RPM_FORMAT "package %{NAME} =%{EVR}\\n"
-enum { COLUMN_NAME = 1, COLUMN_VERSION, COLUMN_WANT, COLUMN_STATUS };
+#define DPKG_FORMAT \
+        "package ${Package}:${Architecture} =${Version} ${source:Package} ${db:Status-Want} ${db:Status-Status}\\n"
+#define RPM_FORMAT "package %{NAME} =%{EVR} %{SOURCERPM}\\n"
+enum { COLUMN_NAME = 1, COLUMN_VERSION, COLUMN_SOURCE, COLUMN_WANT, COLUMN_STATUS };
 
 /* It sorts late, so that no "#clear" in another file comes after it. */
 #define APT_GATE_FILE "/etc/apt/apt.conf.d/99gpu-lockstep-gate"
@@ -80,6 +81,7 @@ static int list_packages(Arena *arena, const char *const *argv, Packages *ret, E
                 Package package = {
                         .name = text_word(arena, *line, COLUMN_NAME),
                         .version = startswith(text_word(arena, *line, COLUMN_VERSION), "="),
+                        .source = text_word(arena, *line, COLUMN_SOURCE),
                         .held = streq(text_word(arena, *line, COLUMN_WANT), "hold"),
                 };
 
@@ -114,13 +116,28 @@ static int dpkg_list(Arena *arena, Packages *ret, Error *error) {
                         package->name = arena_strndup(arena, package->name, n);
         }
 
+        packages_mark_driver(arena, packages);
         *ret = packages;
         return 0;
 }
 
 static int rpm_list(Arena *arena, Packages *ret, Error *error) {
+        Packages packages = {};
+
         /* Digests are checked as the helper checks them, so that both leave out a damaged header. */
-        return list_packages(arena, ARGV("rpm", "-qa", "--nosignature", "--qf", RPM_FORMAT), ret, error);
+        int r = list_packages(arena, ARGV("rpm", "-qa", "--nosignature", "--qf", RPM_FORMAT), &packages, error);
+        if (r < 0)
+                return r;
+
+        /* rpm gives the source's file, NAME-VERSION-RELEASE.src.rpm. The version stays in: all that one build has made
+         * have the same. */
+        FOREACH(package, packages)
+                if (!matches(package->source, "*.rpm"))
+                        package->source = NULL;
+
+        packages_mark_driver(arena, packages);
+        *ret = packages;
+        return 0;
 }
 
 static bool has_dpkg(const Root *root) {

@@ -13,7 +13,8 @@ from typing import Any, Dict, Iterable, List, NamedTuple, Optional
 
 Message = Dict[str, Any]
 
-DRIVER_VERSION = re.compile(r"(^|[:+~-])[1-9][0-9]{2,}\.[0-9]")
+# Only the upstream version counts: a kernel's 6.8.0-100.100 is none.
+DRIVER_VERSION = re.compile(r"^([0-9]+:)?[1-9][0-9]{2,}\.[0-9]")
 
 
 class Failure(Exception):
