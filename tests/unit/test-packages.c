@@ -10,11 +10,15 @@
 
 #define K9 "6.8.0-9-generic"
 #define K10 "6.8.0-10-generic"
-#define UBUNTU                                                                                                         \
-        "libnvidia-compute-550=550.90.07-0u1 nvidia-firmware-550-550.90.07=550.90.07-0u1 linux-modules-nvidia-550-" K9 \
-        "=6.8.0-9 "                                                                                                    \
-        "linux-modules-nvidia-550-generic=6.8.0-9 linux-image-generic=6.8.0-9 linux-image-" K9                         \
-        "=6.8.0-9 linux-firmware=1 nvidia-container-toolkit=1.17.8"
+#define MODULE(branch, kernel, version) "linux-modules-nvidia-" branch "-" kernel "=" version "@" kernel " "
+#define UBUNTU                                                                                                    \
+        "libnvidia-compute-550=550.90.07-0u1 nvidia-firmware-550-550.90.07=550.90.07-0u1 " MODULE(                \
+                "550", K9,                                                                                        \
+                "6.8.0-9") "linux-modules-nvidia-550-generic=6.8.0-9 linux-image-generic=6.8.0-9 linux-image-" K9 \
+                           "=6.8.0-9 linux-firmware=1 nvidia-container-toolkit=1.17.8"
+#define EL1 "5.14.0-1.el9"
+#define EL2 "5.14.0-2.el9"
+#define ALMA "nvidia-driver-cuda-libs=3:550.90.07-1.el9 kernel-core=" EL1 " kmod-nvidia-open=550.90.07-1.el9@" EL1
 #define DKMS                                                                                         \
         "libnvidia-ml1=550.90.07-1 nvidia-kernel-dkms=550.90.07-1 nvidia-persistenced=535.171.04-1 " \
         "linux-image-amd64=6.1.0"
@@ -24,7 +28,7 @@ static Strings lines_of(const char *text) {
         return text_split(scratch, text, "\n");
 }
 
-/* "NAME=VERSION ...", where "/SOURCE" may follow a version. */
+/* "NAME=VERSION ...", where "/SOURCE" may follow a version, or "@KERNEL" for each kernel that it has a module for. */
 static Packages packages_of(const char *text) {
         Strings words = text_split(scratch, text, " ");
         Packages packages = {};
@@ -35,13 +39,28 @@ static Packages packages_of(const char *text) {
                 APPEND(scratch, packages,
                        {
                                .name = arena_strndup(scratch, *word, strcspn(*word, "=")),
-                               .version = arena_strndup(scratch, version, strcspn(version, "/")),
+                               .version = arena_strndup(scratch, version, strcspn(version, "/@")),
                                .source = strchr(version, '/'),
                        });
         }
 
         packages_mark_driver(scratch, packages);
         return packages;
+}
+
+static ModulePackages modules_of(const char *text) {
+        Strings words = text_split(scratch, text, " ");
+        ModulePackages modules = {};
+
+        FOREACH(word, words) {
+                const Package *package = packages_of(*word).items;
+                const char *kernels = strchr(*word, '@');
+
+                if (kernels)
+                        APPEND(scratch, modules,
+                               { package->name, package->version, text_split(scratch, kernels, "@") });
+        }
+        return modules;
 }
 
 static const char *changes_text(Changes changes) {
@@ -148,33 +167,28 @@ static const struct {
         bool no_headers;
         const char *running;
 } transactions[] = {
-        { "precompiled", UBUNTU, LIBRARIES "linux-modules-nvidia-550-" K9 "=6.8.0-9+1", "reload 550.127.05", false,
-          K9 },
+        { "precompiled", UBUNTU, LIBRARIES MODULE("550", K9, "6.8.0-9+1"), "reload 550.127.05", false, K9 },
         { "a module only for a new kernel", UBUNTU,
-          LIBRARIES "linux-modules-nvidia-550-" K9 "= linux-modules-nvidia-550-" K10 "=6.8.0-10 linux-image-" K10
-                    "=6.8.0-10",
+          LIBRARIES "linux-modules-nvidia-550-" K9 "= " MODULE("550", K10, "6.8.0-10") "linux-image-" K10 "=6.8.0-10",
           "reboot 550.127.05", false, K9 },
-        { "a new kernel with the same driver", UBUNTU,
-          "linux-modules-nvidia-550-" K10 "=6.8.0-10 linux-image-" K10 "=6.8.0-10", "reload 550.90.07", false, K9 },
+        { "a new kernel with the same driver", UBUNTU, MODULE("550", K10, "6.8.0-10") "linux-image-" K10 "=6.8.0-10",
+          "reload 550.90.07", false, K9 },
         { "a new kernel without its module", UBUNTU, "linux-image-generic=6.8.0-10 linux-image-" K10 "=6.8.0-10",
           "kernel " K10 ", which the next boot starts, would have no module", false, K9 },
         { "the running kernel's module goes", UBUNTU, LIBRARIES "linux-modules-nvidia-550-" K9 "=",
           "would have no module of driver 550.127.05", false, K9 },
         { "a jump to another branch", UBUNTU,
           "libnvidia-compute-550= libnvidia-compute-570=570.86.10-0u1 linux-modules-nvidia-550-" K9
-          "= linux-modules-nvidia-570-" K9 "=6.8.0-9",
+          "= " MODULE("570", K9, "6.8.0-9"),
           "reload 570.86.10", false, K9 },
         { "a jump through transitional packages", UBUNTU,
-          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 linux-modules-nvidia-580-" K9
-          "=6.8.0-9",
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 " MODULE("580", K9, "6.8.0-9"),
           "reload 580.142", false, K9 },
         { "such a jump with a module of the old branch", UBUNTU,
-          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 linux-modules-nvidia-550-" K9
-          "=6.8.0-9+1",
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 " MODULE("550", K9, "6.8.0-9+1"),
           "would have no module of driver 580.142", false, K9 },
         { "such a jump that leaves a part behind", UBUNTU " nvidia-fabricmanager-550=550.90.07-1",
-          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 linux-modules-nvidia-580-" K9
-          "=6.8.0-9",
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 " MODULE("580", K9, "6.8.0-9"),
           "nvidia-fabricmanager-550 would stay at 550.90.07", false, K9 },
         { "such a jump with a part that only moves within its branch", UBUNTU " nvidia-fabricmanager-550=550.90.07-1",
           "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 nvidia-fabricmanager-550=550.127.05-1",
@@ -185,8 +199,7 @@ static const struct {
         { "a new kernel with 64 KiB pages", "nvidia-driver-cuda-libs=3:550.90.07-1.el9 kernel-64k-core=5.14.0-1.el9",
           "kernel-64k-core=5.14.0-2.el9", "kernel 5.14.0-2.el9, which the next boot starts, would have no module",
           false, "5.14.0-1.el9.aarch64+64k" },
-        { "something else is removed", UBUNTU,
-          LIBRARIES "linux-modules-nvidia-550-" K9 "=6.8.0-9+1 nvidia-container-toolkit=",
+        { "something else is removed", UBUNTU, LIBRARIES MODULE("550", K9, "6.8.0-9+1") "nvidia-container-toolkit=",
           "would remove nvidia-container-toolkit", false, K9 },
         { "the libraries are removed", UBUNTU, "libnvidia-compute-550=", "bring nothing in its place", false, K9 },
         { "DKMS", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.127.05-1 nvidia-persistenced=535.183.01-1",
@@ -197,14 +210,37 @@ static const struct {
           K9 },
         { "two versions", DKMS, "libnvidia-ml1=550.127.05-1 nvidia-kernel-dkms=550.120-1", "half published", false,
           K9 },
+        { "only the signatures for the running kernel", UBUNTU " linux-signatures-nvidia-" K9 "=6.8.0-9",
+          LIBRARIES "linux-modules-nvidia-550-" K9 "= linux-signatures-nvidia-" K9 "=6.8.0-9+1", "would have no module",
+          false, K9 },
+        { "the other flavour", "libnvidia-ml1=550.90.07-1 nvidia-open-kernel-dkms=550.90.07-1",
+          "libnvidia-ml1=550.127.05-1 nvidia-open-kernel-dkms= nvidia-kernel-dkms=550.127.05-1",
+          "flavour, from nvidia-open-kernel-dkms to nvidia-kernel-dkms", false, K9 },
+        { "the other flavour, precompiled", UBUNTU,
+          LIBRARIES "linux-modules-nvidia-550-" K9 "= " MODULE("550-open", K9, "6.8.0-9"),
+          "the proprietary module of driver 550.127.05 is not on offer", false, K9 },
+        { "a flavour that is not in use goes", DKMS " nvidia-open-kernel-dkms=550.90.07-1",
+          "libnvidia-ml1=550.127.05-1 nvidia-open-kernel-dkms= nvidia-kernel-dkms=550.127.05-1", "reload 550.127.05",
+          false, K9 },
+        { "of two flavours, the one in use goes", DKMS " nvidia-open-kernel-dkms=550.90.07-1",
+          "libnvidia-ml1=550.127.05-1 nvidia-open-kernel-dkms=550.127.05-1 nvidia-kernel-dkms=",
+          "flavour, from nvidia-kernel-dkms", false, K9 },
+        { "a new kernel with the module's symbols", ALMA "@" EL2, "kernel-core=" EL2, "reload 550.90.07", false,
+          EL1 ".x86_64" },
+        { "a new kernel without them", ALMA, "kernel-core=" EL2, "would have no module", false, EL1 ".x86_64" },
+        { "a module that is rebuilt for the new kernel alone", ALMA,
+          "kernel-core=" EL2 " kmod-nvidia-open=550.90.07-2.el9@" EL2, "reboot 550.90.07", false, EL1 ".x86_64" },
         { "NVIDIA's rpm", "nvidia-driver-cuda-libs=3:550.90.07-1.el9 kernel-core=5.14.0-1.el9",
-          "nvidia-driver-cuda-libs=3:550.127.05-1.el9 kmod-nvidia-550.127.05-5.14.0-427.2=3:550.127.05-3.el9",
+          "nvidia-driver-cuda-libs=3:550.127.05-1.el9 "
+          "kmod-nvidia-550.127.05-5.14.0-427.2=3:550.127.05-3.el9@5.14.0-427.2.el9_4.x86_64",
           "reload 550.127.05", false, "5.14.0-427.2.el9_4.x86_64" },
 };
 
 START_TEST(a_transaction_is_judged) {
         Kernel kernel = { transactions[_i].running, .has_module = true, .has_headers = !transactions[_i].no_headers };
-        Installation host = { packages_of(transactions[_i].installed), "550.90.07", kernel, kernel };
+        const char *all = arena_printf(scratch, "%s %s", transactions[_i].installed, transactions[_i].changes);
+        Installation host = { packages_of(transactions[_i].installed), "550.90.07", kernel, kernel,
+                              .modules = modules_of(all) };
         Packages changes = packages_of(transactions[_i].changes);
         Pending pending = {};
 

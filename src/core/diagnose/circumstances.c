@@ -1,3 +1,4 @@
+#include "base/sentence.h"
 #include "core/diagnose/faults.h"
 #include "core/diagnose/findings.h"
 
@@ -55,7 +56,8 @@ static void add_pending(Arena *arena, const Pending *pending, Diagnosis *d) {
                 return;
 
         const char *message = pending_describe(arena, pending, d->versions.libraries);
-        Finding *finding = finding_add(arena, d, FINDING_UPGRADE_PENDING, "%s", message);
+        Finding *finding = finding_add(arena, d, FINDING_UPGRADE_PENDING, "%s",
+                                       SENTENCES(arena, message, pending_kernel_notice(pending)));
         finding->advice = ADVICE(pending_advise(arena, pending));
 }
 

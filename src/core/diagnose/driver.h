@@ -117,6 +117,9 @@ typedef struct Pending {
         const char *revision; /* likewise, if the version stays and the driver's own packages change; else NULL */
         bool needs_reboot, brings_kernel;
         const char *blocker; /* NULL if it resolves, is safe and has been downloaded */
+        bool needs_person;   /* no release of a package would end the blocker */
+        const char *refusal; /* why the host can have no gate, or NULL */
+        Strings origins;     /* that the driver is taken from, on apt */
 
         const char *choice;      /* that it was surveyed for, as choice_format() gives it */
         usec_t ripe_at;          /* wall clock at which MinAge= next lets a version through; 0 if it holds none back */
@@ -241,6 +244,11 @@ const char *version_find(Arena *arena, const char *text);
 
 static inline bool pending_waits(const Pending *pending) {
         return pending->changes.n > 0 || pending->blocker;
+}
+
+/* For every message about an upgrade that waits, since a kernel must not be held back in silence. */
+static inline const char *pending_kernel_notice(const Pending *pending) {
+        return pending->brings_kernel ? "A new kernel waits with it." : NULL;
 }
 
 /* "535.216.03" gives 535. */

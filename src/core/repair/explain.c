@@ -19,9 +19,12 @@ static Outlook outlook_of_wait(const Decision *d) {
         if (is_paused_for_good(r))
                 return OUTLOOK_NEEDS_PERSON;
 
-        FOREACH(blocker, d->blockers)
+        FOREACH(blocker, d->blockers) {
                 if (blocker_traits(blocker)->needs_person)
                         return OUTLOOK_NEEDS_PERSON;
+                if (blocker->type == BLOCKER_UPGRADE_NOT_READY && d->f->driver && d->f->driver->pending.needs_person)
+                        return OUTLOOK_NEEDS_PERSON;
+        }
         return OUTLOOK_BUSY;
 }
 

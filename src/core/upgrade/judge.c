@@ -15,6 +15,19 @@ static const Change *change_of(const Judge *j, const char *name) {
         return NULL;
 }
 
+static bool is_of_driver(const Judge *j, const char *name) {
+        const Package *installed = package_find(j->host->packages, name);
+
+        return installed ? installed->of_driver : package_moves_with_driver(name);
+}
+
+static const ModulePackage *module_of(const Judge *j, const char *name, const char *version) {
+        FOREACH(module, j->host->modules)
+                if (streq(module->name, name) && streq(module->version, version))
+                        return module;
+        return NULL;
+}
+
 /* An essential package needs one of its own kind. Any other follows the driver. */
 static bool can_succeed(const Judge *j, const char *successor, const char *name) {
         if (!package_is_essential(name))
@@ -57,7 +70,7 @@ static bool keeps_version(const Judge *j) {
 
 /* The version of the driver that this change brings, or NULL if it tells nothing about that. */
 static const char *change_driver_version(const Judge *j, const Change *change) {
-        if (!package_moves_with_driver(change->name) || is_transitional(j, change))
+        if (!is_of_driver(j, change->name) || is_transitional(j, change))
                 return NULL;
 
         /* Some packages of the driver have version numbers of their own. One that is installed counts if it has the
@@ -113,6 +126,37 @@ static const char *incoming_revision(const Judge *j) {
         return revision;
 }
 
+/* One of the packages that has a module of that flavour, or its source; or NULL. */
+static const Package *find_flavour(const Judge *j, Packages packages, bool open) {
+        FOREACH(package, packages) {
+                if (matches(package->name, "*-open *-open-*") != open)
+                        continue;
+                if (package_builds_module(package->name) || module_of(j, package->name, package->version))
+                        return package;
+        }
+        return NULL;
+}
+
+/* Either flavour meets the driver's dependencies, so the package manager takes the other where one is not published. */
+static const char *judge_flavour(const Judge *j) {
+        const Package *open = find_flavour(j, j->host->packages, true);
+        const Package *proprietary = find_flavour(j, j->host->packages, false);
+        bool has_both = open && proprietary;
+        bool uses_open = has_both ? j->host->is_open : open != NULL;
+
+        const Package *own = uses_open ? open : proprietary;
+        const Package *other = find_flavour(j, j->after, !uses_open);
+        if (!own || !other)
+                return NULL;
+        if (has_both && find_flavour(j, j->after, uses_open))
+                return NULL;
+
+        return arena_printf(j->arena,
+                            "The upgrade would change the module's flavour, from %s to %s: the %s module of driver %s "
+                            "is not on offer. Wait for it, or install the other yourself.",
+                            own->name, other->name, uses_open ? "open" : "proprietary", j->pending->version);
+}
+
 static const char *judge_left_behind(const Judge *j) {
         const char *old = j->host->version;
 
@@ -157,7 +201,7 @@ static const char *judge_removals(const Judge *j) {
                 if (package_is_essential(change->name) && !brings_essential(j))
                         return arena_printf(j->arena, "The upgrade would remove %s, and bring nothing in its place.",
                                             change->name);
-                if (is_unused_rpm_kernel(j, change) || package_moves_with_driver(change->name))
+                if (is_unused_rpm_kernel(j, change) || is_of_driver(j, change->name))
                         continue;
 
                 return arena_printf(j->arena, "The upgrade would remove %s, which is no part of the driver.",
@@ -191,28 +235,23 @@ static const char *incoming_kernel(const Judge *j) {
         return newest;
 }
 
-/* Whether the package has a precompiled module for that kernel. */
-static bool package_serves_kernel(const Judge *j, const char *name, const Kernel *kernel) {
-        if (streq(name, kernel->module_package))
-                return true;
+/* Whether that version of the package has a precompiled module for the kernel. */
+static bool package_serves_kernel(const Judge *j, const char *name, const char *version, const Kernel *kernel) {
+        const ModulePackage *module = module_of(j, name, version);
 
-        /* This one is built against RHEL's stable kernel interface, and serves every kernel. */
-        if (streq(name, "kmod-nvidia"))
-                return true;
+        if (!module)
+                return streq(name, kernel->module_package);
 
-        const char *suffix = arena_printf(j->arena, "-%s", release_stem(j->arena, kernel->release));
-        return package_moves_with_driver(name) && endswith(name, suffix);
+        FOREACH(release, module->kernels)
+                if (streq(release_stem(j->arena, *release), release_stem(j->arena, kernel->release)))
+                        return true;
+        return false;
 }
 
-static bool removes_module(const Judge *j, const Kernel *kernel) {
-        const char *stem = release_stem(j->arena, kernel->release);
-
-        FOREACH(change, j->pending->changes) {
-                if (change->to)
-                        continue;
-                if (streq(change->name, kernel->module_package) || endswith(change->name, stem))
+static bool replaces_module(const Judge *j, const Kernel *kernel) {
+        FOREACH(change, j->pending->changes)
+                if (change->from && package_serves_kernel(j, change->name, change->from, kernel))
                         return true;
-        }
         return false;
 }
 
@@ -228,13 +267,13 @@ static bool is_covered(const Judge *j, const Kernel *kernel) {
         }
 
         FOREACH(package, j->after) {
-                if (!package_serves_kernel(j, package->name, kernel))
+                if (!package_serves_kernel(j, package->name, package->version, kernel))
                         continue;
                 if (keeps_version(j) || change_of(j, package->name))
                         return true;
         }
 
-        return has_it_now && !removes_module(j, kernel);
+        return has_it_now && !replaces_module(j, kernel);
 }
 
 /* Also sets brings_kernel and needs_reboot. */
@@ -279,6 +318,8 @@ void judge_transaction(Arena *arena, const Installation *host, Pending *pending)
         /* This runs even after another blocker, because it fills in facts that the status shows. */
         const char *kernel_blocker = judge_kernels(&j);
 
+        if (!blocker)
+                blocker = judge_flavour(&j);
         if (!blocker)
                 blocker = judge_left_behind(&j);
         if (!blocker)

@@ -48,9 +48,7 @@ static bool is_newer(const char *version, const char *than) {
 
 /* Some packages of the driver have version numbers of their own. */
 static bool has_driver_version(Arena *arena, const Market *market, const Package *package) {
-        if (!package_moves_with_driver(package->name))
-                return false;
-        return streq(package_driver_version(arena, package->version), market->installed);
+        return market->installed && streq(package_driver_version(arena, package->version), market->installed);
 }
 
 /* Ubuntu ends a branch with empty packages that depend on those of the next one. This gives that one, or NULL. */
@@ -102,9 +100,8 @@ static const Offer *renamed_offer_for(Arena *arena, const Market *market, const 
         return NULL;
 }
 
-/* The installed packages whose versions say which versions of the driver are on offer. */
-static Strings anchors_of(Arena *arena, const Market *market) {
-        Strings essential = {};
+Strings market_anchors(Arena *arena, const Market *market) {
+        Strings core = {};
         Strings all = {};
 
         FOREACH(package, market->gated) {
@@ -112,14 +109,14 @@ static Strings anchors_of(Arena *arena, const Market *market) {
                         continue;
 
                 APPEND(arena, all, package->name);
-                if (package_is_essential(package->name))
-                        APPEND(arena, essential, package->name);
+                if (package_is_core(package->name))
+                        APPEND(arena, core, package->name);
         }
-        return essential.n > 0 ? essential : all;
+        return core.n > 0 ? core : all;
 }
 
 static bool is_on_offer(Arena *arena, const Market *market, const char *version, bool may_rename) {
-        Strings anchors = anchors_of(arena, market);
+        Strings anchors = market_anchors(arena, market);
 
         FOREACH(name, anchors) {
                 const Offer *offer = offer_for(arena, market, *name, version);
@@ -258,6 +255,29 @@ static bool request_renames(const PackageRequest *request) {
         return false;
 }
 
+/* For a part with a version of its own, such as nvidia-persistenced, or one that is out of step with the driver. No
+ * dependency may tie it, and it must not run ahead into a later branch. Gives the package's version to take. */
+static const char *loose_part_version(Arena *arena, const Market *market, const Package *package, const char *version) {
+        const char *own = package_driver_version(arena, package->version);
+        const Offer *exact = offer_for(arena, market, package->name, version);
+        uint64_t last_branch = MAX(version_branch(own), version_branch(version));
+
+        if (exact && !exact->older)
+                return exact->version;
+        if (streq(own, version))
+                return package->version;
+
+        FOREACH(offer, market->offers) {
+                const char *offered = package_driver_version(arena, offer->version);
+                if (!streq(offer->name, package->name) || offer->older || !offered)
+                        continue;
+
+                if (version_branch(offered) <= last_branch)
+                        return offer->version;
+        }
+        return package->version;
+}
+
 /* Kernels, precompiled modules and the like: their dependencies say which of their versions fit the driver's. */
 static void request_followers(Arena *arena, const Market *market, const char *version, PackageRequest *request) {
         bool renames = request_renames(request);
@@ -266,10 +286,14 @@ static void request_followers(Arena *arena, const Market *market, const char *ve
                 if (has_driver_version(arena, market, package))
                         continue;
 
+                if (package_driver_version(arena, package->version))
+                        APPEND(arena, request->pins,
+                               exactly(arena, package->name, loose_part_version(arena, market, package, version)));
+
                 const char *renamed = package_rename(arena, package->name, version_branch(version));
                 if (renames && !streq(renamed, package->name))
                         APPEND(arena, request->optional, arena_printf(arena, "%s>%s", package->name, renamed));
-                else if (package_moves_with_driver(package->name))
+                else if (package->of_driver)
                         APPEND(arena, request->optional, package->name);
                 else
                         APPEND(arena, request->required, package->name);
@@ -296,6 +320,17 @@ static void pin_new_parts(Arena *arena, const Market *market, const char *versio
         }
 }
 
+/* No upgrade replaces a package that has a version in its name, as Ubuntu's firmware has. */
+static void remove_superseded(Arena *arena, const Market *market, const char *version, PackageRequest *request) {
+        FOREACH(package, market->gated) {
+                const char *own = package_driver_version(arena, package->version);
+
+                if (own && !streq(own, version) && endswith(package->name, own))
+                        APPEND(arena, request->optional,
+                               arena_printf(arena, "-%s=%s", package->name, package->version));
+        }
+}
+
 PackageRequest market_request(Arena *arena, const Market *market, const char *version) {
         PackageRequest request = { .downgrade = is_newer(market->installed, version) };
 
@@ -305,5 +340,7 @@ PackageRequest market_request(Arena *arena, const Market *market, const char *ve
 
         request_followers(arena, market, version, &request);
         pin_new_parts(arena, market, version, &request);
+        if (!streq(version, market->installed))
+                remove_superseded(arena, market, version, &request);
         return request;
 }

@@ -61,14 +61,18 @@ typedef struct Selection {
         const char *blocker;
 } Selection;
 
-/* Requests are "NAME", "NAME=VERSION", or either after "OLD>" to replace another package. */
+/* Requests are "NAME", "NAME=VERSION", or either after "OLD>" to replace another package. "-NAME=VERSION" is
+ * a removal. */
 typedef struct PackageRequest {
         Strings required;
-        Strings optional; /* left out where they do not resolve */
+        Strings optional; /* left out where they do not resolve; a removal, where the package is in use */
         Strings pins;     /* "NAME=VERSION": the only version to take, if that package is needed; or "NAME=none" */
         bool downgrade;
 } PackageRequest;
 
+/* The installed packages that say which versions of the driver are on offer, and from which origin. The other parts
+ * follow them, so that a Fabric Manager with no branch in its name cannot lead the host into another branch. */
+Strings market_anchors(Arena *arena, const Market *market);
 /* Every version of the driver that has a package on offer, newest first. */
 Strings market_versions(Arena *arena, const Market *market);
 Selection market_select(Arena *arena, const Market *market, const Choice *choice, const Ages *ages);

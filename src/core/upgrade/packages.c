@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/sentence.h"
 #include "core/upgrade/packages.h"
 
 #define BUILDS_MODULE "*nvidia*dkms* akmod-nvidia*"
@@ -174,16 +175,16 @@ Packages packages_gated(Arena *arena, Packages installed) {
 }
 
 const char *gate_refusal(Arena *arena, const Pending *pending) {
-        static const char refusal[] = "Upgrades=gate is refused on this host. Only a lock keeps a package out of "
-                                      "zypper's automatic updates, and a lock would block your own commands too. "
-                                      "The driver's upgrades are followed instead.";
+        const char *warning = NULL;
 
-        if (!streq(pending->manager, "zypper"))
+        if (!pending->refusal)
                 return NULL;
-        if (!pending->no_way_back)
-                return refusal;
-        return arena_printf(arena, "%s There would be no way back from the next one: %s.", refusal,
-                            pending->no_way_back);
+        if (pending->no_way_back)
+                warning =
+                        arena_printf(arena, "There would be no way back from the next one: %s.", pending->no_way_back);
+
+        return SENTENCES(arena, "Upgrades=gate is refused on this host.", pending->refusal,
+                         "The driver's upgrades are followed instead.", warning);
 }
 
 const char *package_pattern(Arena *arena, const char *name, bool regex) {

@@ -68,20 +68,25 @@ static void explain_rejected_driver(Decision *d, const Rejection *rejection) {
         wait_because(d, "%s", SENTENCES(d->arena, fact, way_out));
 }
 
+static const char *explain_youth(const Decision *d) {
+        return arena_printf(d->arena,
+                            "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
+                            "To take it sooner, lower that setting.",
+                            pending_name(&d->f->driver->pending), timespan_format(d->arena, d->f->settings.min_age));
+}
+
 void upgrade_explain_rest(Decision *d) {
         const DriverFacts *driver = d->f->driver;
         const Record *r = &d->next;
         const Rejection *pending = rejection_of_pending(r, driver);
         const Rejection *incoming = rejection_of_incoming(r, driver);
         const Rejection *loaded = rejection_covering(r, driver->loaded, r->loaded_revision);
+        const char *kernel = pending_kernel_notice(&driver->pending);
 
         if (pending)
-                wait_because(d, "%s", rejection_explain(d->arena, pending));
+                wait_because(d, "%s", SENTENCES(d->arena, rejection_explain(d->arena, pending), kernel));
         else if (pending_waits(&driver->pending) && driver->pending.too_young)
-                wait_because(d,
-                             "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
-                             "To take it sooner, lower that setting.",
-                             pending_name(&driver->pending), timespan_format(d->arena, d->f->settings.min_age));
+                wait_because(d, "%s", SENTENCES(d->arena, explain_youth(d), kernel));
         else if (incoming && driver->loaded) {
                 /* A revision, which the next boot would load. */
                 Blocker blocker = blocker_of_rejection(d->arena, r, incoming);

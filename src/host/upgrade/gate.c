@@ -92,6 +92,7 @@ typedef struct Survey {
         const Probe *probe;
         const Choice *choice;
         const PackageManager *manager;
+        const char *refusal;
         Packages installed;
         Deferral deferral;
         Offers offers;
@@ -123,11 +124,13 @@ static Market survey_market(const Survey *survey) {
         };
 }
 
-static void judge(const Survey *survey, Pending *pending) {
+static void judge(const Survey *survey, ModulePackages modules, Pending *pending) {
         const Probe *p = survey->probe;
         Installation host = {
                 .packages = survey->installed,
                 .version = driver_library_version(p->facts),
+                .is_open = p->facts->disk.open,
+                .modules = modules,
                 .running = kernel_of(p, &p->facts->disk),
                 .next = kernel_of(p, &p->facts->next),
         };
@@ -146,11 +149,16 @@ static const char *judge_arrival(const Survey *survey, const char *wanted, const
                             arriving);
 }
 
+static HelperRequest gate_request(Arena *arena, const Pending *pending) {
+        return (HelperRequest){ .names = text_split(arena, PACKAGE_DRIVER_NAMES, " "), .origins = pending->origins };
+}
+
 /* What would be pending if that version were taken. */
 static Pending resolve_version(const Survey *survey, const Market *market, Pending pending, const char *version) {
         Arena *arena = survey->probe->arena;
-        HelperRequest request = { .wishes = market_request(arena, market, version) };
+        HelperRequest request = gate_request(arena, &pending);
 
+        request.wishes = market_request(arena, market, version);
         FOREACH(package, survey->deferral.kept)
                 APPEND(arena, request.keep, arena_printf(arena, "%s=%s", package->name, package->version));
 
@@ -165,7 +173,7 @@ static Pending resolve_version(const Survey *survey, const Market *market, Pendi
 
         pending.requests = reply.requests;
         pending.changes = reply.changes;
-        judge(survey, &pending);
+        judge(survey, reply.modules, &pending);
         if (!pending.blocker)
                 pending.blocker = judge_arrival(survey, version, pending.version);
         return pending;
@@ -176,7 +184,7 @@ static Market without_kernels(Arena *arena, const Market *market) {
 
         rest.gated = (Packages){};
         FOREACH(package, market->gated)
-                if (package_moves_with_driver(package->name))
+                if (package->of_driver)
                         APPEND(arena, rest.gated, *package);
         return rest;
 }
@@ -247,9 +255,13 @@ static bool survey_resolve(Survey *survey, Pending *pending) {
         const Probe *p = survey->probe;
         Market market = survey_market(survey);
 
-        /* An upgrade cannot be judged without these. */
-        if (!market.installed || !p->facts->disk.release)
+        if (!market.installed || !p->facts->disk.release) {
+                pending->blocker =
+                        "No upgrade can be judged, since the version of the installed libcuda and NVML or the "
+                        "kernel's release cannot be told. See: `lockstepctl check`.";
+                pending->needs_person = true;
                 return false;
+        }
 
         Selection selection = market_select(p->arena, &market, survey->choice, &survey->ages);
         pending->ripe_at = selection.ripe_at;
@@ -306,7 +318,6 @@ static int update_gates(Survey *survey, Strings tied, Error *error) {
 
         FOREACH_ELEMENT(item, package_managers) {
                 const PackageManager *manager = *item;
-                Deferral deferral = { .tied = tied };
                 Packages packages = {};
 
                 if (manager->is_present(survey->probe->root)) {
@@ -315,30 +326,34 @@ static int update_gates(Survey *survey, Strings tied, Error *error) {
                                 return r;
                 }
 
-                if (!survey->manager) {
-                        deferral.gated = packages_gated(arena, packages);
-                        deferral.kept = kept_packages(survey->probe, packages);
+                Packages gated = packages_gated(arena, packages);
+                if (!survey->manager && gated.n > 0) {
+                        survey->manager = manager;
+                        survey->refusal = manager->refusal ? manager->refusal(survey->probe->root) : NULL;
+                        survey->installed = packages;
+                        survey->deferral = (Deferral){ gated, tied, kept_packages(survey->probe, packages) };
                 }
 
-                int r = set_gate(arena, manager, &deferral, error);
+                bool has_gate = survey->manager == manager && !survey->refusal;
+                int r = set_gate(arena, manager, has_gate ? &survey->deferral : &(Deferral){}, error);
                 if (r < 0)
                         return r;
-
-                if (deferral.gated.n > 0) {
-                        survey->manager = manager;
-                        survey->installed = packages;
-                        survey->deferral = deferral;
-                }
         }
         return 0;
 }
 
-static HelperReply ask_for_offers(const Survey *survey) {
+static HelperReply ask_for_offers(const Survey *survey, const Pending *pending) {
         Arena *arena = survey->probe->arena;
-        HelperRequest request = {
-                .names = text_split(arena, PACKAGE_DRIVER_NAMES, " "),
-                .deferred = dnf_deferred(arena, &(Deferral){ .gated = survey->deferral.gated }),
-        };
+        Market market = survey_market(survey);
+        HelperRequest request = gate_request(arena, pending);
+
+        request.anchors = market_anchors(arena, &market);
+        request.deferred = dnf_deferred(arena, &(Deferral){ .gated = market.gated });
+
+        /* Those that only their source shows to be the driver's. */
+        FOREACH(package, market.gated)
+                if (package->of_driver && !package_moves_with_driver(package->name))
+                        APPEND(arena, request.names, arena_strndup(arena, package->name, strcspn(package->name, ":")));
 
         return helper_ask(arena, survey->manager, HELPER_OFFERS, request);
 }
@@ -359,8 +374,10 @@ static int take_offers(Survey *survey, const HelperReply *reply, Error *error) {
 
 /* A request for exactly the changes that were surveyed. */
 static HelperRequest request_for(Arena *arena, const Pending *pending) {
-        HelperRequest request = { .wishes.required = pending->requests, .changes = pending->changes };
+        HelperRequest request = gate_request(arena, pending);
 
+        request.wishes.required = pending->requests;
+        request.changes = pending->changes;
         FOREACH(change, pending->changes)
                 if (change->to)
                         APPEND(arena, request.wishes.pins, arena_printf(arena, "%s=%s", change->name, change->to));
@@ -406,8 +423,10 @@ static void forget_downloads(const Survey *survey) {
 static int survey_packages(Survey *survey, Pending *pending, Error *error) {
         const Probe *p = survey->probe;
 
-        HelperReply reply = ask_for_offers(survey);
+        HelperReply reply = ask_for_offers(survey, pending);
         if (reply.outcome == HELPER_DONE) {
+                pending->origins = reply.origins;
+
                 int r = take_offers(survey, &reply, error);
                 if (r < 0)
                         return r;
@@ -420,9 +439,11 @@ static int survey_packages(Survey *survey, Pending *pending, Error *error) {
 
                 if (is_ready)
                         pending->blocker = prepare(survey, pending);
-        } else
+        } else {
                 pending->blocker =
                         arena_printf(p->arena, "Cannot ask %s for upgrades: %s.", survey->manager->name, reply.error);
+                pending->needs_person = reply.outcome == HELPER_REFUSED;
+        }
 
         /* The last upgrade's downloads can be part of the way back, so they go only after it is saved. */
         save_way_back(p, survey->choice, survey->installed, pending);
@@ -431,7 +452,7 @@ static int survey_packages(Survey *survey, Pending *pending, Error *error) {
         return 0;
 }
 
-/* With no gate, an upgrade may come at any time, and nothing is known of it before. */
+/* For a package manager that has no gate. An upgrade may come at any time, and nothing is known of it before. */
 static void survey_without_gate(const Survey *survey, Pending *pending) {
         if (survey->choice->rollback != ROLLBACK_NO)
                 pending->no_way_back =
@@ -443,7 +464,7 @@ int gate_survey(Error *error) {
         const Root *root = &(Root){ .arena = arena };
         DriverFacts driver = observe_driver_files(root);
         GateMemory memory = gate_memory_read(arena);
-        Pending pending = {};
+        Pending pending = { .origins = driver.pending.origins };
         Choice choice;
         Survey survey = { .probe = &(Probe){ root, arena, &driver }, .choice = &choice, .ages = memory.ages };
 
@@ -471,10 +492,11 @@ int gate_survey(Error *error) {
 
         if (survey.manager) {
                 pending.manager = survey.manager->name;
+                pending.refusal = survey.refusal;
 
-                if (survey.manager->gate)
+                if (!survey.refusal)
                         r = survey_packages(&survey, &pending, error);
-                else
+                else if (!survey.manager->gate)
                         survey_without_gate(&survey, &pending);
                 if (r < 0)
                         return r;

@@ -38,11 +38,12 @@ static const Schema package_schema = SCHEMA(STRING(name), STRING(version));
 #undef SELF
 
 #define SELF HelperRequest
-static const Schema request_schema = SCHEMA(
-        STRING(cache), STRING(log), STRING(marker), STRINGS(names), STRINGS(deferred), OBJECT(wishes, wishes_schema),
-        STRINGS(keep), OBJECTS(changes, pending_change_schema), STRING(folder), OBJECTS(packages, saved_package_schema),
-        OBJECTS(wanted, package_schema), STRINGS(caches), STRING(scratch), OBJECTS(unwanted, package_schema),
-        OBJECTS(removable, package_schema), STRING(version), STRING(abandoned), OBJECTS(installed, package_schema));
+static const Schema request_schema =
+        SCHEMA(STRING(cache), STRING(log), STRING(marker), STRINGS(names), STRINGS(origins), STRINGS(anchors),
+               STRINGS(deferred), OBJECT(wishes, wishes_schema), STRINGS(keep), OBJECTS(changes, pending_change_schema),
+               STRING(folder), OBJECTS(packages, saved_package_schema), OBJECTS(wanted, package_schema),
+               STRINGS(caches), STRING(scratch), OBJECTS(unwanted, package_schema), OBJECTS(removable, package_schema),
+               STRING(version), STRING(abandoned), OBJECTS(installed, package_schema));
 #undef SELF
 
 #define SELF Offer
@@ -50,15 +51,19 @@ static const Schema offer_schema =
         SCHEMA(STRING(name), STRING(version), BOOL(older), BOOL(automatic), STRINGS(depends));
 #undef SELF
 
+#define SELF ModulePackage
+static const Schema module_schema = SCHEMA(STRING(name), STRING(version), STRINGS(kernels));
+#undef SELF
+
 #define SELF Unsaved
 static const Schema unsaved_schema = SCHEMA(STRING(name), STRING(cause));
 #undef SELF
 
 #define SELF HelperReply
-static const Schema reply_schema =
-        SCHEMA(ENUM(outcome, helper_outcome_names), STRING(error), OBJECTS(offers, offer_schema), STRINGS(tied),
-               OBJECTS(changes, pending_change_schema), STRINGS(requests), STRINGS(files),
-               OBJECTS(packages, saved_package_schema), OBJECTS(unsaved, unsaved_schema));
+static const Schema reply_schema = SCHEMA(
+        ENUM(outcome, helper_outcome_names), STRING(error), OBJECTS(offers, offer_schema), STRINGS(tied),
+        STRINGS(origins), OBJECTS(modules, module_schema), OBJECTS(changes, pending_change_schema), STRINGS(requests),
+        STRINGS(files), OBJECTS(packages, saved_package_schema), OBJECTS(unsaved, unsaved_schema));
 #undef SELF
 
 int helper_reply_parse(Arena *arena, Bytes text, HelperReply *ret, Error *error) {

@@ -11,6 +11,7 @@
  * removed afterwards, nothing has changed, and a process that the helper has left behind can no longer begin. */
 
 #include "core/facts/action.h"
+#include "core/upgrade/judge.h"
 #include "core/upgrade/offers.h"
 #include "host/upgrade/manager.h"
 #include "host/upgrade/saved-set.h"
@@ -35,8 +36,12 @@ typedef struct HelperRequest {
         const char *log;    /* a file that gets all output, so that the helper can outlive us */
         const char *marker; /* like the log, only for a verb that changes packages */
 
+        /* For all of the gate's verbs. */
+        Strings names;   /* globs for the driver's packages */
+        Strings origins; /* of the driver on apt, as "offers" gave them last */
+
         /* For "offers". */
-        Strings names;    /* globs for the driver's packages */
+        Strings anchors;  /* the installed packages whose origin is the driver's */
         Strings deferred; /* globs for the gated packages */
 
         /* For "resolve", "download" and "install". */
@@ -80,10 +85,12 @@ typedef struct HelperReply {
         /* To "offers". */
         Offers offers;
         Strings tied;
+        Strings origins;
 
         /* To "resolve". */
         Changes changes;
         Strings requests; /* that lead to the same changes again */
+        ModulePackages modules;
 
         /* To "download". */
         Strings files;

@@ -358,6 +358,18 @@ static int dnf_gate(Arena *arena, const Deferral *deferral, Error *error) {
         return 0;
 }
 
+static const char *dnf_refusal(const Root *root) {
+        if (!root_exists(root, "/usr/bin/kmod-util"))
+                return NULL;
+        return "It runs the Amazon Linux 2023 image of EKS, which picks the module at each boot from archives that no "
+               "package upgrades. Replace the node with one of a newer image.";
+}
+
+static const char *zypper_refusal(const Root *root) {
+        return "Only a lock keeps a package out of zypper's automatic updates, and a lock would block your own "
+               "commands too.";
+}
+
 const PackageManager apt_manager = {
         .name = "apt",
         .is_present = has_dpkg,
@@ -370,6 +382,7 @@ const PackageManager dnf_manager = {
         .name = "dnf",
         .is_present = has_dnf,
         .list = rpm_list,
+        .refusal = dnf_refusal,
         .gate = dnf_gate,
         .downloads = CACHE_DIRECTORY "/dnf/*/packages",
 };
@@ -378,6 +391,7 @@ const PackageManager zypper_manager = {
         .name = "zypper",
         .is_present = zypper_manages,
         .list = rpm_list,
+        .refusal = zypper_refusal,
 };
 
 const PackageManager *const package_managers[] = { &apt_manager, &zypper_manager, &dnf_manager };

@@ -19,6 +19,9 @@ typedef struct PackageManager {
         /* All installed packages, in whatever state, and each version of a name on its own. */
         int (*list)(Arena *arena, Packages *ret, Error *error);
 
+        /* Why this host can have no gate, or NULL. It may be left out. */
+        const char *(*refusal)(const Root *root);
+
         /* The rest is NULL for a package manager that can have no gate. */
 
         /* With no gated packages, it puts the automatic tool's settings back as they were. */

@@ -28,7 +28,9 @@ static const Schema file_schema =
                FIELD_OF("requests", pending.requests, FIELD_STRINGS, Strings, NULL),
                FIELD_OF("changes", pending.changes, FIELD_LIST, Changes, &pending_change_schema),
                STRING_AS("choice", pending.choice), NUMBER_AS("ripe_at", pending.ripe_at),
-               BOOL_AS("too_young", pending.too_young), STRING_AS("no_way_back", pending.no_way_back));
+               BOOL_AS("too_young", pending.too_young), STRING_AS("no_way_back", pending.no_way_back),
+               BOOL_AS("needs_person", pending.needs_person), STRING_AS("refusal", pending.refusal),
+               FIELD_OF("origins", pending.origins, FIELD_STRINGS, Strings, NULL));
 #undef SELF
 
 static const char *pending_path(Arena *arena) {

@@ -1,180 +1,25 @@
 """The gate's verbs on a host with apt.
 
-The gate may take only what unattended-upgrades would take without it. That program is a script with no library, so
-Archive applies its origins, blacklist and whitelist, and asks apt for the pins and the holds. Plan turns a request into
-marks in apt's cache. "resolve", "download" and "install" each make that plan anew, and the last two refuse to go on if
-it differs from the survey's.
+Archive says which versions the gate may take, and Plan turns a request into marks in apt's cache. "resolve", "download"
+and "install" each make that plan anew, and the last two refuse to go on if it differs from the survey's.
 """
 # python3-apt's stubs lack some of its documented members.
 # mypy: disable-error-code="attr-defined"
-import fnmatch
-import functools
 import os
 import re
 import shlex
 import shutil
-import subprocess
-from typing import Dict, List, Optional, Pattern, Set, Tuple
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 import apt_pkg
 
+from apt_archive import Archive, is_installed, is_older, name_of, SECTION
 from protocol import (Change, check_same, DRIVER_VERSION, encode_plan, Failure, has_name, InstallFailure, Message,
-                      pins_of, Wish, wishes_of)
+                      ModulePackage, pins_of, Wish, wishes_of)
 
-SECTION = "Unattended-Upgrade::"
-GATE_TAG = "gpu-lockstep-"
-PRIORITY_NEVER = -32768
-PRIORITY_DOWNGRADE = 1000
+KERNEL_IMAGE = re.compile(r"linux-image-([0-9].*)")
 
-ORIGIN_FIELDS = {
-    "o": "origin", "origin": "origin",
-    "l": "label", "label": "label",
-    "a": "archive", "archive": "archive", "suite": "archive",
-    "c": "component", "component": "component",
-    "n": "codename", "codename": "codename",
-    "site": "site",
-}
-
-# The globs that the fields of a package list have to match.
-Origin = Dict[str, str]
 Alternatives = List[apt_pkg.Dependency]
-
-
-@functools.lru_cache(maxsize=None)
-def lsb_release(option: str) -> str:
-    return subprocess.check_output(["lsb_release", "-s", option], universal_newlines=True).strip()
-
-
-def expand(text: str) -> str:
-    text = re.sub(r"\$\{?distro_id\}?", lambda _: lsb_release("-i"), text)
-    return re.sub(r"\$\{?distro_codename\}?", lambda _: lsb_release("-c"), text)
-
-
-def split_unescaped(text: str, separator: str) -> List[str]:
-    parts = re.split(r"(?<!\\)" + separator, text)
-    return [part.replace("\\" + separator, separator).strip() for part in parts]
-
-
-def setting(key: str) -> List[str]:
-    return [value for value in apt_pkg.config.value_list(SECTION + key) if value.strip()]
-
-
-def parse_pattern(text: str) -> Origin:
-    """Such as "origin=Debian,codename=bookworm"."""
-    origin = {}
-    for term in split_unescaped(text, ","):
-        field, equals, glob = term.partition("=")
-        if not equals or field.strip() not in ORIGIN_FIELDS:
-            raise Failure(f'{SECTION}Origins-Pattern has "{text}", in which "{term}" is not understood')
-        origin[ORIGIN_FIELDS[field.strip()]] = expand(glob.strip())
-    return origin
-
-
-def parse_pair(text: str) -> Origin:
-    """Such as "Ubuntu:noble-security", or the same with a space."""
-    parts = split_unescaped(text, ":")
-    if len(parts) == 1:
-        parts = parts[0].split()
-    if len(parts) != 2:
-        raise Failure(f'{SECTION}Allowed-Origins has "{text}", which is not ORIGIN:ARCHIVE')
-    return {"origin": expand(parts[0]), "archive": expand(parts[1])}
-
-
-def comes_from(file: apt_pkg.PackageFile, origin: Origin) -> bool:
-    return all(fnmatch.fnmatchcase(getattr(file, field) or "", glob) for field, glob in origin.items())
-
-
-def name_patterns(key: str) -> List[Pattern[str]]:
-    # The gate's own items are not the administrator's.
-    for item in apt_pkg.config.list(SECTION + key):
-        if item.rpartition("::")[2].startswith(GATE_TAG):
-            apt_pkg.config.clear(item)
-
-    try:
-        return [re.compile(pattern) for pattern in setting(key)]
-    except re.error as error:
-        raise Failure(f'{SECTION}{key} has "{error.pattern!s}", which is no regular expression: {error}')
-
-
-def name_of(package: apt_pkg.Package) -> str:
-    """With ":ARCH" only for a foreign architecture."""
-    return package.get_fullname(True)
-
-
-def is_installed(version: apt_pkg.Version) -> bool:
-    current = version.parent_pkg.current_ver
-    return current is not None and current.id == version.id
-
-
-def is_older(version: apt_pkg.Version) -> bool:
-    current = version.parent_pkg.current_ver
-    return current is not None and apt_pkg.version_compare(version.ver_str, current.ver_str) < 0
-
-
-class Archive:
-    """apt's cache, with only the versions that unattended-upgrades would take."""
-
-    def __init__(self) -> None:
-        self.blacklist = name_patterns("Package-Blacklist")
-        self.whitelist = name_patterns("Package-Whitelist")
-        self.strict = apt_pkg.config.find_b(SECTION + "Package-Whitelist-Strict")
-
-        self.cache = apt_pkg.Cache(None)
-        self.depcache = apt_pkg.DepCache(self.cache)
-        self.records = apt_pkg.PackageRecords(self.cache)
-
-        origins = [parse_pattern(text) for text in setting("Origins-Pattern")]
-        origins += [parse_pair(text) for text in setting("Allowed-Origins")]
-        self.allowed_files = set()
-
-        # With the other lists pinned away, apt's resolver takes no dependency from them either.
-        for file in self.cache.file_list:
-            if file.not_source:
-                continue
-            if any(comes_from(file, origin) for origin in origins):
-                self.allowed_files.add(file.id)
-            else:
-                self.depcache.policy.set_priority(file, PRIORITY_NEVER)
-        self.depcache.init()
-
-    def find(self, name: str) -> Optional[apt_pkg.Package]:
-        return self.cache[name] if name in self.cache else None
-
-    def is_whitelisted(self, package: apt_pkg.Package) -> bool:
-        return not self.whitelist or any(pattern.match(package.name) for pattern in self.whitelist)
-
-    def why_frozen(self, package: apt_pkg.Package) -> Optional[str]:
-        if package.selected_state == apt_pkg.SELSTATE_HOLD:
-            return "is on hold"
-        if any(pattern.match(package.name) for pattern in self.blacklist):
-            return f"is in {SECTION}Package-Blacklist"
-        if self.strict and not self.is_whitelisted(package):
-            return f"is not in {SECTION}Package-Whitelist"
-        return None
-
-    def is_released(self, version: apt_pkg.Version) -> bool:
-        """Whether an allowed origin offers it to every machine, and not only to a phase."""
-        for source in version.file_list:
-            if source[0].id not in self.allowed_files:
-                continue
-
-            self.records.lookup(source)
-            if apt_pkg.TagSection(self.records.record).get("Phased-Update-Percentage", "100") == "100":
-                return True
-        return False
-
-    def offers(self, package: apt_pkg.Package) -> List[apt_pkg.Version]:
-        """Newest first, and without the installed version."""
-        if self.why_frozen(package):
-            return []
-
-        priority = self.depcache.policy.get_priority
-        versions = [version for version in package.version_list if is_installed(version) or self.is_released(version)]
-
-        # A pin that prefers some versions rules out the others. It counts for an older one only if apt would go back.
-        rivals = [priority(each) for each in versions if not is_older(each) or priority(each) >= PRIORITY_DOWNGRADE]
-        least = max([1, *rivals])
-        return [version for version in versions if priority(version) >= least and not is_installed(version)]
 
 
 def dependencies(version: apt_pkg.Version) -> List[Alternatives]:
@@ -199,14 +44,17 @@ class Plan:
         self.steered: Set[int] = set()
         self.replaced: Dict[str, str] = {}
 
-        self.mark(wishes_of(request))
+        wishes = wishes_of(request)
+        self.mark(wishes)
+        self.remove_unused([wish.name for wish in wishes if wish.remove and wish.optional])
+
         self.changed = [package for package in archive.cache.packages if self.is_changed(package)]
         for package in self.changed:
             self.check_allowed(package)
 
     def choices(self, package: apt_pkg.Package) -> List[apt_pkg.Version]:
         """The versions that it may have afterwards, newest first."""
-        offered = {version.id for version in self.archive.offers(package)}
+        offered = self.archive.obtainable(package)
         versions = [version for version in package.version_list if version.id in offered or is_installed(version)]
 
         pin = self.pins.get(name_of(package))
@@ -246,6 +94,11 @@ class Plan:
         """None if the package is left as it is."""
         package = self.archive.find(wish.name)
         choices = self.choices(package) if package else []
+
+        # The driver's origin is not followed for a kernel's sake.
+        if package and not wish.version:
+            offered = {version.id for version in self.archive.offers(package)}
+            choices = [version for version in choices if version.id in offered or is_installed(version)]
 
         if not choices:
             if wish.version and not wish.optional:
@@ -309,6 +162,7 @@ class Plan:
     def mark(self, wishes: List[Wish]) -> None:
         resolver = apt_pkg.ProblemResolver(self.depcache)
         roots = self.choose_candidates([wish for wish in wishes if not wish.remove])
+        leaving = [wish.name for wish in wishes if wish.remove and not wish.optional]
         moving = [version.parent_pkg for _, version in roots if not is_installed(version)]
 
         # Asking for a package by name must not make it a manually installed one, which would never be removed.
@@ -320,7 +174,7 @@ class Plan:
                 self.replaced[wish.name] = wish.replaces
 
         with apt_pkg.ActionGroup(self.depcache):
-            for name in [*self.replaced.values(), *(wish.name for wish in wishes if wish.remove)]:
+            for name in [*self.replaced.values(), *leaving]:
                 self.remove(name, resolver)
 
             # First without dependencies, so that apt does not install an alternative to a package that is asked for.
@@ -332,6 +186,19 @@ class Plan:
             self.resolve(resolver)
             for package in moving:
                 self.depcache.mark_auto(package, automatic[name_of(package)])
+
+    def remove_unused(self, names: List[str]) -> None:
+        """unattended-upgrades would do this, but it cannot see what an upgrade behind the gate has left over."""
+        if not apt_pkg.config.find_b(SECTION + "Remove-New-Unused-Dependencies", True):
+            return
+
+        for package in filter(None, map(self.archive.find, names)):
+            if self.depcache.is_garbage(package) and not self.archive.why_frozen(package):
+                self.depcache.mark_delete(package)
+
+                # Another package that is unused may still depend on it.
+                if self.depcache.broken_count > 0:
+                    self.depcache.mark_keep(package)
 
     def resolve(self, resolver: apt_pkg.ProblemResolver) -> None:
         try:
@@ -356,7 +223,7 @@ class Plan:
             raise Failure(f"it would change {name_of(package)}, which {cause}")
 
         version = self.incoming(package)
-        if version and version.id not in (offer.id for offer in self.archive.offers(package)):
+        if version and version.id not in self.archive.obtainable(package):
             raise Failure(f"it needs {name_of(package)} {version.ver_str}, which unattended-upgrades may not take")
 
     def changes(self) -> List[Change]:
@@ -364,6 +231,21 @@ class Plan:
             return version.ver_str if version else None
 
         return [Change(name_of(each), text(each.current_ver), text(self.incoming(each))) for each in self.changed]
+
+    def modules(self) -> Iterator[ModulePackage]:
+        """apt knows no files of a package that is not installed, and Ubuntu's modules are linked by a script. But only
+        a package with a module needs both one kernel and a version of the driver."""
+        installed = [package.current_ver for package in self.archive.cache.packages]
+
+        for version in filter(None, [*installed, *map(self.incoming, self.changed)]):
+            if not has_name(version.parent_pkg.name, self.archive.names):
+                continue
+
+            needs = [dependency for alternatives in dependencies(version) for dependency in alternatives]
+            images = [KERNEL_IMAGE.match(dependency.target_pkg.name) for dependency in needs]
+            kernels = [image.group(1) for image in images if image]
+            if kernels and any(DRIVER_VERSION.search(dependency.target_ver) for dependency in needs):
+                yield ModulePackage(name_of(version.parent_pkg), version.ver_str, kernels)
 
     def requests(self) -> List[str]:
         """What leads to these changes again. New dependencies are left out, so that apt marks them as automatic."""
@@ -378,7 +260,7 @@ class Plan:
         return requests
 
 
-def open_archive(request: Message) -> Archive:
+def read_archive(request: Message) -> Archive:
     if not shutil.which("unattended-upgrade"):
         raise Failure("unattended-upgrades is not installed, and its settings say which origins to take")
 
@@ -386,35 +268,45 @@ def open_archive(request: Message) -> Archive:
 
     # The downloads have a folder of their own, out of reach of "apt clean" and with no need for apt's locks.
     apt_pkg.config.set("Dir::Cache::Archives", request["cache"])
-    return Archive()
+    return Archive(request["names"])
 
 
-def encode_offer(archive: Archive, version: apt_pkg.Version, globs: List[str]) -> Message:
+def open_archive(request: Message) -> Archive:
+    archive = read_archive(request)
+    archive.follow(request["origins"])
+    return archive
+
+
+def encode_offer(archive: Archive, version: apt_pkg.Version) -> Message:
     names = {name_of(each.target_pkg) for alternatives in dependencies(version) for each in alternatives}
     return {
         "name": name_of(version.parent_pkg),
         "version": version.ver_str,
         "older": is_older(version),
         "automatic": archive.is_whitelisted(version.parent_pkg),
-        "depends": sorted(name for name in names if has_name(name, globs)),
+        "depends": sorted(name for name in names if has_name(name, archive.names)),
     }
 
 
 def offers(request: Message) -> Message:
-    archive = open_archive(request)
-    found = []
+    archive = read_archive(request)
+    anchors = filter(None, map(archive.find, request["anchors"]))
+    found = {origin for package in anchors for origin in archive.find_origins(package, request["origins"])}
 
-    for package in archive.cache.packages:
-        if not any(DRIVER_VERSION.search(version.ver_str) for version in package.version_list):
-            continue
-        if has_name(package.name, request["names"]):
-            found += [encode_offer(archive, version, request["names"]) for version in archive.offers(package)]
-    return {"offers": found}
+    # The lists may be missing for a while.
+    origins = sorted(found) or request["origins"]
+    archive.follow(origins)
+
+    packages = filter(archive.is_of_driver, archive.cache.packages)
+    return {
+        "origins": origins,
+        "offers": [encode_offer(archive, version) for package in packages for version in archive.offers(package)],
+    }
 
 
 def resolve(request: Message) -> Message:
     plan = Plan(open_archive(request), request)
-    return encode_plan(plan.changes(), plan.requests())
+    return encode_plan(plan.changes(), plan.requests(), plan.modules())
 
 
 def cached_path(version: apt_pkg.Version) -> str:

@@ -20,6 +20,7 @@ from protocol import Failure, InstallFailure, leave_marker, Message
 SIGNATURE_GOOD = 0
 SIGNATURE_NEEDS_KEY = 1
 EXPIRE_NEVER = -1
+ADVISORY_TYPES = ["security", "bugfix", "enhancement", "newpackage"]
 
 
 class AcceptKeys(dnf.callback.KeyImport):  # type: ignore
@@ -48,8 +49,14 @@ class ShowOutput(dnf.callback.TransactionProgress):  # type: ignore
         print(message, file=sys.stderr)
 
 
+def vendor_of(handle: dnf.package.Package) -> str:
+    """The library has several spellings for none."""
+    return "" if handle.vendor in (None, "<NULL>") else str(handle.vendor)
+
+
 def packages_of(handles: Iterable[dnf.package.Package]) -> List[Package]:
-    return [Package(each.name, each.evr, each.arch, each.installed, each) for each in handles]
+    return [Package(each.name, each.evr, each.arch, vendor_of(each), each.reponame, each.installed, each)
+            for each in handles]
 
 
 class Dnf4(Library):
@@ -94,6 +101,10 @@ class Dnf4(Library):
         conf.assumeyes = True
         conf.assumeno = False
 
+        # From 4.19 on, the lists of files are loaded only on request.
+        if hasattr(conf, "optional_metadata_types"):
+            conf.optional_metadata_types += ["filelists"]
+
     def close(self) -> None:
         self.base.close()
 
@@ -118,11 +129,17 @@ class Dnf4(Library):
             query = query.filter(advisory_type="security")
         return packages_of(query)
 
+    def advised(self) -> List[Package]:
+        return packages_of(self.base.sack.query().available().filter(advisory_type=ADVISORY_TYPES))
+
     def install_only(self) -> List[Package]:
         return packages_of(self.base.sack.query().installed().filter(provides=self.base.conf.installonlypkgs))
 
     def obsoletes_installed(self, package: Package) -> bool:
         return bool(self.query_of([package]).filter(obsoletes=self.base.sack.query().installed()))
+
+    def files(self, package: Package) -> List[str]:
+        return list(package.handle.files)
 
     def requirements(self, package: Package) -> Dict[str, Any]:
         return {str(requirement): requirement for requirement in package.handle.requires}

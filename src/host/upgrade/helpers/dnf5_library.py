@@ -40,7 +40,8 @@ def complaints() -> Iterator[None]:
 
 
 def packages_of(handles: Iterable[libdnf5.rpm.Package]) -> List[Package]:
-    return [Package(each.get_name(), each.get_evr(), each.get_arch(), each.is_installed(), each) for each in handles]
+    return [Package(each.get_name(), each.get_evr(), each.get_arch(), each.get_vendor(), each.get_repo_id(),
+                    each.is_installed(), each) for each in handles]
 
 
 def override(config: libdnf5.conf.Config, settings: Dict[str, str]) -> None:
@@ -66,7 +67,9 @@ class Dnf5(Library):
             self.configure(request)
             if request["log"]:
                 add_loggers(self.base, request["log"])
-            self.load_repositories(refresh)
+
+        # A repository that does not answer is no mistake in the settings.
+        self.load_repositories(refresh)
 
     def read_automatic_file(self, path: str) -> None:
         parser = libdnf5.conf.ConfigParser()
@@ -84,8 +87,7 @@ class Dnf5(Library):
         # A cache of our own keeps the lists as they were in the survey.
         override(config, {"cachedir": request["cache"], "system_cachedir": request["cache"]})
         override(config, {"keepcache": "true", "check_config_file_age": "false"})
-        if self.security_only:
-            override(config, {"optional_metadata_types": "updateinfo"})
+        override(config, {"optional_metadata_types": "filelists,updateinfo"})
         self.base.setup()
 
     def load_repositories(self, refresh: bool) -> None:
@@ -135,6 +137,12 @@ class Dnf5(Library):
             query.filter_advisories(self.security_advisories())
         return packages_of(query)
 
+    def advised(self) -> List[Package]:
+        query = PackageQuery(self.base)
+        query.filter_available()
+        query.filter_advisories(libdnf5.advisory.AdvisoryQuery(self.base))
+        return packages_of(query)
+
     def install_only(self) -> List[Package]:
         query = PackageQuery(self.base)
         query.filter_installed()
@@ -148,6 +156,9 @@ class Dnf5(Library):
         query = PackageQuery(self.set_of([package]))
         query.filter_obsoletes(installed)
         return not query.empty()
+
+    def files(self, package: Package) -> List[str]:
+        return list(package.handle.get_files())
 
     def requirements(self, package: Package) -> Dict[str, Any]:
         return {requirement.to_string(): requirement for requirement in package.handle.get_requires()}

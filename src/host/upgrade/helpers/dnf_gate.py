@@ -4,6 +4,9 @@ The gate may take only what dnf-automatic would take without it. Library is what
 and dnf4_library.py and dnf5_library.py fill it in. The library itself reads dnf-automatic's settings, and applies the
 exclusions, the module streams and the versionlock. Plan turns a request into a transaction. "resolve", "download" and
 "install" each make that plan anew, and the last two refuse to go on if it differs from the survey's.
+
+The driver's packages differ in two things. They keep to the vendors of the installed ones. And if their repositories
+publish no advisories, as NVIDIA's does not, upgrade_type=security does not hold them back.
 """
 import re
 import tempfile
@@ -12,18 +15,22 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, NamedTuple, Set, Tuple, Type
 
-from protocol import Change, check_same, DRIVER_VERSION, encode_plan, Failure, Message, pins_of, Wish, wishes_of
+from protocol import (Change, check_same, DRIVER_VERSION, encode_plan, Failure, has_name, Message, ModulePackage,
+                      pins_of, unknown_origin, Wish, wishes_of)
 from rpm_versions import by_version, compare, split
 
 ALL = ["*"]
 AUTOMATIC_FILE = Path("/etc/dnf/automatic.conf")
 GATE_BLOCK = re.compile(rb"^# Begin of gpu-lockstep's block.*?^# End of gpu-lockstep's block\.$", re.M | re.S)
+MODULE_FILE = re.compile(r"/lib/modules/([^/]+)/(.+/)?nvidia\.ko")
 
 
 class Package(NamedTuple):
     name: str
     version: str  # [EPOCH:]VERSION-RELEASE
     architecture: str
+    vendor: str
+    repository: str
     is_installed: bool
     handle: Any  # the library's own object
 
@@ -74,12 +81,20 @@ class Library(ABC):
         """All versions that are newer than the installed one."""
 
     @abstractmethod
+    def advised(self) -> List[Package]:
+        """The available packages that an advisory of any type names."""
+
+    @abstractmethod
     def install_only(self) -> List[Package]:
         """The installed packages that get new versions beside them, as kernels do."""
 
     @abstractmethod
     def obsoletes_installed(self, package: Package) -> bool:
         """Whether it takes the place of an installed package."""
+
+    @abstractmethod
+    def files(self, package: Package) -> List[str]:
+        """With those that its scripts make, if it lists them."""
 
     @abstractmethod
     def requirements(self, package: Package) -> Dict[str, Any]:
@@ -122,6 +137,37 @@ def with_version(packages: List[Package], wish: Wish) -> List[Package]:
     return [package for package in packages if package.version == wish.version]
 
 
+def of_driver(packages: List[Package]) -> List[Package]:
+    return [package for package in packages if DRIVER_VERSION.search(package.version)]
+
+
+def hide_other_vendors(library: Library, globs: List[str]) -> List[Package]:
+    """Returns what it has hidden. The vendors of a repository that has an installed package count as that one's."""
+    installed = of_driver(library.installed(globs))
+    available = of_driver(library.available(globs))
+    known = pairs(installed)
+
+    repositories = {package.repository for package in available if (package.name, package.version) in known}
+    vendors = {package.vendor for package in installed}
+    vendors |= {package.vendor for package in available if package.repository in repositories}
+
+    hidden = [package for package in available if package.vendor not in vendors]
+    library.hide(hidden)
+    return hidden
+
+
+def kernels_served(library: Library, package: Package) -> List[str]:
+    """Its modules' own kernels. If it names the kernel's symbols that it uses, weak-modules also links it into each
+    kernel that has them all."""
+    found = [MODULE_FILE.search(path) for path in library.files(package)]
+    kernels = {match.group(1) for match in found if match}
+
+    symbols = [each for text, each in library.requirements(package).items() if text.startswith("kernel(")]
+    if kernels and symbols:
+        kernels |= set.intersection(*({each.version for each in library.providers(symbol)} for symbol in symbols))
+    return sorted(kernels)
+
+
 class Plan:
     """Turns a request into a transaction."""
 
@@ -131,6 +177,7 @@ class Plan:
         self.jobs = Jobs(install=[], upgrade=[], remove=[])
         self.predecessors: Dict[str, str] = {}
 
+        hide_other_vendors(library, request["names"])
         self.hide_unpinned(pins_of(request))
         for wish in wishes_of(request):
             self.mark(wish)
@@ -173,6 +220,10 @@ class Plan:
 
     def mark(self, wish: Wish) -> None:
         installed = self.library.installed([wish.name])
+
+        # dnf's automatic runs remove nothing for being unused.
+        if wish.remove and wish.optional:
+            return
 
         if wish.remove:
             self.jobs.remove.extend(with_version(installed, wish))
@@ -223,6 +274,15 @@ class Plan:
 
         changes = [Change(each.name, old.get(each.name), each.version) for each in self.transaction.incoming]
         return changes + [Change(each.name, each.version, None) for each in gone if old.get(each.name) != each.version]
+
+    def modules(self) -> Iterator[ModulePackage]:
+        globs = self.request["names"]
+        incoming = [package for package in self.transaction.incoming if has_name(package.name, globs)]
+
+        for package in self.library.installed(globs) + incoming:
+            kernels = kernels_served(self.library, package)
+            if kernels:
+                yield ModulePackage(package.name, package.version, kernels)
 
     def requests(self) -> List[str]:
         """What leads to these changes again. New dependencies are left out, so that dnf marks them as such."""
@@ -307,19 +367,39 @@ def find_ties(library: Library, globs: List[str]) -> List[str]:
         deferred |= tied
 
 
+def require_origin(library: Library, anchors: List[str], hidden: List[Package]) -> None:
+    """If only other vendors have the driver, it would stay as it is for ever."""
+    for package in library.installed(anchors):
+        newer = [each for each in hidden if each.name == package.name and compare(each.version, package.version) > 0]
+        if newer and not library.available([package.name]):
+            raise unknown_origin(package.name, newer[0].version, newer[0].repository)
+
+
+def has_advisories(library: Library, packages: List[Package]) -> bool:
+    """Whether any of their repositories publishes some."""
+    repositories = {package.repository for package in packages}
+    return any(package.repository in repositories for package in library.advised())
+
+
 def offers(library: Library, request: Message) -> Message:
     if library.ignores_excludes():
         raise Failure("disable_excludes is set in dnf's configuration, so dnf-automatic ignores the gate")
 
+    # dnf-automatic sees every vendor.
+    tied = find_ties(library, request["deferred"])
+
     globs = request["names"]
+    require_origin(library, request["anchors"], hide_other_vendors(library, globs))
+
+    packages = of_driver(library.available(globs))
     installed = dict(sorted(pairs(library.installed(globs)), key=lambda pair: by_version(pair[1])))
-    available = sorted(pairs(library.available(globs)), key=lambda pair: (pair[0], by_version(pair[1])))
-    automatic = pairs(library.upgrades(globs, library.security_only))
+    available = sorted(pairs(packages), key=lambda pair: (pair[0], by_version(pair[1])))
+    automatic = pairs(library.upgrades(globs, library.security_only and has_advisories(library, packages)))
     found = []
 
     for name, version in reversed(available):
         relation = compare(version, installed[name]) if name in installed else None
-        if relation == 0 or not DRIVER_VERSION.search(version):
+        if relation == 0:
             continue
 
         found.append({
@@ -328,12 +408,12 @@ def offers(library: Library, request: Message) -> Message:
             "older": relation is not None and relation < 0,
             "automatic": relation is None or relation < 0 or (name, version) in automatic,
         })
-    return {"offers": found, "tied": find_ties(library, request["deferred"])}
+    return {"offers": found, "tied": tied}
 
 
 def resolve(library: Library, request: Message) -> Message:
     plan = Plan(library, request)
-    return encode_plan(plan.changes(), plan.requests())
+    return encode_plan(plan.changes(), plan.requests(), plan.modules())
 
 
 def download(library: Library, request: Message) -> Message:

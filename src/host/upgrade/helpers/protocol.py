@@ -5,7 +5,7 @@ A package is asked for as one of:
     NAME                the newest version that the automatic tool would take
     NAME=VERSION        that version
     OLD>NAME[=VERSION]  the same, in place of the installed package OLD
-    -NAME=VERSION       its removal
+    -NAME=VERSION       its removal; if that is optional, only once nothing uses it
 """
 import fnmatch
 import re
@@ -45,6 +45,17 @@ class Change(NamedTuple):
     new: Optional[str]
 
 
+class ModulePackage(NamedTuple):
+    name: str
+    version: str
+    kernels: List[str]
+
+
+def unknown_origin(name: str, version: str, origin: str) -> Failure:
+    return Failure(f"no repository is known to be the origin of the installed {name}. {origin} has version {version}. "
+                   "Restore the driver's repository, or install that version yourself to change the origin")
+
+
 def parse_wish(text: str, optional: bool) -> Wish:
     replaces, _, wanted = text.rpartition(">")
     name, _, version = wanted.partition("=")
@@ -70,10 +81,11 @@ def has_name(name: str, globs: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, glob) for glob in globs)
 
 
-def encode_plan(changes: Iterable[Change], requests: Iterable[str]) -> Message:
+def encode_plan(changes: Iterable[Change], requests: Iterable[str], modules: Iterable[ModulePackage]) -> Message:
     return {
         "changes": [{"name": name, "from": old, "to": new} for name, old, new in sorted(set(changes), key=str)],
         "requests": sorted(set(requests)),
+        "modules": [module._asdict() for module in modules],
     }
 
 
