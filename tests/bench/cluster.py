@@ -17,7 +17,7 @@ from typing import Callable, Iterator
 from lab.common import LabError, run, stop, wait_for
 from lab.crowd import Crowd, record, SLOTS, watch
 from lab.enrolled import EnrolledPlane
-from lab.host import Host, OLD
+from lab.host import Host, NEW, OLD
 from lab.rig import container, GPU, Rig
 
 from .figures import Figure, Figures, in_turns, timed
@@ -122,6 +122,8 @@ def drain(count: int, rounds: int) -> Figures:
         spent = []
 
         def ours() -> float:
+            # The rounds go back and forth between two versions, and going back rejects the newer one.
+            rig.ctl("approve", NEW)
             rig.upgrade()
             rig.await_state("idle", "Mode=report")
             before = processor_time(rig.daemon.pid)
