@@ -1,84 +1,51 @@
 """What the gate takes and leaves, with the real apt and unattended-upgrades on packages shaped like Ubuntu's."""
-import shutil
-
 import pytest
 
-from lab import ubuntu
-from lab.driver import index_debs
-from lab.scratch_host import deb, library, module, ScratchHost, unattended_upgrades
+from lab import scratch_apt, ubuntu
+from lab.common import run
+from lab.packages import Deb
+from lab.rules import library_version
+from lab.scratch_apt import configure, install, kernels, publish
+from lab.scratch_host import ScratchHost
 from lab.survey import nothing_waits, STATE, survey, upgrade
+from lab.ubuntu import Driver, Kernel, pocket
 
 OLD, NEW, NEWEST, NEXT = "570.124.06", "570.133.20", "570.211.01", "580.142"
-KERNELS = [f"6.8.0-{abi}-generic" for abi in (50, 51, 52, 53)]
-SETTINGS = "/etc/apt/apt.conf.d/50lab"
+KERNELS = [Kernel(f"6.8.0-{abi}.{abi}") for abi in (100, 101, 102, 103)]
+RELEASES = [kernel.release for kernel in KERNELS]
 DAY = 86400 * 10**6
 SECOND = f"{ubuntu.REVISION}.2"
 
 
-def add_driver(folder, version, more="", revision=ubuntu.REVISION):
-    for name, fields in ubuntu.driver(version).items():
-        files = library(version) if name.startswith("libnvidia-compute") else {}
-        deb(folder, name, f"{version}-{revision}", files, fields.replace(ubuntu.REVISION, revision) + more)
+def driver(version, revision=ubuntu.REVISION):
+    return pocket(ubuntu.driver_debs(Driver(version, revision=revision)))
 
 
-def add_kernel(folder, release, version):
-    package_version = release.removesuffix("-generic")
-    files = {f"linux-image-{release}": {f"boot/vmlinuz-{release}": b""},
-             f"linux-modules-nvidia-570-{release}": module(version, release)}
-    for name, fields in ubuntu.kernel(release, package_version, version).items():
-        deb(folder, name, package_version, files.get(name, {}), fields)
+def kernel(number):
+    """With its module of the old driver."""
+    return pocket([*ubuntu.kernel_debs(KERNELS[number]), *ubuntu.module_debs(Driver(OLD), KERNELS[number])])
+
+
+def transitional():
+    return pocket(ubuntu.transitional_debs(Driver(NEWEST), Driver(NEXT)))
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    lab = tmp_path_factory.mktemp("lab")
-    shutil.copytree(unattended_upgrades(), lab / "unattended-upgrades", symlinks=True)
-
-    for version in (OLD, NEW, NEWEST, NEXT):
-        add_driver(lab / version, version)
-    add_driver(lab / "revised", OLD, revision=SECOND)
-    for name, fields in ubuntu.transitional(NEWEST, NEXT).items():
-        deb(lab / "transitional", name, f"{NEWEST}-{ubuntu.TRANSITIONAL_REVISION}", fields=fields)
-    for release in KERNELS:
-        add_kernel(lab / release, release, OLD)
-    deb(lab / "gds", "nvidia-fs-dkms", "2.22.3")
-
-    shutil.copytree(lab / NEWEST, lab / "vendor")
-    index_debs(lab / "vendor", "Vendor, Inc.")
-    add_driver(lab / "phased", NEWEST, "\nPhased-Update-Percentage: 10")
-    return lab
-
-
-def publish(host, *folders):
-    lines = "".join(f"deb [trusted=yes] copy:/lab/{folder} ./\\n" for folder in folders)
-    host.run(f"printf '{lines}' >/etc/apt/sources.list; apt-get update")
-
-
-def configure(host, setting):
-    host.run(f"cat >>{SETTINGS} <<'END'\n{setting}\nEND")
-
-
-def install(host, packages, *folders):
-    publish(host, *folders)
-    host.run(f"apt-get -y install {packages}")
+    return tmp_path_factory.mktemp("lab")
 
 
 @pytest.fixture
 def scratch(tmp_path, lab):
     host = ScratchHost(tmp_path, lab)
-    host.run("cp /lab/unattended-upgrades/usr/bin/unattended-upgrade /usr/bin; rm -r /boot/* /lib/modules/*")
-    configure(host, 'Unattended-Upgrade::Origins-Pattern { "origin=Lab"; }; APT::Sandbox::User "root";\n'
-                    'APT::VersionedKernelPackages { "linux-.*"; }; Unattended-Upgrade::OnlyOnACPower "false";\n'
-                    'Unattended-Upgrade::Skip-Updates-On-Metered-Connections "false";')
-    host.boot(KERNELS[0])
+    scratch_apt.set_up(host, RELEASES[0])
     yield host
     host.close()
 
 
 def use_dkms(host, version):
-    headers = f"/lib/modules/{KERNELS[0]}/build"
-    host.run(f"mkdir -p {headers}; touch {headers}/Makefile /boot/vmlinuz-{KERNELS[0]}")
-    install(host, "nvidia-driver-570", version)
+    install(host, f"linux-image-{RELEASES[0]} linux-headers-{RELEASES[0]} nvidia-driver-570", driver(version),
+            pocket(ubuntu.kernel_debs(KERNELS[0])))
     return host
 
 
@@ -89,60 +56,52 @@ def dkms(scratch):
 
 @pytest.fixture
 def precompiled(scratch):
-    install(scratch, "linux-image-generic linux-modules-nvidia-570-generic nvidia-driver-570", OLD, KERNELS[0])
+    install(scratch, ubuntu.precompiled(Driver(OLD), KERNELS[0]), driver(OLD), kernel(0))
     assert "nvidia-dkms-570" not in scratch.debs()
     return scratch
-
-
-def libraries(host):
-    return host.run("ls /usr/lib/*/libnvidia-ml.so.*.*").rpartition(".so.")[2]
-
-
-def kernels(host):
-    return [name.removeprefix("vmlinuz-") for name in host.run("ls /boot").split()]
 
 
 def test_a_branch_jump_through_transitional_packages_waits_and_is_then_installed(scratch):
     host = use_dkms(scratch, NEWEST)
     before = host.debs()
-    publish(host, "transitional", NEXT)
+    publish(host, transitional(), driver(NEXT))
 
     pending = survey(host)
     assert (pending["version"], pending["objection"]) == (NEXT, None)
-    assert all(change["to"] for change in pending["changes"])
+    assert [change["name"] for change in pending["changes"] if not change["to"]] == [f"nvidia-firmware-570-{NEWEST}"]
     host.run("unattended-upgrade")
     assert host.debs() == before
 
-    assert upgrade(host) == libraries(host) == NEXT
-    assert host.run("apt-mark showmanual") == "nvidia-driver-570"
+    assert upgrade(host) == library_version(host) == NEXT
+    assert host.run("apt-mark showmanual | grep nvidia") == "nvidia-driver-570"
     assert nothing_waits(host)
 
 
 @pytest.mark.slow
 def test_a_jump_whose_next_branch_is_not_published_yet_is_not_begun(scratch):
     host = use_dkms(scratch, NEWEST)
-    publish(host, "transitional")
+    publish(host, transitional())
     assert nothing_waits(host)
 
 
 def test_a_pinned_branch_does_not_jump(dkms):
-    publish(dkms, NEWEST, "transitional", NEXT)
-    assert upgrade(dkms, version="570.*") == libraries(dkms) == NEWEST
+    publish(dkms, driver(NEWEST), transitional(), driver(NEXT))
+    assert upgrade(dkms, version="570.*") == library_version(dkms) == NEWEST
     assert nothing_waits(dkms, version="570.*") and "nvidia-driver-580" not in dkms.debs()
 
 
 @pytest.mark.slow
 def test_a_pinned_version_is_reached_in_another_branch_and_back(dkms):
-    publish(dkms, OLD, NEXT)
+    publish(dkms, driver(OLD), driver(NEXT))
     assert nothing_waits(dkms)
 
     for version in (NEXT, OLD):
-        assert upgrade(dkms, version=version) == libraries(dkms) == version
-        assert dkms.run("apt-mark showmanual") == f"nvidia-driver-{ubuntu.branch_of(version)}"
+        assert upgrade(dkms, version=version) == library_version(dkms) == version
+        assert dkms.run("apt-mark showmanual | grep nvidia") == f"nvidia-driver-{ubuntu.branch_of(version)}"
 
 
 def test_the_newest_version_that_is_allowed_is_taken(dkms):
-    publish(dkms, NEW, NEWEST)
+    publish(dkms, driver(NEW), driver(NEWEST))
     assert survey(dkms)["version"] == NEWEST
     assert survey(dkms, rejected=[NEWEST])["version"] == NEW
     assert f"On offer: {NEWEST}, {NEW}" in survey(dkms, version="575.*")["objection"]
@@ -150,30 +109,56 @@ def test_the_newest_version_that_is_allowed_is_taken(dkms):
     young = survey(dkms, min_age=DAY)
     assert young["too_young"] and 0 < young["ripe_at"] - young["surveyed"] < DAY
 
-    assert upgrade(dkms, version=NEW) == libraries(dkms) == NEW
+    assert upgrade(dkms, version=NEW) == library_version(dkms) == NEW
+
+
+def as_it_is(repository):
+    return repository
+
+
+def in_updates(repository):
+    return repository._replace(suite="noble-updates", label="Updates, recommended")
+
+
+def in_a_suite_named_for_the_release(repository):
+    return repository._replace(suite=f"{run('lsb_release', '-sr').stdout.strip()}-updates")
+
+
+def from_a_vendor(repository):
+    debs = [deb._replace(maintainer="Vendor <drivers@vendor.example>") for deb in repository.packages]
+    return repository._replace(packages=debs, origin="Vendor")
+
+
+def phased(repository):
+    return pocket([deb._replace(fields=f"{deb.fields}\nPhased-Update-Percentage: 10") for deb in repository.packages])
 
 
 PIN = "printf 'Package: *nvidia*\\nPin: version {}*\\nPin-Priority: {}\\n' >/etc/apt/preferences.d/lab"
+# How the newest driver is offered, a setting, a script, and the version that is taken.
 RULES = {
-    "another origin": ("vendor", "", "", NEW),
-    "that origin by pattern": ("vendor", r'Origins-Pattern:: "o=Vendor\, Inc.";', "", NEWEST),
-    "that origin by a pair": ("vendor", 'Allowed-Origins:: "Vendor*:*";', "", NEWEST),
-    "a pattern of which one term fails": ("vendor", 'Origins-Pattern:: "o=Vendor*,n=${distro_codename}";', "", NEW),
-    "an update that is being phased": ("phased", "", "", NEW),
-    "a pin for a version": (NEWEST, "", PIN.format(NEW, 600), NEW),
-    "a pin against a version": (NEWEST, "", PIN.format(NEWEST, -1), NEW),
-    "a pin for the installed version": (NEWEST, "", PIN.format(OLD, 1001), None),
-    "a hold": (NEWEST, "", "apt-mark hold '.*nvidia.*'", None),
-    "the administrator's blacklist": (NEWEST, 'Package-Blacklist:: ".*nvidia";', "", None),
-    "a whitelist without the driver": (NEWEST, 'Package-Whitelist:: "openssl";', "", None),
+    "another origin": (from_a_vendor, "", "", NEW),
+    "another origin that is allowed": (from_a_vendor, 'Allowed-Origins:: "Vendor:*";', "", NEW),
+    "another pocket": (in_updates, "", "", NEW),
+    "that pocket by pattern": (in_updates, r'Origins-Pattern:: "o=Ubuntu,l=Updates\, recommended";', "", NEWEST),
+    "that pocket by a pair": (in_updates, 'Allowed-Origins:: "Ubu*:*-updates";', "", NEWEST),
+    "a pattern of which one term fails": (in_updates, 'Origins-Pattern:: "o=Ubu*,n=${distro_codename}";', "", NEW),
+    "a pattern with distro_release":
+        (in_a_suite_named_for_the_release, 'Origins-Pattern:: "a=${distro_release}-updates";', "", NEWEST),
+    "an update that is being phased": (phased, "", "", NEW),
+    "a pin for a version": (as_it_is, "", PIN.format(NEW, 600), NEW),
+    "a pin against a version": (as_it_is, "", PIN.format(NEWEST, -1), NEW),
+    "a pin for the installed version": (as_it_is, "", PIN.format(OLD, 1001), None),
+    "a hold": (as_it_is, "", "apt-mark hold '.*nvidia.*'", None),
+    "the administrator's blacklist": (as_it_is, 'Package-Blacklist:: ".*nvidia";', "", None),
+    "a whitelist without the driver": (as_it_is, 'Package-Whitelist:: "openssl";', "", None),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_it_takes_what_unattended_upgrades_would(dkms, rule):
-    folder, setting, script, version = RULES[rule]
-    publish(dkms, NEW, folder)
+    offer, setting, script, version = RULES[rule]
+    publish(dkms, driver(NEW), offer(driver(NEWEST)))
     configure(dkms, setting and f"Unattended-Upgrade::{setting}")
     dkms.run(script)
 
@@ -195,29 +180,29 @@ def test_a_missing_unattended_upgrades_is_named(dkms):
 
 @pytest.mark.slow
 def test_a_release_after_the_survey_changes_nothing_that_is_installed(dkms):
-    publish(dkms, NEW)
+    publish(dkms, driver(NEW))
     survey(dkms)
-    publish(dkms, NEW, NEWEST)
-    assert dkms.run("gate install") == "done" and libraries(dkms) == NEW
+    publish(dkms, driver(NEW), driver(NEWEST))
+    assert dkms.run("gate install") == "done" and library_version(dkms) == NEW
 
 
 def test_a_new_revision_waits_for_its_age_and_can_be_rejected_alone(precompiled):
     revision = f"{OLD}-{SECOND}"
-    publish(precompiled, "revised")
+    publish(precompiled, driver(OLD, SECOND))
     pending = survey(precompiled, min_age=DAY)
     assert (pending["version"], pending["revision"], pending["too_young"]) == (OLD, revision, True)
     assert not survey(precompiled)["too_young"]
 
     # A new kernel does not wait with it.
-    publish(precompiled, "revised", KERNELS[1])
+    publish(precompiled, driver(OLD, SECOND), kernel(1))
     upgrade(precompiled, rejected=[revision])
-    assert kernels(precompiled) == KERNELS[:2]
+    assert kernels(precompiled) == RELEASES[:2]
     assert precompiled.debs()["libnvidia-compute-570"] == f"{OLD}-{ubuntu.REVISION}"
 
 
 def test_each_revision_has_its_own_saved_set(precompiled):
     before = precompiled.debs()
-    publish(precompiled, OLD, KERNELS[0], "revised")
+    publish(precompiled, driver(OLD), kernel(0), driver(OLD, SECOND))
     upgrade(precompiled, rollback="auto")
     assert survey(precompiled, rollback="auto")["revision"] is None
     assert precompiled.run(f"ls {STATE}/saved").split() == [OLD, f"{OLD}-{SECOND}"]
@@ -237,7 +222,7 @@ def in_the_install(host, command):
 @pytest.mark.parametrize("victims, status", [("dpkg", "failed"), ("dpkg python3", "unknown")])
 def test_an_install_that_is_killed_has_begun(precompiled, victims, status):
     before = precompiled.debs()
-    publish(precompiled, OLD, KERNELS[0], "revised")
+    publish(precompiled, driver(OLD), kernel(0), driver(OLD, SECOND))
     assert not survey(precompiled, rollback="auto")["objection"]
 
     # The host has a PID namespace of its own.
@@ -255,44 +240,44 @@ def test_an_install_that_is_killed_has_begun(precompiled, victims, status):
     ("kill -KILL $(pidof python3)", "main.py install apt"),
 ])
 def test_an_install_that_ends_before_dpkg_has_not_begun(dkms, command, cause):
-    publish(dkms, NEW)
+    publish(dkms, driver(NEW))
     survey(dkms)
     configure(dkms, f'DPkg::Pre-Invoke {{ "{command}"; }};')
     assert (answer := dkms.run("gate install")).startswith("refused\nThe install did not begin") and cause in answer
-    assert libraries(dkms) == OLD
+    assert library_version(dkms) == OLD
 
 
 def test_an_install_waits_for_each_of_dpkgs_locks(dkms):
-    publish(dkms, NEW)
+    publish(dkms, driver(NEW))
     survey(dkms)
     for lock in ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock"):
         answer = dkms.run_with_lock(lock, "gate install")
         assert answer == f"deferred\nThe install did not begin: a package manager holds {lock}"
-    assert libraries(dkms) == OLD
+    assert library_version(dkms) == OLD
 
 
 def test_gpudirect_storage_does_not_cost_the_kernel_its_protection(precompiled):
-    install(precompiled, "nvidia-fs-dkms", "gds", KERNELS[1])
+    install(precompiled, "nvidia-fs-dkms", pocket([Deb("nvidia-fs-dkms", "2.22.3")]), kernel(1))
     survey(precompiled)
     precompiled.run("unattended-upgrade")
-    assert kernels(precompiled) == KERNELS[:1]
+    assert kernels(precompiled) == RELEASES[:1]
 
     precompiled.run("gate lift; unattended-upgrade")
-    assert kernels(precompiled) == KERNELS[:2]
+    assert kernels(precompiled) == RELEASES[:2]
 
 
 def test_old_kernels_go_but_not_the_running_one(precompiled):
-    for release in KERNELS[1:]:
-        publish(precompiled, OLD, release)
+    for number in (1, 2, 3):
+        publish(precompiled, driver(OLD), kernel(number))
         assert upgrade(precompiled) == OLD
-    assert kernels(precompiled) == KERNELS
+    assert kernels(precompiled) == RELEASES
 
     survey(precompiled)
     precompiled.run("unattended-upgrade")
 
     # apt keeps the two newest by itself.
-    assert kernels(precompiled) == [KERNELS[0], *KERNELS[2:]]
-    assert f"linux-modules-nvidia-570-{KERNELS[1]}" not in precompiled.debs()
+    assert kernels(precompiled) == [RELEASES[0], *RELEASES[2:]]
+    assert f"linux-modules-nvidia-570-{RELEASES[1]}" not in precompiled.debs()
 
 
 @pytest.mark.slow

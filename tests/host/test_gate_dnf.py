@@ -5,19 +5,16 @@ import shutil
 
 import pytest
 
+from lab import scratch_dnf
 from lab.common import run, write
 from lab.dnf5 import lock_versions, pretend_dnf5
+from lab.rules import Dnf
+from lab.scratch_dnf import AUTOMATIC_FILE as FILE, publish, versions
 from lab.scratch_host import library, module, rpm, ScratchHost, USES_DNF5
 from lab.survey import nothing_waits, STATE, survey, upgrade
 
 OLD, NEW, NEWEST = "570.124.06", "570.133.20", "570.211.01"
 KERNELS = ["5.14.0", "5.14.1", "5.14.2"]
-FILE = "/etc/dnf/automatic.conf"
-SETTINGS = "[commands]\\napply_updates = yes\\nnetwork_online_timeout = 0\\n[emitters]\\nemit_via = stdio\\n"
-# Debian ships dnf-automatic's code without its script.
-AUTOMATIC = "python3 -c 'import sys, dnf.automatic.main as automatic; sys.exit(automatic.main([]))'"
-if USES_DNF5:
-    AUTOMATIC = "dnf5 automatic"
 
 
 def release(kernel):
@@ -64,25 +61,13 @@ def lab(tmp_path_factory):
     return lab
 
 
-def publish(host, *folders):
-    text = "".join(f"[lab{i}]\\nname=lab\\ngpgcheck=0\\nmetadata_expire=0\\nbaseurl=file:///lab/{folder}\\n"
-                   for i, folder in enumerate(folders))
-    host.run(f"printf '{text}' >/etc/yum.repos.d/lab.repo")
-
-
 @pytest.fixture
 def host(tmp_path, lab):
     host = ScratchHost(tmp_path, lab)
-    host.run(f"rm -r /boot/* /lib/modules/*; printf '{SETTINGS}' >{FILE};"
-             "printf '[main]\\nbest=True\\ninstallonly_limit=2\\n' >/etc/dnf/dnf.conf")
-    host.boot(release(KERNELS[0]))
+    scratch_dnf.set_up(host, release(KERNELS[0]))
     host.run(f"rpm -i /lab/{OLD}/*/*.rpm /lab/{KERNELS[0]}/*/*.rpm /lab/openssl-1/*/*.rpm")
     yield host
     host.close()
-
-
-def versions(host, *names):
-    return host.run(f"rpm -q --qf '%{{VERSION}} ' {' '.join(names)}").split()
 
 
 def doctor(host):
@@ -97,7 +82,7 @@ def test_a_driver_release_does_not_fail_the_other_upgrades(host):
 
     # No survey comes between the release and the run.
     publish(host, NEW, "openssl-2")
-    host.run(AUTOMATIC)
+    Dnf.upgrade_automatically(host)
     assert versions(host, "openssl", "nvidia-driver", "nvidia-settings") == ["2", OLD, OLD]
 
     assert upgrade(host) == NEW
@@ -130,7 +115,7 @@ def test_a_deferred_kernel_does_not_fail_the_other_upgrades(host):
     survey(host)
 
     publish(host, OLD, KERNELS[1], "openssl-2")
-    host.run(AUTOMATIC)
+    Dnf.upgrade_automatically(host)
     assert versions(host, "openssl", "kernel-core", "kmod-kvdo", "vdo") == ["2", KERNELS[0], "8.0", "8.0"]
 
     assert upgrade(host) == OLD
@@ -154,7 +139,7 @@ def test_the_kernel_with_64k_pages_waits_like_any_other(host):
     publish(host, f"{KERNELS[1]}-64k")
 
     assert f"kernel {KERNELS[1]}-1, which the next boot starts, would have no module" in survey(host)["objection"]
-    host.run(AUTOMATIC)
+    Dnf.upgrade_automatically(host)
     assert versions(host, "kernel-64k-core") == KERNELS[:1]
 
 
@@ -179,20 +164,25 @@ def test_a_chosen_version_is_installed_up_and_down(host):
         assert versions(host, "nvidia-driver", "nvidia-settings") == [version, version]
 
 
+def with_advisory(lab, version, kind):
+    """A copy of that driver's repository."""
+    folder = shutil.copytree(lab / version, lab / f"{version}-{kind}")
+    packages = "".join(f'<package name="{name}" version="{version}" release="1" epoch="0" arch="x86_64"/>'
+                       for name in ("nvidia-driver", "nvidia-driver-cuda-libs"))
+    advisory = write(lab / "updateinfo.xml", f'<updates><update type="{kind}" status="final"><id>LAB-{version}</id>'
+                     f"<pkglist><collection>{packages}</collection></pkglist></update></updates>")
+    run("modifyrepo_c", advisory, folder / "repodata")
+    return folder.name
+
+
 @pytest.mark.slow
 def test_only_security_updates_are_taken_if_that_is_the_setting(host, lab):
-    host.run(f"sed -i '1a upgrade_type = security' {FILE}")
-    publish(host, NEW)
+    scratch_dnf.take_only_security_updates(host)
+    bugfix = with_advisory(lab, NEWEST, "bugfix")
+    publish(host, bugfix)
     assert nothing_waits(host)
 
-    shutil.copytree(lab / NEW, lab / "advised")
-    packages = "".join(f'<package name="{name}" version="{NEW}" release="1" epoch="0" arch="x86_64"/>'
-                       for name in ("nvidia-driver", "nvidia-driver-cuda-libs"))
-    advisory = write(lab / "updateinfo.xml", '<updates><update type="security" status="final"><id>LAB-1</id>'
-                     f"<pkglist><collection>{packages}</collection></pkglist></update></updates>")
-    run("modifyrepo_c", advisory, lab / "advised/repodata")
-
-    publish(host, "advised", NEWEST)
+    publish(host, with_advisory(lab, NEW, "security"), bugfix)
     assert upgrade(host) == NEW
 
 
@@ -286,7 +276,7 @@ def test_a_setting_that_disables_the_gate_is_named(host):
     publish(host, OLD, KERNELS[1])
     assert "disable_excludes is set" in survey(host)["objection"]
 
-    host.run(AUTOMATIC)
+    Dnf.upgrade_automatically(host)
     assert versions(host, "kernel-core") == KERNELS[:2]
 
 
@@ -296,7 +286,7 @@ def test_the_administrators_exclusions_stay_in_force(host):
     publish(host, NEW, NEWEST, "openssl-2")
     assert survey(host)["version"] == NEW
 
-    host.run(AUTOMATIC)
+    Dnf.upgrade_automatically(host)
     assert versions(host, "openssl", "nvidia-driver") == ["1", OLD]
 
 

@@ -1,12 +1,15 @@
 """The stand-in driver as DKMS source, in packages whose scripts do what Debian's do."""
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 from . import ubuntu
 from .common import cached, run, write
+from .contents import Contents
 from .driver import APT, GUEST_GCC, index_debs, lay_out_libraries, NEW, OLD, STANDIN, UVM_MAJORS
 from .guest import Guest
+from .packages import Files, files_in
 from .suite import SUITE
 
 MODULES = ["nvidia", "nvidia-uvm"]
@@ -23,8 +26,8 @@ POSTINST = '[ "$1" != configure ] || /usr/lib/dkms/common.postinst nvidia {versi
 PRERM = '[ -z "$(dkms status -m nvidia -v {version})" ] || dkms remove -m nvidia -v {version} --all'
 
 
-def pack(tree: Path, out: Path, name: str, version: str, fields: str, revision: str = "1", **scripts: str) -> None:
-    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}-{revision}\nArchitecture: amd64\n"
+def pack(tree: Path, out: Path, name: str, version: str, fields: str, **scripts: str) -> None:
+    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}-1\nArchitecture: amd64\n"
           f"{fields}\nMaintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n")
     for script, text in scripts.items():
         write(tree / "DEBIAN" / script, f"#!/bin/sh\nset -e\n{text.format(version=version)}\n", 0o755)
@@ -60,24 +63,31 @@ def make_repository(out: Path, version: str, files: dict[str, str], size: int = 
     index_debs(out)
 
 
-def add_ubuntu_driver(out: Path, version: str) -> None:
-    tree = out / "tree"
-    for name, fields in ubuntu.driver(version).items():
-        scripts = {}
-        if name.startswith("libnvidia-compute"):
-            lay_out_libraries(tree, version, gcc=GUEST_GCC)
-            scripts = {"postinst": "ldconfig"}
-        elif name.startswith("nvidia-dkms"):
-            lay_out_source(tree, version)
-            scripts = {"postinst": POSTINST, "prerm": PRERM}
-        pack(tree, out, name, version, fields, ubuntu.REVISION, **scripts)
-    index_debs(out)
+class GuestContents(Contents):
+    """Libraries that work, and a source that the real DKMS builds."""
+
+    def libraries(self, version: str) -> Files:
+        with tempfile.TemporaryDirectory() as folder:
+            lay_out_libraries(Path(folder), version, gcc=GUEST_GCC)
+            return files_in(Path(folder))
+
+    def source(self, version: str, is_open: bool) -> Files:
+        with tempfile.TemporaryDirectory() as folder:
+            lay_out_source(Path(folder), version)
+            return files_in(Path(folder))
+
+    def dkms_scripts(self, version: str) -> dict[str, str]:
+        return {"postinst": POSTINST.format(version=version), "prerm": PRERM.format(version=version)}
 
 
-def make_branch_jump(out: Path) -> None:
-    for name, fields in ubuntu.transitional(OLD, NEXT_BRANCH).items():
-        pack(out / "tree", out, name, OLD, fields, ubuntu.TRANSITIONAL_REVISION)
-    add_ubuntu_driver(out, NEXT_BRANCH)
+def make_ubuntu_repositories(out: Path) -> None:
+    """The last driver of a branch, and then the jump to the next."""
+    last, successor = ubuntu.Driver(OLD), ubuntu.Driver(NEXT_BRANCH)
+    jump = [*ubuntu.transitional_debs(last, successor), *ubuntu.driver_debs(successor, GuestContents())]
+
+    with tempfile.TemporaryDirectory(dir=out) as pool:
+        ubuntu.pocket(ubuntu.driver_debs(last, GuestContents())).fill(out / "ubuntu", Path(pool))
+        ubuntu.pocket(jump).fill(out / "jump", Path(pool))
 
 
 def dkms_repositories() -> Path:
@@ -89,8 +99,7 @@ def dkms_repositories() -> Path:
                         {f"usr/src/nvidia-{NEW}/nvidia.c": "#error this kernel is not supported\n"})
         make_repository(folder / "unsupported", NEW,
                         {"usr/share/doc/nvidia-driver/supported-gpus.json": json.dumps(legacy)})
-        add_ubuntu_driver(folder / "ubuntu", OLD)
-        make_branch_jump(folder / "jump")
+        make_ubuntu_repositories(folder)
         make_repository(folder / SERIES[0], SERIES[0], {})
         for version in SERIES[1:]:
             make_repository(folder / version, version, {}, REAL_FILES)
@@ -99,7 +108,7 @@ def dkms_repositories() -> Path:
         run("openssl", "req", "-new", "-x509", "-nodes", "-days", "36500", "-subj", f"/CN={SIGNER}", "-newkey",
             "rsa:2048", "-keyout", folder / "mok.key", "-outform", "DER", "-out", folder / "mok.pub")
 
-    recipe = [Path(__file__).with_name(name) for name in ("dkms.py", "driver.py", "ubuntu.py")]
+    recipe = [Path(__file__).with_name(name) for name in ("dkms.py", "driver.py", "packages.py", "ubuntu.py")]
     return cached("dkms", [*recipe, *sorted(STANDIN.iterdir()), SUITE], build)
 
 

@@ -3,9 +3,10 @@ import platform
 import subprocess
 from pathlib import Path
 
-from .common import cached, LabError, run, SOURCE, SUDO, write
-from .driver import index_debs, RPM_SPEC
+from .common import cached, LabError, run, SOURCE, SUDO
+from .driver import index_debs
 from .host import BUILD, compile_c, module_file, MULTIARCH
+from .packages import Deb, Files, Rpm
 
 KERNEL = platform.release()
 USES_DNF5 = Path("/usr/bin/dnf").resolve().name == "dnf5"
@@ -39,8 +40,6 @@ echo "$pid"
 exec cat
 """
 
-Files = dict[str, bytes]
-
 
 def library(version: str) -> Files:
     return {f"{MULTIARCH}/libnvidia-ml.so.{version}":
@@ -55,35 +54,14 @@ def module(version: str, release: str = KERNEL) -> Files:
 INDEX = "ldconfig; for release in $(ls /lib/modules); do depmod $release 2>/dev/null; done"
 
 
-def lay_out(tree: Path, files: Files) -> None:
-    tree.mkdir(parents=True)
-    for name, content in files.items():
-        (path := tree / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        path.chmod(0o755 if "bin/" in name else 0o644)
-
-
 def deb(repository: Path, name: str, version: str, files: Files = {}, fields: str = "", postinst: str = INDEX) -> None:
-    lay_out(tree := Path(f"{repository}.work") / name, files)
-    write(tree / "DEBIAN/control", f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nInstalled-Size: 20\n"
-          f"Maintainer: lab <lab@gpu-lockstep.example>\nDescription: stand-in\n{fields}\n")
-    write(tree / "DEBIAN/conffiles", "".join(f"/{name}\n" for name in files if name.startswith("etc/")))
-    write(tree / "DEBIAN/postinst", f"#!/bin/sh\n{postinst}\n", 0o755)
-    repository.mkdir(exist_ok=True)
-    run("dpkg-deb", "--root-owner-group", "--build", tree, repository)
+    Deb(name, version, fields=fields, files=files, scripts={"postinst": postinst}).build(repository)
     index_debs(repository)
 
 
 def rpm(repository: Path, name: str, version: str, files: Files = {}, fields: str = "",
         scripts: str = f"%posttrans\n{INDEX}", release: int = 1) -> None:
-    work = Path(f"{repository}.work")
-    lay_out(work / name, files)
-    spec = write(work / f"{name}.spec", RPM_SPEC.replace("Release: 1", f"Release: {release}").format(
-        name=name, version=version, header=f"Provides: /bin/sh\n{fields}", scripts=scripts,
-        files="\n".join(f"/{name}" for name in files), install=f"cp -a {work / name}/. %{{buildroot}}"))
-    run("rpmbuild", "-bb", *(f"--define={macro}" for macro in (
-        f"_topdir {work}/rpm", f"_dbpath {work}/rpm/db", f"_rpmdir {repository}", "__os_install_post %{nil}",
-        "_build_id_links none")), spec)
+    Rpm(name, f"{version}-{release}", fields=fields, files=files, scripts=scripts).build(repository)
     run("createrepo_c", repository)
 
 
@@ -99,7 +77,7 @@ def unattended_upgrades() -> Path:
 class ScratchHost:
     def __init__(self, folder: Path, lab: Path) -> None:
         """The lab folder appears as /lab."""
-        self.folder = folder
+        self.folder, self.lab = folder, lab
         self.holder = subprocess.Popen(
             [*SUDO, "unshare", "--mount", "--pid", "--net", "--fork", "sh", "-ec", SET_UP, "-", folder, lab,
              SOURCE / "src/host/upgrade/helpers", BUILD],

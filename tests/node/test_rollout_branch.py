@@ -20,14 +20,18 @@ def start():
     image = Image()
     with Guest(image, {**driver.payload(image), "dkms": dkms_repositories()}) as guest:
         driver.plug_in_gpu(guest)
+        guest.run("rm /usr/bin/dpkg-repack")
         publish(guest, "ubuntu")
         guest.run(f"{APT} install nvidia-driver-535", timeout=900)
         driver.finish_deb_host(guest)
+        guest.write("/etc/apt/apt.conf.d/61lab", ubuntu.ALLOWED_ORIGINS)
         yield Snapshot(guest)
 
 
 def test_the_jump_waits_behind_the_gate_is_installed_and_is_undone_by_a_rollback(guest):
     as_found = guest.out(PACKAGES)
+    # The archive still has the installed driver, which the way back needs on a host with no dpkg-repack.
+    publish(guest, "ubuntu")
     guest.configure("Mode=report\n[Packages]\nUpgrades=gate")
     guest.run(f"until [ -e {SAVED}/{OLD}/set.json ]; do sleep 1; done", timeout=600)
 
@@ -43,6 +47,7 @@ def test_the_jump_waits_behind_the_gate_is_installed_and_is_undone_by_a_rollback
     assert loaded(guest) == NEXT_BRANCH and f"on driver {NEXT_BRANCH}" in guest.out("nvidia-smi")
     assert f"nvidia-driver-535 {OLD}-{ubuntu.TRANSITIONAL_REVISION}" in guest.out(PACKAGES)
     assert guest.out(MANUAL) == "nvidia-driver-535"
+    assert guest.succeeds("systemctl is-active nvidia-persistenced")
 
     assert guest.ctl("rollback --wait")["result"] == "rolled-back"
     guest.await_state("idle", f"approve {NEXT_BRANCH}")
