@@ -14,6 +14,8 @@ def why_not_on_arm64(item):
         return item.nodeid, NOT_UNDER_QEMU[item.name]
     if hasattr(item.module, "ScratchHost"):
         return item.location[0], "it installs and runs packages in an overlay of this machine, which is not arm64"
+    if hasattr(item.module, "RealHost"):
+        return item.location[0], "it installs and runs Debian's packages for amd64 and i386"
     return None
 
 
