@@ -86,6 +86,8 @@ static const struct {
         { "akmod-nvidia=550.120 kernel=1", "akmod-nvidia" },
         { "kmod-nvidia-latest=550.120 nvidia-fs-dkms=2.22.3 kernel-64k-core=1", "kmod-nvidia-latest kernel-64k-core" },
         { "linux-image-generic=1 nvidia-cuda-toolkit=1", "" },
+        { "nvidia-dkms-580=580.142-1 linux-modules-nvidia-580-generic=6.8.0-9 linux-image-generic=6.8.0-9",
+          "nvidia-dkms-580 linux-modules-nvidia-580-generic linux-image-generic" },
         { "linux-image-generic=1 nvidia-gpu-exporter=1.3.0", "" },
         { "libcuda1=550.120-1/driver nvidia-kernel-dkms=550.120-1/driver nvidia-cuda-mps=550.120-1/driver "
           "nvidia-cuda-gdb=11.8/toolkit",
@@ -184,6 +186,10 @@ static const struct {
         { "a jump through transitional packages", UBUNTU,
           "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 " MODULE("580", K9, "6.8.0-9"),
           "reload 580.142", false, K9 },
+        { "such a jump that also brings DKMS's package, and no headers", UBUNTU,
+          "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 nvidia-dkms-580=580.142-0u1 " MODULE(
+                  "580", K9, "6.8.0-9"),
+          "reload 580.142", true, K9 },
         { "such a jump with a module of the old branch", UBUNTU,
           "libnvidia-compute-550=550.90.07-0u2 libnvidia-compute-580=580.142-0u1 " MODULE("550", K9, "6.8.0-9+1"),
           "would have no module of driver 580.142", false, K9 },

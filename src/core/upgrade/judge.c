@@ -257,14 +257,11 @@ static bool replaces_module(const Judge *j, const Kernel *kernel) {
 
 /* Whether that kernel will have a module of the pending version. */
 static bool is_covered(const Judge *j, const Kernel *kernel) {
-        bool has_it_now = keeps_version(j) && kernel->has_module;
-
         /* Without the kernel's headers, DKMS builds nothing and still reports success. */
-        if (packages_build_modules(j->after)) {
-                if (kernel->has_headers || has_it_now)
-                        return true;
-                return package_find(j->after, arena_printf(j->arena, "linux-headers-%s", kernel->release));
-        }
+        const char *headers = arena_printf(j->arena, "linux-headers-%s", kernel->release);
+        bool has_headers = kernel->has_headers || package_find(j->after, headers);
+        if (has_headers && packages_build_modules(j->after))
+                return true;
 
         FOREACH(package, j->after) {
                 if (!package_serves_kernel(j, package->name, package->version, kernel))
@@ -273,7 +270,7 @@ static bool is_covered(const Judge *j, const Kernel *kernel) {
                         return true;
         }
 
-        return has_it_now && !replaces_module(j, kernel);
+        return keeps_version(j) && kernel->has_module && !replaces_module(j, kernel);
 }
 
 /* Also sets brings_kernel and needs_reboot. */

@@ -143,6 +143,13 @@ bool packages_build_modules(Packages packages) {
         return false;
 }
 
+bool packages_are_precompiled(Packages installed) {
+        FOREACH(package, installed)
+                if (package->of_driver && package_brings_kernels(package->name))
+                        return true;
+        return !packages_build_modules(installed);
+}
+
 /* rpm can have several versions of one name installed. */
 static void add_once(Arena *arena, Packages *packages, const Package *package) {
         if (!package_find(*packages, package->name))
@@ -165,7 +172,7 @@ Packages packages_gated(Arena *arena, Packages installed) {
         /* An exporter or the like, beside a driver from the .run installer. */
         if (!has_driver)
                 return (Packages){};
-        if (packages_build_modules(installed))
+        if (!packages_are_precompiled(installed))
                 return gated;
 
         FOREACH(package, installed)

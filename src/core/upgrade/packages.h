@@ -33,6 +33,9 @@ const char *release_stem(Arena *arena, const char *release);
 const Package *package_find(Packages packages, const char *name);
 /* Whether DKMS or akmods builds the module, as opposed to a package that has it precompiled. */
 bool packages_build_modules(Packages packages);
+/* Whether a new kernel needs a package with its module. That holds beside DKMS too if a metapackage brings such
+ * packages: Ubuntu's jump to another branch installs DKMS's package on those hosts, and no headers. */
+bool packages_are_precompiled(Packages installed);
 
 /* The packages that automatic upgrades have to leave alone. With precompiled modules, these include the packages that
  * bring in a new kernel, because that kernel would have no module. */
