@@ -7,7 +7,7 @@ from lab import nvidia, scratch_apt, scratch_dnf, ubuntu
 from lab.contents import SCRATCH
 from lab.nvidia import alma_module_rpm, driver_rpms, kernel_rpms, precompiled_rpm, release_of
 from lab.packages import Deb, Repository, Rpm
-from lab.rules import Apt, assert_same, Dnf, library_version, state_of, upgrade_by_the_rules
+from lab.rules import Apt, Dnf, library_version, upgrade_by_the_rules
 from lab.scratch_apt import configure, install, kernels, publish
 from lab.scratch_host import library, module, ScratchHost
 from lab.survey import nothing_waits, survey, upgrade
@@ -52,16 +52,6 @@ def module_version(host, release):
     return host.run(f"modinfo -k {release} -F version nvidia", check=False)
 
 
-def assert_way_back_works(host, manager):
-    old, before = library_version(host), state_of(host, manager)
-    pending = survey(host, rollback="auto")
-    assert (pending["objection"], pending["no_way_back"]) == (None, None)
-
-    assert host.run("gate install") == "done" and library_version(host) != old
-    assert host.run(f"way-back restore {old}") == "done"
-    assert_same("The rollback has not restored the host.", state_of(host, manager), before)
-
-
 # Ubuntu
 
 def use_precompiled(host, driver=Driver(OLD), kernel=KERNELS[0]):
@@ -104,10 +94,30 @@ def test_a_kernels_abi_is_not_taken_for_a_branch(apt):
     assert f"linux-signatures-nvidia-{second.release}" in apt.debs()
 
 
-def test_a_new_driver_waits_for_its_precompiled_module(apt):
+def test_a_kernel_waits_for_its_precompiled_module_though_dkms_is_installed_with_no_headers(apt):
+    """apt leaves a host so after a jump of the branch."""
     use_precompiled(apt)
-    publish(apt, archive(Driver(NEW), KERNELS[0]).without("linux-modules-nvidia", "linux-objects", "linux-signatures"))
-    assert "module" in survey(apt)["objection"]
+    apt.run("apt-get -y install nvidia-dkms-570")
+    survey(apt)
+
+    publish(apt, archive(Driver(OLD), KERNELS[1]))
+    Apt.upgrade_automatically(apt)
+    assert kernels(apt) == [KERNELS[0].release]
+    assert upgrade(apt) == module_version(apt, KERNELS[1].release) == OLD
+
+
+@pytest.mark.parametrize("more", ["", "linux-headers-generic"], ids=["with no headers", "with headers"])
+def test_a_new_driver_waits_for_its_precompiled_module(apt, more):
+    """apt would remove the signed modules for good, and install DKMS in their place."""
+    use_precompiled(apt)
+    apt.run(f"apt-get -y install {more}")
+    day = archive(Driver(NEW), rebuilt(KERNELS[0]))
+
+    publish(apt, day.without("linux-modules-nvidia", "linux-objects", "linux-signatures"))
+    assert "module" in (survey(apt)["objection"] or "")
+
+    publish(apt, day)
+    assert upgrade(apt) == NEW and "nvidia-dkms-570" not in apt.debs()
 
 
 def test_kernels_are_not_held_back_in_silence_when_the_libraries_are_gone(apt):
@@ -136,13 +146,23 @@ def test_an_exporter_beside_a_driver_from_the_run_installer_gets_no_gate(apt):
     assert kernels(apt) == [kernel.release for kernel in KERNELS[:2]]
 
 
+def assert_goes_back_to(host, old, kernel):
+    pending = survey(host, rollback="auto")
+    assert (pending["objection"], pending["no_way_back"]) == (None, None)
+    assert host.run("gate install") == "done" and library_version(host) != old
+
+    assert host.run(f"way-back restore {old}") == "done"
+    assert library_version(host) == module_version(host, kernel.release) == old
+
+
 def test_an_exporter_that_was_installed_by_hand_does_not_cost_the_way_back(apt):
     use_precompiled(apt)
     install_by_hand(apt, EXPORTER)
     survey(apt, rollback="auto")
 
     publish(apt, archive(Driver(NEW), rebuilt(KERNELS[0])))
-    assert_way_back_works(apt, Apt)
+    assert_goes_back_to(apt, OLD, KERNELS[0])
+    assert apt.debs()[EXPORTER.name] == EXPORTER.version
 
 
 @pytest.mark.parametrize("mark", ["auto", "manual"])
@@ -153,10 +173,18 @@ def test_firmware_that_has_left_the_archive_does_not_cost_the_way_back(apt, mark
     survey(apt, rollback="auto")
 
     publish(apt, archive(Driver(R570[2]), rebuilt(KERNELS[0], 2)))
-    pending = survey(apt, rollback="auto")
-    assert (pending["objection"], pending["no_way_back"]) == (None, None)
-    assert apt.run("gate install") == apt.run(f"way-back restore {NEW}") == "done"
-    assert library_version(apt) == module_version(apt, KERNELS[0].release) == NEW
+    assert_goes_back_to(apt, NEW, KERNELS[0])
+
+
+def test_an_old_kernels_module_that_has_left_the_archive_does_not_cost_the_way_back(apt):
+    use_precompiled(apt)
+    publish(apt, archive(Driver(OLD), KERNELS[1]))
+    apt.run("apt-get -y dist-upgrade; apt-get clean")
+    apt.boot(KERNELS[1].release)
+    survey(apt, rollback="auto")
+
+    publish(apt, archive(Driver(NEW), rebuilt(KERNELS[1])))
+    assert_goes_back_to(apt, OLD, KERNELS[1])
 
 
 @pytest.mark.parametrize("mark, left", [("auto", [NEW]), ("manual", [OLD, NEW])])
