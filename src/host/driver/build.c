@@ -5,11 +5,13 @@
 #include "host/driver/build.h"
 
 #define BUILD_TIMEOUT (2 * USEC_PER_HOUR)
+#define QUERY_TIMEOUT USEC_PER_MINUTE
 #define LOG_HEADING "DKMS*make.log?for?*"
 
-/* The compiler's own come first: make's only say that it failed. */
+/* The compiler's own come first: make's only say that it failed. DKMS's "Binary ... not found" is no error. */
 #define COMPILER_ERRORS "*error:* ERROR:*"
-#define OTHER_ERRORS "*Error* *not?found*"
+#define OTHER_ERRORS \
+        "*Error* *:?not?found *:?command?not?found make*:?[*][*][*]* make*:?No?such?file* *BUILD_EXCLUSIVE*"
 
 static const char *own_log(Arena *arena, const char *release, const char *version) {
         return arena_printf(arena, "%s/builds/%s-%s.log", state_directory(), release, version);
@@ -107,6 +109,21 @@ static void find_log(const Probe *p, const char *release, const char *version, B
         }
 }
 
+const char *build_search_path(Arena *arena, const char *manager) {
+        const char *const *apt = ARGV("apt-config", "dump", "--format", "%v%n", "DPkg::Path");
+        const char *const *rpm = ARGV("rpm", "--eval", "%{?_install_script_path}");
+        const Command command = { .argv = streq(manager, "apt") ? apt : rpm,
+                                  .timeout = QUERY_TIMEOUT,
+                                  .errors = ERRORS_DISCARD };
+        Exit exit;
+
+        if (program_ask(arena, command, &exit, &(Error){}) < 0)
+                return SYSTEM_PATH;
+
+        /* If it is empty, apt passes on the PATH that we gave it. */
+        return or_else(text_trim(arena, exit.output), SYSTEM_PATH);
+}
+
 Build build_probe(const Probe *p, const char *release, const char *version) {
         Build build = {};
 
@@ -118,7 +135,7 @@ Build build_probe(const Probe *p, const char *release, const char *version) {
         return build;
 }
 
-int build_run(const Module *module, const char *version, Error *error) {
+int build_run_with_path(const Module *module, const char *version, const char *search_path, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const char *log = own_log(arena, module->release, version);
         const char *name = module->build.name;
@@ -127,6 +144,7 @@ int build_run(const Module *module, const char *version, Error *error) {
         const char *const *dkms = ARGV("dkms", "install", "--force", "-m", name, "-v", version, "-k", module->release);
         const char *const *akmods = ARGV("akmods", "--force", "--akmod", name, "--kernels", module->release);
         const Command command = { .argv = module->build.builder == BUILDER_DKMS ? dkms : akmods,
+                                  .environment = ARGV(arena_printf(arena, "PATH=%s", search_path), "LC_ALL=C"),
                                   .timeout = BUILD_TIMEOUT };
         Exit exit = { .output = "" };
 
@@ -144,4 +162,14 @@ int build_run(const Module *module, const char *version, Error *error) {
         else
                 file_replace(log, exit.output, 0644);
         return r;
+}
+
+int build_run(const Module *module, const char *version, Error *error) {
+        return build_run_with_path(module, version, SYSTEM_PATH, error);
+}
+
+void build_forget(const char *release, const char *version) {
+        _cleanup_(arena_freep) Arena *arena = arena_new();
+
+        unlink(own_log(arena, release, version));
 }

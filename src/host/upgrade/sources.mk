@@ -1,4 +1,5 @@
 liblockstep_a_SOURCES += \
+	src/host/upgrade/coverage.c src/host/upgrade/coverage.h \
 	src/host/upgrade/gate.c src/host/upgrade/gate.h \
 	src/host/upgrade/helper.c src/host/upgrade/helper.h \
 	src/host/upgrade/manager.c src/host/upgrade/manager.h \
