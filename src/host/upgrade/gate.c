@@ -21,6 +21,7 @@
 #include "host/observe.h"
 #include "host/packages/installed.h"
 #include "host/probe.h"
+#include "host/upgrade/coverage.h"
 #include "host/upgrade/gate.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/manager.h"
@@ -547,8 +548,12 @@ static Status install(Arena *arena, const Pending *pending, Error *error) {
         if (!manager)
                 return fail(error, STATUS_REFUSED, "the survey names no package manager");
 
+        Coverage coverage = coverage_of_host(arena);
+
         prepare_before_install(pending);
         Status status = helper_change(arena, manager, HELPER_INSTALL, request_for(arena, pending), error);
+        if (status == STATUS_DONE && coverage_restore(manager, &coverage, error) < 0)
+                status = STATUS_FAILED;
         build_reuse_withdraw();
         sync_installed_files();
         return status;
