@@ -6,6 +6,7 @@ from lab.host import MULTIARCH
 from lab.scratch_host import deb, KERNEL, library, module, rpm, ScratchHost
 
 OLD, NEW, NEXT = "570.124.06", "570.133.20", "580.65.06"
+EARLIER, OLDER_BRANCH = "570.86.15", "550.144.03"
 OLD_KERNEL, NEW_KERNEL = "1.0.0-1-generic", "99.0.0-1-generic"
 SETS = "/var/lib/gpu-lockstep/saved"
 CONFFILE = "/etc/modprobe.d/nvidia.conf"
@@ -39,6 +40,22 @@ def driver_rpms(folder, version, kmod="nvidia-kmod", fields=""):
     rpm(folder, "libother", "1" if version == OLD else "2")
 
 
+def firmware(version):
+    return f"nvidia-firmware-{version.split('.')[0]}-{version}"
+
+
+def ubuntu_modules(folder, package_version, version):
+    """A kernel, and the three packages that give it a module."""
+    release = f"{package_version.rpartition('.')[0]}-generic"
+    parts = [f"linux-signatures-nvidia-{release}", f"linux-objects-nvidia-570-{release}"]
+
+    deb(folder, f"linux-image-{release}", package_version, {f"boot/vmlinuz-{release}": b""})
+    deb(folder, f"linux-modules-nvidia-570-{release}", package_version, module(version, release),
+        f"Depends: linux-image-{release}, {', '.join(parts)}")
+    for name in parts:
+        deb(folder, name, package_version)
+
+
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     lab = tmp_path_factory.mktemp("lab")
@@ -62,6 +79,25 @@ def lab(tmp_path_factory):
     deb(lab / "kernel", f"linux-image-{NEW_KERNEL}", "2", {f"boot/vmlinuz-{NEW_KERNEL}": b""})
     deb(lab / "kernel", f"linux-modules-nvidia-570-{NEW_KERNEL}", "2", module(NEW, NEW_KERNEL))
     deb(lab / "kernel", "linux-image-generic", "2", fields=f"Depends: linux-image-{NEW_KERNEL}")
+
+    for version in (EARLIER, OLDER_BRANCH):
+        deb(lab / "superseded", firmware(version), f"{version}-0ubuntu1")
+    ubuntu_modules(lab / "abi-100", "6.8.0-100.100", OLD)
+    ubuntu_modules(lab / "abi-101", "6.8.0-101.101", NEW)
+    deb(lab / "abi-101", "linux-headers-6.8.0-101", "6.8.0-101.101")
+    deb(lab / "tied", "libother", "2", fields=f"Depends: libnvidia-compute-570 (>= {NEW})")
+
+    # The two libraries need each other.
+    deb(lab / "additions", "libfirst", "1", fields="Depends: libsecond")
+    deb(lab / "additions", "libsecond", "1", fields="Depends: libfirst")
+    deb(lab / "additions", "libshared", "1")
+    deb(lab / "additions", "libwanted", "1")
+    deb(lab / "additions", "viewer", "1", fields="Depends: libshared")
+    rpm(lab / "additions-rpm", "libfirst", "1", fields="Requires: libsecond")
+    rpm(lab / "additions-rpm", "libsecond", "1", fields="Requires: libfirst")
+    rpm(lab / "additions-rpm", "libshared", "1", {"usr/bin/shared": b""})
+    rpm(lab / "additions-rpm", "viewer", "1", fields="Requires: /usr/bin/shared")
+    rpm(lab / "exporter-rpm", "nvidia-gpu-exporter", "1.2")
 
     driver_rpms(lab / "old-rpm", OLD)
     driver_rpms(lab / "new-rpm", NEW)
@@ -298,6 +334,113 @@ def test_a_full_disk_is_not_filled_further(apt):
 def test_what_cannot_be_saved_is_no_set(apt, script, words):
     apt.run(script)
     assert words in save(apt) and apt.run("way-back list") == ""
+
+
+def only_cached(host, *folders):
+    """No other package can be had."""
+    host.run("rm /usr/bin/dpkg-repack")
+    for folder in folders:
+        host.run(f"cp /lab/{folder}/*.deb /var/cache/apt/archives")
+
+
+def boot_a_later_kernel(host):
+    """Those of the lab are then old kernels."""
+    host.run(f"mv /boot/vmlinuz-{KERNEL} /boot/vmlinuz-{NEW_KERNEL}; mkdir -p /lib/modules/{NEW_KERNEL};"
+             f"ln -s ../{KERNEL}/kernel /lib/modules/{NEW_KERNEL}/kernel; depmod {NEW_KERNEL} 2>/dev/null")
+    host.boot(NEW_KERNEL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder, removed", [
+    ("exporter", None),
+    ("superseded", None),
+    ("superseded", f"{firmware(EARLIER)},{EARLIER}-0ubuntu1,-"),
+    ("old-kernel", None),
+    ("old-kernel", f"linux-modules-nvidia-570-{OLD_KERNEL},1,-"),
+])
+def test_a_package_that_the_driver_does_not_need_may_be_gone_from_the_archive(apt, folder, removed):
+    only_cached(apt, "old")
+    apt.run(f"dpkg -i /lab/{folder}/*.deb")
+    assert save(apt, "apt", *filter(None, [removed])) == "saved"
+
+    if removed:
+        apt.run(f"dpkg -r {removed.split(',')[0]}")
+    expected = {**apt.debs(), "libother": "2"}
+    apt.run("dpkg -i /lab/new/*.deb")
+    assert (restore(apt), apt.debs()) == ("done", expected)
+
+
+@pytest.mark.slow
+def test_an_rpm_that_was_installed_by_hand_is_not_needed(dnf):
+    dnf.run("rpm -i /lab/exporter-rpm/*/*.rpm")
+    assert save(dnf, "dnf") == "saved"
+
+    dnf.run("rpm -U /lab/new-rpm/*/*.rpm")
+    assert (restore(dnf), rpms(dnf)) == ("done", {**OLD_RPMS, "libother": "2-1", "nvidia-gpu-exporter": "1.2-1"})
+
+
+@pytest.mark.slow
+def test_the_running_kernels_objects_are_needed(apt):
+    only_cached(apt, "old", "abi-100")
+    apt.run("dpkg -i /lab/abi-100/*.deb; rm /var/cache/apt/archives/linux-objects*")
+    apt.boot("6.8.0-100-generic")
+    assert save(apt).startswith("linux-objects-nvidia-570-6.8.0-100-generic") and apt.run("way-back list") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("download, answer", [("new", "saved"), ("tied", "libother 1 cannot be downloaded")])
+def test_another_package_of_the_upgrade_is_missed_only_if_it_could_not_stay(apt, download, answer):
+    only_cached(apt, "old")
+    apt.run("rm /var/cache/apt/archives/libother*; mkdir -p /var/cache/gpu-lockstep/apt;"
+            f"cp /lab/{download}/libother*.deb /var/cache/gpu-lockstep/apt")
+    assert save(apt).startswith(answer) and apt.run("way-back list") == f"{OLD} ok"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gone", [None, "linux-signatures"])
+def test_an_old_kernels_modules_come_back_if_all_their_parts_were_saved(apt, gone):
+    boot_a_later_kernel(apt)
+    only_cached(apt, "old", "abi-100")
+    apt.run(f"dpkg -i /lab/abi-100/*.deb; rm -f /var/cache/apt/archives/{gone}*")
+    before = {**apt.debs(), "libother": "2"}
+    parts = [name for name in before if "nvidia" in name and name.endswith("6.8.0-100-generic")]
+
+    assert save(apt, "apt", *(f"{name},6.8.0-100.100,-" for name in parts)) == "saved"
+    apt.run(f"dpkg -r {' '.join(parts)}; dpkg -i /lab/new/*.deb")
+    assert restore(apt) == "done"
+
+    lost = [name for name in parts if gone and not name.startswith("linux-objects")]
+    assert apt.debs() == {name: version for name, version in before.items() if name not in lost}
+
+
+@pytest.mark.slow
+def test_a_new_kernels_objects_signatures_and_headers_go_with_it(apt):
+    apt.run(f"mv /boot/vmlinuz-{KERNEL} /run; dpkg -i /lab/abi-100/*.deb")
+    apt.boot("6.8.0-100-generic")
+    before = {**apt.debs(), "libother": "2"}
+    names = apt.run("for file in /lab/abi-101/*.deb; do dpkg-deb --field $file Package; done").split()
+
+    assert save(apt, "apt", *(f"{name},-,6.8.0-101.101" for name in names)) == "saved"
+    apt.run(f"dpkg -i /lab/new/*.deb /lab/abi-101/*.deb; apt-mark auto {' '.join(names)}")
+    assert (restore(apt), apt.debs()) == ("done", before)
+
+
+@pytest.mark.slow
+def test_what_the_upgrade_added_goes_unless_a_package_or_a_person_wants_it(apt):
+    assert save(apt, "apt", *(f"{name},-,1" for name in ("libfirst", "libsecond", "libshared", "libwanted"))) == "saved"
+    apt.run("dpkg -i /lab/new/*.deb /lab/additions/*.deb; apt-mark auto libfirst libsecond libshared")
+
+    assert restore(apt) == "done"
+    assert apt.debs() == {**OLD_DEBS, "libother": "2", "libshared": "1", "libwanted": "1", "viewer": "1"}
+
+
+@pytest.mark.slow
+def test_the_rpms_that_the_upgrade_added_go_unless_one_is_needed(dnf):
+    assert save(dnf, "dnf", *(f"{name},-,1-1" for name in ("libfirst", "libsecond", "libshared"))) == "saved"
+    dnf.run("rpm -U /lab/new-rpm/*/*.rpm /lab/additions-rpm/*/*.rpm")
+
+    assert restore(dnf) == "done"
+    assert rpms(dnf) == {**OLD_RPMS, "libother": "2-1", "libshared": "1-1", "viewer": "1-1"}
 
 
 @pytest.mark.slow

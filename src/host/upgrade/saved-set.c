@@ -12,7 +12,7 @@ DEFINE_NAMES(module_source_names, "precompiled", "built", "universal");
 
 #define SELF SavedPackage
 const Schema saved_package_schema = SCHEMA(STRING(name), STRING(version), STRING(file), STRING(sha256), NUMBER(size),
-                                           BOOL(automatic), BOOL(spare), STRING(kernel));
+                                           BOOL(automatic), BOOL(spare), BOOL(optional), STRING(kernel));
 #undef SELF
 
 #define SELF SavedSet

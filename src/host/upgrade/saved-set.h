@@ -14,6 +14,7 @@ typedef struct SavedPackage {
         uint64_t size;
         bool automatic;     /* apt's mark */
         bool spare;         /* no part of the driver, so it is installed again only if a dependency needs that */
+        bool optional;      /* the driver works without it, so it stays out if its dependencies cannot be met */
         const char *kernel; /* the release that it is for, or NULL */
 } SavedPackage;
 
@@ -35,7 +36,7 @@ typedef struct SavedSet {
         SavedPackages packages;
 
         ModuleSource modules;
-        Strings kernels;         /* of the running one and the next boot's, those that had the module */
+        Strings kernels;         /* that had the module; unless it is built, only the running one and the next boot's */
         const char *bare_kernel; /* the next boot's, if it had none */
 
         /* The upgrade that was pending when it was last saved. */

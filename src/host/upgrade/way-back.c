@@ -12,23 +12,20 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "host/observe.h"
+#include "host/packages/installed.h"
 #include "host/packages/transaction.h"
 #include "host/probe.h"
+#include "host/upgrade/coverage.h"
 #include "host/upgrade/helper.h"
 #include "host/upgrade/pending.h"
 #include "host/upgrade/way-back.h"
 
 #define SCRATCH CACHE_DIRECTORY "/saving"
 
-static bool file_exists(const Probe *p, const char *folder, const char *release, const char *file) {
+static bool has_headers(const Probe *p, const char *release) {
         const Root quiet = root_unrecorded(p->root, p->arena);
 
-        return root_exists(&quiet, arena_printf(p->arena, "%s%s%s", folder, release, file));
-}
-
-static bool kernel_is_installed(const Probe *p, const char *release) {
-        return file_exists(p, "/boot/vmlinuz-", release, "") || file_exists(p, "/boot/vmlinux-", release, "") ||
-               file_exists(p, "/lib/modules/", release, "/vmlinuz");
+        return root_exists(&quiet, arena_printf(p->arena, "/lib/modules/%s/build/Makefile", release));
 }
 
 /* Whether that kernel would have a module of the saved version. */
@@ -40,7 +37,7 @@ static bool set_serves_kernel(const Probe *p, const SavedSet *set, const char *r
         case MODULES_UNIVERSAL:
                 return true;
         case MODULES_BUILT:
-                return file_exists(p, "/lib/modules/", release, "/build/Makefile");
+                return has_headers(p, release);
         case MODULES_PRECOMPILED:
                 break;
         }
@@ -112,14 +109,20 @@ static const char *kernel_blocker(const Probe *p, const SavedSet *set) {
 static bool is_of_another_driver(const Probe *p, const SavedSet *set, const Package *package) {
         uint64_t branch = package_branch(p->arena, package->name);
         const char *version = package_driver_version(p->arena, package->version);
+        const char *installed = driver_library_version(p->facts);
 
         if (upgrade_brings(set, package))
                 return true;
-        if (branch != 0 && branch != version_branch(set->version))
+
+        /* What an earlier branch has left behind was there before the upgrade too, even if it could not be saved. */
+        if (branch > version_branch(set->version))
                 return true;
+        if (installed && branch == version_branch(installed) && branch != version_branch(set->version))
+                return true;
+
         if (!version || streq(version, set->version))
                 return false;
-        return streq(version, set->upgrade_version) || streq(version, driver_library_version(p->facts));
+        return streq(version, set->upgrade_version) || streq(version, installed);
 }
 
 /* Installing the saved version would leave this one in place, and SUSE links each kernel to the newest module. */
@@ -149,6 +152,23 @@ static SavedPackages packages_still_of_use(const Probe *p, const SavedSet *set, 
         return packages;
 }
 
+/* What the upgrade added to the host, and a rollback takes away again unless something needs it. A new kernel that gets
+ * the saved module stays. */
+static Changes additions_to_undo(const Probe *p, const SavedSet *set) {
+        const char *next = p->facts->next.release;
+        Changes additions = {};
+
+        FOREACH(change, set->upgrade) {
+                const Package package = { .name = change->name, .version = change->to };
+
+                if (!change->to || !upgrade_brings(set, &package))
+                        continue;
+                if (!belongs_to(p, &package, next) || kernel_to_remove(p, set))
+                        APPEND(p->arena, additions, *change);
+        }
+        return additions;
+}
+
 /* The request for "check" and "restore". */
 static HelperRequest plan_rollback(const Probe *p, const SavedSet *set, Packages installed) {
         const char *doomed_kernel = kernel_to_remove(p, set);
@@ -158,6 +178,7 @@ static HelperRequest plan_rollback(const Probe *p, const SavedSet *set, Packages
                 .version = set->version,
                 .abandoned = set->upgrade_version,
                 .installed = installed,
+                .changes = additions_to_undo(p, set),
         };
 
         FOREACH(package, installed) {
@@ -169,7 +190,7 @@ static HelperRequest plan_rollback(const Probe *p, const SavedSet *set, Packages
                 if (saved_set_find(set, package->name))
                         continue;
 
-                if (package_moves_with_driver(package->name)) {
+                if (package->of_driver) {
                         if (is_of_another_driver(p, set, package))
                                 APPEND(p->arena, request.unwanted, *package);
                         else
@@ -265,17 +286,17 @@ static const char *installation_blocker(const Probe *p, const char *version, Pac
                 return arena_printf(p->arena, "no kernel has a module of the installed driver, %s", version);
 
         FOREACH(package, installed)
-                if (package_moves_with_driver(package->name) && has_version(p->arena, package->version, version))
+                if (package->of_driver && has_version(p->arena, package->version, version))
                         return NULL;
         return arena_printf(p->arena, "driver %s was not installed from packages", version);
 }
 
-static bool upgrade_replaces(const Pending *pending, const Package *package) {
+static bool upgrade_replaces(Changes upgrade, const Package *package) {
         /* rpm's kernels are added and removed, and never replaced. */
         if (package_is_rpm_kernel(package->name))
                 return false;
 
-        FOREACH(change, pending->changes)
+        FOREACH(change, upgrade)
                 if (streq(change->name, package->name))
                         return true;
         return false;
@@ -294,10 +315,56 @@ static Packages packages_to_save(Arena *arena, const char *version, Packages ins
 
                 if (package_find(wanted, package->name))
                         continue;
-                if (package_moves_with_driver(package->name) || upgrade_replaces(pending, package))
+                if (package->of_driver || upgrade_replaces(pending->changes, package))
                         APPEND(arena, wanted, *package);
         }
         return wanted;
+}
+
+/* What a package means to a set. */
+typedef enum Role {
+        ROLE_OWN,      /* there is no set without it */
+        ROLE_LEFTOVER, /* of another kernel or another driver, so no rollback depends on it */
+        ROLE_OTHER,    /* a rollback may need it, if the upgrade changes it */
+} Role;
+
+/* With RHEL's stable kernel interface, a package that is named after one kernel can serve a later one. */
+static bool provides_module(const Probe *p, const Package *package, const Module *module, const char *version) {
+        if (!streq(module->version, version))
+                return false;
+        return belongs_to(p, package, module->release) || streq(package->name, package_of_file(p, module->path));
+}
+
+static Role role_of(const Probe *p, const Package *package, const char *version) {
+        const char *own_version = package_driver_version(p->arena, package->version);
+
+        if (!package->of_driver)
+                return ROLE_OTHER;
+
+        if (package_is_per_kernel(package->name)) {
+                if (provides_module(p, package, &p->facts->disk, version))
+                        return ROLE_OWN;
+                return provides_module(p, package, &p->facts->next, version) ? ROLE_OWN : ROLE_LEFTOVER;
+        }
+
+        if (streq(own_version, version))
+                return ROLE_OWN;
+
+        /* Ubuntu's firmware has its version in its name, so it is never upgraded. */
+        return own_version && strstr(package->name, own_version) ? ROLE_LEFTOVER : ROLE_OTHER;
+}
+
+/* The changes that a rollback could leave as they are, if the dependencies allow that. */
+static Changes dispensable_changes(const Probe *p, const SavedSet *set, Packages wanted) {
+        Changes changes = {};
+
+        FOREACH(change, set->upgrade) {
+                const Package *package = package_find(wanted, change->name);
+
+                if (package && role_of(p, package, set->version) == ROLE_OTHER)
+                        APPEND(p->arena, changes, *change);
+        }
+        return changes;
 }
 
 static HelperReply save_files(const Probe *p, const SavedSet *old, const SavedSet *set, Packages wanted) {
@@ -305,6 +372,7 @@ static HelperReply save_files(const Probe *p, const SavedSet *old, const SavedSe
                 .folder = saved_set_folder(p->arena, set->name),
                 .packages = old->packages,
                 .wanted = wanted,
+                .changes = dispensable_changes(p, set, wanted),
                 .caches = strings_of(p->arena, ARGV((CACHE_DIRECTORY "/apt"), (CACHE_DIRECTORY "/dnf"),
                                                     "/var/cache/apt/archives", "/var/cache/dnf", "/var/cache/libdnf5",
                                                     "/var/cache/zypp/packages", "/var/cache/akmods")),
@@ -356,6 +424,9 @@ static SavedSet describe(const Probe *p, const char *version, Packages installed
         else if (package_find(installed, "kmod-nvidia"))
                 set.modules = MODULES_UNIVERSAL;
 
+        if (set.modules == MODULES_BUILT)
+                set.kernels = kernels_with_module(p, version);
+
         if (streq(running->version, version))
                 strings_add(p->arena, &set.kernels, running->release);
 
@@ -366,7 +437,15 @@ static SavedSet describe(const Probe *p, const char *version, Packages installed
         return set;
 }
 
-/* Returns why something is not saved, or NULL. The set is written if it has all of the driver's own packages. */
+static const char *unsaved_cause(Arena *arena, const HelperReply *reply, const Package *package) {
+        FOREACH(unsaved, reply->unsaved)
+                if (streq(unsaved->name, package->name))
+                        return text_excerpt(arena, unsaved->cause);
+        return NULL;
+}
+
+/* Returns why there is no way back from the pending upgrade, or NULL. The set is written if it has all of the driver's
+ * own packages. */
 static const char *save_set(const Probe *p, const SavedSet *old, SavedSet *set, Packages wanted) {
         uint64_t database = package_database_stamp(p->root);
         const char *blocker = NULL;
@@ -378,19 +457,29 @@ static const char *save_set(const Probe *p, const SavedSet *old, SavedSet *set, 
         if (package_database_stamp(p->root) != database)
                 return "the installed packages changed while they were being saved";
 
-        FOREACH(unsaved, reply.unsaved) {
-                blocker = text_excerpt(p->arena, unsaved->cause);
-                if (package_moves_with_driver(unsaved->name))
-                        return blocker;
+        FOREACH(package, wanted) {
+                Role role = role_of(p, package, set->version);
+                const char *cause = unsaved_cause(p->arena, &reply, package);
 
+                FOREACH(saved, reply.packages)
+                        if (streq(saved->name, package->name)) {
+                                saved->spare = !package->of_driver;
+                                saved->optional = role == ROLE_LEFTOVER;
+                                saved->kernel = kernel_of_package(p, saved);
+                        }
+
+                if (cause && role == ROLE_OWN)
+                        return cause;
+                if (!cause || !upgrade_replaces(set->upgrade, package))
+                        continue;
+
+                /* The next survey tries again. */
                 set->stamp = 0;
+                if (role == ROLE_OTHER)
+                        blocker = cause;
         }
 
         set->packages = reply.packages;
-        FOREACH(package, set->packages) {
-                package->spare = !package_moves_with_driver(package->name);
-                package->kernel = kernel_of_package(p, package);
-        }
 
         int r = saved_set_write(p->arena, set, &error);
         if (r < 0)
@@ -612,7 +701,7 @@ static Status confirm(const Root *root, const SavedSet *set, Error *error) {
                 return fail(error, STATUS_FAILED, "its packages are installed, but the libraries are %s",
                             or_else(libraries, "missing"));
 
-        /* A module that is still to be built is the repair's next step. */
+        /* A module that akmods has still to build is the repair's next step. */
         if (set->modules == MODULES_BUILT || !next->release || streq(next->release, set->bare_kernel))
                 return STATUS_DONE;
 
@@ -656,6 +745,13 @@ static Status restore(const Root *root, const char *name, Error *error) {
         if (blocker)
                 return fail(error, STATUS_REFUSED, "%s", blocker);
 
+        /* Kernels may have been installed since the set was saved. */
+        Coverage coverage = {
+                .required = set.kernels,
+                .optional = kernels_with_module(p, NULL),
+                .bare_kernel = set.bare_kernel,
+        };
+
         Status status = install_set(p, &set, error);
         if (status != STATUS_DONE)
                 return status;
@@ -663,6 +759,10 @@ static Status restore(const Root *root, const char *name, Error *error) {
         status = confirm(root, &set, error);
         if (status != STATUS_DONE)
                 return status;
+
+        r = coverage_restore(manager_find(set.manager), &coverage, error);
+        if (r < 0)
+                return STATUS_FAILED;
 
         /* The driver that was left is nothing to go back to. */
         saved_sets_retain(root->arena, strings_of(root->arena, ARGV(set.name)));

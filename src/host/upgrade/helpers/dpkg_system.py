@@ -153,6 +153,9 @@ class Dpkg(System):
     def automatic(self) -> FrozenSet[str]:
         return frozenset(ask("apt-mark", "showauto").split())
 
+    def manual(self) -> FrozenSet[str]:
+        return frozenset(ask("apt-mark", "showmanual").split())
+
     def is_held(self, package: Package, version: Optional[str]) -> bool:
         return self.controls[package]["Status"].startswith("hold ")
 
@@ -206,6 +209,9 @@ class Dpkg(System):
                 change("apt-mark", mark, "--", *sorted(marked))
 
     def apply(self, plan: Plan, automatic: FrozenSet[str]) -> bool:
+        # As apt does, so that DKMS finds the compiler that it found for the install.
+        os.environ["PATH"] = apt_pkg.config.find("DPkg::Path") or os.environ["PATH"]
+
         if plan.remove and not change(*DPKG, "--remove", *(package.label for package in plan.remove)):
             return False
 

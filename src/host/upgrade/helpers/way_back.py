@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Dict, FrozenSet, List, NamedTuple, Optional, Set
 
@@ -73,6 +74,10 @@ class System(ABC):
     @abstractmethod
     def automatic(self) -> FrozenSet[str]:
         """The names that are marked as automatically installed, if an install would lose that mark."""
+
+    def manual(self) -> FrozenSet[str]:
+        """The names that the administrator is known to have asked for."""
+        return frozenset()
 
     @abstractmethod
     def is_held(self, package: Package, version: Optional[str]) -> bool:
@@ -217,12 +222,38 @@ def find(system: System, name: str, version: str) -> List[Package]:
     return packages
 
 
+def downloaded(system: System, name: str, version: str, caches: List[Path]) -> List[Package]:
+    prefix = glob.escape(name.partition(":")[0])
+    paths = [path for cache in caches for suffix in ("_*.deb", "-[0-9]*.rpm") for path in cache.rglob(prefix + suffix)]
+
+    for path in paths:
+        with suppress(Failure):
+            package = system.read(path)
+            if (package.name, package.version) == (name, version):
+                return [package]
+    return []
+
+
+def can_stay_changed(system: System, package: Package, changes: List[Message], caches: List[Path]) -> bool:
+    """Whether the pending upgrade's change of this package would go with all that is installed now."""
+    versions = [change["to"] for change in changes if change["name"] == package.name]
+    if not versions:
+        return False
+
+    plan = Plan(downloaded(system, package.name, versions[0], caches), []) if versions[0] else Plan([], [package])
+    if not plan.install and not plan.remove:
+        return False
+    return set(system.problems(plan)) <= set(system.problems(Plan([], [])))
+
+
 def save(system: System, request: Message) -> Message:
     packages = [package for entry in request["wanted"] for package in find(system, entry["name"], entry["version"])]
     automatic = system.automatic()
     saver = Saver(system, request)
 
     saver.gather(packages)
+    unsaved = [package for package in saver.missing(packages)
+               if not can_stay_changed(system, package, request["changes"], saver.caches)]
 
     return {
         "packages": [{
@@ -233,8 +264,7 @@ def save(system: System, request: Message) -> Message:
             "sha256": saver.digests[package.label],
             "automatic": package.name in automatic,
         } for package in packages if package.label in saver.digests],
-        "unsaved": [{"name": package.name, "cause": saver.causes[package.label]}
-                    for package in saver.missing(packages)],
+        "unsaved": [{"name": package.name, "cause": saver.causes[package.label]} for package in unsaved],
     }
 
 
@@ -251,7 +281,7 @@ def select(packages: List[Package], entries: List[Message]) -> List[Package]:
 
 
 class Planner:
-    """Starts from what has to be installed and removed, and adds only what the dependencies force."""
+    """Starts from what has to be installed and removed, and adds what the dependencies force or allow."""
 
     def __init__(self, system: System, request: Message) -> None:
         folder = Path(request["folder"])
@@ -261,6 +291,8 @@ class Planner:
         self.system = system
         self.spare = [package for package in saved if package.name in spare_names and not self.is_in_place(package)]
         self.removable = select(system.installed, request["removable"])
+        self.optional = select(saved, [entry for entry in request["packages"] if entry["optional"]])
+        self.added = select(self.removable, [{**change, "version": change["to"]} for change in request["changes"]])
         self.plan = Plan(install=[package for package in saved if self.must_install(package, spare_names)],
                          remove=select(system.installed, request["unwanted"]))
 
@@ -320,6 +352,16 @@ class Planner:
         self.plan.install.extend(providers)
         return bool(providers)
 
+    def give_up_optional(self, problem: Problem) -> bool:
+        """An old kernel's modules stay out if a package that they need could not be saved."""
+        packages = [package for package in self.optional if package.label == problem.owner]
+        packages = [package for package in packages if package in self.plan.install]
+
+        for package in packages:
+            self.plan.install.remove(package)
+            self.removable.extend(self.namesakes(package))
+        return bool(packages)
+
     def resolve(self) -> None:
         # What is broken among other packages today is not for a rollback to mend.
         ours = {package.name for package in self.plan.install + self.spare + self.removable}
@@ -330,8 +372,32 @@ class Planner:
             problems = [problem for problem in self.system.problems(self.plan) if problem not in tolerated]
             if not problems:
                 return
-            if not any(self.solve(problem) for problem in problems):
+            if any(self.solve(problem) for problem in problems):
+                continue
+            if not any(self.give_up_optional(problem) for problem in problems):
                 raise Failure(f"going back would break a dependency: {problems[0].text}")
+
+    def remove_unneeded(self) -> None:
+        """Of the packages that the upgrade added. They may need each other, so it starts from removing them all."""
+        going = [package for package in self.added if package not in self.plan.remove]
+        if not going:
+            return
+
+        manual = self.system.manual()
+        going = [package for package in going if package.name not in manual and not self.system.is_held(package, None)]
+        offered = {package: package.provides | set(map(str, self.system.files(package))) for package in going}
+        tolerated = set(self.system.problems(self.plan))
+
+        while going:
+            problems = set(self.system.problems(Plan(self.plan.install, self.plan.remove + going))) - tolerated
+            if not problems:
+                self.plan.remove.extend(going)
+                return
+
+            needed = {name for problem in problems for name in problem.names}
+            rest = [package for package in going if not offered[package] & needed]
+            # If it cannot be told which of them is needed, they all stay.
+            going = rest if rest != going else []
 
     def respect_hold(self, package: Package, version: Optional[str]) -> None:
         if self.system.is_held(package, version):
@@ -352,6 +418,7 @@ def make_plan(system: System, request: Message) -> Plan:
 
     planner = Planner(system, request)
     planner.resolve()
+    planner.remove_unneeded()
     planner.respect_holds()
     return planner.plan
 
