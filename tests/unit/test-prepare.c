@@ -9,6 +9,7 @@
 #include "suites.h"
 
 #define RELEASE "6.8.0-9-generic"
+#define SEARCH_PATH "/opt/toolchain:/usr/sbin:/usr/bin"
 #define V100 0x1db4
 #define A100 0x20b0
 #define B200 0x2901
@@ -47,6 +48,7 @@ static const struct {
         const char *version;
         const char *list_folder, *list;
         const char *license, *alias; /* of the new module; with no license there is none yet */
+        bool installed_open;
         const char *blocker;
 } supports[] = {
         { "a branch that drops Volta", V100, "590.44.01", .blocker = "branch 580 is the last" },
@@ -59,7 +61,8 @@ static const struct {
         { "a GPU that nobody lists", UNKNOWN_GPU, "590.44.01", "nvidia-driver", LEGACY_A100, .blocker = NULL },
         { "the open module on Volta", V100, "580.95.05", .license = "Dual MIT/GPL", .blocker = "from Turing on" },
         { "the proprietary module on Blackwell", B200, "580.95.05", .license = "NVIDIA", .blocker = "only the open" },
-        { "a flavour that is not known yet", B200, "580.95.05", .blocker = NULL },
+        { "no module yet, after the open one", B200, "580.95.05", .installed_open = true, .blocker = NULL },
+        { "no module yet, after the proprietary one", B200, "580.95.05", .blocker = "only the open" },
         { "aliases that have it", A100, "580.95.05", .license = "NVIDIA", .alias = "pci:v000010DEd*" },
         { "aliases that lack it", A100, "580.95.05", .license = "NVIDIA", .alias = "pci:v000010DEd00002330*",
           .blocker = "aliases do not list it" },
@@ -67,8 +70,8 @@ static const struct {
 
 START_TEST(the_new_driver_has_to_support_the_gpus) {
         __typeof__(supports[0]) *row = &supports[_i];
-        DriverFacts facts = { .loaded = "570.86.15" };
-        const char *module = NULL;
+        DriverFacts facts = { .loaded = "570.86.15", .disk = { .path = "/nvidia.ko", .open = row->installed_open } };
+        Modinfo info = { .version = row->version, .license = row->license };
 
         /* The installed driver's list has it as current, which says nothing of the new one. */
         APPEND(scratch, facts.gpus,
@@ -80,15 +83,11 @@ START_TEST(the_new_driver_has_to_support_the_gpus) {
 
         if (row->list)
                 put(arena_printf(scratch, "/usr/share/doc/%s/supported-gpus.json", row->list_folder), row->list);
-        if (row->license) {
-                Modinfo info = { .version = row->version, .license = row->license };
+        if (row->alias)
+                APPEND(scratch, info.aliases, row->alias);
 
-                if (row->alias)
-                        APPEND(scratch, info.aliases, row->alias);
-                module = put_bytes("/nvidia.ko", modinfo_stub(scratch, &info));
-        }
-
-        const char *blocker = support_blocker(&(Probe){ &root, scratch, &facts }, &root, row->version, module);
+        const char *blocker =
+                support_blocker(&(Probe){ &root, scratch, &facts }, &root, row->version, row->license ? &info : NULL);
         ASSERT_SAYS(row->name, blocker, row->blocker);
         ASSERT_TEXT("the host's facts", facts.gpus.items[0].listed.source, "/old/supported-gpus.json");
 }
@@ -120,7 +119,8 @@ static const struct {
         { "/usr/src/headers/.config", true },
         { "/usr/bin/x86_64-linux-gnu-gcc-12", true },
         { "/usr/lib/gcc/x86_64-linux-gnu/12/cc1", true },
-        { "/usr/local/bin/cc", true },
+        { "/opt/toolchain/cc", true },
+        { "/usr/local/bin/cc", false },
         { "/usr/sbin/dkms", true },
         { "/etc/dkms/nvidia.conf", true },
         { "/etc/dkms/framework.conf.d/key.conf", true },
@@ -135,9 +135,10 @@ START_TEST(a_build_is_out_of_date_once_an_input_changes) {
         put("/lib/modules/" RELEASE "/modules.dep", "old");
         ck_assert_int_eq(symlink("/usr/src/headers", root_outer_path(&root, "/lib/modules/" RELEASE "/build")), 0);
 
-        uint64_t before = build_inputs_stamp(&root, RELEASE);
+        uint64_t before = build_inputs_stamp(&root, RELEASE, SEARCH_PATH);
         put(edits[_i].path, "changed");
-        ck_assert_msg((build_inputs_stamp(&root, RELEASE) != before) == edits[_i].matters, "%s", edits[_i].path);
+        ck_assert_msg((build_inputs_stamp(&root, RELEASE, SEARCH_PATH) != before) == edits[_i].matters, "%s",
+                      edits[_i].path);
 }
 END_TEST
 

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "base/log.h"
 #include "host/driver/modinfo.h"
 #include "host/driver/signature.h"
 #include "host/probe.h"
@@ -144,6 +145,12 @@ static const char *signature_enforcement(const Probe *p, bool *ret_known) {
         return NULL;
 }
 
+bool signatures_are_enforced(const Probe *p) {
+        bool known;
+
+        return signature_enforcement(p, &known);
+}
+
 static const char *describe_enrolment(Answer enrolled) {
         if (enrolled == ANSWER_YES)
                 return "is among the kernel's keys";
@@ -204,21 +211,19 @@ void judge_signature(const Probe *p, const Modinfo *info, Module *module) {
         judge_signer(p, info, enforcement, module);
 }
 
-const char *signature_blocker(const Probe *p, const char *path) {
+const char *signature_blocker(const Probe *p, const Modinfo *info) {
         Module module = {};
-        Modinfo info;
 
-        if (modinfo_read(p->arena, path, &info) < 0)
-                return NULL;
-
-        judge_signature(p, &info, &module);
+        judge_signature(p, info, &module);
+        if (module.signature_passes == ANSWER_UNKNOWN)
+                log_warning("Going on without checking the new module's key: %s.", module.signature_detail);
         if (module.signature_passes != ANSWER_NO)
                 return NULL;
 
         return arena_printf(p->arena,
                             "The kernel would refuse module %s: %s. Install a package whose key is enrolled, or enrol "
                             "that key with mokutil and reboot.",
-                            info.version, module.signature_detail);
+                            info->version, module.signature_detail);
 }
 
 /* The last value in DKMS's settings, which are a shell script; or NULL. */
@@ -264,9 +269,14 @@ const char *signature_blocker_to_dkms(const Probe *p) {
         const char *enforcement = signature_enforcement(p, &known);
         const char *certificate = dkms_certificate(p);
 
-        /* What a script or a variable leads to cannot be told. */
-        if (!enforcement || dkms_setting(p, "sign_tool") || strchr(certificate, '$'))
+        if (!enforcement)
                 return NULL;
+
+        if (dkms_setting(p, "sign_tool") || strchr(certificate, '$')) {
+                log_warning("Going on without checking the new module's key: a script or a variable in DKMS's settings "
+                            "chooses it.");
+                return NULL;
+        }
 
         if (certificate_is_enrolled(p, certificate) == ANSWER_NO)
                 return arena_printf(p->arena,

@@ -22,6 +22,9 @@ test_build_is_the_same() {
 test_build_copy_command() {
         local modules=$test_build_folder/$kernelver/module index name folder kept
 
+        # They may have waited on the disk for weeks, and DKMS will sign whatever it gets.
+        sha256sum --check --strict "$test_build_folder/$kernelver/SHA256SUMS" &>/dev/null || return
+
         ((${#BUILT_MODULE_NAME[@]} > 0)) || return
         for index in "${!BUILT_MODULE_NAME[@]}"; do
                 name=${BUILT_MODULE_NAME[index]}

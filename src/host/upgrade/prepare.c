@@ -2,8 +2,9 @@
  *
  * The packages are listed, and those with the driver's module, its source or its list of GPUs are unpacked into the
  * cache. None of their scripts is run. From these files the survey tells whether the new driver supports the GPUs,
- * whether the kernel would accept its signature, whether there is room for it, and whether it builds (test-build.h).
- * The first test that fails is the upgrade's blocker. One that this host has no tool for is left out. */
+ * whether it keeps the flavour, whether the kernel would accept its signature, whether there is room for it, and
+ * whether it builds (test-build.h). The first test that fails is the upgrade's blocker. One that cannot be made is left
+ * out, and the journal says so. */
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -18,17 +19,20 @@
 #include "core/diagnose/gpus.h"
 #include "host/driver/build.h"
 #include "host/driver/modinfo.h"
+#include "host/driver/module.h"
 #include "host/driver/signature.h"
 #include "host/driver/supported-gpus.h"
 #include "host/room.h"
+#include "host/upgrade/coverage.h"
 #include "host/upgrade/prepare.h"
 #include "host/upgrade/test-build.h"
 
 #define FORMAT 1
 #define INDEX_MAX (16 * MEBIBYTE)
+#define SIGNATURE_MAX ((size_t) 64 * 1024)
 #define UNPACK_TIMEOUT (30 * USEC_PER_MINUTE)
 #define BLOCK_SIZE 4096
-#define WANTED_FILES "/usr/src/nvidia* */supported-gpus.json */lib/modules/*/nvidia*.ko*"
+#define WANTED_FILES "/usr/src/nvidia* */supported-gpus.json */lib/modules/*/nvidia*.ko* */nvidia.mod.o"
 
 /* Operators know this folder, and the test build's unit, by the name "trial". */
 #define FOLDER CACHE_DIRECTORY "/trial"
@@ -42,7 +46,9 @@
 #define STATE_ROOM (32 * MEBIBYTE)
 
 #define INITRAMFS_IMAGES "/boot/initrd.img-* initrd-* initramfs-*.img"
-#define MODULE_FILES "nvidia.ko* nvidia-current.ko* nvidia-current-open.ko* nvidia-tesla.ko* nvidia-open.ko*"
+/* Debian gives the main module names such as nvidia-current-open and nvidia-tesla-535. */
+#define MODULE_FILES MODULE_SUFFIXES("nvidia*")
+#define OTHER_MODULES "*-uvm *-drm *-modeset *-peermem *-vfio *-fs"
 
 /* It is written last, so it vouches for the tree. */
 typedef struct Index {
@@ -284,17 +290,20 @@ static const Gpu *unfit_gpu(const DriverFacts *facts, const Module *module) {
         return found;
 }
 
-const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const char *module_path) {
-        DriverFacts facts = facts_by_new_list(p, unpacked, version);
-        Module module = { .version = version, .open = facts.disk.open };
-        Modinfo info;
+/* The running kernel's, or else the next boot's. It has no path if neither has one. */
+static const Module *installed_module(const DriverFacts *facts) {
+        return facts->disk.path ? &facts->disk : &facts->next;
+}
 
-        if (module_path && modinfo_read(p->arena, module_path, &info) >= 0) {
-                module.open = modinfo_is_open(&info);
-                module.aliases = info.aliases;
-        } else if (module_serves_gpus(&facts, &(Module){ .version = version, .open = !module.open }))
-                /* The upgrade may change the flavour. */
-                return NULL;
+const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const Modinfo *info) {
+        DriverFacts facts = facts_by_new_list(p, unpacked, version);
+        Module module = { .version = version, .open = facts.loaded_open == ANSWER_YES };
+
+        if (info) {
+                module.open = modinfo_is_open(info);
+                module.aliases = info->aliases;
+        } else if (installed_module(&facts)->path)
+                module.open = installed_module(&facts)->open;
 
         if (module_serves_gpus(&facts, &module))
                 return NULL;
@@ -313,16 +322,18 @@ typedef struct Upcoming {
         Root unpacked;
         Demands sizes;
         const char *source; /* the name of its DKMS source, or NULL */
-        Strings kernels;    /* that this would be built for */
+        Strings required;   /* the kernels that this has to build for */
+        Strings kernels;    /* those, and the others that have a module to lose */
 } Upcoming;
 
-static TestBuild test_build_of(const Root *unpacked, const char *source, const char *version, const char *release) {
+/* For no kernel yet. */
+static TestBuild test_build_of(const Root *unpacked, const char *source, const Pending *pending) {
         return (TestBuild){
                 .folder = BUILDS,
                 .sources = root_outer_path(unpacked, "/usr/src"),
                 .name = source,
-                .version = version,
-                .release = release,
+                .version = pending->version,
+                .search_path = build_search_path(unpacked->arena, pending->manager),
         };
 }
 
@@ -339,19 +350,28 @@ static const char *newest_kernel(const Root *root) {
         return newest;
 }
 
-static Strings kernels_to_build_for(const Probe *p, const Pending *pending) {
+static bool has_headers(const Probe *p, const char *release) {
+        return root_exists(p->root, arena_printf(p->arena, "/lib/modules/%s/build/include", release));
+}
+
+static void choose_kernels(Upcoming *u) {
+        const Probe *p = u->p;
         const char *releases[] = {
                 p->facts->disk.release,
                 p->facts->next.release,
                 /* A .deb builds for this one too, and fails to install if it cannot. */
-                streq(pending->manager, "apt") ? newest_kernel(p->root) : NULL,
+                streq(u->pending->manager, "apt") ? newest_kernel(p->root) : NULL,
         };
-        Strings kernels = {};
+        Strings others = kernels_with_module(p, driver_library_version(p->facts));
 
         FOREACH_ELEMENT(release, releases)
-                if (*release && root_exists(p->root, arena_printf(p->arena, "/lib/modules/%s/build/include", *release)))
-                        strings_add(p->arena, &kernels, *release);
-        return kernels;
+                if (*release && has_headers(p, *release))
+                        strings_add(p->arena, &u->required, *release);
+
+        strings_extend(p->arena, &u->kernels, u->required);
+        FOREACH(release, others)
+                if (has_headers(p, *release))
+                        strings_add(p->arena, &u->kernels, *release);
 }
 
 static uint64_t source_size(const Upcoming *u) {
@@ -419,57 +439,163 @@ static const char *build_blocker(const Upcoming *u) {
                 return NULL;
         }
 
+        TestBuild build = test_build_of(&u->unpacked, u->source, u->pending);
+        build.room = BUILD_GROWTH * source_size(u);
+
         forget_other_kernels(u);
         FOREACH(release, u->kernels) {
-                TestBuild build = test_build_of(&u->unpacked, u->source, u->pending->version, *release);
-
-                build.room = BUILD_GROWTH * source_size(u);
+                build.release = *release;
 
                 const char *blocker = test_build_run(u->p->arena, &build);
-                if (blocker)
+                if (!blocker)
+                        continue;
+                if (strings_contain(u->required, *release))
                         return blocker;
+
+                log_warning("Going on, since the next boot does not start kernel %s. %s", *release, blocker);
         }
         return NULL;
 }
 
-/* One from a test build, or one that a package has precompiled, for whichever kernel; or NULL. */
-static const char *new_module(const Upcoming *u) {
-        static const char *const places[] = { "*", "*/*", "*/*/*", "*/*/*/*" };
-        static const char *const folders[] = { "/lib/modules", "/usr/lib/modules" };
-
-        Strings paths = root_glob(u->p->root, BUILDS "/*/module/" MODULE_FILES);
-        if (paths.n > 0)
-                return paths.items[0];
+/* The unpacked files that match the globs, in the places where packages have modules or their parts. */
+static Strings find_module_files(const Root *root, const char *globs) {
+        static const char *const folders[] = { "/lib/modules", "/usr/lib/modules", "/usr/lib64/nvidia" };
+        static const char *const depths[] = { "*", "*/*", "*/*/*", "*/*/*/*", "*/*/*/*/*" };
+        Arena *arena = root->arena;
+        Strings paths = {};
 
         FOREACH_ELEMENT(folder, folders)
-                FOREACH_ELEMENT(place, places) {
-                        paths = root_glob(&u->unpacked,
-                                          arena_printf(u->p->arena, "%s/*/%s/" MODULE_FILES, *folder, *place));
-                        if (paths.n > 0)
-                                return root_outer_path(&u->unpacked, paths.items[0]);
+                FOREACH_ELEMENT(depth, depths) {
+                        const char *pattern = arena_printf(arena, "%s/%s/%s", *folder, *depth, globs);
+
+                        strings_extend(arena, &paths, root_glob(root, pattern));
                 }
+        return paths;
+}
+
+/* The first of these that is the driver's main module, or a part of it with its licence. */
+static Modinfo *read_first(const Root *root, Strings paths) {
+        Modinfo *info = NEW(root->arena, Modinfo);
+
+        FOREACH(path, paths) {
+                if (matches(module_file_stem(root->arena, *path), OTHER_MODULES))
+                        continue;
+                if (modinfo_read(root->arena, root_outer_path(root, *path), info) >= 0)
+                        return info;
+        }
         return NULL;
+}
+
+/* libkmod reads a signature only from the end of a module. */
+static int append_signature(const Root *root, const char *path, Modinfo *info) {
+        _cleanup_(buffer_done) Buffer module = {};
+        Bytes stub = modinfo_stub(root->arena, info);
+        Bytes signature;
+
+        int r = root_read(root, path, SIGNATURE_MAX, &signature);
+        if (r < 0)
+                return r;
+
+        buffer_append(&module, stub.data, stub.size);
+        buffer_append(&module, signature.data, signature.size);
+
+        _cleanup_(closep) int fd = file_in_memory(module.data, module.size);
+        if (fd < 0)
+                return fd;
+        return modinfo_read(root->arena, fd_path(root->arena, fd), info);
+}
+
+typedef struct NewModule {
+        const Modinfo *info; /* NULL if the packages have none that can be read */
+        bool signature_is_known;
+} NewModule;
+
+/* NVIDIA's precompiled rpm and Ubuntu's proprietary modules come as objects and a signature, which a script joins. */
+static NewModule unlinked_module(const Root *root) {
+        Strings anchors = find_module_files(root, "nvidia.mod.o");
+        Arena *arena = root->arena;
+
+        if (anchors.n == 0)
+                return (NewModule){};
+
+        const char *folder = dirname(arena_strdup(arena, anchors.items[0]));
+        Strings objects = root_glob(root, arena_printf(arena, "%s/nvidia.o", folder));
+        Strings signatures = root_glob(root, arena_printf(arena, "%s/nvidia.sig nvidia.ko.sig", folder));
+
+        strings_extend(arena, &objects, root_glob(root, arena_printf(arena, "%s/nvidia/*.o", folder)));
+
+        Modinfo *info = read_first(root, objects);
+        if (!info || signatures.n == 0)
+                return (NewModule){ .info = info };
+
+        int r = append_signature(root, signatures.items[0], info);
+        return (NewModule){ .info = info, .signature_is_known = r >= 0 };
+}
+
+/* One from a test build, or one that a package has precompiled, for whichever kernel. */
+static NewModule new_module(const Upcoming *u) {
+        const Modinfo *built = read_first(u->p->root, root_glob(u->p->root, BUILDS "/*/module/" MODULE_FILES));
+        if (built)
+                return (NewModule){ .info = built };
+
+        const Modinfo *precompiled = read_first(&u->unpacked, find_module_files(&u->unpacked, MODULE_FILES));
+        if (precompiled)
+                return (NewModule){ .info = precompiled, .signature_is_known = true };
+        return unlinked_module(&u->unpacked);
+}
+
+static bool changes_version(const Upcoming *u) {
+        return !streq(u->pending->version, driver_library_version(u->p->facts));
 }
 
 /* The installed version is the diagnosis's to judge. */
 static const char *gpu_blocker(const Upcoming *u) {
-        if (streq(u->pending->version, driver_library_version(u->p->facts)))
+        if (!changes_version(u))
                 return NULL;
-        return support_blocker(u->p, &u->unpacked, u->pending->version, new_module(u));
+        return support_blocker(u->p, &u->unpacked, u->pending->version, new_module(u).info);
+}
+
+static const char *flavour_name(bool open) {
+        return open ? "open" : "proprietary";
+}
+
+/* A package's name need not tell its flavour. */
+static const char *flavour_blocker(const Upcoming *u) {
+        const Module *installed = installed_module(u->p->facts);
+        const Modinfo *info = new_module(u).info;
+
+        if (!info && changes_version(u))
+                log_warning("Going on without checking the new module's flavour and aliases: the module cannot be read "
+                            "before the install.");
+        if (!info || !installed->path || modinfo_is_open(info) == installed->open)
+                return NULL;
+
+        return arena_printf(u->p->arena,
+                            "The upgrade would replace the %s kernel module by the %s one. If you want that, install "
+                            "driver %s yourself.",
+                            flavour_name(installed->open), flavour_name(!installed->open), u->pending->version);
 }
 
 static const char *key_blocker(const Upcoming *u) {
+        if (!signatures_are_enforced(u->p))
+                return NULL;
         if (u->source)
                 return signature_blocker_to_dkms(u->p);
 
-        const char *module = new_module(u);
-        return module ? signature_blocker(u->p, module) : NULL;
+        NewModule module = new_module(u);
+        if (module.signature_is_known)
+                return signature_blocker(u->p, module.info);
+
+        if (module.info || changes_version(u))
+                log_warning("Going on without checking the new module's key: its signature cannot be read before the "
+                            "install.");
+        return NULL;
 }
 
 const char *prepare_upgrade(const Probe *p, const Pending *pending) {
         /* The GPUs are judged twice: the list may spare a build, and the built module tells its flavour and aliases. */
         static const char *(*const checks[])(const Upcoming *) = {
-                gpu_blocker, key_blocker, room_blocker, build_blocker, gpu_blocker,
+                gpu_blocker, key_blocker, room_blocker, build_blocker, flavour_blocker, gpu_blocker,
         };
         Upcoming u = { .p = p, .pending = pending, .unpacked = { .arena = p->arena, .folder = TREE } };
         Error error;
@@ -485,7 +611,8 @@ const char *prepare_upgrade(const Probe *p, const Pending *pending) {
                 return arena_printf(p->arena, "The downloaded packages cannot be unpacked: %s.", error.message);
 
         u.source = build_dkms_source(&u.unpacked, pending->version);
-        u.kernels = kernels_to_build_for(p, pending);
+        if (u.source)
+                choose_kernels(&u);
 
         FOREACH_ELEMENT(check, checks) {
                 const char *blocker = (*check)(&u);
@@ -509,19 +636,20 @@ void prepare_before_install(const Pending *pending) {
                 return;
 
         /* All are compared before the first offer, which is itself a change of DKMS's settings. */
+        TestBuild build = test_build_of(&unpacked, source, pending);
         Strings folders = root_glob(&(Root){ .arena = arena }, BUILDS "/*");
         FOREACH(folder, folders) {
-                TestBuild build = test_build_of(&unpacked, source, pending->version, path_basename(*folder));
+                build.release = path_basename(*folder);
 
                 if (test_build_is_current(arena, &build))
                         APPEND(arena, releases, build.release);
                 else
-                        log_info("Not reusing the test build for kernel %s: it is out of date.", build.release);
+                        log_info("Not reusing the test build for kernel %s: it has failed, or is out of date.",
+                                 build.release);
         }
 
         FOREACH(release, releases) {
-                TestBuild build = test_build_of(&unpacked, source, pending->version, *release);
-
+                build.release = *release;
                 build_reuse_offer(arena, &build);
         }
 }

@@ -2,6 +2,7 @@
 
 /* Tests a downloaded upgrade with nobody disturbed, so that a driver that cannot work costs no drain. */
 
+#include "host/driver/modinfo.h"
 #include "host/probe.h"
 
 /* In the survey, after the download. Returns a blocker, or NULL. */
@@ -13,5 +14,5 @@ void prepare_before_install(const Pending *pending);
 void prepare_forget(void);
 
 /* Why that version of the driver could not run this host's GPUs, or NULL. It goes by the list of GPUs in `unpacked`,
- * and by the module's file if there is one. What is not known is no blocker. Exported for the tests. */
-const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const char *module_path);
+ * and by the new module unless that is NULL. What is not known is no blocker. Exported for the tests. */
+const char *support_blocker(const Probe *p, const Root *unpacked, const char *version, const Modinfo *info);

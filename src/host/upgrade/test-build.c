@@ -19,12 +19,22 @@
         "dkms make gcc gcc-[0-9] gcc-[0-9][0-9] binutils clang* lld* dwarves pahole linux-headers-* linux-kbuild-* " \
         "proxmox-headers-* kernel*-devel *ofed-kernel* *ofa_kernel*"
 
+/* How the compiler, the linker, make and the shell say that the host had too little of something. */
+#define SHORTAGES                                                                                                \
+        "*No?space?left?on?device* *Disk?quota?exceeded* *Cannot?allocate?memory* *memory?exhausted* "           \
+        "*out?of?memory?allocating* *ERROR:?out?of?memory *Killed?signal* *:?Killed?(program* *with?signal?9?* " \
+        "make*?Killed make*?Error?137 *bad?exit?status:?137*"
+
 #define FORMAT 1
 #define UNIT "gpu-lockstep-trial.service"
 #define DKMS_TREE "/var/lib/dkms"
 #define BUILD_TIMEOUT (2 * USEC_PER_HOUR)
 #define TOOL_TIMEOUT (10 * USEC_PER_MINUTE)
 #define LOG_MAX (256 * MEBIBYTE)
+#define RETRY_FIRST (2 * USEC_PER_HOUR)
+#define RETRY_MOST USEC_PER_DAY
+/* With less than this free after a failure, the log may have had no room to say so. */
+#define ROOM_MIN (16 * MEBIBYTE)
 #define SIGNATURE_MAGIC "~Module signature appended~\n"
 
 DEFINE_CLEANUP(FTS *, fts_close)
@@ -56,14 +66,12 @@ static uint64_t tree_stamp(const Root *root, const char *path) {
         return text_hash(arena_printf(root->arena, "%s %" PRIu64, path, sum));
 }
 
-uint64_t build_inputs_stamp(const Root *root, const char *release) {
+uint64_t build_inputs_stamp(const Root *root, const char *release, const char *search_path) {
         Arena *arena = root->arena;
         const char *patterns[] = {
                 arena_printf(arena, "/lib/modules/%s/build source", release),
                 /* Distributions keep these apart, behind links. */
                 arena_printf(arena, "/lib/modules/%s/build/scripts tools", release),
-                "/usr/bin/" BUILD_TOOLS,
-                "/usr/local/bin/" BUILD_TOOLS,
                 "/usr/lib libexec/gcc/*/*/cc1",
                 "/usr/sbin bin/dkms",
                 "/etc/dkms/*.conf framework.conf.d",
@@ -71,17 +79,24 @@ uint64_t build_inputs_stamp(const Root *root, const char *release) {
                 "/usr/src/ofa_kernel",
                 "/var/lib/dkms/mlnx-ofed-kernel",
         };
-        uint64_t sum = 0;
+        Strings folders = text_split(arena, search_path, ":");
+        uint64_t sum = text_hash(search_path);
+        Strings inputs = {};
 
-        FOREACH_ELEMENT(pattern, patterns) {
-                Strings paths = root_glob(root, *pattern);
+        FOREACH_ELEMENT(pattern, patterns)
+                strings_extend(arena, &inputs, root_glob(root, *pattern));
+        FOREACH(folder, folders)
+                strings_extend(arena, &inputs, root_glob(root, arena_printf(arena, "%s/" BUILD_TOOLS, *folder)));
 
-                FOREACH(path, paths)
-                        sum += tree_stamp(root, *path);
-        }
+        FOREACH(input, inputs)
+                sum += tree_stamp(root, *input);
 
         /* A stored number has to fit a signed integer. */
         return sum & INT64_MAX;
+}
+
+static uint64_t inputs_of(Arena *arena, const TestBuild *build) {
+        return build_inputs_stamp(&(Root){ .arena = arena }, build->release, build->search_path);
 }
 
 const char *build_input_among(Changes changes) {
@@ -95,10 +110,14 @@ const char *build_input_among(Changes changes) {
 typedef struct Result {
         uint64_t inputs;
         const char *failure; /* NULL if it was built */
+
+        /* Only if the failure is the host's, and not the driver's. */
+        uint64_t attempts;
+        usec_t retry_at; /* wall clock */
 } Result;
 
 #define SELF Result
-static const Schema result_schema = SCHEMA(NUMBER(inputs), STRING(failure));
+static const Schema result_schema = SCHEMA(NUMBER(inputs), STRING(failure), NUMBER(attempts), NUMBER(retry_at));
 #undef SELF
 
 /* The end of a signed module. The signature lies just before it. */
@@ -124,8 +143,6 @@ static const char *const unit_properties[] = {
         "PrivateTmp=yes",
         "PrivateDevices=yes",
         "PrivateNetwork=yes",
-        /* As in the install. */
-        ("Environment=LC_ALL=C PATH=" SYSTEM_PATH),
         /* With no program to sign with, DKMS does not make a key either. */
         "Environment=sign_file=/dev/null",
 };
@@ -167,10 +184,9 @@ static bool result_load(Arena *arena, const TestBuild *build, uint64_t inputs, R
 }
 
 bool test_build_is_current(Arena *arena, const TestBuild *build) {
-        uint64_t inputs = build_inputs_stamp(&(Root){ .arena = arena }, build->release);
         Result result;
 
-        return result_load(arena, build, inputs, &result) && !result.failure;
+        return result_load(arena, build, inputs_of(arena, build), &result) && !result.failure;
 }
 
 /* The private tree is mounted over DKMS's own, since a module has the paths of its source files in it. The host's other
@@ -192,6 +208,7 @@ static Command build_command(Arena *arena, const TestBuild *build, const char *d
 
         FOREACH_ELEMENT(property, unit_properties)
                 APPEND(arena, properties, *property);
+        APPEND(arena, properties, arena_printf(arena, "Environment=LC_ALL=C PATH=%s", build->search_path));
         APPEND(arena, properties, arena_printf(arena, "RuntimeMaxSec=%" PRIu64, BUILD_TIMEOUT / USEC_PER_SEC));
 
         FOREACH(property, properties)
@@ -235,6 +252,25 @@ static int module_decompress(const char *path, Error *error) {
         return 0;
 }
 
+/* The override checks these with the same program. */
+static int write_checksums(Arena *arena, const TestBuild *build, Error *error) {
+        Strings words = strings_of(arena, ARGV("sha256sum", "--"));
+        const char *path = path_in(arena, build, "SHA256SUMS");
+        Exit exit;
+
+        strings_extend(arena, &words, root_glob(&(Root){ .arena = arena }, path_in(arena, build, "module/*")));
+
+        int r = program_ask(arena, (Command){ .argv = strings_argv(arena, words), .timeout = TOOL_TIMEOUT }, &exit,
+                            error);
+        if (r < 0)
+                return r;
+
+        r = file_replace(path, exit.output, 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", path, describe_errno(r));
+        return 0;
+}
+
 /* Undoes what DKMS did after make, since the install will do that again, with the host's own key. */
 static int keep_modules(Arena *arena, const TestBuild *build, Error *error) {
         const Root *root = &(Root){ .arena = arena };
@@ -264,7 +300,7 @@ static int keep_modules(Arena *arena, const TestBuild *build, Error *error) {
         int r = tree_sync(kept);
         if (r < 0)
                 return fail(error, r, "cannot write %s: %s", kept, describe_errno(r));
-        return 0;
+        return write_checksums(arena, build, error);
 }
 
 /* make's output, and then DKMS's own. */
@@ -291,8 +327,25 @@ static const char *first_error(Arena *arena, const TestBuild *build, const char 
         return arena_printf(arena, "\"%s\"", or_else(line, text_excerpt(arena, exit->output)));
 }
 
+/* What the host had too little of for a build that has failed, as a clause; or NULL. */
+static const char *find_shortage(Arena *arena, const TestBuild *build, const char *log, usec_t duration) {
+        Strings lines = text_split(arena, log, "\n");
+        Error error;
+
+        if (duration >= BUILD_TIMEOUT)
+                return arena_printf(arena, "it did not end within %s", timespan_format(arena, BUILD_TIMEOUT));
+
+        FOREACH(line, lines)
+                if (matches(*line, SHORTAGES))
+                        return arena_printf(arena, "it ran out of room or memory: \"%s\"", text_excerpt(arena, *line));
+
+        if (room_check(arena, (Demands){ &(Demand){ private_tree(arena, build), ROOM_MIN }, 1 }, &error) < 0)
+                return arena_printf(arena, "it has filled the disk: %s", error.message);
+        return NULL;
+}
+
 /* Gives DKMS's verdict. An error means that there is none, and -EOPNOTSUPP that DKMS could not even be started. */
-static int compile(Arena *arena, const TestBuild *build, const char **ret_failure, Error *error) {
+static int compile(Arena *arena, const TestBuild *build, const char **ret_log, const char **ret_failure, Error *error) {
         const char *dkms = program_find(arena, "dkms");
         usec_t began = clock_now(CLOCK_MONOTONIC);
         Exit exit = { .output = "" };
@@ -303,19 +356,15 @@ static int compile(Arena *arena, const TestBuild *build, const char **ret_failur
         int ended = program_ask(arena, build_command(arena, build, dkms), &exit, error);
         const char *log = log_text(arena, build, &exit);
 
-        int r = file_replace(log_path(arena, build), log, 0644);
-        if (r < 0)
-                return fail(error, r, "cannot write %s: %s", log_path(arena, build), describe_errno(r));
-
+        *ret_log = log;
         if (ended >= 0) {
                 *ret_failure = NULL;
                 return keep_modules(arena, build, error);
         }
 
-        if (clock_now(CLOCK_MONOTONIC) - began >= BUILD_TIMEOUT) {
-                *ret_failure = arena_printf(arena, "it did not end within %s", timespan_format(arena, BUILD_TIMEOUT));
-                return 0;
-        }
+        const char *shortage = find_shortage(arena, build, log, clock_now(CLOCK_MONOTONIC) - began);
+        if (shortage)
+                return fail(error, -EAGAIN, "%s", shortage);
 
         /* DKMS 3.2 only warns of a kernel that the source excludes. */
         if (strstr(exit.output, "Error!") || strstr(exit.output, "BUILD_EXCLUSIVE")) {
@@ -330,13 +379,28 @@ static int compile(Arena *arena, const TestBuild *build, const char **ret_failur
         return -EOPNOTSUPP;
 }
 
-static int build_anew(Arena *arena, const TestBuild *build, Result *result, Error *error) {
+static int result_save(Arena *arena, const TestBuild *build, const char *log, const Result *result, Error *error) {
         const char *path = path_in(arena, build, "result.json");
+
+        int r = file_replace(log_path(arena, build), log, 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", log_path(arena, build), describe_errno(r));
+
+        r = file_replace(path, codec_format(arena, &result_schema, FORMAT, result), 0644);
+        if (r < 0)
+                return fail(error, r, "cannot write %s: %s", path, describe_errno(r));
+        return 0;
+}
+
+/* Replaces the result, which has the inputs and the attempts so far. */
+static int build_anew(Arena *arena, const TestBuild *build, Result *result, Error *error) {
         const char *tree = private_tree(arena, build);
+        Result fresh = { .inputs = result->inputs };
+        const char *log = "";
 
         /* One may have outlived a survey that was killed. */
         program_run(ARGV("systemctl", "stop", UNIT), TOOL_TIMEOUT, &(Error){});
-        unlink(path);
+        unlink(path_in(arena, build, "result.json"));
         tree_remove(path_in(arena, build, ""));
 
         int r = room_check(arena, (Demands){ &(Demand){ tree, build->room }, 1 }, error);
@@ -348,23 +412,38 @@ static int build_anew(Arena *arena, const TestBuild *build, Result *result, Erro
                 return fail(error, r, "cannot make %s: %s", tree, describe_errno(r));
 
         log_info("Starting a test build of driver %s for kernel %s.", build->version, build->release);
-        r = compile(arena, build, &result->failure, error);
+        r = compile(arena, build, &log, &fresh.failure, error);
         tree_remove(tree);
-        if (r < 0)
+        if (r == -EOPNOTSUPP)
                 return r;
 
-        r = file_replace(path, codec_format(arena, &result_schema, FORMAT, result), 0644);
-        if (r < 0)
-                return fail(error, r, "cannot write %s: %s", path, describe_errno(r));
-        return 0;
+        /* The jobs need what it has run out of, so it is not repeated with each survey. */
+        if (r < 0) {
+                fresh.failure = arena_strdup(arena, error->message);
+                fresh.attempts = result->attempts + 1;
+                fresh.retry_at = clock_now(CLOCK_REALTIME) + back_off(fresh.attempts, RETRY_FIRST, RETRY_MOST);
+        }
+
+        *result = fresh;
+        return result_save(arena, build, log, result, error);
+}
+
+static bool retry_is_due(const Result *result) {
+        usec_t now = clock_now(CLOCK_REALTIME);
+
+        if (result->attempts == 0)
+                return false;
+
+        /* The clock may have been set back. */
+        return now >= result->retry_at || result->retry_at - now > RETRY_MOST;
 }
 
 const char *test_build_run(Arena *arena, const TestBuild *build) {
         /* Taken first, so that a change during the build makes its result out of date. */
-        Result result = { .inputs = build_inputs_stamp(&(Root){ .arena = arena }, build->release) };
+        Result result = { .inputs = inputs_of(arena, build) };
         Error error;
 
-        if (!result_load(arena, build, result.inputs, &result)) {
+        if (!result_load(arena, build, result.inputs, &result) || retry_is_due(&result)) {
                 int r = build_anew(arena, build, &result, &error);
                 if (r == -EOPNOTSUPP) {
                         log_warning("Going on without a test build: %s.", error.message);
@@ -377,6 +456,12 @@ const char *test_build_run(Arena *arena, const TestBuild *build) {
 
         if (!result.failure)
                 return NULL;
+        if (result.attempts > 0)
+                return arena_printf(arena,
+                                    "The test build of driver %s for kernel %s has no result: %s. It is repeated after "
+                                    "%s, or within half an hour if you remove %s.",
+                                    build->version, build->release, result.failure,
+                                    timestamp_format(arena, result.retry_at), log_path(arena, build));
         return arena_printf(arena,
                             "Driver %s does not build for kernel %s: %s. The log is %s; if you remove it, the build is "
                             "repeated within half an hour.",
