@@ -47,18 +47,20 @@ typedef struct HelperRequest {
         /* For "resolve", "download" and "install". */
         PackageRequest wishes;
         Strings keep;    /* "NAME=VERSION" of kernel packages that have to stay */
-        Changes changes; /* what the wishes have to lead to, once they are resolved */
+        Changes changes; /* what the wishes have to lead to, once they are resolved; see below for the way back */
 
         /* For the way back. */
         const char *folder;     /* of the set */
         SavedPackages packages; /* that are in it */
 
-        /* For "save". */
+        /* For "save". `changes` are those of the pending upgrade that a rollback could leave as they are. Such a
+         * package does not count as unsaved if its change goes with all that is installed. */
         Packages wanted;
         Strings caches;      /* folders that may have their files */
         const char *scratch; /* an empty folder */
 
-        /* For "check" and "restore". */
+        /* For "check" and "restore". `changes` are the packages that the upgrade added. Those of them that are
+         * removable also go if nothing needs them. */
         Packages unwanted;     /* these have to go */
         Packages removable;    /* these go if their dependencies no longer hold; no others ever do */
         const char *version;   /* of the saved driver */

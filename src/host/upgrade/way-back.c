@@ -292,17 +292,24 @@ static const char *installation_blocker(const Probe *p, const char *version, Pac
 }
 
 static bool upgrade_replaces(Changes upgrade, const Package *package) {
-        /* rpm's kernels are added and removed, and never replaced. */
-        if (package_is_rpm_kernel(package->name))
-                return false;
-
         FOREACH(change, upgrade)
                 if (streq(change->name, package->name))
                         return true;
         return false;
 }
 
+/* NVIDIA's precompiled rpm stays installed beside its successor. Installing it again would replace that one's module.
+ */
+static bool is_module_of_another_version(Arena *arena, const Package *package, const char *version) {
+        const char *own = package_driver_version(arena, package->version);
+
+        return package->of_driver && package_is_per_kernel(package->name) && own && !streq(own, version);
+}
+
+/* By the time that an upgrade is pending, the archive may have dropped what it replaces. So all that is likely to move
+ * with the driver is saved from the start. */
 static Packages packages_to_save(Arena *arena, const char *version, Packages installed, const Pending *pending) {
+        Packages gated = packages_gated(arena, installed);
         Packages wanted = {};
 
         FOREACH(package, installed) {
@@ -313,9 +320,15 @@ static Packages packages_to_save(Arena *arena, const char *version, Packages ins
                         continue;
                 }
 
-                if (package_find(wanted, package->name))
+                if (package_find(wanted, package->name) || is_module_of_another_version(arena, package, version))
                         continue;
-                if (package->of_driver || upgrade_replaces(pending->changes, package))
+
+                /* rpm's kernels are added and removed, and never replaced. */
+                if (package_is_rpm_kernel(package->name))
+                        continue;
+
+                if (package_find(gated, package->name) || has_version(arena, package->version, version) ||
+                    upgrade_replaces(pending->changes, package))
                         APPEND(arena, wanted, *package);
         }
         return wanted;
@@ -419,7 +432,7 @@ static SavedSet describe(const Probe *p, const char *version, Packages installed
                 .upgrade_version = pending->changes.n > 0 ? pending->version : NULL,
         };
 
-        if (packages_build_modules(installed))
+        if (!packages_are_precompiled(installed))
                 set.modules = MODULES_BUILT;
         else if (package_find(installed, "kmod-nvidia"))
                 set.modules = MODULES_UNIVERSAL;
