@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from lab.dkms_host import (add_debs, add_rpms, add_tools, BUILDS, DkmsHost, FALLBACK, KERNELS, NEXT, OPEN, PROPRIETARY,
-                           RUNNING, SOURCES)
+from lab.dkms_host import (add_debs, add_rpms, add_tools, BUILDS, DkmsHost, DRIVER_SOURCES, FALLBACK, KERNELS, NEXT,
+                           OPEN, PROPRIETARY, RUNNING)
 from lab.host import module_file, signed
 from lab.rules import Apt, Dnf, upgrade_by_the_rules
 from lab.scratch_host import deb, library, rpm, ScratchHost  # noqa: F401 (conftest.py looks for that name)
@@ -182,7 +182,7 @@ def test_a_rollback_is_not_done_while_a_kernel_lacks_its_module(host):
 def test_three_upgrades_in_a_row_keep_the_rules(scratch, kind):
     scratch.install(OLD)
     for version in [NEW, *LATER]:
-        upgrade_by_the_rules(scratch, Apt if kind == "deb" else Dnf, SOURCES, lambda: scratch.publish(version))
+        upgrade_by_the_rules(scratch, {"deb": Apt, "rpm": Dnf}[kind], DRIVER_SOURCES, lambda: scratch.publish(version))
         assert scratch.modules() == [version] * 3
 
 

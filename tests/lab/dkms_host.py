@@ -6,15 +6,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .common import cached, run, write
-from .dkms import pack, POSTINST, PRERM
-from .scratch_host import deb, library, rpm, ScratchHost, unattended_upgrades
+from . import scratch_apt, scratch_dnf
+from .common import cached, run, SOURCE, write
+from .dkms import POSTINST, PRERM
+from .packages import Deb, Files
+from .scratch_host import deb, library, rpm, ScratchHost
 from .survey import STATE
 
 FALLBACK, RUNNING, NEXT = KERNELS = [f"5.14.{number}-1.el9.x86_64" for number in range(3)]
 OPEN, PROPRIETARY = "Dual MIT/GPL", "NVIDIA"
 BUILDS = "/var/cache/gpu-lockstep/trial/builds"
-SOURCES = ["nvidia-*", "kmod-nvidia-*"]
+DRIVER_SOURCES = ["*nvidia*"]
 
 DKMS_CONF = """PACKAGE_NAME=nvidia
 PACKAGE_VERSION={version}
@@ -44,30 +46,6 @@ dkms install -m nvidia -v {version} -q --force || :
 dkms remove -m nvidia -v {version} -q --all || :
 """
 
-UNAME = '#!/bin/sh\n[ "$*" != -r ] || exec cat /proc/sys/kernel/osrelease\nexec /usr/bin/uname.real "$@"\n'
-# Of a unit's properties, it follows the mounts and the environment.
-SYSTEMD_RUN = """#!/bin/bash -e
-[[ $UNSHARED ]] || UNSHARED=yes exec unshare --mount --propagation unchanged "$0" "$@"
-environment=()
-for word; do
-    [[ $word == --* ]] || break
-    shift
-    value=${word#--property=*=}
-    case $word in
-    --property=BindPaths=*) mount --bind "${value%:*}" "${value#*:}" ;;
-    --property=Environment=*) environment+=($value) ;;
-    esac
-done
-exec env -i "${environment[@]}" "$@"
-"""
-
-APT_SETTINGS = """Unattended-Upgrade::Origins-Pattern { "origin=Lab"; };
-Unattended-Upgrade::OnlyOnACPower "false";
-Unattended-Upgrade::Skip-Updates-On-Metered-Connections "false";
-APT::Sandbox::User "root";
-"""
-DNF_SETTINGS = "[commands]\napply_updates = yes\nnetwork_online_timeout = 0\n[emitters]\nemit_via = stdio\n"
-
 
 def dkms() -> Path:
     """Its files. The package is not installed on this machine, whose kernels it would then hook into."""
@@ -81,11 +59,9 @@ def dkms() -> Path:
 def add_tools(lab: Path) -> None:
     tools = lab / "tools"
     shutil.copytree(dkms(), tools, symlinks=True)
-    write(tools / "usr/bin/uname", UNAME, 0o755)
-    shutil.copy(unattended_upgrades() / "usr/bin/unattended-upgrade", tools / "usr/bin")
-    write(tools / "usr/bin/systemd-run", SYSTEMD_RUN, 0o755)
-    write(tools / "etc/apt/apt.conf.d/50lab", APT_SETTINGS)
-    write(tools / "etc/dnf/automatic.conf", DNF_SETTINGS)
+    (tools / "usr/bin").mkdir()
+    for name in ("systemd-run", "uname"):
+        shutil.copy(SOURCE / "tests/lab/wrappers" / name, tools / "usr/bin")
 
     for release in KERNELS:
         write(tools / f"boot/vmlinuz-{release}", "")
@@ -95,7 +71,7 @@ def add_tools(lab: Path) -> None:
         write(tools / f"usr/lib/modules/{release}/build/include/kernel.h", f'#define RELEASE "{release}"\n')
 
 
-def source(version: str, license: str, name: str, settings: str) -> dict[str, bytes]:
+def source(version: str, license: str, name: str, settings: str) -> Files:
     files = {"dkms.conf": DKMS_CONF.format(version=version, name=name) + settings,
              "Makefile": MAKEFILE,
              "nvidia.c": MODULE.format(version=version, minor=version.split(".")[1], license=license)}
@@ -104,13 +80,12 @@ def source(version: str, license: str, name: str, settings: str) -> dict[str, by
 
 def add_debs(folder: Path, version: str, license: str = PROPRIETARY, name: str = "nvidia", settings: str = "") -> None:
     """The name is the module's, and the settings are added to dkms.conf."""
-    fields = "Source: nvidia-graphics-drivers"
-    for path, content in source(version, license, name, settings).items():
-        write(folder / "tree" / path, content.decode())
-    pack(folder / "tree", folder, "nvidia-kernel-dkms", version, fields, postinst=POSTINST, prerm=PRERM)
+    scripts = {"postinst": POSTINST.format(version=version), "prerm": PRERM.format(version=version)}
 
-    deb(folder, "libnvidia-ml1", f"{version}-1", library(version),
-        f"{fields}\nDepends: nvidia-kernel-dkms (= {version}-1)", postinst="ldconfig")
+    Deb("nvidia-kernel-dkms", f"{version}-1", files=source(version, license, name, settings),
+        scripts=scripts).build(folder)
+    deb(folder, "libnvidia-ml1", f"{version}-1", library(version), f"Depends: nvidia-kernel-dkms (= {version}-1)",
+        postinst="ldconfig")
 
 
 def add_rpms(folder: Path, version: str, release: int = 1) -> None:
@@ -128,20 +103,17 @@ class DkmsHost(ScratchHost):
         super().__init__(folder, lab)
         self.kind = kind
         self.journal = ""
-        self.run("rm -r /boot/* /lib/modules/*; cp /usr/bin/uname /usr/bin/uname.real; cp -a /lab/tools/. /;"
-                 f"mkdir -p /var/lib/dkms {STATE}")
-        self.boot(RUNNING)
+        (scratch_apt if kind == "deb" else scratch_dnf).set_up(self, RUNNING)
+        self.run(f"cp /usr/bin/uname /usr/bin/uname.real; cp -a /lab/tools/. /; mkdir -p /var/lib/dkms {STATE}")
 
     def publish(self, *names: str) -> None:
-        folders = [f"/lab/{self.kind}-{name}" for name in names]
-        if self.kind == "deb":
-            lines = "".join(f"deb [trusted=yes] copy:{folder} ./\\n" for folder in folders)
-            self.run(f"printf '{lines}' >/etc/apt/sources.list; apt-get update")
+        folders = [f"{self.kind}-{name}" for name in names]
+        if self.kind == "rpm":
+            scratch_dnf.publish(self, *folders)
             return
 
-        text = "".join(f"[lab{i}]\\nname=lab\\ngpgcheck=0\\nmetadata_expire=0\\nbaseurl=file://{folder}\\n"
-                       for i, folder in enumerate(folders))
-        self.run(f"printf '{text}' >/etc/yum.repos.d/lab.repo")
+        lines = "".join(f"deb [trusted=yes] copy:/lab/{folder} ./\\n" for folder in folders)
+        self.run(f"printf '{lines}' >/etc/apt/sources.list; apt-get update")
 
     def install(self, name: str, kernels: list[str] = KERNELS) -> None:
         """Those kernels get the module, as they would have when they were installed."""
