@@ -246,7 +246,9 @@ def test_a_kernel_that_is_removed_meanwhile_leaves_the_set_and_does_not_come_bac
 
 def test_with_dkms_a_kernel_needs_only_its_headers(apt):
     headers = "mkdir -p /lib/modules/{0}/build; touch /lib/modules/{0}/build/Makefile"
-    apt.run(f"dpkg -i /lab/dkms/*.deb; {headers.format(KERNEL)}")
+    # What DKMS builds belongs to no package.
+    apt.run(f"dpkg -r {MODULES}; dpkg -x /lab/old/linux-modules*.deb /; dpkg -i /lab/dkms/*.deb")
+    apt.run(headers.format(KERNEL))
     assert save(apt) == "saved" and apt.run("way-back kernels") == ""
 
     apt.run("dpkg -i /lab/kernel/linux-image-9*.deb")
