@@ -6,6 +6,7 @@ import pytest
 from lab.dkms_host import (add_debs, add_rpms, add_tools, BUILDS, DkmsHost, DRIVER_SOURCES, FALLBACK, KERNELS, NEXT,
                            OPEN, PROPRIETARY, RUNNING)
 from lab.host import module_file, signed
+from lab.packages import Rpm
 from lab.rules import Apt, Dnf, upgrade_by_the_rules
 from lab.scratch_host import deb, library, rpm, ScratchHost  # noqa: F401 (conftest.py looks for that name)
 
@@ -20,27 +21,28 @@ HOUR = 3600 * 10**6
 both_kinds = pytest.mark.parametrize("kind", ["rpm", "deb"])
 
 
-def add_unlinked(lab, kind, name, version, license=PROPRIETARY, has_signature=True):
+def add_unlinked(lab, kind, name, version, license=PROPRIETARY, without=()):
     """The module comes as objects and a signature, where NVIDIA's precompiled rpm or Ubuntu's packages have them."""
     module = module_file(version, "nvidia", f"license={license}")
     target = f"/lib/modules/{RUNNING}/extra/nvidia.ko"
     folder, signature = {"rpm": (f"usr/lib64/nvidia/x86_64-linux/{version}/5.14.1-1.el9", "nvidia.sig"),
                          "deb": (f"usr/lib/modules/{RUNNING}/kernel/nvidia-570/bits", "nvidia.ko.sig")}[kind]
-    files = {f"{folder}/nvidia/nv-interface.o": module, f"{folder}/nvidia.mod.o": b""}
-    if has_signature:
-        files[f"{folder}/{signature}"] = signed(module, SIGNER)[len(module):]
+    parts = {"nvidia/nv-interface.o": module, "nvidia.mod.o": b"", signature: signed(module, SIGNER)[len(module):]}
+    files = {f"{folder}/{part}": content for part, content in parts.items() if part not in without}
 
     link = (f"mkdir -p $(dirname {target}); cat /{folder}/nvidia/nv-interface.o /{folder}/{signature} >{target};"
             f"depmod {RUNNING}")
     repository = lab / f"{kind}-{name}"
     if kind == "rpm":
+        Rpm(f"kmod-nvidia-{version}-5.14.1-1", f"{version}-1", fields=f"Provides: nvidia-kmod = {version}", files=files,
+            scripts=f"%post\n{link}", ghosts=[target[1:]]).build(repository)
         rpm(repository, "nvidia-driver-cuda-libs", version, library(version), f"Requires: nvidia-kmod = {version}")
-        rpm(repository, f"kmod-nvidia-{version}-5.14.1-1", version, files, f"Provides: nvidia-kmod = {version}",
-            f"%post\n{link}")
     else:
-        modules = "linux-modules-nvidia-570-5.14.1-1"
+        image, modules = "linux-image-5.14.1-1", "linux-modules-nvidia-570-5.14.1-1"
+        deb(repository, image, "1")
+        deb(repository, "nvidia-kernel-common", version)
         deb(repository, "libnvidia-ml1", version, library(version), f"Depends: {modules} (= {version})")
-        deb(repository, modules, version, files, postinst=link)
+        deb(repository, modules, version, files, f"Depends: {image}, nvidia-kernel-common (= {version})", link)
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +62,8 @@ def lab(tmp_path_factory):
         add_unlinked(lab, kind, "unlinked-old", OLD)
         add_unlinked(lab, kind, "unlinked", NEW)
         add_unlinked(lab, kind, "unlinked-open", NEW, OPEN)
-    add_unlinked(lab, "rpm", "unsigned", NEW, has_signature=False)
-    rpm(lab / "rpm-opaque", "nvidia-driver-cuda-libs", NEW, library(NEW), f"Requires: nvidia-kmod = {NEW}")
-    rpm(lab / "rpm-opaque", f"kmod-nvidia-{NEW}-5.14.1-1", NEW, fields=f"Provides: nvidia-kmod = {NEW}")
+    add_unlinked(lab, "rpm", "unsigned", NEW, without=["nvidia.sig"])
+    add_unlinked(lab, "rpm", "opaque", NEW, without=["nvidia/nv-interface.o"])
     return lab
 
 

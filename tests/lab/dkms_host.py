@@ -116,11 +116,12 @@ class DkmsHost(ScratchHost):
         self.run(f"printf '{lines}' >/etc/apt/sources.list; apt-get update")
 
     def install(self, name: str, kernels: list[str] = KERNELS) -> None:
-        """Those kernels get the module, as they would have when they were installed."""
+        """Those kernels get the module, as they would have when they were installed. Then the gate goes up."""
         self.publish(name)
         self.run("apt-get -y install libnvidia-ml1" if self.kind == "deb" else "dnf -y install nvidia-driver-cuda-libs")
         for release in kernels:
             self.run(f"dkms install nvidia/$(ls /var/lib/dkms/nvidia | grep ^[0-9]) -k {release}")
+        self.survey()
 
     def break_kernel(self, release: str, version: str) -> None:
         """That version no longer builds for it."""
