@@ -157,6 +157,25 @@ static const char *judge_flavour(const Judge *j) {
                             own->name, other->name, uses_open ? "open" : "proprietary", j->pending->version);
 }
 
+/* DKMS's package meets those dependencies too, but its module lacks the distribution's signature. */
+static const char *judge_move_to_dkms(const Judge *j) {
+        if (packages_build_modules(j->host->packages) || !packages_build_modules(j->after))
+                return NULL;
+
+        FOREACH(change, j->pending->changes)
+                if (module_of(j, change->name, change->to))
+                        return NULL;
+
+        FOREACH(package, j->host->packages)
+                if (module_of(j, package->name, package->version))
+                        return arena_printf(
+                                j->arena,
+                                "The upgrade would build the module with DKMS, in place of %s: no precompiled "
+                                "module of driver %s is on offer. Wait for it, or change to DKMS yourself.",
+                                package->name, j->pending->version);
+        return NULL;
+}
+
 static const char *judge_left_behind(const Judge *j) {
         const char *old = j->host->version;
 
@@ -317,6 +336,8 @@ void judge_transaction(Arena *arena, const Installation *host, Pending *pending)
 
         if (!blocker)
                 blocker = judge_flavour(&j);
+        if (!blocker)
+                blocker = judge_move_to_dkms(&j);
         if (!blocker)
                 blocker = judge_left_behind(&j);
         if (!blocker)

@@ -11,6 +11,7 @@ liblockstep_a_SOURCES += \
 
 helperdir = $(pkgdatadir)/helpers
 dist_helper_DATA = \
+	src/host/upgrade/helpers/apt_archive.py \
 	src/host/upgrade/helpers/apt_gate.py \
 	src/host/upgrade/helpers/dnf4_library.py \
 	src/host/upgrade/helpers/dnf5_library.py \

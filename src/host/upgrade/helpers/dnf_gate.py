@@ -145,9 +145,9 @@ def hide_other_vendors(library: Library, globs: List[str]) -> List[Package]:
     """Returns what it has hidden. The vendors of a repository that has an installed package count as that one's."""
     installed = of_driver(library.installed(globs))
     available = of_driver(library.available(globs))
-    known = pairs(installed)
+    known = {(package.name, package.version, package.vendor) for package in installed}
 
-    repositories = {package.repository for package in available if (package.name, package.version) in known}
+    repositories = {each.repository for each in available if (each.name, each.version, each.vendor) in known}
     vendors = {package.vendor for package in installed}
     vendors |= {package.vendor for package in available if package.repository in repositories}
 
