@@ -115,6 +115,7 @@ def test_a_build_that_fails_is_quoted_and_tried_once(node, guest):
     guest.run("systemctl restart gpu-lockstep; sleep 45")
     assert guest.log().count("Building driver") == 1 and not node.is_cordoned()
 
-    advice = report.partition("fix the cause, then run: ")[2].split()[:4]
-    guest.run(f"sed -i 1d {source}; {' '.join(advice)}", timeout=900)
+    advice = report.partition("fix the cause, then run: `")[2].partition("`")[0]
+    assert advice.startswith("dkms autoinstall")
+    guest.run(f"sed -i 1d {source}; {advice}", timeout=900)
     node.await_healthy(NEW)
