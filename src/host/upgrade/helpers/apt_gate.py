@@ -169,7 +169,7 @@ class Plan:
         automatic = {}
         for wish, version in roots:
             model = self.archive.find(wish.replaces or wish.name) or version.parent_pkg
-            automatic[wish.name] = self.depcache.is_auto_installed(model)
+            automatic[wish.name] = not model.current_ver or self.depcache.is_auto_installed(model)
             if wish.replaces:
                 self.replaced[wish.name] = wish.replaces
 
@@ -248,14 +248,15 @@ class Plan:
                 yield ModulePackage(name_of(version.parent_pkg), version.ver_str, kernels)
 
     def requests(self) -> List[str]:
-        """What leads to these changes again. New dependencies are left out, so that apt marks them as automatic."""
+        """What leads to these changes again. It names them all, since apt's choice among alternatives depends on the
+        order of the requests."""
         requests = []
         for name, old, new in self.changes():
             if not new:
                 requests.append(f"-{name}={old}")
             elif name in self.replaced:
                 requests.append(f"{self.replaced[name]}>{name}={new}")
-            elif old:
+            else:
                 requests.append(f"{name}={new}")
         return requests
 
