@@ -166,17 +166,25 @@ def test_each_rollback_gives_every_kernel_its_module(host):
 
 
 @pytest.mark.parametrize("kind", ["rpm"])
-def test_a_rollback_is_not_done_while_a_kernel_lacks_its_module(host):
+def test_a_rollback_is_not_done_while_the_next_boots_kernel_lacks_its_module(host):
     assert upgrade(host, "auto") == "done"
-    host.run(f"cp /lib/modules/{FALLBACK}/build/include/kernel.h /run")
-    host.break_kernel(FALLBACK, OLD)
+    host.run(f"cp /lib/modules/{NEXT}/build/include/kernel.h /run")
+    host.break_kernel(NEXT, OLD)
 
     answer = host.change(RESTORE)
-    assert answer.startswith("failed") and f"for kernel {FALLBACK}" in answer and "#error no such interface" in answer
-    assert host.modules() == ["none", OLD, OLD]
+    assert answer.startswith("failed") and f"for kernel {NEXT}" in answer and "#error no such interface" in answer
+    assert host.modules() == [OLD, OLD, "none"]
 
-    host.run(f"cp /run/kernel.h /lib/modules/{FALLBACK}/build/include")
+    host.run(f"cp /run/kernel.h /lib/modules/{NEXT}/build/include")
     assert (host.change(RESTORE), host.modules()) == ("done", [OLD] * 3)
+
+
+def test_a_fallback_kernel_does_not_keep_a_host_from_going_back(host):
+    assert upgrade(host, "auto") == "done"
+    host.break_kernel(FALLBACK, OLD)
+
+    assert (host.change(RESTORE), host.modules()) == ("done", ["none", OLD, OLD])
+    assert f"DKMS cannot build driver {OLD} for kernel {FALLBACK}" in host.journal
 
 
 @both_kinds

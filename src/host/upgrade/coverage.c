@@ -45,7 +45,7 @@ Coverage coverage_of_host(Arena *arena) {
         DriverFacts driver = observe_driver_files(root);
 
         return (Coverage){
-                .optional = kernels_with_module(&(Probe){ root, arena, &driver }, driver_library_version(&driver)),
+                .kernels = kernels_with_module(&(Probe){ root, arena, &driver }, driver_library_version(&driver)),
                 .bare_kernel = driver.next.version ? NULL : driver.next.release,
         };
 }
@@ -99,12 +99,6 @@ static int cover_kernel(const Probe *p, const PackageManager *manager, const cha
                     module.build.error, module.build.log);
 }
 
-static void add_installed(const Probe *p, Strings *kernels, Strings releases) {
-        FOREACH(release, releases)
-                if (kernel_is_installed(p, *release))
-                        strings_add(p->arena, kernels, *release);
-}
-
 int coverage_restore(const PackageManager *manager, const Coverage *coverage, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
         const Root *root = &(Root){ .arena = arena };
@@ -119,12 +113,13 @@ int coverage_restore(const PackageManager *manager, const Coverage *coverage, Er
                 APPEND(arena, required, driver.disk.release);
         if (next && !streq(next, coverage->bare_kernel))
                 strings_add(arena, &required, next);
-        add_installed(p, &required, coverage->required);
 
         strings_extend(arena, &kernels, required);
         if (next)
                 strings_add(arena, &kernels, next);
-        add_installed(p, &kernels, coverage->optional);
+        FOREACH(release, coverage->kernels)
+                if (kernel_is_installed(p, *release))
+                        strings_add(arena, &kernels, *release);
 
         /* One failure must not cost the other kernels their modules. */
         FOREACH(release, kernels) {

@@ -9,18 +9,18 @@
 #include "host/probe.h"
 #include "host/upgrade/manager.h"
 
-/* The kernels that get a module. The running one and the next boot's always do, and are required. */
+/* The kernels that get a module besides the running one and the next boot's. Only for those two is a failed build an
+ * error: a host must not stay closed over a kernel that it will not start. */
 typedef struct Coverage {
-        Strings required;        /* a build that fails is an error */
-        Strings optional;        /* it is only a warning */
-        const char *bare_kernel; /* had no module before, so it is optional even if the next boot starts it */
+        Strings kernels;
+        const char *bare_kernel; /* had no module before, so it may fail even if the next boot starts it */
 } Coverage;
 
 bool kernel_is_installed(const Probe *p, const char *release);
 /* The installed kernels that have a module of that version, or with NULL, of any. */
 Strings kernels_with_module(const Probe *p, const char *version);
 
-/* For just before an install. Only the running kernel and the next boot's are required. */
+/* For just before an install. */
 Coverage coverage_of_host(Arena *arena);
 /* Builds the installed driver's module for those kernels that lack it. One without headers is left out, with a
  * warning. The manager is the one that has just changed the packages. */

@@ -298,8 +298,7 @@ static bool upgrade_replaces(Changes upgrade, const Package *package) {
         return false;
 }
 
-/* NVIDIA's precompiled rpm stays installed beside its successor. Installing it again would replace that one's module.
- */
+/* NVIDIA's precompiled rpm stays installed beside its successor, whose module a reinstall would replace. */
 static bool is_module_of_another_version(Arena *arena, const Package *package, const char *version) {
         const char *own = package_driver_version(arena, package->version);
 
@@ -759,11 +758,8 @@ static Status restore(const Root *root, const char *name, Error *error) {
                 return fail(error, STATUS_REFUSED, "%s", blocker);
 
         /* Kernels may have been installed since the set was saved. */
-        Coverage coverage = {
-                .required = set.kernels,
-                .optional = kernels_with_module(p, NULL),
-                .bare_kernel = set.bare_kernel,
-        };
+        Coverage coverage = { .kernels = kernels_with_module(p, NULL), .bare_kernel = set.bare_kernel };
+        strings_extend(p->arena, &coverage.kernels, set.kernels);
 
         Status status = install_set(p, &set, error);
         if (status != STATUS_DONE)
