@@ -38,6 +38,26 @@ START_TEST(what_is_pending_is_installed_or_waits) {
 }
 END_TEST
 
+START_TEST(a_person_is_needed_only_if_no_release_would_end_the_wait) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.pending.blocker = "It cannot be installed.";
+        w.pending.needs_person = _i == 1;
+        world_run_with_reboots(&w);
+        ck_assert_int_eq(w.outlook, _i == 1 ? OUTLOOK_NEEDS_PERSON : OUTLOOK_BUSY);
+}
+END_TEST
+
+START_TEST(a_kernel_that_waits_with_the_driver_is_named) {
+        World w = world_behind_gate(NEW_DRIVER);
+
+        w.pending.too_young = true;
+        w.pending.brings_kernel = true;
+        world_run_with_reboots(&w);
+        ASSERT_SAYS("reason", w.reason, "A new kernel waits with it.");
+}
+END_TEST
+
 START_TEST(a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window) {
         World w = world_behind_gate(NEW_DRIVER);
 
@@ -231,6 +251,8 @@ END_TEST
 void suite_gate(TCase *tc) {
         tcase_add_loop_test(tc, a_survey_ends_with_min_age_even_if_that_ran_out_meanwhile, 0, 2);
         ADD_TABLE(tc, what_is_pending_is_installed_or_waits, cases);
+        tcase_add_loop_test(tc, a_person_is_needed_only_if_no_release_would_end_the_wait, 0, 2);
+        tcase_add_test(tc, a_kernel_that_waits_with_the_driver_is_named);
         tcase_add_test(tc, a_healthy_node_waits_cordoned_for_its_job_and_then_for_the_window);
         tcase_add_test(tc, a_node_that_waits_for_its_job_goes_back_into_service_for_a_blackout);
         tcase_add_loop_test(tc, wait_for_jobs_begins_again_after_a_back_out, 0, 2);

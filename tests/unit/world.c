@@ -515,8 +515,10 @@ static void effect_stop(Job *job, void *userdata) {
 static void effect_show(const Decision *d, void *userdata) {
         World *w = userdata;
 
-        if (d->wait.type != WAIT_FOR_FACTS)
+        if (d->wait.type != WAIT_FOR_FACTS) {
                 w->reason = reason_of(d);
+                w->outlook = outlook_of(d);
+        }
         if (d->blockers.n > 0)
                 w->said = d->blockers.items[0].message;
 }

@@ -4,6 +4,7 @@
  * promises are checked when it does. */
 
 #include "core/repair/decide.h"
+#include "core/repair/explain.h"
 #include "core/repair/request.h"
 #include "core/repair/undo.h"
 #include "core/runner/runner.h"
@@ -68,6 +69,7 @@ typedef struct World {
         bool daemon_runs;
         unsigned ids, evictions, reloads, reboots, proofs, builds, rollbacks, surveys, syncs;
         const char *reason;
+        Outlook outlook;
         const char *said; /* the first blocker of the last decision that had one */
 } World;
 
