@@ -12,7 +12,8 @@ from lab.uefi import UefiGuest
 pytestmark = pytest.mark.slow
 
 GATE = "[Packages]\nUpgrades=gate"
-PACKAGES = "dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\\n' '*nvidia*' 'linux-*' | grep ^installed"
+# unattended-upgrades may remove what is left of the headers.
+PACKAGES = "dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\\n' '*nvidia*' 'linux-image*' | grep ^installed"
 
 
 def publish(guest, name):
@@ -52,7 +53,7 @@ def test_the_upgrade_waits_until_a_reboot_is_allowed_and_then_boots_the_new_kern
     status = guest.await_state("waiting", "This takes a reboot, and Reboot=never.", timeout=900)
     print(guest.on_terminal("NO_COLOR=1 lockstepctl status; NO_COLOR=1 lockstepctl plan").stdout)
     assert status["pending"]["version"] == NEW
-    assert (guest.boot_id(), guest.out(PACKAGES)) == (boot, as_found)
+    assert guest.boot_id() == boot and guest.out(PACKAGES).splitlines() == as_found.splitlines()
     assert f"on driver {OLD}" in guest.out("systemctl is-active nvidia-persistenced; nvidia-smi")
 
     guest.configure(f"Reboot=when-needed\n{GATE}")
