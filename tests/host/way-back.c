@@ -8,6 +8,7 @@
 
 #include "host/observe.h"
 #include "host/upgrade/manager.h"
+#include "host/upgrade/saving.h"
 #include "host/upgrade/way-back.h"
 
 static Change change_parse(Arena *arena, const char *text) {

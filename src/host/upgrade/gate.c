@@ -2,7 +2,7 @@
  *
  * A survey disturbs nobody. It puts the gate up, asks the package manager what is on offer, and chooses a version
  * (core/upgrade/offers.h). It has that resolved into changes, judges them (core/upgrade/judge.h), downloads them, tests
- * them (prepare.h) and saves the way back (way-back.h). The result goes into pending.json, where the daemon's probe
+ * them (prepare.h) and saves the way back (saving.h). The result goes into pending.json, where the daemon's probe
  * finds it. An upgrade that is not ready is a result too, with a blocker. The survey itself fails only if it cannot
  * list the packages or write its files.
  *
@@ -27,6 +27,7 @@
 #include "host/upgrade/manager.h"
 #include "host/upgrade/pending.h"
 #include "host/upgrade/prepare.h"
+#include "host/upgrade/saving.h"
 #include "host/upgrade/test-build.h"
 #include "host/upgrade/way-back.h"
 

@@ -19,17 +19,16 @@
 #include "core/diagnose/gpus.h"
 #include "host/driver/build.h"
 #include "host/driver/modinfo.h"
-#include "host/driver/module.h"
 #include "host/driver/signature.h"
 #include "host/driver/supported-gpus.h"
 #include "host/room.h"
 #include "host/upgrade/coverage.h"
+#include "host/upgrade/new-module.h"
 #include "host/upgrade/prepare.h"
 #include "host/upgrade/test-build.h"
 
 #define FORMAT 1
 #define INDEX_MAX (16 * MEBIBYTE)
-#define SIGNATURE_MAX ((size_t) 64 * 1024)
 #define UNPACK_TIMEOUT (30 * USEC_PER_MINUTE)
 #define BLOCK_SIZE 4096
 #define WANTED_FILES "/usr/src/nvidia* */supported-gpus.json */lib/modules/*/nvidia*.ko* */nvidia.mod.o"
@@ -46,9 +45,6 @@
 #define STATE_ROOM (32 * MEBIBYTE)
 
 #define INITRAMFS_IMAGES "/boot/initrd.img-* initrd-* initramfs-*.img"
-/* Debian gives the main module names such as nvidia-current-open and nvidia-tesla-535. */
-#define MODULE_FILES MODULE_SUFFIXES("nvidia*")
-#define OTHER_MODULES "*-uvm *-drm *-modeset *-peermem *-vfio *-fs"
 
 /* It is written last, so it vouches for the tree. */
 typedef struct Index {
@@ -457,93 +453,6 @@ static const char *build_blocker(const Upcoming *u) {
         return NULL;
 }
 
-/* The unpacked files that match the globs, in the places where packages have modules or their parts. */
-static Strings find_module_files(const Root *root, const char *globs) {
-        static const char *const folders[] = { "/lib/modules", "/usr/lib/modules", "/usr/lib64/nvidia" };
-        static const char *const depths[] = { "*", "*/*", "*/*/*", "*/*/*/*", "*/*/*/*/*" };
-        Arena *arena = root->arena;
-        Strings paths = {};
-
-        FOREACH_ELEMENT(folder, folders)
-                FOREACH_ELEMENT(depth, depths) {
-                        const char *pattern = arena_printf(arena, "%s/%s/%s", *folder, *depth, globs);
-
-                        strings_extend(arena, &paths, root_glob(root, pattern));
-                }
-        return paths;
-}
-
-/* The first of these that is the driver's main module, or a part of it with its licence. */
-static Modinfo *read_first(const Root *root, Strings paths) {
-        Modinfo *info = NEW(root->arena, Modinfo);
-
-        FOREACH(path, paths) {
-                if (matches(module_file_stem(root->arena, *path), OTHER_MODULES))
-                        continue;
-                if (modinfo_read(root->arena, root_outer_path(root, *path), info) >= 0)
-                        return info;
-        }
-        return NULL;
-}
-
-/* libkmod reads a signature only from the end of a module. */
-static int append_signature(const Root *root, const char *path, Modinfo *info) {
-        _cleanup_(buffer_done) Buffer module = {};
-        Bytes stub = modinfo_stub(root->arena, info);
-        Bytes signature;
-
-        int r = root_read(root, path, SIGNATURE_MAX, &signature);
-        if (r < 0)
-                return r;
-
-        buffer_append(&module, stub.data, stub.size);
-        buffer_append(&module, signature.data, signature.size);
-
-        _cleanup_(closep) int fd = file_in_memory(module.data, module.size);
-        if (fd < 0)
-                return fd;
-        return modinfo_read(root->arena, fd_path(root->arena, fd), info);
-}
-
-typedef struct NewModule {
-        const Modinfo *info; /* NULL if the packages have none that can be read */
-        bool signature_is_known;
-} NewModule;
-
-/* NVIDIA's precompiled rpm and Ubuntu's proprietary modules come as objects and a signature, which a script joins. */
-static NewModule unlinked_module(const Root *root) {
-        Strings anchors = find_module_files(root, "nvidia.mod.o");
-        Arena *arena = root->arena;
-
-        if (anchors.n == 0)
-                return (NewModule){};
-
-        const char *folder = dirname(arena_strdup(arena, anchors.items[0]));
-        Strings objects = root_glob(root, arena_printf(arena, "%s/nvidia.o", folder));
-        Strings signatures = root_glob(root, arena_printf(arena, "%s/nvidia.sig nvidia.ko.sig", folder));
-
-        strings_extend(arena, &objects, root_glob(root, arena_printf(arena, "%s/nvidia/*.o", folder)));
-
-        Modinfo *info = read_first(root, objects);
-        if (!info || signatures.n == 0)
-                return (NewModule){ .info = info };
-
-        int r = append_signature(root, signatures.items[0], info);
-        return (NewModule){ .info = info, .signature_is_known = r >= 0 };
-}
-
-/* One from a test build, or one that a package has precompiled, for whichever kernel. */
-static NewModule new_module(const Upcoming *u) {
-        const Modinfo *built = read_first(u->p->root, root_glob(u->p->root, BUILDS "/*/module/" MODULE_FILES));
-        if (built)
-                return (NewModule){ .info = built };
-
-        const Modinfo *precompiled = read_first(&u->unpacked, find_module_files(&u->unpacked, MODULE_FILES));
-        if (precompiled)
-                return (NewModule){ .info = precompiled, .signature_is_known = true };
-        return unlinked_module(&u->unpacked);
-}
-
 static bool changes_version(const Upcoming *u) {
         return !streq(u->pending->version, driver_library_version(u->p->facts));
 }
@@ -552,7 +461,7 @@ static bool changes_version(const Upcoming *u) {
 static const char *gpu_blocker(const Upcoming *u) {
         if (!changes_version(u))
                 return NULL;
-        return support_blocker(u->p, &u->unpacked, u->pending->version, new_module(u).info);
+        return support_blocker(u->p, &u->unpacked, u->pending->version, new_module_find(&u->unpacked, BUILDS).info);
 }
 
 static const char *flavour_name(bool open) {
@@ -562,7 +471,7 @@ static const char *flavour_name(bool open) {
 /* A package's name need not tell its flavour. */
 static const char *flavour_blocker(const Upcoming *u) {
         const Module *installed = installed_module(u->p->facts);
-        const Modinfo *info = new_module(u).info;
+        const Modinfo *info = new_module_find(&u->unpacked, BUILDS).info;
 
         if (!info && changes_version(u))
                 log_warning("Going on without checking the new module's flavour and aliases: the module cannot be read "
@@ -582,7 +491,7 @@ static const char *key_blocker(const Upcoming *u) {
         if (u->source)
                 return signature_blocker_to_dkms(u->p);
 
-        NewModule module = new_module(u);
+        NewModule module = new_module_find(&u->unpacked, BUILDS);
         if (module.signature_is_known)
                 return signature_blocker(u->p, module.info);
 

@@ -3,9 +3,11 @@ liblockstep_a_SOURCES += \
 	src/host/upgrade/gate.c src/host/upgrade/gate.h \
 	src/host/upgrade/helper.c src/host/upgrade/helper.h \
 	src/host/upgrade/manager.c src/host/upgrade/manager.h \
+	src/host/upgrade/new-module.c src/host/upgrade/new-module.h \
 	src/host/upgrade/pending.c src/host/upgrade/pending.h \
 	src/host/upgrade/prepare.c src/host/upgrade/prepare.h \
 	src/host/upgrade/saved-set.c src/host/upgrade/saved-set.h \
+	src/host/upgrade/saving.c src/host/upgrade/saving.h \
 	src/host/upgrade/test-build.c src/host/upgrade/test-build.h \
 	src/host/upgrade/way-back.c src/host/upgrade/way-back.h
 

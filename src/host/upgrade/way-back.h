@@ -5,10 +5,12 @@
 #include "core/facts/action.h"
 #include "core/upgrade/packages.h"
 #include "host/probe.h"
+#include "host/upgrade/saved-set.h"
 
-/* In each survey: saves what is installed, unless that is saved already. Returns why there would be no way back from
- * the pending upgrade, as a clause; or NULL. */
-const char *way_back_save(const Probe *p, Packages installed, const Pending *pending, Strings rejected);
+/* Why no boot would be left with a module of the saved version, as a clause; or NULL. */
+const char *way_back_kernel_blocker(const Probe *p, const SavedSet *set);
+/* A dry run, so that a hold or a dependency that stands in the way costs no drain. Its result is stored in the set. */
+void way_back_check(const Probe *p, SavedSet *set, Packages installed);
 /* Fills in the facts' `saved`. It runs no program. */
 void probe_way_back(const Probe *p);
 /* Installs the saved packages of that version, whatever state an install has left. It may be run again after a power
