@@ -109,16 +109,19 @@ def test_a_security_update_with_no_open_module_does_not_change_the_flavour(real,
 
 
 def test_a_driver_from_backports_is_followed_although_the_default_origins_lack_them(real, archive):
-    in_stable, old, new = archive.versions[:3]
+    in_stable, old, new, revision = archive.versions
     real.publish([f"driver-{in_stable}"], backports=[f"driver-{old}"])
     real.install(f"-t {BACKPORTS} nvidia-kernel-dkms {LIBRARIES}")
     assert_driver(real, archive.kernels, old)
 
-    # The kernel is no part of the driver, so it stays with its origin.
-    kernel = real.debs()["linux-image-cloud-amd64"]
-    upgrade_by_the_rules(real, Apt, SOURCES,
-                         lambda: real.publish([f"driver-{in_stable}"], backports=[f"driver-{new}", "kernel"]))
+    upgrade_by_the_rules(real, Apt, SOURCES, lambda: real.publish([f"driver-{in_stable}"], backports=[f"driver-{new}"]))
     assert_driver(real, archive.kernels, new)
+
+    # Only the driver is followed there, and not a kernel that comes with it.
+    kernel = real.debs()["linux-image-cloud-amd64"]
+    real.publish([f"driver-{in_stable}"], backports=[f"driver-{revision}", "kernel"])
+    upgrade(real)
+    assert_driver(real, archive.kernels, revision)
     assert real.debs()["linux-image-cloud-amd64"] == kernel
 
 
