@@ -307,6 +307,25 @@ START_TEST(a_rejected_driver_that_somebody_installs_is_rolled_back_with_nobody_s
 }
 END_TEST
 
+START_TEST(a_retry_goes_back_again_if_the_bad_driver_has_been_installed_since) {
+        World w = world_with_way_back(true);
+
+        world_run_until(&w, STATE_VALIDATING);
+        w.bad_driver = true;
+        world_run_until(&w, STATE_FAILED);
+        ASSERT_SAYS("result", w.record.last.message, "The rollback from driver");
+
+        w.bad_driver = false;
+        install_by_hand(&w, NEW_DRIVER);
+        world_run_with_reboots(&w);
+        ck_assert(w.record.state == STATE_FAILED && streq(w.installed, NEW_DRIVER));
+
+        world_ask(&w, (Request){ .verb = VERB_RETRY });
+        world_run_with_reboots(&w);
+        assert_is_back(&w);
+}
+END_TEST
+
 START_TEST(a_rejected_driver_that_cannot_be_rolled_back_is_not_loaded) {
         World w = world_after_rollback();
 
@@ -574,6 +593,7 @@ void suite_rollback(TCase *tc) {
         tcase_add_loop_test(tc, a_power_cut_after_any_step_ends_on_the_old_driver, 0, 50);
         tcase_add_loop_test(tc, an_install_that_a_power_cut_left_half_done_is_rolled_back, 0, 2);
         tcase_add_loop_test(tc, a_person_goes_back_from_idle_or_from_failed, 0, 2);
+        tcase_add_test(tc, a_retry_goes_back_again_if_the_bad_driver_has_been_installed_since);
         tcase_add_test(tc, a_rollback_with_nothing_saved_is_refused);
         tcase_add_loop_test(tc, a_cancel_after_any_step_ends_the_rollback, 0, 15);
         tcase_add_test(tc, a_downgrade_by_version_rejects_nothing);
