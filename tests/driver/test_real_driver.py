@@ -1,9 +1,10 @@
 """NVIDIA's real module, NVML, libcuda and nvidia-smi, in Debian's real layout. Only the GPU is missing."""
-from lab import driver
+from lab import driver, rollout
 from lab.bridge import KEPT
 from lab.common import wait_for
-from lab.guest import Guest
+from lab.guest import DROP_IN, Guest
 from lab.image import Image
+from lab.real_dkms import dkms_payload, replace_make
 from lab.real_driver import real_packages
 
 NVSWITCH_CLASS = "0x068000"
@@ -12,6 +13,7 @@ NVML_VERSION = r"""python3 -c '
 import ctypes, re
 code = ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2()
 print(re.search(r"libnvidia-ml\S+", open("/proc/self/maps").read())[0], code)'"""
+PACKAGES = "dpkg-query -Wf '${db:Status-Status} ${Package} ${Version}\\n'; apt-mark showauto"
 
 
 def show(guest, command):
@@ -75,3 +77,61 @@ def test_a_real_mismatch_is_reloaded_and_validation_rightly_fails():
         assert "cuInit gave error 999 (CUDA_ERROR_UNKNOWN)" in verify.stdout
         assert "nvmlInit_v2 gave error 999 (Unknown Error)" in verify.stdout
         assert verify.returncode == 3 and "Verify=no" in verify.stdout
+
+
+def assert_runs(guest, version):
+    """nvmlInit gives 999 for want of a GPU, and would give 18 if the library and the module differed."""
+    modules = "cat /sys/module/nvidia/version /sys/module/nvidia_uvm/version; modinfo -F version nvidia-current"
+    assert show(guest, modules).stdout.split() == [version] * 3
+    assert show(guest, NVML_VERSION).stdout.split() == [f"libnvidia-ml.so.{version}", "999"]
+    assert show(guest, "dkms status").stdout == f"nvidia-current/{version}, {guest.image.release}, x86_64: installed\n"
+
+
+def test_the_real_packages_go_through_the_gate_and_back():
+    """The host has no nvidia-smi, which fails without a GPU. So validation asks only for the right module."""
+    image = Image()
+    (old, new), payload = dkms_payload(image)
+    payload |= {"lab-gpu.ko": driver.gpu_module(image), "gpu-lockstep.deb": driver.our_package("deb")}
+
+    with Guest(image, payload) as guest:
+        driver.plug_in_gpu(guest, f"pci_class={NVSWITCH_CLASS}")
+        replace_make(guest)
+        guest.write("/etc/initramfs-tools/update-initramfs.conf", "update_initramfs=no\n")
+        guest.write("/etc/apt/apt.conf.d/60lab",
+                    'Unattended-Upgrade::Origins-Pattern { "origin=Lab"; };\nAPT::Sandbox::User "root";\n')
+        rollout.publish(guest, f"/lab/{old}/repository")
+        guest.run(f"{driver.APT} --no-install-recommends install nvidia-kernel-dkms libcuda1 libnvidia-ml1",
+                  timeout=1800)
+        guest.run("modprobe nvidia-uvm; nvidia-modprobe -c0 -u; nvidia-modprobe -c255", timeout=300)
+        guest.run("systemd-run --collect --unit=holder sh -c 'exec sleep infinity </dev/nvidiactl'")
+
+        guest.write(DROP_IN, "[Packages]\nUpgrades=gate\n")
+        guest.run(f"{driver.APT} install /lab/gpu-lockstep.deb", timeout=600)
+        guest.run(f"until [ -e {rollout.SAVED}/{old}/set.json ]; do sleep 2; done", timeout=900)
+        assert_runs(guest, old)
+        assert "/dev/nvidiactl, in holder.service" in show(guest, "lockstepctl users").stdout
+        as_found = guest.out(PACKAGES)
+
+        # From here on, the old packages are only in the saved set.
+        rollout.publish(guest, f"/lab/{new}/repository")
+        guest.run("unattended-upgrade", timeout=900)
+        assert guest.await_state("waiting", "holder.service", timeout=1200)["pending"]["version"] == new
+        show(guest, "lockstepctl status")
+        assert guest.out(PACKAGES) == as_found
+        assert_runs(guest, old)
+
+        before = rollout.last_id(guest)
+        guest.run("systemctl stop holder")
+        status = rollout.await_end(guest, before)
+        assert (status["state"], status["last_repair"]["result"]) == ("idle", "repaired"), status["reason"]
+        assert_runs(guest, new)
+        assert "Reused the test build" in guest.out(f"cat /var/lib/dkms/nvidia-current/{new}/*/*/log/make.log")
+
+        guest.await_status("the way back", lambda s: s["way_back"] == old, timeout=900)
+        assert guest.ctl("rollback --wait")["result"] == "rolled-back"
+        assert_runs(guest, old)
+        assert guest.out(PACKAGES) == as_found
+
+        # The new driver is still on offer, and stays out.
+        guest.await_state("idle", f"approve {new}", timeout=900)
+        show(guest, "lockstepctl status; lockstepctl history")
