@@ -38,7 +38,8 @@ class UefiGuest(Guest):
         run("qemu-img", "create", "-f", "qcow2", self.folder / "esp.qcow2", "512M")
 
     def boot_options(self) -> list[str]:
-        esp = ["-drive", f"file={self.folder}/esp.qcow2,if=virtio,cache=unsafe"]
+        # Neither FAT's sync nor the firmware flushes the disk, so a power cut would lose what QEMU has cached.
+        esp = ["-drive", f"file={self.folder}/esp.qcow2,if=virtio,cache=writethrough"]
         if not self.has_loader:
             return [*esp, *super().boot_options()]
 
@@ -46,7 +47,7 @@ class UefiGuest(Guest):
         protection = ["-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"]
         return [*esp, *(protection if self.secure else []),
                 "-drive", f"file={self.code},if=pflash,format=raw,readonly=on",
-                "-drive", f"file={self.folder}/variables.qcow2,if=pflash,cache=unsafe"]
+                "-drive", f"file={self.folder}/variables.qcow2,if=pflash,cache=writethrough"]
 
     def install_grub(self) -> None:
         self.write("/etc/default/grub", f'GRUB_DEFAULT=saved\nGRUB_TIMEOUT=0\nGRUB_CMDLINE_LINUX="{self.cmdline}"\n')
