@@ -263,6 +263,10 @@ void slurm_toggle_drain(Machine *m) {
                 return;
         }
 
+        /* That would change neither the node's state nor its reason. */
+        if (node->drained && streq(node->reason, HAND_REASON))
+                return;
+
         node->drained = true;
         node->reason = HAND_REASON;
         m->slurm.drained_by_hand_at = m->fleet->now;
