@@ -53,10 +53,12 @@ static ModulePackages modules_of(const char *text) {
         ModulePackages modules = {};
 
         FOREACH(word, words) {
-                const Package *package = packages_of(*word).items;
+                Packages packages = packages_of(*word);
                 const char *kernels = strchr(*word, '@');
+                if (!kernels)
+                        continue;
 
-                if (kernels)
+                FOREACH(package, packages)
                         APPEND(scratch, modules,
                                { package->name, package->version, text_split(scratch, kernels, "@") });
         }
