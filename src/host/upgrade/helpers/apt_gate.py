@@ -269,6 +269,9 @@ def read_archive(request: Message) -> Archive:
 
     # The downloads have a folder of their own, out of reach of "apt clean" and with no need for apt's locks.
     apt_pkg.config.set("Dir::Cache::Archives", request["cache"])
+
+    # apt takes its cache of dpkg's status for current if that file has the same size, and the same time to the second.
+    apt_pkg.config.set("Dir::Cache::pkgcache", "")
     return Archive(request["names"])
 
 
