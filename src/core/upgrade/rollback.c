@@ -101,8 +101,7 @@ void rollback_notice_driver(Decision *d) {
         if (record_has_rollback(r) && has_lost_its_reason(r, d->f))
                 r->rollback = (Rollback){};
 
-        /* The old driver has failed too, and somebody has installed the rejected one again. A retry has to undo that.
-         */
+        /* Somebody has installed the rejected driver again after a failed rollback. A retry has to undo that. */
         if (record_has_rollback(r) && r->state == STATE_FAILED && driver_is_installed(d->f->driver, r->rollback.from))
                 r->rollback.state = ROLLBACK_STATE_DUE;
 

@@ -68,7 +68,7 @@ static void explain_rejected_driver(Decision *d, const Rejection *rejection) {
         wait_because(d, "%s", SENTENCES(d->arena, fact, way_out));
 }
 
-static const char *explain_youth(const Decision *d) {
+static const char *explain_min_age(const Decision *d) {
         return arena_printf(d->arena,
                             "Driver %s stays behind the gate until it has been on offer for MinAge=%s. "
                             "To take it sooner, lower that setting.",
@@ -86,7 +86,7 @@ void upgrade_explain_rest(Decision *d) {
         if (pending)
                 wait_because(d, "%s", SENTENCES(d->arena, rejection_explain(d->arena, pending), kernel));
         else if (pending_waits(&driver->pending) && driver->pending.too_young)
-                wait_because(d, "%s", SENTENCES(d->arena, explain_youth(d), kernel));
+                wait_because(d, "%s", SENTENCES(d->arena, explain_min_age(d), kernel));
         else if (incoming && driver->loaded) {
                 /* A revision, which the next boot would load. */
                 Blocker blocker = blocker_of_rejection(d->arena, r, incoming);

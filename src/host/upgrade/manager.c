@@ -129,8 +129,7 @@ static int rpm_list(Arena *arena, Packages *ret, Error *error) {
         if (r < 0)
                 return r;
 
-        /* rpm gives the source's file, NAME-VERSION-RELEASE.src.rpm. The version stays in: all that one build has made
-         * have the same. */
+        /* The source is a file's name, which all packages of one build share. rpm prints "(none)" if there is none. */
         FOREACH(package, packages)
                 if (!matches(package->source, "*.rpm"))
                         package->source = NULL;

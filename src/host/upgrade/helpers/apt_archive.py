@@ -158,8 +158,9 @@ class Archive:
         if not origins:
             trusted.update(remembered)
 
+        domain = self.maintainer_domain(installed)
         for version in package.version_list:
-            if self.maintainer_domain(version) == self.maintainer_domain(installed):
+            if self.maintainer_domain(version) == domain:
                 origins |= origins_of(version) & trusted
 
         newest = package.version_list[0]
@@ -172,7 +173,8 @@ class Archive:
         lists: Lists = set()
         for origin in origins:
             own = {file.id for file in self.files if origin_of(file) == origin}
-            lists |= own & self.allowed or own
+            allowed = own & self.allowed
+            lists |= allowed if allowed else own
         return lists
 
     def is_of_driver(self, package: apt_pkg.Package) -> bool:

@@ -389,7 +389,8 @@ def offers(library: Library, request: Message) -> Message:
     tied = find_ties(library, request["deferred"])
 
     globs = request["names"]
-    require_origin(library, request["anchors"], hide_other_vendors(library, globs))
+    hidden = hide_other_vendors(library, globs)
+    require_origin(library, request["anchors"], hidden)
 
     packages = of_driver(library.available(globs))
     installed = dict(sorted(pairs(library.installed(globs)), key=lambda pair: by_version(pair[1])))
