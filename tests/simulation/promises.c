@@ -222,7 +222,7 @@ void promises_on_advice(const Machine *m, const Decision *d) {
         if (offers_rollback && d->f->driver && d->f->diagnosis->verdict != VERDICT_UNKNOWN)
                 promise(m,
                         driver_find_saved(d->f->driver, d->next.way_back) ||
-                                !kept_driver_blocker(d->arena, d->f->driver, d->next.kept_way_back),
+                                !kept_driver_blocker(d->arena, d->f, d->next.kept_way_back),
                         10, "it advises a rollback to a driver that is neither saved nor kept");
 }
 

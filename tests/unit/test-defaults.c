@@ -120,6 +120,23 @@ START_TEST(a_bad_driver_is_undone_and_a_fixed_one_is_taken) {
 }
 END_TEST
 
+START_TEST(the_kept_driver_is_not_loaded_once_the_bridge_is_ruled_out) {
+        World w = world_with_defaults(false);
+
+        compute_wrongly(&w, NEW_DRIVER);
+        w.installed = NEW_DRIVER;
+        for (int i = 0; i < 100 && w.record.rollback.state != ROLLBACK_STATE_KEPT; i++)
+                world_step(&w);
+        ck_assert(w.record.rollback.state == ROLLBACK_STATE_KEPT && streq(w.loaded, NEW_DRIVER));
+
+        w.settings.bridge = ANSWER_NO;
+        world_run(&w, USEC_PER_HOUR);
+        ASSERT_TEXT(w.reason, w.loaded, NEW_DRIVER);
+        ASSERT_SAYS("reason", w.reason, "Bridge=no");
+        ck_assert(w.outlook == OUTLOOK_NEEDS_PERSON);
+}
+END_TEST
+
 START_TEST(a_power_cut_after_any_step_ends_on_the_kept_driver) {
         World w = world_with_defaults(true);
 
@@ -656,6 +673,7 @@ void suite_defaults(TCase *tc) {
         tcase_add_loop_test(tc, it_stays_down_where_we_only_report, 0, 2);
         tcase_add_test(tc, after_a_week_on_the_bridge_a_person_is_needed);
         ADD_TABLE(tc, a_bad_driver_is_undone_and_a_fixed_one_is_taken, defects);
+        tcase_add_test(tc, the_kept_driver_is_not_loaded_once_the_bridge_is_ruled_out);
         tcase_add_loop_test(tc, a_power_cut_after_any_step_ends_on_the_kept_driver, 0, 70);
         ADD_TABLE(tc, a_boot_into_a_bad_driver_goes_back_with_no_window_and_no_slot, defects);
         tcase_add_test(tc, a_good_driver_that_a_boot_brings_is_proved_in_service);

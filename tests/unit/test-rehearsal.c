@@ -78,7 +78,7 @@ START_TEST(without_the_bridge_the_kept_driver_is_not_tried) {
         w.settings.bridge = ANSWER_NO;
         world_ask(&w, rehearse);
         ASSERT_TEXT("result", run_to_end(&w), "repaired");
-        ASSERT_SAYS("message", w.record.last.message, "not tried: it needs the bridge");
+        ASSERT_SAYS("message", w.record.last.message, "not tried: Bridge=no");
         ck_assert(w.kept_loads == 0 && w.reloads == 1);
 }
 END_TEST

@@ -140,7 +140,7 @@ static void plan_rollback(const Planner *p) {
         const Saved *saved = driver_find_saved(p->f->driver, version);
 
         if (!p->plan->upgrade) {
-                const char *blocker = kept_driver_blocker(p->arena, p->f->driver, version);
+                const char *blocker = kept_driver_blocker(p->arena, p->f, version);
 
                 if (blocker)
                         plan_block(p, BLOCKER_ROLLBACK_NOT_READY, "driver", "The kept driver %s cannot be loaded: %s.",
@@ -206,11 +206,13 @@ static void plan_domain(const Planner *p) {
                            p->options.splits_domain);
 }
 
-const char *kept_driver_blocker(Arena *arena, const DriverFacts *driver, const char *version) {
-        if (!driver_can_reload(driver))
+const char *kept_driver_blocker(Arena *arena, const Facts *f, const char *version) {
+        if (f->settings.bridge == ANSWER_NO)
+                return "Bridge=no rules out the kept driver";
+        if (!driver_can_reload(f->driver))
                 return "this host can change its module only by a reboot";
 
-        FOREACH(spare, driver->kept.spares)
+        FOREACH(spare, f->driver->kept.spares)
                 if (streq(spare->version, version))
                         return spare->blocker;
         return arena_printf(arena, "nothing of driver %s is kept", version);

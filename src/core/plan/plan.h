@@ -77,7 +77,7 @@ usec_t plan_jobs_end(const Plan *plan, usec_t now);
 const Blocker *plan_find_blocker(const Plan *plan, BlockerType type);
 
 /* Why the kept driver of that version could not be loaded now, as a clause; or NULL. */
-const char *kept_driver_blocker(Arena *arena, const DriverFacts *driver, const char *version);
+const char *kept_driver_blocker(Arena *arena, const Facts *f, const char *version);
 
 /* The mistakes in the settings and the hooks. */
 Blockers blockers_of_configuration(Arena *arena, const Facts *f);

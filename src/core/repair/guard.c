@@ -25,7 +25,7 @@ static const char *load_blocker(Arena *arena, const Facts *f, const Record *r, R
         if (remedy == REMEDY_REFRESH)
                 return NULL;
         if (rollback_is_to_kept(r))
-                return kept_driver_blocker(arena, f->driver, r->rollback.to);
+                return kept_driver_blocker(arena, f, r->rollback.to);
 
         if (f->driver->disk.signature_passes != ANSWER_YES)
                 return "the kernel may refuse the module's signature";

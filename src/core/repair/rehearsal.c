@@ -108,9 +108,7 @@ Progress step_try_kept(Decision *d) {
         if (!attempt_rehearses(attempt))
                 return PROGRESS_DONE;
 
-        const char *blocker = kept_driver_blocker(d->arena, d->f->driver, attempt->target);
-        if (d->f->settings.bridge == ANSWER_NO)
-                blocker = "it needs the bridge, and Bridge=no";
+        const char *blocker = kept_driver_blocker(d->arena, d->f, attempt->target);
         if (!blocker)
                 return step_reload(d);
 

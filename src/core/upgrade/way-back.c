@@ -42,12 +42,6 @@ static const char *find_saved_way_back(const DriverFacts *driver, const Record *
         return streq(newest->version, r->installed) ? newest->revision : newest->version;
 }
 
-static const char *kept_blocker(Arena *arena, const Facts *f, const char *version) {
-        if (f->settings.bridge == ANSWER_NO)
-                return "Bridge=no rules out the kept driver";
-        return kept_driver_blocker(arena, f->driver, version);
-}
-
 static const char *find_kept_way_back(const Decision *d) {
         const DriverFacts *driver = d->f->driver;
         const Record *r = &d->next;
@@ -55,7 +49,7 @@ static const char *find_kept_way_back(const Decision *d) {
         /* It runs already, or any reload leads to it. */
         if (!r->proven || streq(r->proven, driver->loaded) || streq(r->proven, driver_library_version(driver)))
                 return NULL;
-        if (rejection_find(r, r->proven) || kept_blocker(d->arena, d->f, r->proven))
+        if (rejection_find(r, r->proven) || kept_driver_blocker(d->arena, d->f, r->proven))
                 return NULL;
         return r->proven;
 }
@@ -143,7 +137,7 @@ const char *way_back_explain_absence(Arena *arena, const Facts *f, const Record 
         if (saved && !saved->blocker && !driver->pending.no_way_back)
                 return NULL;
 
-        const char *blocker = kept_blocker(arena, f, or_else(r->proven, driver->loaded));
+        const char *blocker = kept_driver_blocker(arena, f, or_else(r->proven, driver->loaded));
         bool reboots = f->diagnosis->remedy == REMEDY_REBOOT || f->settings.reboot == REBOOT_ALWAYS;
 
         if (!blocker && name_is_revision(name))
