@@ -49,6 +49,8 @@ def start_container(guest: Guest, name: str, options: str = "") -> str:
 
 
 def has_gpu(guest: Guest, name: str) -> bool:
+    # After a reload, systemd 257 puts its filter back only when another unit of the slice starts.
+    guest.run("systemd-run --quiet --wait true")
     return guest.succeeds(f"docker exec {name} /bin/busybox sh -c 'test -c /dev/nvidiactl && : <>/dev/nvidiactl'")
 
 
