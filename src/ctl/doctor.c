@@ -20,6 +20,7 @@
 #define PACKAGE_HOOK_FILE "/run/gpu-lockstep/packages-changed"
 #define SURVEY_LOG "journalctl -u gpu-lockstep-survey"
 #define QUERY_TIMEOUT USEC_PER_MINUTE
+#define KEEP_TIMEOUT (20 * USEC_PER_SEC)
 #define FOLLOW_INSTEAD "and leave reboots to us with Reboot=when-needed and FollowRebootRequired=yes."
 
 void doctor_note(Doctor *doctor, const char *name, Health health, const char *fix, const char *format, ...) {
@@ -87,7 +88,8 @@ static void examine_service(Doctor *d) {
         else
                 doctor_note(d, "service", HEALTH_OK, NULL, "It runs, and is enabled.");
 
-        if (r >= 0)
+        d->has_service = r >= 0;
+        if (d->has_service)
                 examine_repair(d, &status);
 
         FOREACH(warning, status.warnings) {
@@ -277,7 +279,7 @@ static void examine_kept_driver(Doctor *d, const DriverFacts *driver) {
         else if (driver->kept.absence)
                 doctor_note(d, "kept-driver", HEALTH_WARNING,
                             "The service keeps the driver's files while the loaded driver is the installed one, if "
-                            "there is room. If it has just started, ask again in a minute.",
+                            "there is room.",
                             "There can be no bridge, and a reload loses the GPUs' settings: %s.", driver->kept.absence);
 }
 
@@ -320,8 +322,22 @@ static void examine_next_repair(Doctor *d, const DriverFacts *driver, const Diag
                                     "It would need a person. %s", blocker->message);
 }
 
+/* Just after its install or a reload, the service has yet to keep the driver's files. That is no fault. */
+static DriverFacts observe_when_kept(const Doctor *d) {
+        usec_t deadline = clock_now(CLOCK_MONOTONIC) + KEEP_TIMEOUT;
+
+        for (;;) {
+                DriverFacts driver = observe_driver_files(d->root);
+                bool is_due = d->has_service && driver.kept.absence && driver.bridge.outdated;
+
+                if (!is_due || clock_now(CLOCK_MONOTONIC) >= deadline)
+                        return driver;
+                sleep(1);
+        }
+}
+
 static void examine_driver(Doctor *d) {
-        DriverFacts driver = observe_driver_files(d->root);
+        DriverFacts driver = observe_when_kept(d);
         Diagnosis diagnosis = diagnose(d->arena, &driver);
 
         examine_kept_driver(d, &driver);

@@ -134,6 +134,8 @@ def test_the_verbs(plane, rig):
 
     plane.fleet("resume")
     wait_for("the blocker", lambda: "--evict-bare-pods" in table(plane)["nodes"][0]["reason"])
+    assert "fleet VERB NODE" in plane.fleet().stdout
+    assert "--evict-bare-pods" in plane.fleet("--watch", "--timeout", "2s").stdout
     assert plane.fleet("repair", rig.name, "--evict-bare-pods").returncode == 0
     rig.await_healthy()
     assert "not found" in plane.fleet("cancel", "nobody").stderr

@@ -1,4 +1,4 @@
-"""The example plays with the real Ansible."""
+"""What a script sees that sets a host up, and the example plays with the real Ansible."""
 import json
 import os
 import shlex
@@ -48,6 +48,12 @@ def test_the_play_does_not_pass_the_gate(guest, play):
     done = play("upgrade.yml")
     assert done.returncode == 0 and f"Driver {OLD} is loaded." in done.stdout
     assert installed(guest) == {f"installed {OLD}-1"} and guest.ctl("status")["pending"]["version"] == NEW
+
+
+def test_doctor_right_after_the_install_finds_the_driver_kept(guest):
+    guest.run(f"{APT} purge gpu-lockstep", timeout=600)
+    done = guest.run(f"{APT} install /lab/gpu-lockstep.deb >&2; lockstepctl doctor --json", timeout=600, check=False)
+    assert [check["status"] for check in json.loads(done.stdout)["checks"] if check["name"] == "kept-driver"] == ["ok"]
 
 
 def test_a_play_installs_us_with_our_settings(guest, play):

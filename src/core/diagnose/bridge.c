@@ -67,11 +67,12 @@ void findings_add_bridged(Arena *arena, const DriverFacts *driver, Diagnosis *d)
         if (driver->upgrade.summary)
                 cause = arena_printf(arena, " %s", driver->upgrade.summary);
 
-        Finding *finding = finding_add(arena, d, FINDING_BRIDGED,
-                                       "Driver %s has waited%s to replace module %s.%s Meanwhile new jobs get the kept "
-                                       "libraries of that module, and its nvidia-smi is " BRIDGE_SMI ".",
+        Finding *finding = finding_add(arena, d, FINDING_BRIDGED, "Driver %s has waited%s to replace module %s.%s",
                                        d->versions.libraries, since, driver->loaded, cause);
-        finding->advice = remedy_advice(arena, driver, d->remedy);
+        finding->advice = advice_after(arena,
+                                       "Meanwhile new jobs get the kept libraries of that module. "
+                                       "If nvidia-smi refuses them, use " BRIDGE_SMI ".",
+                                       remedy_advice(arena, driver, d->remedy));
 }
 
 static void add_plugins(Arena *arena, const DriverFacts *driver, Diagnosis *d) {
@@ -96,8 +97,7 @@ static void add_unserved(Arena *arena, const Consumers *consumers, Diagnosis *d)
                   "/libnvidia-ml.so.1." },
                 { consumers->plugins_lack_link,
                   "A device plugin or DRA driver that mounts the host's root will not come back if its pod restarts. "
-                  "It "
-                  "would open the installed NVML, since /usr/lib64/libnvidia-ml.so.1 is not the bridge's link." },
+                  "It would open the installed NVML, since /usr/lib64/libnvidia-ml.so.1 is not the bridge's link." },
                 { consumers->has_x_server,
                   "If the X server restarts, it loads the installed X driver, which refuses the loaded module." },
                 { consumers->has_mps,

@@ -137,19 +137,28 @@ const char *reason_of(const Decision *d) {
         return advice_format(d->arena, d->wait.reason, repair_command(d->arena, &d->next));
 }
 
-void findings_format_advice(Arena *arena, Diagnosis *diagnosis, const char *command, Blockers blockers) {
-        Diagnosis adapted = {};
-        bool is_rejected = false;
+/* Why asking for a repair would not help, or NULL. The command that we advise gets past a pause and a failure. */
+static const char *explain_hold_up(Blockers blockers) {
+        const char *text = NULL;
 
-        FOREACH(blocker, blockers)
+        FOREACH(blocker, blockers) {
                 if (blocker->type == BLOCKER_DRIVER_REJECTED)
-                        is_rejected = true;
+                        return "The installed driver is rejected, so no repair loads it.";
+                if (blocker->type != BLOCKER_PAUSED && blocker->type != BLOCKER_REPAIR_FAILED)
+                        text = "The repair waits for the blockers that `lockstepctl status` names.";
+        }
+        return text;
+}
+
+void findings_format_advice(Arena *arena, Diagnosis *diagnosis, const char *command, Blockers blockers) {
+        const char *hold_up = explain_hold_up(blockers);
+        Diagnosis adapted = {};
 
         FOREACH(finding, diagnosis->findings) {
                 Finding copy = *finding;
 
-                if (is_rejected && finding->advice.repair_purpose)
-                        copy.advice = ADVICE("The installed driver is rejected, so no repair loads it.");
+                if (hold_up && finding->advice.repair_purpose)
+                        copy.advice = ADVICE(SENTENCES(arena, finding->advice.text, hold_up));
                 else
                         copy.advice = ADVICE(advice_format(arena, finding->advice, command));
                 APPEND(arena, adapted.findings, copy);

@@ -14,7 +14,7 @@
 
 #define EXPEDITE_CONFIRMATION                                                                                      \
         "That driver now skips MinAge=, windows and the soak. It still waits for blackouts, canaries, a slot and " \
-        "jobs."
+        "jobs. With no soak, a canary drops the old driver's kept files as soon as the new one has passed validation."
 
 typedef enum Verb {
         VERB_REPAIR,

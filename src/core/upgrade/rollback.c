@@ -121,7 +121,7 @@ int rollback_request(Arena *arena, Record *r, Error *error) {
                 return fail(error, -ENOENT,
                             "There is no way back: this host has no saved packages of another version that is not "
                             "rejected, and no kept driver that it could load. An old driver is kept until the new one "
-                            "has been proved. Packages are saved with Upgrades=gate.");
+                            "has passed validation and any soak. Packages are saved with Upgrades=gate.");
 
         Rejection rejection = {
                 .version = rollback.from,

@@ -187,14 +187,19 @@ static const char *format_verdict(Arena *arena, const Member *node) {
 
 static void print_nodes(Arena *arena, Members nodes) {
         Table table = { .arena = arena };
+        bool has_command = false;
 
         ADD_ROW(&table, "NODE", "POOL", "VERDICT", "STATE", "SLOT", "DRIVER", "REASON");
-        FOREACH(node, nodes)
+        FOREACH(node, nodes) {
                 ADD_ROW(&table, node->name, node->pool, format_verdict(arena, node), node->state, node->slot_name,
                         format_versions(arena, &node->versions), node->reason);
+                has_command |= node->reason && strstr(node->reason, "`lockstepctl ");
+        }
 
         putchar('\n');
         print_table(&table);
+        if (has_command)
+                puts("\nThe commands in a reason are for that node. From here, a request is: fleet VERB NODE.");
 }
 
 void fleet_print(const Invocation *in, const FleetOutput *output) {
@@ -217,6 +222,12 @@ void fleet_print_progress(Arena *arena, const FleetOutput *output) {
         FOREACH(node, output->nodes)
                 if (node->slot_name || node->outlook == OUTLOOK_NEEDS_PERSON)
                         APPEND(arena, shown, *node);
+
+        /* With none of those, only the waiting nodes can say why nothing moves. */
+        if (shown.n == 0)
+                FOREACH(node, output->nodes)
+                        if (streq(node->state, "waiting"))
+                                APPEND(arena, shown, *node);
 
         size_t n_more = shown.n - MIN(shown.n, PROGRESS_NODES_MAX);
         shown.n -= n_more;

@@ -266,10 +266,9 @@ static FleetState rollout_of(const Fleet *fleet, FleetPools pools, const char **
         }
 
         *ret_reason =
-                arena_printf(arena, "Of %zu nodes, %zu hold a slot and %zu wait.", fleet->members.n, busy, waiting);
+                arena_printf(arena, "Nodes: %zu. With a slot: %zu. Waiting: %zu.", fleet->members.n, busy, waiting);
         if (busy > moving)
-                *ret_reason =
-                        arena_printf(arena, "%s Of those with a slot, %zu are blocked.", *ret_reason, busy - moving);
+                *ret_reason = arena_printf(arena, "%s Blocked with a slot: %zu.", *ret_reason, busy - moving);
 
         if (moving > 0 || pools_have_soaking_canary(pools))
                 return FLEET_RUNNING;
