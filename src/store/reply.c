@@ -95,10 +95,10 @@ static const Schema change_schema = SCHEMA(STRING(name), STRING(from), STRING(to
 #undef SELF
 
 #define SELF Pending
-static const Schema pending_schema =
-        SCHEMA(BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema),
-               STRING(version), STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel), STRING(blocker),
-               STRING(choice), NUMBER(ripe_at), BOOL(too_young), STRING(no_way_back), STRING(manager));
+static const Schema pending_schema = SCHEMA(
+        BOOL(gated), BOOL(current), NUMBER(surveyed), NUMBER(since), OBJECTS(changes, change_schema), STRING(version),
+        STRING(revision), BOOL(needs_reboot), BOOL(brings_kernel), STRING(blocker), STRING(choice), NUMBER(ripe_at),
+        BOOL(too_young), STRING(no_way_back), STRING(manager), BOOL(needs_person), STRING(refusal));
 #undef SELF
 
 #define SELF Saved

@@ -97,8 +97,9 @@ def test_zypper_update_is_repaired(guest):
     update(guest)
 
     log = guest.journal()
-    assert log.count(f"The verdict is mismatch: module {OLD}, libraries {NEW}.") == 1
-    assert "/var/log/zypp/history" in log and "The verdict is broken" not in log
+    assert log.count(f"The verdict is ok: driver {OLD}, on the bridge, with {NEW} installed.") == 1
+    assert "/var/log/zypp/history" in log
+    assert "The verdict is mismatch" not in log and "The verdict is broken" not in log
     assert guest.succeeds("nvidia-smi; systemctl is-active nvidia-persistenced")
 
 
