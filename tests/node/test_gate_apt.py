@@ -132,7 +132,7 @@ def test_the_kernel_trap_and_a_half_published_repository_are_refused(node, guest
 
 def test_other_origins_and_holds_are_respected(node, guest):
     publish(guest, "more/foreign")
-    guest.await_state("waiting", "the origin of the installed")
+    assert guest.await_state("waiting", "the origin of the installed")["outlook"] == "needs-person"
     assert not node.is_cordoned() and "draining" not in guest.log()
 
     guest.run("apt-mark hold linux-modules-nvidia")

@@ -121,4 +121,5 @@ def test_the_refusal_is_logged_once_and_ends_with_the_setting(guest):
 
     guest.configure("[Packages]\nUpgrades=follow")
     guest.await_status("the warning to go", lambda status: not status["warnings"])
-    guest.run(f"while [ -e {SAVED} ]; do sleep 1; done")
+    guest.run("while [ -e /var/lib/gpu-lockstep/pending.json ]; do sleep 1; done")
+    assert guest.succeeds(f"test -e {SAVED}/{OLD}/set.json")
