@@ -464,6 +464,23 @@ START_TEST(saved_packages_follow_the_kept_driver_or_take_its_place) {
 }
 END_TEST
 
+/* rpm shows no sign that a package's scripts have not run. */
+START_TEST(saved_packages_that_a_power_cut_interrupts_are_installed_again) {
+        World w = world_with_defaults(false);
+
+        w.saved = OLD_DRIVER;
+        compute_wrongly(&w, NEW_DRIVER);
+        w.installed = NEW_DRIVER;
+        while (w.rollbacks == 0 && w.uptime < USEC_PER_DAY)
+                world_step(&w);
+        world_boot(&w);
+        world_run_with_reboots(&w);
+
+        ck_assert_uint_eq(w.rollbacks, 2);
+        ck_assert(w.record.last.result == RESULT_ROLLED_BACK && streq(w.installed, OLD_DRIVER));
+}
+END_TEST
+
 START_TEST(with_rollback_off_it_goes_back_only_on_request) {
         World w = world_with_defaults(true);
 
@@ -684,6 +701,7 @@ void suite_defaults(TCase *tc) {
         tcase_add_test(tc, a_stale_spec_blames_no_driver);
         ADD_TABLE(tc, a_reboot_is_tried_before_the_blame_if_the_way_back_survives_it, reboots);
         tcase_add_loop_test(tc, saved_packages_follow_the_kept_driver_or_take_its_place, 0, 2);
+        tcase_add_test(tc, saved_packages_that_a_power_cut_interrupts_are_installed_again);
         tcase_add_test(tc, with_rollback_off_it_goes_back_only_on_request);
         ADD_TABLE(tc, a_missing_way_back_is_told_beforehand, ways_back);
         ADD_TABLE(tc, a_bridged_node_follows_the_rollout_without_the_gate, holds);

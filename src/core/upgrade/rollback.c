@@ -15,7 +15,11 @@ static bool has_third_driver(const Record *r, const Facts *f) {
         /* Packages that are half installed may show any version. */
         if (f->diagnosis->remedy == REMEDY_MANUAL || !f->diagnosis->versions.libraries)
                 return false;
-        if (r->rollback.state == ROLLBACK_STATE_INSTALLED && driver_is_installed(f->driver, r->rollback.to))
+
+        /* If ours was cut off, the old files may be back although their packages' scripts have not run. */
+        bool has_begun =
+                r->rollback.state == ROLLBACK_STATE_INSTALLED || r->attempt.operation.type == OPERATION_ROLLBACK;
+        if (has_begun && driver_is_installed(f->driver, r->rollback.to))
                 return false;
         return !driver_is_installed(f->driver, r->rollback.from);
 }
