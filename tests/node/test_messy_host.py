@@ -117,7 +117,7 @@ def test_a_full_disk_is_said_and_loses_nothing(guest):
     assert 'verdict="ok"} 1' not in guest.run(f"cat {metrics}/*.prom", check=False).stdout
 
     guest.run(f"rm {state}/filler {metrics}/filler")
-    guest.await_status("the warnings to go", lambda s: not s["warnings"])
+    guest.await_status("the disk's warnings to go", lambda s: [w["code"] for w in s["warnings"]] == ["no-way-back"])
     guest.run("systemctl restart gpu-lockstep")
     assert guest.ctl("status")["pause_reason"] == "audit"
 
