@@ -1,4 +1,4 @@
-"""What a script sees that sets a host up, and the example plays with the real Ansible."""
+"""Setting a host up by script: doctor right after the install, and the example plays with the real Ansible."""
 import json
 import os
 import shlex
