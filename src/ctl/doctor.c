@@ -328,9 +328,9 @@ static DriverFacts observe_when_kept(const Doctor *d) {
 
         for (;;) {
                 DriverFacts driver = observe_driver_files(d->root);
-                bool is_due = d->has_service && driver.kept.absence && driver.bridge.outdated;
+                bool is_being_kept = d->has_service && driver.kept.absence && driver.bridge.outdated;
 
-                if (!is_due || clock_now(CLOCK_MONOTONIC) >= deadline)
+                if (!is_being_kept || clock_now(CLOCK_MONOTONIC) >= deadline)
                         return driver;
                 sleep(1);
         }

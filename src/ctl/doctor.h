@@ -9,7 +9,7 @@ typedef struct Doctor {
         Arena *arena;
         const Root *root;
         const Site *site;
-        bool has_service;
+        bool has_service;  /* it has answered on the bus */
         bool is_repairing; /* by the service's word, which then has the blockers too */
         DoctorOutput output;
 } Doctor;

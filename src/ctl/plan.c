@@ -17,6 +17,16 @@
 #include "store/record-file.h"
 #include "store/status.h"
 
+/* A plan, and what is shown beside it. */
+typedef struct Forecast {
+        const Plan *plan;
+        const Goal *goal;
+        Strings armed;
+        usec_t bridged_since;
+        const Rejection *rejection; /* of the driver behind the gate */
+        const char *no_way_back;
+} Forecast;
+
 static void print_pods(Arena *arena, const Plan *plan) {
         Table table = { .arena = arena };
 
@@ -29,20 +39,8 @@ static void print_pods(Arena *arena, const Plan *plan) {
         print_table(&table);
 }
 
-static void print_plan(Arena *arena, const Facts *f, const Plan *plan, const Goal *goal, Strings armed,
-                       const Rejection *rejection, const char *warning) {
-        print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
-        if (plan->blocked)
-                print_field("Blocked", COLOUR_BAD, "yes");
-        else
-                print_field("Blocked", COLOUR_GOOD, "no");
-        print_armed(arena, armed);
-
-        if (plan->bridged)
-                print_field("Bridge", COLOUR_WARNING,
-                            arena_printf(arena, "in use since %s", with_age(arena, f->driver->bridge.since)));
-        if (rejection)
-                print_field("Rejected", COLOUR_NONE, rejection_explain(arena, rejection));
+/* What a rollback or the gate adds to the remedy. */
+static void print_goal(Arena *arena, const Plan *plan, const Goal *goal) {
         if (plan->rollback && !plan->upgrade)
                 print_field("Loads", COLOUR_WARNING,
                             arena_printf(arena, "the kept driver %s: this is a rollback", goal->name));
@@ -55,7 +53,9 @@ static void print_plan(Arena *arena, const Facts *f, const Plan *plan, const Goa
                         "the packages behind the gate, under the bridge: jobs go on, and the driver is changed later");
         else if (plan->upgrade)
                 print_field("Installs", COLOUR_NONE, "the packages behind the gate");
+}
 
+static void print_steps(Arena *arena, const Plan *plan) {
         FOREACH(container, plan->containers)
                 print_field("Stops", COLOUR_NONE, arena_printf(arena, "container %s", container->name));
         FOREACH(process, plan->processes)
@@ -64,7 +64,27 @@ static void print_plan(Arena *arena, const Facts *f, const Plan *plan, const Goa
                 print_field("Ends", COLOUR_WARNING, job->name);
         print_field("Stops", COLOUR_NONE, strings_join(arena, plan->units, " "));
         print_field("Unloads", COLOUR_NONE, strings_join(arena, plan->modules, " "));
-        print_field("Warning", COLOUR_WARNING, warning);
+}
+
+static void print_plan(Arena *arena, const Forecast *forecast) {
+        const Plan *plan = forecast->plan;
+
+        print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
+        if (plan->blocked)
+                print_field("Blocked", COLOUR_BAD, "yes");
+        else
+                print_field("Blocked", COLOUR_GOOD, "no");
+        print_armed(arena, forecast->armed);
+
+        if (plan->bridged)
+                print_field("Bridge", COLOUR_WARNING,
+                            arena_printf(arena, "in use since %s", with_age(arena, forecast->bridged_since)));
+        if (forecast->rejection)
+                print_field("Rejected", COLOUR_NONE, rejection_explain(arena, forecast->rejection));
+
+        print_goal(arena, plan, forecast->goal);
+        print_steps(arena, plan);
+        print_field("Warning", COLOUR_WARNING, forecast->no_way_back);
         print_blockers(plan->blockers);
 
         if (plan->pods.n > 0) {
@@ -73,7 +93,8 @@ static void print_plan(Arena *arena, const Facts *f, const Plan *plan, const Goa
         }
 }
 
-static void print_plan_json(const Plan *plan, Strings armed, const char *warning) {
+static void print_plan_json(const Forecast *forecast) {
+        const Plan *plan = forecast->plan;
         PlanOutput output = {
                 .remedy = plan->remedy,
                 .blocked = plan->blocked,
@@ -86,8 +107,8 @@ static void print_plan_json(const Plan *plan, Strings armed, const char *warning
                 .containers = plan->containers,
                 .processes = plan->processes,
                 .jobs = plan->jobs,
-                .armed = armed,
-                .warning = warning,
+                .armed = forecast->armed,
+                .warning = forecast->no_way_back,
         };
 
         print_encoded(&plan_output_schema, &output);
@@ -195,11 +216,18 @@ int command_plan(const Invocation *in) {
         }
         add_service_blockers(in, has_record ? &stored : NULL, &plan);
 
-        const char *no_way_back = way_back_explain_absence(in->arena, f, &record);
+        const Forecast forecast = {
+                .plan = &plan,
+                .goal = &goal,
+                .armed = armed,
+                .bridged_since = driver.bridge.since,
+                .rejection = rejection_of_pending(&record, &driver),
+                .no_way_back = way_back_explain_absence(in->arena, f, &record),
+        };
         if (in->json)
-                print_plan_json(&plan, armed, no_way_back);
+                print_plan_json(&forecast);
         else
-                print_plan(in->arena, f, &plan, &goal, armed, rejection_of_pending(&record, &driver), no_way_back);
+                print_plan(in->arena, &forecast);
 
         if (plan.uncertain)
                 return EXIT_UNKNOWN;

@@ -30,11 +30,11 @@ def assert_nothing_was_done(guest):
     assert status["findings"] == [] and not status["last_repair"]
 
 
-@pytest.mark.starts_from("with_switch")
 def last_attempt(guest):
     return guest.ctl("history")["repairs"][-1]
 
 
+@pytest.mark.starts_from("with_switch")
 def test_a_fabric_manager_that_somebody_stops_is_noticed_and_left_stopped(guest):
     guest.run(f"systemctl stop {MANAGER}")
     status = await_finding(guest, "broken", "fabric-manager-down")

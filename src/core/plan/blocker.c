@@ -5,7 +5,7 @@
 
 #define DETAILS_ADVICE "For the details, on that host: `sudo lockstepctl status`."
 #define JOB_ADVICE \
-        { "The repair goes on once it ends. To limit the wait, set WaitForJobs=.", "To evict it now", "--evict-jobs" }
+        { "The repair goes on once it ends. " WAIT_LIMIT_ADVICE, "To evict it now", "--evict-jobs" }
 
 /* clang-format off */
 static const BlockerTraits traits[_BLOCKER_TYPE_MAX] = {

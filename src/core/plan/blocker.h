@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "core/diagnose/advice.h"
 
+#define WAIT_LIMIT_ADVICE "WaitForJobs= can limit the wait."
+
 typedef enum BlockerType {
         BLOCKER_REPAIR_FAILED,
         BLOCKER_PAUSED,

@@ -67,8 +67,7 @@ static const char *explain_job(const Planner *p, const SlurmJob *job) {
 }
 
 static Advice advice_for_last(const Planner *p, const SlurmJob *job) {
-        const Advice to_end_them = { "To limit the wait, set WaitForJobs=.", "To requeue or cancel the jobs now",
-                                     "--evict-jobs" };
+        const Advice to_end_them = { WAIT_LIMIT_ADVICE, "To requeue or cancel the jobs now", "--evict-jobs" };
 
         if (job->completing)
                 return ADVICE("The repair goes on once Slurm has cleaned up after it.");

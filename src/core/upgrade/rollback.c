@@ -16,7 +16,7 @@ static bool has_third_driver(const Record *r, const Facts *f) {
         if (f->diagnosis->remedy == REMEDY_MANUAL || !f->diagnosis->versions.libraries)
                 return false;
 
-        /* If ours was cut off, the old files may be back although their packages' scripts have not run. */
+        /* A rollback that was cut off may have brought the old files back, and not run their packages' scripts. */
         bool has_begun =
                 r->rollback.state == ROLLBACK_STATE_INSTALLED || r->attempt.operation.type == OPERATION_ROLLBACK;
         if (has_begun && driver_is_installed(f->driver, r->rollback.to))

@@ -199,7 +199,8 @@ static void print_nodes(Arena *arena, Members nodes) {
         putchar('\n');
         print_table(&table);
         if (has_command)
-                puts("\nThe commands in a reason are for that node. From here, a request is: fleet VERB NODE.");
+                puts("\nA reason's commands are to be run on its node. To send a request from here:\n"
+                     "    lockstepctl fleet VERB NODE");
 }
 
 void fleet_print(const Invocation *in, const FleetOutput *output) {
