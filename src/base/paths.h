@@ -16,8 +16,6 @@ static inline const char *state_directory(void) {
         return or_else(getenv("STATE_DIRECTORY"), "/var/lib/gpu-lockstep");
 }
 
-#define MODULE_CACHE "modules" /* in the runtime folder */
-
 static inline const char *runtime_directory(void) {
         return or_else(getenv("RUNTIME_DIRECTORY"), "/run/gpu-lockstep");
 }

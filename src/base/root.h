@@ -17,13 +17,15 @@ typedef struct Sighting {
 
 typedef LIST(Sighting) Sightings;
 
+/* The cache has what was read from modules and initramfs images, which take seconds to unpack. */
+typedef enum CacheUse { CACHE_READ, CACHE_FILL, CACHE_IGNORE } CacheUse;
+
 /* A host's files: this machine's, or a copy in a folder. Paths are absolute as that host would see them, and links
  * are followed inside the folder. Results live in the arena. */
 typedef struct Root {
         Arena *arena;
-        const char *folder;   /* NULL for this machine */
-        const char *cache;    /* a folder on this machine for what is slow to read, or NULL */
-        bool fills_cache;     /* otherwise it only reads from it */
+        const char *folder; /* NULL for this machine */
+        CacheUse cache;
         Sightings *sightings; /* NULL unless a report is being made */
 } Root;
 
@@ -33,7 +35,7 @@ static inline bool root_is_live(const Root *root) {
 
 /* The same files, for reads that do not belong in a report. */
 static inline Root root_unrecorded(const Root *root, Arena *arena) {
-        return (Root){ .arena = arena, .folder = root->folder };
+        return (Root){ .arena = arena, .folder = root->folder, .cache = root->cache };
 }
 
 static inline bool errno_is_absent(int r) {

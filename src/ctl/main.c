@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/paths.h"
 #include "base/sentence.h"
 #include "base/zone.h"
 #include "ctl/ctl.h"
@@ -461,8 +460,6 @@ int main(int argc, char **argv) {
         zone_prepare();
         Invocation in = { .arena = arena, .root.arena = arena, .deadline = USEC_INFINITY };
         Strings errors = {};
-
-        in.root.cache = arena_printf(arena, "%s/" MODULE_CACHE, runtime_directory());
 
         log_collect_errors(arena, &errors);
         int status = run(&in, argc, argv);

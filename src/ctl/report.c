@@ -177,7 +177,9 @@ static void pack_journal(const Packer *p) {
 
 int command_report(const Invocation *in) {
         Sightings sightings = {};
-        const Root root = { .arena = in->arena, .folder = in->root.folder, .sightings = &sightings };
+        const Root root = {
+                .arena = in->arena, .folder = in->root.folder, .cache = CACHE_IGNORE, .sightings = &sightings
+        };
         const char *path = in->arguments.items[0];
         Error error;
 

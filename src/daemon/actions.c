@@ -55,12 +55,7 @@ static void prepare_driver_probe(Arena *arena, const Facts *f, Action *action) {
 
 static Reply probe_driver(const Work *work) {
         const Root *root = work->root;
-        const Root cached = {
-                .arena = root->arena,
-                .folder = root->folder,
-                .cache = arena_printf(root->arena, "%s/" MODULE_CACHE, runtime_directory()),
-                .fills_cache = true,
-        };
+        const Root cached = { .arena = root->arena, .folder = root->folder, .cache = CACHE_FILL };
         Reply reply = probe_host(root);
 
         if (!strings_contain(work->arguments, PROBE_IN_FULL) && observe_early_mismatch(&cached, &reply.driver)) {

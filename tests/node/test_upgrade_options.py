@@ -5,6 +5,8 @@ from lab.bridge import start_job
 from lab.driver import APT, NEW, OLD
 from lab.rollout import assert_rolled_back, await_end, gate, installed, last_id, publish, SAVED, spoil
 
+UNPACKERS = "/run/gpu-lockstep/unpackers"
+
 
 @pytest.fixture(scope="module")
 def start(gated_host):
@@ -36,6 +38,19 @@ def test_with_no_bridge_the_gate_holds_the_driver_back_until_the_job_ends(guest)
     guest.run("until journalctl -t gpu-lockstep | grep -q 'Lifted the gate'; do sleep 0.5; done")
     assert "Package-Blacklist::" not in guest.out("apt-config dump")
     assert guest.succeeds(f"test -e {SAVED}/{OLD}/set.json")
+
+
+@pytest.mark.slow
+def test_only_the_probe_and_the_guard_unpack_the_initramfs(guest):
+    """On a real host that takes seconds, as does a compressed module."""
+    guest.run("dpkg-divert --rename --add /usr/bin/zstd")
+    guest.write("/usr/bin/zstd", f'#!/bin/sh\ncat /proc/self/cgroup >>{UNPACKERS}\nexec zstd.distrib "$@"\n')
+    guest.run("chmod 755 /usr/bin/zstd")
+    publish(guest, NEW)
+    guest.await_driver(NEW)
+
+    units = {line.rpartition("/")[2] for line in guest.out(f"cat {UNPACKERS}").splitlines()}
+    assert units - {"gpu-lockstep.service"} == {"gpu-lockstep-upgrade.service", "gpu-lockstep-reload.service"}
 
 
 @pytest.mark.slow

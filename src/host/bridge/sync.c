@@ -244,13 +244,9 @@ static int redirect_specs(const Probe *p, Error *error) {
         return specs_redirect(p->arena, &set, error);
 }
 
-static Root live_root(Arena *arena) {
-        return (Root){ .arena = arena, .cache = arena_printf(arena, "%s/" MODULE_CACHE, runtime_directory()) };
-}
-
 int bridge_sync(const char *target, bool restores_settings, Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root root = live_root(arena);
+        const Root root = { .arena = arena };
         Wish wish = wish_of(target);
 
         _cleanup_(closep) int lock = bridge_lock(error);
@@ -295,7 +291,7 @@ int bridge_sync(const char *target, bool restores_settings, Error *error) {
 
 int bridge_before_upgrade(Error *error) {
         _cleanup_(arena_freep) Arena *arena = arena_new();
-        const Root root = live_root(arena);
+        const Root root = { .arena = arena };
         usec_t now = clock_now(CLOCK_REALTIME);
 
         _cleanup_(closep) int lock = bridge_lock(error);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/paths.h"
 #include "base/process.h"
 #include "core/diagnose/driver.h"
 #include "host/driver/modinfo.h"
@@ -206,7 +207,7 @@ Bytes modinfo_stub(Arena *arena, const Modinfo *info) {
 const char *module_cache_entry(const Root *root, const char *path, const char *member) {
         struct stat st;
 
-        if (!root->cache)
+        if (root->cache == CACHE_IGNORE)
                 return NULL;
         if (root_stat(root, path, &st) < 0)
                 return NULL;
@@ -219,8 +220,8 @@ const char *module_cache_entry(const Root *root, const char *path, const char *m
         const char *state =
                 arena_printf(root->arena, PACKAGE_VERSION " " STUB_REVISION " %ju %ju %jd %" PRIu64 " %s",
                              (uintmax_t) st.st_dev, (uintmax_t) st.st_ino, (intmax_t) st.st_size, changed, member);
-        return arena_printf(root->arena, "%s/%016" PRIx64 "-%016" PRIx64 ".ko", root->cache, text_hash(path),
-                            text_hash(state));
+        return arena_printf(root->arena, "%s/modules/%016" PRIx64 "-%016" PRIx64 ".ko", runtime_directory(),
+                            text_hash(path), text_hash(state));
 }
 
 bool module_cache_get(Arena *arena, const char *entry, Modinfo *ret) {
@@ -252,7 +253,7 @@ void module_cache_put(const Root *root, const char *entry, const Modinfo *info) 
         Arena *arena = root->arena;
         Bytes stub = {};
 
-        if (!entry || !root->fills_cache)
+        if (!entry || root->cache != CACHE_FILL)
                 return;
         if (mkdir_parents(entry) < 0)
                 return;

@@ -47,7 +47,7 @@ Answer module_imports(const char *path, const char *symbol, uint64_t *ret_checks
 /* A module file with these fields and nothing else, for a report. */
 Bytes modinfo_stub(Arena *arena, const Modinfo *info);
 
-/* Names the entry for the file as it is now; call it before reading the file. NULL if the root has no cache. */
+/* Names the entry for the file as it is now; call it before reading the file. NULL if it must not be cached. */
 const char *module_cache_entry(const Root *root, const char *path, const char *member);
 /* False if there is none. For a file with no module in it, *ret has no version. */
 bool module_cache_get(Arena *arena, const char *entry, Modinfo *ret);
