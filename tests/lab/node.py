@@ -76,6 +76,8 @@ class Node:
         progress("starting containerd and the kubelet")
         guest, plane = self.guest, self.plane
         guest.write("/etc/containerd/config.toml", CONTAINERD)
+        # The image's program ignores SIGTERM, so each pod would hold up a shutdown for 90 s.
+        guest.write("/etc/systemd/system/cri-containerd-.scope.d/lab.conf", "[Scope]\nTimeoutStopSec=1\n")
         guest.write("/etc/cni/net.d/10-loopback.conf", '{"cniVersion": "0.3.1", "name": "lo", "type": "loopback"}')
         guest.write("/var/lib/kubelet/config.yaml", json.dumps(KUBELET))
         guest.write("/etc/kubernetes/ca.crt", plane.ca.read_text())
