@@ -29,6 +29,7 @@ def start_healthy(rig, configuration=""):
     rig.through_proxy()
     rig.start(configuration)
     wait_for("the Node to be known", lambda: "gpu-lockstep.io/state" in rig.node()["metadata"]["labels"])
+    wait_for("the first probe", lambda: rig.status()["verdict"] != "unknown")
 
 
 def deploy_replicas(rigs, counts):

@@ -6,6 +6,7 @@ from lab.guest import DROP_IN, Guest
 from lab.image import Image
 from lab.real_dkms import dkms_payload, replace_make
 from lab.real_driver import real_packages
+from lab.stages import await_bridged
 
 BRIDGE = "/run/gpu-lockstep/bridge"
 NVSWITCH_CLASS = "0x068000"
@@ -134,12 +135,18 @@ def test_the_real_packages_go_through_the_gate_and_back():
         as_found = guest.out(PACKAGES)
 
         # From here on, the old packages are only in the saved set.
+        guest.run("lockstepctl pause")
         rollout.publish(guest, f"/lab/{new}/repository")
         guest.run("unattended-upgrade", timeout=900)
-        assert guest.await_state("waiting", "holder.service", timeout=1200)["pending"]["version"] == new
-        show(guest, "lockstepctl status")
+        guest.await_status("the survey", lambda s: s["pending"] and s["pending"]["version"] == new, timeout=1200)
         assert guest.out(PACKAGES) == as_found
         assert_runs(guest, old)
+
+        # The host has no scheduler, so the install does not wait for the holder.
+        guest.run("lockstepctl resume")
+        await_bridged(guest, new, "holder.service", timeout=1200)
+        show(guest, "lockstepctl status")
+        assert show(guest, NVML_VERSION).stdout.split() == [f"libnvidia-ml.so.{old}", "999"]
 
         before = rollout.last_id(guest)
         guest.run("systemctl stop holder")

@@ -101,11 +101,11 @@ def codes(items: Any) -> list[str]:
     return [item["code"] for item in items]
 
 
-def await_bridged(guest: Guest, installed: str, blocker: str) -> Any:
+def await_bridged(guest: Guest, installed: str, blocker: str, timeout: float = 300) -> Any:
     """Until the service waits on the bridge for that reason."""
     return guest.await_status(f"the wait for {blocker} on the bridge", lambda s: (
         (s["state"], s["verdict"], s["versions"]["libraries"]) == ("waiting", "ok", installed)
-        and "bridged" in codes(s["findings"]) and blocker in (s["reason"] or "")))
+        and "bridged" in codes(s["findings"]) and blocker in (s["reason"] or "")), timeout)
 
 
 def assert_back_on_the_kept_driver(guest: Guest, status: Any, bad: str) -> None:
