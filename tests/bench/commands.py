@@ -62,13 +62,14 @@ COMMANDS = [
     ("repair", "", 0), ("disarm", "", 0), ("cancel", "", 0), ("pause", "", 0), ("resume", "", 0),
     ("reject", OTHER, 0), ("approve", OTHER, 0), ("expedite", OTHER, 0), ("expedite --undo", OTHER, 0),
     ("bridge", "off", 0), ("retry", "", 1), ("rollback", "", 1), ("release", "", 1),
-    ("fleet", "", 0), ("fleet wait", "", 3), ("fleet pause", "measuring", 0), ("fleet resume", "", 0),
+    ("fleet", "", 0), ("fleet history", "", 0), ("fleet wait", "", 3),
+    ("fleet pause", "measuring", 0), ("fleet resume", "", 0),
     ("fleet reject", OTHER, 0), ("fleet approve", OTHER, 0), ("fleet expedite", OTHER, 0),
     ("fleet expedite --undo", OTHER, 0), ("fleet release", "{node}", 1), ("fleet disarm", "{node}", 0),
 ]
 METHODS = [
-    ("GetAll", f"s {INTERFACE}", 0), ("GetDetails", "", 0), ("ListHistory", "", 0), ("Check", "", 0),
-    ("ListUsers", "", 0), ("Plan", "", 0),
+    ("GetAll", f"s {INTERFACE}", 0), ("GetDetails", "", 0), ("ListHistory", "", 0), ("ListAttempts", "", 0),
+    ("Check", "", 0), ("ListUsers", "", 0), ("Plan", "", 0),
     ("Repair", NO_OPTIONS, 0), ("Disarm", "", 0), ("Cancel", "", 0), ("Pause", "st measuring 0", 0),
     ("Resume", "", 0), ("Reject", f"ss {OTHER} measuring", 0), ("Approve", f"s {OTHER}", 0),
     ("Expedite", f"s {OTHER}", 0), ("UndoExpedite", f"s {OTHER}", 0),
