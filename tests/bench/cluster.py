@@ -1,4 +1,5 @@
 """The real daemon on the real API server, with a folder for its host."""
+import json
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from typing import Callable, Iterator
 from lab.common import LabError, run, stop, wait_for
 from lab.crowd import Crowd, record, SLOTS, watch
 from lab.enrolled import EnrolledPlane
-from lab.host import Host, NEW, OLD
+from lab.host import BRIDGE, Host, NEW, OLD
 from lab.rig import container, GPU, Rig
 
 from .figures import Figure, Figures, in_turns, timed
@@ -47,6 +48,13 @@ def enrolled() -> Iterator[EnrolledPlane]:
         yield plane
 
 
+def note_sync(host: Host, request: str) -> dict[str, str]:
+    """A daemon whose sync fails would go on trying, and never be idle."""
+    state = host.root / f"{BRIDGE}.json"
+    state.write_text(json.dumps({**json.loads(state.read_text()), "order": request}))
+    return {"status": "done"}
+
+
 @contextmanager
 def one_node(configuration: str = "", layout: str = "", policy: str = "") -> Iterator[Rig]:
     with enrolled() as plane:
@@ -62,6 +70,7 @@ def one_node(configuration: str = "", layout: str = "", policy: str = "") -> Ite
                 rig.environment["STANDIN_GATE"] = str(rig.folder)
             if "Bridge=yes" in policy:
                 rig.host.add_bridge(OLD)
+                rig.on_sync = lambda request: note_sync(rig.host, request)
             rig.restart()
             rig.await_healthy()
             yield rig
@@ -208,6 +217,7 @@ def idle(rounds: int) -> Figures:
             alone.close()
 
         yield Figure("idle", figure_of(pids[0], "smaps_rollup", "Pss") / 1024, unit="MB")
+        yield Figure("idle-anonymous", figure_of(pids[0], "status", "RssAnon") / 1024, unit="MB")
         yield Figure("idle-wake-ups", wakes[0], unit="wake-ups")
         yield Figure("idle-wake-ups-no-cluster", wakes[1], unit="wake-ups")
 

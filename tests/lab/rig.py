@@ -67,6 +67,8 @@ class Rig:
         self.on_operation: Callable[[], dict[str, str]] = self.reload
         self.operation = ""  # the type of the last one that was asked for, such as "reload"
         self.on_survey: Callable[[], object] = lambda: None
+        self.on_sync: Callable[[str], dict[str, str]] = lambda request: {
+            "status": "failed", "detail": "a folder of files has no bridge to tend"}
         self.on_prove: Callable[[], Any] = lambda: {"status": "done"}
         self.closing = threading.Event()
 
@@ -254,7 +256,7 @@ class Rig:
         if verb == "prove":
             return self.on_prove()
         if verb == "sync-bridge":
-            return {"status": "failed", "detail": "a folder of files has no bridge to tend"}
+            return self.on_sync(argument)
 
         self.calls.append(verb if verb == "run-operation" else f"{verb} {argument}")
         if verb == "stop-unit":
