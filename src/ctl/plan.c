@@ -18,14 +18,14 @@
 #include "store/status.h"
 
 /* A plan, and what is shown beside it. */
-typedef struct Forecast {
+typedef struct PlanView {
         const Plan *plan;
         const Goal *goal;
         Strings armed;
         usec_t bridged_since;
         const Rejection *rejection; /* of the driver behind the gate */
         const char *no_way_back;
-} Forecast;
+} PlanView;
 
 static void print_pods(Arena *arena, const Plan *plan) {
         Table table = { .arena = arena };
@@ -66,25 +66,25 @@ static void print_steps(Arena *arena, const Plan *plan) {
         print_field("Unloads", COLOUR_NONE, strings_join(arena, plan->modules, " "));
 }
 
-static void print_plan(Arena *arena, const Forecast *forecast) {
-        const Plan *plan = forecast->plan;
+static void print_plan(Arena *arena, const PlanView *view) {
+        const Plan *plan = view->plan;
 
         print_field("Remedy", COLOUR_NONE, name_of(&remedy_names, plan->remedy));
         if (plan->blocked)
                 print_field("Blocked", COLOUR_BAD, "yes");
         else
                 print_field("Blocked", COLOUR_GOOD, "no");
-        print_armed(arena, forecast->armed);
+        print_armed(arena, view->armed);
 
         if (plan->bridged)
                 print_field("Bridge", COLOUR_WARNING,
-                            arena_printf(arena, "in use since %s", with_age(arena, forecast->bridged_since)));
-        if (forecast->rejection)
-                print_field("Rejected", COLOUR_NONE, rejection_explain(arena, forecast->rejection));
+                            arena_printf(arena, "in use since %s", with_age(arena, view->bridged_since)));
+        if (view->rejection)
+                print_field("Rejected", COLOUR_NONE, rejection_explain(arena, view->rejection));
 
-        print_goal(arena, plan, forecast->goal);
+        print_goal(arena, plan, view->goal);
         print_steps(arena, plan);
-        print_field("Warning", COLOUR_WARNING, forecast->no_way_back);
+        print_field("Warning", COLOUR_WARNING, view->no_way_back);
         print_blockers(plan->blockers);
 
         if (plan->pods.n > 0) {
@@ -93,8 +93,8 @@ static void print_plan(Arena *arena, const Forecast *forecast) {
         }
 }
 
-static void print_plan_json(const Forecast *forecast) {
-        const Plan *plan = forecast->plan;
+static void print_plan_json(const PlanView *view) {
+        const Plan *plan = view->plan;
         PlanOutput output = {
                 .remedy = plan->remedy,
                 .blocked = plan->blocked,
@@ -107,8 +107,8 @@ static void print_plan_json(const Forecast *forecast) {
                 .containers = plan->containers,
                 .processes = plan->processes,
                 .jobs = plan->jobs,
-                .armed = forecast->armed,
-                .warning = forecast->no_way_back,
+                .armed = view->armed,
+                .warning = view->no_way_back,
         };
 
         print_encoded(&plan_output_schema, &output);
@@ -216,7 +216,7 @@ int command_plan(const Invocation *in) {
         }
         add_service_blockers(in, has_record ? &stored : NULL, &plan);
 
-        const Forecast forecast = {
+        const PlanView view = {
                 .plan = &plan,
                 .goal = &goal,
                 .armed = armed,
@@ -225,9 +225,9 @@ int command_plan(const Invocation *in) {
                 .no_way_back = way_back_explain_absence(in->arena, f, &record),
         };
         if (in->json)
-                print_plan_json(&forecast);
+                print_plan_json(&view);
         else
-                print_plan(in->arena, &forecast);
+                print_plan(in->arena, &view);
 
         if (plan.uncertain)
                 return EXIT_UNKNOWN;

@@ -177,6 +177,7 @@ static void pack_journal(const Packer *p) {
 
 int command_report(const Invocation *in) {
         Sightings sightings = {};
+        /* Only a module that is really read leaves its stub for the report. */
         const Root root = {
                 .arena = in->arena, .folder = in->root.folder, .cache = CACHE_IGNORE, .sightings = &sightings
         };

@@ -49,7 +49,7 @@ def enrolled() -> Iterator[EnrolledPlane]:
 
 
 def note_sync(host: Host, request: str) -> dict[str, str]:
-    """A daemon whose sync fails would go on trying, and never be idle."""
+    """Marks the request as carried out. A daemon whose sync fails would go on trying, and never be idle."""
     state = host.root / f"{BRIDGE}.json"
     state.write_text(json.dumps({**json.loads(state.read_text()), "order": request}))
     return {"status": "done"}

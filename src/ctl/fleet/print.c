@@ -199,7 +199,7 @@ static void print_nodes(Arena *arena, Members nodes) {
         putchar('\n');
         print_table(&table);
         if (has_command)
-                puts("\nA reason's commands are to be run on its node. To send a request from here:\n"
+                puts("\nRun the commands in a reason on that node. To send a request from here:\n"
                      "    lockstepctl fleet VERB NODE");
 }
 

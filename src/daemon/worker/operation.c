@@ -117,6 +117,7 @@ static int logind_reboot(Error *error) {
 
 /* The slowest reads come first and the users last, which leaves them the least time to change. */
 static const char *run_guard(Arena *arena, const Record *record, DriverFacts *ret_driver) {
+        /* The disk may have damaged the module since the probe read it. */
         const Root *root = &(Root){ .arena = arena, .cache = CACHE_IGNORE };
         _cleanup_(cluster_freep) Cluster *cluster = NULL;
         Layers layers = config_read(root, configuration_directory());
