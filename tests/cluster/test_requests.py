@@ -144,7 +144,7 @@ def test_rejections_that_are_lost_with_the_record_are_named(rig):
         (rig.folder / "state" / name).write_text("{")
     rig.restart()
     rig.await_state("failed", "reject them again")
-    assert len(list(rig.folder.glob("state/*.json.*"))) == 2
+    assert len(rig.set_aside()) == 2
 
 
 @pytest.mark.parametrize("count, length, is_accepted", [(10000, 40, True), (100000, 1, False), (5, 100000, False)])

@@ -194,7 +194,7 @@ def test_a_damaged_history_is_kept_aside(rig):
     write(rig.folder / "state/history.json", '{"entries": [')
     rig.start()
     assert rig.status()["state"] == "idle" and "no repair yet" in rig.ctl("history").stdout
-    assert [path.read_text() for path in rig.folder.glob("state/history.json.*")] == ['{"entries": [']
+    assert [path.read_text() for path in rig.set_aside("history.json")] == ['{"entries": [']
 
 
 def test_a_rollback_that_an_earlier_release_stored_as_failed_is_read_as_one(rig):

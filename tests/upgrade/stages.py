@@ -256,7 +256,7 @@ class Stage:
         assert footprint["annotations"][SCALE_DOWN] == "false"
         assert not [name for name in rig.pods() if "holder" in name]
         assert [entry["result"] for entry in scene.history()] == self.results.split()
-        assert not list(rig.folder.glob("state/*.json.*")), "a file was set aside as unreadable"
+        assert not rig.set_aside(), "a file was set aside as unreadable"
 
 
 GATE = "[Packages]\nUpgrades=gate"

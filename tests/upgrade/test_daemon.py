@@ -47,7 +47,7 @@ def test_a_record_of_a_newer_format_is_kept_aside(rig):
     rig.start()
 
     reason = rig.await_state("failed", "from a newer version")["reason"]
-    [aside] = rig.folder.glob("state/record.json.*")
+    [aside] = rig.set_aside("record.json")
     assert aside.read_text() == text
     assert str(aside) in reason
     assert not rig.calls
