@@ -50,6 +50,13 @@ static void show_window(View *view, const Facts *f) {
                 view->status.window = arena_printf(view->arena, "%s (blackout)", view->status.window);
 }
 
+/* pending.json names an upgrade until the next survey, and none runs while the reload waits for jobs. */
+static bool pending_has_been_installed(const DriverFacts *driver) {
+        const Pending *pending = &driver->pending;
+
+        return !pending->current && !driver_is_in_step(driver) && driver_is_installed(driver, pending_name(pending));
+}
+
 static void show_pending(View *view, const View *old, const DriverFacts *driver) {
         /* Between a change of packages and the survey that follows it, what waited still does. */
         Pending pending = {
@@ -62,7 +69,7 @@ static void show_pending(View *view, const View *old, const DriverFacts *driver)
 
         if (driver)
                 pending = driver->pending;
-        if (pending.since == 0)
+        if (pending.since == 0 || (driver && pending_has_been_installed(driver)))
                 return;
 
         view->status.pending.since = pending.since;
