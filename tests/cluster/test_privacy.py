@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from lab.common import stop, wait_for
+from lab.common import finished_files, stop, wait_for
 from lab.views import events_of
 
 SECRET = "s3cr3t"
@@ -26,7 +26,7 @@ def process_in_a_pod(rig):
 
 
 def public_texts(rig):
-    files = [path for path in (rig.folder / "run").iterdir() if path.is_file() and path.stat().st_mode & 0o004]
+    files = [path for path in finished_files(rig.folder, "run/*") if path.is_file() and path.stat().st_mode & 0o004]
     assert rig.folder / "run/story.json" in files
     return {"files": [path.read_text() for path in files], "node": rig.node(), "events": events_of(rig),
             "slots": rig.plane.slots(), "signals": (rig.folder / "signals").read_text()}

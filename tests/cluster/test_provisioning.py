@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from lab.common import run, wait_for, write
+from lab.common import finished_files, run, wait_for, write
 from lab.host import BUILD, Host, NEW, OLD
 
 
@@ -90,7 +90,7 @@ def test_a_clone_leaves_the_originals_lock_alone(server, failed_host, board):
     status = host.status()
     assert (status["paused"], [rejection["version"] for rejection in status["rejected"]]) == (False, ["470.1.2"])
     assert "failed" not in host.ctl("history").stdout and len(server.requests) == requests
-    assert len(list(host.folder.glob("record.json.*"))) == len(list(host.folder.glob("history.json.*"))) == 1
+    assert len(finished_files(host.folder, "record.json.*")) == len(finished_files(host.folder, "history.json.*")) == 1
 
     boot(host, **{**clone, "boot": "3"})
     assert host.log().count("is a copy of") == 1

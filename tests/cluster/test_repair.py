@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from lab.common import wait_for
+from lab.common import finished_files, wait_for
 from lab.host import NEW, OLD
 from lab.rig import container, GPU, PERSISTENCED
 
@@ -368,7 +368,7 @@ def test_a_lost_record_is_kept_and_the_nodes_marks_are_undone(rig):
     (rig.folder / "state/record.json").write_text('{"format": 1, "state": "relo')
     rig.restart()
     rig.await_state("failed", "The record could not be read")
-    assert [path.read_text()[-4:] for path in rig.set_aside("record.json")] == ["relo"]
+    assert [path.read_text()[-4:] for path in finished_files(rig.folder, "state/record.json.*")] == ["relo"]
 
     assert rig.ctl("cancel", "--wait").returncode == 0
     assert not rig.is_cordoned() and not rig.plane.slots() and operand_labels(rig) == OPERANDS

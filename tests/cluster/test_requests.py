@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from lab.common import run, wait_for
+from lab.common import finished_files, run, wait_for
 from lab.host import lockstepctl, NEW
 
 REQUEST = "gpu-lockstep.io/request"
@@ -144,7 +144,7 @@ def test_rejections_that_are_lost_with_the_record_are_named(rig):
         (rig.folder / "state" / name).write_text("{")
     rig.restart()
     rig.await_state("failed", "reject them again")
-    assert len(rig.set_aside()) == 2
+    assert len(finished_files(rig.folder, "state/*.json.*")) == 2
 
 
 @pytest.mark.parametrize("count, length, is_accepted", [(10000, 40, True), (100000, 1, False), (5, 100000, False)])

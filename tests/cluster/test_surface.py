@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from lab import programs
-from lab.common import run, SOURCE, stop, wait_for, without_inotify, write
+from lab.common import finished_files, run, SOURCE, stop, wait_for, without_inotify, write
 from lab.host import lockstepctl, NEW, OLD
 from lab.rig import container, GPU
 
@@ -194,7 +194,7 @@ def test_a_damaged_history_is_kept_aside(rig):
     write(rig.folder / "state/history.json", '{"entries": [')
     rig.start()
     assert rig.status()["state"] == "idle" and "no repair yet" in rig.ctl("history").stdout
-    assert [path.read_text() for path in rig.set_aside("history.json")] == ['{"entries": [']
+    assert [path.read_text() for path in finished_files(rig.folder, "state/history.json.*")] == ['{"entries": [']
 
 
 def test_a_rollback_that_an_earlier_release_stored_as_failed_is_read_as_one(rig):
@@ -290,7 +290,7 @@ def test_an_unchanged_module_is_not_unpacked_twice(rig):
 
     # Only a program that goes by the cache can see this.
     modules = list(rig.host.root.glob("usr/lib/modules/**/nvidia*.ko"))
-    for entry in rig.folder.glob("run/modules/*"):
+    for entry in finished_files(rig.folder, "run/modules/*"):
         entry.write_bytes(entry.read_bytes().replace(OLD.encode(), b"550.11.11"))
     assert "550.11.11" in call(rig, "Check")
 
@@ -301,7 +301,7 @@ def test_an_unchanged_module_is_not_unpacked_twice(rig):
     assert check_by_hand() == OLD
     rig.closing.wait(0.1)
     assert "550.11.11" not in call(rig, "Check")
-    assert len(list(rig.folder.glob("run/modules/*"))) == len(modules)
+    assert len(finished_files(rig.folder, "run/modules/*")) == len(modules)
 
 
 def test_the_bus_object_is_as_its_man_page_says(rig):

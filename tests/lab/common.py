@@ -53,6 +53,11 @@ def write(path: Path, text: str, mode: int = 0o644) -> Path:
     return path
 
 
+def finished_files(folder: Path, pattern: str) -> list[Path]:
+    """The service writes a file as NAME.new, and then renames it."""
+    return [path for path in folder.glob(pattern) if path.suffix != ".new"]
+
+
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -335,10 +335,6 @@ class Rig:
     def log(self) -> str:
         return (self.folder / "log").read_text() if self.daemon else ""
 
-    def set_aside(self, name: str = "*.json") -> list[Path]:
-        """The state's files that could not be read. One that is being written has a suffix too."""
-        return [path for path in self.folder.glob(f"state/{name}.*") if path.suffix != ".new"]
-
     def ctl(self, *arguments: str) -> Any:
         return lockstepctl(*arguments, env=self.environment)
 

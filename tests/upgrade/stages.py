@@ -9,7 +9,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from lab.common import wait_for, write
+from lab.common import finished_files, wait_for, write
 from lab.host import KERNEL, NEW, OLD
 from lab.rig import BOOT_ID, container, GPU, PERSISTENCED, Rig
 
@@ -256,7 +256,7 @@ class Stage:
         assert footprint["annotations"][SCALE_DOWN] == "false"
         assert not [name for name in rig.pods() if "holder" in name]
         assert [entry["result"] for entry in scene.history()] == self.results.split()
-        assert not rig.set_aside(), "a file was set aside as unreadable"
+        assert not finished_files(rig.folder, "state/*.json.*"), "a file was set aside as unreadable"
 
 
 GATE = "[Packages]\nUpgrades=gate"

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from lab import release
-from lab.common import write
+from lab.common import finished_files, write
 from lab.rig import DAEMON
 from upgrade.stages import Scene, STAGES
 
@@ -47,7 +47,7 @@ def test_a_record_of_a_newer_format_is_kept_aside(rig):
     rig.start()
 
     reason = rig.await_state("failed", "from a newer version")["reason"]
-    [aside] = rig.set_aside("record.json")
+    [aside] = finished_files(rig.folder, "state/record.json.*")
     assert aside.read_text() == text
     assert str(aside) in reason
     assert not rig.calls
