@@ -308,6 +308,7 @@ def test_the_gate_installs_under_the_bridge_and_stops_nobody(guest):
     assert failures(starter.end(), OLD) == [] and installed(guest) == {f"installed {NEW}-1"}
     assert [guest.main_pid(unit) for unit in ("job", "nvidia-persistenced")] == pids
     assert codes(status["blockers"]) == ["process", "process"] and "Stopping" not in guest.log()
+    assert status["pending"] is None
 
     guest.run("systemctl stop late")
     assert end_the_job(guest)["last_repair"]["result"] == "repaired"

@@ -4,7 +4,6 @@ import pytest
 from lab.bridge import start_job
 from lab.driver import APT, NEW, OLD
 from lab.rollout import assert_rolled_back, await_end, gate, installed, last_id, publish, SAVED, spoil
-from lab.stages import await_bridged
 
 UNPACKERS = "/run/gpu-lockstep/unpackers"
 
@@ -39,13 +38,6 @@ def test_with_no_bridge_the_gate_holds_the_driver_back_until_the_job_ends(guest)
     guest.run("until journalctl -t gpu-lockstep | grep -q 'Lifted the gate'; do sleep 0.5; done")
     assert "Package-Blacklist::" not in guest.out("apt-config dump")
     assert guest.succeeds(f"test -e {SAVED}/{OLD}/set.json")
-
-
-@pytest.mark.slow
-def test_an_upgrade_that_was_installed_under_the_bridge_is_no_longer_pending(guest):
-    start_job(guest)
-    publish(guest, NEW)
-    assert await_bridged(guest, NEW, "job.service")["pending"] is None
 
 
 @pytest.mark.slow
