@@ -74,6 +74,7 @@ def test_a_fleet_that_broke_all_at_once_heals_within_its_budget(make_rig):
     wait_for("all replicas", lambda: len(first.ready_pods(REPLICA)) == 4)
 
 
+@pytest.mark.slow
 def test_a_waiting_node_evicts_the_replica_that_cannot_start_on_it(make_rig):
     broken = make_rig()
     spare = make_rig(broken)
@@ -98,6 +99,7 @@ def test_a_waiting_node_evicts_the_replica_that_cannot_start_on_it(make_rig):
     broken.assert_as_found()
 
 
+@pytest.mark.slow
 def test_replicas_under_one_budget_go_one_at_a_time(make_rig):
     rig = make_rig()
     deploy_replicas([rig, make_rig(rig)], [3, 0])

@@ -184,6 +184,7 @@ def test_fault_is_named(rig, fault):
     assert says in complaint(rig)
 
 
+@pytest.mark.slow
 def test_a_refused_credential_is_said_once_and_rotation_ends_it(rig):
     run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj",
         f"/O=system:nodes/CN=system:node:{rig.name}",

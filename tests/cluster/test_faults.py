@@ -107,6 +107,7 @@ def test_no_manifest(rig):
     rig.await_healthy()
 
 
+@pytest.mark.slow
 def test_the_real_server_restarts(rig):
     rig.add_pod("train-holder")
     rig.start()
@@ -231,6 +232,7 @@ def test_nonsense_counts_as_unknown(rig, kind):
     assert (status, plan["blocked"]) == (4, True) and says in plan["blockers"][0]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer, says", [
     pytest.param(raw_reply(403, '{"message": "watch is forbidden"}'), "answered 403: watch is forbidden", id="403"),
     pytest.param(raw_reply(200, EXPIRED), "too old", id="an ERROR event"),
@@ -258,6 +260,7 @@ def endless_pages(token):
     return spoil
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil, says", [
     pytest.param(endless_pages(lambda: "same"), "its continue token repeats", id="one token"),
     pytest.param(endless_pages(time.monotonic_ns), "more than 1000 pages", id="new tokens"),

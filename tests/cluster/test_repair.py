@@ -145,6 +145,7 @@ def test_a_drain_that_times_out_is_undone_and_tried_again(rig):
     rig.await_healthy()
 
 
+@pytest.mark.slow
 def test_operands_after_a_success(rig):
     proxy = rig.through_proxy()
     before = add_operands(rig)

@@ -58,6 +58,7 @@ def precompiled(scratch):
     return scratch
 
 
+@pytest.mark.slow
 def test_a_branch_jump_through_transitional_packages_waits_and_is_then_installed(scratch):
     host = use_dkms(scratch, NEWEST)
     before = host.debs()
@@ -97,6 +98,7 @@ def test_a_pinned_version_is_reached_in_another_branch_and_back(dkms):
         assert dkms.run("apt-mark showmanual | grep nvidia") == f"nvidia-driver-{ubuntu.branch_of(version)}"
 
 
+@pytest.mark.slow
 def test_the_newest_version_that_is_allowed_is_taken(dkms):
     publish(dkms, driver(NEW), driver(NEWEST))
     assert survey(dkms)["version"] == NEWEST
@@ -183,6 +185,7 @@ def test_a_release_after_the_survey_changes_nothing_that_is_installed(dkms):
     assert dkms.run("gate install") == "done" and library_version(dkms) == NEW
 
 
+@pytest.mark.slow
 def test_a_new_revision_waits_for_its_age_and_can_be_rejected_alone(precompiled):
     revision = f"{OLD}-{SECOND}"
     publish(precompiled, driver(OLD, SECOND))
@@ -206,6 +209,7 @@ def test_only_an_expedited_version_needs_no_age(dkms):
     assert (pending["version"], pending["too_young"]) == (NEW, False)
 
 
+@pytest.mark.slow
 def test_each_revision_has_its_own_saved_set(precompiled):
     before = precompiled.debs()
     publish(precompiled, driver(OLD), kernel(0), driver(OLD, SECOND))

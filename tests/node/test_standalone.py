@@ -37,6 +37,7 @@ def test_a_user_may_look_and_change_nothing(guest):
     assert guest.run(f"{AS_NOBODY} lockstepctl users", check=False).returncode == 4
 
 
+@pytest.mark.slow
 def test_with_no_bridge_an_unattended_upgrade_is_a_mismatch_and_is_repaired(guest):
     guest.configure("Bridge=no")
     guest.run("mkdir -p /etc/cdi; nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml")
@@ -76,6 +77,7 @@ def test_a_running_job_blocks_by_name_and_is_not_harmed(guest):
     guest.await_driver(NEW)
 
 
+@pytest.mark.slow
 def test_a_failed_unload_puts_everything_back(guest):
     # At the last moment, after the daemon has seen the driver free.
     guest.write(PIN_DROP_IN, f"[Service]\nExecStartPre=/bin/sh -c 'echo 1 >{PIN}'\n")
@@ -244,6 +246,7 @@ def test_the_hook_wakes_the_daemon_and_never_fails(guest):
     assert "The service is not running" in guest.run("lockstepctl status", check=False).stderr
 
 
+@pytest.mark.slow
 def test_removal_leaves_no_hook(guest):
     assert "gpu-lockstep" in guest.out("apt-config dump")
     guest.run(f"{APT} remove gpu-lockstep")
